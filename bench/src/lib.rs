@@ -1,0 +1,1 @@
+//! Muster and its peers, measured side by side.

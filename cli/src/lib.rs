@@ -1,0 +1,1 @@
+//! Runs all Muster servers in one process.

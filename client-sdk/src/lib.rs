@@ -1,0 +1,1 @@
+//! Discovery, configuration, load balancing and resilience for Rust services.

@@ -1,0 +1,1 @@
+//! Muster's configuration server, with the Spring Cloud Config API.

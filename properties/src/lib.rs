@@ -1,0 +1,1 @@
+//! Spring's property model: YAML and properties files, profiles, placeholders and binding.

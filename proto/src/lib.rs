@@ -1,0 +1,1 @@
+//! Muster's gRPC contracts and their generated code.

@@ -1,0 +1,1 @@
+//! Muster's service registry, with the Eureka API.

@@ -1,0 +1,1 @@
+//! What all Muster servers share: settings, the listener, access control, health and shutdown.

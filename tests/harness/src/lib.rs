@@ -1,0 +1,1 @@
+//! Real processes, repositories, certificates and faulty links for tests and benchmarks.
