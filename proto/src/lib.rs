@@ -1,1 +1,13 @@
 //! Muster's gRPC contracts and their generated code.
+//!
+//! The `.proto` files under `muster/` are the reference, and serve to generate clients in other languages.
+
+#![allow(missing_docs, reason = "generated items carry the comments of the contracts, where there are any")]
+
+/// The service registry: `muster.registry.v1`.
+pub mod registry {
+    tonic::include_proto!("muster.registry.v1");
+}
+
+/// The encoded `FileDescriptorSet` of every contract, for gRPC reflection.
+pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("descriptors");
