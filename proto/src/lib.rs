@@ -4,6 +4,11 @@
 
 #![allow(missing_docs, reason = "generated items carry the comments of the contracts, where there are any")]
 
+/// Configuration: `muster.config.v1`.
+pub mod config {
+    tonic::include_proto!("muster.config.v1");
+}
+
 /// The service registry: `muster.registry.v1`.
 pub mod registry {
     tonic::include_proto!("muster.registry.v1");
