@@ -1,0 +1,96 @@
+//! A git repository, written by the real `git` program.
+
+use std::{fs, path::Path, process::Command};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+/// A temporary git repository, removed on drop. The user's own git settings do not affect it.
+#[derive(Debug)]
+pub struct GitRepo {
+    dir: TempDir,
+}
+
+impl GitRepo {
+    /// An empty repository with a work tree, on the branch `main`.
+    pub fn new() -> Result<Self> {
+        Self::init(&[])
+    }
+
+    /// An empty bare repository, to push to.
+    pub fn bare() -> Result<Self> {
+        Self::init(&["--bare"])
+    }
+
+    /// A repository whose first commit holds `files`, as pairs of path and content.
+    pub fn with_files(
+        files: impl IntoIterator<Item = (impl AsRef<Path>, impl AsRef<[u8]>)>,
+    ) -> Result<Self> {
+        let repo = Self::new()?;
+        repo.commit_files(files)?;
+        Ok(repo)
+    }
+
+    fn init(options: &[&str]) -> Result<Self> {
+        let repo = Self { dir: TempDir::with_prefix("repo-")? };
+        repo.git(&[&["init", "--initial-branch=main"], options].concat())?;
+        Ok(repo)
+    }
+
+    /// Its folder.
+    pub fn path(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// Its `file://` URI.
+    pub fn uri(&self) -> String {
+        format!("file://{}", self.path().display())
+    }
+
+    /// Saves a file in the work tree, making its folders, without committing it.
+    pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
+        let path = self.path().join(path);
+        fs::create_dir_all(path.parent().context("a file needs a name")?)?;
+        Ok(fs::write(path, content)?)
+    }
+
+    /// Commits all that changed in the work tree, and returns the commit's id.
+    pub fn commit(&self, message: &str) -> Result<String> {
+        self.git(&["add", "--all"])?;
+        self.git(&["commit", "--allow-empty", "--message", message])?;
+        self.git(&["rev-parse", "HEAD"])
+    }
+
+    /// Saves and commits `files`, and returns the commit's id.
+    pub fn commit_files(
+        &self,
+        files: impl IntoIterator<Item = (impl AsRef<Path>, impl AsRef<[u8]>)>,
+    ) -> Result<String> {
+        for (path, content) in files {
+            self.write(path, content)?;
+        }
+        self.commit("Change the configuration")
+    }
+
+    /// Runs `git` in the repository, and returns its trimmed output.
+    pub fn git(&self, args: &[&str]) -> Result<String> {
+        let output = self.command().args(args).output().context("cannot run `git`")?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "`git {}` failed: {complaint}", args.join(" "));
+        Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+    }
+
+    /// A `git` command for the repository, for callers that need its input or a daemon.
+    pub fn command(&self) -> Command {
+        let mut git = Command::new("git");
+        git.current_dir(self.path())
+            // A git hook that runs the tests points these at the developer's own repository.
+            .env_remove("GIT_DIR")
+            .env_remove("GIT_INDEX_FILE")
+            .env_remove("GIT_WORK_TREE")
+            .env("GIT_CONFIG_GLOBAL", "/dev/null")
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .args(["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "gc.auto=0"]);
+        git
+    }
+}
