@@ -1,0 +1,3 @@
+//! End-to-end tests of real Muster processes, a module for each topic.
+
+mod harness;
