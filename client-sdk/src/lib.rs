@@ -1,1 +1,4 @@
 //! Discovery, configuration, load balancing and resilience for Rust services.
+
+pub mod discovery;
+pub mod net;

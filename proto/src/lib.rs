@@ -2,7 +2,10 @@
 //!
 //! The `.proto` files under `muster/` are the reference, and serve to generate clients in other languages.
 
-#![allow(missing_docs, reason = "generated items carry the comments of the contracts, where there are any")]
+#![allow(
+    missing_docs,
+    reason = "generated items carry the comments of the contracts, where there are any"
+)]
 
 /// Configuration: `muster.config.v1`.
 pub mod config {

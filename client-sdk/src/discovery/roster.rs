@@ -1,0 +1,304 @@
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::{Instance, Member, Status, member::Gate};
+
+/// An instance whose lease lapsed is kept for as long as a call to it succeeds in each period of this length.
+const LAPSE_REVIEW: Duration = Duration::from_secs(30);
+
+/// Why a roster cannot say which instances a service has.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Problem {
+    /// The registry has not answered yet.
+    #[error("the registry has not answered yet")]
+    Pending,
+    /// No registry node has been reached since the application started.
+    #[error("no registry has answered: {0}")]
+    Unreachable(String),
+    /// The registry will not tell this caller.
+    #[error("the registry refused: {0}")]
+    Refused(String),
+    /// Discovery is switched off.
+    #[error("discovery is switched off, and no addresses are configured")]
+    DiscoveryOff,
+}
+
+/// A service's instances at one moment.
+#[derive(Debug)]
+pub struct View {
+    version: u64,
+    instances: Vec<Arc<Instance>>,
+    members: Vec<Arc<Member>>,
+    problem: Option<Problem>,
+}
+
+impl View {
+    /// Rises with each change.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// What the registry lists, in every status, ordered by id.
+    pub fn instances(&self) -> &[Arc<Instance>] {
+        &self.instances
+    }
+
+    /// What may be called: the instances that are up, and those whose lease lapsed but which still answer. An unchanged
+    /// member is the same `Arc` from one view to the next.
+    pub fn members(&self) -> &[Arc<Member>] {
+        &self.members
+    }
+
+    /// Why the lists are empty, unless the service really has no instances.
+    pub fn problem(&self) -> Option<&Problem> {
+        self.problem.as_ref()
+    }
+}
+
+/// The live list of a service's instances. It keeps its last good view while the registry is away.
+#[derive(Clone, Debug)]
+pub struct Roster(Arc<Shared>);
+
+/// What changed in a service.
+#[derive(Debug, Default)]
+pub(crate) struct Update {
+    /// `listed` is the whole service.
+    pub(crate) snapshot: bool,
+    pub(crate) listed: Vec<Instance>,
+    pub(crate) cancelled: Vec<String>,
+    pub(crate) lapsed: Vec<String>,
+}
+
+impl Roster {
+    /// A roster that needs no registry, from [`Address`](crate::net::Address)es or [`Instance`]s.
+    pub fn fixed(instances: impl IntoIterator<Item = impl Into<Instance>>) -> Self {
+        let roster = Self::unknown(Problem::Pending);
+        roster.replace(instances);
+        roster
+    }
+
+    /// Replaces the instances, for a roster that you feed from a source of your own. Calls under way finish.
+    pub fn replace(&self, instances: impl IntoIterator<Item = impl Into<Instance>>) {
+        let listed: Vec<Instance> = instances.into_iter().map(Into::into).collect();
+        let kept: HashSet<_> = listed.iter().map(|instance| &instance.id).collect();
+        let cancelled =
+            self.0.state.lock().entries.keys().filter(|id| !kept.contains(id)).cloned().collect();
+        drop(self.apply(Update { listed, cancelled, ..Update::default() }));
+    }
+
+    /// The current view's version, at the cost of one atomic read.
+    pub fn version(&self) -> u64 {
+        self.0.version.load(Ordering::Acquire)
+    }
+
+    /// The current view.
+    pub fn view(&self) -> Arc<View> {
+        self.0.view.borrow().clone()
+    }
+
+    /// The current view, once the registry has answered or has been found unreachable.
+    pub async fn settled(&self) -> Arc<View> {
+        self.wait_for(|view| view.problem != Some(Problem::Pending)).await
+    }
+
+    /// The current view, once its version is above `version`.
+    pub async fn newer_than(&self, version: u64) -> Arc<View> {
+        self.wait_for(|view| view.version > version).await
+    }
+
+    /// The first view that satisfies `condition`, starting with the current one.
+    pub async fn wait_for(&self, mut condition: impl FnMut(&View) -> bool) -> Arc<View> {
+        let mut views = self.0.view.subscribe();
+        let view = views.wait_for(|view| condition(view)).await;
+        view.expect("the roster owns the sender").clone()
+    }
+
+    pub(crate) fn unknown(problem: Problem) -> Self {
+        let view =
+            View { version: 0, instances: Vec::new(), members: Vec::new(), problem: Some(problem) };
+        Self(Arc::new(Shared {
+            state: Mutex::default(),
+            version: 0.into(),
+            view: watch::Sender::new(Arc::new(view)),
+        }))
+    }
+
+    /// Says why there is no view yet. One that is already known stays: applications outlive the servers.
+    pub(crate) fn report(&self, problem: Problem) {
+        let mut state = self.0.state.lock();
+        if self.view().problem.as_ref().is_some_and(|known| *known != problem) {
+            self.0.publish(&mut state, Some(problem));
+        }
+    }
+
+    /// Applies `update` at once. The future completes when no call is still on its way to an instance that this update,
+    /// or an earlier one, withdrew.
+    pub(crate) fn apply(&self, mut update: Update) -> impl Future<Output = ()> + Send + use<> {
+        let mut state = self.0.state.lock();
+        if update.snapshot {
+            // A snapshot cannot say why an instance is missing, and it may come from a registry that lost its memory.
+            let listed: HashSet<_> = update.listed.iter().map(|instance| &instance.id).collect();
+            update.lapsed.extend(state.entries.keys().filter(|id| !listed.contains(id)).cloned());
+        }
+        for id in &update.cancelled {
+            state.remove(id);
+        }
+        for id in &update.lapsed {
+            if let Some(gate) = state.lapse(id) {
+                tokio::spawn(review_lapse(Arc::downgrade(&self.0), gate));
+            }
+        }
+        for instance in update.listed {
+            state.list(instance, &self.0);
+        }
+        state.forget_superseded();
+        self.0.publish(&mut state, None);
+        let withdrawn = state.withdrawn.clone();
+        async move {
+            for gate in withdrawn {
+                gate.closed_and_idle().await;
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Shared {
+    state: Mutex<State>,
+    version: AtomicU64,
+    view: watch::Sender<Arc<View>>,
+}
+
+impl Shared {
+    pub(super) fn forget_lapsed(&self, gate: &Arc<Gate>) {
+        let mut state = self.state.lock();
+        let entry = state
+            .entries
+            .values()
+            .find(|entry| entry.lapsed_gate().is_some_and(|own| Arc::ptr_eq(own, gate)));
+        if let Some(id) = entry.map(|entry| entry.instance.id.clone()) {
+            state.remove(&id);
+            self.publish(&mut state, None);
+        }
+    }
+
+    fn publish(&self, state: &mut State, problem: Option<Problem>) {
+        let listed = state.entries.values().filter(|entry| entry.lapsed_gate().is_none());
+        let version = self.version.load(Ordering::Relaxed) + 1;
+        self.view.send_replace(Arc::new(View {
+            version,
+            instances: listed.map(|entry| entry.instance.clone()).collect(),
+            members: state.entries.values().filter_map(|entry| entry.member.clone()).collect(),
+            problem,
+        }));
+        self.version.store(version, Ordering::Release);
+        // Gates close only now, so that a caller who is turned away always finds a newer view.
+        state.withdrawn.iter().for_each(|gate| gate.close());
+        state.withdrawn.retain(|gate| !gate.is_closed_and_idle());
+    }
+}
+
+#[derive(Debug, Default)]
+struct State {
+    entries: BTreeMap<String, Entry>,
+    /// The gates of former members that may still have picks.
+    withdrawn: Vec<Arc<Gate>>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    instance: Arc<Instance>,
+    /// Present while the instance may be called.
+    member: Option<Arc<Member>>,
+}
+
+impl Entry {
+    fn lapsed_gate(&self) -> Option<&Arc<Gate>> {
+        self.member
+            .as_ref()
+            .map(|member| &member.gate)
+            .filter(|gate| gate.lapsed.load(Ordering::Relaxed))
+    }
+}
+
+impl State {
+    fn remove(&mut self, id: &str) {
+        let member = self.entries.remove(id).and_then(|entry| entry.member);
+        self.withdrawn.extend(member.map(|member| member.gate.clone()));
+    }
+
+    /// Returns the gate if the instance has just begun to be kept without a lease.
+    fn lapse(&mut self, id: &str) -> Option<Arc<Gate>> {
+        let Some(member) = &self.entries.get(id)?.member else {
+            self.remove(id);
+            return None;
+        };
+        (!member.gate.lapsed.swap(true, Ordering::Relaxed)).then(|| member.gate.clone())
+    }
+
+    fn list(&mut self, instance: Instance, roster: &Arc<Shared>) {
+        let previous = self.entries.get(&instance.id).and_then(|entry| entry.member.clone());
+        let member = match previous.filter(|member| member.instance.address == instance.address) {
+            _ if instance.status != Status::Up => None,
+            Some(member) if *member.instance == instance => Some(member),
+            Some(member) => Some(Arc::new(Member {
+                instance: instance.clone().into(),
+                gate: member.gate.clone(),
+            })),
+            None => {
+                self.remove(&instance.id);
+                Some(Arc::new(Member {
+                    instance: instance.clone().into(),
+                    gate: Gate::open(Arc::downgrade(roster)),
+                }))
+            }
+        };
+        let entry = match member {
+            Some(member) => {
+                member.gate.lapsed.store(false, Ordering::Relaxed);
+                Entry { instance: member.instance.clone(), member: Some(member) }
+            }
+            None => {
+                self.remove(&instance.id);
+                Entry { instance: instance.into(), member: None }
+            }
+        };
+        self.entries.insert(entry.instance.id.clone(), entry);
+    }
+
+    /// Drops a lapsed instance whose address a listed one has taken, or its successor's drain would not reach it.
+    fn forget_superseded(&mut self) {
+        let (lapsed, listed): (Vec<_>, Vec<_>) =
+            self.entries.values().partition(|entry| entry.lapsed_gate().is_some());
+        if lapsed.is_empty() {
+            return;
+        }
+        let taken: HashSet<_> = listed.iter().map(|entry| &entry.instance.address).collect();
+        let superseded = lapsed.iter().filter(|entry| taken.contains(&entry.instance.address));
+        for id in superseded.map(|entry| entry.instance.id.clone()).collect::<Vec<_>>() {
+            self.remove(&id);
+        }
+    }
+}
+
+async fn review_lapse(roster: Weak<Shared>, gate: Arc<Gate>) {
+    loop {
+        tokio::time::sleep(LAPSE_REVIEW).await;
+        if !gate.succeeded.swap(false, Ordering::Relaxed) {
+            break;
+        }
+    }
+    if let Some(roster) = roster.upgrade() {
+        roster.forget_lapsed(&gate);
+    }
+}

@@ -1,0 +1,111 @@
+use std::{fmt::Debug, io, time::Duration};
+
+use rustls::pki_types::ServerName;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+use tokio_rustls::TlsConnector;
+
+use super::{Address, ClientTls, MemoryNetwork};
+
+/// A two-way byte stream.
+pub trait Duplex: AsyncRead + AsyncWrite + Debug + Send + Sync + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Debug + Send + Sync + Unpin + 'static> Duplex for T {}
+
+/// A TCP socket, a TLS session or an in-memory pipe.
+pub type Io = Box<dyn Duplex>;
+
+/// The protocols that a TLS client offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alpn {
+    /// None: the stream is not HTTP.
+    None,
+    /// HTTP/1.1 only.
+    Http1,
+    /// HTTP/2 only.
+    Http2,
+    /// HTTP/2 if the server has it, or else HTTP/1.1.
+    Either,
+}
+
+impl Alpn {
+    pub(super) const ALL: [Self; 4] = [Self::None, Self::Http1, Self::Http2, Self::Either];
+
+    pub(super) fn protocols(self) -> Vec<Vec<u8>> {
+        let names: &[&str] = match self {
+            Self::None => &[],
+            Self::Http1 => &["http/1.1"],
+            Self::Http2 => &["h2"],
+            Self::Either => &["h2", "http/1.1"],
+        };
+        names.iter().map(|&name| name.into()).collect()
+    }
+}
+
+/// An open connection.
+#[derive(Debug)]
+pub struct Connection {
+    /// Its bytes.
+    pub io: Io,
+    /// Whether the TLS handshake chose HTTP/2. Never true without TLS.
+    pub negotiated_http2: bool,
+}
+
+/// Opens every connection that the SDK makes.
+#[derive(Clone, Debug, Default)]
+pub struct Dialer {
+    tls: ClientTls,
+    memory: Option<MemoryNetwork>,
+}
+
+impl Dialer {
+    /// Long enough for one lost SYN, which Linux sends again after a second, and a TLS handshake.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
+
+    /// Dials over TCP, with `tls` for secure addresses.
+    pub fn new(tls: ClientTls) -> Self {
+        Self { tls, memory: None }
+    }
+
+    /// Dials only the listeners of `network`, and opens no socket.
+    pub fn in_memory(network: MemoryNetwork) -> Self {
+        Self { tls: ClientTls::default(), memory: Some(network) }
+    }
+
+    /// Resolves the host, connects and completes any TLS handshake, or fails with [`io::ErrorKind::TimedOut`] when all
+    /// that takes longer than `timeout`.
+    pub async fn dial(
+        &self,
+        address: &Address,
+        alpn: Alpn,
+        timeout: Duration,
+    ) -> io::Result<Connection> {
+        tokio::time::timeout(timeout, self.connect(address, alpn)).await.unwrap_or_else(|_| {
+            Err(io::Error::new(io::ErrorKind::TimedOut, format!("not connected in {timeout:?}")))
+        })
+    }
+
+    async fn connect(&self, address: &Address, alpn: Alpn) -> io::Result<Connection> {
+        if let Some(network) = &self.memory {
+            return Ok(Connection {
+                io: Box::new(network.connect(address)?),
+                negotiated_http2: false,
+            });
+        }
+        let socket = TcpStream::connect((address.host(), address.port())).await?;
+        socket.set_nodelay(true)?;
+        if !address.is_secure() {
+            return Ok(Connection { io: Box::new(socket), negotiated_http2: false });
+        }
+        let name = ServerName::try_from(address.host().to_owned()).map_err(io::Error::other)?;
+        // Boxed, since the handshake's state is large and plain connections should not carry it.
+        let session =
+            Box::pin(TlsConnector::from(self.tls.config(alpn)).connect(name, socket)).await?;
+        Ok(Connection {
+            negotiated_http2: session.get_ref().1.alpn_protocol() == Some(b"h2"),
+            io: Box::new(session),
+        })
+    }
+}

@@ -1,0 +1,117 @@
+use std::{
+    error::Error,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::future::BoxFuture;
+use http::{Request, Response, Uri, header::AUTHORIZATION};
+use hyper::{
+    body::Incoming,
+    client::conn::http2::{self, SendRequest},
+};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::sync::Mutex;
+use tonic::{Status, body::Body};
+
+use super::{Alpn, Dialer, ServerUrl};
+
+/// A server that vanishes without closing its connections is noticed within twice this time.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+
+/// A gRPC channel to one Muster server, for the clients in `muster-proto`.
+///
+/// It connects on first use and again after a failure, and sends the URL's credentials with each call. It never
+/// retries: a call that cannot reach the server fails with `UNAVAILABLE`, naming the server and the cause.
+#[derive(Clone, Debug)]
+pub struct Link(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    url: ServerUrl,
+    dialer: Dialer,
+    /// Locked while connecting, so that concurrent calls share one connection.
+    sender: Mutex<Option<SendRequest<Body>>>,
+}
+
+impl Link {
+    /// A link that has not connected yet.
+    pub fn new(url: ServerUrl, dialer: Dialer) -> Self {
+        Self(Arc::new(Shared { url, dialer, sender: Mutex::new(None) }))
+    }
+
+    /// The server.
+    pub fn url(&self) -> &ServerUrl {
+        &self.0.url
+    }
+
+    /// A link to the same server with a connection of its own.
+    #[must_use]
+    pub fn fresh(&self) -> Self {
+        Self::new(self.0.url.clone(), self.0.dialer.clone())
+    }
+
+    pub(super) fn dialer(&self) -> &Dialer {
+        &self.0.dialer
+    }
+
+    async fn send(
+        &self,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, Box<dyn Error + Send + Sync>> {
+        let address = self.url().address();
+        *request.uri_mut() = Uri::builder()
+            .scheme(address.scheme())
+            .authority(address.to_string())
+            .path_and_query(request.uri().path())
+            .build()?;
+        if let Some(credentials) = self.url().credentials() {
+            request
+                .headers_mut()
+                .entry(AUTHORIZATION)
+                .or_insert_with(|| credentials.header().clone());
+        }
+        Ok(self.sender().await?.send_request(request).await?)
+    }
+
+    async fn sender(&self) -> Result<SendRequest<Body>, Box<dyn Error + Send + Sync>> {
+        let mut slot = self.0.sender.lock().await;
+        if let Some(sender) = slot.as_ref().filter(|sender| !sender.is_closed()) {
+            return Ok(sender.clone());
+        }
+        let connection =
+            self.0.dialer.dial(self.url().address(), Alpn::Http2, Dialer::DEFAULT_TIMEOUT).await?;
+        let (sender, driver) = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(KEEP_ALIVE)
+            .keep_alive_timeout(KEEP_ALIVE)
+            .handshake(TokioIo::new(connection.io))
+            .await?;
+        // Ends by itself once the senders and their streams are gone; a failure reaches the calls.
+        tokio::spawn(driver);
+        Ok(slot.insert(sender).clone())
+    }
+}
+
+impl tower::Service<Request<Body>> for Link {
+    type Response = Response<Incoming>;
+    type Error = Status;
+    type Future = BoxFuture<'static, Result<Self::Response, Status>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let link = self.clone();
+        Box::pin(async move {
+            link.send(request).await.map_err(|error| {
+                let causes =
+                    std::iter::successors(Some(&*error as &dyn Error), |&error| error.source());
+                let causes: Vec<_> = causes.map(ToString::to_string).collect();
+                Status::unavailable(format!("cannot reach {}: {}", link.url(), causes.join(": ")))
+            })
+        })
+    }
+}

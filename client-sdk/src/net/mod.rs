@@ -1,0 +1,25 @@
+//! Addresses, credentials, TLS and connections: what the SDK and Muster's servers both stand on.
+//!
+//! Applications need little of this beyond [`ClientTls`] and [`ServerTls`].
+
+mod address;
+mod dialer;
+mod link;
+#[cfg(feature = "server")]
+mod listener;
+mod memory;
+mod rotation;
+mod secret;
+mod server_url;
+mod tls;
+
+pub use address::{Address, InvalidAddress};
+pub use dialer::{Alpn, Connection, Dialer, Duplex, Io};
+pub use link::Link;
+#[cfg(feature = "server")]
+pub use listener::{Listener, Peer};
+pub use memory::MemoryNetwork;
+pub use rotation::{Backoff, Rotation, Servers};
+pub use secret::{Credentials, Secret};
+pub use server_url::ServerUrl;
+pub use tls::{ClientTls, ServerTls, TlsError};

@@ -1,0 +1,176 @@
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Dialer, Link, ServerUrl};
+
+/// Waits that double up to a cap. Each is cut by up to half at random, so that clients that failed together spread out.
+#[derive(Clone, Debug)]
+pub struct Backoff {
+    next: Duration,
+}
+
+impl Backoff {
+    const FIRST: Duration = Duration::from_millis(100);
+    const CAP: Duration = Duration::from_secs(3);
+
+    /// The next wait.
+    pub fn next_wait(&mut self) -> Duration {
+        let wait = self.next.mul_f64(1.0 - fastrand::f64() / 2.0);
+        self.next = (self.next * 2).min(Self::CAP);
+        wait
+    }
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self { next: Self::FIRST }
+    }
+}
+
+/// Interchangeable servers: those that were configured, in order, and then any that they told of.
+#[derive(Clone, Debug)]
+pub struct Servers {
+    configured: usize,
+    links: Arc<Mutex<Vec<Link>>>,
+}
+
+impl Servers {
+    /// Returns `None` if there are no URLs.
+    pub fn new(urls: impl IntoIterator<Item = ServerUrl>, dialer: &Dialer) -> Option<Self> {
+        let links: Vec<_> = urls.into_iter().map(|url| Link::new(url, dialer.clone())).collect();
+        (!links.is_empty())
+            .then(|| Self { configured: links.len(), links: Arc::new(Mutex::new(links)) })
+    }
+
+    /// A link to each server.
+    pub fn links(&self) -> Vec<Link> {
+        self.links.lock().clone()
+    }
+
+    /// Starts a walk from the first server.
+    pub fn rotation(&self) -> Rotation {
+        Rotation {
+            servers: self.clone(),
+            untried: self.links(),
+            backoff: Backoff::default(),
+            last_given: None,
+        }
+    }
+
+    /// Replaces the learnt servers with those that `teller` names. They get the teller's credentials, so one without
+    /// TLS is left out if the teller has it.
+    pub(crate) fn learn(&self, teller: &Link, urls: &[String]) {
+        let mut links = self.links.lock();
+        links.truncate(self.configured);
+        for url in urls.iter().filter_map(|url| url.parse::<ServerUrl>().ok()) {
+            let downgrades = teller.url().address().is_secure() && !url.address().is_secure();
+            if !downgrades && links.iter().all(|link| link.url().address() != url.address()) {
+                links.push(Link::new(
+                    url.or_credentials(teller.url().credentials()),
+                    teller.dialer().clone(),
+                ));
+            }
+        }
+        fastrand::shuffle(&mut links[self.configured..]);
+    }
+
+    /// Gives up the connection of a server that has gone silent, which would otherwise take more calls to nowhere.
+    pub(crate) fn abandon(&self, silent: &Link) {
+        for link in self.links.lock().iter_mut().filter(|link| link.url() == silent.url()) {
+            *link = link.fresh();
+        }
+    }
+}
+
+/// An endless walk over [`Servers`], for a loop that holds a stream to one of them.
+#[derive(Debug)]
+pub struct Rotation {
+    servers: Servers,
+    untried: Vec<Link>,
+    backoff: Backoff,
+    current: Option<Link>,
+    reached: Option<Instant>,
+}
+
+impl Rotation {
+    /// A server that fails sooner than this after answering counts as one that never did, or servers that accept and
+    /// then drop every stream would be tried without pause.
+    const SETTLED_AFTER: Duration = Duration::from_secs(1);
+
+    /// The server to try next: at once while some have not been tried in this round, and otherwise after a backoff.
+    pub async fn next(&mut self) -> Link {
+        if self.reached.take().is_some_and(|reached| reached.elapsed() >= Self::SETTLED_AFTER) {
+            self.backoff = Backoff::default();
+            self.untried = self.servers.links();
+            let current = self.current.as_ref().map(Link::url);
+            let after_current = self.untried.iter().position(|link| Some(link.url()) == current).map_or(0, |at| at + 1);
+            self.untried.rotate_left(after_current);
+        } else if self.untried.is_empty() {
+            tokio::time::sleep(self.backoff.next_wait()).await;
+            self.untried = self.servers.links();
+        }
+        self.current.insert(self.untried.remove(0)).clone()
+    }
+
+    /// Notes that the server last given has answered, so that its failure starts a new round.
+    pub fn reached(&mut self) {
+        self.reached.get_or_insert_with(Instant::now);
+    }
+
+    /// Whether every server has now been tried since the last backoff, and none has answered.
+    pub fn round_is_over(&self) -> bool {
+        self.untried.is_empty() && self.reached.is_none()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn servers(urls: &str) -> Servers {
+        Servers::new(ServerUrl::parse_list(urls).unwrap(), &Dialer::default()).unwrap()
+    }
+
+    async fn next_host(rotation: &mut Rotation) -> (String, Duration) {
+        let start = Instant::now();
+        (rotation.next().await.url().address().host().to_owned(), start.elapsed())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn tries_each_server_at_once_and_backs_off_between_rounds() {
+        let mut rotation = servers("a:1,b:1").rotation();
+        assert_eq!(next_host(&mut rotation).await, ("a".into(), Duration::ZERO));
+        for round in 0..40 {
+            assert_eq!(next_host(&mut rotation).await, ("b".into(), Duration::ZERO));
+            let (host, waited) = next_host(&mut rotation).await;
+            let full = (Backoff::FIRST * 2u32.pow(round.min(8))).min(Backoff::CAP);
+            assert!(
+                host == "a" && waited >= full / 2 && waited <= full + Duration::from_millis(1),
+                "{waited:?}"
+            );
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_that_worked_for_long_is_followed_by_the_next_at_once() {
+        let mut rotation = servers("a:1,b:1").rotation();
+        rotation.next().await;
+        rotation.next().await;
+        rotation.reached();
+        tokio::time::sleep(Rotation::SETTLED_AFTER).await;
+        assert_eq!(next_host(&mut rotation).await, ("a".into(), Duration::ZERO));
+    }
+
+    #[test]
+    fn learnt_servers_get_credentials_but_never_without_tls() {
+        let servers = servers("https://ann:pw@a:1");
+        let teller = &servers.links()[0];
+        servers.learn(teller, &["https://gone:1".into()]);
+        servers
+            .learn(teller, &["https://a:1".into(), "http://plain:1".into(), "https://b:1".into()]);
+        let urls: Vec<_> = servers.links().iter().map(|link| link.url().clone()).collect();
+        assert_eq!(urls, ServerUrl::parse_list("https://ann:pw@a:1,https://ann:pw@b:1").unwrap());
+    }
+}

@@ -1,0 +1,126 @@
+use std::{fmt, str::FromStr};
+
+use percent_encoding::percent_decode_str;
+
+use super::{Address, Credentials, InvalidAddress, address::parse_url};
+
+/// A server's URL, such as `https://user:password@registry:8761`. Its credentials never print or serialise.
+///
+/// The path is for HTTP requests only: gRPC is always at the root. So the URL that Spring applications are given,
+/// `http://registry:8761/eureka/`, works here too.
+#[derive(Clone, PartialEq, Eq)]
+pub struct ServerUrl {
+    address: Address,
+    path: String,
+    credentials: Option<Credentials>,
+}
+
+impl ServerUrl {
+    /// Reads a comma-separated list, skipping blank entries.
+    pub fn parse_list(text: &str) -> Result<Vec<Self>, InvalidAddress> {
+        text.split(',').filter(|entry| !entry.trim().is_empty()).map(str::parse).collect()
+    }
+
+    /// Where the server listens.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// The path without a final slash: empty, or like `/eureka`.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// What to send to the server.
+    pub fn credentials(&self) -> Option<&Credentials> {
+        self.credentials.as_ref()
+    }
+
+    /// Uses `fallback` unless the URL has credentials of its own.
+    #[must_use]
+    pub fn or_credentials(mut self, fallback: Option<&Credentials>) -> Self {
+        self.credentials = self.credentials.or_else(|| fallback.cloned());
+        self
+    }
+}
+
+impl From<Address> for ServerUrl {
+    fn from(address: Address) -> Self {
+        Self { address, path: String::new(), credentials: None }
+    }
+}
+
+impl FromStr for ServerUrl {
+    type Err = InvalidAddress;
+
+    fn from_str(text: &str) -> Result<Self, InvalidAddress> {
+        let url = parse_url(text)?;
+        if url.query().is_some() || url.fragment().is_some() || url.path().contains('@') {
+            return Err(InvalidAddress::Ambiguous);
+        }
+        let decode = |part| percent_decode_str(part).decode_utf8_lossy();
+        let credentials = (!url.username().is_empty() || url.password().is_some()).then(|| {
+            Credentials::basic(&decode(url.username()), &decode(url.password().unwrap_or_default()))
+        });
+        Ok(Self {
+            address: Address::of_url(&url)?,
+            path: url.path().trim_end_matches('/').to_owned(),
+            credentials,
+        })
+    }
+}
+
+impl fmt::Display for ServerUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}{}", self.address.scheme(), self.address, self.path)
+    }
+}
+
+impl fmt::Debug for ServerUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl serde::Serialize for ServerUrl {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for ServerUrl {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keeps_credentials_out_of_sight() {
+        let url: ServerUrl = "https://ann:p%3Aw@registry:8761/eureka/".parse().unwrap();
+        assert_eq!(url.credentials(), Some(&Credentials::basic("ann", "p:w")));
+        assert_eq!(
+            format!("{url} {url:?}"),
+            "https://registry:8761/eureka https://registry:8761/eureka"
+        );
+        assert_eq!(format!("{:?}", url.credentials()), "Some(Credentials(Sensitive))");
+    }
+
+    #[test]
+    fn never_takes_part_of_a_password_for_the_address() {
+        for text in
+            ["http://ann:12/34@registry", "http://ann:12#34@registry", "http://ann:12?34@registry"]
+        {
+            assert_eq!(text.parse::<ServerUrl>(), Err(InvalidAddress::Ambiguous));
+        }
+    }
+
+    #[test]
+    fn reads_a_loosely_typed_list() {
+        let urls = ServerUrl::parse_list(" a:1, http://b:2/ ,").unwrap();
+        assert_eq!(format!("{urls:?}"), "[http://a:1, http://b:2]");
+    }
+}

@@ -1,0 +1,161 @@
+//! TLS from PEM files that may be renewed while the process runs.
+
+mod pem_files;
+
+use std::{
+    fmt, io,
+    path::{Path, PathBuf},
+    sync::{Arc, LazyLock},
+};
+
+use pem_files::{PemFile, Reloading};
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig, crypto::CryptoProvider, server::WebPkiClientVerifier,
+};
+
+use super::Alpn;
+
+/// Why TLS could not be set up.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TlsError {
+    /// A file could not be read.
+    #[error("cannot read {}: {cause}", path.display())]
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// A file does not hold what it should.
+    #[error("{} is not usable for TLS: {reason}", path.display())]
+    Invalid {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+}
+
+/// What a client trusts, and the certificate that it shows. By default it trusts the system's authorities and shows
+/// none. Renewed files are used for new connections within a second.
+#[derive(Clone, Default)]
+pub struct ClientTls(Option<Arc<Reloading<ClientConfigs>>>);
+
+impl ClientTls {
+    /// Trusts the authorities in `ca` in place of the system's, and shows `identity`, a certificate chain and its
+    /// private key, to servers that ask for one.
+    pub fn new(ca: Option<&Path>, identity: Option<(&Path, &Path)>) -> Result<Self, TlsError> {
+        let paths = [ca, identity.map(|(chain, _)| chain), identity.map(|(_, key)| key)];
+        let reloading = Reloading::new(paths, |[ca, chain, key]| {
+            let roots = ca.as_ref().map_or_else(|| Ok(SYSTEM_ROOTS.clone()), PemFile::roots)?;
+            let builder = client_builder(roots);
+            let config = match chain.as_ref().zip(key.as_ref()) {
+                Some((chain, key)) => builder
+                    .with_client_auth_cert(chain.certificates()?, key.private_key()?)
+                    .map_err(|error| key.invalid(error))?,
+                None => builder.with_no_client_auth(),
+            };
+            Ok(ClientConfigs::new(&config))
+        })?;
+        Ok(Self(Some(Arc::new(reloading))))
+    }
+
+    pub(super) fn config(&self, alpn: Alpn) -> Arc<ClientConfig> {
+        static DEFAULT: LazyLock<ClientConfigs> = LazyLock::new(|| {
+            ClientConfigs::new(&client_builder(SYSTEM_ROOTS.clone()).with_no_client_auth())
+        });
+        let configs =
+            self.0.as_ref().map_or_else(|| DEFAULT.clone(), |reloading| reloading.current());
+        configs.0[alpn as usize].clone()
+    }
+}
+
+/// One configuration for each [`Alpn`].
+#[derive(Clone)]
+struct ClientConfigs([Arc<ClientConfig>; Alpn::ALL.len()]);
+
+impl ClientConfigs {
+    fn new(base: &ClientConfig) -> Self {
+        Self(Alpn::ALL.map(|alpn| {
+            let mut config = base.clone();
+            config.alpn_protocols = alpn.protocols();
+            Arc::new(config)
+        }))
+    }
+}
+
+/// The certificate that a server shows. Renewed files are used for new connections within a second.
+#[derive(Clone)]
+pub struct ServerTls(Arc<Reloading<Arc<ServerConfig>>>);
+
+impl ServerTls {
+    /// Shows the certificate chain in `chain`, whose private key is in `key`. With `client_ca`, every client must show
+    /// a certificate from one of the authorities in that file.
+    pub fn new(chain: &Path, key: &Path, client_ca: Option<&Path>) -> Result<Self, TlsError> {
+        let reloading =
+            Reloading::new([Some(chain), Some(key), client_ca], |[chain, key, client_ca]| {
+                let (Some(chain), Some(key)) = (chain, key) else {
+                    unreachable!("both paths were given")
+                };
+                let verifier = match client_ca {
+                    Some(ca) => {
+                        WebPkiClientVerifier::builder_with_provider(ca.roots()?, provider())
+                            .build()
+                            .map_err(|error| ca.invalid(error))?
+                    }
+                    None => WebPkiClientVerifier::no_client_auth(),
+                };
+                let mut config = ServerConfig::builder_with_provider(provider())
+                    .with_safe_default_protocol_versions()
+                    .expect("the provider has the default versions")
+                    .with_client_cert_verifier(verifier)
+                    .with_single_cert(chain.certificates()?, key.private_key()?)
+                    .map_err(|error| key.invalid(error))?;
+                config.alpn_protocols = Alpn::Either.protocols();
+                Ok(Arc::new(config))
+            })?;
+        Ok(Self(Arc::new(reloading)))
+    }
+
+    /// The configuration for the next connection.
+    pub fn config(&self) -> Arc<ServerConfig> {
+        self.0.current()
+    }
+}
+
+/// Loaded on first use: reading them takes longer than a server's whole start.
+static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let found = rustls_native_certs::load_native_certs();
+    for error in found.errors {
+        tracing::warn!(%error, "cannot load one of the system's certificate authorities");
+    }
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(found.certs);
+    Arc::new(roots)
+});
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+}
+
+fn client_builder(
+    roots: Arc<RootCertStore>,
+) -> rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert> {
+    ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect("the provider has the default versions")
+        .with_root_certificates(roots)
+}
+
+impl fmt::Debug for ClientTls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientTls").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for ServerTls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerTls").finish_non_exhaustive()
+    }
+}
