@@ -55,7 +55,8 @@ impl Servers {
             servers: self.clone(),
             untried: self.links(),
             backoff: Backoff::default(),
-            last_given: None,
+            current: None,
+            reached: None,
         }
     }
 
