@@ -2,10 +2,7 @@
 //!
 //! The `.proto` files under `muster/` are the reference, and serve to generate clients in other languages.
 
-#![allow(
-    missing_docs,
-    reason = "generated items carry the comments of the contracts, where there are any"
-)]
+#![allow(missing_docs, clippy::allow_attributes_without_reason, reason = "the code is generated")]
 
 /// Configuration: `muster.config.v1`.
 pub mod config {

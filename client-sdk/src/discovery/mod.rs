@@ -18,7 +18,22 @@
 mod instance;
 mod member;
 mod roster;
+mod watcher;
 
 pub use instance::{Instance, Status};
 pub use member::{Member, Pick};
 pub use roster::{Problem, Roster, View};
+pub(crate) use {roster::Update, watcher::RegistryWatcher};
+
+/// Where rosters come from. The registry is the default; implement this to find services some other way, and feed each
+/// roster with [`Roster::replace`].
+pub trait Discovery: Send + Sync + 'static {
+    /// The live list of a service's instances. `service` is in lower case.
+    fn roster(&self, service: &str) -> Roster;
+}
+
+impl<F: Fn(&str) -> Roster + Send + Sync + 'static> Discovery for F {
+    fn roster(&self, service: &str) -> Roster {
+        self(service)
+    }
+}

@@ -1,21 +1,28 @@
-use std::{fmt::Debug, io, time::Duration};
+use std::{any::Any, fmt::Debug, io, time::Duration};
 
 use rustls::pki_types::ServerName;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
 };
-use tokio_rustls::TlsConnector;
+use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::{Address, ClientTls, MemoryNetwork};
 
 /// A two-way byte stream.
-pub trait Duplex: AsyncRead + AsyncWrite + Debug + Send + Sync + Unpin + 'static {}
+pub trait Duplex: AsyncRead + AsyncWrite + Any + Debug + Send + Sync + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Debug + Send + Sync + Unpin + 'static> Duplex for T {}
 
 /// A TCP socket, a TLS session or an in-memory pipe.
 pub type Io = Box<dyn Duplex>;
+
+/// The socket under a dialled connection, unless it is a pipe.
+pub(crate) fn socket_of(io: &Io) -> Option<&TcpStream> {
+    let io: &dyn Any = &**io;
+    io.downcast_ref()
+        .or_else(|| io.downcast_ref::<TlsStream<TcpStream>>().map(|session| session.get_ref().0))
+}
 
 /// The protocols that a TLS client offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

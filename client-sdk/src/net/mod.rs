@@ -7,6 +7,8 @@ mod dialer;
 mod link;
 #[cfg(feature = "server")]
 mod listener;
+mod liveness;
+mod local;
 mod memory;
 mod rotation;
 mod secret;
@@ -14,10 +16,13 @@ mod server_url;
 mod tls;
 
 pub use address::{Address, InvalidAddress};
+pub(crate) use dialer::socket_of;
 pub use dialer::{Alpn, Connection, Dialer, Duplex, Io};
 pub use link::Link;
 #[cfg(feature = "server")]
 pub use listener::{Listener, Peer};
+pub(crate) use liveness::Liveness;
+pub use local::local_ip;
 pub use memory::MemoryNetwork;
 pub use rotation::{Backoff, Rotation, Servers};
 pub use secret::{Credentials, Secret};

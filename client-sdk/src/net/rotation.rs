@@ -106,7 +106,11 @@ impl Rotation {
             self.backoff = Backoff::default();
             self.untried = self.servers.links();
             let current = self.current.as_ref().map(Link::url);
-            let after_current = self.untried.iter().position(|link| Some(link.url()) == current).map_or(0, |at| at + 1);
+            let after_current = self
+                .untried
+                .iter()
+                .position(|link| Some(link.url()) == current)
+                .map_or(0, |at| at + 1);
             self.untried.rotate_left(after_current);
         } else if self.untried.is_empty() {
             tokio::time::sleep(self.backoff.next_wait()).await;

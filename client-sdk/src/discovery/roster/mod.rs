@@ -9,6 +9,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio_util::sync::DropGuard;
 
 use super::{Instance, Member, Status, member::Gate};
 
@@ -67,7 +68,11 @@ impl View {
 
 /// The live list of a service's instances. It keeps its last good view while the registry is away.
 #[derive(Clone, Debug)]
-pub struct Roster(Arc<Shared>);
+pub struct Roster {
+    shared: Arc<Shared>,
+    /// Keeps the task that feeds the roster running, even after the `Muster` handle is gone.
+    _feeder: Option<Arc<DropGuard>>,
+}
 
 /// What changed in a service.
 #[derive(Debug, Default)]
@@ -91,19 +96,26 @@ impl Roster {
     pub fn replace(&self, instances: impl IntoIterator<Item = impl Into<Instance>>) {
         let listed: Vec<Instance> = instances.into_iter().map(Into::into).collect();
         let kept: HashSet<_> = listed.iter().map(|instance| &instance.id).collect();
-        let cancelled =
-            self.0.state.lock().entries.keys().filter(|id| !kept.contains(id)).cloned().collect();
+        let cancelled = self
+            .shared
+            .state
+            .lock()
+            .entries
+            .keys()
+            .filter(|id| !kept.contains(id))
+            .cloned()
+            .collect();
         drop(self.apply(Update { listed, cancelled, ..Update::default() }));
     }
 
     /// The current view's version, at the cost of one atomic read.
     pub fn version(&self) -> u64 {
-        self.0.version.load(Ordering::Acquire)
+        self.shared.version.load(Ordering::Acquire)
     }
 
     /// The current view.
     pub fn view(&self) -> Arc<View> {
-        self.0.view.borrow().clone()
+        self.shared.view.borrow().clone()
     }
 
     /// The current view, once the registry has answered or has been found unreachable.
@@ -118,7 +130,7 @@ impl Roster {
 
     /// The first view that satisfies `condition`, starting with the current one.
     pub async fn wait_for(&self, mut condition: impl FnMut(&View) -> bool) -> Arc<View> {
-        let mut views = self.0.view.subscribe();
+        let mut views = self.shared.view.subscribe();
         let view = views.wait_for(|view| condition(view)).await;
         view.expect("the roster owns the sender").clone()
     }
@@ -126,25 +138,30 @@ impl Roster {
     pub(crate) fn unknown(problem: Problem) -> Self {
         let view =
             View { version: 0, instances: Vec::new(), members: Vec::new(), problem: Some(problem) };
-        Self(Arc::new(Shared {
+        let shared = Shared {
             state: Mutex::default(),
             version: 0.into(),
             view: watch::Sender::new(Arc::new(view)),
-        }))
+        };
+        Self { shared: Arc::new(shared), _feeder: None }
+    }
+
+    pub(super) fn fed_by(&self, feeder: &Arc<DropGuard>) -> Self {
+        Self { shared: self.shared.clone(), _feeder: Some(feeder.clone()) }
     }
 
     /// Says why there is no view yet. One that is already known stays: applications outlive the servers.
     pub(crate) fn report(&self, problem: Problem) {
-        let mut state = self.0.state.lock();
+        let mut state = self.shared.state.lock();
         if self.view().problem.as_ref().is_some_and(|known| *known != problem) {
-            self.0.publish(&mut state, Some(problem));
+            self.shared.publish(&mut state, Some(problem));
         }
     }
 
     /// Applies `update` at once. The future completes when no call is still on its way to an instance that this update,
     /// or an earlier one, withdrew.
     pub(crate) fn apply(&self, mut update: Update) -> impl Future<Output = ()> + Send + use<> {
-        let mut state = self.0.state.lock();
+        let mut state = self.shared.state.lock();
         if update.snapshot {
             // A snapshot cannot say why an instance is missing, and it may come from a registry that lost its memory.
             let listed: HashSet<_> = update.listed.iter().map(|instance| &instance.id).collect();
@@ -155,14 +172,14 @@ impl Roster {
         }
         for id in &update.lapsed {
             if let Some(gate) = state.lapse(id) {
-                tokio::spawn(review_lapse(Arc::downgrade(&self.0), gate));
+                tokio::spawn(review_lapse(Arc::downgrade(&self.shared), gate));
             }
         }
         for instance in update.listed {
-            state.list(instance, &self.0);
+            state.list(instance, &self.shared);
         }
         state.forget_superseded();
-        self.0.publish(&mut state, None);
+        self.shared.publish(&mut state, None);
         let withdrawn = state.withdrawn.clone();
         async move {
             for gate in withdrawn {
@@ -302,3 +319,6 @@ async fn review_lapse(roster: Weak<Shared>, gate: Arc<Gate>) {
         roster.forget_lapsed(&gate);
     }
 }
+
+#[cfg(test)]
+mod tests;

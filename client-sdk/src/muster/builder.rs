@@ -1,0 +1,216 @@
+use std::{env, fmt, sync::Arc};
+
+use muster_proto::registry::Watcher;
+
+use super::{Muster, Registry, Shared};
+use crate::{
+    discovery::{Discovery, Problem, RegistryWatcher, Roster},
+    net::{ClientTls, Credentials, Dialer, ServerUrl, Servers},
+    registration::{Host, Profile, Registrar},
+};
+
+/// Why an application could not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConnectError {
+    /// A setting, given in code or by a variable, cannot be used.
+    #[error("{setting}: {reason}")]
+    Setting {
+        /// Its name.
+        setting: &'static str,
+        /// What is wrong with it.
+        reason: String,
+    },
+}
+
+fn invalid(setting: &'static str, reason: impl fmt::Display) -> ConnectError {
+    ConnectError::Setting { setting, reason: reason.to_string() }
+}
+
+/// Describes an application. See [`Muster::builder`].
+#[must_use]
+pub struct MusterBuilder {
+    name: String,
+    registry: Choice,
+    credentials: Option<Credentials>,
+    dialer: Dialer,
+    profile: Profile,
+}
+
+enum Choice {
+    Remote(Urls),
+    Local(Registry),
+}
+
+/// Where some servers are: given in code, or else left to a variable.
+#[derive(Default)]
+struct Urls(Option<Result<Vec<ServerUrl>, crate::net::InvalidAddress>>);
+
+impl Urls {
+    fn resolve(
+        self,
+        variable: &'static str,
+        default: &str,
+        credentials: Option<&Credentials>,
+        dialer: &Dialer,
+    ) -> Result<Servers, ConnectError> {
+        let urls = self.0.unwrap_or_else(|| {
+            ServerUrl::parse_list(variable_value(variable).as_deref().unwrap_or(default))
+        });
+        let urls = urls.map_err(|error| invalid(variable, error))?;
+        Servers::new(urls.into_iter().map(|url| url.or_credentials(credentials)), dialer)
+            .ok_or_else(|| invalid(variable, "it lists no server"))
+    }
+}
+
+fn variable_value(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+impl MusterBuilder {
+    pub(super) fn new(name: String) -> Self {
+        Self {
+            name,
+            registry: Choice::Remote(Urls::default()),
+            credentials: None,
+            dialer: Dialer::default(),
+            profile: Profile::default(),
+        }
+    }
+
+    /// The registry's nodes, as comma-separated URLs. The default is `MUSTER_REGISTRY_URL`, or else
+    /// `http://localhost:8761`. The other nodes of a cluster are learnt from any one of them.
+    pub fn registry(mut self, urls: impl AsRef<str>) -> Self {
+        self.registry = Choice::Remote(Urls(Some(ServerUrl::parse_list(urls.as_ref()))));
+        self
+    }
+
+    /// Like [`registry`](Self::registry), for URLs that are already parsed.
+    pub fn registry_urls(mut self, urls: Vec<ServerUrl>) -> Self {
+        self.registry = Choice::Remote(Urls(Some(Ok(urls))));
+        self
+    }
+
+    /// Finds services through `discovery`, and registers nowhere.
+    pub fn discovery(self, discovery: impl Discovery) -> Self {
+        self.local_registry(Arc::new(discovery), None)
+    }
+
+    /// Contacts no registry: serving registers nothing, and clients call only the addresses that they are given.
+    pub fn without_discovery(self) -> Self {
+        self.discovery(|_: &str| Roster::unknown(Problem::DiscoveryOff))
+    }
+
+    pub(crate) fn local_registry(
+        mut self,
+        discovery: Arc<dyn Discovery>,
+        registrar: Option<Arc<dyn Registrar>>,
+    ) -> Self {
+        self.registry = Choice::Local(Registry::Local { discovery, registrar });
+        self
+    }
+
+    /// What to show to Muster's servers, unless a URL has credentials of its own. The default is `MUSTER_TOKEN`, or else
+    /// `MUSTER_USER` with `MUSTER_PASSWORD`. They are never sent to other services.
+    pub fn credentials(mut self, credentials: Credentials) -> Self {
+        self.credentials = Some(credentials);
+        self
+    }
+
+    /// What to trust and show on TLS connections, to Muster's servers and to other services.
+    pub fn tls(self, tls: ClientTls) -> Self {
+        self.dialer(Dialer::new(tls))
+    }
+
+    /// Opens every connection through `dialer`.
+    pub fn dialer(mut self, dialer: Dialer) -> Self {
+        self.dialer = dialer;
+        self
+    }
+
+    /// How callers should name this machine: [`Host::Ip`] (the default), [`Host::Name`], or a name of your choice.
+    pub fn host(mut self, host: impl Into<Host>) -> Self {
+        self.profile.host = host.into();
+        self
+    }
+
+    /// The instance's id. The default is `host:service:port`.
+    pub fn instance_id(mut self, id: impl Into<String>) -> Self {
+        self.profile.id = Some(id.into());
+        self
+    }
+
+    /// The zone that the application runs in. Its clients prefer instances of the same zone.
+    pub fn zone(mut self, zone: impl Into<String>) -> Self {
+        self.profile.zone = zone.into();
+        self
+    }
+
+    /// The version of the application's code, by which callers can choose a subset.
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.profile.version = version.into();
+        self
+    }
+
+    /// The instance's share of traffic, relative to its siblings. The default is 1.
+    pub fn weight(mut self, weight: u32) -> Self {
+        self.profile.weight = Some(weight);
+        self
+    }
+
+    /// Adds one entry to the instance's metadata, which everyone who may discover it can read.
+    pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.profile.metadata.insert(key.into(), value.into());
+        self
+    }
+
+    /// Loads the configuration and returns the handle. It registers nothing, and does not need the registry to be up.
+    pub async fn connect(self) -> Result<Muster, ConnectError> {
+        let Self { name, registry, credentials, dialer, profile } = self;
+        if name.trim().is_empty() {
+            return Err(invalid("the application's name", "it is empty"));
+        }
+        let credentials =
+            credentials.map_or_else(credentials_from_variables, |given| Ok(Some(given)))?;
+        let process_id = format!(
+            "{}:{}:{:08x}",
+            gethostname::gethostname().display(),
+            std::process::id(),
+            fastrand::u32(..)
+        );
+        let registry = match registry {
+            Choice::Local(registry) => registry,
+            Choice::Remote(urls) => {
+                let servers = urls.resolve(
+                    "MUSTER_REGISTRY_URL",
+                    "http://localhost:8761",
+                    credentials.as_ref(),
+                    &dialer,
+                )?;
+                let identity = Watcher { name: name.clone(), id: process_id, observer: false };
+                Registry::Remote {
+                    watcher: RegistryWatcher::spawn(servers.clone(), identity),
+                    servers,
+                }
+            }
+        };
+        Ok(Muster(Arc::new(Shared { name, dialer, registry, profile })))
+    }
+}
+
+fn credentials_from_variables() -> Result<Option<Credentials>, ConnectError> {
+    match ["MUSTER_TOKEN", "MUSTER_USER", "MUSTER_PASSWORD"].map(variable_value) {
+        [Some(token), ..] => Credentials::bearer(&token)
+            .map(Some)
+            .map_err(|_| invalid("MUSTER_TOKEN", "it holds a control character")),
+        [None, Some(user), Some(password)] => Ok(Some(Credentials::basic(&user, &password))),
+        [None, None, None] => Ok(None),
+        [None, ..] => Err(invalid("MUSTER_USER and MUSTER_PASSWORD", "set both or neither")),
+    }
+}
+
+impl fmt::Debug for MusterBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MusterBuilder").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,94 @@
+//! The handle that ties the SDK's parts together.
+
+mod builder;
+
+use std::{fmt, sync::Arc};
+
+pub use builder::{ConnectError, MusterBuilder};
+
+use crate::{
+    discovery::{Discovery, RegistryWatcher, Roster},
+    net::{Address, Dialer, Servers},
+    registration::{Profile, Registrar},
+};
+
+/// An application's connection to its fleet. It is cheap to clone, and what it hands out keeps working after it is
+/// dropped.
+#[derive(Clone)]
+pub struct Muster(Arc<Shared>);
+
+struct Shared {
+    name: String,
+    dialer: Dialer,
+    registry: Registry,
+    profile: Profile,
+}
+
+/// Where the application finds services, and is found.
+enum Registry {
+    Remote { watcher: RegistryWatcher, servers: Servers },
+    Local { discovery: Arc<dyn Discovery>, registrar: Option<Arc<dyn Registrar>> },
+}
+
+impl Muster {
+    /// Starts to describe the application called `name`: the service that it registers as, and the application whose
+    /// configuration it reads.
+    pub fn builder(name: impl Into<String>) -> MusterBuilder {
+        MusterBuilder::new(name.into())
+    }
+
+    /// The application's name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The live list of a service's instances. Service names ignore case.
+    pub fn discover(&self, service: &str) -> Roster {
+        let discovery: &dyn Discovery = match &self.0.registry {
+            Registry::Remote { watcher, .. } => watcher,
+            Registry::Local { discovery, .. } => &**discovery,
+        };
+        discovery.roster(&service.to_lowercase())
+    }
+
+    /// Tells the registry that this application makes no more calls, and stops following it. Call it last.
+    ///
+    /// A process that just exits looks like one that is cut off, so for some seconds the drains of the services that it
+    /// called would wait for it.
+    pub async fn close(&self) {
+        if let Registry::Remote { watcher, .. } = &self.0.registry {
+            watcher.close().await;
+        }
+    }
+
+    pub(crate) fn dialer(&self) -> &Dialer {
+        &self.0.dialer
+    }
+
+    /// Empty if it has none.
+    pub(crate) fn zone(&self) -> &str {
+        &self.0.profile.zone
+    }
+
+    pub(crate) fn profile(&self) -> &Profile {
+        &self.0.profile
+    }
+
+    pub(crate) fn registrar(&self) -> Option<&dyn Registrar> {
+        match &self.0.registry {
+            Registry::Remote { servers, .. } => Some(servers),
+            Registry::Local { registrar, .. } => registrar.as_deref(),
+        }
+    }
+
+    pub(crate) fn first_registry(&self) -> Option<Address> {
+        let Registry::Remote { servers, .. } = &self.0.registry else { return None };
+        servers.links().first().map(|link| link.url().address().clone())
+    }
+}
+
+impl fmt::Debug for Muster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Muster").field("name", &self.name()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,33 @@
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use tokio::net::{UdpSocket, lookup_host};
+
+use super::Address;
+
+/// The address at which other machines most likely reach this one: the one that routes to `peer`, or else that of the
+/// first interface that is not loopback. A machine with no network gets loopback.
+pub async fn local_ip(peer: Option<&Address>) -> IpAddr {
+    let routed = match peer {
+        Some(peer) => route_to(peer).await.filter(|ip| !ip.is_loopback()),
+        None => None,
+    };
+    routed.or_else(first_interface).unwrap_or(Ipv4Addr::LOCALHOST.into())
+}
+
+/// Connecting a UDP socket sends nothing, but makes the kernel choose the source address.
+async fn route_to(peer: &Address) -> Option<IpAddr> {
+    let peer = lookup_host((peer.host(), peer.port())).await.ok()?.next()?;
+    let any: IpAddr =
+        if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).await.ok()?;
+    socket.connect(peer).await.ok()?;
+    Some(socket.local_addr().ok()?.ip())
+}
+
+fn first_interface() -> Option<IpAddr> {
+    let interfaces = if_addrs::get_if_addrs().ok()?;
+    let usable = interfaces
+        .iter()
+        .filter(|interface| !interface.is_loopback() && !interface.is_link_local());
+    usable.map(if_addrs::Interface::ip).min_by_key(IpAddr::is_ipv6)
+}

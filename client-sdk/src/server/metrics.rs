@@ -1,0 +1,87 @@
+use std::{sync::Arc, time::Duration};
+
+use axum::{Router, response::Response, routing::get};
+use http::header::CONTENT_TYPE;
+use prometheus_client::{
+    encoding::text,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Registry, Unit},
+};
+
+const PROTOCOLS: [&str; 2] = ["http", "grpc"];
+const OUTCOMES: [&str; 3] = ["ok", "client_error", "server_error"];
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+/// Counts and times the requests that a server answers. The labels are fixed, so no caller can add series.
+#[derive(Debug)]
+pub struct RequestMetrics {
+    counts: [[Counter; OUTCOMES.len()]; PROTOCOLS.len()],
+    durations: [Histogram; PROTOCOLS.len()],
+}
+
+impl RequestMetrics {
+    /// Adds `muster_requests_total` and `muster_request_duration_seconds` to `registry`.
+    pub fn register(registry: &mut Registry) -> Self {
+        let counts = Family::<Labels<2>, Counter>::default();
+        let durations = Family::<Labels<1>, Histogram>::new_with_constructor(|| {
+            Histogram::new(exponential_buckets(0.000_1, 4.0, 10))
+        });
+        let metrics = Self {
+            counts: PROTOCOLS.map(|protocol| {
+                OUTCOMES.map(|outcome| {
+                    counts.get_or_create_owned(&[("protocol", protocol), ("outcome", outcome)])
+                })
+            }),
+            durations: PROTOCOLS
+                .map(|protocol| durations.get_or_create_owned(&[("protocol", protocol)])),
+        };
+        registry.register("muster_requests", "Requests answered", counts);
+        registry.register_with_unit(
+            "muster_request_duration",
+            "Time to the head of the response",
+            Unit::Seconds,
+            durations,
+        );
+        metrics
+    }
+
+    /// Records one answer, by its head. A gRPC stream that fails later still counts as `ok`.
+    pub fn record(&self, grpc: bool, response: &Response, elapsed: Duration) {
+        use tonic::Code;
+        let grpc_code = grpc.then(|| response.headers().get(tonic::Status::GRPC_STATUS)).flatten();
+        let outcome = match grpc_code.map(|code| Code::from_bytes(code.as_bytes())) {
+            Some(Code::Ok) => 0,
+            Some(
+                Code::Unknown
+                | Code::DeadlineExceeded
+                | Code::Internal
+                | Code::Unavailable
+                | Code::DataLoss,
+            ) => 2,
+            Some(_) => 1,
+            None if response.status().is_server_error() => 2,
+            None => usize::from(response.status().is_client_error()),
+        };
+        self.counts[usize::from(grpc)][outcome].inc();
+        self.durations[usize::from(grpc)].observe(elapsed.as_secs_f64());
+    }
+}
+
+/// Serves `registry` to Prometheus at `/metrics` and `/actuator/prometheus`.
+pub fn metrics_routes(registry: Registry) -> Router {
+    let registry = Arc::new(registry);
+    let scrape = get(async move || {
+        let mut body = String::new();
+        text::encode(&mut body, &registry).map_err(|_| http::StatusCode::INTERNAL_SERVER_ERROR)?;
+        Ok::<_, http::StatusCode>((
+            [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+            body,
+        ))
+    });
+    Router::new().route("/metrics", scrape.clone()).route("/actuator/prometheus", scrape)
+}

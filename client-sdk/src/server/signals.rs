@@ -1,0 +1,92 @@
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use futures_util::{FutureExt, future::BoxFuture};
+
+/// Cuts a shutdown short when it completes. It is what a server's stop signal yields; `()` converts into one that never
+/// does.
+pub struct Hurry(BoxFuture<'static, ()>);
+
+impl Hurry {
+    /// Waits for no caller.
+    pub fn now() -> Self {
+        Self::when(async {})
+    }
+
+    /// Waits for callers until `trigger` completes.
+    pub fn when(trigger: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(Box::pin(trigger))
+    }
+}
+
+impl From<()> for Hurry {
+    fn from((): ()) -> Self {
+        Self::when(std::future::pending())
+    }
+}
+
+impl Future for Hurry {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        self.0.as_mut().poll(context)
+    }
+}
+
+impl fmt::Debug for Hurry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Hurry").finish_non_exhaustive()
+    }
+}
+
+/// Completes at the first Ctrl-C or SIGTERM, with a [`Hurry`] that completes at the second.
+///
+/// Calling it takes over those signals for the whole process, at once.
+///
+/// # Panics
+/// Outside a Tokio runtime with I/O enabled.
+pub fn shutdown_signal() -> impl Future<Output = Hurry> + Send + 'static {
+    let mut signals =
+        Signals::listen().expect("a process may always handle the signals that ask it to stop");
+    let first = async move {
+        signals.next().await;
+        signals
+    };
+    first.map(|mut signals| Hurry::when(async move { signals.next().await }))
+}
+
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        tokio::signal::windows::ctrl_c().map(Self)
+    }
+
+    async fn next(&mut self) {
+        self.0.recv().await;
+    }
+}
