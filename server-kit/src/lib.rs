@@ -1,1 +1,65 @@
-//! What all Muster servers share: settings, the listener, access control, health and shutdown.
+//! What all Muster servers share: settings, one port for gRPC and HTTP, access control, health, metrics and shutdown.
+//!
+//! A server names its own settings, and gives a `start` function that its `main` and `muster up` both call:
+//!
+//! ```no_run
+//! use axum::{Router, routing::get};
+//! use muster_server_kit::{Caller, Grant, HttpError, OwnSettings, Running, Server, Settings, run_main};
+//!
+//! #[derive(Debug, Default, serde::Deserialize, serde::Serialize)]
+//! #[serde(default, deny_unknown_fields)]
+//! struct Greeter {
+//!     greeting: String,
+//! }
+//!
+//! /// Greets its callers.
+//! #[derive(clap::Args, serde::Serialize)]
+//! struct Flags {
+//!     /// What to say
+//!     #[arg(long)]
+//!     greeting: Option<String>,
+//! }
+//!
+//! impl OwnSettings for Greeter {
+//!     const NAME: &str = "muster-greeter";
+//!     const PORT: u16 = 8000;
+//!     type Flags = Flags;
+//! }
+//!
+//! async fn start(settings: Settings<Greeter>) -> anyhow::Result<Running> {
+//!     let mut server = Server::bind(&settings).await?;
+//!     let greeting = settings.own.greeting;
+//!     server.http(Router::new().route("/greeting", get(async move |caller: Caller| {
+//!         caller.require(Grant::Discover, "greeter")?;
+//!         Ok::<_, HttpError>(greeting)
+//!     })));
+//!     server.run()
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     run_main(start)
+//! }
+//! ```
+
+mod access;
+mod body;
+mod data_dir;
+mod endpoints;
+mod front_door;
+mod http_error;
+mod process;
+mod running;
+mod server;
+mod settings;
+
+pub use access::{Caller, Denied, Grant, Grants, User};
+pub use body::read_body;
+pub use data_dir::default_data_root;
+pub use http_error::HttpError;
+pub use process::{run_main, run_process};
+pub use running::Running;
+pub use server::Server;
+pub use settings::{
+    ClientTlsSettings, Limits, Overrides, OwnSettings, ServerFlags, ServerSettings, Settings,
+    TlsSettings,
+};

@@ -1,0 +1,156 @@
+use std::{collections::HashMap, sync::Arc};
+
+use anyhow::{Context, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::{HeaderValue, StatusCode};
+use quick_cache::sync::Cache;
+use sha2::{Digest, Sha256};
+use tokio::sync::Semaphore;
+
+use super::{
+    Grants, User,
+    caller::Identity,
+    user::{ANONYMOUS, matches_hash, matches_secret},
+};
+use crate::{HttpError, ServerSettings};
+
+const REMEMBERED_CREDENTIALS: usize = 16_384;
+/// One at a time leaves the other cores to callers who are already known.
+const HASHES_AT_ONCE: usize = 1;
+const HASHES_WAITING: usize = 256;
+
+/// Turns an `Authorization` header into an identity.
+#[derive(Debug)]
+pub(crate) struct Authenticator {
+    users: HashMap<String, (User, Arc<Identity>)>,
+    /// Who a caller without credentials is.
+    anonymous: Arc<Identity>,
+    /// Everyone has every grant, so wrong credentials are no reason to refuse.
+    open: bool,
+    /// Verdicts, by the digest of the header, so that no hash is computed twice.
+    verdicts: Cache<[u8; 32], Option<Arc<Identity>>>,
+    hashing: Arc<Semaphore>,
+    waiting_to_hash: Semaphore,
+}
+
+impl Authenticator {
+    pub(crate) fn new(settings: &ServerSettings) -> anyhow::Result<Self> {
+        let administrator = settings.administrator()?.map(|(name, password)| User {
+            name: name.to_owned(),
+            password: Some(password.clone()),
+            admin: true,
+            ..User::default()
+        });
+        let mut users = HashMap::<String, (User, Arc<Identity>)>::new();
+        for user in administrator.into_iter().chain(settings.users.iter().cloned()) {
+            let name = user.name.clone();
+            user.validate().with_context(|| format!("the user {name:?}"))?;
+            let shares_token =
+                user.token.is_some() && users.values().any(|(other, _)| other.token == user.token);
+            ensure!(!shares_token, "the user {name:?} has another user's token");
+            let grants = if user.admin || settings.allow_anonymous {
+                Grants::everything()
+            } else {
+                user.grants.clone()
+            };
+            let identity = Arc::new(Identity { name: name.clone(), grants, admitted: true });
+            ensure!(
+                users.insert(name.clone(), (user, identity)).is_none(),
+                "there are two users called {name:?}"
+            );
+        }
+        let open = settings.allow_anonymous || users.is_empty();
+        let anonymous =
+            users.remove(ANONYMOUS).map(|(_, identity)| identity).unwrap_or_else(|| {
+                let grants = if open { Grants::everything() } else { Grants::default() };
+                Arc::new(Identity { name: ANONYMOUS.to_owned(), grants, admitted: open })
+            });
+        Ok(Self {
+            verdicts: Cache::new(if users.is_empty() { 0 } else { REMEMBERED_CREDENTIALS }),
+            users,
+            anonymous,
+            open,
+            hashing: Arc::new(Semaphore::new(HASHES_AT_ONCE)),
+            waiting_to_hash: Semaphore::new(HASHES_WAITING),
+        })
+    }
+
+    /// The identity, if it is known without work: nearly always.
+    pub(crate) fn recognise(
+        &self,
+        header: Option<&HeaderValue>,
+    ) -> Option<Result<Arc<Identity>, HttpError>> {
+        match header {
+            Some(header) if !self.users.is_empty() => {
+                self.verdicts.get(&digest(header)).map(|verdict| self.judge(verdict))
+            }
+            _ => Some(Ok(self.anonymous.clone())),
+        }
+    }
+
+    /// Checks credentials that [`recognise`](Self::recognise) did not know. Callers with the same ones share the work.
+    pub(crate) async fn verify(&self, header: &HeaderValue) -> Result<Arc<Identity>, HttpError> {
+        let verdict =
+            self.verdicts.get_or_insert_async(&digest(header), self.find_user(header)).await?;
+        self.judge(verdict)
+    }
+
+    fn judge(&self, verdict: Option<Arc<Identity>>) -> Result<Arc<Identity>, HttpError> {
+        let identity = verdict.or_else(|| self.open.then(|| self.anonymous.clone()));
+        identity.ok_or_else(|| {
+            HttpError::new(StatusCode::UNAUTHORIZED, "the user name, password or token is wrong")
+        })
+    }
+
+    async fn find_user(&self, header: &HeaderValue) -> Result<Option<Arc<Identity>>, HttpError> {
+        let (scheme, value) =
+            header.to_str().ok().and_then(|text| text.split_once(' ')).unwrap_or_default();
+        if scheme.eq_ignore_ascii_case("bearer") {
+            let mut users = self.users.values();
+            let user = users
+                .find(|(user, _)| matches_secret(value.trim().as_bytes(), user.token.as_ref()));
+            return Ok(user.map(|(_, identity)| identity.clone()));
+        }
+        let pair = BASE64_STANDARD
+            .decode(value.trim())
+            .ok()
+            .filter(|_| scheme.eq_ignore_ascii_case("basic"))
+            .unwrap_or_default();
+        let mut parts = pair.splitn(2, |&byte| byte == b':');
+        let user = parts.next().and_then(|name| self.users.get(str::from_utf8(name).ok()?));
+        let (Some((user, identity)), Some(password)) = (user, parts.next()) else {
+            return Ok(None);
+        };
+        let matches = match user.password_hash.clone() {
+            Some(hash) => {
+                let password = password.to_vec();
+                self.run_hash(move || matches_hash(&password, &hash)).await?
+            }
+            None => matches_secret(password, user.password.as_ref()),
+        };
+        if !matches {
+            tracing::warn!(user = user.name, "a caller gave a wrong password");
+        }
+        Ok(matches.then(|| identity.clone()))
+    }
+
+    async fn run_hash(
+        &self,
+        check: impl FnOnce() -> bool + Send + 'static,
+    ) -> Result<bool, HttpError> {
+        let busy = || {
+            HttpError::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "too many passwords are waiting to be checked; try again",
+            )
+        };
+        let _waiting = self.waiting_to_hash.try_acquire().map_err(|_| busy())?;
+        let turn = self.hashing.clone().acquire_owned().await.map_err(|_| busy())?;
+        // The turn goes with the work, which carries on even if its caller hangs up.
+        tokio::task::spawn_blocking(move || (check(), turn).0).await.map_err(|_| busy())
+    }
+}
+
+fn digest(header: &HeaderValue) -> [u8; 32] {
+    Sha256::digest(header.as_bytes()).into()
+}

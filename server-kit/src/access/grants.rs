@@ -1,0 +1,158 @@
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use wildmatch::WildMatch;
+
+/// One kind of thing that a user may be allowed to do to a service or application.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grant {
+    /// Register, renew and cancel its instances.
+    Register,
+    /// List and watch its instances.
+    Discover,
+    /// Read its configuration, secrets included.
+    ReadConfig,
+    /// Send it events.
+    Publish,
+    /// Change its instances' status, weight and metadata, and see how it is doing.
+    Operate,
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Register => "register",
+            Self::Discover => "discover",
+            Self::ReadConfig => "read_config",
+            Self::Publish => "publish",
+            Self::Operate => "operate",
+        })
+    }
+}
+
+/// What a user may do: for each [`Grant`], name patterns in which `*` is any text and `?` any character.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Grants {
+    register: Patterns<true>,
+    discover: Patterns<true>,
+    /// Case counts here, since `Shop.yml` and `shop.yml` are different files.
+    read_config: Patterns<false>,
+    publish: Patterns<true>,
+    operate: Patterns<true>,
+    /// Act as a node of the registry's cluster, which can change any registration.
+    peer: bool,
+}
+
+impl Grants {
+    pub(crate) fn everything() -> Self {
+        Self {
+            register: Patterns::everything(),
+            discover: Patterns::everything(),
+            read_config: Patterns::everything(),
+            publish: Patterns::everything(),
+            operate: Patterns::everything(),
+            peer: true,
+        }
+    }
+
+    pub(super) fn cover(&self, grant: Grant, name: &str) -> bool {
+        if self.cover_all(grant) {
+            return true;
+        }
+        let folded;
+        let name = if grant == Grant::ReadConfig {
+            name
+        } else {
+            folded = name.to_lowercase();
+            &folded
+        };
+        self.patterns(grant).iter().any(|pattern| pattern.matches(name))
+    }
+
+    pub(super) fn cover_all(&self, grant: Grant) -> bool {
+        self.patterns(grant).iter().any(|pattern| pattern.pattern_chars() == ['*'])
+    }
+
+    pub(super) fn cover_any(&self, grant: Grant) -> bool {
+        !self.patterns(grant).is_empty()
+    }
+
+    pub(super) fn peer(&self) -> bool {
+        self.peer
+    }
+
+    fn patterns(&self, grant: Grant) -> &[WildMatch] {
+        match grant {
+            Grant::Register => &self.register.0,
+            Grant::Discover => &self.discover.0,
+            Grant::ReadConfig => &self.read_config.0,
+            Grant::Publish => &self.publish.0,
+            Grant::Operate => &self.operate.0,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct Patterns<const IGNORE_CASE: bool>(Vec<WildMatch>);
+
+impl<const IGNORE_CASE: bool> Patterns<IGNORE_CASE> {
+    fn everything() -> Self {
+        Self(vec![WildMatch::new("*")])
+    }
+}
+
+impl<'de, const IGNORE_CASE: bool> Deserialize<'de> for Patterns<IGNORE_CASE> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(
+            untagged,
+            expecting = "expected a name pattern such as \"shop-*\", or a list of them"
+        )]
+        enum Written {
+            Text(String),
+            List(Vec<String>),
+        }
+        let text = match Written::deserialize(deserializer)? {
+            Written::Text(text) => text,
+            Written::List(list) => list.join(","),
+        };
+        let text = if IGNORE_CASE { text.to_lowercase() } else { text };
+        Ok(Self(
+            text.split(',')
+                .map(str::trim)
+                .filter(|pattern| !pattern.is_empty())
+                .map(WildMatch::new)
+                .collect(),
+        ))
+    }
+}
+
+impl<const IGNORE_CASE: bool> Serialize for Patterns<IGNORE_CASE> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(WildMatch::pattern))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_whole_names_and_only_their_own_grant() {
+        let grants: Grants = serde_json::from_str(
+            r#"{"register": "Shop-*, mail", "read_config": ["shop"], "discover": "*"}"#,
+        )
+        .unwrap();
+        assert!(grants.cover(Grant::Register, "SHOP-eu") && grants.cover(Grant::Register, "mail"));
+        assert!(!grants.cover(Grant::Register, "mailer") && !grants.cover(Grant::Operate, "mail"));
+        assert!(
+            grants.cover(Grant::ReadConfig, "shop") && !grants.cover(Grant::ReadConfig, "Shop")
+        );
+        assert!(
+            grants.cover_all(Grant::Discover)
+                && !grants.cover_all(Grant::Register)
+                && !grants.peer()
+        );
+    }
+}

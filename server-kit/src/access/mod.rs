@@ -1,0 +1,11 @@
+//! Who is calling, and what they may do.
+
+mod authenticator;
+mod caller;
+mod grants;
+mod user;
+
+pub(crate) use authenticator::Authenticator;
+pub use caller::{Caller, Denied};
+pub use grants::{Grant, Grants};
+pub use user::User;

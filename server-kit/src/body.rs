@@ -1,0 +1,164 @@
+//! Request bodies, bounded in size and in time.
+
+use std::{
+    error::Error,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use axum::{BoxError, body::Body};
+use bytes::Bytes;
+use http::StatusCode;
+use http_body::{Body as _, Frame, SizeHint};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use tokio::time::Sleep;
+use tonic::Status;
+
+use crate::HttpError;
+
+/// Reads a whole HTTP body. It fails with 413 past `limit` bytes, 408 if the client is too slow, and 400 if the body
+/// is cut short.
+pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, HttpError> {
+    let too_large = || {
+        HttpError::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is over the limit of {limit} bytes"),
+        )
+    };
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let error = match Limited::new(body, limit).collect().await {
+        Ok(collected) => return Ok(collected.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => return Err(too_large()),
+        Err(error) => error,
+    };
+    let mut causes = std::iter::successors(Some(&*error as &dyn Error), |&error| error.source());
+    Err(match causes.find_map(|cause| cause.downcast_ref::<Status>()) {
+        Some(too_slow) => HttpError::new(StatusCode::REQUEST_TIMEOUT, too_slow.message()),
+        None => HttpError::bad_request(format!("cannot read the body: {error}")),
+    })
+}
+
+/// Fails a body that takes too long to arrive. A gRPC stream may rest between messages for as long as it likes, but not
+/// before its first or inside one.
+pub(crate) struct TimedBody {
+    inner: Incoming,
+    timeout: Duration,
+    /// Started only when the client makes us wait, which a well one rarely does.
+    timer: Option<Pin<Box<Sleep>>>,
+    grpc: Option<Framing>,
+}
+
+impl TimedBody {
+    pub(crate) fn wrap(inner: Incoming, grpc: bool, timeout: Duration) -> Body {
+        if inner.is_end_stream() {
+            return Body::empty();
+        }
+        Body::new(Self { inner, timeout, timer: None, grpc: grpc.then(Framing::default) })
+    }
+}
+
+impl http_body::Body for TimedBody {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let this = &mut *self;
+        if let Poll::Ready(frame) = Pin::new(&mut this.inner).poll_frame(context) {
+            if let (Some(framing), Some(Ok(frame))) = (&mut this.grpc, &frame)
+                && frame.data_ref().is_some_and(|data| framing.ends_a_message(data))
+            {
+                this.timer = None;
+            }
+            return Poll::Ready(frame.map(|frame| frame.map_err(Into::into)));
+        }
+        if this.grpc.as_ref().is_some_and(Framing::is_between_messages) {
+            return Poll::Pending;
+        }
+        let timeout = this.timeout;
+        ready!(
+            this.timer
+                .get_or_insert_with(|| Box::pin(tokio::time::sleep(timeout)))
+                .as_mut()
+                .poll(context)
+        );
+        Poll::Ready(Some(Err(Status::deadline_exceeded(format!(
+            "the request did not arrive within {timeout:?}"
+        ))
+        .into())))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.inner.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.inner.size_hint()
+    }
+}
+
+/// Follows gRPC's framing: a flag byte, a four-byte length, and that many bytes.
+#[derive(Default)]
+struct Framing {
+    header_read: u8,
+    length: u32,
+    any_message: bool,
+}
+
+impl Framing {
+    const HEADER: u8 = 5;
+
+    fn ends_a_message(&mut self, mut data: &[u8]) -> bool {
+        let mut ended = false;
+        while let [byte, rest @ ..] = data {
+            if self.header_read < Self::HEADER {
+                // The flag byte is shifted out by the four that follow it.
+                self.length = self.length << 8 | u32::from(*byte);
+                self.header_read += 1;
+                data = rest;
+            } else {
+                let taken = data.len().min(self.length as usize);
+                self.length -= taken as u32;
+                data = &data[taken..];
+            }
+            if self.header_read == Self::HEADER && self.length == 0 {
+                *self = Self { any_message: true, ..Self::default() };
+                ended = true;
+            }
+        }
+        ended
+    }
+
+    fn is_between_messages(&self) -> bool {
+        self.any_message && self.header_read == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_ends_of_messages_however_they_are_split() {
+        let stream =
+            [&[1, 0, 0, 1, 0][..], &[7; 256], &[0, 0, 0, 0, 0], &[0, 0, 0, 0, 1, 9]].concat();
+        for chunk_size in 1..=stream.len() {
+            let (mut framing, mut position) = (Framing::default(), 0);
+            assert!(!framing.is_between_messages());
+            for chunk in stream.chunks(chunk_size) {
+                let ends = [261, 266, 272]
+                    .iter()
+                    .any(|end| (position + 1..=position + chunk.len()).contains(end));
+                position += chunk.len();
+                assert_eq!(framing.ends_a_message(chunk), ends);
+                assert_eq!(framing.is_between_messages(), [261, 266, 272].contains(&position));
+            }
+        }
+    }
+}

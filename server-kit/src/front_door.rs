@@ -1,0 +1,152 @@
+//! The one check that every request passes, on either edge, before it reaches a route.
+
+use std::{
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use axum::response::{IntoResponse, Response};
+use http::{
+    Request, StatusCode, Uri,
+    header::{AUTHORIZATION, HOST, ORIGIN},
+    uri::Authority,
+};
+use hyper::body::Incoming;
+use muster_sdk::{
+    net::{Address, Peer},
+    server::{Dispatch, RequestMetrics, is_grpc},
+};
+
+use crate::{Caller, HttpError, access::Authenticator, body::TimedBody};
+
+const GRPC_HEALTH: &str = "/grpc.health.v1.Health/";
+
+#[derive(Debug)]
+pub(crate) struct FrontDoor {
+    pub(crate) routes: Dispatch,
+    pub(crate) authenticator: Authenticator,
+    /// Only its place on loopback protects the server, so a name that a web page has pointed there must not work.
+    pub(crate) local_hosts_only: bool,
+    pub(crate) advertised: Address,
+    pub(crate) prefix: String,
+    pub(crate) public_paths: Vec<&'static str>,
+    pub(crate) body_timeout: Duration,
+    pub(crate) metrics: RequestMetrics,
+}
+
+impl FrontDoor {
+    pub(crate) async fn answer(
+        self: Arc<Self>,
+        mut request: Request<Incoming>,
+        peer: Peer,
+    ) -> Response {
+        let started = Instant::now();
+        let grpc = is_grpc(request.headers());
+        let response = match self.admit(&mut request, grpc, peer).await {
+            Ok(()) => {
+                self.routes
+                    .answer(request.map(|body| TimedBody::wrap(body, grpc, self.body_timeout)))
+                    .await
+            }
+            Err(refusal) => {
+                tracing::debug!(address = %peer.address, %refusal, "refused a request");
+                if grpc {
+                    tonic::Status::from(refusal).into_http()
+                } else {
+                    refusal.into_response()
+                }
+            }
+        };
+        self.metrics.record(grpc, &response, started.elapsed());
+        response
+    }
+
+    async fn admit(
+        &self,
+        request: &mut Request<Incoming>,
+        grpc: bool,
+        peer: Peer,
+    ) -> Result<(), HttpError> {
+        self.check_host_and_origin(request)?;
+        if !grpc {
+            self.strip_prefix(request.uri_mut())?;
+        }
+        let header = request.headers().get(AUTHORIZATION);
+        let identity = match (self.authenticator.recognise(header), header) {
+            (Some(known), _) => known?,
+            // Boxed, since it is rare and would make every request's future larger.
+            (None, Some(header)) => Box::pin(self.authenticator.verify(header)).await?,
+            (None, None) => unreachable!("a caller without credentials is always recognised"),
+        };
+        let caller = Caller::new(identity, peer.address);
+        if let Err(denied) = caller.require_admission() {
+            let path = request.uri().path();
+            let public = if grpc {
+                path.starts_with(GRPC_HEALTH)
+            } else {
+                self.public_paths.contains(&path)
+            };
+            if !public {
+                return Err(denied.into());
+            }
+        }
+        request.extensions_mut().insert(caller);
+        Ok(())
+    }
+
+    fn check_host_and_origin(&self, request: &Request<Incoming>) -> Result<(), HttpError> {
+        let header = request.headers().get(HOST).map(|host| host.to_str().unwrap_or("?"));
+        let host = request.uri().authority().map(Authority::as_str).or(header);
+        if self.local_hosts_only && host.is_some_and(|host| !self.is_local(host)) {
+            return Err(HttpError::new(
+                StatusCode::FORBIDDEN,
+                "this server has no credentials set, so it answers only to localhost and its --advertise name",
+            ));
+        }
+        let Some(origin) = request.headers().get(ORIGIN) else { return Ok(()) };
+        let origin = origin.to_str().unwrap_or_default();
+        let same_as_host = origin
+            .split_once("://")
+            .zip(host)
+            .is_some_and(|((_, origin), host)| origin.eq_ignore_ascii_case(host));
+        if same_as_host || origin.parse().is_ok_and(|origin: Address| origin == self.advertised) {
+            return Ok(());
+        }
+        Err(HttpError::new(
+            StatusCode::FORBIDDEN,
+            "requests from pages of another origin are refused",
+        ))
+    }
+
+    fn is_local(&self, authority: &str) -> bool {
+        let name = match authority.strip_prefix('[') {
+            Some(bracketed) => bracketed.split(']').next(),
+            None => authority.split(':').next(),
+        };
+        name.is_some_and(|name| {
+            name.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
+                || name.eq_ignore_ascii_case("localhost")
+                || name.eq_ignore_ascii_case(self.advertised.host())
+        })
+    }
+
+    fn strip_prefix(&self, uri: &mut Uri) -> Result<(), HttpError> {
+        if self.prefix.is_empty() {
+            return Ok(());
+        }
+        let rest =
+            uri.path_and_query().and_then(|target| target.as_str().strip_prefix(&self.prefix));
+        let stripped = match rest {
+            Some(rest) if rest.starts_with('/') => rest.parse().ok(),
+            Some(rest) if rest.is_empty() || rest.starts_with('?') => {
+                format!("/{rest}").parse().ok()
+            }
+            _ => None,
+        };
+        *uri = stripped.ok_or_else(|| {
+            HttpError::not_found(format!("this server's paths begin with {}", self.prefix))
+        })?;
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! What only a `main` may do: logs, signals, process limits and the exit code.
+
+use std::process::ExitCode;
+
+use clap::{Args, Command, FromArgMatches};
+use muster_sdk::shutdown_signal;
+
+use crate::{OwnSettings, Running, ServerFlags, Settings};
+
+/// The whole `main` of a server: reads its settings, starts it, and stops it at Ctrl-C or SIGTERM. A second signal
+/// exits at once.
+pub fn run_main<T: OwnSettings>(
+    start: impl AsyncFnOnce(Settings<T>) -> anyhow::Result<Running>,
+) -> ExitCode {
+    let command = Command::new(T::NAME).version(env!("CARGO_PKG_VERSION"));
+    let matches = T::Flags::augment_args(ServerFlags::augment_args(command)).get_matches();
+    run_process(T::NAME, async {
+        let signal = shutdown_signal();
+        let settings = Settings::load(
+            &ServerFlags::from_arg_matches(&matches)?,
+            &T::Flags::from_arg_matches(&matches)?,
+        )?;
+        let signal = async {
+            let second = signal.await;
+            tokio::spawn(async {
+                second.await;
+                std::process::exit(1);
+            });
+        };
+        let mut signal = std::pin::pin!(signal);
+        tokio::select! {
+            running = start(settings) => running?.run_until(signal).await,
+            () = &mut signal => Ok(()),
+        }
+    })
+}
+
+/// Runs `work` as the process called `name`, with logs and trace export set up. An error is printed with its causes,
+/// and the exit code is then 1.
+pub fn run_process(name: &str, work: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
+    raise_open_file_limit();
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(async {
+            tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+            work.await
+        });
+        // A blocking call that hangs, such as a fetch from a silent remote, must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{name}: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Each client holds a connection, and the usual soft limit is 1,024.
+fn raise_open_file_limit() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        // Where this is refused the old limit stays, and reaching it is logged.
+        _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    }
+}

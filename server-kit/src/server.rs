@@ -1,0 +1,307 @@
+use std::{
+    fmt,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, ensure};
+use axum::Router;
+use maud::Markup;
+use muster_sdk::{
+    Muster,
+    net::{Address, Credentials, Dialer, Listener, ServerUrl, local_ip},
+    server::{GrpcService, Health, RequestMetrics, Routes, metrics_routes},
+};
+use prometheus_client::{metrics::info::Info, registry::Registry};
+use serde_json::Value;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Caller, Grant, OwnSettings, Running, ServerSettings, Settings,
+    access::Authenticator,
+    data_dir::{DataDir, default_data_root},
+    endpoints::{Endpoints, PUBLIC_PATHS},
+    front_door::FrontDoor,
+    running::{Lifecycle, Listing},
+};
+
+/// Room for a whole fleet to reconnect at once. The kernel caps it at its own limit.
+const BACKLOG: u32 = 16_384;
+
+/// A bound port to which a server adds its services, routes and tasks before it [runs](Self::run).
+///
+/// Every request reaches its handler with a [`Caller`], whose grants the handler must check. Callers who need
+/// credentials and have none are turned away before that, except on [public](Self::public) paths.
+pub struct Server {
+    settings: ServerSettings,
+    listener: Listener,
+    address: SocketAddr,
+    url: ServerUrl,
+    prefix: String,
+    dialer: Dialer,
+    credentials: Option<Credentials>,
+    authenticator: Authenticator,
+    local_hosts_only: bool,
+    routes: Routes,
+    public_paths: Vec<&'static str>,
+    endpoints: Endpoints,
+    metrics: Registry,
+    listing: Option<Listing>,
+    lifecycle: Lifecycle,
+}
+
+impl Server {
+    /// Checks the settings and binds the port. Connections wait until the server runs.
+    pub async fn bind<T: OwnSettings>(settings: &Settings<T>) -> anyhow::Result<Self> {
+        let settings = settings.server.clone();
+        let authenticator = Authenticator::new(&settings)?;
+        let wanted = settings.listen_address(T::PORT)?;
+        let unguarded =
+            !settings.allow_anonymous && settings.user.is_none() && settings.users.is_empty();
+        ensure!(
+            !unguarded || wanted.ip().is_loopback(),
+            "refusing to listen on {wanted} with no credentials set: set MUSTER_USER and MUSTER_PASSWORD, or list `users` \
+             in the settings, or pass --allow-anonymous to give every grant to everyone who can reach the port"
+        );
+        let tls = settings.tls.load()?;
+        let dialer = Dialer::new(settings.client_tls.load()?);
+        let prefix = settings.prefix()?;
+        let credentials = settings.own_credentials()?;
+        let socket = listen(wanted).with_context(|| format!("cannot listen on {wanted}"))?;
+        let address = socket.local_addr()?;
+        let url = match &settings.advertise {
+            Some(url) => url.clone(),
+            None => default_url(address, tls.is_some(), &prefix, &settings).await?,
+        };
+        let listing = if settings.registry.is_empty() {
+            None
+        } else {
+            let nodes = settings
+                .registry
+                .iter()
+                .map(|node| node.clone().or_credentials(credentials.as_ref()));
+            let muster = Muster::builder(settings.name.as_deref().unwrap_or(T::NAME))
+                .registry_urls(nodes.collect())
+                .dialer(dialer.clone())
+                .version(env!("CARGO_PKG_VERSION"))
+                .connect();
+            Some(Listing {
+                muster: muster.await?,
+                address: url.address().clone(),
+                metadata: Vec::new(),
+            })
+        };
+        Ok(Self {
+            listener: Listener::tcp(socket, tls).max_connections(settings.limits.max_connections),
+            lifecycle: Lifecycle::new(settings.limits.shutdown_timeout),
+            endpoints: Endpoints {
+                binary: T::NAME,
+                health: Health::default(),
+                details: Vec::new(),
+                sections: Vec::new(),
+            },
+            local_hosts_only: unguarded,
+            routes: Routes::default(),
+            public_paths: PUBLIC_PATHS.to_vec(),
+            metrics: Registry::default(),
+            settings,
+            address,
+            url,
+            prefix,
+            dialer,
+            credentials,
+            authenticator,
+            listing,
+        })
+    }
+
+    /// The bound address.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The URL at which others reach this server.
+    pub fn url(&self) -> &ServerUrl {
+        &self.url
+    }
+
+    /// Opens connections with the server's `client_tls` settings.
+    pub fn dialer(&self) -> &Dialer {
+        &self.dialer
+    }
+
+    /// What the server shows to a peer whose URL has no credentials.
+    pub fn credentials(&self) -> Option<&Credentials> {
+        self.credentials.as_ref()
+    }
+
+    /// The SDK's handle on the registry, if the server was given one.
+    pub fn muster(&self) -> Option<&Muster> {
+        self.listing.as_ref().map(|listing| &listing.muster)
+    }
+
+    /// Adds an entry to the metadata that the server registers with.
+    pub fn metadata(&mut self, key: &str, value: &str) {
+        if let Some(listing) = &mut self.listing {
+            listing.metadata.push((key.to_owned(), value.to_owned()));
+        }
+    }
+
+    /// The server's data folder. The first call creates it, readable only by its owner, and locks it against other
+    /// servers.
+    pub fn data_dir(&mut self) -> anyhow::Result<&Path> {
+        let claimed = match self.lifecycle.data_dir.take() {
+            Some(claimed) => claimed,
+            None => DataDir::claim(self.data_path()?)?,
+        };
+        Ok(self.lifecycle.data_dir.insert(claimed).path())
+    }
+
+    /// The port is in the default name, so that several nodes can share a machine.
+    fn data_path(&self) -> anyhow::Result<PathBuf> {
+        match &self.settings.data_dir {
+            Some(path) => Ok(path.clone()),
+            None => Ok(default_data_root()?.join(format!(
+                "{}-{}",
+                self.endpoints.binary,
+                self.address.port()
+            ))),
+        }
+    }
+
+    /// Readiness. A server is ready until one of its parts reports a problem.
+    pub fn health(&self) -> &Health {
+        &self.endpoints.health
+    }
+
+    /// Adds a component to `/actuator/health`, shown to callers who may operate everything. It must not block.
+    pub fn health_details(
+        &mut self,
+        part: &'static str,
+        details: impl Fn() -> Value + Send + Sync + 'static,
+    ) {
+        self.endpoints.details.push((part, Box::new(details)));
+    }
+
+    /// Adds a section to the status page. It must show the caller only what its grants allow.
+    pub fn status_page(&mut self, section: impl Fn(&Caller) -> Markup + Send + Sync + 'static) {
+        self.endpoints.sections.push(Box::new(section));
+    }
+
+    /// The Prometheus metrics, shown to callers who may discover or operate everything. Begin names with `muster_`.
+    pub fn metrics(&mut self) -> &mut Registry {
+        &mut self.metrics
+    }
+
+    /// Adds a gRPC service.
+    pub fn grpc(&mut self, service: impl GrpcService) {
+        self.routes.add_grpc(service);
+    }
+
+    /// Adds HTTP routes. They see paths without the prefix.
+    pub fn http(&mut self, routes: Router) {
+        self.routes.add_http(routes);
+    }
+
+    /// Lets callers without credentials reach the HTTP route at exactly `path`. They have no grants.
+    pub fn public(&mut self, path: &'static str) {
+        self.public_paths.push(path);
+    }
+
+    /// Cancelled when shutdown begins. Streams should then end with `UNAVAILABLE`, so that their clients move.
+    pub fn stopping(&self) -> CancellationToken {
+        self.lifecycle.stopping.clone()
+    }
+
+    /// Runs `task` from now until the last request has finished. If it panics, the server stops and fails.
+    pub fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.lifecycle.tasks.spawn(task);
+    }
+
+    /// Runs `work`, such as a last snapshot, once the requests and tasks have ended.
+    pub fn on_stop(&mut self, work: impl Future<Output = ()> + Send + 'static) {
+        self.lifecycle.last_work.push(Box::pin(work));
+    }
+
+    /// Starts to serve, and registers with the registry if there is one.
+    pub fn run(mut self) -> anyhow::Result<Running> {
+        let (binary, health) = (self.endpoints.binary, self.health().clone());
+        let labels = [("server", binary), ("version", env!("CARGO_PKG_VERSION"))];
+        self.metrics.register("muster_build", "The server and its version", Info::new(labels));
+        let request_metrics = RequestMetrics::register(&mut self.metrics);
+        self.routes.add_http(
+            metrics_routes(self.metrics).route_layer(axum::middleware::from_fn(guard_metrics)),
+        );
+        self.routes.add_http(self.endpoints.into_router());
+        self.routes.add_grpc(health.grpc(self.routes.grpc_names()));
+        add_reflection(&mut self.routes)?;
+        let front_door = Arc::new(FrontDoor {
+            routes: self.routes.finish(),
+            authenticator: self.authenticator,
+            local_hosts_only: self.local_hosts_only,
+            advertised: self.url.address().clone(),
+            prefix: self.prefix,
+            public_paths: self.public_paths,
+            body_timeout: self.settings.limits.body_timeout,
+            metrics: request_metrics,
+        });
+        let serving = self.listener.serve(
+            move |request, peer| front_door.clone().answer(request, peer),
+            self.lifecycle.stopping.clone().cancelled_owned(),
+        );
+        tracing::info!(server = binary, address = %self.address, url = %self.url, "listening");
+        Ok(self.lifecycle.start(serving, health, self.listing, self.address, self.url))
+    }
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // Lets a restarted server have its port back at once. On Windows it would let two servers share the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+async fn default_url(
+    bound: SocketAddr,
+    secure: bool,
+    prefix: &str,
+    settings: &ServerSettings,
+) -> anyhow::Result<ServerUrl> {
+    let registry = settings.registry.first().map(ServerUrl::address);
+    let ip = if bound.ip().is_unspecified() { local_ip(registry).await } else { bound.ip() };
+    let address = Address::new(&ip.to_string(), bound.port(), secure);
+    Ok(format!("{}://{address}{prefix}", address.scheme()).parse()?)
+}
+
+/// Metrics name services and applications.
+async fn guard_metrics(
+    caller: Caller,
+    request: axum::extract::Request,
+    next: axum::middleware::Next,
+) -> Result<axum::response::Response, crate::Denied> {
+    caller.require_all(Grant::Operate).or_else(|_| caller.require_all(Grant::Discover))?;
+    Ok(next.run(request).await)
+}
+
+/// Both versions, since tools are split between them.
+fn add_reflection(routes: &mut Routes) -> anyhow::Result<()> {
+    let builder = || {
+        let builder = tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(muster_proto::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
+        routes.grpc_names().iter().fold(builder, |builder, name| builder.with_service_name(*name))
+    };
+    let (current, older) = (builder().build_v1()?, builder().build_v1alpha()?);
+    routes.add_grpc(current);
+    routes.add_grpc(older);
+    Ok(())
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("address", &self.address).finish_non_exhaustive()
+    }
+}

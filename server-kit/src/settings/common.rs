@@ -1,0 +1,158 @@
+use std::{
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, bail, ensure};
+use muster_sdk::net::{ClientTls, Credentials, Listener, Secret, ServerTls, ServerUrl};
+use serde::{Deserialize, Serialize};
+
+use crate::User;
+
+/// The settings that every server has.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ServerSettings {
+    /// `host:port`, a host or a port. The defaults are loopback and the server's usual port.
+    pub listen: Option<String>,
+    /// The URL at which others reach this server. By default it is worked out from `listen`.
+    pub advertise: Option<ServerUrl>,
+    /// Put before every HTTP path. gRPC stays at the root.
+    pub path_prefix: String,
+    /// Where the server keeps its data. The default is `muster/<binary>-<port>` in the user's data folder.
+    pub data_dir: Option<PathBuf>,
+    /// Registry nodes to register with.
+    pub registry: Vec<ServerUrl>,
+    /// The service name to register under. The default is the binary's name.
+    pub name: Option<String>,
+    /// With `password`, makes one administrator. The server also shows these credentials to its peers and its registry.
+    pub user: Option<String>,
+    /// The administrator's password.
+    pub password: Option<Secret>,
+    /// Further users, each with its own grants.
+    pub users: Vec<User>,
+    /// Gives every grant to everyone.
+    pub allow_anonymous: bool,
+    /// TLS on the server's port.
+    pub tls: TlsSettings,
+    /// TLS on the connections that the server makes.
+    pub client_tls: ClientTlsSettings,
+    /// Bounds on what clients may use.
+    pub limits: Limits,
+}
+
+/// TLS on a server's port, from PEM files. Renewed files are picked up without a restart.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TlsSettings {
+    /// The certificate chain. Setting it turns TLS on.
+    pub cert: Option<PathBuf>,
+    /// Its private key.
+    pub key: Option<PathBuf>,
+    /// Every client must show a certificate from one of these authorities.
+    pub client_ca: Option<PathBuf>,
+}
+
+/// TLS on the connections that a server makes to its peers, its registry and applications.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClientTlsSettings {
+    /// The authorities to trust, in place of the system's.
+    pub ca: Option<PathBuf>,
+    /// The certificate chain to show.
+    pub cert: Option<PathBuf>,
+    /// Its private key.
+    pub key: Option<PathBuf>,
+}
+
+/// Bounds that every server has.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// Connections past this many are closed at once.
+    pub max_connections: usize,
+    /// How long a client may take to send an HTTP body, or one gRPC message.
+    #[serde(with = "humantime_serde")]
+    pub body_timeout: Duration,
+    /// How long a shutdown waits for requests under way.
+    #[serde(with = "humantime_serde")]
+    pub shutdown_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_connections: Listener::DEFAULT_MAX_CONNECTIONS,
+            body_timeout: Duration::from_secs(10),
+            shutdown_timeout: Duration::from_secs(10),
+        }
+    }
+}
+
+impl ServerSettings {
+    pub(crate) fn listen_address(&self, default_port: u16) -> anyhow::Result<SocketAddr> {
+        let Some(text) = self.listen.as_deref().map(str::trim) else {
+            return Ok((Ipv4Addr::LOCALHOST, default_port).into());
+        };
+        if let Ok(port) = text.parse() {
+            return Ok((Ipv4Addr::LOCALHOST, port).into());
+        }
+        let candidates = text.to_socket_addrs().or_else(|_| (text, default_port).to_socket_addrs());
+        // IPv4 first, since `localhost` often resolves to both and clients are given 127.0.0.1.
+        let address =
+            candidates.ok().and_then(|candidates| candidates.min_by_key(SocketAddr::is_ipv6));
+        address.with_context(|| {
+            format!("listen: {text:?} is not an address; use the form 127.0.0.1:{default_port}")
+        })
+    }
+
+    /// Empty, or like `/config`.
+    pub(crate) fn prefix(&self) -> anyhow::Result<String> {
+        let inner = self.path_prefix.trim().trim_matches('/');
+        let plain = inner.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.~".contains(c));
+        ensure!(plain, "path_prefix: use only letters, digits and / - _ . ~");
+        Ok(if inner.is_empty() { String::new() } else { format!("/{inner}") })
+    }
+
+    /// The administrator's name and password.
+    pub(crate) fn administrator(&self) -> anyhow::Result<Option<(&str, &Secret)>> {
+        match (&self.user, &self.password) {
+            (Some(user), Some(password)) => Ok(Some((user, password))),
+            (None, None) => Ok(None),
+            _ => bail!("set both user and password (MUSTER_USER and MUSTER_PASSWORD), or neither"),
+        }
+    }
+
+    pub(crate) fn own_credentials(&self) -> anyhow::Result<Option<Credentials>> {
+        Ok(self
+            .administrator()?
+            .map(|(user, password)| Credentials::basic(user, password.expose())))
+    }
+}
+
+impl TlsSettings {
+    pub(crate) fn load(&self) -> anyhow::Result<Option<ServerTls>> {
+        match self {
+            Self { cert: Some(cert), key: Some(key), client_ca } => {
+                Ok(Some(ServerTls::new(cert, key, client_ca.as_deref())?))
+            }
+            Self { cert: None, key: None, client_ca: None } => Ok(None),
+            _ => bail!("TLS needs both tls.cert and tls.key"),
+        }
+    }
+}
+
+impl ClientTlsSettings {
+    /// Reads the files.
+    pub fn load(&self) -> anyhow::Result<ClientTls> {
+        match self {
+            Self { ca: None, cert: None, key: None } => Ok(ClientTls::default()),
+            Self { ca, cert: Some(cert), key: Some(key) } => {
+                Ok(ClientTls::new(ca.as_deref(), Some((cert, key)))?)
+            }
+            Self { ca, cert: None, key: None } => Ok(ClientTls::new(ca.as_deref(), None)?),
+            _ => bail!("a client certificate needs both client_tls.cert and client_tls.key"),
+        }
+    }
+}

@@ -1,0 +1,26 @@
+use std::path::PathBuf;
+
+// The flags that every server has. This is no doc comment, since clap would open `--help` with it.
+#[allow(missing_docs, reason = "see above")]
+#[derive(Clone, Debug, Default, clap::Args, serde::Serialize)]
+pub struct ServerFlags {
+    /// Read settings from a YAML or TOML file. `MUSTER_*` variables and flags override it
+    #[arg(long, value_name = "FILE", env = "MUSTER_SETTINGS")]
+    #[serde(skip)]
+    pub settings: Option<PathBuf>,
+    /// Listen here. Any address but loopback needs credentials or --allow-anonymous
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// The URL at which others reach this server
+    #[arg(long, value_name = "URL")]
+    pub advertise: Option<String>,
+    /// Keep data in this folder
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<String>,
+    /// Register with this registry
+    #[arg(long, value_name = "URL[,URL]")]
+    pub registry: Option<String>,
+    /// Give every grant to everyone who can reach the port
+    #[arg(long)]
+    pub allow_anonymous: bool,
+}
