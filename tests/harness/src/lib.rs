@@ -27,12 +27,13 @@ mod port;
 mod process;
 mod proxy;
 mod server;
+pub mod spring;
 mod tls;
 mod wait;
 
 pub use git::GitRepo;
 pub use http::{http, json_of, text_of};
-pub use locate::binary;
+pub use locate::{binary, installed};
 pub use port::free_port;
 pub use process::Process;
 pub use proxy::Proxy;

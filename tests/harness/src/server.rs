@@ -3,6 +3,7 @@
 use std::{
     env,
     ffi::OsStr,
+    fs,
     net::{Ipv4Addr, SocketAddr},
     ops::{Deref, DerefMut},
     path::Path,
@@ -155,6 +156,12 @@ impl Server {
     /// Its private folder, which a restart keeps.
     pub fn dir(&self) -> &Path {
         self.dir.path()
+    }
+
+    /// Empties its private folder, as a lost disk would.
+    pub fn wipe_dir(&self) -> Result<()> {
+        fs::remove_dir_all(&self.dir)?;
+        Ok(fs::create_dir(&self.dir)?)
     }
 
     /// Begins a request for `path`, which starts with a slash.
