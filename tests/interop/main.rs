@@ -1,0 +1,3 @@
+//! Tests against third-party programs, a module for each topic. Run them with `tests/interop/run`.
+
+mod discovery_clients;
