@@ -1,0 +1,7 @@
+//! A small server on the kit, driven over real sockets.
+
+mod access;
+mod lifecycle;
+mod limits;
+mod sample;
+mod tls;
