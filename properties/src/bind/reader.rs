@@ -1,0 +1,128 @@
+//! One session of binding, and what it has read.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde::de::DeserializeOwned;
+
+use super::section::{Entry, Lessons, Section};
+use super::{BindError, Environment, Setting};
+use crate::{Placeholders, Unknown, name};
+
+type Lookup<'a> = Box<dyn Fn(&str) -> Option<Cow<'a, str>> + 'a>;
+
+/// Binds from an [`Environment`], and remembers what it has read.
+pub struct Reader<'a> {
+    environment: &'a Environment,
+    placeholders: RefCell<Placeholders<Lookup<'a>>>,
+    transcript: RefCell<DefaultHasher>,
+    read: RefCell<Vec<&'a str>>,
+}
+
+/// A fingerprint of all that a [`Reader`] has handed out. The same calls with the same reading gave the same values.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Reading(u64);
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(environment: &'a Environment) -> Self {
+        let lookup: Lookup<'a> = Box::new(|key| environment.text(key).map(Cow::Borrowed));
+        let placeholders = RefCell::new(Placeholders::new(lookup, Unknown::Fail));
+        Self { environment, placeholders, transcript: RefCell::default(), read: RefCell::default() }
+    }
+
+    /// Binds what is at and under `prefix`. If nothing is, a struct gets its serde defaults.
+    pub fn bind<T: DeserializeOwned>(&self, prefix: &str) -> Result<T, BindError> {
+        let entries = self.entries_under(prefix);
+        let lessons = Lessons::default();
+        loop {
+            let known = lessons.count();
+            let section = Section::new(
+                self,
+                &lessons,
+                entries.iter().filter(|entry| !lessons.is_stray(entry)).copied(),
+            );
+            let first = entries.first().filter(|entry| entry.rest.is_empty());
+            let bound =
+                T::deserialize(section).map_err(|error| error.at(prefix, first.map(Entry::origin)));
+            if lessons.count() == known {
+                return bound;
+            }
+        }
+    }
+
+    /// Binds what is at and under `key`, if anything is.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, BindError> {
+        self.bind(key)
+    }
+
+    /// The fingerprint of what has been read so far.
+    pub fn reading(&self) -> Reading {
+        Reading(self.transcript.borrow().finish())
+    }
+
+    /// The keys in effect that have a value which nothing has bound. Environment variables are not among them.
+    pub fn unread(&self) -> Vec<Setting> {
+        let read: HashSet<_> = self.read.borrow().iter().map(|key| name::canonical(key)).collect();
+        let unread = self
+            .environment
+            .effective()
+            .into_iter()
+            .filter(|(canonical, _)| !read.contains(canonical));
+        unread
+            .filter(|(_, (_, property, _))| !property.value.written().is_empty())
+            .map(|(_, (key, property, layer))| Setting {
+                key: key.to_owned(),
+                origin: layer.origin(property),
+            })
+            .collect()
+    }
+
+    fn entries_under(&self, prefix: &str) -> Vec<Entry<'a>> {
+        let prefix: Vec<_> = name::segments(prefix).collect();
+        let all = self.environment.layers().iter().enumerate().flat_map(|(rank, layer)| {
+            layer.properties().iter().map(move |(key, property)| Entry {
+                rank,
+                layer,
+                key,
+                rest: key,
+                property,
+            })
+        });
+        all.filter_map(|entry| {
+            prefix.iter().try_fold(entry, |entry, segment| entry.under(segment.text))
+        })
+        .collect()
+    }
+
+    pub(super) fn resolve(&self, text: &'a str) -> Result<Cow<'a, str>, BindError> {
+        self.placeholders.borrow_mut().resolve(text).map_err(BindError::new)
+    }
+
+    /// Adds something that was handed to serde to the fingerprint.
+    pub(super) fn note(&self, handed: impl Hash) {
+        handed.hash(&mut *self.transcript.borrow_mut());
+    }
+
+    pub(super) fn mark_read<'e>(&self, entries: impl Iterator<Item = &'e Entry<'a>>)
+    where
+        'a: 'e,
+    {
+        self.read.borrow_mut().extend(entries.map(|entry| entry.key));
+    }
+}
+
+impl fmt::Debug for Reader<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader").field("environment", self.environment).finish_non_exhaustive()
+    }
+}
+
+/// The hash is left out, since a short secret could be guessed from it.
+impl fmt::Debug for Reading {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Reading").finish_non_exhaustive()
+    }
+}

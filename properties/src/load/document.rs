@@ -1,0 +1,106 @@
+//! A document, with the keys that steer loading picked out.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::{ParseError, Position, Problem, Properties, Property, name};
+
+pub(super) const ON_PROFILE: &str = "spring.config.activate.on-profile";
+pub(super) const ON_PLATFORM: &str = "spring.config.activate.on-cloud-platform";
+pub(super) const IMPORT: &str = "spring.config.import";
+pub(super) const ACTIVE: &str = "spring.profiles.active";
+pub(super) const INCLUDE: &str = "spring.profiles.include";
+pub(super) const DEFAULT: &str = "spring.profiles.default";
+const GROUP: &str = "spring.profiles.group";
+/// How documents chose their profiles before Spring Boot 2.4.
+pub(super) const LEGACY_ON_PROFILE: &str = "spring.profiles";
+
+#[derive(Debug)]
+pub(crate) struct Document {
+    /// Without the legacy selector, which Spring Boot 3 and later refuse to receive.
+    pub(crate) properties: Arc<Properties>,
+    directives: Vec<Directive>,
+    /// By the profile that names the group.
+    pub(super) groups: IndexMap<String, Directive>,
+}
+
+/// A key that takes a list, written as one or with commas.
+#[derive(Debug)]
+pub(super) struct Directive {
+    pub(super) key: &'static str,
+    /// Placeholders are not resolved yet, so commas are not split yet.
+    pub(super) values: Vec<Box<str>>,
+    position: Option<Position>,
+}
+
+impl Document {
+    pub(crate) fn new(mut properties: Properties) -> Self {
+        let mut directives = IndexMap::new();
+        let mut groups = IndexMap::new();
+        properties.retain(|key, property| {
+            if name::strip(key, "spring").is_none() {
+                return true;
+            }
+            let key = without_index(key);
+            if let Some(group) = name::strip_prefix(key, GROUP).filter(|group| !group.is_empty()) {
+                let group = group.trim_matches(['[', ']']).to_owned();
+                groups
+                    .entry(group)
+                    .or_insert_with(|| Directive::new(GROUP, property))
+                    .push(property);
+            }
+            let known =
+                [ON_PROFILE, ON_PLATFORM, IMPORT, ACTIVE, INCLUDE, DEFAULT, LEGACY_ON_PROFILE];
+            let directive =
+                known.into_iter().find(|known| name::strip_prefix(key, known) == Some(""));
+            if let Some(key) = directive {
+                directives
+                    .entry(key)
+                    .or_insert_with(|| Directive::new(key, property))
+                    .push(property);
+            }
+            directive != Some(LEGACY_ON_PROFILE)
+        });
+        properties.shrink_to_fit();
+        let directives =
+            directives.into_values().filter(|directive| !directive.values.is_empty()).collect();
+        Self { properties: Arc::new(properties), directives, groups }
+    }
+
+    pub(super) fn directive(&self, key: &str) -> Option<&Directive> {
+        self.directives.iter().find(|directive| directive.key == key)
+    }
+
+    /// The directives that tie this document to profiles.
+    pub(super) fn conditions(&self) -> impl Iterator<Item = &Directive> {
+        [ON_PROFILE, LEGACY_ON_PROFILE].into_iter().filter_map(|key| self.directive(key))
+    }
+}
+
+impl Directive {
+    fn new(key: &'static str, first: &Property) -> Self {
+        Self { key, values: Vec::new(), position: first.position }
+    }
+
+    fn push(&mut self, property: &Property) {
+        let text = property.value.written().trim();
+        if !text.is_empty() {
+            self.values.push(text.into());
+        }
+    }
+
+    pub(super) fn error(&self, problem: Problem) -> ParseError {
+        problem.at(self.position)
+    }
+
+    pub(super) fn misuse(&self, reason: impl Into<String>) -> ParseError {
+        self.error(Problem::Directive { key: self.key, reason: reason.into() })
+    }
+}
+
+/// `a.b` for `a.b[3]`.
+fn without_index(key: &str) -> &str {
+    let split = key.strip_suffix(']').and_then(|key| key.rsplit_once('['));
+    split.filter(|(_, index)| index.parse::<usize>().is_ok()).map_or(key, |(list, _)| list)
+}

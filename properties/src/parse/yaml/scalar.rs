@@ -1,0 +1,91 @@
+//! The types that YAML 1.1, as Spring reads it, gives to unquoted scalars.
+
+use num_bigint::BigInt;
+
+use crate::{Typed, Value};
+
+/// Spring takes anything longer for a string.
+const MAX_NUMBER_LENGTH: usize = 1024;
+
+impl Value {
+    /// The value of `text` when it is written in YAML without quotes.
+    pub fn plain(text: &str) -> Self {
+        let typed = match text {
+            "~" | "null" | "Null" | "NULL" => return Self::text(""),
+            "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => {
+                Typed::Bool(true)
+            }
+            "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => {
+                Typed::Bool(false)
+            }
+            ".nan" | ".NaN" | ".NAN" => Typed::Float(f64::NAN),
+            _ => number(text).unwrap_or(Typed::Text),
+        };
+        Self::new(text, typed)
+    }
+}
+
+fn number(text: &str) -> Option<Typed> {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    if text.len() > MAX_NUMBER_LENGTH
+        || !unsigned.starts_with(|c: char| c.is_ascii_digit() || c == '.')
+    {
+        return None;
+    }
+    let sign: i8 = if text.starts_with('-') { -1 } else { 1 };
+    match integer(unsigned).map(|magnitude| magnitude * sign) {
+        Some(value) => Some(
+            i64::try_from(&value)
+                .map_or_else(|_| Typed::BigInteger(value.to_string().into()), Typed::Integer),
+        ),
+        None => float(unsigned).map(|magnitude| Typed::Float(magnitude * f64::from(sign))),
+    }
+}
+
+fn integer(text: &str) -> Option<BigInt> {
+    if text.contains(':') {
+        // Spring adds these up in 32 bits, and its clients get the overflow.
+        let add = |sum: i32, group: i64| sum.wrapping_mul(60).wrapping_add(group as i32);
+        return Some(
+            base_60(text).filter(|_| !text.starts_with('0'))?.into_iter().fold(0, add).into(),
+        );
+    }
+    let (radix, digits) = match text.as_bytes() {
+        [b'0', b'b', ..] => (2, &text[2..]),
+        [b'0', b'x', ..] => (16, &text[2..]),
+        [b'0', _, ..] => (8, &text[1..]),
+        _ => (10, text),
+    };
+    BigInt::parse_bytes(bare_digits(digits, radix)?.as_bytes(), radix)
+}
+
+fn float(text: &str) -> Option<f64> {
+    if matches!(text, ".inf" | ".Inf" | ".INF") {
+        return Some(f64::INFINITY);
+    }
+    if text.contains(':') {
+        let (whole, fraction) = text.split_once('.')?;
+        let whole = base_60(whole)?.into_iter().fold(0.0, |sum, group| sum * 60.0 + group as f64);
+        return Some(whole + format!("0.{}", bare_digits(fraction, 10)?).parse::<f64>().ok()?);
+    }
+    // Digits alone, such as `08`, failed as an integer and are a string.
+    let (mantissa, exponent) =
+        text.split_once(['e', 'E']).or(text.contains('.').then_some((text, "0")))?;
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    format!("{}.{}e{exponent}", bare_digits(whole, 10)?, bare_digits(fraction, 10)?).parse().ok()
+}
+
+/// The groups of `1:30:00`, each after the first being below 60.
+fn base_60(text: &str) -> Option<Vec<i64>> {
+    let (first, rest) = text.split_once(':')?;
+    let later = rest.split(':').map(|group| {
+        let short = group.len() <= 2 && group.bytes().all(|byte| byte.is_ascii_digit());
+        group.parse().ok().filter(|value| short && *value < 60)
+    });
+    std::iter::once(bare_digits(first, 10)?.parse().ok()).chain(later).collect()
+}
+
+/// `text` without its underscores, if the rest is all digits.
+fn bare_digits(text: &str, radix: u32) -> Option<String> {
+    text.chars().filter(|c| *c != '_').map(|c| c.is_digit(radix).then_some(c)).collect()
+}
