@@ -175,7 +175,16 @@ impl<'a> Composer<'a> {
             return position_of(first);
         }
         match event.scalar().map(|(_, style)| style) {
-            Some(ScalarStyle::Plain { implicit: true, .. }) => position_of(span.end),
+            // An omitted value is marked at its `:`, and starts after it.
+            Some(style) if style.is_omitted() => {
+                let rest =
+                    span.end.byte_offset().and_then(|offset| self.text.content.get(offset..));
+                let Position { line, column } = position_of(span.end);
+                Position {
+                    line,
+                    column: column + u32::from(rest.is_some_and(|rest| rest.starts_with(':'))),
+                }
+            }
             Some(style) => self.block_header(style, span.start).unwrap_or(position_of(span.start)),
             None => position_of(span.start),
         }
