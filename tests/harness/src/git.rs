@@ -1,9 +1,17 @@
 //! A git repository, written by the real `git` program.
 
-use std::{fs, path::Path, process::Command};
+use std::{
+    fs,
+    net::{Ipv4Addr, SocketAddr},
+    path::Path,
+    process::Command,
+};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
+use tokio::net::TcpStream;
+
+use crate::{Process, eventually, free_port};
 
 /// A temporary git repository, removed on drop. The user's own git settings do not affect it.
 #[derive(Debug)]
@@ -72,6 +80,21 @@ impl GitRepo {
         self.commit("Change the configuration")
     }
 
+    /// Serves it on loopback over the `git:` protocol.
+    pub async fn serve(&self) -> Result<GitDaemon> {
+        let port = free_port()?;
+        // Run as `git daemon` it would be a child of `git`, and outlive a kill.
+        let mut daemon = Command::new(Path::new(&self.git(&["--exec-path"])?).join("git-daemon"));
+        daemon.args(["--export-all", "--reuseaddr", "--max-connections=0", "--listen=127.0.0.1"]);
+        daemon.arg(format!("--port={port}"));
+        daemon.arg(format!("--interpolated-path={}", self.path().display()));
+        let mut process = Process::spawn("git daemon", daemon)?;
+        process.keep_quiet();
+        let addr = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+        eventually("git daemon to listen", async || Ok(TcpStream::connect(addr).await?)).await?;
+        Ok(GitDaemon { addr, _process: process })
+    }
+
     /// Runs `git` in the repository, and returns its trimmed output.
     pub fn git(&self, args: &[&str]) -> Result<String> {
         let output = self.command().args(args).output().context("cannot run `git`")?;
@@ -80,7 +103,7 @@ impl GitRepo {
         Ok(String::from_utf8_lossy(&output.stdout).trim().into())
     }
 
-    /// A `git` command for the repository, for callers that need its input or a daemon.
+    /// A `git` command for the repository, for callers that need its input.
     pub fn command(&self) -> Command {
         let mut git = Command::new("git");
         git.current_dir(self.path())
@@ -92,5 +115,24 @@ impl GitRepo {
             .env("GIT_CONFIG_NOSYSTEM", "1")
             .args(["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "gc.auto=0"]);
         git
+    }
+}
+
+/// A `git daemon` that serves one repository under any path, until it is dropped.
+#[derive(Debug)]
+pub struct GitDaemon {
+    addr: SocketAddr,
+    _process: Process,
+}
+
+impl GitDaemon {
+    /// Its address, to put a [`Proxy`](crate::Proxy) in front of.
+    pub fn addr(&self) -> SocketAddr {
+        self.addr
+    }
+
+    /// The repository's `git://` URI.
+    pub fn uri(&self) -> String {
+        format!("git://{}/config", self.addr)
     }
 }

@@ -31,7 +31,7 @@ pub mod spring;
 mod tls;
 mod wait;
 
-pub use git::GitRepo;
+pub use git::{GitDaemon, GitRepo};
 pub use http::{http, json_of, text_of};
 pub use locate::{binary, installed};
 pub use port::free_port;

@@ -1,1 +1,0 @@
-//! Muster and its peers, measured side by side.
