@@ -1,0 +1,125 @@
+//! Driving one operation against one process, and reading what it cost.
+
+use std::{
+    cell::{Cell, RefCell},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use futures_util::future::{LocalBoxFuture, try_join_all};
+use hdrhistogram::Histogram;
+use muster_harness::Process;
+
+/// The usual number of connections, each with one request in flight.
+pub(crate) const CONNECTIONS: usize = 32;
+
+/// When a round ends.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Until {
+    Elapsed(Duration),
+    Operations(u64),
+}
+
+/// What one round of a load cost.
+#[derive(Debug)]
+pub(crate) struct Round {
+    cpu: Duration,
+    elapsed: Duration,
+    latency_nanos: Histogram<u64>,
+}
+
+impl Round {
+    pub(crate) fn cpu_micros_each(&self) -> f64 {
+        self.cpu.as_secs_f64() * 1e6 / self.latency_nanos.len() as f64
+    }
+
+    pub(crate) fn per_second(&self) -> f64 {
+        self.latency_nanos.len() as f64 / self.elapsed.as_secs_f64()
+    }
+
+    pub(crate) fn latency_millis(&self, quantile: f64) -> f64 {
+        self.latency_nanos.value_at_quantile(quantile) as f64 / 1e6
+    }
+}
+
+/// One operation, repeated in a closed loop on several connections.
+pub(crate) struct Load<'a>(Box<dyn Drive + 'a>);
+
+impl<'a> Load<'a> {
+    /// Each round opens `connections` with `connect`, outside the measurement, and charges the
+    /// operations to the CPU time of `server`.
+    ///
+    /// `operation` must check its reply; one failure ends the benchmark. Its number counts up from
+    /// 0 across connections and rounds.
+    pub(crate) fn new<C: 'a>(
+        server: &'a Process,
+        connections: usize,
+        connect: impl AsyncFn() -> Result<C> + 'a,
+        operation: impl AsyncFn(&mut C, u64) -> Result<()> + 'a,
+    ) -> Self {
+        Self(Box::new(Driver { server, connections, connect, operation, next: Cell::new(0) }))
+    }
+
+    pub(crate) async fn run(&self, until: Until) -> Result<Round> {
+        self.0.round(until).await
+    }
+}
+
+/// Erases a [`Driver`]'s types, so that unlike loads can take turns.
+trait Drive {
+    fn round(&self, until: Until) -> LocalBoxFuture<'_, Result<Round>>;
+}
+
+struct Driver<'a, Connect, Operation> {
+    server: &'a Process,
+    connections: usize,
+    connect: Connect,
+    operation: Operation,
+    next: Cell<u64>,
+}
+
+impl<C, Connect, Operation> Drive for Driver<'_, Connect, Operation>
+where
+    Connect: AsyncFn() -> Result<C>,
+    Operation: AsyncFn(&mut C, u64) -> Result<()>,
+{
+    fn round(&self, until: Until) -> LocalBoxFuture<'_, Result<Round>> {
+        Box::pin(async move {
+            let round = self.measure(until).await;
+            round.with_context(|| {
+                format!("{}, which logged:\n{}", self.server.name(), self.server.log_tail())
+            })
+        })
+    }
+}
+
+impl<C, Connect, Operation> Driver<'_, Connect, Operation>
+where
+    Connect: AsyncFn() -> Result<C>,
+    Operation: AsyncFn(&mut C, u64) -> Result<()>,
+{
+    async fn measure(&self, until: Until) -> Result<Round> {
+        let mut connections = try_join_all((0..self.connections).map(|_| (self.connect)())).await?;
+        let latency_nanos = RefCell::new(Histogram::new(3)?);
+        let (first, cpu_before, started) =
+            (self.next.get(), self.server.cpu_time()?, Instant::now());
+        let finished = || match until {
+            Until::Elapsed(time) => started.elapsed() >= time,
+            Until::Operations(count) => self.next.get() - first >= count,
+        };
+        let work = async |connection: &mut C| {
+            while !finished() {
+                let sent = Instant::now();
+                (self.operation)(connection, self.next.replace(self.next.get() + 1)).await?;
+                latency_nanos.borrow_mut().record(sent.elapsed().as_nanos().try_into()?)?;
+            }
+            anyhow::Ok(())
+        };
+        try_join_all(connections.iter_mut().map(|connection| work(connection))).await?;
+        Ok(Round {
+            elapsed: started.elapsed(),
+            cpu: self.server.cpu_time()? - cpu_before,
+            latency_nanos: latency_nanos.into_inner(),
+        })
+    }
+}

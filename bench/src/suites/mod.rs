@@ -1,0 +1,26 @@
+//! The suites. Each prints its own reports.
+
+mod config;
+mod registry;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::plan::Plan;
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum Suite {
+    /// One registry node against Eureka
+    Registry,
+    /// The config server against Spring Cloud Config
+    Config,
+}
+
+impl Suite {
+    pub(crate) async fn run(self, plan: Plan) -> Result<()> {
+        match self {
+            Self::Registry => registry::run(plan).await,
+            Self::Config => config::run(plan).await,
+        }
+    }
+}
