@@ -5,6 +5,8 @@ use std::{env, error::Error, fs, path::PathBuf};
 use prost::Message;
 
 const CONTRACTS: &[&str] = &[
+    "muster/cluster/v1/cluster.proto",
+    "muster/cluster/v1/state.proto",
     "muster/config/v1/config.proto",
     "muster/config/v1/environment.proto",
     "muster/registry/v1/instance.proto",

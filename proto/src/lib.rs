@@ -4,6 +4,21 @@
 
 #![allow(missing_docs, clippy::allow_attributes_without_reason, reason = "the code is generated")]
 
+/// The registry's cluster: `muster.cluster.v1`.
+pub mod cluster {
+    pub use self::generated::v1::*;
+
+    // The generated code looks for the registry's messages at `super::super::registry::v1`.
+    mod generated {
+        pub(super) mod v1 {
+            tonic::include_proto!("muster.cluster.v1");
+        }
+    }
+    mod registry {
+        pub(super) use crate::registry as v1;
+    }
+}
+
 /// Configuration: `muster.config.v1`.
 pub mod config {
     tonic::include_proto!("muster.config.v1");
