@@ -1,0 +1,217 @@
+//! The chitchat engine: what this node writes into it, and how what comes out of it reaches the core.
+
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use chitchat::{
+    Chitchat, ChitchatConfig, ChitchatId, FailureDetectorConfig, KeyChangeEvent, NodeState,
+    spawn_chitchat,
+};
+use futures_util::{FutureExt, future::BoxFuture};
+use muster_proto::cluster::Identity;
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+
+use super::{
+    switchboard::{NOWHERE, Switchboard},
+    topics::{self, BEACON},
+};
+use crate::{model::NodeId, registry::Registry, state::BEACON_INTERVAL};
+
+/// Changes with any change to the keys or values that an older node would misread.
+const PROTOCOL: &str = "muster-1";
+
+/// Chitchat's own timer only collects garbage here, and does so by looking at every key.
+const COLLECTION_INTERVAL: Duration = Duration::from_secs(5);
+
+/// How long the mark of a withdrawn key is kept. A peer that misses one is sent the whole state again.
+const WITHDRAWAL_LIFE: Duration = Duration::from_secs(120);
+
+/// A round looks at every key, so the pause between eager rounds grows with their number.
+const PAUSE_PER_INSTANCE: Duration = Duration::from_nanos(200);
+
+/// How many facts to take under the core's lock at a time.
+const BATCH: usize = 1024;
+
+pub(super) struct Gossip {
+    pub(super) engine: Arc<tokio::sync::Mutex<Chitchat>>,
+    pub(super) switchboard: Arc<Switchboard>,
+    pub(super) intake: Arc<Intake>,
+    facts_published: AtomicU64,
+}
+
+/// Passes peers' keys to the core as chitchat receives them.
+pub(super) struct Intake {
+    registry: Registry,
+    own: NodeId,
+    /// Set while a whole state is being put into chitchat, which the core is then given in one piece.
+    pub(super) muted: AtomicBool,
+    /// The nodes whose whole state the core has been given since chitchat last threw any away. It does that, with no
+    /// word of what went, when it has missed withdrawals.
+    complete: Mutex<BTreeSet<NodeId>>,
+    /// The nodes whose beacon has arrived, and whose whole state the core needs.
+    to_admit: Mutex<BTreeSet<NodeId>>,
+    admission_due: Notify,
+}
+
+impl Intake {
+    /// Runs under chitchat's lock.
+    fn on_key(&self, KeyChangeEvent { key, value, node }: KeyChangeEvent<'_>) {
+        let node = NodeId(node.generation_id);
+        if node == self.own || self.muted.load(Ordering::Relaxed) {
+            return;
+        }
+        if key == BEACON {
+            if !(self.registry.with(|state| state.hear(node))
+                && self.complete.lock().contains(&node))
+            {
+                self.to_admit.lock().insert(node);
+                self.admission_due.notify_one();
+            }
+        } else if let Some(fact) = topics::decode(key, value) {
+            self.registry.with(|state| state.learn(node, fact));
+        }
+    }
+
+    /// Gives the core one node's whole state. Call it under chitchat's lock.
+    pub(super) fn admit(&self, published: &NodeState, silent_for: Duration) {
+        let ChitchatId { node_id: url, generation_id, .. } = published.chitchat_id();
+        let said = published.key_values().filter(|(_, value)| !value.is_empty());
+        let facts = said.filter_map(|(key, value)| topics::decode(key, value)).collect();
+        self.registry.with(|state| state.admit(NodeId(*generation_id), url, silent_for, facts));
+        self.complete.lock().insert(NodeId(*generation_id));
+    }
+}
+
+pub(super) fn chitchat_id(node: &Identity) -> ChitchatId {
+    ChitchatId::new(node.url.as_str(), node.id, NOWHERE)
+}
+
+impl Gossip {
+    /// Starts the engine. The future completes only if that fails.
+    pub(super) async fn start(
+        own: &Identity,
+        registry: Registry,
+    ) -> anyhow::Result<(Self, BoxFuture<'static, anyhow::Result<()>>)> {
+        // Chitchat relays a dead node's state for half of this. Its verdict on who is dead is used for nothing else.
+        let dead_node_grace_period = 2 * registry.rules().hold().max(Duration::from_secs(60));
+        let (muted, complete, to_admit, admission_due) = Default::default();
+        let intake = Arc::new(Intake {
+            registry,
+            own: NodeId(own.id),
+            muted,
+            complete,
+            to_admit,
+            admission_due,
+        });
+        let (on_reset, on_key) = (intake.clone(), intake.clone());
+        let config = ChitchatConfig {
+            chitchat_id: chitchat_id(own),
+            cluster_id: PROTOCOL.into(),
+            gossip_interval: COLLECTION_INTERVAL,
+            listen_addr: NOWHERE,
+            seed_nodes: Vec::new(),
+            failure_detector_config: FailureDetectorConfig {
+                dead_node_grace_period,
+                ..Default::default()
+            },
+            marked_for_deletion_grace_period: WITHDRAWAL_LIFE,
+            catchup_callback: Some(Box::new(move || on_reset.complete.lock().clear())),
+            // Chitchat would copy the whole state of every node that passed this, after every change.
+            extra_liveness_predicate: Some(Box::new(|_| false)),
+        };
+        let (switchboard, transport) = Switchboard::new();
+        let handle = spawn_chitchat(config, Vec::new(), &transport).await?;
+        let (engine, ended) = (handle.chitchat(), handle.termination_watcher().boxed());
+        engine.lock().await.subscribe_event("", move |event| on_key.on_key(event)).forever();
+        switchboard.connect_engine(handle);
+        Ok((Self { engine, switchboard, intake, facts_published: AtomicU64::new(0) }, ended))
+    }
+
+    /// Publishes each change at once, and a beacon when there has been none for a while.
+    pub(super) async fn keep_publishing(&self) {
+        let registry = &self.intake.registry;
+        loop {
+            self.publish(&mut *self.engine.lock().await);
+            self.switchboard.start_rounds();
+            let pause = PAUSE_PER_INSTANCE * registry.with(|state| state.size());
+            // The timer cannot wait for less than a millisecond.
+            if pause >= Duration::from_millis(1) {
+                sleep(pause).await;
+            }
+            _ = timeout(BEACON_INTERVAL, registry.facts_waiting()).await;
+        }
+    }
+
+    pub(super) async fn keep_admitting(&self) {
+        loop {
+            self.intake.admission_due.notified().await;
+            let engine = self.engine.lock().await;
+            let wanted = std::mem::take(&mut *self.intake.to_admit.lock());
+            for (id, published) in engine.node_states() {
+                // If more has come since the beacon, so will another beacon.
+                let is_whole = published
+                    .get_versioned(BEACON)
+                    .is_some_and(|it| it.version == published.max_version());
+                if is_whole && wanted.contains(&NodeId(id.generation_id)) {
+                    self.intake.admit(published, Duration::ZERO);
+                }
+            }
+        }
+    }
+
+    /// Writes the core's unpublished facts, and a beacon after them.
+    pub(super) fn publish(&self, engine: &mut Chitchat) {
+        let own = engine.self_node_state();
+        loop {
+            let facts = self.intake.registry.with(|state| state.take_facts(BATCH));
+            self.facts_published.fetch_add(facts.len() as u64, Ordering::Relaxed);
+            for (key, value) in facts.iter().map(topics::encode) {
+                if !value.is_empty() {
+                    own.set(key, value);
+                } else if own.contains_key(&key) {
+                    // Listeners never hear of a deletion, but do hear of a value that expires.
+                    own.set_with_ttl(key, value);
+                }
+            }
+            if facts.len() < BATCH {
+                break;
+            }
+        }
+        own.set(BEACON, own.max_version());
+    }
+
+    /// Gives peers what is left, waiting only briefly for any that is slow.
+    pub(super) async fn flush(&self) {
+        self.publish(&mut *self.engine.lock().await);
+        let delivered = async {
+            // A round's last message is not answered, so it takes a second round to show that it arrived.
+            for _ in 0..2 {
+                self.switchboard.start_rounds();
+                while !self.switchboard.is_idle() {
+                    sleep(Duration::from_millis(2)).await;
+                }
+            }
+        };
+        _ = timeout(Duration::from_secs(1), delivered).await;
+    }
+
+    pub(super) fn facts_published(&self) -> u64 {
+        self.facts_published.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Gossip {
+    fn drop(&mut self) {
+        self.switchboard.stop_engine();
+    }
+}

@@ -1,0 +1,97 @@
+//! The gRPC services of `muster.cluster.v1`.
+
+use std::sync::Arc;
+
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use muster_proto::cluster::{
+    DescribeNodeRequest, DescribeRequest, FollowDrainRequest, GossipFrame, Holdouts, JoinRequest,
+    JoinResponse, ListNodesRequest, ListNodesResponse, NodeDescription, cluster_server,
+    peer_server,
+};
+use muster_server_kit::{Caller, Grant};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Cluster, switchboard::Switchboard};
+use crate::{
+    grpc::{Reply, until_stopping},
+    model::{NodeId, wire},
+};
+
+pub(super) struct Service(pub(super) Arc<Cluster>);
+
+#[tonic::async_trait]
+impl cluster_server::Cluster for Service {
+    async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
+        Caller::of(&request).require_any(Grant::Discover)?;
+        Ok(Response::new(ListNodesResponse { nodes: self.0.nodes() }))
+    }
+
+    async fn describe_node(&self, request: Request<DescribeNodeRequest>) -> Reply<NodeDescription> {
+        Caller::of(&request).require_all(Grant::Operate)?;
+        self.0.describe_node(&request.get_ref().url).await.map(Response::new)
+    }
+}
+
+#[tonic::async_trait]
+impl peer_server::Peer for Service {
+    type GossipStream = BoxStream<'static, Result<GossipFrame, Status>>;
+    type JoinStream = BoxStream<'static, Result<JoinResponse, Status>>;
+    type FollowDrainStream = BoxStream<'static, Result<Holdouts, Status>>;
+
+    async fn gossip(&self, request: Request<Streaming<GossipFrame>>) -> Reply<Self::GossipStream> {
+        Caller::of(&request).require_peer()?;
+        let cluster = self.0.clone();
+        if cluster.joined.get().is_none() {
+            // Gossip would send, piece by piece, what this node is fetching whole.
+            return Err(Status::unavailable("it is starting"));
+        }
+        let mut frames = request.into_inner();
+        let caller = Switchboard::hello(&mut frames)
+            .await
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let (outbound, replies) = Switchboard::greet(&cluster.identity);
+        let replies = ReceiverStream::new(replies).map(Ok);
+        if caller.id == cluster.identity.id {
+            return Ok(Response::new(replies.boxed()));
+        }
+        cluster.start_publishing();
+        cluster.links.redial.notify_waiters();
+        // The line is carried by a task, since a reply stream is not polled while its reader is behind.
+        tokio::spawn(cluster.stopping.clone().run_until_cancelled_owned(async move {
+            let error =
+                cluster.gossip.switchboard.carry(NodeId(caller.id), false, outbound, frames).await;
+            tracing::debug!(peer = caller.url, "a peer's link ended: {error:#}");
+        }));
+        Ok(until_stopping(replies, &self.0.stopping))
+    }
+
+    async fn join(&self, request: Request<JoinRequest>) -> Reply<Self::JoinStream> {
+        Caller::of(&request).require_peer()?;
+        let parts = self
+            .0
+            .export()
+            .await
+            .ok_or_else(|| Status::failed_precondition("this node is starting too"))?;
+        Ok(Response::new(stream::iter(parts).map(Ok).boxed()))
+    }
+
+    async fn follow_drain(
+        &self,
+        request: Request<FollowDrainRequest>,
+    ) -> Reply<Self::FollowDrainStream> {
+        Caller::of(&request).require_peer()?;
+        let FollowDrainRequest { key, since } = request.into_inner();
+        let accounts =
+            self.0.registry.holdouts(wire::read_key(key)?, wire::required("since", since)?.into());
+        Ok(until_stopping(accounts.map(|account| Ok(account.into())), &self.0.stopping))
+    }
+
+    async fn describe(&self, request: Request<DescribeRequest>) -> Reply<NodeDescription> {
+        Caller::of(&request).require_peer()?;
+        Ok(Response::new(self.0.describe()))
+    }
+}

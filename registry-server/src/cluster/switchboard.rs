@@ -1,0 +1,236 @@
+//! Chitchat's transport: gRPC streams, called lines here, in place of UDP.
+//!
+//! Chitchat names its partners by socket address, so each line is given a made-up one. All rounds of gossip are started
+//! from here. Those that chitchat starts by its own timer go to an address that is no line's, and are dropped.
+
+use std::{
+    collections::BTreeMap,
+    net::{Ipv6Addr, SocketAddr},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use async_trait::async_trait;
+use chitchat::{
+    ChitchatHandle, ChitchatMessage, Deserializable, Serializable,
+    transport::{Socket, Transport},
+};
+use muster_proto::cluster::{GossipFrame, Identity, gossip_frame::Frame};
+use parking_lot::Mutex;
+use tokio::{sync::mpsc, time::timeout};
+use tonic::Streaming;
+
+use crate::model::NodeId;
+
+/// The address that every node gives chitchat as its own.
+pub(super) const NOWHERE: SocketAddr =
+    SocketAddr::new(std::net::IpAddr::V6(Ipv6Addr::UNSPECIFIED), 0);
+
+/// Every line carries a round with each beacon, so one that is quiet for this long is broken.
+pub(super) const LINE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A line has one round under way in each direction, which is at most three messages.
+const LINE_BACKLOG: usize = 16;
+
+/// Chitchat stops a message at the first value that would take it past 64 kB, and a value can be nearly that large. So
+/// even a message of this size may have more behind it.
+const MAY_BE_CUT: usize = 4 * 1024;
+
+#[derive(Debug)]
+struct Line {
+    node: NodeId,
+    /// This node opened it.
+    dialled: bool,
+    outbound: mpsc::Sender<GossipFrame>,
+    round: Round,
+}
+
+/// One round at a time is what makes eager gossip back off: the busier the nodes, the more each round carries.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Round {
+    Idle,
+    UnderWay,
+    /// There is news that the one under way may have missed.
+    UnderWayAndDue,
+}
+
+pub(super) struct Switchboard {
+    lines: Mutex<Lines>,
+    inbound: mpsc::Sender<(SocketAddr, ChitchatMessage)>,
+    engine: OnceLock<ChitchatHandle>,
+}
+
+#[derive(Default)]
+struct Lines {
+    open: BTreeMap<SocketAddr, Line>,
+    ever_opened: u128,
+}
+
+impl Switchboard {
+    /// A switchboard, and the transport to start chitchat with.
+    pub(super) fn new() -> (Arc<Self>, impl Transport) {
+        let (inbound, receiver) = mpsc::channel(LINE_BACKLOG);
+        let switchboard =
+            Arc::new(Self { lines: Mutex::default(), inbound, engine: OnceLock::new() });
+        (switchboard.clone(), Plug(Mutex::new(Some(Port { switchboard, inbound: receiver }))))
+    }
+
+    pub(super) fn connect_engine(&self, engine: ChitchatHandle) {
+        _ = self.engine.set(engine);
+    }
+
+    pub(super) fn stop_engine(&self) {
+        self.engine.get().inspect(|engine| engine.abort());
+    }
+
+    /// The outbound half of a new line, with this node's hello already in it.
+    pub(super) fn greet(
+        own: &Identity,
+    ) -> (mpsc::Sender<GossipFrame>, mpsc::Receiver<GossipFrame>) {
+        let (sender, receiver) = mpsc::channel(LINE_BACKLOG);
+        _ = sender.try_send(GossipFrame { frame: Some(Frame::Hello(own.clone())) });
+        (sender, receiver)
+    }
+
+    /// Waits for the other end's hello.
+    pub(super) async fn hello(frames: &mut Streaming<GossipFrame>) -> anyhow::Result<Identity> {
+        match next_frame(frames).await? {
+            Frame::Hello(identity) => Ok(identity),
+            Frame::Message(_) => bail!("it did not say hello first"),
+        }
+    }
+
+    /// Carries gossip over a line until that fails, and says why.
+    pub(super) async fn carry(
+        &self,
+        node: NodeId,
+        dialled: bool,
+        outbound: mpsc::Sender<GossipFrame>,
+        mut frames: Streaming<GossipFrame>,
+    ) -> anyhow::Error {
+        let line = self.open(Line { node, dialled, outbound, round: Round::Idle });
+        self.start_rounds();
+        let carried = async {
+            loop {
+                let Frame::Message(bytes) = next_frame(&mut frames).await? else {
+                    bail!("it said hello twice")
+                };
+                let message = ChitchatMessage::deserialize(&mut &*bytes)
+                    .context("its gossip cannot be read")?;
+                self.inbound
+                    .send((line.address, message))
+                    .await
+                    .ok()
+                    .context("gossip has stopped")?;
+            }
+        };
+        let Err(error): anyhow::Result<std::convert::Infallible> = carried.await;
+        error
+    }
+
+    /// Starts a round with each linked node: on the line that this node opened to it, or else on those that it opened.
+    pub(super) fn start_rounds(&self) {
+        let lines = &mut self.lines.lock().open;
+        let dialled: Vec<_> =
+            lines.values().filter(|line| line.dialled).map(|line| line.node).collect();
+        for (address, line) in
+            lines.iter_mut().filter(|(_, line)| line.dialled || !dialled.contains(&line.node))
+        {
+            self.start_round(*address, line);
+        }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.lines.lock().open.values().all(|line| line.round == Round::Idle)
+    }
+
+    fn open(&self, line: Line) -> OpenLine<'_> {
+        let mut lines = self.lines.lock();
+        lines.ever_opened += 1;
+        let address = (Ipv6Addr::from_bits(lines.ever_opened), 1).into();
+        lines.open.insert(address, line);
+        OpenLine { switchboard: self, address }
+    }
+
+    fn start_round(&self, address: SocketAddr, line: &mut Line) {
+        if line.round != Round::Idle {
+            line.round = Round::UnderWayAndDue;
+        } else if self.engine.get().is_some_and(|engine| engine.gossip(address).is_ok()) {
+            line.round = Round::UnderWay;
+        }
+    }
+}
+
+async fn next_frame(frames: &mut Streaming<GossipFrame>) -> anyhow::Result<Frame> {
+    let Ok(frame) = timeout(LINE_TIMEOUT, frames.message()).await else {
+        bail!("it has sent nothing for {LINE_TIMEOUT:?}")
+    };
+    let frame = frame.map_err(|status| anyhow::anyhow!("the link broke: {}", status.message()))?;
+    frame.and_then(|frame| frame.frame).context("it closed the link")
+}
+
+/// Takes a line off the switchboard when its task ends or is dropped.
+struct OpenLine<'a> {
+    switchboard: &'a Switchboard,
+    address: SocketAddr,
+}
+
+impl Drop for OpenLine<'_> {
+    fn drop(&mut self) {
+        self.switchboard.lines.lock().open.remove(&self.address);
+    }
+}
+
+struct Plug(Mutex<Option<Port>>);
+
+#[async_trait]
+impl Transport for Plug {
+    async fn open(&self, _: SocketAddr) -> anyhow::Result<Box<dyn Socket>> {
+        Ok(Box::new(self.0.lock().take().context("the transport is already open")?))
+    }
+}
+
+/// Chitchat's end of the switchboard. It runs in the one gossip task, so a round started here begins only once the
+/// present message has been dealt with.
+struct Port {
+    switchboard: Arc<Switchboard>,
+    inbound: mpsc::Receiver<(SocketAddr, ChitchatMessage)>,
+}
+
+#[async_trait]
+impl Socket for Port {
+    async fn send(&mut self, to: SocketAddr, message: ChitchatMessage) -> anyhow::Result<()> {
+        if to == NOWHERE {
+            return Ok(());
+        }
+        let bytes = message.serialize_to_vec();
+        let has_more = matches!(message, ChitchatMessage::Ack { .. }) && bytes.len() > MAY_BE_CUT;
+        let lines = &mut self.switchboard.lines.lock().open;
+        let Some(line) = lines.get_mut(&to) else { return Ok(()) };
+        if line
+            .outbound
+            .try_send(GossipFrame { frame: Some(Frame::Message(bytes.into())) })
+            .is_err()
+        {
+            // Dropping the sender ends the stream, and whoever dialled it will dial again.
+            lines.remove(&to);
+        } else if has_more {
+            self.switchboard.start_round(to, line);
+        }
+        Ok(())
+    }
+
+    async fn recv(&mut self) -> anyhow::Result<(SocketAddr, ChitchatMessage)> {
+        let (from, message) = self.inbound.recv().await.context("the switchboard has gone")?;
+        if matches!(message, ChitchatMessage::SynAck { .. })
+            && let Some(line) = self.switchboard.lines.lock().open.get_mut(&from)
+        {
+            let due = std::mem::replace(&mut line.round, Round::Idle) == Round::UnderWayAndDue;
+            if due || message.serialized_len() > MAY_BE_CUT {
+                self.switchboard.start_round(from, line);
+            }
+        }
+        Ok((from, message))
+    }
+}

@@ -1,0 +1,160 @@
+//! What the registry keeps in its data folder. Everything here blocks.
+//!
+//! Each instance's edits have a file of their own, so that an edit costs the same however many there are. The rest of
+//! the view is one snapshot, which is written in the background.
+
+mod file;
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Seek, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+use muster_proto::cluster;
+use prost::Message;
+use sha2::{Digest, Sha256};
+
+use crate::{
+    model::{Edits, InstanceKey, ServiceName, wire},
+    state::{SavedInstance, Snapshot},
+};
+
+/// What an earlier run left.
+#[derive(Debug, Default)]
+pub(crate) struct Saved {
+    pub(crate) edits: Vec<(InstanceKey, Edits)>,
+    pub(crate) snapshot: Snapshot,
+    /// When the snapshot was last known to be true, in milliseconds since the Unix epoch.
+    pub(crate) current_at: u64,
+}
+
+/// A data folder that no other process is using.
+#[derive(Debug)]
+pub(crate) struct Disk {
+    edits: PathBuf,
+    snapshot: PathBuf,
+    /// Renewals change no snapshot, so this file says until when the last one held.
+    alive: File,
+}
+
+impl Disk {
+    /// Reads the folder. Nothing in it is changed if any of it is damaged.
+    pub(crate) fn open(folder: &Path) -> anyhow::Result<(Self, Saved)> {
+        let edits = folder.join("edits");
+        let open = || {
+            fs::create_dir_all(&edits)?;
+            file::sync_folder(folder)?;
+            File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(folder.join("alive"))
+        };
+        let alive = open().with_context(|| format!("cannot keep data in {}", folder.display()))?;
+        let disk = Self { edits, snapshot: folder.join("snapshot"), alive };
+        let (taken_at, snapshot) = file::read(&disk.snapshot, parse_snapshot)?.unwrap_or_default();
+        let saved = Saved {
+            edits: disk.read_edits()?,
+            snapshot,
+            current_at: disk.alive_at().unwrap_or(0).max(taken_at),
+        };
+        Ok((disk, saved))
+    }
+
+    /// Replaces an instance's edits, or with `None` removes them.
+    pub(crate) fn save_edits(
+        &self,
+        key: &InstanceKey,
+        edits: Option<&Edits>,
+    ) -> anyhow::Result<()> {
+        // Names may hold any character, and differ only in case.
+        let path =
+            self.edits.join(hex::encode(Sha256::digest(format!("{}\t{}", key.service, key.id))));
+        let Some(edits) = edits else {
+            return match fs::remove_file(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+            };
+        };
+        file::replace(&path, |file| {
+            file.push(&cluster::SavedEdits { key: Some(key.into()), edits: Some(edits.into()) })
+        })
+    }
+
+    pub(crate) fn save_snapshot(&self, snapshot: &Snapshot, taken_at: u64) -> anyhow::Result<()> {
+        let polled = snapshot
+            .polled
+            .iter()
+            .map(|service| ServiceName::text_or_all(service.as_ref()).into())
+            .collect();
+        file::replace(&self.snapshot, |file| {
+            file.push(&cluster::SnapshotHeader { taken_at, polled })?;
+            snapshot.instances.iter().try_for_each(|saved| {
+                file.push(&cluster::SavedInstance {
+                    key: Some((&saved.key).into()),
+                    record: saved.record.as_deref().map(Into::into),
+                    tombstone: saved.tombstone.map(Into::into),
+                    changed_at: saved.changed_at,
+                    expires_at: saved.expires_at,
+                })
+            })
+        })
+    }
+
+    /// Notes that the snapshot's leases were still being renewed at `wall`. This is not synced: losing it only makes the
+    /// snapshot look older than it is.
+    pub(crate) fn mark_alive(&self, wall: u64) -> anyhow::Result<()> {
+        let mut file = &self.alive;
+        let mark = [wall.to_le_bytes(), (!wall).to_le_bytes()];
+        let written = file.rewind().and_then(|()| file.write_all(mark.as_flattened()));
+        written.with_context(|| {
+            format!("cannot write {}", self.snapshot.with_file_name("alive").display())
+        })
+    }
+
+    fn alive_at(&self) -> Option<u64> {
+        let mut mark = [[0; 8]; 2];
+        (&self.alive).read_exact(mark.as_flattened_mut()).ok()?;
+        let [wall, complement] = mark.map(u64::from_le_bytes);
+        (wall == !complement).then_some(wall)
+    }
+
+    fn read_edits(&self) -> anyhow::Result<Vec<(InstanceKey, Edits)>> {
+        let cannot_list = || format!("cannot list {}", self.edits.display());
+        let mut all = Vec::new();
+        for item in fs::read_dir(&self.edits).with_context(cannot_list)? {
+            let item = item.with_context(cannot_list)?;
+            // Anything else is an unfinished write, an operator's backup or a file manager's litter.
+            if hex::decode(item.file_name().as_encoded_bytes()).is_ok() {
+                all.extend(file::read(&item.path(), parse_edits)?);
+            }
+        }
+        Ok(all)
+    }
+}
+
+fn parse_edits(bytes: &[u8]) -> anyhow::Result<(InstanceKey, Edits)> {
+    let saved = cluster::SavedEdits::decode_length_delimited(bytes)?;
+    Ok((wire::read_key(saved.key)?, wire::required("edits", saved.edits)?.try_into()?))
+}
+
+fn parse_snapshot(mut bytes: &[u8]) -> anyhow::Result<(u64, Snapshot)> {
+    let header = cluster::SnapshotHeader::decode_length_delimited(&mut bytes)?;
+    let polled =
+        header.polled.iter().map(|name| ServiceName::or_all(name)).collect::<Result<_, _>>()?;
+    let mut instances = Vec::new();
+    while !bytes.is_empty() {
+        let saved = cluster::SavedInstance::decode_length_delimited(&mut bytes)?;
+        instances.push(SavedInstance {
+            key: wire::read_key(saved.key)?,
+            record: saved.record.map(wire::read_record).transpose()?,
+            tombstone: saved.tombstone.map(Into::into),
+            changed_at: saved.changed_at,
+            expires_at: saved.expires_at,
+        });
+    }
+    Ok((header.taken_at, Snapshot { instances, polled }))
+}

@@ -1,0 +1,280 @@
+//! The gRPC edge: `muster.registry.v1.Registry`.
+
+mod attach;
+mod watch;
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
+use muster_proto::registry::{
+    self as proto, AttachRequest, AttachResponse, CancelRequest, CancelResponse, DrainProgress,
+    DrainRequest, EditRequest, EditResponse, GetServiceRequest, GetServiceResponse,
+    ListServicesRequest, ListServicesResponse, Nodes, RegisterRequest, RegisterResponse,
+    RenewRequest, RenewResponse, ServiceSummary, WatchRequest, WatchResponse,
+    edit_request::Weight,
+    registry_server::{self, RegistryServer},
+};
+use muster_server_kit::{Caller, Grant, Server};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Streaming};
+
+use crate::{
+    cluster::Cluster,
+    model::{Edit, InstanceKey, Registration, Rejection, ServiceName, Status, wire},
+    registry::{NodeUrls, Registry},
+    state::{Origin, State},
+};
+
+const DEFAULT_LEASE: Duration = Duration::from_secs(90);
+const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_secs(70);
+const MAX_DRAIN_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Twice the largest record, so that one a little too large is refused with its reason.
+const MAX_REQUEST_BYTES: usize = 64 * 1024;
+
+pub(crate) type Reply<T> = Result<Response<T>, tonic::Status>;
+type Replies<T> = BoxStream<'static, Result<T, tonic::Status>>;
+
+pub(crate) fn mount(server: &mut Server, registry: &Registry, cluster: &Arc<Cluster>) {
+    let service = Service {
+        registry: registry.clone(),
+        cluster: cluster.clone(),
+        stopping: server.stopping(),
+    };
+    server.grpc(RegistryServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES));
+}
+
+struct Service {
+    registry: Registry,
+    cluster: Arc<Cluster>,
+    stopping: CancellationToken,
+}
+
+impl Service {
+    /// Reads the view, unless it may be partial.
+    fn read<T>(&self, read: impl FnOnce(&mut State) -> T) -> Result<T, tonic::Status> {
+        let result = self.registry.with(|state| state.is_serving().then(|| read(state)));
+        result.ok_or_else(|| {
+            tonic::Status::unavailable("this registry node is starting; try another")
+        })
+    }
+
+    /// An edit needs the view, to tell whether the instance is there.
+    async fn make_edit(
+        &self,
+        caller: &Caller,
+        key: &InstanceKey,
+        edit: Edit,
+    ) -> Result<crate::model::Listing, tonic::Status> {
+        caller.require(Grant::Operate, &key.service)?;
+        match self.registry.edit(key, edit, &caller.to_string()).await {
+            Err(Rejection::NotFound(key)) => Err(self.read(|_| Rejection::NotFound(key))?.into()),
+            made => Ok(made?),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl registry_server::Registry for Service {
+    type AttachStream = Replies<AttachResponse>;
+    type WatchStream = Replies<WatchResponse>;
+    type DrainStream = Replies<DrainProgress>;
+
+    async fn attach(
+        &self,
+        request: Request<Streaming<AttachRequest>>,
+    ) -> Reply<Self::AttachStream> {
+        let (caller, requests) = split(request);
+        caller.require_any(Grant::Register)?;
+        let session =
+            attach::Session::new(self.registry.clone(), self.cluster.clone(), caller, requests);
+        let replies = stream::try_unfold(session, async |mut session| {
+            Ok(session.next().await?.map(|reply| (reply, session)))
+        });
+        Ok(until_stopping(replies, &self.stopping))
+    }
+
+    async fn register(&self, request: Request<RegisterRequest>) -> Reply<RegisterResponse> {
+        let (caller, RegisterRequest { instance, lease, last_stamp }) = split(request);
+        let (key, registration) = read_instance(&caller, instance)?;
+        let (lease, echo) =
+            (wire::read_span("lease", lease)?.unwrap_or(DEFAULT_LEASE), last_stamp.map(Into::into));
+        let stamp = self
+            .registry
+            .with(|state| state.register(&key, registration, lease, Origin::Direct, echo))?;
+        Ok(Response::new(RegisterResponse { stamp: Some(stamp.into()) }))
+    }
+
+    async fn renew(&self, request: Request<RenewRequest>) -> Reply<RenewResponse> {
+        let (caller, request) = split(request);
+        let key = wire::read_key(request.key)?;
+        caller.require(Grant::Register, &key.service)?;
+        let renewed = self.registry.with(|state| state.renew(&key, Origin::Direct).is_some());
+        if renewed {
+            Ok(Response::new(RenewResponse {}))
+        } else {
+            Err(Rejection::NotFound(key).into())
+        }
+    }
+
+    async fn cancel(&self, request: Request<CancelRequest>) -> Reply<CancelResponse> {
+        let (caller, request) = split(request);
+        let key = wire::read_key(request.key)?;
+        caller.require(Grant::Register, &key.service)?;
+        let was_listed =
+            self.registry.with(|state| state.cancel(&key, request.last_stamp.map(Into::into)))?;
+        Ok(Response::new(CancelResponse { was_listed }))
+    }
+
+    async fn list_services(
+        &self,
+        request: Request<ListServicesRequest>,
+    ) -> Reply<ListServicesResponse> {
+        let caller = Caller::of(&request);
+        caller.require_any(Grant::Discover)?;
+        let all: Vec<_> = self.read(|state| {
+            state.services().map(|(name, service)| (name.clone(), service.counts())).collect()
+        })?;
+        let count = |count: usize| count.try_into().unwrap_or(u32::MAX);
+        let services = all.into_iter().filter(|(name, _)| caller.may(Grant::Discover, name)).map(
+            |(name, counts)| ServiceSummary {
+                name: name.to_string(),
+                instances: count(counts.total()),
+                up: count(counts.of(Status::Up)),
+            },
+        );
+        Ok(Response::new(ListServicesResponse { services: services.collect() }))
+    }
+
+    async fn get_service(&self, request: Request<GetServiceRequest>) -> Reply<GetServiceResponse> {
+        let (caller, request) = split(request);
+        let name = ServiceName::new(&request.service)?;
+        caller.require(Grant::Discover, &name)?;
+        let listings: Vec<_> = self.read(|state| {
+            if request.polling {
+                state.note_poll(Some(&name));
+            }
+            state
+                .service(&name)
+                .into_iter()
+                .flat_map(|service| service.listings().cloned())
+                .collect()
+        })?;
+        let listings = listings.iter().map(|listing| wire::write_listing(&name, listing)).collect();
+        Ok(Response::new(GetServiceResponse { listings }))
+    }
+
+    async fn watch(&self, request: Request<Streaming<WatchRequest>>) -> Reply<Self::WatchStream> {
+        let (caller, requests) = split(request);
+        self.read(|_| ())?;
+        let session = watch::Session::new(self.registry.clone(), caller, requests);
+        let replies = stream::try_unfold(session, async |mut session| {
+            Ok(session.next().await?.map(|reply| (reply, session)))
+        });
+        Ok(until_stopping(replies, &self.stopping))
+    }
+
+    async fn edit(&self, request: Request<EditRequest>) -> Reply<EditResponse> {
+        let (caller, request) = split(request);
+        let key = wire::read_key(request.key)?;
+        if let Some(key) =
+            request.clear_metadata.iter().find(|key| request.set_metadata.contains_key(*key))
+        {
+            return Err(tonic::Status::invalid_argument(format!(
+                "the metadata key {key:?} is both set and cleared"
+            )));
+        }
+        let set = request.set_metadata.into_iter().map(|(key, value)| (key, Some(value)));
+        let edit = Edit {
+            status: request.status.map(wire::read_status).transpose()?,
+            until_cancel: false,
+            weight: match request.weight {
+                Some(Weight::SetWeight(weight)) => Some(Some(weight)),
+                Some(Weight::ClearWeight(true)) => Some(None),
+                Some(Weight::ClearWeight(false)) | None => None,
+            },
+            metadata: set
+                .chain(request.clear_metadata.into_iter().map(|key| (key, None)))
+                .collect(),
+        };
+        let listing = self.make_edit(&caller, &key, edit).await?;
+        Ok(Response::new(EditResponse {
+            listing: Some(wire::write_listing(&key.service, &listing)),
+        }))
+    }
+
+    async fn drain(&self, request: Request<DrainRequest>) -> Reply<Self::DrainStream> {
+        let (caller, request) = split(request);
+        let (key, timeout) = (wire::read_key(request.key)?, drain_timeout(request.timeout)?);
+        let listing = self
+            .make_edit(
+                &caller,
+                &key,
+                Edit { status: Some(Some(Status::Draining)), ..Edit::default() },
+            )
+            .await?;
+        let since = listing.edits.map(|edits| edits.stamp()).unwrap_or_default();
+        let reports =
+            stream::unfold(Some(self.cluster.drain(key, since, timeout)), async |drain| {
+                let mut drain = drain?;
+                let progress = drain.next().await;
+                let rest = (!progress.finished).then_some(drain);
+                Some((Ok(progress), rest))
+            });
+        Ok(until_stopping(reports, &self.stopping))
+    }
+}
+
+/// Ends a stream with `UNAVAILABLE` when the server stops, which tells its client to move.
+pub(crate) fn until_stopping<T: Send + 'static>(
+    replies: impl Stream<Item = Result<T, tonic::Status>> + Send + 'static,
+    stopping: &CancellationToken,
+) -> Response<Replies<T>> {
+    let stopping = stopping.clone();
+    let replies = replies.take_until(stopping.clone().cancelled_owned());
+    let farewell = stream::once(async {
+        Err(tonic::Status::unavailable("this registry node is stopping; try another"))
+    });
+    Response::new(
+        replies
+            .chain(farewell.filter(move |_| std::future::ready(stopping.is_cancelled())))
+            .boxed(),
+    )
+}
+
+fn split<T>(request: Request<T>) -> (Caller, T) {
+    (Caller::of(&request).clone(), request.into_inner())
+}
+
+fn read_instance(
+    caller: &Caller,
+    instance: Option<proto::Instance>,
+) -> Result<(InstanceKey, Registration), tonic::Status> {
+    let instance = wire::required("instance", instance)?;
+    let key = InstanceKey::new(&instance.service, &instance.id)?;
+    caller.require(Grant::Register, &key.service)?;
+    Ok((key, instance.try_into()?))
+}
+
+fn drain_timeout(timeout: Option<prost_types::Duration>) -> Result<Duration, Rejection> {
+    Ok(wire::read_span("timeout", timeout)?.unwrap_or(DEFAULT_DRAIN_TIMEOUT).min(MAX_DRAIN_TIMEOUT))
+}
+
+fn write_nodes(nodes: &mut tokio::sync::watch::Receiver<NodeUrls>) -> Nodes {
+    Nodes { urls: nodes.borrow_and_update().iter().map(ToString::to_string).collect() }
+}
+
+impl From<Rejection> for tonic::Status {
+    fn from(rejection: Rejection) -> Self {
+        let code = match rejection {
+            Rejection::Invalid(_) => tonic::Code::InvalidArgument,
+            Rejection::NotFound(_) => tonic::Code::NotFound,
+            Rejection::Full(_) => tonic::Code::ResourceExhausted,
+            Rejection::Unavailable(_) => tonic::Code::Unavailable,
+        };
+        Self::new(code, rejection.to_string())
+    }
+}

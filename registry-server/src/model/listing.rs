@@ -1,0 +1,92 @@
+//! An instance as callers see it: its newest record, with an operator's edits on top.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{Edits, Record};
+
+/// Whether an instance should be called. Only `Up` instances get traffic.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Status {
+    #[default]
+    Up,
+    Down,
+    Starting,
+    OutOfService,
+    Unknown,
+    Draining,
+}
+
+impl Status {
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Up, Self::Down, Self::Starting, Self::OutOfService, Self::Unknown, Self::Draining];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Up => "UP",
+            Self::Down => "DOWN",
+            Self::Starting => "STARTING",
+            Self::OutOfService => "OUT_OF_SERVICE",
+            Self::Unknown => "UNKNOWN",
+            Self::Draining => "DRAINING",
+        }
+    }
+}
+
+/// How many listed instances have each status in effect.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct StatusCounts([usize; Status::ALL.len()]);
+
+impl StatusCounts {
+    pub(crate) fn of(&self, status: Status) -> usize {
+        self.0[status as usize]
+    }
+
+    pub(crate) fn total(&self) -> usize {
+        self.0.iter().sum()
+    }
+
+    /// Moves one instance from one status to another, where `None` is unlisted.
+    pub(crate) fn shift(&mut self, from: Option<Status>, to: Option<Status>) {
+        if let Some(from) = from {
+            self.0[from as usize] -= 1;
+        }
+        if let Some(to) = to {
+            self.0[to as usize] += 1;
+        }
+    }
+}
+
+/// A listed instance. It is cheap to clone, so readers copy listings under the lock and encode them outside it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Listing {
+    pub(crate) id: Arc<str>,
+    pub(crate) record: Arc<Record>,
+    pub(crate) edits: Option<Arc<Edits>>,
+    /// No node can confirm the lease, and the instance is being kept for a bounded time.
+    pub(crate) suspect: bool,
+}
+
+impl Listing {
+    /// The status in effect. No override puts traffic on an instance that says it cannot take any.
+    pub(crate) fn status(&self) -> Status {
+        match (self.record.status, self.status_override()) {
+            (_, Some(Status::Draining)) => Status::Draining,
+            (Status::Up | Status::OutOfService, Some(status)) => status,
+            (reported, _) => reported,
+        }
+    }
+
+    pub(crate) fn status_override(&self) -> Option<Status> {
+        self.edits.as_ref()?.status()
+    }
+
+    /// The weight in effect.
+    pub(crate) fn weight(&self) -> Option<u32> {
+        self.edits.as_ref().and_then(|edits| edits.weight()).or(self.record.weight)
+    }
+
+    /// The metadata in effect.
+    pub(crate) fn metadata(&self) -> BTreeMap<&str, &str> {
+        self.record.metadata().chain(self.edits.iter().flat_map(|edits| edits.metadata())).collect()
+    }
+}

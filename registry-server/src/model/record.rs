@@ -1,0 +1,153 @@
+//! What an instance reports about itself, packed so that 100,000 of them stay small.
+
+use std::{collections::BTreeMap, iter, time::Duration};
+
+use super::{Rejection, Stamp, Status, check_name};
+
+/// The most that one record's texts and attachment may add up to. With its edits, a record must fit one gossip message.
+pub(crate) const MAX_RECORD_BYTES: usize = 32 * 1024;
+
+/// What a metadata entry costs beyond its text, once it is encoded for peers.
+const ENTRY_OVERHEAD: usize = 10;
+
+/// How an instance holds its place.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LeaseKind {
+    /// By an open stream to one node.
+    Stream,
+    /// By renewals, to any node.
+    Heartbeat,
+}
+
+/// An instance's description, as an edge hands it in.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Registration {
+    pub(crate) host: String,
+    pub(crate) ip: String,
+    /// 0 if there is no plain port.
+    pub(crate) port: u16,
+    /// 0 if there is no TLS port.
+    pub(crate) secure_port: u16,
+    pub(crate) zone: String,
+    pub(crate) version: String,
+    pub(crate) weight: Option<u32>,
+    pub(crate) metadata: BTreeMap<String, String>,
+    pub(crate) status: Status,
+    /// Whatever else the edge's protocol says about the instance. It is stored and replicated, and never read.
+    pub(crate) attachment: Vec<u8>,
+}
+
+impl Registration {
+    fn texts(&self) -> impl Iterator<Item = &String> {
+        let metadata = self.metadata.iter().flat_map(|(key, value)| [key, value]);
+        [&self.host, &self.ip, &self.zone, &self.version].into_iter().chain(metadata)
+    }
+
+    fn check(&self) -> Result<(), Rejection> {
+        check_name("host", &self.host)?;
+        let text: usize = self.texts().map(String::len).sum();
+        let size = text + self.metadata.len() * ENTRY_OVERHEAD + self.attachment.len();
+        if size > MAX_RECORD_BYTES {
+            return Err(Rejection::Invalid(format!(
+                "the instance and its metadata take {size} bytes, and the limit is {MAX_RECORD_BYTES}"
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// One registration of an instance. It never changes: a new registration makes a new record.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Record {
+    /// Orders this record among the instance's registrations and cancels.
+    pub(crate) stamp: Stamp,
+    pub(crate) kind: LeaseKind,
+    /// When the instance first reported `UP`, in milliseconds since the Unix epoch, or 0.
+    pub(crate) up_since: u64,
+    pub(crate) port: u16,
+    pub(crate) secure_port: u16,
+    pub(crate) weight: Option<u32>,
+    /// The status that the instance reported. [`Listing::status`](super::Listing::status) is the one in effect.
+    pub(crate) status: Status,
+    pub(crate) attachment: Box<[u8]>,
+    lease_millis: u32,
+    /// Host, IP address, zone, version, then metadata keys and values in key order. Each follows one character whose
+    /// code is its length in bytes, which keeps them all in one allocation that is valid UTF-8.
+    texts: Box<str>,
+}
+
+impl Record {
+    pub(crate) fn new(
+        registration: Registration,
+        stamp: Stamp,
+        kind: LeaseKind,
+        lease: Duration,
+        up_since: u64,
+    ) -> Result<Self, Rejection> {
+        registration.check()?;
+        let length_of = |text: &String| {
+            let length = u32::try_from(text.len()).ok().and_then(char::from_u32);
+            length.expect("the size limit is below the first surrogate")
+        };
+        let size = registration.texts().map(|text| length_of(text).len_utf8() + text.len()).sum();
+        let mut texts = String::with_capacity(size);
+        for text in registration.texts() {
+            texts.push(length_of(text));
+            texts.push_str(text);
+        }
+        Ok(Self {
+            stamp,
+            kind,
+            up_since,
+            port: registration.port,
+            secure_port: registration.secure_port,
+            weight: registration.weight,
+            status: registration.status,
+            attachment: registration.attachment.as_slice().into(),
+            lease_millis: lease.as_millis().try_into().unwrap_or(u32::MAX),
+            texts: texts.into(),
+        })
+    }
+
+    /// How long the instance stays listed when no node hears from it.
+    pub(crate) fn lease(&self) -> Duration {
+        Duration::from_millis(self.lease_millis.into())
+    }
+
+    pub(crate) fn host(&self) -> &str {
+        self.text(0)
+    }
+
+    pub(crate) fn ip(&self) -> &str {
+        self.text(1)
+    }
+
+    pub(crate) fn zone(&self) -> &str {
+        self.text(2)
+    }
+
+    pub(crate) fn version(&self) -> &str {
+        self.text(3)
+    }
+
+    /// The metadata that the instance reported, in key order.
+    pub(crate) fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
+        let mut texts = self.texts().skip(4);
+        iter::from_fn(move || Some((texts.next()?, texts.next()?)))
+    }
+
+    fn text(&self, index: usize) -> &str {
+        self.texts().nth(index).unwrap_or_default()
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        let mut rest = &*self.texts;
+        iter::from_fn(move || {
+            let mut chars = rest.chars();
+            let length = chars.next()? as usize;
+            let text;
+            (text, rest) = chars.as_str().split_at(length);
+            Some(text)
+        })
+    }
+}

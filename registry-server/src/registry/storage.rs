@@ -1,0 +1,184 @@
+//! Keeping the disk in step with the state.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{sync::Notify, task::spawn_blocking, time::sleep};
+
+use super::Registry;
+use crate::{
+    disk::Disk,
+    model::{Edit, InstanceKey, Listing, Rejection},
+};
+
+/// The pause after a snapshot grows with the registry, so that snapshots take the same small share of a core at any size.
+const PAUSE_PER_INSTANCE: Duration = Duration::from_micros(200);
+const MIN_PAUSE: Duration = Duration::from_millis(100);
+
+const ALIVE_INTERVAL: Duration = Duration::from_millis(500);
+const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Edits,
+    Snapshot,
+    AliveMark,
+}
+
+#[derive(Debug)]
+pub(super) struct Storage {
+    disk: Disk,
+    /// Held from reading an instance's edits until they are written, so that an older version never lands on a newer.
+    edits_turn: Arc<tokio::sync::Mutex<()>>,
+    /// The same for the snapshot.
+    snapshot_turn: Mutex<()>,
+    problems: Mutex<BTreeMap<Part, String>>,
+    pub(super) snapshot_stale: Notify,
+    pub(super) edits_unsaved: Notify,
+}
+
+impl Storage {
+    pub(super) fn new(disk: Disk) -> Self {
+        let (edits_turn, snapshot_turn, problems, snapshot_stale, edits_unsaved) =
+            Default::default();
+        Self { disk, edits_turn, snapshot_turn, problems, snapshot_stale, edits_unsaved }
+    }
+
+    /// Keeps a write's outcome for the health details, and logs it when it differs from the last.
+    fn note(&self, part: Part, outcome: anyhow::Result<()>) -> Result<(), String> {
+        let outcome = outcome.map_err(|error| format!("{error:#}"));
+        let mut problems = self.problems.lock();
+        match &outcome {
+            Ok(()) if problems.remove(&part).is_some() => {
+                tracing::info!(?part, "the data folder can be written again")
+            }
+            Err(problem) if problems.insert(part, problem.clone()).is_none() => {
+                tracing::error!("{problem}")
+            }
+            _ => {}
+        }
+        outcome
+    }
+}
+
+impl Registry {
+    /// Applies an operator's edit once it is on disk. If it cannot be written, nothing changes.
+    pub(crate) async fn edit(
+        &self,
+        key: &InstanceKey,
+        edit: Edit,
+        by: &str,
+    ) -> Result<Listing, Rejection> {
+        let turn = self.0.storage.edits_turn.clone().lock_owned().await;
+        let (key, by) = (key.clone(), by.to_owned());
+        // This runs to its end even if the caller goes away, so the disk and the view never disagree.
+        self.blocking(move |registry| {
+            let _turn = turn;
+            // Metadata values may be secrets.
+            let (status, weight, metadata) = (edit.status, edit.weight, Vec::from_iter(edit.metadata.keys().cloned()));
+            let edits = registry.with(|state| state.prepare_edit(&key, edit))?;
+            let storage = &registry.0.storage;
+            storage
+                .note(Part::Edits, storage.disk.save_edits(&key, Some(&edits)))
+                .map_err(|problem| Rejection::Unavailable(format!("the edit was not made: {problem}")))?;
+            let status = status.map(|status| status.map_or("cleared", |status| status.name()));
+            let weight = weight.map(|weight| weight.map_or("cleared".into(), |weight| weight.to_string()));
+            tracing::info!(instance = %key, by, status, weight, ?metadata, "an operator edited an instance");
+            registry.with(|state| state.apply_saved_edits(&key, &edits)).ok_or(Rejection::NotFound(key))
+        })
+        .await
+    }
+
+    /// Why the disk is not up to date, if it is not.
+    pub(crate) fn storage_problem(&self) -> Option<String> {
+        self.0.storage.problems.lock().values().next().cloned()
+    }
+
+    /// Writes what changes, for ever. Start it only once the last snapshot has been used, as it replaces that.
+    pub(crate) async fn keep_saving(self) {
+        let storage = &self.0.storage;
+        let edits = async {
+            loop {
+                storage.edits_unsaved.notified().await;
+                while self.save_edits().await.is_err() {
+                    sleep(RETRY).await;
+                }
+            }
+        };
+        let snapshots = async {
+            loop {
+                // The first is written at once, or the alive mark would vouch for an earlier run's snapshot.
+                while self.save_snapshot().await.is_err() {
+                    sleep(RETRY).await;
+                }
+                let pause =
+                    sleep(MIN_PAUSE.max(PAUSE_PER_INSTANCE * self.with(|state| state.size())));
+                let due = async { tokio::join!(pause, storage.snapshot_stale.notified()) };
+                tokio::select! {
+                    _ = due => {}
+                    () = self.keep_marking_alive() => {}
+                }
+            }
+        };
+        tokio::join!(edits, snapshots);
+    }
+
+    /// Writes all that has not been written. Failures are logged.
+    pub(crate) async fn save_all(&self) {
+        _ = self.save_edits().await;
+        _ = self.save_snapshot().await;
+    }
+
+    /// Writes the edits that came from peers, and removes those that have gone.
+    async fn save_edits(&self) -> Result<(), String> {
+        loop {
+            let turn = self.0.storage.edits_turn.clone().lock_owned().await;
+            let Some((key, edits)) = self.with(|state| state.next_unsaved_edits()) else {
+                return Ok(());
+            };
+            self.blocking(move |registry| {
+                let (_turn, storage) = (turn, &registry.0.storage);
+                let saved =
+                    storage.note(Part::Edits, storage.disk.save_edits(&key, edits.as_deref()));
+                saved.inspect_err(|_| registry.with(|state| state.edits_not_saved(key)))
+            })
+            .await?;
+        }
+    }
+
+    async fn save_snapshot(&self) -> Result<(), String> {
+        self.blocking(|registry| {
+            let storage = &registry.0.storage;
+            let _turn = storage.snapshot_turn.lock();
+            let (snapshot, now) = registry.with(|state| (state.snapshot(), state.now()));
+            storage.note(Part::Snapshot, storage.disk.save_snapshot(&snapshot, now.wall))
+        })
+        .await
+    }
+
+    async fn keep_marking_alive(&self) {
+        loop {
+            sleep(ALIVE_INTERVAL).await;
+            if let Some(now) = self.with(|state| (state.counts().total() > 0).then(|| state.now()))
+            {
+                let mark = move |storage: &Storage| {
+                    storage.note(Part::AliveMark, storage.disk.mark_alive(now.wall))
+                };
+                _ = self.blocking(move |registry| mark(&registry.0.storage)).await;
+            }
+        }
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        let registry = self.clone();
+        match spawn_blocking(move || work(&registry)).await {
+            Ok(result) => result,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            // The runtime is shutting down, and is about to drop this task too.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Who calls each service, across the cluster, and which of them a drain is still waiting for.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{State, timers::Timers};
+use crate::model::{Caller, CallerKey, InstanceKey, NodeId, ServiceName, Stamp, Status, Tick};
+
+/// Where a caller was last known to be.
+#[derive(Debug)]
+struct Presence {
+    node: NodeId,
+    caller: Caller,
+    /// For a caller of this node's own, when to stop expecting it.
+    until: Tick,
+    timer: Tick,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Callers {
+    present: BTreeMap<CallerKey, Presence>,
+    timers: Timers<CallerKey>,
+}
+
+impl Callers {
+    pub(super) fn next_deadline(&self) -> Tick {
+        self.timers.next()
+    }
+
+    pub(super) fn keys_at(&self, node: NodeId) -> Vec<CallerKey> {
+        self.present
+            .iter()
+            .filter(|(_, presence)| presence.node == node)
+            .map(|(key, _)| key.clone())
+            .collect()
+    }
+
+    pub(super) fn published_by(&self, node: NodeId, key: &CallerKey) -> Option<Caller> {
+        self.present
+            .get(key)
+            .filter(|presence| presence.node == node)
+            .map(|presence| presence.caller.clone())
+    }
+
+    /// Those that follow this service by name, or follow all.
+    fn of(&self, service: &ServiceName) -> impl Iterator<Item = (&CallerKey, &Caller)> {
+        [Some(service.clone()), None].into_iter().flat_map(|service| {
+            let from = self.present.range(CallerKey { service: service.clone(), id: "".into() }..);
+            from.take_while(move |(key, _)| key.service == service)
+                .map(|(key, presence)| (key, &presence.caller))
+        })
+    }
+}
+
+/// One node's account of a drain.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Holdouts {
+    /// The callers, on any node, that this node has no acknowledgement from: their names, by id.
+    pub(crate) waiting: BTreeMap<Arc<str>, Arc<str>>,
+    /// The ids of the callers that have acknowledged to this node.
+    pub(crate) released: BTreeSet<Arc<str>>,
+    /// Some callers poll, and may not have fetched the change yet.
+    pub(crate) polled: bool,
+}
+
+impl State {
+    /// Who may still be calling an instance that the write stamped `since` took out of traffic. `None` until this node
+    /// has seen that write, and while the instance is `UP`.
+    pub(crate) fn holdouts(&self, key: &InstanceKey, since: Stamp) -> Option<Holdouts> {
+        let entry = self.entry(key).filter(|entry| entry.latest_stamp() >= Some(since))?;
+        if entry.listing().is_some_and(|listing| listing.status() == Status::Up) {
+            return None;
+        }
+        let mut holdouts = Holdouts::default();
+        for (key, caller) in self.callers.of(&key.service) {
+            if caller.polls {
+                holdouts.polled =
+                    self.now.tick < entry.withdrawn_at + self.rules.drain.polling_wait;
+            } else {
+                holdouts.waiting.insert(key.id.clone(), caller.name.clone());
+            }
+        }
+        for (watcher, has_acknowledged) in
+            self.watchers.callers_of(&key.service, entry.withdrawn_in)
+        {
+            if has_acknowledged {
+                holdouts.released.insert(watcher.id.clone());
+            } else {
+                holdouts.waiting.insert(watcher.id.clone(), watcher.name.clone());
+            }
+        }
+        holdouts.waiting.retain(|id, _| !holdouts.released.contains(id));
+        Some(holdouts)
+    }
+
+    /// Notes that a caller which cannot acknowledge has fetched a service, or with `None` any number of them.
+    pub(crate) fn note_poll(&mut self, service: Option<&ServiceName>) {
+        let key = CallerKey { service: service.cloned(), id: self.poller_id.clone() };
+        let until = self.now.tick + self.rules.drain.polling_wait;
+        if let Some(presence) = self.callers.present.get_mut(&key) {
+            presence.until = until;
+        } else if service.is_none_or(|service| self.services.contains_key(service)) {
+            // Only services that exist are noted, or requests for made-up names would fill the table.
+            let caller =
+                Caller { stamp: self.clock.mint(self.now, None), name: "".into(), polls: true };
+            self.place_caller(&key, self.node, caller, until);
+            self.effects.snapshot_stale = true;
+        }
+    }
+
+    pub(super) fn polled_services(&self) -> Vec<Option<ServiceName>> {
+        let polled = self.callers.present.iter().filter(|(_, presence)| presence.caller.polls);
+        polled.map(|(key, _)| key.service.clone()).collect()
+    }
+
+    pub(super) fn caller_arrives(&mut self, key: &CallerKey, stamp: Stamp, name: Arc<str>) {
+        self.place_caller(key, self.node, Caller { stamp, name, polls: false }, Tick::NEVER);
+    }
+
+    /// Stops expecting a caller at `until`, unless it has arrived somewhere again since `stamp`.
+    pub(super) fn caller_departs(&mut self, key: &CallerKey, stamp: Stamp, until: Tick) {
+        self.effects.drains_moved = true;
+        if let Some(presence) =
+            self.callers.present.get_mut(key).filter(|presence| presence.caller.stamp == stamp)
+        {
+            presence.until = until;
+            self.review_caller(key);
+        }
+    }
+
+    pub(super) fn learn_caller(&mut self, node: NodeId, key: &CallerKey, caller: Option<Caller>) {
+        let known = self.callers.present.get(key);
+        match caller {
+            Some(caller) if known.is_none_or(|known| known.caller.stamp <= caller.stamp) => {
+                self.clock.observe(caller.stamp);
+                self.place_caller(key, node, caller, Tick::NEVER);
+            }
+            None if known.is_some_and(|known| known.node == node) => self.forget_caller(key),
+            _ => {}
+        }
+    }
+
+    pub(super) fn expire_callers(&mut self) {
+        while let Some((due, key)) = self.callers.timers.pop_due(self.now.tick) {
+            if let Some(presence) =
+                self.callers.present.get_mut(&key).filter(|presence| presence.timer == due)
+            {
+                presence.timer = Tick::NEVER;
+                self.review_caller(&key);
+            }
+        }
+    }
+
+    /// Forgets a caller whose time is up, or else sets its timer.
+    pub(super) fn review_caller(&mut self, key: &CallerKey) {
+        let Some(presence) = self.callers.present.get_mut(key) else { return };
+        let until = if presence.node == self.node {
+            presence.until
+        } else {
+            let life = if presence.caller.polls {
+                self.rules.drain.polling_wait
+            } else {
+                self.rules.orphan_span()
+            };
+            self.peers.trusted_until(presence.node, life, &self.rules)
+        };
+        if until <= self.now.tick {
+            self.forget_caller(key);
+        } else {
+            self.callers.timers.set(&mut presence.timer, until, || key.clone());
+        }
+    }
+
+    fn place_caller(&mut self, key: &CallerKey, node: NodeId, caller: Caller, until: Tick) {
+        self.forget_caller(key);
+        self.callers
+            .present
+            .insert(key.clone(), Presence { node, caller, until, timer: Tick::NEVER });
+        if node == self.node {
+            self.outbox.note_caller(key);
+        }
+        self.review_caller(key);
+    }
+
+    fn forget_caller(&mut self, key: &CallerKey) {
+        self.effects.drains_moved = true;
+        if let Some(presence) = self.callers.present.remove(key) {
+            self.effects.snapshot_stale |= presence.caller.polls;
+            if presence.node == self.node {
+                self.outbox.note_caller(key);
+            }
+        }
+    }
+}

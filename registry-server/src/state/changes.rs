@@ -1,0 +1,177 @@
+//! The one path by which an entry changes, and the record of what has changed lately.
+
+use std::collections::btree_map;
+
+use super::{
+    CHANGE_WINDOW, Origin, State,
+    entry::{Context, Entry},
+};
+use crate::model::{InstanceKey, Listing, ServiceName, Status, Tick};
+
+/// What last happened to an instance.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ChangeKind {
+    /// It appeared, or has a new record.
+    Registered,
+    Edited,
+    Cancelled,
+    /// Its last lease ran out.
+    Lapsed,
+}
+
+impl ChangeKind {
+    pub(crate) const ALL: [Self; 4] =
+        [Self::Registered, Self::Edited, Self::Cancelled, Self::Lapsed];
+
+    pub(crate) fn is_removal(self) -> bool {
+        matches!(self, Self::Cancelled | Self::Lapsed)
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Registered => "registered",
+            Self::Edited => "edited",
+            Self::Cancelled => "cancelled",
+            Self::Lapsed => "lapsed",
+        }
+    }
+}
+
+/// One change of the merged view.
+#[derive(Debug, Clone)]
+pub(crate) struct Change {
+    pub(crate) service: ServiceName,
+    /// After a removal, the last listing.
+    pub(crate) listing: Listing,
+    pub(crate) kind: ChangeKind,
+}
+
+/// A change as it happens.
+#[derive(Debug, Clone)]
+pub(crate) struct Event {
+    pub(crate) change: Change,
+    /// This node holds a lease on the instance, or did until this change.
+    pub(crate) held: Option<Origin>,
+}
+
+/// The latest change of each instance that has had one within [`CHANGE_WINDOW`].
+#[derive(Debug)]
+pub(crate) struct RecentChanges {
+    /// By service, then id.
+    pub(crate) changes: Vec<Change>,
+    /// Applied to any view that the cluster served within the window, the changes give the present one.
+    pub(crate) trusted: bool,
+    /// The answer stays the same until then, unless the view changes.
+    pub(crate) valid_until: Tick,
+}
+
+impl State {
+    pub(crate) fn recent_changes(&self) -> RecentChanges {
+        let since = self.now.tick - CHANGE_WINDOW;
+        let trusted = self.changes_trusted_from <= self.now.tick;
+        let mut valid_until = if trusted { Tick::NEVER } else { self.changes_trusted_from };
+        let mut changes = Vec::new();
+        for (name, service) in
+            self.services.iter().filter(|(_, service)| service.changed_at > since)
+        {
+            for entry in service.entries.values().filter(|entry| entry.changed_at > since) {
+                let Some(listing) = entry.latest.clone() else { continue };
+                valid_until = valid_until.min(entry.changed_at + CHANGE_WINDOW);
+                changes.push(Change { service: name.clone(), listing, kind: entry.change });
+            }
+        }
+        RecentChanges { changes, trusted, valid_until }
+    }
+
+    /// Applies `change` to an instance's entry, merges it again, and passes on whatever came of that: to watchers, to
+    /// peers, to the disk and to the timers.
+    pub(super) fn update(&mut self, key: &InstanceKey, change: impl FnOnce(&mut Entry)) {
+        let now = self.now.tick;
+        let context = Context {
+            now: self.now,
+            rules: &self.rules,
+            peers: &self.peers,
+            clustered: self.outbox.is_open(),
+        };
+        // The stored names are used from here on, so that all copies of a name share one allocation.
+        let slot = self.services.entry(key.service.clone());
+        let name = slot.key().clone();
+        let service = slot.or_default();
+        let entry = match service.entries.entry(key.id.clone()) {
+            btree_map::Entry::Occupied(entry) => entry.into_mut(),
+            btree_map::Entry::Vacant(entry) => {
+                self.entries += 1;
+                entry.insert(Box::new(Entry::new(key.id.clone(), now)))
+            }
+        };
+        let key = entry.key(&name);
+        let claim_before = entry.claim();
+        let edits_before = entry.edits().cloned();
+        let held_before = entry.hold.as_ref().map(|hold| hold.origin);
+
+        change(entry);
+        let listing = entry.merge(context);
+
+        if listing.as_ref() != entry.listing() {
+            let (from, to) =
+                (entry.listing().map(Listing::status), listing.as_ref().map(Listing::status));
+            self.version += 1;
+            self.counts.shift(from, to);
+            service.counts.shift(from, to);
+            service.version = self.version;
+            if from == Some(Status::Up) && to != from {
+                (entry.withdrawn_in, entry.withdrawn_at) = (self.version, now);
+            }
+            let kind = classify(entry, listing.as_ref());
+            entry.latest = listing.or(entry.latest.take());
+            if let (Some(kind), Some(listing)) = (kind, entry.latest.clone()) {
+                (entry.change, entry.changed_at, service.changed_at) = (kind, now, now);
+                let held = entry.hold.as_ref().map(|hold| hold.origin).or(held_before);
+                self.effects
+                    .events
+                    .push(Event { change: Change { service: name, listing, kind }, held });
+                self.effects.snapshot_stale = true;
+            }
+            self.watchers.mark(&key, &mut self.effects.wakers);
+            self.effects.drains_moved = true;
+        }
+
+        let due = entry.tidy(context);
+        self.timers.set(&mut entry.timer, due, || key.clone());
+        let claim = entry.claim();
+        if entry.edits() != edits_before.as_ref() {
+            self.unsaved_edits.insert(key.clone());
+            self.effects.edits_unsaved = true;
+        }
+        if claim != claim_before {
+            self.effects.snapshot_stale |= claim.tombstone != claim_before.tombstone;
+            self.effects.drains_moved = true;
+            self.outbox.note_instance(&key);
+        }
+        if entry.is_empty() {
+            self.entries -= 1;
+            service.entries.remove(&key.id);
+            if service.entries.is_empty() {
+                self.services.remove(&key.service);
+            }
+        }
+    }
+}
+
+/// `None` if only `suspect` differs. That is news to watchers, but when a node falls silent it must not put every
+/// instance that the node held among the recent changes.
+fn classify(entry: &Entry, new: Option<&Listing>) -> Option<ChangeKind> {
+    match (entry.listing(), new) {
+        (Some(old), Some(new)) if old.record.stamp == new.record.stamp => {
+            (old.edits != new.edits).then_some(ChangeKind::Edited)
+        }
+        (_, Some(_)) => Some(ChangeKind::Registered),
+        (old, None) => {
+            let stamp = old?.record.stamp;
+            let cancelled = entry
+                .tombstone()
+                .is_some_and(|tombstone| tombstone.cancelled && tombstone.stamp >= stamp);
+            Some(if cancelled { ChangeKind::Cancelled } else { ChangeKind::Lapsed })
+        }
+    }
+}

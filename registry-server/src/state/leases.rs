@@ -1,0 +1,192 @@
+//! Registering, renewing, cancelling and lapsing.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{State, entry::Hold, rules::LATE_DOWN_WINDOW};
+use crate::model::{
+    InstanceKey, LeaseKind, Listing, Record, Registration, Rejection, Stamp, Status, Tick,
+    Tombstone,
+};
+
+/// How a registration or renewal reached this node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// From the instance.
+    Direct,
+    /// Passed on by another kind of registry. That may be late or skip one, so the lease lasts twice as long.
+    Relayed,
+}
+
+/// This node's own lease on an instance.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Held {
+    pub(crate) origin: Origin,
+    /// In milliseconds since the Unix epoch.
+    pub(crate) renewed_at: u64,
+}
+
+impl State {
+    /// Registers an instance under a lease that renewals keep alive. `echo` is the last stamp that the client was given.
+    pub(crate) fn register(
+        &mut self,
+        key: &InstanceKey,
+        registration: Registration,
+        lease: Duration,
+        origin: Origin,
+        echo: Option<Stamp>,
+    ) -> Result<Stamp, Rejection> {
+        if lease < Duration::from_millis(1) {
+            return Err(Rejection::Invalid("lease must be at least a millisecond".into()));
+        }
+        if registration.status == Status::Down
+            && let Some(cancel) = self.recent_cancel(key)
+        {
+            return Ok(cancel);
+        }
+        self.hold(key, registration, LeaseKind::Heartbeat, lease, origin, echo)
+    }
+
+    /// Registers an instance under a stream's lease. The stamp names that lease in the calls below.
+    pub(crate) fn attach(
+        &mut self,
+        key: &InstanceKey,
+        registration: Registration,
+        echo: Option<Stamp>,
+    ) -> Result<Stamp, Rejection> {
+        self.hold(
+            key,
+            registration,
+            LeaseKind::Stream,
+            self.rules.orphan_span(),
+            Origin::Direct,
+            echo,
+        )
+    }
+
+    /// Restarts a heartbeat lease, or gives `None` if the instance must register again.
+    pub(crate) fn renew(&mut self, key: &InstanceKey, origin: Origin) -> Option<&Listing> {
+        let record = self.listing(key)?.record.clone();
+        if record.kind == LeaseKind::Heartbeat {
+            // Rule 3: this starts a lease here even if the instance was known only through a peer.
+            self.restart_lease(key, record, origin);
+        }
+        self.listing(key)
+    }
+
+    /// Restarts a stream's lease, or gives `false` if a later registration or a cancel has ended it.
+    pub(crate) fn ping(&mut self, key: &InstanceKey, stamp: Stamp) -> bool {
+        let Some(hold) = self.stream_hold(key, stamp) else { return false };
+        self.restart_lease(key, hold.record.clone(), Origin::Direct);
+        true
+    }
+
+    /// Registers a stream's instance again as draining, and gives the lease's new stamp. `None` if the lease has ended.
+    pub(crate) fn start_draining(&mut self, key: &InstanceKey, stamp: Stamp) -> Option<Stamp> {
+        let mut record = Record::clone(&self.stream_hold(key, stamp)?.record);
+        let stamp = self.clock.mint(self.now, None);
+        (record.stamp, record.status) = (stamp, Status::Draining);
+        let hold = Hold::new(Arc::new(record), Origin::Direct, self.now.tick, &self.rules);
+        self.update(key, |entry| entry.hold = Some(hold));
+        Some(stamp)
+    }
+
+    /// Leaves the instance of a broken stream a short grace in which to attach again.
+    pub(crate) fn disconnect(&mut self, key: &InstanceKey, stamp: Stamp) {
+        if self.stream_hold(key, stamp).is_some_and(Hold::is_confirmed) {
+            let grace_ends = self.now.tick + self.rules.leases.grace;
+            self.update(key, |entry| {
+                entry.hold.iter_mut().for_each(|hold| hold.deadline = hold.deadline.min(grace_ends))
+            });
+        }
+    }
+
+    /// Cancels a stream's own registration. A successor that has already taken over the id is left alone.
+    pub(crate) fn detach(&mut self, key: &InstanceKey, stamp: Stamp) {
+        self.update(key, |entry| entry.bury(Tombstone { stamp, cancelled: true }));
+    }
+
+    /// Removes an instance, and says whether it was listed. Rule 2: an unknown one still gets a tombstone, since its
+    /// lease may be on the way from a peer.
+    pub(crate) fn cancel(
+        &mut self,
+        key: &InstanceKey,
+        echo: Option<Stamp>,
+    ) -> Result<bool, Rejection> {
+        self.check_room_for(key)?;
+        let was_listed = self.listing(key).is_some();
+        let stamp = self.clock.mint(self.now, echo);
+        self.update(key, |entry| entry.bury(Tombstone { stamp, cancelled: true }));
+        Ok(was_listed)
+    }
+
+    /// This node's own lease on an instance, if it has been renewed here and has not run out.
+    pub(crate) fn held(&self, key: &InstanceKey) -> Option<Held> {
+        let hold = self.entry(key)?.hold.as_ref().filter(|hold| hold.is_confirmed())?;
+        Some(Held {
+            origin: hold.origin,
+            renewed_at: self.now.wall_at(hold.deadline - hold.span(&self.rules)),
+        })
+    }
+
+    pub(super) fn on_timer(&mut self, key: &InstanceKey, due: Tick) {
+        let now = self.now.tick;
+        let Some(entry) = self.entry(key).filter(|entry| entry.timer == due) else { return };
+        let lapsed = entry.hold.as_ref().filter(|hold| hold.deadline <= now);
+        let is_last_lease =
+            lapsed.is_some_and(|hold| !hold.preserved && !entry.is_confirmed_by_peer(&self.peers));
+        let preserve_until = if is_last_lease { self.preserve_until() } else { None };
+        self.update(key, |entry| {
+            entry.timer = Tick::NEVER;
+            let Some(hold) = entry.hold.take_if(|hold| hold.deadline <= now) else { return };
+            if let Some(deadline) = preserve_until {
+                entry.hold = Some(Hold { deadline, preserved: true, ..hold });
+            } else if hold.record.kind == LeaseKind::Stream && !hold.restored {
+                // Rule 4. A restored stream is exempt, as it may be alive on a node that this one cannot hear.
+                entry.bury(Tombstone { stamp: hold.record.stamp, cancelled: false });
+            }
+        });
+    }
+
+    fn hold(
+        &mut self,
+        key: &InstanceKey,
+        registration: Registration,
+        kind: LeaseKind,
+        lease: Duration,
+        origin: Origin,
+        echo: Option<Stamp>,
+    ) -> Result<Stamp, Rejection> {
+        self.check_room_for(key)?;
+        let up_since = match self.listing(key).map(|listing| listing.record.up_since) {
+            None | Some(0) if registration.status == Status::Up => self.now.wall,
+            earlier => earlier.unwrap_or(0),
+        };
+        let stamp = self.clock.mint(self.now, echo);
+        let record = Arc::new(Record::new(registration, stamp, kind, lease, up_since)?);
+        let hold = Hold::new(record, origin, self.now.tick, &self.rules);
+        self.update(key, |entry| entry.hold = Some(hold));
+        Ok(stamp)
+    }
+
+    fn restart_lease(&mut self, key: &InstanceKey, record: Arc<Record>, origin: Origin) {
+        let renewed = Hold::new(record, origin, self.now.tick, &self.rules);
+        match self.entry_mut(key).and_then(|entry| entry.hold.as_mut()) {
+            // The usual case changes nothing that anyone else can see.
+            Some(hold) if hold.is_confirmed() && hold.deadline <= renewed.deadline => {
+                *hold = renewed
+            }
+            _ => self.update(key, |entry| entry.hold = Some(renewed)),
+        }
+    }
+
+    fn stream_hold(&self, key: &InstanceKey, stamp: Stamp) -> Option<&Hold> {
+        self.entry(key)?.hold.as_ref().filter(|hold| hold.record.stamp == stamp)
+    }
+
+    /// The stamp of the cancel, if the instance was cancelled just now and has not come back.
+    fn recent_cancel(&self, key: &InstanceKey) -> Option<Stamp> {
+        let entry = self.entry(key).filter(|entry| entry.listing().is_none())?;
+        let stamp = entry.tombstone().filter(|tombstone| tombstone.cancelled)?.stamp;
+        (self.now.tick < self.now.tick_at(stamp.wall()) + LATE_DOWN_WINDOW).then_some(stamp)
+    }
+}

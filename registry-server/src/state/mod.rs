@@ -1,0 +1,223 @@
+//! The registry's rules, with no I/O and no clock of its own.
+//!
+//! A driver hands [`State`] the time, calls it, and carries out its [`Effects`]. A lone node is a cluster of one: every
+//! listing is a merge of this node's own lease with what its peers have published, and [`entry`] is that merge.
+
+mod callers;
+mod changes;
+mod edits;
+mod entry;
+mod figures;
+mod leases;
+mod peers;
+mod preservation;
+mod replication;
+mod rules;
+mod service;
+mod snapshot;
+mod timers;
+mod watch;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    sync::Arc,
+    task::Waker,
+};
+
+pub(crate) use callers::Holdouts;
+pub(crate) use changes::{Change, ChangeKind, Event, RecentChanges};
+pub(crate) use leases::{Held, Origin};
+pub(crate) use peers::{PeerInfo, Standing};
+pub(crate) use rules::{BEACON_INTERVAL, CHANGE_WINDOW, Rules, SILENCE};
+pub(crate) use service::Service;
+pub(crate) use snapshot::{SavedInstance, Snapshot};
+pub(crate) use watch::{Update, WatcherId, WatcherInfo};
+
+use self::{
+    callers::Callers, entry::Entry, peers::Peers, preservation::Preservation, replication::Outbox,
+    timers::Timers, watch::Watchers,
+};
+use crate::model::{
+    Clock, InstanceKey, Listing, NodeId, Now, Rejection, ServiceName, StatusCounts, Tick,
+};
+
+/// What the driver must do after a call.
+#[derive(Debug, Default)]
+pub(crate) struct Effects {
+    /// The changes to the view, in order.
+    pub(crate) events: Vec<Event>,
+    /// Watchers that have an update to collect.
+    pub(crate) wakers: Vec<Waker>,
+    /// Something that a drain waits on has moved.
+    pub(crate) drains_moved: bool,
+    /// [`State::node_urls`] has changed.
+    pub(crate) nodes_changed: bool,
+    /// [`State::snapshot`] has changed.
+    pub(crate) snapshot_stale: bool,
+    /// [`State::next_unsaved_edits`] has something new.
+    pub(crate) edits_unsaved: bool,
+}
+
+/// One node's view of the registry.
+#[derive(Debug)]
+pub(crate) struct State {
+    node: NodeId,
+    rules: Rules,
+    now: Now,
+    clock: Clock,
+    /// Every service with an entry, listed or not.
+    services: BTreeMap<ServiceName, Service>,
+    entries: usize,
+    counts: StatusCounts,
+    version: u64,
+    /// Until then, the recent changes may lack some that a client saw elsewhere.
+    changes_trusted_from: Tick,
+    timers: Timers<InstanceKey>,
+    peers: Peers,
+    preservation: Preservation,
+    watchers: Watchers,
+    callers: Callers,
+    /// The caller id that stands for everyone who polls this node.
+    poller_id: Arc<str>,
+    outbox: Outbox,
+    unsaved_edits: BTreeSet<InstanceKey>,
+    /// How many reasons there are to refuse lists.
+    list_holds: usize,
+    leaving: bool,
+    effects: Effects,
+}
+
+impl State {
+    /// An empty view for the node that clients reach at `url`.
+    pub(crate) fn new(node: NodeId, url: &str, rules: Rules, now: Now) -> Self {
+        Self {
+            node,
+            rules,
+            now,
+            clock: Clock::new(node),
+            services: BTreeMap::new(),
+            entries: 0,
+            counts: StatusCounts::default(),
+            version: 1,
+            changes_trusted_from: now.tick + CHANGE_WINDOW,
+            timers: Timers::default(),
+            peers: Peers::new(url),
+            preservation: Preservation::default(),
+            watchers: Watchers::default(),
+            callers: Callers::default(),
+            poller_id: format!("polling {node}").into(),
+            outbox: Outbox::default(),
+            unsaved_edits: BTreeSet::new(),
+            list_holds: 0,
+            leaving: false,
+            effects: Effects::default(),
+        }
+    }
+
+    /// Moves to `now` and does everything that has fallen due. Call it before anything else.
+    pub(crate) fn advance(&mut self, now: Now) {
+        self.now = now;
+        if self.leaving {
+            return;
+        }
+        if self.peers.next_deadline() <= now.tick {
+            self.review_peers();
+        }
+        while let Some((due, key)) = self.timers.pop_due(now.tick) {
+            self.on_timer(&key, due);
+        }
+        self.expire_callers();
+    }
+
+    /// When [`State::advance`] next has something to do.
+    pub(crate) fn next_deadline(&self) -> Tick {
+        if self.leaving {
+            return Tick::NEVER;
+        }
+        self.timers.next().min(self.peers.next_deadline()).min(self.callers.next_deadline())
+    }
+
+    pub(crate) fn take_effects(&mut self) -> Effects {
+        mem::take(&mut self.effects)
+    }
+
+    /// Stops all expiry. A node that is shutting down has sent its clients away, and must not take that for their death.
+    pub(crate) fn leave(&mut self) {
+        self.leaving = true;
+    }
+
+    /// Refuses lists until the matching [`State::release_lists`].
+    pub(crate) fn hold_lists(&mut self) {
+        self.list_holds += 1;
+    }
+
+    pub(crate) fn release_lists(&mut self) {
+        self.list_holds -= 1;
+    }
+
+    /// Whether the view is complete enough to be listed. Writes are taken either way.
+    pub(crate) fn is_serving(&self) -> bool {
+        self.list_holds == 0
+    }
+
+    pub(crate) fn now(&self) -> Now {
+        self.now
+    }
+
+    /// Rises with every change of the view.
+    pub(crate) fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub(crate) fn counts(&self) -> StatusCounts {
+        self.counts
+    }
+
+    /// The services that have a listed instance, by name.
+    pub(crate) fn services(&self) -> impl Iterator<Item = (&ServiceName, &Service)> {
+        self.services.iter().filter(|(_, service)| service.is_listed())
+    }
+
+    /// The service with this lower-case name, if it has a listed instance.
+    pub(crate) fn service(&self, name: &str) -> Option<&Service> {
+        self.services.get(name).filter(|service| service.is_listed())
+    }
+
+    pub(crate) fn listing(&self, key: &InstanceKey) -> Option<&Listing> {
+        self.entry(key)?.listing()
+    }
+
+    fn entry(&self, key: &InstanceKey) -> Option<&Entry> {
+        self.services.get(&key.service)?.entries.get(&key.id).map(|entry| &**entry)
+    }
+
+    fn entry_mut(&mut self, key: &InstanceKey) -> Option<&mut Entry> {
+        self.services.get_mut(&key.service)?.entries.get_mut(&key.id).map(|entry| &mut **entry)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&ServiceName, &Entry)> {
+        self.services
+            .iter()
+            .flat_map(|(name, service)| service.entries.values().map(move |entry| (name, &**entry)))
+    }
+
+    fn keys_where(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<InstanceKey> {
+        self.entries()
+            .filter(|(_, entry)| wanted(entry))
+            .map(|(service, entry)| entry.key(service))
+            .collect()
+    }
+
+    /// Refuses a client's write that would take an entry past the limit. Peers' claims are always taken, or views would
+    /// differ.
+    fn check_room_for(&self, key: &InstanceKey) -> Result<(), Rejection> {
+        let limit = self.rules.capacity.instances;
+        if self.entries < limit || self.entry(key).is_some() {
+            return Ok(());
+        }
+        Err(Rejection::Full(format!(
+            "the registry holds {limit} instances, counting recently removed ones; raise `capacity.instances`"
+        )))
+    }
+}

@@ -1,0 +1,116 @@
+//! The other nodes, and how far each can be believed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{Rules, SILENCE, rules::PEER_MEMORY};
+use crate::model::{NodeId, Tick};
+
+/// Whether a peer is being heard, directly or through another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Heard,
+    /// It may be dead, or well and cut off.
+    Silent,
+    /// It is silent, and another node now answers at its URL. So it is dead, and nothing that it held is being renewed.
+    Replaced,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct PeerInfo {
+    pub(crate) url: Arc<str>,
+    pub(crate) last_heard: Tick,
+    pub(crate) standing: Standing,
+}
+
+#[derive(Debug)]
+pub(super) struct Peers {
+    own_url: Arc<str>,
+    known: BTreeMap<NodeId, PeerInfo>,
+}
+
+impl Peers {
+    pub(super) fn new(own_url: &str) -> Self {
+        Self { own_url: own_url.into(), known: BTreeMap::new() }
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (NodeId, &PeerInfo)> {
+        self.known.iter().map(|(node, peer)| (*node, peer))
+    }
+
+    /// The URLs of this node and of those being heard.
+    pub(super) fn urls(&self) -> BTreeSet<Arc<str>> {
+        let heard = self.known.values().filter(|peer| peer.standing == Standing::Heard);
+        heard.map(|peer| peer.url.clone()).chain([self.own_url.clone()]).collect()
+    }
+
+    pub(super) fn standing(&self, node: NodeId) -> Option<Standing> {
+        self.known.get(&node).map(|peer| peer.standing)
+    }
+
+    pub(super) fn is_heard(&self, node: NodeId) -> bool {
+        self.standing(node) == Some(Standing::Heard)
+    }
+
+    /// Whether every node that may be alive has had the chance to hear what this one knows.
+    pub(super) fn all_in_touch(&self) -> bool {
+        self.known.values().all(|peer| peer.standing != Standing::Silent)
+    }
+
+    /// Until when to believe what `node` said of something that lasts for `life` unless it is renewed.
+    pub(super) fn trusted_until(&self, node: NodeId, life: Duration, rules: &Rules) -> Tick {
+        let Some(peer) = self.known.get(&node) else { return Tick(i64::MIN) };
+        match peer.standing {
+            Standing::Heard => Tick::NEVER,
+            Standing::Silent => peer.last_heard + life.max(rules.hold()),
+            Standing::Replaced => peer.last_heard + life,
+        }
+    }
+
+    /// Notes a word from a peer that is being heard. Any other has to be admitted first.
+    pub(super) fn hear(&mut self, node: NodeId, now: Tick) -> bool {
+        let heard = self.known.get_mut(&node).filter(|peer| peer.standing == Standing::Heard);
+        heard.map(|peer| peer.last_heard = now).is_some()
+    }
+
+    pub(super) fn admit(&mut self, node: NodeId, url: &str, last_heard: Tick, now: Tick) {
+        let standing = if last_heard + SILENCE > now { Standing::Heard } else { Standing::Silent };
+        self.known.insert(node, PeerInfo { url: url.into(), last_heard, standing });
+    }
+
+    pub(super) fn next_deadline(&self) -> Tick {
+        let deadline = |peer: &PeerInfo| match peer.standing {
+            Standing::Heard => peer.last_heard + SILENCE,
+            Standing::Silent | Standing::Replaced => peer.last_heard + PEER_MEMORY,
+        };
+        self.known.values().map(deadline).min().unwrap_or(Tick::NEVER)
+    }
+
+    /// Works out each peer's standing afresh, and gives those for which it changed.
+    pub(super) fn review(&mut self, now: Tick) -> BTreeSet<NodeId> {
+        let mut changed = BTreeSet::new();
+        for (node, peer) in &mut self.known {
+            if peer.standing == Standing::Heard && peer.last_heard + SILENCE <= now {
+                tracing::warn!(peer = %peer.url, "a peer has fallen silent; its leases are now suspect");
+                peer.standing = Standing::Silent;
+                changed.insert(*node);
+            }
+        }
+        let answering = self.urls();
+        self.known.retain(|node, peer| {
+            let remembered = peer.last_heard + PEER_MEMORY > now;
+            let replaced = peer.standing == Standing::Silent && answering.contains(&peer.url);
+            if replaced {
+                peer.standing = Standing::Replaced;
+            }
+            if replaced || !remembered {
+                changed.insert(*node);
+            }
+            remembered
+        });
+        changed
+    }
+}

@@ -1,0 +1,59 @@
+//! The times and limits that the core works by.
+
+use std::time::Duration;
+
+use crate::settings::{Capacity, Drain, Leases, SelfPreservation};
+
+/// How long a change stays in the recent changes. Eureka's clients count on three minutes.
+pub(crate) const CHANGE_WINDOW: Duration = Duration::from_secs(180);
+
+/// A `DOWN` registration this soon after a cancel is a stopping application's last word, delivered late.
+pub(super) const LATE_DOWN_WINDOW: Duration = Duration::from_secs(30);
+
+/// How often a node shows its peers that it is alive.
+pub(crate) const BEACON_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A peer that has not been heard for this long is silent.
+pub(crate) const SILENCE: Duration = Duration::from_secs(3);
+
+/// How long a silent peer is remembered. No tombstone goes meanwhile, since the peer may not have seen it.
+pub(super) const PEER_MEMORY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A tombstone's age is read off the wall clock, so it is kept this much longer in case clocks disagree.
+const CLOCK_SKEW_ALLOWANCE: Duration = Duration::from_secs(60 * 60);
+
+/// The settings that the core needs, and what follows from them.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Rules {
+    pub(crate) leases: Leases,
+    pub(crate) self_preservation: SelfPreservation,
+    pub(crate) drain: Drain,
+    pub(crate) capacity: Capacity,
+}
+
+impl Rules {
+    /// How long a stream may go without a message before it counts as broken.
+    pub(crate) fn ping_timeout(&self) -> Duration {
+        3 * self.leases.ping_interval
+    }
+
+    /// How long a stream's lease outlasts its last message.
+    pub(super) fn stream_span(&self) -> Duration {
+        self.ping_timeout() + self.leases.grace
+    }
+
+    /// How long a stream's lease outlasts its node: time to notice the loss, back off, and attach elsewhere.
+    pub(super) fn orphan_span(&self) -> Duration {
+        2 * self.stream_span()
+    }
+
+    /// How long a lease that cannot be confirmed is kept.
+    pub(crate) fn hold(&self) -> Duration {
+        if self.self_preservation.enabled { self.self_preservation.hold } else { Duration::ZERO }
+    }
+
+    /// A covered lease can be held by its own node, relayed once that falls silent, and held again by whoever gets it.
+    pub(super) fn tombstone_life(&self) -> Duration {
+        3 * self.hold() + CLOCK_SKEW_ALLOWANCE
+    }
+}

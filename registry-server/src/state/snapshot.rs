@@ -1,0 +1,97 @@
+//! The view as a restarted node would want to find it.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Origin, State, entry::Hold};
+use crate::model::{InstanceKey, Record, ServiceName, Tombstone};
+
+/// The whole view, apart from the edits, which are saved one by one.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Snapshot {
+    pub(crate) instances: Vec<SavedInstance>,
+    /// The services that callers were polling, where `None` is all of them.
+    pub(crate) polled: Vec<Option<ServiceName>>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct SavedInstance {
+    pub(crate) key: InstanceKey,
+    /// `None` if it was not listed.
+    pub(crate) record: Option<Arc<Record>>,
+    pub(crate) tombstone: Option<Tombstone>,
+    /// When it last changed, in milliseconds since the Unix epoch. For an absent instance, this dates its edits' end.
+    pub(crate) changed_at: u64,
+    /// Set for a lease that was itself restored, so that each restart does not start it afresh.
+    pub(crate) expires_at: Option<u64>,
+}
+
+impl State {
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let saved = self.entries().filter_map(|(service, entry)| {
+            let (record, tombstone) =
+                (entry.listing().map(|listing| listing.record.clone()), entry.tombstone());
+            let restored = entry.hold.as_ref().filter(|hold| hold.restored);
+            (record.is_some() || tombstone.is_some() || entry.edits().is_some()).then(|| {
+                SavedInstance {
+                    key: entry.key(service),
+                    record,
+                    tombstone,
+                    changed_at: self.now.wall_at(entry.changed_at),
+                    expires_at: restored.map(|hold| self.now.wall_at(hold.deadline)),
+                }
+            })
+        });
+        Snapshot { instances: saved.collect(), polled: self.polled_services() }
+    }
+
+    /// Whether the view lists anything that peers have not been told of.
+    pub(crate) fn has_restored_leases(&self) -> bool {
+        self.entries().any(|(_, entry)| entry.hold.as_ref().is_some_and(|hold| hold.restored))
+    }
+
+    /// Takes back what holds however old a snapshot is: its tombstones, and how long instances have been away.
+    pub(crate) fn restore_removals(&mut self, snapshot: &Snapshot) {
+        for saved in &snapshot.instances {
+            let stamps = [
+                saved.record.as_ref().map(|record| record.stamp),
+                saved.tombstone.map(|it| it.stamp),
+            ];
+            stamps.into_iter().flatten().for_each(|stamp| self.clock.observe(stamp));
+            if saved.record.is_some() && saved.tombstone.is_none() {
+                continue;
+            }
+            let absent_since = saved.record.is_none().then(|| self.now.tick_at(saved.changed_at));
+            self.update(&saved.key, |entry| {
+                saved.tombstone.into_iter().for_each(|tombstone| entry.bury(tombstone));
+                if let (Some(absent_since), None) = (absent_since, &entry.latest) {
+                    entry.changed_at = absent_since;
+                }
+            });
+        }
+    }
+
+    /// Lists a snapshot's instances for what is left of their leases, when no peer has anything better. `age` is how long
+    /// ago the snapshot was last known to be true.
+    pub(crate) fn restore_leases(&mut self, snapshot: Snapshot, age: Duration) {
+        for SavedInstance { key, record, expires_at, .. } in snapshot.instances {
+            let Some(record) = record else { continue };
+            let left = match expires_at {
+                Some(expires_at) => Duration::from_millis(expires_at.saturating_sub(self.now.wall)),
+                None => record.lease().saturating_sub(age),
+            };
+            if left.is_zero() {
+                continue;
+            }
+            let deadline = self.now.tick + left;
+            let restored =
+                Hold { record, deadline, origin: Origin::Direct, restored: true, preserved: false };
+            // An instance that has been heard of since the start has a better record than this.
+            if self.entry(&key).is_none_or(|entry| entry.latest.is_none()) {
+                self.update(&key, |entry| entry.hold = Some(restored));
+            }
+        }
+        if age < self.rules.drain.polling_wait {
+            snapshot.polled.iter().for_each(|service| self.note_poll(service.as_ref()));
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! Watchers, and what each has yet to be told.
+//!
+//! Nothing is queued for a watcher but the names of what changed. Its update is made when it asks for one, so a slow
+//! reader gets changes merged and delays nobody.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    fmt, mem,
+    sync::Arc,
+    task::Waker,
+};
+
+use super::{ChangeKind, State};
+use crate::model::{CallerKey, InstanceKey, Listing, Rejection, ServiceName, Stamp};
+
+/// A watcher that is behind by more instances than this gets a fresh snapshot instead.
+const MAX_PENDING: usize = 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct WatcherId(u64);
+
+/// Who is watching.
+pub(crate) struct WatcherInfo {
+    /// The same on every node that the process connects to.
+    pub(crate) id: Arc<str>,
+    pub(crate) name: Arc<str>,
+    /// It sends no calls, so no drain waits for it.
+    pub(crate) observer: bool,
+    /// Which services a subscription to all of them covers.
+    pub(crate) may_discover: Box<dyn Fn(&str) -> bool + Send>,
+}
+
+impl fmt::Debug for WatcherInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WatcherInfo")
+            .field("id", &self.id)
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The next thing to tell a watcher.
+#[derive(Debug)]
+pub(crate) enum Update {
+    Service {
+        service: ServiceName,
+        revision: u64,
+        /// `listings` is the whole service.
+        snapshot: bool,
+        listings: Vec<Listing>,
+        removals: Vec<(Arc<str>, ChangeKind)>,
+    },
+    /// Every service's first snapshot has been given.
+    CaughtUp,
+}
+
+#[derive(Debug, Default)]
+enum Pending {
+    #[default]
+    Nothing,
+    Instances(BTreeSet<Arc<str>>),
+    Snapshot,
+}
+
+/// One watcher's progress through one service.
+#[derive(Debug, Default)]
+struct Feed {
+    pending: Pending,
+    sent: u64,
+    acknowledged: u64,
+}
+
+#[derive(Debug)]
+struct Watcher {
+    info: WatcherInfo,
+    /// What it asked for, where `None` is every service, with the stamp under which peers know of that.
+    subscriptions: BTreeMap<Option<ServiceName>, Stamp>,
+    feeds: BTreeMap<ServiceName, Feed>,
+    /// The feeds with something pending, oldest first. `None` stands for [`Update::CaughtUp`].
+    queue: VecDeque<Option<ServiceName>>,
+    waker: Option<Waker>,
+}
+
+impl Watcher {
+    /// Notes that one instance has changed, or with `None` that the whole service is to be sent.
+    fn mark(&mut self, service: &ServiceName, id: Option<&Arc<str>>) {
+        let feed = self.feeds.entry(service.clone()).or_default();
+        if matches!(feed.pending, Pending::Nothing) {
+            self.queue.push_back(Some(service.clone()));
+        }
+        feed.pending = match (mem::take(&mut feed.pending), id) {
+            (Pending::Nothing, Some(id)) if feed.sent > 0 => {
+                Pending::Instances([id.clone()].into())
+            }
+            (Pending::Instances(mut ids), Some(id)) if ids.len() < MAX_PENDING => {
+                ids.insert(id.clone());
+                Pending::Instances(ids)
+            }
+            _ => Pending::Snapshot,
+        };
+    }
+
+    /// Drops the feed of a service that is gone, unless it was asked for by name or a drain may be waiting on it.
+    fn forget_if_settled(&mut self, service: &ServiceName) {
+        let settled = |feed: &Feed| {
+            matches!(feed.pending, Pending::Nothing)
+                && (self.info.observer || feed.acknowledged == feed.sent)
+        };
+        if self.feeds.get(service).is_some_and(settled)
+            && !self.subscriptions.contains_key(&Some(service.clone()))
+        {
+            self.feeds.remove(service);
+        }
+    }
+
+    fn caller_key(&self, service: Option<ServiceName>) -> CallerKey {
+        CallerKey { service, id: self.info.id.clone() }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Watchers {
+    all: BTreeMap<WatcherId, Watcher>,
+    subscribers: BTreeSet<(Option<ServiceName>, WatcherId)>,
+    next_id: u64,
+}
+
+impl Watchers {
+    pub(super) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    /// Notes a change of one instance for everyone who follows its service.
+    pub(super) fn mark(&mut self, key: &InstanceKey, wakers: &mut Vec<Waker>) {
+        for id in Self::subscribers_of(&self.subscribers, &key.service) {
+            if let Some(watcher) =
+                self.all.get_mut(&id).filter(|watcher| (watcher.info.may_discover)(&key.service))
+            {
+                watcher.mark(&key.service, Some(&key.id));
+                wakers.extend(watcher.waker.take());
+            }
+        }
+    }
+
+    /// The callers that follow a service, each with whether it has acknowledged that version of the view.
+    pub(super) fn callers_of(
+        &self,
+        service: &ServiceName,
+        version: u64,
+    ) -> impl Iterator<Item = (&WatcherInfo, bool)> {
+        let watchers =
+            Self::subscribers_of(&self.subscribers, service).filter_map(|id| self.all.get(&id));
+        watchers.filter(|watcher| !watcher.info.observer).map(move |watcher| {
+            // Until it acknowledges its first snapshot, it may be working from what another node told it.
+            let has = |feed: &Feed| feed.acknowledged >= version.max(1);
+            (&watcher.info, watcher.feeds.get(service).is_none_or(has))
+        })
+    }
+
+    fn subscribers_of<'a>(
+        subscribers: &'a BTreeSet<(Option<ServiceName>, WatcherId)>,
+        service: &ServiceName,
+    ) -> impl Iterator<Item = WatcherId> + use<'a> {
+        let of = |topic: Option<ServiceName>| {
+            subscribers
+                .range((topic.clone(), WatcherId(0))..=(topic, WatcherId(u64::MAX)))
+                .map(|(_, id)| *id)
+        };
+        of(Some(service.clone())).chain(of(None))
+    }
+}
+
+impl State {
+    pub(crate) fn open_watch(&mut self, info: WatcherInfo) -> Result<WatcherId, Rejection> {
+        let limit = self.rules.capacity.watchers;
+        if self.watchers.len() >= limit {
+            return Err(Rejection::Full(format!(
+                "this node has {limit} watchers; raise `capacity.watchers`"
+            )));
+        }
+        let id = WatcherId(self.watchers.next_id);
+        self.watchers.next_id += 1;
+        let (subscriptions, feeds, queue) = Default::default();
+        self.watchers.all.insert(id, Watcher { info, subscriptions, feeds, queue, waker: None });
+        Ok(id)
+    }
+
+    /// Starts to follow a service, or with `None` all of them, beginning with a snapshot.
+    pub(crate) fn subscribe(
+        &mut self,
+        id: WatcherId,
+        service: Option<ServiceName>,
+    ) -> Result<(), Rejection> {
+        let names: Vec<_> = match &service {
+            Some(service) => vec![service.clone()],
+            None => self.services().map(|(name, _)| name.clone()).collect(),
+        };
+        let Some(watcher) = self.watchers.all.get_mut(&id) else { return Ok(()) };
+        let limit = self.rules.capacity.subscriptions;
+        if watcher.subscriptions.len() >= limit && !watcher.subscriptions.contains_key(&service) {
+            return Err(Rejection::Full(format!(
+                "a watcher may follow {limit} services; raise `capacity.subscriptions`"
+            )));
+        }
+        for name in &names {
+            if (watcher.info.may_discover)(name) {
+                watcher.mark(name, None);
+            }
+        }
+        if service.is_none() && !watcher.queue.contains(&None) {
+            watcher.queue.push_back(None);
+        }
+        self.effects.wakers.extend(watcher.waker.take());
+        let stamp = self.clock.mint(self.now, None);
+        watcher.subscriptions.insert(service.clone(), stamp);
+        self.watchers.subscribers.insert((service.clone(), id));
+        if !watcher.info.observer {
+            let (key, name) = (watcher.caller_key(service), watcher.info.name.clone());
+            self.caller_arrives(&key, stamp, name);
+        }
+        Ok(())
+    }
+
+    /// Stops following a service, or with `None` ends the subscription to all of them. No drain waits for it any more.
+    pub(crate) fn unsubscribe(&mut self, id: WatcherId, service: Option<ServiceName>) {
+        let Some(watcher) = self.watchers.all.get_mut(&id) else { return };
+        let Some(stamp) = watcher.subscriptions.remove(&service) else { return };
+        let Watcher { subscriptions, feeds, queue, .. } = watcher;
+        if !subscriptions.contains_key(&None) {
+            feeds.retain(|name, _| subscriptions.contains_key(&Some(name.clone())));
+            queue.retain(|name| name.as_ref().is_some_and(|name| feeds.contains_key(name)));
+        }
+        let key = watcher.caller_key(service.clone());
+        self.watchers.subscribers.remove(&(service, id));
+        self.caller_departs(&key, stamp, self.now.tick);
+    }
+
+    /// Ends a watch. Its process may still be calling what it last knew, so drains wait a while for it to come back.
+    pub(crate) fn close_watch(&mut self, id: WatcherId) {
+        let Some(mut watcher) = self.watchers.all.remove(&id) else { return };
+        for (service, stamp) in mem::take(&mut watcher.subscriptions) {
+            self.watchers.subscribers.remove(&(service.clone(), id));
+            self.caller_departs(
+                &watcher.caller_key(service),
+                stamp,
+                self.now.tick + self.rules.stream_span(),
+            );
+        }
+    }
+
+    pub(crate) fn acknowledge(&mut self, id: WatcherId, service: &ServiceName, revision: u64) {
+        let gone = self.service(service).is_none();
+        let Some(watcher) = self.watchers.all.get_mut(&id) else { return };
+        let Some(feed) = watcher.feeds.get_mut(service) else { return };
+        feed.acknowledged = feed.acknowledged.max(revision.min(feed.sent));
+        if gone {
+            watcher.forget_if_settled(service);
+        }
+        self.effects.drains_moved = true;
+    }
+
+    /// Takes a watcher's next update. If there is none, `waker` is woken when there is.
+    pub(crate) fn next_update(&mut self, id: WatcherId, waker: &Waker) -> Option<Update> {
+        let watcher = self.watchers.all.get_mut(&id)?;
+        let Some(next) = watcher.queue.pop_front() else {
+            watcher.waker = Some(waker.clone());
+            return None;
+        };
+        let Some(name) = next else { return Some(Update::CaughtUp) };
+        let feed = watcher.feeds.entry(name.clone()).or_default();
+        feed.sent = self.version;
+        let service = self.services.get(&name);
+        let (mut listings, mut removals) = (Vec::new(), Vec::new());
+        let pending = mem::take(&mut feed.pending);
+        let snapshot = !matches!(pending, Pending::Instances(_));
+        if let Pending::Instances(ids) = pending {
+            for id in ids {
+                let entry = service.and_then(|service| service.entries.get(&id));
+                match entry.and_then(|entry| entry.listing()) {
+                    Some(listing) => listings.push(listing.clone()),
+                    None => {
+                        removals.push((id, entry.map_or(ChangeKind::Lapsed, |entry| entry.change)))
+                    }
+                }
+            }
+        } else {
+            listings.extend(service.into_iter().flat_map(|service| service.listings().cloned()));
+        }
+        if !service.is_some_and(|service| service.is_listed()) {
+            watcher.forget_if_settled(&name);
+        }
+        Some(Update::Service {
+            service: name,
+            revision: self.version,
+            snapshot,
+            listings,
+            removals,
+        })
+    }
+}
