@@ -45,6 +45,14 @@ impl Layer {
         Self(Arc::new(LayerContent { name, properties, variables: true, relaxed: OnceLock::new() }))
     }
 
+    /// This process's [variables](Self::variables), without those that are not Unicode.
+    pub fn process_variables() -> Self {
+        let all = std::env::vars_os();
+        Self::variables(
+            all.filter_map(|(name, text)| name.into_string().ok().zip(text.into_string().ok())),
+        )
+    }
+
     /// What errors call it.
     pub fn name(&self) -> &str {
         &self.0.name

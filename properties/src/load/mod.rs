@@ -32,8 +32,8 @@ pub trait Files {
 /// Whose rules to follow. The two differ in Spring, and so they do here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// A config server. Only the request chooses profiles, and included ones outrank them. `application` is always
-    /// among the names. Imports that are missing or lie outside the root are passed over.
+    /// A config server. Only the request chooses profiles, and included ones outrank them.
+    /// Imports that are missing or lie outside the root are passed over.
     Server,
     /// An application reading its own files. `spring.profiles.active` counts unless the request has profiles, and
     /// outranks included ones. A file that is named must exist, unless its import is `optional:`.
@@ -45,7 +45,7 @@ pub enum Role {
 pub struct Request<'a> {
     /// Whose rules to follow.
     pub role: Role,
-    /// The names of the files to look for in each folder, lowest precedence first.
+    /// The names of the files to look for in each folder besides `application`, lowest precedence first.
     pub names: &'a [String],
     /// Lowest precedence first.
     pub profiles: &'a [String],
@@ -68,6 +68,16 @@ impl<'a> Request<'a> {
             platform: None,
             variables: &|_| None,
         }
+    }
+
+    /// An application's request for the files at `locations`. Its platform is told from its variables.
+    pub fn application(
+        profiles: &'a [String],
+        locations: &'a [String],
+        variables: &'a dyn Fn(&str) -> Option<String>,
+    ) -> Self {
+        let platform = variables("KUBERNETES_SERVICE_HOST").map(|_| "kubernetes");
+        Self { role: Role::Application, names: &[], profiles, locations, platform, variables }
     }
 }
 

@@ -65,9 +65,8 @@ impl<'a> Tree<'a> {
         files: &mut dyn Files,
         request: &'a Request<'a>,
     ) -> Result<Self, LoadError> {
-        let shared = (request.role == Role::Server).then_some("application");
         let names: IndexSet<_> =
-            shared.into_iter().chain(request.names.iter().map(String::as_str)).collect();
+            ["application"].into_iter().chain(request.names.iter().map(String::as_str)).collect();
         let mut tree = Self {
             request,
             profiles: IndexSet::new(),

@@ -202,10 +202,6 @@ fn a_named_file_on_disk_brings_its_profile_siblings() {
     std::fs::write(path("app-dev.yml"), "a: 1").unwrap();
     std::fs::write(path("more.yml"), "a: 2").unwrap();
     let locations = [path("app.yml")];
-    let loaded = load(
-        &mut Disk,
-        &Request { role: Role::Application, ..Request::server(&[], &[], &locations) },
-    )
-    .unwrap();
+    let loaded = load(&mut Disk, &Request::application(&[], &locations, &|_| None)).unwrap();
     assert_eq!(ranking(&loaded), ["app-dev.yml", "more.yml", "app.yml"].map(path).join(" "));
 }
