@@ -1,5 +1,6 @@
 //! Discovery, configuration, load balancing and resilience for Rust services.
 
+pub mod config;
 pub mod discovery;
 mod muster;
 pub mod net;

@@ -85,6 +85,7 @@ impl Server {
             let muster = Muster::builder(settings.name.as_deref().unwrap_or(T::NAME))
                 .registry_urls(nodes.collect())
                 .dialer(dialer.clone())
+                .config(muster_sdk::config::Config::empty())
                 .version(env!("CARGO_PKG_VERSION"))
                 .connect();
             Some(Listing {

@@ -4,6 +4,7 @@ use muster_proto::registry::Watcher;
 
 use super::{Muster, Registry, Shared};
 use crate::{
+    config::{ConfigError, ConfigServer, Setup},
     discovery::{Discovery, Problem, RegistryWatcher, Roster},
     net::{ClientTls, Credentials, Dialer, ServerUrl, Servers},
     registration::{Host, Profile, Registrar},
@@ -21,6 +22,9 @@ pub enum ConnectError {
         /// What is wrong with it.
         reason: String,
     },
+    /// The configuration cannot be loaded.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
 }
 
 fn invalid(setting: &'static str, reason: impl fmt::Display) -> ConnectError {
@@ -32,6 +36,7 @@ fn invalid(setting: &'static str, reason: impl fmt::Display) -> ConnectError {
 pub struct MusterBuilder {
     name: String,
     registry: Choice,
+    pub(crate) config: Setup,
     credentials: Option<Credentials>,
     dialer: Dialer,
     profile: Profile,
@@ -44,7 +49,7 @@ enum Choice {
 
 /// Where some servers are: given in code, or else left to a variable.
 #[derive(Default)]
-struct Urls(Option<Result<Vec<ServerUrl>, crate::net::InvalidAddress>>);
+pub(crate) struct Urls(pub(crate) Option<Result<Vec<ServerUrl>, crate::net::InvalidAddress>>);
 
 impl Urls {
     fn resolve(
@@ -63,7 +68,7 @@ impl Urls {
     }
 }
 
-fn variable_value(name: &str) -> Option<String> {
+pub(crate) fn variable_value(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
@@ -72,6 +77,7 @@ impl MusterBuilder {
         Self {
             name,
             registry: Choice::Remote(Urls::default()),
+            config: Setup::default(),
             credentials: None,
             dialer: Dialer::default(),
             profile: Profile::default(),
@@ -165,8 +171,11 @@ impl MusterBuilder {
     }
 
     /// Loads the configuration and returns the handle. It registers nothing, and does not need the registry to be up.
+    ///
+    /// It fails if no config server answers, unless there is a [cache](Self::config_cache) or the server is
+    /// [optional](Self::config_optional) or [switched off](Self::without_config_server).
     pub async fn connect(self) -> Result<Muster, ConnectError> {
-        let Self { name, registry, credentials, dialer, profile } = self;
+        let Self { name, registry, mut config, credentials, dialer, profile } = self;
         if name.trim().is_empty() {
             return Err(invalid("the application's name", "it is empty"));
         }
@@ -178,6 +187,18 @@ impl MusterBuilder {
             std::process::id(),
             fastrand::u32(..)
         );
+        let config_server = config.take_servers().map(|urls| {
+            urls.resolve(
+                "MUSTER_CONFIG_URL",
+                "http://localhost:8888",
+                credentials.as_ref(),
+                &dialer,
+            )
+        });
+        let config_server = config_server.transpose()?.map(|servers| {
+            ConfigServer::new(&name, servers).instance(profile.id.as_ref().unwrap_or(&process_id))
+        });
+        let config = config.load(config_server).await?;
         let registry = match registry {
             Choice::Local(registry) => registry,
             Choice::Remote(urls) => {
@@ -194,7 +215,7 @@ impl MusterBuilder {
                 }
             }
         };
-        Ok(Muster(Arc::new(Shared { name, dialer, registry, profile })))
+        Ok(Muster(Arc::new(Shared { name, config, dialer, registry, profile })))
     }
 }
 

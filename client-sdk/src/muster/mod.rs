@@ -5,8 +5,10 @@ mod builder;
 use std::{fmt, sync::Arc};
 
 pub use builder::{ConnectError, MusterBuilder};
+pub(crate) use builder::{Urls, variable_value};
 
 use crate::{
+    config::Config,
     discovery::{Discovery, RegistryWatcher, Roster},
     net::{Address, Dialer, Servers},
     registration::{Profile, Registrar},
@@ -19,6 +21,7 @@ pub struct Muster(Arc<Shared>);
 
 struct Shared {
     name: String,
+    config: Config,
     dialer: Dialer,
     registry: Registry,
     profile: Profile,
@@ -40,6 +43,11 @@ impl Muster {
     /// The application's name.
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// The application's configuration.
+    pub fn config(&self) -> &Config {
+        &self.0.config
     }
 
     /// The live list of a service's instances. Service names ignore case.

@@ -1,0 +1,313 @@
+//! The config server as a source.
+
+mod cache;
+mod watch;
+
+use std::{path::PathBuf, time::Duration};
+
+use muster_properties::{Layer, Position, Properties, Property, Typed, Value};
+use muster_proto::config::{self as proto, property, watch_response::Response};
+use tokio::time::{Instant, sleep};
+use tonic::{Code, Status};
+
+use self::{cache::Cache, watch::Watch};
+use super::{Snapshot, Source};
+use crate::{
+    config::{BoxError, ConfigError},
+    net::{Backoff, Link, Rotation, Servers},
+};
+
+/// An application's configuration on Muster's config server, followed over a stream.
+///
+/// The server is told whether each version was applied or rejected. While no server answers, the last values stay and
+/// the servers are tried in turn.
+///
+/// The start fails if no server answers within [`wait`](Self::wait), since an application that ran on its defaults
+/// might use the wrong database. [`cache`](Self::cache) and [`optional`](Self::optional) let it start all the same.
+#[derive(Debug)]
+pub struct ConfigServer {
+    servers: Servers,
+    rotation: Rotation,
+    /// Its version and digest are those of the values last applied.
+    subscription: proto::Subscribe,
+    cache: Option<PathBuf>,
+    optional: bool,
+    wait: Duration,
+    started: bool,
+    watch: Option<Watch>,
+    /// Received, and neither applied nor rejected yet.
+    offered: Option<proto::Environment>,
+    /// What was last logged about having no server, so that an outage is not logged at every try.
+    lost: Option<Code>,
+}
+
+impl ConfigServer {
+    /// The configuration of `application`, from whichever of `servers` answers.
+    pub fn new(application: impl Into<String>, servers: Servers) -> Self {
+        let selector = proto::Selector { application: application.into(), ..Default::default() };
+        let instance = format!("{}:{}", gethostname::gethostname().display(), std::process::id());
+        Self {
+            rotation: servers.rotation(),
+            servers,
+            subscription: proto::Subscribe {
+                selector: Some(selector),
+                instance,
+                ..Default::default()
+            },
+            cache: None,
+            optional: false,
+            wait: Duration::from_secs(5),
+            started: false,
+            watch: None,
+            offered: None,
+            lost: None,
+        }
+    }
+
+    /// The active profiles; the last wins. The default is `default`.
+    #[must_use]
+    pub fn profiles(mut self, profiles: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.selector().profiles = profiles.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// The branch, tag or commit. The default is the repository's default branch.
+    #[must_use]
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.selector().label = label.into();
+        self
+    }
+
+    /// What operators see this process as. The default is `host:pid`.
+    #[must_use]
+    pub fn instance(mut self, instance: impl Into<String>) -> Self {
+        self.subscription.instance = instance.into();
+        self
+    }
+
+    /// Keeps the values last applied in `folder`, and starts from them when no server can give any.
+    ///
+    /// It is off by default, since the file holds decrypted secrets. Only its owner can read it.
+    #[must_use]
+    pub fn cache(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cache = Some(folder.into());
+        self
+    }
+
+    /// Starts without the server's values if no server answers. They are applied once one does.
+    #[must_use]
+    pub fn optional(mut self) -> Self {
+        self.optional = true;
+        self
+    }
+
+    /// How long the start keeps trying. The default of 5 s covers a server that is started at the same time.
+    #[must_use]
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.wait = wait;
+        self
+    }
+
+    fn selector(&mut self) -> &mut proto::Selector {
+        self.subscription.selector.get_or_insert_default()
+    }
+
+    fn open_cache(&self) -> Option<Cache> {
+        Some(Cache::new(
+            self.cache.as_deref()?,
+            self.subscription.selector.as_ref()?,
+            &self.servers,
+        ))
+    }
+
+    async fn start(&mut self) -> Result<Snapshot, BoxError> {
+        let (begun, mut backoff) = (Instant::now(), Backoff::default());
+        loop {
+            let Err(status) = self.fetch().await else { return Ok(self.offered_values()) };
+            let error = status.message();
+            // A fault in the repository leaves running instances on their last values, and so it does a restarted one.
+            if !is_refusal(&status) || status.code() == Code::FailedPrecondition {
+                let cached = match self.open_cache() {
+                    Some(cache) => cache.read().await,
+                    None => None,
+                };
+                if let Some(cached) = cached {
+                    tracing::warn!(
+                        error,
+                        version = cached.version,
+                        "starting from the cached configuration"
+                    );
+                    (self.subscription.version, self.subscription.digest) =
+                        (cached.version.clone(), cached.digest.clone());
+                    self.lost = Some(status.code());
+                    return Ok(snapshot(&cached));
+                }
+            }
+            if is_refusal(&status) {
+                return Err(error.into());
+            }
+            if self.optional {
+                tracing::warn!(error, "starting without the config server");
+                self.lost = Some(status.code());
+                return Ok(Snapshot::default());
+            }
+            if begun.elapsed() >= self.wait {
+                let advice =
+                    "check its URL (MUSTER_CONFIG_URL), or make it optional, or go without it";
+                return Err(format!("{error}; {advice}").into());
+            }
+            sleep(backoff.next_wait()).await;
+        }
+    }
+
+    /// Asks each server in turn for the values as they are now, and follows the first that gives them.
+    async fn fetch(&mut self) -> Result<(), Status> {
+        let subscription =
+            proto::Subscribe { digest: Default::default(), ..self.subscription.clone() };
+        let mut links = self.servers.links();
+        links.sort_by_key(|link| self.watch.as_ref().is_none_or(|watch| watch.url() != link.url()));
+        let mut failures = Vec::new();
+        for link in links {
+            match self.subscribe(link, subscription.clone()).await {
+                Ok(()) => return Ok(()),
+                Err(status) => failures.push(status),
+            }
+        }
+        let code = failures
+            .iter()
+            .find(|status| is_refusal(status))
+            .map_or(Code::Unavailable, Status::code);
+        Err(Status::new(code, failures.iter().map(Status::message).collect::<Vec<_>>().join("; ")))
+    }
+
+    async fn subscribe(
+        &mut self,
+        link: Link,
+        subscription: proto::Subscribe,
+    ) -> Result<(), Status> {
+        let (watch, first) =
+            Watch::open(link.clone(), subscription).await.inspect_err(|status| {
+                if status.code() == Code::DeadlineExceeded {
+                    self.servers.abandon(&link);
+                }
+            })?;
+        if self.lost.take().is_some() {
+            tracing::info!(server = %link.url(), "reached a config server");
+        }
+        self.watch = Some(watch);
+        self.receive(first);
+        Ok(())
+    }
+
+    fn receive(&mut self, response: Response) {
+        match response {
+            Response::Environment(environment) => self.offered = Some(environment),
+            Response::Unchanged(unchanged) => self.subscription.version = unchanged.version,
+            Response::Failure(failure) => {
+                tracing::warn!(error = failure.message, "keeping the last good configuration")
+            }
+        }
+    }
+
+    /// Takes in one response, or makes one try at getting a stream.
+    async fn follow(&mut self) -> Result<(), Status> {
+        if let Some(watch) = &mut self.watch {
+            let response = watch.next().await.inspect_err(|_| self.watch = None)?;
+            self.receive(response);
+        } else {
+            let link = self.rotation.next().await;
+            self.subscribe(link, self.subscription.clone()).await?;
+            self.rotation.reached();
+        }
+        Ok(())
+    }
+
+    fn offered_values(&self) -> Snapshot {
+        self.offered.as_ref().map(snapshot).unwrap_or_default()
+    }
+}
+
+impl Source for ConfigServer {
+    fn name(&self) -> String {
+        "the config server".to_owned()
+    }
+
+    async fn load(&mut self) -> Result<Snapshot, BoxError> {
+        if !std::mem::replace(&mut self.started, true) {
+            return self.start().await;
+        }
+        if self.offered.is_none() {
+            self.fetch().await.map_err(|status| status.message().to_owned())?;
+        }
+        Ok(self.offered_values())
+    }
+
+    async fn changed(&mut self) {
+        while self.offered.is_none() {
+            if let Err(status) = self.follow().await
+                && self.lost.replace(status.code()) != Some(status.code())
+            {
+                tracing::warn!(
+                    error = status.message(),
+                    "lost the config server; keeping the last values"
+                );
+            }
+        }
+    }
+
+    async fn settled(&mut self, rejection: Option<&ConfigError>) {
+        let Some(environment) = self.offered.take() else { return };
+        if let Some(watch) = &self.watch {
+            watch.answer(environment.version.clone(), rejection.map(ToString::to_string));
+        }
+        if rejection.is_none() {
+            (self.subscription.version, self.subscription.digest) =
+                (environment.version.clone(), environment.digest.clone());
+            if let Some(cache) = self.open_cache() {
+                cache.write(environment).await;
+            }
+        }
+    }
+}
+
+/// Whether a server has understood the request and said no, so that waiting would not help.
+fn is_refusal(status: &Status) -> bool {
+    use Code::*;
+    matches!(
+        status.code(),
+        InvalidArgument
+            | NotFound
+            | PermissionDenied
+            | Unauthenticated
+            | FailedPrecondition
+            | Unimplemented
+    )
+}
+
+fn snapshot(environment: &proto::Environment) -> Snapshot {
+    let layer = |source: &proto::PropertySource| {
+        let name = if source.file.is_empty() { &source.name } else { &source.file };
+        Layer::new(
+            name,
+            source
+                .properties
+                .iter()
+                .map(|sent| (sent.key.clone(), received(sent)))
+                .collect::<Properties>(),
+        )
+    };
+    Snapshot::new(environment.sources.iter().map(layer)).version(&environment.version)
+}
+
+fn received(sent: &proto::Property) -> Property {
+    let typed = match &sent.typed {
+        None => Typed::Text,
+        Some(property::Typed::Boolean(value)) => Typed::Bool(*value),
+        Some(property::Typed::Float(value)) => Typed::Float(*value),
+        Some(property::Typed::Integer(digits)) => digits
+            .parse()
+            .map_or_else(|_| Typed::BigInteger(digits.as_str().into()), Typed::Integer),
+    };
+    let position = (sent.line > 0).then_some(Position { line: sent.line, column: sent.column });
+    Property { value: Value::new(sent.text.as_str(), typed), position }
+}

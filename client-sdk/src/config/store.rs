@@ -1,0 +1,169 @@
+//! The current values and their bindings. Synchronous: an update is tried on every binding, then applied to all or none.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, Weak},
+    time::SystemTime,
+};
+
+use arc_swap::ArcSwap;
+use muster_properties::{Environment, Layer, Reader, Reading};
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+
+use super::{BoxError, Change, Changes, ConfigError, Snapshot, live::Cell};
+
+pub(super) struct Store {
+    /// Replaced only while `state` is locked.
+    environment: ArcSwap<Environment>,
+    state: Mutex<State>,
+    changes: broadcast::Sender<Arc<Change>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The layers last applied from each source, lowest source first.
+    sources: Vec<Vec<Layer>>,
+    bindings: Vec<Weak<dyn Binding>>,
+    /// Bindings that no [`Live`](super::Live) holds.
+    kept: Vec<Arc<dyn Binding>>,
+}
+
+impl Store {
+    pub(super) fn new(sources: Vec<Vec<Layer>>) -> Self {
+        Self {
+            environment: ArcSwap::from_pointee(stack(&sources)),
+            state: Mutex::new(State { sources, ..State::default() }),
+            changes: broadcast::Sender::new(Changes::BACKLOG),
+        }
+    }
+
+    pub(super) fn environment(&self) -> Arc<Environment> {
+        self.environment.load_full()
+    }
+
+    pub(super) fn changes(&self) -> Changes {
+        Changes(self.changes.subscribe())
+    }
+
+    /// Makes a value now and at each update. If it cannot be made now, `recover` gives the first value or the error.
+    pub(super) fn bind<T: Send + Sync + 'static, E>(
+        &self,
+        make: Make<T>,
+        recover: impl FnOnce(ConfigError) -> Result<T, E>,
+    ) -> Result<Arc<Cell<T>>, E> {
+        let mut state = self.state.lock();
+        let (made, basis) = attempt(&make, &self.environment());
+        let cell =
+            Cell::new(made.or_else(recover)?, Some(Recipe { make, basis: Mutex::new(basis) }));
+        if state.bindings.len() == state.bindings.capacity() {
+            state.bindings.retain(|binding| binding.strong_count() > 0);
+        }
+        state.bindings.push(Arc::downgrade(&cell) as _);
+        Ok(cell)
+    }
+
+    /// Keeps a binding alive for as long as the store.
+    pub(super) fn keep<T: Send + Sync + 'static>(&self, cell: Arc<Cell<T>>) {
+        self.state.lock().kept.push(cell);
+    }
+
+    /// Replaces the layers of the source at `rank`, unless a binding rejects the result.
+    pub(super) fn apply(
+        &self,
+        rank: usize,
+        name: &str,
+        snapshot: Snapshot,
+    ) -> Result<Arc<Change>, ConfigError> {
+        let mut state = self.state.lock();
+        let mut sources = state.sources.clone();
+        sources[rank] = snapshot.layers;
+        let environment = stack(&sources);
+        let bindings = state.bindings.iter().filter_map(Weak::upgrade);
+        let commits: Vec<_> = bindings
+            .filter_map(|binding| binding.prepare(&environment).transpose())
+            .collect::<Result<_, _>>()?;
+
+        let keys = environment.changed_keys(&self.environment());
+        let change = Arc::new(Change {
+            keys,
+            time: SystemTime::now(),
+            source: name.to_owned(),
+            version: snapshot.version,
+        });
+        state.sources = sources;
+        self.environment.store(Arc::new(environment));
+        let announcements: Vec<_> = commits.into_iter().map(|commit| commit()).collect();
+        if !change.keys.is_empty() {
+            _ = self.changes.send(change.clone());
+        }
+        // Hooks, and the destructors of old values, are free to bind more.
+        drop(state);
+        announcements.into_iter().for_each(|announce| announce(&change));
+        Ok(change)
+    }
+}
+
+impl Default for Store {
+    fn default() -> Self {
+        Self::new(Vec::new())
+    }
+}
+
+fn stack(sources: &[Vec<Layer>]) -> Environment {
+    Environment::new(sources.iter().rev().flatten().cloned())
+}
+
+pub(super) type Make<T> = Box<dyn Fn(&Reader<'_>) -> Result<T, BoxError> + Send + Sync>;
+
+/// How a live value is made, and from what it last was.
+pub(super) struct Recipe<T> {
+    make: Make<T>,
+    basis: Mutex<Basis>,
+}
+
+#[derive(PartialEq)]
+struct Basis {
+    reading: Reading,
+    /// False while a value runs on its fallback. Its old mistake then rejects no update that leaves it as it is.
+    valid: bool,
+}
+
+fn attempt<T>(make: &Make<T>, environment: &Environment) -> (Result<T, ConfigError>, Basis) {
+    let reader = environment.reader();
+    let made = catch_unwind(AssertUnwindSafe(|| make(&reader)))
+        .unwrap_or_else(|_| Err("a check panicked".into()));
+    let basis = Basis { reading: reader.reading(), valid: made.is_ok() };
+    (made.map_err(|error| ConfigError::invalid(&*error)), basis)
+}
+
+/// Puts a prepared value in place.
+type Commit = Box<dyn FnOnce() -> Announce>;
+/// Tells those who follow a value that it has changed.
+type Announce = Box<dyn FnOnce(&Arc<Change>)>;
+
+trait Binding: Send + Sync {
+    /// Makes the value for `environment` without showing it to anyone. Gives `None` if it would be the same.
+    fn prepare(self: Arc<Self>, environment: &Environment) -> Result<Option<Commit>, ConfigError>;
+}
+
+impl<T: Send + Sync + 'static> Binding for Cell<T> {
+    fn prepare(self: Arc<Self>, environment: &Environment) -> Result<Option<Commit>, ConfigError> {
+        let Some(recipe) = &self.recipe else { return Ok(None) };
+        let (made, basis) = attempt(&recipe.make, environment);
+        if basis == *recipe.basis.lock() {
+            return Ok(None);
+        }
+        let value = made?;
+        Ok(Some(Box::new(move || {
+            if let Some(recipe) = &self.recipe {
+                *recipe.basis.lock() = basis;
+            }
+            let replaced = self.replace(value);
+            Box::new(move |change| {
+                self.announce(change);
+                drop(replaced);
+            })
+        })))
+    }
+}
