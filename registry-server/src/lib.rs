@@ -13,6 +13,7 @@
 
 mod cluster;
 mod disk;
+mod eureka;
 mod grpc;
 mod model;
 mod registry;
@@ -20,6 +21,7 @@ mod report;
 mod settings;
 mod state;
 
+pub use eureka::EurekaSettings;
 use muster_server_kit::{Running, Server};
 pub use settings::{Capacity, Drain, Flags, Leases, RegistrySettings, SelfPreservation, Settings};
 
@@ -52,6 +54,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         leaving.with(|state| state.leave());
     });
 
+    eureka::mount(&mut server, &registry, &settings.own.eureka);
     let cluster =
         Cluster::mount(&mut server, &registry, node, &settings, (snapshot, current_at)).await?;
     grpc::mount(&mut server, &registry, &cluster);

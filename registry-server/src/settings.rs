@@ -7,7 +7,7 @@ use muster_sdk::net::ServerUrl;
 use muster_server_kit::OwnSettings;
 use serde::{Deserialize, Serialize};
 
-use crate::state::Rules;
+use crate::{EurekaSettings, state::Rules};
 
 /// All of a registry's settings.
 pub type Settings = muster_server_kit::Settings<RegistrySettings>;
@@ -26,6 +26,8 @@ pub struct RegistrySettings {
     pub drain: Drain,
     /// How much one node takes on.
     pub capacity: Capacity,
+    /// The Eureka API.
+    pub eureka: EurekaSettings,
 }
 
 /// Muster's service registry, with the Eureka API.
@@ -34,6 +36,10 @@ pub struct Flags {
     /// Form a cluster with these nodes. The list may include this node
     #[arg(long, value_name = "URL[,URL]")]
     pub peers: Option<String>,
+    /// Replicate with these Eureka servers, during a migration
+    #[arg(long, value_name = "URL[,URL]")]
+    #[serde(rename = "eureka.peers")]
+    pub eureka_peers: Option<String>,
 }
 
 impl OwnSettings for RegistrySettings {

@@ -1,0 +1,248 @@
+//! Answers Eureka's requests. Every grant is checked here.
+
+mod operator;
+mod request;
+mod route;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
+use http::request::Parts;
+use http::{HeaderValue, StatusCode};
+use muster_server_kit::{Caller, Grant, read_body};
+
+use self::request::{Query, accepts_gzip, body_text, inflate, origin, reply_format};
+use self::route::{Operation, Route};
+use super::Eureka;
+use super::lists::{Encoding, List};
+use super::peers::{MUSTER_NODE, SERVING, apply_batch};
+use super::record::{describe, last_action, vips};
+use super::refusal::Refusal;
+use super::wire::{Format, InstanceInfo, Writer};
+use super::writes::{Renewal, Writes};
+use crate::model::{InstanceKey, Listing, ServiceName};
+use crate::state::{self, Origin};
+
+/// Several times the largest record that the registry takes, which leaves room for markup and escapes.
+const MAX_INSTANCE_BYTES: usize = 256 * 1024;
+
+/// A full batch of the largest records.
+const MAX_BATCH_BYTES: usize = 16 * 1024 * 1024;
+
+type Reply = Result<Response, Refusal>;
+
+pub(super) fn router(eureka: Arc<Eureka>) -> Router {
+    Router::new()
+        .route("/eureka/{*path}", any(answer))
+        .route("/lastn", get(operator::latest))
+        .with_state(eureka)
+}
+
+async fn answer(State(eureka): State<Arc<Eureka>>, request: Request) -> Reply {
+    let (head, body) = request.into_parts();
+    let call =
+        Call { eureka: &eureka, caller: Caller::in_extensions(&head.extensions), head: &head };
+    // The rare routes are boxed, or their futures would make every heartbeat's larger.
+    match Route::parse(&head.method, head.uri.path())? {
+        Route::List(list) => call.list(list).await,
+        Route::Application(name) => call.application(name).await,
+        Route::Register(name) => Box::pin(call.register(name, body)).await,
+        Route::Instance(key, operation) => call.instance(key, operation).await,
+        Route::InstanceById(id) => call.instance_by_id(&id),
+        Route::Batch => Box::pin(call.batch(body)).await,
+        Route::Status => call.status(),
+        Route::Overrides => call.overrides(),
+        Route::AutoScalingGroup => {
+            Err(Refusal::Invalid("auto scaling groups are not supported".into()))
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Call<'a> {
+    eureka: &'a Eureka,
+    caller: &'a Caller,
+    head: &'a Parts,
+}
+
+impl<'a> Call<'a> {
+    async fn list(self, list: List) -> Reply {
+        // With no grant at all, an empty list would look like an empty registry.
+        self.caller.require_any(Grant::Discover)?;
+        let gzip = !matches!(list, List::Vip(_)) && accepts_gzip(&self.head.headers);
+        let encoding = Encoding { format: self.format(), gzip };
+        let document = self.eureka.lists.list(list, encoding, self.caller).await?;
+        let length = document.length();
+        let mut response = document_reply(encoding.format, document.into_body());
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+        if gzip {
+            response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        Ok(response)
+    }
+
+    async fn application(self, name: ServiceName) -> Reply {
+        self.caller.require(Grant::Discover, &name)?;
+        let format = self.format();
+        Ok(document_reply(format, self.eureka.lists.application(name, format).await?))
+    }
+
+    async fn register(self, name: ServiceName, body: Body) -> Reply {
+        let writes = self.writes(Grant::Register, &name)?;
+        let body = read_body(body, MAX_INSTANCE_BYTES).await?;
+        let (text, format) = body_text(&self.head.headers, &body)?;
+        let instance = InstanceInfo::read(&text, format)?;
+        let expected = name.to_uppercase();
+        if instance.app != expected {
+            return Err(Refusal::Invalid(format!(
+                "Mismatched appName, expecting {expected} but was {}",
+                instance.app
+            )));
+        }
+        // Spring sends a service's traffic to whoever claims its name as a virtual address.
+        for vip in vips(instance.details.vip.as_deref())
+            .chain(vips(instance.details.secure_vip.as_deref()))
+        {
+            self.writes(Grant::Register, vip)?;
+        }
+        writes.register(instance).await?;
+        Ok(StatusCode::NO_CONTENT.into_response())
+    }
+
+    async fn instance(self, key: InstanceKey, operation: Operation) -> Reply {
+        let key = self.resolve(key);
+        let query = Query::of(&self.head.uri);
+        let writes = |grant| self.writes(grant, &key.service);
+        match operation {
+            Operation::Get => {
+                // Go's client reads its own instance before and after it registers.
+                if !self.caller.may(Grant::Register, &key.service) {
+                    self.caller.require(Grant::Discover, &key.service)?;
+                }
+                return self.read(|_| Some(key.clone()));
+            }
+            Operation::Heartbeat => {
+                if let Renewal::PeerIsBehind(listing) =
+                    writes(Grant::Register)?.heartbeat(&key, query.last_dirty()?)?
+                {
+                    return Ok((StatusCode::CONFLICT, self.instance_reply(&key, &listing, None))
+                        .into_response());
+                }
+            }
+            Operation::Cancel => writes(Grant::Register)?.cancel(&key)?,
+            Operation::SetStatus => {
+                let writes = writes(Grant::Operate)?;
+                let status = query
+                    .status_value()?
+                    .ok_or_else(|| Refusal::Invalid("Missing value".into()))?;
+                Box::pin(writes.set_override(&key, Some(status))).await?;
+            }
+            Operation::ClearStatus => {
+                Box::pin(writes(Grant::Operate)?.clear_override(&key, query.status_value()?))
+                    .await?
+            }
+            Operation::EditMetadata => {
+                Box::pin(writes(Grant::Operate)?.edit_metadata(&key, query.entries())).await?
+            }
+        }
+        Ok(StatusCode::OK.into_response())
+    }
+
+    /// Steeltoe encodes a space in an id as `+`, which for everyone else stands for itself.
+    fn resolve(self, key: InstanceKey) -> InstanceKey {
+        if !key.id.contains('+') {
+            return key;
+        }
+        let spaced = InstanceKey { id: key.id.replace('+', " ").into(), ..key.clone() };
+        let is_spaced = |state: &mut state::State| {
+            state.listing(&key).is_none() && state.listing(&spaced).is_some()
+        };
+        if self.eureka.registry.with(is_spaced) { spaced } else { key }
+    }
+
+    fn instance_by_id(self, id: &str) -> Reply {
+        self.caller.require_any(Grant::Discover)?;
+        self.read(|state| {
+            let mut services =
+                state.services().filter(|(_, service)| service.listing(id).is_some());
+            let (name, _) = services.find(|(name, _)| self.caller.may(Grant::Discover, name))?;
+            Some(InstanceKey { service: name.clone(), id: id.into() })
+        })
+    }
+
+    fn read(self, find: impl FnOnce(&state::State) -> Option<InstanceKey>) -> Reply {
+        let (key, listing, held) = self.eureka.registry.with(|state| {
+            let found = find(state)
+                .and_then(|key| Some((state.listing(&key)?.clone(), state.held(&key), key)));
+            let absent = if state.is_serving() { Refusal::NotFound } else { Refusal::Starting };
+            found.map(|(listing, held, key)| (key, listing, held)).ok_or(absent)
+        })?;
+        Ok(self.instance_reply(&key, &listing, held.map(|held| held.renewed_at)))
+    }
+
+    fn instance_reply(
+        self,
+        key: &InstanceKey,
+        listing: &Listing,
+        renewed_at: Option<u64>,
+    ) -> Response {
+        let mut instance = describe(&key.service, listing, last_action(listing));
+        instance.times.renewed = instance.times.renewed.max(renewed_at.unwrap_or_default());
+        let mut writer = Writer::new(self.format());
+        writer.instance_document(&instance);
+        document_reply(self.format(), writer.finish())
+    }
+
+    async fn batch(self, body: Body) -> Reply {
+        self.caller.require_peer()?;
+        let body =
+            inflate(&self.head.headers, read_body(body, MAX_BATCH_BYTES).await?, MAX_BATCH_BYTES)?;
+        if self.head.headers.contains_key(MUSTER_NODE) {
+            let state = if self.eureka.registry.with(|state| state.is_serving()) {
+                SERVING
+            } else {
+                "starting"
+            };
+            return Ok([(MUSTER_NODE, state)].into_response());
+        }
+        let (json, _) = body_text(&self.head.headers, &body)?;
+        Ok(document_reply(
+            Format::Json,
+            apply_batch(self.writes_from(Origin::Relayed), &json).await?,
+        ))
+    }
+
+    /// Checks that the caller may write to `name`, or is a peer if it says so.
+    fn writes(self, grant: Grant, name: &str) -> Result<Writes<'a>, Refusal> {
+        let origin = origin(&self.head.headers);
+        match origin {
+            Origin::Direct => self.caller.require(grant, name)?,
+            Origin::Relayed => self.caller.require_peer()?,
+        }
+        Ok(self.writes_from(origin))
+    }
+
+    fn writes_from(self, origin: Origin) -> Writes<'a> {
+        Writes {
+            registry: &self.eureka.registry,
+            relay: &self.eureka.relay,
+            origin,
+            by: self.caller,
+        }
+    }
+
+    fn format(self) -> Format {
+        reply_format(&self.head.headers)
+    }
+}
+
+fn document_reply(format: Format, body: impl Into<Body>) -> Response {
+    let mut response = Response::new(body.into());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(format.media_type()));
+    response
+}

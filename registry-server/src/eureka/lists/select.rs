@@ -1,0 +1,119 @@
+//! Which instances go into each list, and the hash that goes with them. Both come from one look at the registry.
+
+use std::collections::{BTreeSet, HashMap};
+
+use muster_server_kit::{Caller, Grant};
+
+use super::pages::Row;
+use crate::eureka::record::{details, last_action, vips};
+use crate::eureka::wire::{Action, Status};
+use crate::model::{self, Listing, ServiceName};
+use crate::state::{Change, Service, State};
+
+/// A virtual address, in `vipAddress` or in `secureVipAddress`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Vip {
+    pub(crate) name: String,
+    pub(crate) secure: bool,
+}
+
+impl Vip {
+    fn all_of(service: &ServiceName, listing: &Listing) -> Vec<Self> {
+        let details = details(service, &listing.record);
+        let fields = [(details.vip.as_deref(), false), (details.secure_vip.as_deref(), true)];
+        let of_field =
+            |(field, secure)| vips(field).map(move |name| Self { name: name.into(), secure });
+        fields.into_iter().flat_map(of_field).collect()
+    }
+}
+
+/// The virtual addresses of each service at one of its versions, so that a lookup reads only the services that match.
+#[derive(Debug, Default)]
+pub(super) struct VipIndex(HashMap<u64, BTreeSet<Vip>>);
+
+impl VipIndex {
+    fn refresh(&mut self, state: &State) {
+        let entry = |(name, service): (&ServiceName, &Service)| {
+            let read =
+                || service.listings().flat_map(|listing| Vip::all_of(name, listing)).collect();
+            (service.version(), self.0.remove(&service.version()).unwrap_or_else(read))
+        };
+        self.0 = state.services().map(entry).collect();
+    }
+}
+
+/// The registry as one caller may see it.
+#[derive(Clone, Copy)]
+pub(super) struct View<'a> {
+    pub(super) state: &'a State,
+    pub(super) caller: &'a Caller,
+}
+
+impl<'a> View<'a> {
+    pub(super) fn everything(self) -> Vec<Row<'a>> {
+        self.services().flat_map(|(name, service)| rows(name, service)).collect()
+    }
+
+    pub(super) fn at_vip(self, vip: &Vip, index: &mut VipIndex) -> Vec<Row<'a>> {
+        index.refresh(self.state);
+        let services =
+            self.services().filter(|(_, service)| index.0[&service.version()].contains(vip));
+        let rows = services.flat_map(|(name, service)| rows(name, service));
+        rows.filter(|row| Vip::all_of(row.service, row.listing).contains(vip)).collect()
+    }
+
+    /// The rows of a delta. With `whole`, every listed instance counts as changed.
+    pub(super) fn changed(self, changes: &'a [Change], whole: bool) -> Vec<Row<'a>> {
+        let mut rows = if whole { self.everything() } else { Vec::new() };
+        for Change { service, listing, kind } in
+            changes.iter().filter(|change| self.shows(&change.service))
+        {
+            if kind.is_removal() {
+                rows.push(Row { service, listing, action: Action::Deleted });
+            } else if !whole {
+                rows.push(Row { service, listing, action: last_action(listing) });
+            }
+        }
+        // If removals empty an application before its additions are applied, the Java client puts them back.
+        rows.sort_by_key(|row| (row.service, row.action == Action::Deleted));
+        rows
+    }
+
+    /// The `apps__hashcode` of all that the caller may see.
+    pub(super) fn hash(self) -> String {
+        let counts = if self.caller.may_all(Grant::Discover) {
+            vec![self.state.counts()]
+        } else {
+            self.services().map(|(_, service)| service.counts()).collect()
+        };
+        hash(
+            counts
+                .iter()
+                .flat_map(|counts| model::Status::ALL.map(|status| (status, counts.of(status)))),
+        )
+    }
+
+    fn services(self) -> impl Iterator<Item = (&'a ServiceName, &'a Service)> {
+        self.state.services().filter(move |(name, _)| self.shows(name))
+    }
+
+    fn shows(self, service: &str) -> bool {
+        self.caller.may(Grant::Discover, service)
+    }
+}
+
+fn rows<'a>(name: &'a ServiceName, service: &'a Service) -> impl Iterator<Item = Row<'a>> {
+    service.listings().map(move |listing| Row {
+        service: name,
+        listing,
+        action: last_action(listing),
+    })
+}
+
+/// Joins counts of instances as Eureka's clients do to check their copy: `DOWN_1_UP_7_`.
+pub(super) fn hash(counts: impl Iterator<Item = (model::Status, usize)>) -> String {
+    let mut totals = [0; Status::ALL.len()];
+    counts.for_each(|(status, count)| totals[Status::from(status) as usize] += count);
+    let present = Status::ALL.into_iter().zip(totals).filter(|&(_, total)| total > 0);
+    present.map(|(status, total)| format!("{}_{total}_", status.name())).collect()
+}

@@ -1,0 +1,54 @@
+//! The Eureka API: a thin edge on the registry, which keeps Eureka's quirks out of the core.
+//!
+//! [`http`] checks each request's grants and hands it to [`lists`] or [`writes`]. [`record`] translates between the
+//! registry's records and the documents of [`wire`]. [`peers`] replicates with real Eureka servers during a migration.
+
+mod http;
+mod lists;
+mod peers;
+mod record;
+mod refusal;
+mod wire;
+mod writes;
+
+use std::sync::Arc;
+
+use muster_sdk::net::ServerUrl;
+use muster_server_kit::Server;
+use serde::{Deserialize, Serialize};
+
+use self::lists::Lists;
+use self::peers::{Peers, Relay};
+use crate::registry::Registry;
+
+/// The settings of the Eureka API.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EurekaSettings {
+    /// Eureka servers to replicate with, by the URLs in their `defaultZone`. Any that turns out to be a Muster node,
+    /// this one included, is left alone.
+    pub peers: Vec<ServerUrl>,
+}
+
+struct Eureka {
+    registry: Registry,
+    lists: Lists,
+    relay: Relay,
+}
+
+/// Adds the API and its background work to a server.
+pub(crate) fn mount(server: &mut Server, registry: &Registry, settings: &EurekaSettings) {
+    let urls: Vec<_> =
+        settings.peers.iter().map(|url| url.clone().or_credentials(server.credentials())).collect();
+    let mut relay = Relay::default();
+    let peers = Peers::new(&urls, server.dialer(), registry, &mut relay);
+    let eureka =
+        Arc::new(Eureka { registry: registry.clone(), lists: Lists::new(registry.clone()), relay });
+
+    server.http(http::router(Arc::clone(&eureka)));
+    if let Some(peers) = peers {
+        let eureka = Arc::clone(&eureka);
+        server.spawn(async move { peers.run(&eureka.relay).await });
+    }
+    server.spawn(async move { eureka.lists.forget_idle().await });
+}

@@ -1,0 +1,54 @@
+//! Applies what Eureka servers replicate to this node.
+
+use http::StatusCode;
+
+use super::batch::{Answer, Answers, Batch, Item, Verb, instance_json};
+use crate::eureka::refusal::Refusal;
+use crate::eureka::wire::{Format, InstanceInfo, Status};
+use crate::eureka::writes::{Renewal, Writes};
+use crate::model::InstanceKey;
+
+/// Applies a batch in order, and returns the answers as JSON. One item's failure does not stop the rest.
+pub(crate) async fn apply_batch(writes: Writes<'_>, json: &str) -> Result<String, Refusal> {
+    let batch: Batch = serde_json::from_str(json)
+        .map_err(|error| Refusal::Invalid(format!("cannot parse the batch: {error}")))?;
+    let mut answers = Answers::default();
+    for item in &batch.replication_list {
+        answers.response_list.push(apply(writes, item).await.unwrap_or_else(|refusal| {
+            if !matches!(refusal, Refusal::NotFound) {
+                tracing::warn!(app = ?item.app_name, id = ?item.id, %refusal, "refused an Eureka server's {:?}", item.action);
+            }
+            Answer { status_code: refusal.status().as_u16(), response_entity: None }
+        }));
+    }
+    Ok(serde_json::to_string(&answers).expect("answers are plain data"))
+}
+
+async fn apply(writes: Writes<'_>, item: &Item) -> Result<Answer, Refusal> {
+    let key = InstanceKey::new(&item.app_name, &item.id)?;
+    let missing = |field| Refusal::Invalid(format!("Missing {field}"));
+    let status = || {
+        let status = item.status.as_deref().map(str::parse::<Status>).transpose();
+        status.map_err(|problem| Refusal::Invalid(format!("status {problem}")))
+    };
+    match item.action {
+        Verb::Register => {
+            let json = item.instance_info.as_ref().ok_or_else(|| missing("instanceInfo"))?;
+            writes.register(InstanceInfo::read(json.get(), Format::Json)?).await?;
+        }
+        Verb::Heartbeat => {
+            if let Renewal::PeerIsBehind(listing) =
+                writes.heartbeat(&key, item.last_dirty_timestamp)?
+            {
+                let response_entity = Some(instance_json(&key.service, &listing));
+                return Ok(Answer { status_code: StatusCode::CONFLICT.as_u16(), response_entity });
+            }
+        }
+        Verb::Cancel => writes.cancel(&key)?,
+        Verb::StatusUpdate => {
+            writes.set_override(&key, Some(status()?.ok_or_else(|| missing("status"))?)).await?
+        }
+        Verb::DeleteStatusOverride => writes.clear_override(&key, status()?).await?,
+    }
+    Ok(Answer { status_code: StatusCode::OK.as_u16(), response_entity: None })
+}

@@ -1,0 +1,112 @@
+//! Makes this node a peer of live Eureka servers, so that a cluster can be replaced one node at a time.
+//!
+//! Each peer is asked what it is, again and again. So one list of peers serves before, during and after a migration.
+
+mod batch;
+mod client;
+mod inbound;
+mod outbox;
+mod peer;
+mod relay;
+
+use std::time::Duration;
+
+use futures_util::future::{join, join_all};
+use http::HeaderName;
+use muster_sdk::net::{Dialer, ServerUrl};
+use tokio::sync::broadcast;
+use tokio::time::{Instant, sleep};
+
+use self::client::{Client, PeerError, Reply};
+pub(super) use self::inbound::apply_batch;
+use self::peer::Peer;
+pub(super) use self::relay::Relay;
+use super::writes::Writes;
+use crate::registry::{ListsHeld, Registry};
+use crate::state::{Event, Origin};
+
+/// Marks a batch, or its answer, as a Muster node's. On an answer it says whether the node is [`SERVING`].
+pub(super) const MUSTER_NODE: HeaderName = HeaderName::from_static("muster-node");
+pub(super) const SERVING: &str = "serving";
+
+/// How long lists are refused while a live Eureka server cannot be copied. By then every instance has sent it two
+/// heartbeats, and it has filled us in with those that we did not know.
+const MAX_JOIN_TIME: Duration = Duration::from_secs(60);
+
+const JOIN_RETRY: Duration = Duration::from_secs(1);
+
+/// The work of talking to peers, before it is started.
+pub(super) struct Peers {
+    registry: Registry,
+    peers: Vec<Peer>,
+    events: broadcast::Receiver<Event>,
+    lists_held: ListsHeld,
+}
+
+impl Peers {
+    /// Adds the peers to `relay`, and refuses lists until [`Self::run`] has joined them. `None` if there are none.
+    pub(super) fn new(
+        urls: &[ServerUrl],
+        dialer: &Dialer,
+        registry: &Registry,
+        relay: &mut Relay,
+    ) -> Option<Self> {
+        let peer =
+            |url: &ServerUrl| Peer::new(Client::new(url.clone(), dialer.clone()), relay.add_peer());
+        let peers: Vec<_> = urls.iter().map(peer).collect();
+        (!peers.is_empty()).then(|| Self {
+            registry: registry.clone(),
+            peers,
+            events: registry.events(),
+            lists_held: registry.hold_lists(),
+        })
+    }
+
+    /// Never returns.
+    pub(super) async fn run(self, relay: &Relay) {
+        let Self { registry, mut peers, events, lists_held } = self;
+        let writes =
+            Writes { registry: &registry, relay, origin: Origin::Relayed, by: &"an Eureka server" };
+        let replicate = async move {
+            let deadline = Instant::now() + MAX_JOIN_TIME;
+            while !try_to_join(&mut peers, writes).await && Instant::now() < deadline {
+                sleep(JOIN_RETRY).await;
+            }
+            drop(lists_held);
+            join_all(peers.into_iter().map(|peer| peer.run(writes))).await
+        };
+        join(relay.follow(events), replicate).await;
+    }
+}
+
+/// Copies the registry from the Eureka servers. Returns false if they may have instances that could not be copied.
+async fn try_to_join(peers: &mut [Peer], writes: Writes<'_>) -> bool {
+    let replies = join_all(peers.iter_mut().map(|peer| peer.probe(writes))).await;
+    // Gossip brings that node's copy, which is fresher than Eureka's cache, and knows what was cancelled.
+    if replies.iter().any(|reply| matches!(reply, Ok(Reply::Muster { is_serving: true }))) {
+        return true;
+    }
+    // Each server's list comes from a cache of its own age, and a client may have seen any of them.
+    let mut copied = false;
+    for (peer, _) in
+        peers.iter_mut().zip(&replies).filter(|(_, reply)| matches!(reply, Ok(Reply::Eureka(_))))
+    {
+        match peer.client.instances().await {
+            Ok(instances) => {
+                for instance in &instances {
+                    peer.adopt(instance, writes).await;
+                    tokio::task::consume_budget().await;
+                }
+                tracing::info!(peer = %peer.client.url(), instances = instances.len(), "copied an Eureka server's registry");
+                copied = true;
+            }
+            Err(error) => {
+                tracing::warn!(peer = %peer.client.url(), %error, "cannot copy an Eureka server's registry")
+            }
+        }
+    }
+    copied
+        || !replies
+            .iter()
+            .any(|reply| matches!(reply, Ok(Reply::Eureka(_)) | Err(PeerError::Denied(_))))
+}

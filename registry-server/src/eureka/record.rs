@@ -1,0 +1,208 @@
+//! Translates between Eureka's instances and the registry's records, so that each side can call the other.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use prost::Message;
+
+use super::wire::{Action, Details, InstanceInfo, Port, Status, Times};
+use crate::model::{self, Listing, Record, Registration, ServiceName};
+
+/// Spring Cloud LoadBalancer reads `zone` and `weight` from the metadata. `version` is the usual key for canaries.
+const ZONE: &str = "zone";
+pub(super) const WEIGHT: &str = "weight";
+const VERSION: &str = "version";
+
+/// The `sid` of an instance that registered over gRPC. Eureka stores that field and never uses it, so it tells us
+/// when a peer hands one of our own instances back.
+pub(super) const NATIVE_SID: &str = "muster";
+
+/// The first byte of an attachment: the version of its format.
+const ATTACHMENT_VERSION: u8 = 1;
+
+/// What a record has no field for.
+#[derive(Clone, PartialEq, Message)]
+struct Attachment {
+    #[prost(message, required, tag = "1")]
+    details: Details,
+    /// A record has 0 for a port that is switched off, while Eureka's clients still show its number.
+    #[prost(uint32, tag = "2")]
+    unused_port: u32,
+    #[prost(uint32, tag = "3")]
+    unused_secure_port: u32,
+}
+
+/// The one field of an [`Attachment`] that a heartbeat needs, which decodes without allocating.
+#[derive(Clone, Copy, PartialEq, Message)]
+struct AttachedClock {
+    #[prost(message, required, tag = "1")]
+    details: LastDirty,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+struct LastDirty {
+    #[prost(uint64, optional, tag = "1")]
+    time: Option<u64>,
+}
+
+fn attached<T: Message + Default>(record: &Record) -> Option<T> {
+    T::decode(record.attachment.strip_prefix(&[ATTACHMENT_VERSION])?).ok()
+}
+
+/// Whether the instance registered over gRPC.
+pub(super) fn is_native(record: &Record) -> bool {
+    record.attachment.is_empty()
+}
+
+/// The instance's `lastDirtyTimestamp`: exactly what its client sent, or else when it registered.
+pub(super) fn last_dirty(record: &Record) -> u64 {
+    attached::<AttachedClock>(record)
+        .and_then(|clock| clock.details.time)
+        .unwrap_or(record.stamp.wall())
+}
+
+/// The fields that only Eureka's clients use.
+pub(super) fn details(service: &ServiceName, record: &Record) -> Details {
+    attachment(service, record).details
+}
+
+fn attachment(service: &ServiceName, record: &Record) -> Attachment {
+    attached(record).unwrap_or_else(|| Attachment {
+        // Spring finds a service by its VIP, and not by its name.
+        details: Details {
+            vip: Some(service.to_string()),
+            secure_vip: Some(service.to_string()),
+            ..Details::default()
+        },
+        unused_port: 80,
+        unused_secure_port: 443,
+    })
+}
+
+/// How long an instance stays listed without a heartbeat.
+///
+/// Eureka doubles every lease by accident, and fleets lean on that, so a lease always outlasts one missed heartbeat.
+pub(super) fn lease(details: &Details) -> Duration {
+    let asked = details.lease_seconds.unwrap_or(Details::DEFAULT_LEASE_SECONDS);
+    let margin = details.renewal_seconds.map_or(0, |interval| interval.saturating_mul(2));
+    Duration::from_secs(asked.max(margin).into())
+}
+
+pub(super) fn registration(instance: InstanceInfo) -> Registration {
+    let InstanceInfo { host, ip, status, port, secure_port, metadata, details, .. } = instance;
+    let used = |port: Port| if port.enabled { port.number } else { 0 };
+    let unused = |port: Port| u32::from(port.number - used(port));
+    let zone = metadata.get(ZONE).map(AsRef::as_ref);
+    let zone = zone.or(details.amazon_metadata.get("availability-zone").map(String::as_str));
+    Registration {
+        host: host.into_owned(),
+        ip: ip.into_owned(),
+        port: used(port),
+        secure_port: used(secure_port),
+        zone: zone.unwrap_or_default().to_owned(),
+        version: metadata.get(VERSION).map(ToString::to_string).unwrap_or_default(),
+        weight: metadata.get(WEIGHT).and_then(|weight| parse_weight(weight)),
+        metadata: metadata
+            .into_iter()
+            .map(|(key, value)| (key.into_owned(), value.into_owned()))
+            .collect(),
+        status: status.into(),
+        attachment: encode(&Attachment {
+            details,
+            unused_port: unused(port),
+            unused_secure_port: unused(secure_port),
+        }),
+    }
+}
+
+pub(super) fn parse_weight(text: &str) -> Option<u32> {
+    text.trim().parse().ok()
+}
+
+fn encode(attachment: &Attachment) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(1 + attachment.encoded_len());
+    bytes.push(ATTACHMENT_VERSION);
+    attachment.encode(&mut bytes).expect("a Vec has room for anything");
+    bytes
+}
+
+/// What last happened to an instance that is still listed.
+pub(super) fn last_action(listing: &Listing) -> Action {
+    let edited = listing.edits.as_ref().is_some_and(|edits| edits.stamp() > listing.record.stamp);
+    if edited { Action::Modified } else { Action::Added }
+}
+
+/// The virtual addresses that a `vipAddress` field names.
+pub(super) fn vips(field: Option<&str>) -> impl Iterator<Item = &str> {
+    field.into_iter().flat_map(|field| field.split(',')).filter(|vip| !vip.is_empty())
+}
+
+/// Describes a listing as Eureka would, with its edits applied.
+pub(super) fn describe<'a>(
+    service: &ServiceName,
+    listing: &'a Listing,
+    action: Action,
+) -> InstanceInfo<'a> {
+    let record = &*listing.record;
+    let Attachment { details, unused_port, unused_secure_port } = attachment(service, record);
+    let port = |number, unused: u32| match number {
+        0 => Port { number: unused.try_into().unwrap_or_default(), enabled: false },
+        number => Port { number, enabled: true },
+    };
+
+    let mut metadata: BTreeMap<Cow<str>, Cow<str>> =
+        listing.metadata().into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+    if is_native(record) {
+        for (key, value) in [(ZONE, record.zone()), (VERSION, record.version())] {
+            if !value.is_empty() {
+                metadata.entry(key.into()).or_insert(value.into());
+            }
+        }
+    }
+    if let Some(weight) = listing.weight() {
+        metadata.insert(WEIGHT.into(), weight.to_string().into());
+    }
+
+    let registered = record.stamp.wall();
+    let updated = listing.edits.as_ref().map_or(0, |edits| edits.stamp().wall()).max(registered);
+    InstanceInfo {
+        id: Cow::Borrowed(&listing.id),
+        host: record.host().into(),
+        app: service.to_uppercase().into(),
+        ip: if record.ip().is_empty() { record.host() } else { record.ip() }.into(),
+        status: listing.status().into(),
+        overridden: listing.status_override().map(Status::from).and_then(Status::as_override),
+        port: port(record.port, unused_port),
+        secure_port: port(record.secure_port, unused_secure_port),
+        metadata,
+        details,
+        times: Times { registered, renewed: registered, up_since: record.up_since, updated },
+        action,
+    }
+}
+
+impl From<Status> for model::Status {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Up => Self::Up,
+            Status::Down => Self::Down,
+            Status::Starting => Self::Starting,
+            Status::OutOfService => Self::OutOfService,
+            Status::Unknown => Self::Unknown,
+        }
+    }
+}
+
+impl From<model::Status> for Status {
+    fn from(status: model::Status) -> Self {
+        match status {
+            model::Status::Up => Self::Up,
+            model::Status::Down => Self::Down,
+            model::Status::Starting => Self::Starting,
+            // A status that they do not know would fail Spring clients' whole fetch.
+            model::Status::OutOfService | model::Status::Draining => Self::OutOfService,
+            model::Status::Unknown => Self::Unknown,
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Every way in which a request can fail, and what Eureka's clients need to hear for each.
+
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use muster_server_kit::{Denied, HttpError};
+
+use super::wire::ReadError;
+use crate::model::Rejection;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Refusal {
+    #[error("{0}")]
+    Invalid(String),
+    /// Also tells a client to register again.
+    #[error("not found")]
+    NotFound,
+    #[error("this path does not take that method")]
+    WrongMethod,
+    #[error("Content-Type must be application/json or application/xml, in a known charset")]
+    UnsupportedType,
+    /// Not Eureka's 403, after which the Java client asks the same node for everything. A 503 makes it try the next.
+    #[error("this node does not have the whole registry yet")]
+    Starting,
+    #[error("{0}")]
+    Unavailable(String),
+    /// A missing grant or an unreadable body, which every Muster server answers alike.
+    #[error(transparent)]
+    Common(#[from] HttpError),
+}
+
+impl Refusal {
+    pub(super) fn status(&self) -> StatusCode {
+        match self {
+            Self::Invalid(_) => StatusCode::BAD_REQUEST,
+            Self::NotFound => StatusCode::NOT_FOUND,
+            Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+            Self::UnsupportedType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::Starting | Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Common(error) => error.status(),
+        }
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        match self {
+            // Java clients parse any body on a 404 as an instance, fail, and so never register again.
+            Self::NotFound => self.status().into_response(),
+            Self::Common(error) => error.into_response(),
+            _ => (self.status(), self.to_string()).into_response(),
+        }
+    }
+}
+
+impl From<Rejection> for Refusal {
+    fn from(rejection: Rejection) -> Self {
+        match rejection {
+            Rejection::Invalid(reason) => Self::Invalid(reason),
+            Rejection::NotFound(_) => Self::NotFound,
+            Rejection::Full(reason) | Rejection::Unavailable(reason) => Self::Unavailable(reason),
+        }
+    }
+}
+
+impl From<Denied> for Refusal {
+    fn from(denied: Denied) -> Self {
+        Self::Common(denied.into())
+    }
+}
+
+impl From<ReadError> for Refusal {
+    fn from(error: ReadError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}

@@ -1,0 +1,175 @@
+//! Eureka's rules for writes, whether a client sent them here or an Eureka server passed them on.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use super::peers::Relay;
+use super::record::{self, NATIVE_SID, WEIGHT, describe, is_native, last_dirty};
+use super::refusal::Refusal;
+use super::wire::{Action, InstanceInfo, Status};
+use crate::model::{self, Edit, InstanceKey, Listing};
+use crate::registry::Registry;
+use crate::state::Origin;
+
+/// What became of a heartbeat that renewed a lease.
+pub(super) enum Renewal {
+    Renewed,
+    /// The Eureka server that passed it on has an older record than this one, and should take this one.
+    PeerIsBehind(Listing),
+}
+
+/// Writes on someone's behalf. Their grants have been checked.
+#[derive(Clone, Copy)]
+pub(super) struct Writes<'a> {
+    pub(super) registry: &'a Registry,
+    pub(super) relay: &'a Relay,
+    pub(super) origin: Origin,
+    /// Who to name in the log.
+    pub(super) by: &'a (dyn Display + Sync),
+}
+
+impl Writes<'_> {
+    pub(super) async fn register(self, mut instance: InstanceInfo<'_>) -> Result<(), Refusal> {
+        let key = InstanceKey::new(&instance.app, &instance.id)?;
+        if self.origin == Origin::Relayed {
+            if instance.details.sid.as_deref() == Some(NATIVE_SID) {
+                return Ok(());
+            }
+            // Eureka writes an override over the status, and loses what the instance reported.
+            if instance.overridden == Some(instance.status) {
+                instance.status = Status::Up;
+            }
+        }
+        if let Some(status) = instance.overridden
+            && self.listing(&key).ok().and_then(|listing| listing.status_override()).is_none()
+        {
+            // Only a listed instance can be edited, and it must get no traffic in between.
+            let interim = if instance.status == Status::Up { status } else { instance.status };
+            if !self.store(&key, InstanceInfo { status: interim, ..instance.clone() })? {
+                return Ok(());
+            }
+            self.set_override(&key, Some(status)).await?;
+        }
+        self.store(&key, instance).map(drop)
+    }
+
+    /// Returns whether the registration took effect.
+    fn store(self, key: &InstanceKey, instance: InstanceInfo) -> Result<bool, Refusal> {
+        let (sent, lease) = (instance.details.last_dirty, record::lease(&instance.details));
+        let registration = record::registration(instance);
+        self.registry.with(|state| {
+            // A client's latest word always counts, whatever its clock says. Peers' copies arrive in any order.
+            let outranks = |stored: &Listing| {
+                is_native(&stored.record)
+                    || sent.is_some_and(|sent| sent < last_dirty(&stored.record))
+            };
+            if self.origin == Origin::Relayed && state.listing(key).is_some_and(outranks) {
+                return Ok(false);
+            }
+            state.register(key, registration, lease, self.origin, None)?;
+            Ok(state.listing(key).is_some())
+        })
+    }
+
+    /// Renews a lease. `sent` is the sender's `lastDirtyTimestamp`.
+    pub(super) fn heartbeat(
+        self,
+        key: &InstanceKey,
+        sent: Option<u64>,
+    ) -> Result<Renewal, Refusal> {
+        let renewal = self.registry.with(|state| {
+            let listing = state.renew(key, self.origin).ok_or(Refusal::NotFound)?;
+            match sent.map(|sent| sent.cmp(&last_dirty(&listing.record))) {
+                // The sender knows better than we do, so have it register again.
+                _ if listing.status() == model::Status::Unknown => Err(Refusal::NotFound),
+                Some(Ordering::Greater) => Err(Refusal::NotFound),
+                Some(Ordering::Less) if self.origin == Origin::Relayed => {
+                    Ok(Renewal::PeerIsBehind(listing.clone()))
+                }
+                _ => Ok(Renewal::Renewed),
+            }
+        })?;
+        if self.origin == Origin::Direct {
+            self.relay.renewed(key);
+        }
+        Ok(renewal)
+    }
+
+    pub(super) fn cancel(self, key: &InstanceKey) -> Result<(), Refusal> {
+        let was_listed = self.registry.with(|state| {
+            // Whoever cancels holds the lease last, which decides whether the cancel is passed on to Eureka servers.
+            state.renew(key, self.origin);
+            state.cancel(key, None)
+        })?;
+        if was_listed { Ok(()) } else { Err(Refusal::NotFound) }
+    }
+
+    /// Sets or clears the status override.
+    pub(super) async fn set_override(
+        self,
+        key: &InstanceKey,
+        status: Option<Status>,
+    ) -> Result<(), Refusal> {
+        let status = status.map(model::Status::from);
+        if self.origin == Origin::Relayed {
+            // Eureka repeats a batch that is not answered in 200 ms. The repeat must not wait for the disk again.
+            if self.listing(key)?.status_override() == status {
+                return Ok(());
+            }
+            self.relay.peers_have_override(key, status);
+        }
+        // Applications take themselves out of service before they stop, and come back under the same id.
+        let edit = Edit { status: Some(status), until_cancel: true, ..Edit::default() };
+        self.registry.edit(key, edit, &self.by.to_string()).await?;
+        Ok(())
+    }
+
+    /// Clears the override. The instance goes back to what it reported, or to `fallback` until it reports again.
+    pub(super) async fn clear_override(
+        self,
+        key: &InstanceKey,
+        fallback: Option<Status>,
+    ) -> Result<(), Refusal> {
+        let listing = self.listing(key)?;
+        if let Some(status) = fallback.and_then(Status::as_override)
+            && listing.status_override().is_some()
+            && listing.record.status != status.into()
+            && !is_native(&listing.record)
+        {
+            let reported = Listing { edits: None, ..listing };
+            self.store(
+                key,
+                InstanceInfo { status, ..describe(&key.service, &reported, Action::Added) },
+            )?;
+        }
+        self.set_override(key, None).await
+    }
+
+    pub(super) async fn edit_metadata(
+        self,
+        key: &InstanceKey,
+        entries: BTreeMap<String, String>,
+    ) -> Result<(), Refusal> {
+        let not_a_weight =
+            || Refusal::Invalid(format!("{WEIGHT} must be a whole number from 0 to {}", u32::MAX));
+        let mut metadata: BTreeMap<_, _> =
+            entries.into_iter().map(|(key, value)| (key, Some(value))).collect();
+        // The weight has a field of its own, so that callers over gRPC follow it too.
+        let weight = metadata.remove(WEIGHT).flatten();
+        let weight =
+            weight.map(|text| record::parse_weight(&text).ok_or_else(not_a_weight)).transpose()?;
+        self.registry
+            .edit(
+                key,
+                Edit { weight: weight.map(Some), metadata, ..Edit::default() },
+                &self.by.to_string(),
+            )
+            .await?;
+        Ok(())
+    }
+
+    fn listing(self, key: &InstanceKey) -> Result<Listing, Refusal> {
+        self.registry.with(|state| state.listing(key).cloned()).ok_or(Refusal::NotFound)
+    }
+}
