@@ -1,0 +1,3 @@
+//! Tests of a running registry, a module for each topic.
+
+mod eureka;
