@@ -115,7 +115,7 @@ where
             }
             anyhow::Ok(())
         };
-        try_join_all(connections.iter_mut().map(|connection| work(connection))).await?;
+        try_join_all(connections.iter_mut().map(work)).await?;
         Ok(Round {
             elapsed: started.elapsed(),
             cpu: self.server.cpu_time()? - cpu_before,
