@@ -51,7 +51,8 @@ impl<'a> GrpcApi<'a> {
 
     pub(super) fn lookup(&self, service: Service) -> Load<'_> {
         self.load(async move |client, _| {
-            let reply = client.get_service(GetServiceRequest { service: service.name.into() });
+            let reply = client
+                .get_service(GetServiceRequest { service: service.name.into(), polling: false });
             let listed = reply.await?.into_inner().listings.len();
             ensure!(listed == service.size, "{} has {listed} instances", service.name);
             Ok(())
