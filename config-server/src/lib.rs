@@ -1,1 +1,49 @@
-//! Muster's configuration server, with the Spring Cloud Config API.
+//! Muster's configuration server: versioned configuration from git or a folder, over gRPC and the Spring Cloud
+//! Config API.
+//!
+//! ```no_run
+//! # async fn serve() -> anyhow::Result<()> {
+//! let mut settings = muster_config::Settings::default();
+//! settings.own.git.uri = "https://git.example.com/config.git".into();
+//! muster_config::configure_git(&settings)?;
+//! let server = muster_config::start(settings).await?;
+//! server.run_until(std::future::pending()).await
+//! # }
+//! ```
+//!
+//! A request is a `Selector`. Each `Backend` picks the `Store` that holds its files: a `Mirror` of a remote, a local
+//! repository or a folder. The `Loader` reads them from a `Tree`, falling back to the last good commit, and the
+//! `Catalog` caches the resulting `Environment`, which the `http` and `grpc` edges only encode.
+
+mod access;
+mod cache;
+mod catalog;
+mod cipher;
+mod environment;
+mod error;
+mod faults;
+mod files;
+mod git;
+mod grpc;
+mod history;
+mod http;
+mod loader;
+mod metrics;
+mod refresh;
+mod selector;
+mod service;
+mod settings;
+mod start;
+mod status;
+mod store;
+mod tree;
+mod view;
+mod watch;
+
+pub use git::configure_git;
+pub use settings::{
+    ConfigSettings, EncryptSettings, Flags, FolderSettings, GitSettings, HttpSettings,
+    KeyStoreSettings, RefreshSettings, RsaAlgorithm, RsaSettings, Settings, SourceSettings,
+    SshSettings,
+};
+pub use start::start;

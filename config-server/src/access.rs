@@ -1,0 +1,141 @@
+//! Who may read what.
+//!
+//! A grant names applications, but a request can reach other files than its application's: by an import, a link, a
+//! profile that is the end of another application's name, or simply by asking for one. So each file is checked too.
+
+use std::path::Path;
+
+use muster_server_kit::{Caller, Denied, Grant::ReadConfig, User};
+
+use crate::{
+    environment::{Environment, SourceFile},
+    selector::{Selector, fill},
+    store::Layout,
+    tree::{SearchPaths, fixed_part},
+};
+
+/// The name of the files that every application loads.
+const SHARED: &str = "application";
+
+#[derive(Debug)]
+pub(crate) struct Access {
+    /// The users who may read only some applications. Their grants are all that says which applications exist.
+    limited: Vec<Caller>,
+}
+
+impl Access {
+    pub(crate) fn new(users: &[User]) -> Self {
+        let users = users.iter().filter(|user| !user.admin);
+        let callers = users.map(|user| Caller::with_grants(&user.name, user.grants.clone()));
+        Self { limited: callers.filter(|caller| !caller.may_all(ReadConfig)).collect() }
+    }
+
+    /// Comes before anything is read or fetched.
+    pub(crate) fn check_selector(caller: &Caller, selector: &Selector) -> Result<(), Denied> {
+        selector.applications().try_for_each(|name| match name {
+            SHARED => caller.require_any(ReadConfig),
+            _ => caller.require(ReadConfig, name),
+        })
+    }
+
+    pub(crate) fn check_environment(
+        &self,
+        caller: &Caller,
+        selector: &Selector,
+        environment: &Environment,
+    ) -> Result<(), Denied> {
+        if caller.may_all(ReadConfig) {
+            return Ok(());
+        }
+        let mut files = environment.sources.iter().filter_map(|source| source.file.as_ref());
+        files.try_for_each(|file| self.check_file(caller, selector, file))
+    }
+
+    pub(crate) fn check_file(
+        &self,
+        caller: &Caller,
+        selector: &Selector,
+        file: &SourceFile,
+    ) -> Result<(), Denied> {
+        if caller.may_all(ReadConfig) || file.layout.owner.is_some() {
+            return Ok(());
+        }
+        let mut paths = [&file.path].into_iter().chain(&file.real_path);
+        paths.try_for_each(|path| self.check_path(caller, selector, &file.layout, path))
+    }
+
+    fn check_path(
+        &self,
+        caller: &Caller,
+        selector: &Selector,
+        layout: &Layout,
+        path: &str,
+    ) -> Result<(), Denied> {
+        let search = &layout.search_paths;
+        let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+        // The folders on the way, except those that the search paths name outright, which are everyone's.
+        let common =
+            search.templates().map(fixed_part).filter(|fixed| Path::new(path).starts_with(fixed));
+        let common = common.map(|fixed| fixed.iter().count()).max().unwrap_or_default();
+        let folders = || path.match_indices('/').skip(common).map(|(end, _)| &path[..end]);
+        let folder_name =
+            |folder: &'_ str| folder.rsplit('/').next().unwrap_or_default().to_owned();
+
+        let is_folder_of = |application: &str, folder: &str| {
+            let mut templates =
+                search.templates().filter(|template| template.contains("{application}"));
+            templates.any(|template| {
+                SearchPaths::matches(&fill(template, application, "*", "*"), folder)
+            })
+        };
+        if let Some(folder) = folders().find(|folder| is_folder_of("*", folder)) {
+            let granted =
+                parent.split('/').filter(|&name| name == SHARED || caller.may(ReadConfig, name));
+            let mut own = granted.chain(selector.applications());
+            if own.any(|name| folders().any(|folder| is_folder_of(name, folder))) {
+                return Ok(());
+            }
+            return caller
+                .require(ReadConfig, &folder_name(folder))
+                .and(caller.require_all(ReadConfig));
+        }
+
+        let (stem, is_properties) = stem(name);
+        let is_loadable = is_properties && search.could_search(parent);
+        if !is_loadable {
+            folders()
+                .try_for_each(|folder| self.check_name(caller, &folder_name(folder), false))?;
+        }
+        self.check_name(caller, stem, is_loadable)
+    }
+
+    /// `pay-api` may be an application, or the profile `api` of `pay`. A name that is not `always_owned` is
+    /// everyone's, unless some user's grant names it.
+    fn check_name(&self, caller: &Caller, stem: &str, always_owned: bool) -> Result<(), Denied> {
+        let shortest_first = || stem.match_indices('-').map(|(end, _)| &stem[..end]).chain([stem]);
+        if shortest_first().next() == Some(SHARED) {
+            return Ok(());
+        }
+        let own = shortest_first().rfind(|name| caller.may(ReadConfig, name));
+        let is_anothers = |name: &&str| {
+            let claims = |user: &Caller| {
+                user.may(ReadConfig, name) && own.is_none_or(|own| !user.may(ReadConfig, own))
+            };
+            own.is_none_or(|own| name.len() > own.len()) && self.limited.iter().any(claims)
+        };
+        match shortest_first().find(is_anothers) {
+            Some(name) => caller.require(ReadConfig, name),
+            None if own.is_none() && always_owned => caller.require(ReadConfig, stem),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A file's name without its extension, and whether it holds properties. So does an editor's `.shop.yml.swp`.
+fn stem(name: &str) -> (&str, bool) {
+    let lower = name.to_ascii_lowercase();
+    let extensions = [".yml", ".yaml", ".properties", ".xml"];
+    let extension = extensions.iter().filter_map(|extension| lower.rfind(extension)).max();
+    let end = extension.or_else(|| name.rfind('.').filter(|&dot| dot > 0)).unwrap_or(name.len());
+    (name[..end].trim_start_matches('.'), extension.is_some())
+}

@@ -1,0 +1,272 @@
+//! The core: from a selector to its environment, by way of a cache.
+//!
+//! A read brings its stores up to date, then asks them whether the cached answer still holds. Only if it does
+//! not does the read leave the async threads, and all who need the same answer then share one load.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+};
+
+use tokio::sync::{Mutex, Semaphore};
+
+use crate::{
+    cache::{self, Cache, Weigh},
+    cipher::Cipher,
+    environment::{Environment, Source},
+    error::ReadError,
+    faults::Faults,
+    git::Freshness,
+    loader::{Layer, Loader},
+    metrics::Metrics,
+    selector::Selector,
+    settings::ConfigSettings,
+    store::{Backend, Store, StoreContext, Witness},
+};
+
+/// How many loads may run at once, and apart from them how many reads of files and history.
+const LOADS: usize = 16;
+const OTHER_WORK: usize = 8;
+
+/// An environment, or the fault that is in its way.
+#[derive(Debug)]
+pub(crate) struct Answer {
+    pub(crate) outcome: Result<Arc<Environment>, ReadError>,
+    /// One for each store that was read.
+    pub(crate) witnesses: Vec<Witness>,
+}
+
+impl Weigh for Answer {
+    fn weight(&self) -> usize {
+        4096 + self.outcome.as_ref().map_or(0, |found| found.weight() + found.room_for_encodings())
+    }
+}
+
+pub(crate) struct Catalog {
+    pub(crate) backends: Vec<Backend>,
+    pub(crate) loader: Loader,
+    pub(crate) cipher: Cipher,
+    pub(crate) faults: Faults,
+    pub(crate) overrides: Option<Source>,
+    decrypts: bool,
+    answers: Cache<Selector, Answer>,
+    /// A selector's loads take turns on one of these.
+    turns: [Arc<Mutex<()>>; LOADS],
+    hasher: RandomState,
+    other_work: Arc<Semaphore>,
+    metrics: Metrics,
+}
+
+impl Catalog {
+    pub(crate) fn new(settings: &ConfigSettings, context: &StoreContext) -> anyhow::Result<Self> {
+        let cipher = Cipher::new(&settings.encrypt)?;
+        let sources = settings.all_sources()?;
+        let metrics = context.mirrors.metrics.clone();
+        Ok(Self {
+            backends: sources
+                .iter()
+                .map(|source| Backend::new(source, context))
+                .collect::<Result<_, _>>()?,
+            loader: Loader::new(settings.properties_charset),
+            cipher,
+            faults: Faults::new(metrics.faults.clone()),
+            overrides: (!settings.overrides.is_empty())
+                .then(|| Source::of_overrides(settings.overrides.iter())),
+            decrypts: !settings.encrypt.pass_through,
+            answers: cache::holding(256 << 20),
+            turns: Default::default(),
+            hasher: RandomState::new(),
+            other_work: Arc::new(Semaphore::new(OTHER_WORK)),
+            metrics,
+        })
+    }
+
+    /// Reads an application's environment, as a client asked for it.
+    pub(crate) async fn read(
+        self: &Arc<Self>,
+        selector: &Selector,
+    ) -> Result<Arc<Environment>, ReadError> {
+        self.answer(selector, Freshness::Latest).await?.outcome.clone()
+    }
+
+    pub(crate) async fn answer(
+        self: &Arc<Self>,
+        selector: &Selector,
+        freshness: Freshness,
+    ) -> Result<Arc<Answer>, ReadError> {
+        let stores = self.stores(selector, freshness).await?;
+        self.answer_from(&stores, selector).await
+    }
+
+    /// The store of each source that answers for `selector`.
+    pub(crate) async fn stores(
+        &self,
+        selector: &Selector,
+        freshness: Freshness,
+    ) -> Result<Vec<Arc<Store>>, ReadError> {
+        match self.backends.as_slice() {
+            [only] => Ok(vec![only.store(selector, freshness).await?]),
+            // Together, so that the waits for their fetches do not add up.
+            several => {
+                let stores = several.iter().map(|backend| backend.store(selector, freshness));
+                futures_util::future::try_join_all(stores).await
+            }
+        }
+    }
+
+    pub(crate) async fn answer_from(
+        self: &Arc<Self>,
+        stores: &[Arc<Store>],
+        selector: &Selector,
+    ) -> Result<Arc<Answer>, ReadError> {
+        match self.cached(stores, selector) {
+            Some(answer) => Ok(answer),
+            // Boxed, to keep the future of a cached read small.
+            None => Box::pin(with_repair(stores, || self.load_in_turn(stores, selector))).await,
+        }
+    }
+
+    /// Runs `work`, which reads `stores` and blocks, on a thread that may.
+    pub(crate) async fn offload<T: Send + 'static>(
+        self: &Arc<Self>,
+        stores: &[Arc<Store>],
+        work: impl Fn(&Self, &[Arc<Store>]) -> Result<T, ReadError> + Send + Sync + 'static,
+    ) -> Result<T, ReadError> {
+        let work = Arc::new(work);
+        let attempt = || {
+            let (catalog, stores, work) = (Arc::clone(self), stores.to_vec(), Arc::clone(&work));
+            async move {
+                let permit = Arc::clone(&catalog.other_work).acquire_owned().await;
+                blocking(permit, move || work(&catalog, &stores)).await
+            }
+        };
+        with_repair(stores, attempt).await
+    }
+
+    fn cached(&self, stores: &[Arc<Store>], selector: &Selector) -> Option<Arc<Answer>> {
+        let holds = |answer: &Arc<Answer>| {
+            stores.iter().zip(&answer.witnesses).all(|(store, seen)| store.confirms(seen))
+        };
+        self.answers.get(selector).filter(holds)
+    }
+
+    async fn load_in_turn(
+        self: &Arc<Self>,
+        stores: &[Arc<Store>],
+        selector: &Selector,
+    ) -> Result<Arc<Answer>, ReadError> {
+        let turn = &self.turns[self.hasher.hash_one(selector) as usize % LOADS];
+        let turn = Arc::clone(turn).lock_owned().await;
+        if let Some(answer) = self.cached(stores, selector) {
+            return Ok(answer);
+        }
+        let (catalog, stores, selector) = (Arc::clone(self), stores.to_vec(), selector.clone());
+        blocking(turn, move || catalog.load_and_keep(&stores, selector)).await
+    }
+
+    #[tracing::instrument(name = "load", level = "debug", skip_all, fields(%selector))]
+    fn load_and_keep(
+        &self,
+        stores: &[Arc<Store>],
+        selector: Selector,
+    ) -> Result<Arc<Answer>, ReadError> {
+        self.metrics.loads.inc();
+        let mut witnesses = Vec::new();
+        let layers = stores.iter().map(|store| {
+            let mut witness = store.witness();
+            let layers = self.layers(store, &selector, &mut witness);
+            witnesses.push(witness);
+            layers.and_then(|layers| self.decrypt(layers))
+        });
+        let outcome = layers.collect::<Result<_, _>>();
+        let outcome =
+            outcome.map(|layers| Arc::new(Environment::new(self.overrides.as_ref(), layers)));
+        // A pinned commit's fault can never be mended, so there is no point in listing it.
+        if witnesses.iter().any(|witness| witness.saw_branch)
+            || matches!(outcome, Err(ReadError::NotFound(_)))
+        {
+            self.faults.record(&selector, &outcome);
+        }
+        match outcome {
+            Ok(_) | Err(ReadError::Broken(_)) => {
+                let answer = Arc::new(Answer { outcome, witnesses });
+                self.answers.insert(selector, Arc::clone(&answer));
+                Ok(answer)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// One store's layers, in the order of the labels, with nothing decrypted.
+    pub(crate) fn layers(
+        &self,
+        store: &Store,
+        selector: &Selector,
+        witness: &mut Witness,
+    ) -> Result<Vec<Layer>, ReadError> {
+        let mut layers = Vec::new();
+        let mut unknown = None;
+        for label in selector.labels() {
+            match store.check_out(label, witness) {
+                Ok(checkout) => {
+                    witness.saw_branch |= checkout.is_branch;
+                    layers.push(self.loader.newest_good(
+                        &store.layout,
+                        &checkout,
+                        selector,
+                        &mut witness.stamps,
+                    )?);
+                }
+                Err(error @ ReadError::NotFound(_)) if store.layout.skips_unknown_labels => {
+                    unknown = Some(error)
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        unknown.filter(|_| layers.is_empty()).map_or(Ok(layers), Err)
+    }
+
+    fn decrypt(&self, mut layers: Vec<Layer>) -> Result<Vec<Layer>, ReadError> {
+        for Layer { origin, sources } in layers.iter_mut().filter(|_| self.decrypts) {
+            let commit = origin.version.as_ref().filter(|_| !origin.layout.is_folder);
+            sources.iter_mut().try_for_each(|source| source.decrypt(&self.cipher, commit))?;
+        }
+        Ok(layers)
+    }
+}
+
+/// Runs `work` on the blocking pool. `permit` is held until it ends, even if the caller stops waiting.
+async fn blocking<T: Send + 'static>(
+    permit: impl Send + 'static,
+    work: impl FnOnce() -> Result<T, ReadError> + Send + 'static,
+) -> Result<T, ReadError> {
+    let span = tracing::Span::current();
+    let task = tokio::task::spawn_blocking(move || {
+        let _permit = permit;
+        span.in_scope(work)
+    });
+    task.await.unwrap_or_else(|error| {
+        Err(ReadError::Unavailable(format!("the read was cut short: {error}")))
+    })
+}
+
+/// If `attempt` finds a clone unreadable, has it cloned afresh and tries once more.
+async fn with_repair<T, F: Future<Output = Result<T, ReadError>>>(
+    stores: &[Arc<Store>],
+    attempt: impl Fn() -> F,
+) -> Result<T, ReadError> {
+    match attempt().await {
+        Err(ReadError::Unavailable(error))
+            if stores.iter().any(|store| store.mirror().is_some()) =>
+        {
+            tracing::warn!(error, "repairing the clone");
+            for store in stores {
+                if let Some(mirror) = store.mirror() {
+                    mirror.repair().await;
+                }
+            }
+            attempt().await
+        }
+        other => other,
+    }
+}

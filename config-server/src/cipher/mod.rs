@@ -1,0 +1,181 @@
+//! `{cipher}` values, in Spring's formats.
+
+mod envelope;
+mod keystore;
+
+use std::{collections::HashMap, fs};
+
+use anyhow::{Context, ensure};
+use openssl::{error::ErrorStack, pkey::Private, rsa::Rsa};
+use quick_cache::sync::Cache;
+
+use self::envelope::{Key, RsaKey};
+use crate::settings::{EncryptSettings, RsaSettings};
+
+/// Marks an encrypted value in a file.
+pub(crate) const MARKER: &str = "{cipher}";
+
+/// The server's keys. There may be none.
+pub(crate) struct Cipher {
+    default: Option<Key>,
+    /// A key store's keys, by lower-case alias.
+    by_alias: HashMap<String, Key>,
+    /// An RSA value costs milliseconds, and each commit brings the same ones again.
+    plaintexts: Cache<String, String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CipherError {
+    #[error("the server has no key; set ENCRYPT_KEY or encrypt.key_store")]
+    NoKey,
+    #[error("the key store has no key called {0:?}")]
+    UnknownAlias(String),
+    /// One message for every cause: telling bad padding from the rest would make an oracle.
+    #[error("it was not encrypted with this server's key, or is damaged")]
+    Undecryptable,
+    #[error("cannot encrypt: {0}")]
+    Library(#[from] ErrorStack),
+}
+
+impl Cipher {
+    pub(crate) fn new(settings: &EncryptSettings) -> anyhow::Result<Self> {
+        let mut by_alias = HashMap::new();
+        let key = settings.key.as_ref().map(|key| key.expose()).filter(|key| !key.is_empty());
+        let store = &settings.key_store;
+        let default = if let Some(file) = &store.path {
+            let path = file.display();
+            let bytes = fs::read(file).with_context(|| format!("cannot read {path}"))?;
+            let password = store.secret.as_ref().unwrap_or(&store.password).expose();
+            let keys = keystore::read(file, &bytes, password)?;
+            by_alias.extend(keys.into_iter().map(|(alias, key)| (alias, rsa(key, &settings.rsa))));
+            let aliases: Vec<_> = by_alias.keys().collect();
+            let key = match (&store.alias, aliases.as_slice()) {
+                (Some(alias), _) => by_alias.get(&alias.to_lowercase()),
+                (None, [only]) => by_alias.get(*only),
+                (None, _) => None,
+            };
+            let wanted = || {
+                format!(
+                    "encrypt.key_store.alias must be one of {aliases:?}, the RSA keys in {path}"
+                )
+            };
+            Some(key.with_context(wanted)?.clone())
+        } else {
+            key.map(|key| single_key(key, settings)).transpose()?
+        };
+        Ok(Self { default, by_alias, plaintexts: Cache::new(4096) })
+    }
+
+    /// Decrypts what follows [`MARKER`].
+    pub(crate) fn decrypt(&self, text: &str) -> Result<String, CipherError> {
+        const LONGEST_CACHED: usize = 8 * 1024;
+        if let Some(plaintext) = self.plaintexts.get(text) {
+            return Ok(plaintext);
+        }
+        let (groups, ciphertext) = split_groups(text);
+        let plaintext = self.key(groups)?.decrypt(ciphertext.trim());
+        let plaintext = plaintext.ok_or(CipherError::Undecryptable)?;
+        if text.len() <= LONGEST_CACHED {
+            self.plaintexts.insert(text.to_owned(), plaintext.clone());
+        }
+        Ok(plaintext)
+    }
+
+    /// Encrypts `text`. Leading `{key:alias}` groups choose the key, and are copied to the result.
+    pub(crate) fn encrypt(&self, text: &str) -> Result<String, CipherError> {
+        let (groups, rest) = split_groups(text);
+        let plaintext = rest.strip_prefix("{plain}").unwrap_or(rest);
+        Ok(format!("{groups}{}", self.key(groups)?.encrypt(plaintext)?))
+    }
+
+    pub(crate) fn has_key(&self) -> bool {
+        self.default.is_some()
+    }
+
+    /// The default key's public half in OpenSSH's format, if it is an RSA key.
+    pub(crate) fn public_key(&self) -> Option<String> {
+        self.default.as_ref()?.public_key()
+    }
+
+    fn key(&self, groups: &str) -> Result<&Key, CipherError> {
+        match groups.split('}').find_map(|group| group.strip_prefix("{key:")) {
+            Some(alias) if !self.by_alias.is_empty() => self
+                .by_alias
+                .get(&alias.to_lowercase())
+                .ok_or_else(|| CipherError::UnknownAlias(alias.to_owned())),
+            _ => self.default.as_ref().ok_or(CipherError::NoKey),
+        }
+    }
+}
+
+fn single_key(key: &str, settings: &EncryptSettings) -> anyhow::Result<Key> {
+    if key.contains("RSA PRIVATE KEY") {
+        return Ok(rsa(keystore::read_pem(key)?, &settings.rsa));
+    }
+    if key.contains("BEGIN PRIVATE KEY") {
+        // Values that Spring encrypted under such a key only decrypt this way.
+        tracing::warn!(
+            "the encryption key is a PKCS#8 PEM, which is used as a symmetric password, as Spring \
+             does; for RSA, convert it with `openssl rsa -traditional`"
+        );
+    }
+    let public = key.starts_with("ssh-rsa") || key.contains("PUBLIC KEY");
+    ensure!(!public, "the encryption key is a public key; the server needs the private one");
+    let salt = hex::decode(&settings.salt).context("encrypt.salt must be hexadecimal")?;
+    Ok(Key::symmetric(key, &salt)?)
+}
+
+fn rsa(pair: Rsa<Private>, settings: &RsaSettings) -> Key {
+    let salt = hex::decode(&settings.salt).unwrap_or_else(|_| settings.salt.clone().into_bytes());
+    Key::Rsa(RsaKey { pair, salt, padding: settings.algorithm, authenticated: settings.strong })
+}
+
+/// Splits leading `{name:value}` groups from the rest. Only Spring's own names count, so that a
+/// plaintext in braces is not taken for a group and echoed.
+fn split_groups(text: &str) -> (&str, &str) {
+    let mut rest = text;
+    while let Some((group, after)) = rest.strip_prefix('{').and_then(|rest| rest.split_once('}'))
+        && let Some(("key" | "secret" | "name" | "profiles", _)) = group.split_once(':')
+    {
+        rest = after;
+    }
+    text.split_at(text.len() - rest.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cipher(key: &str) -> Cipher {
+        Cipher::new(&EncryptSettings { key: Some(key.into()), ..Default::default() }).unwrap()
+    }
+
+    const HELLO: &str = "000102030405060708090a0b0c0d0e0fcf9c823fb7c9d99cf7148015867055bd";
+
+    #[test]
+    fn decrypts_what_spring_encrypted() {
+        assert_eq!(cipher("muster").decrypt(HELLO).unwrap(), "hello");
+        assert_eq!(cipher("muster").decrypt(&format!("{{key:any}}{HELLO}")).unwrap(), "hello");
+    }
+
+    #[test]
+    fn a_damaged_text_is_an_error() {
+        let cipher = cipher("muster");
+        for length in 0..HELLO.len() {
+            assert!(cipher.decrypt(&HELLO[..length]).is_err(), "{length} characters");
+        }
+    }
+
+    #[test]
+    fn a_plaintext_in_braces_is_never_echoed() {
+        let cipher = cipher("muster");
+        for plaintext in [r#"{"password":"hunter2"}"#, "{password:hunter2}"] {
+            let encrypted = cipher.encrypt(plaintext).unwrap();
+            assert!(!encrypted.contains("hunter2"));
+            assert_eq!(cipher.decrypt(&encrypted).unwrap(), plaintext);
+        }
+        let encrypted = cipher.encrypt("{key:a}{plain}{key:b}").unwrap();
+        assert!(encrypted.starts_with("{key:a}"));
+        assert_eq!(cipher.decrypt(&encrypted).unwrap(), "{key:b}");
+    }
+}

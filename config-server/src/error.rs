@@ -1,0 +1,55 @@
+//! Why a read has no answer.
+
+use std::{fmt, sync::Arc};
+
+/// Both edges turn this into their own status.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum ReadError {
+    /// The request itself is at fault.
+    #[error("{0}")]
+    Invalid(String),
+    /// No such label, repository or file.
+    #[error("{0}")]
+    NotFound(String),
+    /// The repository's content is at fault.
+    #[error("{0}")]
+    Broken(Arc<Fault>),
+    /// The repository cannot be reached or read. Unlike the others, this may pass by itself.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<Fault> for ReadError {
+    fn from(fault: Fault) -> Self {
+        Self::Broken(Arc::new(fault))
+    }
+}
+
+impl From<git2::Error> for ReadError {
+    fn from(error: git2::Error) -> Self {
+        Self::Unavailable(format!("cannot read the repository: {}", error.message()))
+    }
+}
+
+/// A file that does not load, or a value in it that does not decrypt. It never quotes a value.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub(crate) struct Fault {
+    /// `None` for a plain folder or an uncommitted edit.
+    pub(crate) commit: Option<String>,
+    pub(crate) file: String,
+    pub(crate) line: Option<u32>,
+    pub(crate) message: String,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.file)?;
+        if let Some(line) = self.line {
+            write!(f, ", line {line}")?;
+        }
+        if let Some(commit) = &self.commit {
+            write!(f, ", in commit {commit}")?;
+        }
+        write!(f, ": {}", self.message)
+    }
+}

@@ -1,0 +1,73 @@
+//! Finds a file that is asked for by name.
+
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
+use crate::{
+    environment::{Environment, SourceFile},
+    error::ReadError,
+    selector::Selector,
+    store::Store,
+    tree::TreeError,
+};
+
+#[derive(Debug)]
+pub(crate) struct Found {
+    pub(crate) file: SourceFile,
+    pub(crate) commit: Option<String>,
+    pub(crate) content: Vec<u8>,
+}
+
+/// Looks in the commits and folders that `environment` came from, so that a file and its placeholders agree.
+///
+/// Unlike properties, the first folder and the first profile win, as in Spring; `last_folder_first` turns
+/// the former round. Blocks.
+pub(crate) fn find(
+    stores: &[Arc<Store>],
+    environment: &Environment,
+    selector: &Selector,
+    path: &str,
+    last_folder_first: bool,
+) -> Result<Found, ReadError> {
+    let missing = |reason: &str| ReadError::NotFound(format!("{path} is not served: {reason}"));
+    let refuse = |error| match error {
+        TreeError::Refused(reason) => missing(&reason),
+        TreeError::Storage(error) => error,
+    };
+    let names = variants(path, selector);
+    for (store, origins) in stores.iter().zip(&environment.origins) {
+        for origin in origins.iter().rev() {
+            let mut witness = store.witness();
+            let commit = origin.commit.map(|commit| commit.to_string());
+            let checkout =
+                store.check_out(Some(commit.as_ref().unwrap_or(&origin.label)), &mut witness)?;
+            let mut tree = checkout.tree(origin.commit, &mut witness.stamps)?;
+            let mut folders: Vec<_> = origin.folders.iter().collect();
+            if last_folder_first {
+                folders.reverse();
+            }
+            for path in folders
+                .iter()
+                .flat_map(|folder| names.iter().map(move |name| format!("{folder}{name}")))
+            {
+                if let Some(entry) = tree.find(&path).map_err(refuse)? {
+                    let real_path = Some(entry.real_path.clone());
+                    let file = SourceFile { layout: Arc::clone(&store.layout), path, real_path };
+                    return Ok(Found { file, commit, content: tree.read(entry).map_err(refuse)? });
+                }
+            }
+        }
+    }
+    Err(missing("there is no such file"))
+}
+
+/// `nginx-dev.conf` for each profile, then `nginx.conf`.
+fn variants(path: &str, selector: &Selector) -> IndexSet<String> {
+    let dot = path.rfind('.').filter(|&dot| !path[dot..].contains('/'));
+    let (stem, extension) = path.split_at(dot.unwrap_or(path.len()));
+    let variant = |profile| {
+        if profile == "default" { path.to_owned() } else { format!("{stem}-{profile}{extension}") }
+    };
+    selector.profiles().chain(["default"]).map(variant).collect()
+}

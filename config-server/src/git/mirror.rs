@@ -1,0 +1,338 @@
+//! When a remote is fetched, and who waits for it.
+//!
+//! One task per remote runs fetches in numbered rounds, one at a time. A reader that needs the latest
+//! asks for the next round, the first to start after it arrived, and so shares it with all others who wait.
+
+use std::{
+    fs,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, Semaphore, watch},
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
+
+use super::{
+    Remote, Snapshot,
+    clone::{Fetcher, Slot},
+    transport::Transport,
+};
+use crate::{error::ReadError, metrics::Metrics, settings::GitSettings};
+
+/// How long a read waits for a fetch when there is an older copy to serve.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How long it waits for the first clone.
+const CLONE_PATIENCE: Duration = Duration::from_secs(60);
+/// After a failure the remote is left alone for the first of these, and tried again by the second.
+const REST: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(5);
+/// Keeps a fault that cloning does not cure from costing a clone per read.
+const REPAIR_INTERVAL: Duration = Duration::from_secs(10);
+
+/// How recent a read's answer must be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Freshness {
+    /// What the last fetch brought. Starts another in the background if a poll is due.
+    Polled,
+    /// What was pushed before the read, unless `refresh_rate` is set or the remote is lagging.
+    Latest,
+    /// The same, in spite of those two: there is reason to think that something was pushed.
+    Forced,
+}
+
+/// What all mirrors share.
+#[derive(Clone, Debug)]
+pub(crate) struct MirrorContext {
+    pub(crate) clones: PathBuf,
+    pub(crate) poll_interval: Duration,
+    /// Bounds the threads and connections that fetches take.
+    pub(crate) fetches: Arc<Semaphore>,
+    /// Marked whenever a fetch changes something.
+    pub(crate) changes: watch::Sender<()>,
+    pub(crate) metrics: Metrics,
+    pub(crate) tasks: TaskTracker,
+    pub(crate) stopping: CancellationToken,
+}
+
+/// A remote repository and its clone. Dropping it stops its fetches.
+#[derive(Debug)]
+pub(crate) struct Mirror {
+    shared: Arc<Shared>,
+    _stop: DropGuard,
+}
+
+#[derive(Debug)]
+struct Shared {
+    uri: String,
+    refresh_rate: Option<Duration>,
+    poll_interval: Duration,
+    state: Mutex<State>,
+    wake: Notify,
+    /// The last round that ended.
+    finished: watch::Sender<u64>,
+}
+
+#[derive(Debug)]
+struct State {
+    /// The last round that anyone asked for, and the last that began.
+    wanted: u64,
+    started: u64,
+    started_at: Instant,
+    /// A wait ran out or a fetch failed, and none has succeeded since.
+    lagging: bool,
+    damaged: bool,
+    repaired_at: Option<Instant>,
+    snapshot: Option<Arc<Snapshot>>,
+    fetched_at: Option<SystemTime>,
+    failure: Option<String>,
+}
+
+impl Mirror {
+    /// Opens the clone and starts a first fetch. A `disposable` clone is deleted when its mirror is
+    /// dropped while the server runs.
+    pub(crate) fn start(
+        remote: Remote,
+        settings: &Arc<GitSettings>,
+        checkout: Option<PathBuf>,
+        disposable: bool,
+        context: &MirrorContext,
+    ) -> Result<Self, ReadError> {
+        let slot = Slot::claim(&context.clones, &remote.uri).map_err(|error| {
+            ReadError::Unavailable(format!("cannot use {}: {error}", context.clones.display()))
+        })?;
+        let uri = remote.uri.clone();
+        let fetcher =
+            Fetcher::open(&slot, Transport { remote, settings: Arc::clone(settings) }, checkout);
+        let state = State {
+            wanted: 1,
+            started: 0,
+            started_at: Instant::now(),
+            lagging: false,
+            damaged: false,
+            repaired_at: None,
+            snapshot: fetcher.snapshot.clone(),
+            fetched_at: None,
+            failure: None,
+        };
+        let shared = Arc::new(Shared {
+            uri,
+            refresh_rate: settings.refresh_rate.filter(|rate| !rate.is_zero()),
+            poll_interval: context.poll_interval,
+            state: Mutex::new(state),
+            wake: Notify::new(),
+            finished: watch::Sender::new(0),
+        });
+        let stop = context.stopping.child_token();
+        let mirror = Self { shared: Arc::clone(&shared), _stop: stop.clone().drop_guard() };
+        let owned = context.clone();
+        context.tasks.spawn(async move {
+            stop.run_until_cancelled(shared.run(fetcher, &owned)).await;
+            // Releases those who wait, now and later.
+            shared.finished.send_replace(u64::MAX);
+            if shared.state.lock().snapshot.is_none()
+                || (disposable && !owned.stopping.is_cancelled())
+            {
+                let _ = fs::remove_dir_all(&slot.path);
+            }
+        });
+        Ok(mirror)
+    }
+
+    /// Waits as long as `freshness` asks for. Fails only if there is no copy to serve.
+    pub(crate) async fn refresh(&self, freshness: Freshness) -> Result<(), ReadError> {
+        let wait = self.shared.plan(freshness);
+        if let Some((round, patience)) = wait {
+            self.shared.wait_for(round, patience).await;
+        }
+        self.snapshot().map(drop)
+    }
+
+    /// Clones afresh because a read found the clone damaged, and waits for that.
+    pub(crate) async fn repair(&self) {
+        let round = {
+            let mut state = self.shared.state.lock();
+            if state.repaired_at.is_none_or(|at| at.elapsed() >= REPAIR_INTERVAL) {
+                state.damaged = true;
+                state.repaired_at = Some(Instant::now());
+            }
+            let round = self.shared.ask(&mut state);
+            state.failure.is_none().then_some(round)
+        };
+        if let Some(round) = round {
+            self.shared.wait_for(round, CLONE_PATIENCE).await;
+        }
+    }
+
+    pub(crate) fn snapshot(&self) -> Result<Arc<Snapshot>, ReadError> {
+        self.shared.snapshot()
+    }
+
+    /// Whether there is an outage. A repository that does not exist is none.
+    pub(crate) fn is_failing(&self) -> bool {
+        self.health().1.is_some() && !matches!(self.snapshot(), Err(ReadError::NotFound(_)))
+    }
+
+    /// When the remote last answered, and what has gone wrong since.
+    pub(crate) fn health(&self) -> (Option<SystemTime>, Option<String>) {
+        let state = self.shared.state.lock();
+        let slow = || state.lagging.then(|| "the remote is slow to answer".to_owned());
+        (state.fetched_at, state.failure.clone().or_else(slow))
+    }
+}
+
+/// Whether the remote answered that it has no such repository. Only its words tell.
+fn says_absent(failure: &str) -> bool {
+    let failure = failure.to_lowercase();
+    let phrases = [
+        "status code: 404",
+        "repository not exported",
+        "repository not found",
+        "no such repository",
+        "does not appear to be a git repository",
+        "could not be found",
+    ];
+    phrases.iter().any(|phrase| failure.contains(phrase))
+}
+
+impl Shared {
+    /// Asks for a fetch if `freshness` needs one, and says which round to wait for and how long.
+    fn plan(&self, freshness: Freshness) -> Option<(u64, Duration)> {
+        let state = &mut *self.state.lock();
+        if state.snapshot.is_none() {
+            let patience = if state.lagging { PATIENCE } else { CLONE_PATIENCE };
+            // A first clone that hangs fails in its own round; the next would only double the wait.
+            let first = state.started <= 1 && *self.finished.borrow() == 0;
+            self.ask(state);
+            return Some((if first { 1 } else { state.wanted }, patience));
+        }
+        match freshness {
+            Freshness::Forced => Some((self.ask(state), PATIENCE)),
+            _ if self.refresh_rate.is_some() => None,
+            Freshness::Latest => Some((self.ask(state), PATIENCE)).filter(|_| !state.lagging),
+            Freshness::Polled => {
+                // Half, so that a poll that comes a moment early is not put off for a whole interval.
+                if state.started_at.elapsed() >= self.poll_interval / 2 {
+                    self.ask(state);
+                }
+                None
+            }
+        }
+    }
+
+    /// Asks for the next round, and returns its number.
+    fn ask(&self, state: &mut State) -> u64 {
+        if state.wanted <= state.started {
+            state.wanted = state.started + 1;
+            self.wake.notify_one();
+        }
+        state.wanted
+    }
+
+    async fn wait_for(&self, round: u64, patience: Duration) {
+        let mut finished = self.finished.subscribe();
+        if timeout(patience, finished.wait_for(|&last| last >= round)).await.is_err() {
+            let mut state = self.state.lock();
+            state.lagging |= *self.finished.borrow() < round;
+        }
+    }
+
+    async fn run(&self, mut fetcher: Fetcher, context: &MirrorContext) {
+        let mut interval = self.refresh_rate;
+        loop {
+            let _ = timeout(interval.unwrap_or(Duration::MAX), self.asked()).await;
+            let Ok(permit) = context.fetches.acquire().await else { return };
+            let (round, damaged) = self.begin();
+            let began = Instant::now();
+            let span = tracing::debug_span!("fetch", uri = self.uri);
+            let fetch = move || (span.in_scope(|| fetcher.fetch(damaged)), fetcher);
+            let Ok((outcome, returned)) = tokio::task::spawn_blocking(fetch).await else { return };
+            fetcher = returned;
+            drop(permit);
+            let failure = outcome.err().map(|error| error.message().trim().to_owned());
+            let failed = failure.is_some();
+            context.metrics.fetched(began.elapsed(), !failed);
+            if self.end(round, damaged, failure, fetcher.snapshot.clone()) {
+                context.changes.send_replace(());
+                tracing::info!(uri = self.uri, duration = ?began.elapsed(), "fetched changes");
+            }
+            interval = self.refresh_rate;
+            // A repository that never existed may be only a misspelt application's, and is no outage.
+            if failed && !matches!(self.snapshot(), Err(ReadError::NotFound(_))) {
+                interval = Some(interval.map_or(RETRY, |rate| rate.min(RETRY)));
+                sleep(REST).await;
+            }
+        }
+    }
+
+    fn snapshot(&self) -> Result<Arc<Snapshot>, ReadError> {
+        let state = self.state.lock();
+        state.snapshot.clone().ok_or_else(|| {
+            let cause = state.failure.as_deref().unwrap_or("the first fetch is still under way");
+            let message = format!("cannot clone {}: {cause}", self.uri);
+            if says_absent(cause) {
+                ReadError::NotFound(message)
+            } else {
+                ReadError::Unavailable(message)
+            }
+        })
+    }
+
+    async fn asked(&self) {
+        let pending = || {
+            let state = self.state.lock();
+            state.wanted > state.started
+        };
+        while !pending() {
+            self.wake.notified().await;
+        }
+    }
+
+    fn begin(&self) -> (u64, bool) {
+        let mut state = self.state.lock();
+        state.started += 1;
+        state.started_at = Instant::now();
+        (state.started, state.damaged)
+    }
+
+    /// Publishes a round's outcome, and says whether it brought a change.
+    fn end(
+        &self,
+        round: u64,
+        repairing: bool,
+        failure: Option<String>,
+        snapshot: Option<Arc<Snapshot>>,
+    ) -> bool {
+        let mut state = self.state.lock();
+        let changed =
+            state.snapshot.as_ref().map(Arc::as_ptr) != snapshot.as_ref().map(Arc::as_ptr);
+        match (&state.failure, &failure) {
+            (before, Some(error)) if before.as_ref() != Some(error) => {
+                tracing::warn!(
+                    uri = self.uri,
+                    error,
+                    has_copy = snapshot.is_some(),
+                    "cannot fetch"
+                );
+            }
+            (Some(_), None) => tracing::info!(uri = self.uri, "the remote answers again"),
+            _ => {}
+        }
+        if failure.is_none() {
+            state.fetched_at = Some(SystemTime::now());
+            state.damaged &= !repairing;
+        }
+        state.lagging = failure.is_some();
+        state.failure = failure;
+        state.snapshot = snapshot;
+        self.finished.send_replace(round);
+        changed
+    }
+}

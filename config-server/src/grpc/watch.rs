@@ -1,0 +1,160 @@
+//! One `Watch` stream.
+//!
+//! It has no task and no queue: it works only while the connection asks it for the next message.
+
+use std::sync::Arc;
+
+use futures_util::{
+    Stream, StreamExt,
+    stream::{self, Fuse},
+};
+use muster_proto::config::{
+    Failure, Outcome, Subscribe, Unchanged, WatchRequest, watch_request, watch_response,
+};
+use muster_server_kit::Caller;
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Encoded, convert};
+use crate::{
+    access::Access,
+    environment::Environment,
+    error::ReadError,
+    git::Freshness,
+    selector::Selector,
+    service::Service,
+    watch::{Follower, WatcherEntry},
+};
+
+pub(super) async fn open(
+    service: Arc<Service>,
+    request: Request<Streaming<WatchRequest>>,
+) -> Result<Response<impl Stream<Item = Result<Encoded, Status>> + Send + 'static>, Status> {
+    let caller = Caller::of(&request).clone();
+    let mut requests = request.into_inner();
+    let Some(watch_request::Request::Subscribe(subscribe)) =
+        requests.message().await?.and_then(|first| first.request)
+    else {
+        return Err(Status::invalid_argument("the first request must be `subscribe`"));
+    };
+    let Subscribe { selector, instance, version, digest } = subscribe;
+    let selector = convert::selector(selector)?;
+    Access::check_selector(&caller, &selector)?;
+    let mut follower = service.changes.follow(selector.clone());
+    catch_up(&service, &selector, &version).await?;
+    let environment = follower.read(Freshness::Polled).await?;
+    service.access.check_environment(&caller, &selector, &environment)?;
+
+    let entry = service.watchers.add(selector, &instance, (!digest.is_empty()).then_some(&version));
+    let stopping = service.stopping.child_token();
+    let watch = Watch { service, caller, requests: requests.fuse(), follower, entry, stopping };
+    let first = if digest == environment.digest()[..] {
+        let version = environment.version();
+        watch.entry.offered(version.clone());
+        watch.entry.applied(&version);
+        watch_response::Response::Unchanged(Unchanged { version }).into()
+    } else {
+        watch.offer(&environment)
+    };
+    let rest = stream::try_unfold(watch, async |mut watch| Ok(Some((watch.next().await?, watch))));
+    Ok(Response::new(stream::iter([Ok(first)]).chain(rest)))
+}
+
+/// Fetches as a read would, and further if the watcher has seen a commit, on another server, that is not here yet.
+async fn catch_up(service: &Service, selector: &Selector, version: &str) -> Result<(), ReadError> {
+    const MAX_COMMITS: usize = 64;
+    let catalog = &service.catalog;
+    let stores = catalog.stores(selector, Freshness::Latest).await?;
+    let mirrors = || stores.iter().filter_map(|store| store.mirror());
+    if version.is_empty() || mirrors().next().is_none() {
+        return Ok(());
+    }
+    // Nearly always it has just what is served, which takes no look at the clone to see.
+    let answer = catalog.answer_from(&stores, selector).await;
+    if answer
+        .is_ok_and(|answer| answer.outcome.as_ref().is_ok_and(|served| served.version() == version))
+    {
+        return Ok(());
+    }
+    let has_version = || {
+        let commits: Vec<_> = version.split(',').take(MAX_COMMITS).map(str::to_owned).collect();
+        catalog.offload(&stores, move |_, stores| {
+            Ok(commits.iter().all(|commit| stores.iter().any(|store| store.has_commit(commit))))
+        })
+    };
+    if has_version().await? {
+        return Ok(());
+    }
+    catalog.stores(selector, Freshness::Forced).await?;
+    // If the remote answered and the commit is still missing, it was force-pushed away.
+    if mirrors().any(|mirror| mirror.is_failing()) && !has_version().await? {
+        return Err(ReadError::Unavailable(
+            "this server lacks the watcher's commit, and cannot fetch it".into(),
+        ));
+    }
+    Ok(())
+}
+
+struct Watch {
+    service: Arc<Service>,
+    caller: Caller,
+    /// The watch outlasts their end, since a command-line tool sends one and then only listens.
+    requests: Fuse<Streaming<WatchRequest>>,
+    follower: Follower,
+    entry: WatcherEntry,
+    stopping: CancellationToken,
+}
+
+impl Watch {
+    async fn next(&mut self) -> Result<Encoded, Status> {
+        loop {
+            tokio::select! {
+                () = self.stopping.cancelled() => return Err(Status::unavailable("the server is shutting down")),
+                Some(request) = self.requests.next() => self.record(request?)?,
+                () = self.follower.woken() => {
+                    // Boxed, since an idle watcher should hold little memory.
+                    if let Some(response) = Box::pin(self.news()).await {
+                        return Ok(response);
+                    }
+                }
+            }
+        }
+    }
+
+    async fn news(&mut self) -> Option<Encoded> {
+        let message = match self.follower.news().await? {
+            Ok(environment) => match self.service.access.check_environment(
+                &self.caller,
+                self.follower.selector(),
+                &environment,
+            ) {
+                Ok(()) => return Some(self.offer(&environment)),
+                Err(denied) => denied.to_string(),
+            },
+            Err(error) => error.to_string(),
+        };
+        Some(watch_response::Response::Failure(Failure { message }).into())
+    }
+
+    fn offer(&self, environment: &Environment) -> Encoded {
+        self.entry.offered(environment.version());
+        Encoded::update(environment)
+    }
+
+    fn record(&self, request: WatchRequest) -> Result<(), Status> {
+        match request.request {
+            Some(watch_request::Request::Outcome(Outcome { version, rejection: None })) => {
+                self.entry.applied(&version)
+            }
+            Some(watch_request::Request::Outcome(Outcome { version, rejection: Some(reason) })) => {
+                self.entry.rejected(&version, &reason);
+            }
+            Some(watch_request::Request::Subscribe(_)) => {
+                return Err(Status::invalid_argument("a watch subscribes only once"));
+            }
+            // From a later version of the contract.
+            None => {}
+        }
+        Ok(())
+    }
+}

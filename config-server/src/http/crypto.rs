@@ -1,0 +1,129 @@
+//! `/encrypt`, `/decrypt` and `/key`.
+
+use std::sync::Arc;
+
+use axum::{
+    Json, Router,
+    body::Body,
+    extract::State,
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
+use muster_server_kit::{Caller, Denied, Grant, HttpError, read_body};
+use percent_encoding::percent_decode_str;
+use serde_json::json;
+
+use super::{TEXT, listed, respond};
+use crate::{
+    cipher::{CipherError, MARKER},
+    service::Service,
+};
+
+/// Room for a certificate chain or a key store in base64.
+const MAX_BODY: usize = 1 << 20;
+
+/// The keys are the same for every application, so the longer paths only mirror Spring's.
+pub(super) fn routes() -> Router<Arc<Service>> {
+    let mut routes = Router::new().route("/encrypt/status", get(status));
+    for (path, handler) in
+        [("/encrypt", post(encrypt)), ("/decrypt", post(decrypt)), ("/key", get(key))]
+    {
+        routes = routes
+            .route(path, handler.clone())
+            .route(&format!("{path}/{{application}}/{{profiles}}"), handler);
+    }
+    routes
+}
+
+async fn status(State(service): State<Arc<Service>>, caller: Caller) -> Result<Response, Refusal> {
+    caller.require_any(Grant::ReadConfig)?;
+    if !service.catalog.cipher.has_key() {
+        return Err(CipherError::NoKey.into());
+    }
+    Ok(Json(json!({ "status": "OK" })).into_response())
+}
+
+async fn key(State(service): State<Arc<Service>>, caller: Caller) -> Result<Response, Refusal> {
+    caller.require_any(Grant::ReadConfig)?;
+    Ok(respond(TEXT, service.catalog.cipher.public_key().ok_or(Refusal::NoPublicKey)?))
+}
+
+async fn encrypt(
+    State(service): State<Arc<Service>>,
+    caller: Caller,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Refusal> {
+    caller.require_any(Grant::ReadConfig)?;
+    let mut text = read_text(body).await?;
+    // `curl -d secret` sends a form with one name and no value, which Spring decodes.
+    if is_form(&headers) && !text.contains(['=', '&']) {
+        text = percent_decode(&text.replace('+', " ")).unwrap_or(text);
+    }
+    Ok(respond(TEXT, service.catalog.cipher.encrypt(&text)?))
+}
+
+async fn decrypt(
+    State(service): State<Arc<Service>>,
+    caller: Caller,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Refusal> {
+    // A ciphertext does not say whose it is.
+    caller.require_all(Grant::ReadConfig)?;
+    let mut text = read_text(body).await?;
+    if is_form(&headers) {
+        text = percent_decode(&text).unwrap_or(text);
+    }
+    let plaintext = service.catalog.cipher.decrypt(text.strip_prefix(MARKER).unwrap_or(&text))?;
+    tracing::info!(%caller, "decrypted a value");
+    Ok(respond(TEXT, plaintext))
+}
+
+async fn read_text(body: Body) -> Result<String, HttpError> {
+    let text = String::from_utf8(read_body(body, MAX_BODY).await?.into());
+    text.ok()
+        .filter(|text| !text.is_empty())
+        .ok_or_else(|| HttpError::bad_request("send the value as the body, in UTF-8"))
+}
+
+fn is_form(headers: &HeaderMap) -> bool {
+    listed(headers, CONTENT_TYPE)
+        .any(|media_type| media_type.eq_ignore_ascii_case("application/x-www-form-urlencoded"))
+}
+
+fn percent_decode(text: &str) -> Option<String> {
+    percent_decode_str(text).decode_utf8().ok().map(String::from)
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Refusal {
+    #[error("No public key available")]
+    NoPublicKey,
+    #[error(transparent)]
+    Cipher(#[from] CipherError),
+    #[error(transparent)]
+    Denied(#[from] Denied),
+    #[error(transparent)]
+    Other(#[from] HttpError),
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let mut description = self.to_string();
+        let (code, status) = match self {
+            Self::Denied(denied) => return denied.into_response(),
+            Self::Other(error) => return error.into_response(),
+            Self::NoPublicKey => (StatusCode::NOT_FOUND, "NOT_FOUND"),
+            Self::Cipher(CipherError::NoKey) => (StatusCode::NOT_FOUND, "NO_KEY"),
+            Self::Cipher(CipherError::UnknownAlias(_)) => (StatusCode::BAD_REQUEST, "BAD_REQUEST"),
+            Self::Cipher(CipherError::Library(_)) => (StatusCode::INTERNAL_SERVER_ERROR, "ERROR"),
+            Self::Cipher(CipherError::Undecryptable) => {
+                description = "Text not encrypted with this key".into();
+                (StatusCode::BAD_REQUEST, "INVALID")
+            }
+        };
+        (code, Json(json!({ "status": status, "description": description }))).into_response()
+    }
+}

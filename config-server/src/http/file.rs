@@ -1,0 +1,117 @@
+//! One file of the repository, as bytes or as text with its placeholders resolved.
+
+use std::{borrow::Cow, sync::Arc};
+
+use axum::response::Response;
+use encoding_rs::{Encoding, UTF_8};
+use http::{
+    HeaderMap,
+    header::{ACCEPT, ACCEPT_CHARSET},
+};
+use muster_server_kit::Caller;
+
+use super::{ApiError, TEXT, listed, respond};
+use crate::{
+    access::Access,
+    cipher::{Cipher, MARKER},
+    environment::Environment,
+    error::Fault,
+    files::{self, Found},
+    git::Freshness,
+    selector::Selector,
+    service::Service,
+    view::{View, substitute},
+};
+
+const BINARY: &str = "application/octet-stream";
+
+pub(super) async fn serve(
+    service: &Arc<Service>,
+    caller: &Caller,
+    selector: Selector,
+    path: String,
+    resolve: bool,
+    headers: &HeaderMap,
+) -> Result<Response, ApiError> {
+    Access::check_selector(caller, &selector)?;
+    let stores = service.catalog.stores(&selector, Freshness::Latest).await?;
+    let environment = service.catalog.answer_from(&stores, &selector).await?.outcome.clone()?;
+    service.access.check_environment(caller, &selector, &environment)?;
+
+    let wants_bytes =
+        listed(headers, ACCEPT).any(|media_type| media_type.eq_ignore_ascii_case(BINARY));
+    let charset =
+        listed(headers, ACCEPT_CHARSET).find_map(|name| Encoding::for_label(name.as_bytes()));
+    let (owned, caller) = (Arc::clone(service), caller.clone());
+    let response = service.catalog.offload(&stores, move |catalog, stores| {
+        let found =
+            files::find(stores, &environment, &selector, &path, owned.http.last_folder_first)?;
+        if let Err(denied) = owned.access.check_file(&caller, &selector, &found.file) {
+            return Ok(Err(denied));
+        }
+        let cipher = owned.decrypts_files.then_some(&catalog.cipher);
+        let text =
+            || text(&found, charset.unwrap_or(UTF_8), resolve.then_some(&environment), cipher);
+        Ok(Ok(match if wants_bytes { None } else { text()? } {
+            Some(text) => respond(TEXT, text),
+            None => respond(BINARY, found.content),
+        }))
+    });
+    Ok(response.await??)
+}
+
+/// The file as text, or `None` if it is not text, which decoding would damage.
+fn text(
+    found: &Found,
+    charset: &'static Encoding,
+    environment: Option<&Environment>,
+    cipher: Option<&Cipher>,
+) -> Result<Option<String>, Fault> {
+    let path = &found.file.path;
+    let fault =
+        |line, message| Fault { commit: found.commit.clone(), file: path.clone(), line, message };
+    let (text, _, undecodable) = charset.decode(&found.content);
+    if undecodable {
+        return Ok(None);
+    }
+    let text = match environment {
+        Some(environment) => {
+            substitute(environment, &text).map_err(|error| fault(None, error.to_string()))?
+        }
+        None => Cow::Borrowed(&*text),
+    };
+    let holds_properties = path.rsplit('.').next().and_then(View::of_extension).is_some();
+    let Some(cipher) = cipher.filter(|_| holds_properties) else {
+        return Ok(Some(text.into_owned()));
+    };
+    let mut decrypted = String::with_capacity(text.len());
+    for (number, mut line) in (1..).zip(text.split_inclusive('\n')) {
+        let is_comment = line.trim_start().starts_with(['#', '!']);
+        while let Some((before, after)) = line.split_once(MARKER).filter(|_| !is_comment) {
+            let (ciphertext, rest) =
+                after.split_at(after.find(['\'', '"', ' ', '\r', '\n']).unwrap_or(after.len()));
+            let plaintext = cipher.decrypt(ciphertext).map_err(|error| {
+                fault(Some(number), format!("a value does not decrypt: {error}"))
+            })?;
+            decrypted.extend([before, &escape(&plaintext, before.chars().last(), path)]);
+            line = rest;
+        }
+        decrypted.push_str(line);
+    }
+    Ok(Some(decrypted))
+}
+
+/// Keeps a plaintext from ending the quotes or the line that its ciphertext stood in.
+fn escape(plaintext: &str, opening: Option<char>, path: &str) -> String {
+    match opening {
+        _ if path.ends_with(".properties") => {
+            plaintext.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r")
+        }
+        Some('\'') => plaintext.replace('\'', "''"),
+        Some('"') => {
+            let quoted = serde_json::Value::from(plaintext).to_string();
+            quoted[1..quoted.len() - 1].to_owned()
+        }
+        _ => plaintext.to_owned(),
+    }
+}

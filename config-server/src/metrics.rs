@@ -1,0 +1,72 @@
+//! The server's Prometheus metrics. Requests are counted by the server kit.
+
+use std::time::Duration;
+
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Metric, Registry},
+};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Metrics {
+    fetch_seconds: Histogram,
+    fetch_failures: Counter,
+    pub(crate) failing_remotes: Gauge,
+    pub(crate) loads: Counter,
+    pub(crate) faults: Gauge,
+    pub(crate) watchers: Gauge,
+    pub(crate) rejections: Counter,
+    pub(crate) refreshes: Counter,
+    pub(crate) refresh_failures: Counter,
+}
+
+impl Metrics {
+    pub(crate) fn register(registry: &mut Registry) -> Self {
+        fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        let r = registry.sub_registry_with_prefix("muster_config");
+        let fetch_seconds = Histogram::new(exponential_buckets(0.001, 4.0, 9));
+        Self {
+            fetch_seconds: add(r, "fetch_duration_seconds", "How long fetches took", fetch_seconds),
+            fetch_failures: add(r, "fetch_failures", "Fetches that failed", Counter::default()),
+            failing_remotes: add(
+                r,
+                "failing_remotes",
+                "Remotes whose last fetch failed",
+                Gauge::default(),
+            ),
+            loads: add(r, "loads", "Reads that the cache could not answer", Counter::default()),
+            faults: add(
+                r,
+                "faults",
+                "Applications whose newest files do not load",
+                Gauge::default(),
+            ),
+            watchers: add(r, "watchers", "Open watches", Gauge::default()),
+            rejections: add(r, "rejections", "Changes that watchers rejected", Counter::default()),
+            refreshes: add(
+                r,
+                "refreshes",
+                "Spring instances that were refreshed",
+                Counter::default(),
+            ),
+            refresh_failures: add(
+                r,
+                "refresh_failures",
+                "Spring instances that could not be",
+                Counter::default(),
+            ),
+        }
+    }
+
+    pub(crate) fn fetched(&self, duration: Duration, succeeded: bool) {
+        self.fetch_seconds.observe(duration.as_secs_f64());
+        self.fetch_failures.inc_by(u64::from(!succeeded));
+    }
+}

@@ -1,0 +1,210 @@
+//! The configuration server's settings and flags.
+
+mod encrypt;
+mod source;
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{bail, ensure};
+use indexmap::IndexMap;
+use muster_properties::Charset;
+use muster_sdk::net::Secret;
+use muster_server_kit::OwnSettings;
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    encrypt::{EncryptSettings, KeyStoreSettings, RsaAlgorithm, RsaSettings},
+    source::{FolderSettings, GitSettings, SourceSettings, SshSettings},
+};
+
+/// All of a configuration server's settings.
+pub type Settings = muster_server_kit::Settings<ConfigSettings>;
+
+/// The settings that only the configuration server has. Give one of `git`, `folder` and `sources`.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ConfigSettings {
+    /// The git repository to serve.
+    pub git: GitSettings,
+    /// The plain folder to serve.
+    pub folder: FolderSettings,
+    /// Several repositories and folders, of which the first wins.
+    pub sources: Vec<SourceSettings>,
+    /// Replaces the search paths of `git` or `folder`.
+    pub search_paths: Vec<String>,
+    /// Values that every application gets, above all files.
+    pub overrides: IndexMap<String, String>,
+    /// How `.properties` files without a byte-order mark are read.
+    pub properties_charset: Charset,
+    /// How often changes are looked for while anyone watches. The default is 5 s.
+    #[serde(with = "humantime_serde")]
+    pub poll_interval: Duration,
+    /// The keys for `{cipher}` values.
+    pub encrypt: EncryptSettings,
+    /// What signs the webhooks that arrive at `/monitor`.
+    pub webhook_secret: Option<Secret>,
+    /// Telling Spring applications of changes.
+    pub refresh: RefreshSettings,
+    /// Details of the Spring Cloud Config API.
+    pub http: HttpSettings,
+}
+
+impl Default for ConfigSettings {
+    fn default() -> Self {
+        Self {
+            git: GitSettings::default(),
+            folder: FolderSettings::default(),
+            sources: Vec::new(),
+            search_paths: Vec::new(),
+            overrides: IndexMap::new(),
+            properties_charset: Charset::default(),
+            poll_interval: Duration::from_secs(5),
+            encrypt: EncryptSettings::default(),
+            webhook_secret: None,
+            refresh: RefreshSettings::default(),
+            http: HttpSettings::default(),
+        }
+    }
+}
+
+impl OwnSettings for ConfigSettings {
+    const NAME: &str = "muster-config";
+    const PORT: u16 = 8888;
+    const VARIABLES: &[(&str, &str)] = &[("ENCRYPT_KEY", "encrypt.key")];
+    type Flags = Flags;
+}
+
+impl ConfigSettings {
+    /// Whether there is anything to serve.
+    pub fn has_source(&self) -> bool {
+        self.has_git() || self.has_folder() || !self.sources.is_empty()
+    }
+
+    fn has_git(&self) -> bool {
+        !self.git.uri.expose().is_empty() || !self.git.repos.is_empty()
+    }
+
+    fn has_folder(&self) -> bool {
+        !self.folder.path.as_os_str().is_empty()
+    }
+
+    /// The sources, however they were given.
+    pub(crate) fn all_sources(&self) -> anyhow::Result<Vec<SourceSettings>> {
+        let (mut git, mut folder) = (self.git.clone(), self.folder.clone());
+        if !self.search_paths.is_empty() {
+            ensure!(
+                self.sources.is_empty(),
+                "with `sources`, give each source its own search_paths"
+            );
+            (git.search_paths, folder.search_paths) =
+                (self.search_paths.clone(), self.search_paths.clone());
+        }
+        Ok(match (self.has_git(), self.has_folder(), self.sources.is_empty()) {
+            (true, false, true) => vec![SourceSettings { git: Some(git), folder: None }],
+            (false, true, true) => vec![SourceSettings { git: None, folder: Some(folder) }],
+            (false, false, false) => self.sources.clone(),
+            (false, false, true) => {
+                bail!("there is nothing to serve: give --git-uri or --config-dir")
+            }
+            _ => bail!(
+                "give only one of --git-uri, --config-dir and `sources`; to serve several, list all in `sources`"
+            ),
+        })
+    }
+
+    /// Every git repository, those in `repos` included.
+    pub(crate) fn repositories(&self) -> anyhow::Result<Vec<GitSettings>> {
+        let sources = self.all_sources()?;
+        Ok(sources
+            .iter()
+            .filter_map(|source| source.git.as_ref())
+            .flat_map(GitSettings::family)
+            .collect())
+    }
+}
+
+/// The files that hold the server's own settings and keys.
+pub(crate) fn own_files(settings: &Settings) -> anyhow::Result<Vec<PathBuf>> {
+    let (server, own) = (&settings.server, &settings.own);
+    let keys =
+        [&server.tls.key, &server.client_tls.key, &own.encrypt.key_store.path].into_iter().cloned();
+    let ssh_keys = own.repositories()?.into_iter().map(|git| git.ssh.private_key_file);
+    Ok(keys.chain(ssh_keys).flatten().collect())
+}
+
+/// Sends `POST /actuator/refresh` to the registered instances of each application whose values changed.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct RefreshSettings {
+    /// Off by default. It needs a registry.
+    pub enabled: bool,
+    /// The endpoint's path.
+    pub path: String,
+    /// With `password`, the Basic credentials to send.
+    pub user: Option<String>,
+    /// That user's password.
+    pub password: Option<Secret>,
+    /// How many of an application's instances refresh at once. The default is 3.
+    pub at_once: usize,
+    /// How long an instance may take. The default is 30 s.
+    #[serde(with = "humantime_serde")]
+    pub timeout: Duration,
+}
+
+impl Default for RefreshSettings {
+    fn default() -> Self {
+        Self {
+            enabled: false,
+            path: "/actuator/refresh".into(),
+            user: None,
+            password: None,
+            at_once: 3,
+            timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+/// The switches that Spring Cloud Config has for its API, with Spring's defaults.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct HttpSettings {
+    /// Answers 200, not 404, for an application that has no files.
+    pub accept_empty: bool,
+    /// Writes a YAML view whose only key is `document` without that key.
+    pub unwrap_document: bool,
+    /// In YAML and JSON views, keeps an unknown placeholder within a referenced value instead of failing.
+    pub keep_nested_placeholders: bool,
+    /// Looks for a plain file in the last search path first.
+    pub last_folder_first: bool,
+}
+
+impl Default for HttpSettings {
+    fn default() -> Self {
+        Self {
+            accept_empty: true,
+            unwrap_document: true,
+            keep_nested_placeholders: false,
+            last_folder_first: false,
+        }
+    }
+}
+
+/// Serves configuration from git or a folder, over gRPC and the Spring Cloud Config API.
+#[derive(Clone, Debug, Default, clap::Args, Serialize)]
+#[group(id = "config")]
+pub struct Flags {
+    /// Serve this git repository: a URL, user@host:path or a path
+    #[arg(long, value_name = "URI")]
+    #[serde(rename = "git.uri")]
+    pub git_uri: Option<String>,
+    /// Serve this plain folder
+    #[arg(long, value_name = "DIR")]
+    #[serde(rename = "folder.path")]
+    pub config_dir: Option<String>,
+    /// Search these folders too. They may hold {application}, {profile}, {label} and wildcards
+    #[arg(long, value_name = "P[,P]")]
+    pub search_paths: Option<String>,
+}

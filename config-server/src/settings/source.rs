@@ -1,0 +1,161 @@
+//! Where configuration comes from.
+
+use std::{path::PathBuf, time::Duration};
+
+use muster_sdk::net::Secret;
+use serde::{Deserialize, Serialize};
+
+/// One of several sources: either `git` or `folder`.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SourceSettings {
+    /// A git repository.
+    pub git: Option<GitSettings>,
+    /// A plain folder.
+    pub folder: Option<FolderSettings>,
+}
+
+/// A git repository, and others that stand in for it for some applications.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct GitSettings {
+    /// A URL, `user@host:path` or a path. It may hold `{application}`, `{profile}` and `{label}`.
+    pub uri: Secret,
+    /// What a request without a label gets. The default is the remote's own default branch.
+    pub default_label: Option<String>,
+    /// Makes the default label `main` or `master`, if either exists, as in Spring.
+    pub prefer_main: bool,
+    /// Leaves an unknown label out of a list of several, instead of failing the request.
+    pub skip_unknown_labels: bool,
+    /// Folders to search besides the root. The last wins.
+    pub search_paths: Vec<String>,
+    /// Fetches this often in the background, instead of on reads.
+    #[serde(with = "humantime_serde")]
+    pub refresh_rate: Option<Duration>,
+    /// How long the remote may stay silent. The default is 10 s.
+    #[serde(with = "humantime_serde")]
+    pub timeout: Duration,
+    /// For HTTPS.
+    pub username: Option<String>,
+    /// A password or token.
+    pub password: Option<Secret>,
+    /// A PEM file of CAs to trust besides the system's.
+    pub ca_file: Option<PathBuf>,
+    /// Accepts any TLS certificate.
+    pub skip_tls_verification: bool,
+    /// An HTTP proxy's URL. The default is what `https_proxy` and `no_proxy` say; empty means none.
+    pub proxy: Option<Secret>,
+    /// For SSH.
+    pub ssh: SshSettings,
+    /// Repositories for particular applications. The first that matches is used, in place of this one.
+    pub repos: Vec<GitSettings>,
+    /// In `repos`, whom the entry is for: `application` or `application/profile`, with `*` as a wildcard.
+    pub patterns: Vec<String>,
+}
+
+impl Default for GitSettings {
+    fn default() -> Self {
+        Self {
+            uri: Secret::default(),
+            default_label: None,
+            prefer_main: false,
+            skip_unknown_labels: false,
+            search_paths: Vec::new(),
+            refresh_rate: None,
+            timeout: Duration::from_secs(10),
+            username: None,
+            password: None,
+            ca_file: None,
+            skip_tls_verification: false,
+            proxy: None,
+            ssh: SshSettings::default(),
+            repos: Vec::new(),
+            patterns: Vec::new(),
+        }
+    }
+}
+
+impl GitSettings {
+    /// Each entry of `repos` with what it inherits, and then this repository.
+    pub(crate) fn family(&self) -> impl Iterator<Item = Self> {
+        let heirs = self.repos.iter().cloned().map(|mut heir| {
+            if heir.username.is_none() && heir.password.is_none() {
+                (heir.username, heir.password) = (self.username.clone(), self.password.clone());
+            }
+            if heir.ssh == SshSettings::default() {
+                heir.ssh = self.ssh.clone();
+            }
+            heir.refresh_rate = heir.refresh_rate.or(self.refresh_rate);
+            heir.proxy = heir.proxy.or_else(|| self.proxy.clone());
+            heir.skip_tls_verification |= self.skip_tls_verification;
+            heir.prefer_main |= self.prefer_main;
+            // There is one timeout for the process, which an entry's unset one must not lengthen.
+            if heir.timeout == Self::default().timeout {
+                heir.timeout = self.timeout;
+            }
+            heir
+        });
+        heirs.chain([Self { repos: Vec::new(), ..self.clone() }])
+    }
+}
+
+/// How to log in over SSH, and which host to trust. By default the agent and `~/.ssh` decide.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SshSettings {
+    /// A private key's text.
+    pub private_key: Option<Secret>,
+    /// A private key's file.
+    pub private_key_file: Option<PathBuf>,
+    /// The key's passphrase.
+    pub passphrase: Option<Secret>,
+    /// The host's public key in base64, alone or in a line as `ssh-keyscan` prints it.
+    pub host_key: Option<String>,
+    /// A file to use in place of `~/.ssh/known_hosts`.
+    pub known_hosts_file: Option<PathBuf>,
+    /// Accepts any host key.
+    pub skip_host_key_check: bool,
+}
+
+impl SshSettings {
+    pub(crate) fn pinned_key(&self) -> Option<&str> {
+        let line = self.host_key.as_deref()?;
+        // Every key starts with the length of its algorithm's name, as four bytes.
+        Some(line.split_whitespace().find(|word| word.starts_with("AAAA")).unwrap_or(line))
+    }
+}
+
+/// A plain folder.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct FolderSettings {
+    /// The folder.
+    pub path: PathBuf,
+    /// Subfolders to search. The last wins.
+    pub search_paths: Vec<String>,
+    /// Whether the folder itself is searched, as by default. If not, only the search paths are served.
+    pub search_root: bool,
+    /// Whether a subfolder named after the label is searched too, as by default.
+    pub label_folders: bool,
+    /// The label of a request that has none. The default is `master`, as in Spring.
+    pub default_label: String,
+    /// What to report as the version.
+    pub version: Option<String>,
+}
+
+impl Default for FolderSettings {
+    fn default() -> Self {
+        Self {
+            path: PathBuf::new(),
+            search_paths: Vec::new(),
+            search_root: true,
+            label_folders: true,
+            default_label: "master".into(),
+            version: None,
+        }
+    }
+}

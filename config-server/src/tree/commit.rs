@@ -1,0 +1,113 @@
+//! The files of a commit, read from git's objects.
+
+use git2::{FileMode, ObjectType, Oid, Repository};
+
+use super::{Entry, Tree, TreeError, check_size, is_git_folder};
+
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
+
+pub(crate) struct CommitTree<'a> {
+    repository: &'a Repository,
+    root: git2::Tree<'a>,
+}
+
+enum Node<'a> {
+    Folder(git2::Tree<'a>),
+    File { real_path: String, id: Oid },
+}
+
+impl<'a> CommitTree<'a> {
+    pub(crate) fn new(repository: &'a Repository, commit: Oid) -> Result<Self, git2::Error> {
+        Ok(Self { repository, root: repository.find_commit(commit)?.tree()? })
+    }
+
+    fn walk(&self, path: &str) -> Result<Option<Node<'a>>, TreeError> {
+        // The next part is the last.
+        let mut parts: Vec<String> = path.rsplit('/').map(str::to_owned).collect();
+        let mut entered: Vec<(String, git2::Tree<'a>)> = Vec::new();
+        let mut links = 0;
+        while let Some(part) = parts.pop() {
+            if matches!(part.as_str(), "" | ".") {
+                continue;
+            }
+            if part == ".." {
+                entered.pop().ok_or_else(TreeError::leads_outside)?;
+                continue;
+            }
+            let folder = entered.last().map_or(&self.root, |(_, folder)| folder);
+            let entry = folder.get_name(&part).filter(|_| !is_git_folder(&part));
+            let Some((id, kind, mode)) =
+                entry.map(|entry| (entry.id(), entry.kind(), entry.filemode()))
+            else {
+                return Ok(None);
+            };
+            if mode == i32::from(FileMode::Link) {
+                links += 1;
+                if links > MAX_LINKS {
+                    return Err(TreeError::Refused("its links go round in a circle".into()));
+                }
+                parts.extend(self.link_target(id)?.rsplit('/').map(str::to_owned));
+            } else if kind == Some(ObjectType::Tree) {
+                entered.push((part, self.repository.find_tree(id)?));
+            } else if kind == Some(ObjectType::Blob) && parts.is_empty() {
+                let names: Vec<_> =
+                    entered.into_iter().map(|(name, _)| name).chain([part]).collect();
+                return Ok(Some(Node::File { real_path: names.join("/"), id }));
+            } else {
+                return Ok(None);
+            }
+        }
+        Ok(Some(Node::Folder(
+            entered.pop().map_or_else(|| self.root.clone(), |(_, folder)| folder),
+        )))
+    }
+
+    fn link_target(&self, id: Oid) -> Result<String, TreeError> {
+        const LONGEST_PATH: usize = 4096;
+        let target = self.blob(id)?;
+        if target.starts_with(b"/") || target.len() > LONGEST_PATH {
+            return Err(TreeError::leads_outside());
+        }
+        Ok(String::from_utf8_lossy(&target).into_owned())
+    }
+
+    fn blob(&self, id: Oid) -> Result<Vec<u8>, TreeError> {
+        let (size, _) = self.repository.odb()?.read_header(id)?;
+        check_size(size as u64)?;
+        Ok(self.repository.find_blob(id)?.content().to_vec())
+    }
+
+    fn folder(&self, path: &str) -> Result<Option<git2::Tree<'a>>, TreeError> {
+        match self.walk(path) {
+            Ok(Some(Node::Folder(folder))) => Ok(Some(folder)),
+            Ok(_) | Err(TreeError::Refused(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Tree for CommitTree<'_> {
+    fn find(&mut self, path: &str) -> Result<Option<Entry>, TreeError> {
+        Ok(match self.walk(path)? {
+            Some(Node::File { real_path, id }) => Some(Entry { real_path, id, content: None }),
+            _ => None,
+        })
+    }
+
+    fn read(&mut self, entry: Entry) -> Result<Vec<u8>, TreeError> {
+        self.blob(entry.id)
+    }
+
+    fn is_folder(&mut self, path: &str) -> Result<bool, TreeError> {
+        Ok(self.folder(path)?.is_some())
+    }
+
+    fn subfolders(&mut self, path: &str) -> Result<Vec<String>, TreeError> {
+        let Some(folder) = self.folder(path)? else { return Ok(Vec::new()) };
+        let candidates = folder.iter().filter(|entry| {
+            entry.kind() == Some(ObjectType::Tree) || entry.filemode() == i32::from(FileMode::Link)
+        });
+        Ok(candidates.filter_map(|entry| entry.name().ok().map(str::to_owned)).collect())
+    }
+}

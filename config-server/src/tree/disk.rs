@@ -1,0 +1,128 @@
+//! The files of a plain folder or a work tree, read in place.
+
+use std::{
+    fs,
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use git2::Oid;
+
+use super::{Entry, Stamps, Tree, TreeError, check_size, is_git_folder};
+use crate::error::ReadError;
+
+/// A folder to serve. Its paths are kept as given, since a deployment may swap a link among them.
+#[derive(Debug)]
+pub(crate) struct Folder {
+    pub(crate) root: PathBuf,
+    /// Only what really lies in one of these is served.
+    pub(crate) fences: Vec<PathBuf>,
+    /// The real paths of the server's own settings, keys and data, which are never served.
+    pub(crate) hidden: Arc<[PathBuf]>,
+}
+
+pub(crate) struct DiskTree<'a> {
+    folder: &'a Folder,
+    real_root: PathBuf,
+    real_fences: Vec<PathBuf>,
+    stamps: &'a mut Stamps,
+}
+
+impl<'a> DiskTree<'a> {
+    /// Everything that is looked at from here on is recorded in `stamps`.
+    pub(crate) fn new(folder: &'a Folder, stamps: &'a mut Stamps) -> Result<Self, ReadError> {
+        let real_root =
+            folder.root.canonicalize().map_err(|error| unreadable(&folder.root, &error))?;
+        let real_fences =
+            folder.fences.iter().filter_map(|fence| fence.canonicalize().ok()).collect();
+        Ok(Self { folder, real_root, real_fences, stamps })
+    }
+
+    /// The real path of what is at `path`, if anything is that may be served.
+    fn locate(&mut self, path: &str) -> Result<Option<PathBuf>, TreeError> {
+        let given = self.folder.root.join(path);
+        if !self.folder.fences.iter().any(|fence| given.starts_with(fence)) {
+            return Ok(None);
+        }
+        if given.symlink_metadata().is_err() {
+            return self.absent(&given);
+        }
+        self.stamps.note_edited(&given);
+        let real = match given.canonicalize() {
+            Ok(real) => real,
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(TreeError::Refused(error.to_string())),
+        };
+        let inside = self.real_fences.iter().find_map(|fence| real.strip_prefix(fence).ok());
+        let inside = inside.ok_or_else(TreeError::leads_outside)?;
+        let hidden = inside.iter().filter_map(|name| name.to_str()).any(is_git_folder)
+            || self.folder.hidden.iter().any(|hidden| real.starts_with(hidden));
+        Ok((!hidden).then_some(real))
+    }
+
+    /// Records an absence by the nearest folder that exists, whose one stamp covers many candidates.
+    fn absent(&mut self, given: &Path) -> Result<Option<PathBuf>, TreeError> {
+        let nearest = given.ancestors().skip(1).find(|path| path.symlink_metadata().is_ok());
+        self.stamps.note_edited(nearest.unwrap_or(given));
+        match given.symlink_metadata() {
+            // Taking it for absent would serve the other files' values as if they were all.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                Err(failure(given, &error))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+impl Tree for DiskTree<'_> {
+    fn find(&mut self, path: &str) -> Result<Option<Entry>, TreeError> {
+        let Some(real) = self.locate(path)?.filter(|real| real.is_file()) else { return Ok(None) };
+        let content =
+            real.metadata().map_err(|error| failure(&real, &error)).and_then(|metadata| {
+                check_size(metadata.len())?;
+                fs::read(&real).map_err(|error| failure(&real, &error))
+            })?;
+        let id = Oid::from_bytes(&openssl::sha::sha256(&content))?;
+        let real_path =
+            real.strip_prefix(&self.real_root).map_or(path.into(), Path::to_string_lossy);
+        Ok(Some(Entry { real_path: real_path.into_owned(), id, content: Some(content) }))
+    }
+
+    fn read(&mut self, entry: Entry) -> Result<Vec<u8>, TreeError> {
+        Ok(entry.content.unwrap_or_default())
+    }
+
+    fn is_folder(&mut self, path: &str) -> Result<bool, TreeError> {
+        match self.locate(path) {
+            Ok(real) => Ok(real.is_some_and(|real| real.is_dir())),
+            Err(TreeError::Refused(_)) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn subfolders(&mut self, path: &str) -> Result<Vec<String>, TreeError> {
+        if !self.is_folder(path)? {
+            return Ok(Vec::new());
+        }
+        let folder = self.folder.root.join(path);
+        let entries = fs::read_dir(&folder).map_err(|error| failure(&folder, &error))?;
+        let names = entries
+            .flatten()
+            .filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_file()))
+            .filter_map(|entry| entry.file_name().into_string().ok());
+        // Kubernetes keeps a mounted folder's real files in `..data` and its like.
+        Ok(names.filter(|name| !name.starts_with("..")).collect())
+    }
+}
+
+fn failure(path: &Path, error: &io::Error) -> TreeError {
+    match error.kind() {
+        ErrorKind::PermissionDenied => TreeError::Refused(error.to_string()),
+        _ => unreadable(path, error).into(),
+    }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> ReadError {
+    ReadError::Unavailable(format!("cannot read {}: {error}", path.display()))
+}

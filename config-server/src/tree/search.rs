@@ -1,0 +1,140 @@
+//! Which folders are searched for an application's files.
+
+use std::path::PathBuf;
+
+use indexmap::IndexSet;
+use wildmatch::WildMatch;
+
+use super::{Tree, TreeError};
+use crate::selector::{Selector, fill};
+
+/// Bounds what one request's wildcards may visit.
+const MAX_VISITS: usize = 100_000;
+
+/// Folder names with placeholders and Ant wildcards, lowest precedence first. The root is `""`.
+#[derive(Clone, Debug)]
+pub(crate) struct SearchPaths {
+    templates: Vec<String>,
+    /// Each folder's subfolder that is named after the label is searched too.
+    label_folders: bool,
+}
+
+impl SearchPaths {
+    pub(crate) fn new(root: bool, paths: &[String], label_folders: bool) -> anyhow::Result<Self> {
+        let mut templates = IndexSet::new();
+        templates.extend(root.then(String::new));
+        for path in paths {
+            let parts: Vec<_> = parts(path.trim()).filter(|&part| part != ".").collect();
+            anyhow::ensure!(!parts.contains(&".."), "the search path {path:?} must not hold `..`");
+            templates.insert(parts.join("/"));
+        }
+        Ok(Self { templates: templates.into_iter().collect(), label_folders })
+    }
+
+    pub(crate) fn templates(&self) -> impl Iterator<Item = &str> {
+        self.templates.iter().map(String::as_str)
+    }
+
+    /// The folders that exist, lowest precedence first. Each ends in `/`, except for the root.
+    pub(crate) fn expand(
+        &self,
+        tree: &mut dyn Tree,
+        selector: &Selector,
+        label: &str,
+    ) -> Result<Vec<String>, TreeError> {
+        let mut patterns = IndexSet::new();
+        for template in self.templates() {
+            for profile in selector.profiles() {
+                patterns.extend(
+                    selector.applications().map(|name| fill(template, name, profile, label)),
+                );
+            }
+        }
+        if self.label_folders {
+            let fixed = self.templates().filter(|template| !template.contains('{'));
+            patterns.extend(fixed.map(|template| format!("{template}/{label}")));
+        }
+        let mut folders = IndexSet::new();
+        let mut visits = 0;
+        for pattern in &patterns {
+            folders.extend(matching_folders(tree, pattern, &mut visits)?);
+        }
+        Ok(folders.into_iter().collect())
+    }
+
+    /// Whether `folder` could be searched for some request.
+    pub(crate) fn could_search(&self, folder: &str) -> bool {
+        self.templates().any(|template| {
+            let pattern = fill(template, "*", "*", "*");
+            Self::matches(&pattern, folder)
+                || (self.label_folders && Self::matches(&format!("{pattern}/**"), folder))
+        })
+    }
+
+    /// Whether a path matches an Ant pattern.
+    pub(crate) fn matches(pattern: &str, path: &str) -> bool {
+        fn matches(pattern: &[&str], path: &[&str]) -> bool {
+            match (pattern, path) {
+                (["**", rest @ ..], _) => (0..=path.len()).any(|skip| matches(rest, &path[skip..])),
+                ([part, rest @ ..], [name, deeper @ ..]) => {
+                    WildMatch::new(part).matches(name) && matches(rest, deeper)
+                }
+                _ => pattern.is_empty() && path.is_empty(),
+            }
+        }
+        matches(&parts(pattern).collect::<Vec<_>>(), &parts(path).collect::<Vec<_>>())
+    }
+}
+
+/// The folders of a search path that come before its first placeholder or wildcard.
+pub(crate) fn fixed_part(template: &str) -> PathBuf {
+    parts(template).take_while(|part| !is_pattern(part)).collect()
+}
+
+/// Whether a search path stands for more than one folder.
+fn is_pattern(path: &str) -> bool {
+    path.contains(['{', '*', '?'])
+}
+
+fn parts(path: &str) -> impl Iterator<Item = &str> {
+    path.split('/').filter(|part| !part.is_empty())
+}
+
+fn matching_folders(
+    tree: &mut dyn Tree,
+    pattern: &str,
+    visits: &mut usize,
+) -> Result<Vec<String>, TreeError> {
+    let parts: Vec<_> = parts(pattern).collect();
+    let mut found = Vec::new();
+    let mut pending = vec![(String::new(), parts.as_slice())];
+    while let Some((folder, parts)) = pending.pop() {
+        *visits += 1;
+        if *visits > MAX_VISITS {
+            return Err(TreeError::Refused(format!(
+                "the search paths visit over {MAX_VISITS} folders"
+            )));
+        }
+        let inside = |name: &str| format!("{folder}{name}/");
+        match parts {
+            [] => {
+                if tree.is_folder(&folder)? {
+                    found.push(folder);
+                }
+            }
+            ["**", rest @ ..] => {
+                pending.extend(tree.subfolders(&folder)?.iter().map(|name| (inside(name), parts)));
+                pending.push((folder, rest));
+            }
+            [part, rest @ ..] if is_pattern(part) => {
+                let (part, names) = (WildMatch::new(part), tree.subfolders(&folder)?);
+                pending.extend(
+                    names.iter().filter(|name| part.matches(name)).map(|name| (inside(name), rest)),
+                );
+            }
+            [name, rest @ ..] => pending.push((inside(name), rest)),
+        }
+    }
+    found.sort_by(|a, b| a.split('/').cmp(b.split('/')));
+    Ok(found)
+}

@@ -1,0 +1,187 @@
+//! Rebuilds a tree from flat keys.
+
+use indexmap::IndexMap;
+use muster_properties::Value;
+
+use super::ViewError;
+
+const MAX_DEPTH: usize = 200;
+/// The nulls that may pad one view's lists. A map keyed by port numbers reads as a list of up to 65,536.
+const MAX_PADDING: usize = 200_000;
+
+#[derive(Debug, Default, serde::Serialize)]
+#[serde(untagged)]
+pub(super) enum Node<'a> {
+    #[default]
+    Null,
+    Leaf(Value),
+    List(Vec<Node<'a>>),
+    Map(Box<IndexMap<&'a str, Node<'a>>>),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Step<'a> {
+    /// A name, and the rest of the key from that name on.
+    Name {
+        name: &'a str,
+        rest: &'a str,
+    },
+    Index(usize),
+}
+
+pub(super) fn build<'a>(values: &IndexMap<&'a str, Value>) -> Result<Node<'a>, ViewError> {
+    let mut root = Node::Map(Box::default());
+    let mut padding = 0;
+    for (&key, value) in values {
+        let refuse = |reason| ViewError::Key { key: key.chars().take(200).collect(), reason };
+        let mut steps = split(key).map_err(refuse)?;
+        // A key that goes on where another ends, or that wants a list where there is a map, stays flat from
+        // the last name before that point.
+        let taken =
+            steps.iter().position(|&(_, end)| end < key.len() && values.contains_key(&key[..end]));
+        if let Some(clash) = [taken, clash(&root, &steps)].into_iter().flatten().min() {
+            steps.truncate(clash + 1);
+            while let Some((step, end)) = steps.pop() {
+                if let Step::Name { rest, .. } = step {
+                    steps.push((Step::Name { name: rest, rest }, end));
+                    break;
+                }
+            }
+        }
+        let mut node = &mut root;
+        for (step, _) in steps {
+            node = node
+                .enter(step, &mut padding)
+                .ok_or_else(|| refuse("has a list index far beyond the list's end"))?;
+        }
+        *node = Node::Leaf(value.clone());
+    }
+    Ok(root)
+}
+
+impl<'a> Node<'a> {
+    /// The child at `step`, which is made if need be. `None` if that would take too much padding.
+    fn enter(&mut self, step: Step<'a>, padding: &mut usize) -> Option<&mut Self> {
+        match (&*self, step) {
+            (Self::Map(_), Step::Name { .. }) | (Self::List(_), Step::Index(_)) => {}
+            (_, Step::Name { .. }) => *self = Self::Map(Box::default()),
+            (_, Step::Index(_)) => *self = Self::List(Vec::new()),
+        }
+        match (self, step) {
+            (Self::Map(map), Step::Name { name, .. }) => Some(map.entry(name).or_default()),
+            (Self::List(list), Step::Index(index)) => {
+                *padding += index.saturating_sub(list.len());
+                if *padding > MAX_PADDING {
+                    return None;
+                }
+                list.resize_with(list.len().max(index + 1), Self::default);
+                list.get_mut(index)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The step that leads to a node of another kind than the rest of the key needs.
+fn clash(root: &Node<'_>, steps: &[(Step<'_>, usize)]) -> Option<usize> {
+    let mut node = root;
+    for (depth, (step, _)) in steps.iter().enumerate() {
+        node = match (node, *step) {
+            (Node::Map(map), Step::Name { name, .. }) => map.get(name)?,
+            (Node::List(list), Step::Index(index)) => list.get(index)?,
+            (Node::Null, _) => return None,
+            _ => return Some(depth - 1),
+        };
+    }
+    None
+}
+
+/// Splits a key at every dot, even within brackets, and at each number in brackets. Each step comes with the
+/// offset at which it ends.
+fn split(key: &str) -> Result<Vec<(Step<'_>, usize)>, &'static str> {
+    const MALFORMED: &str = "cannot be made into a tree";
+    let mut steps = Vec::new();
+    let mut start = 0;
+    for part in key.split('.') {
+        let is_last = start + part.len() == key.len();
+        let name = &part[..first_index(part).unwrap_or(part.len())];
+        if name.is_empty() && !(is_last && part.is_empty()) {
+            return Err(MALFORMED);
+        }
+        let mut end = start + name.len();
+        steps.push((Step::Name { name, rest: &key[start..] }, end));
+        for index in part[name.len()..].split_inclusive(']') {
+            let digits = index.strip_prefix('[').and_then(|index| index.strip_suffix(']'));
+            let digits = digits.filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()));
+            let number: i32 = digits.and_then(|digits| digits.parse().ok()).ok_or(MALFORMED)?;
+            end += index.len();
+            steps.push((Step::Index(number.unsigned_abs() as usize), end));
+        }
+        if steps.len() > MAX_DEPTH {
+            return Err("is nested too deeply");
+        }
+        start = end + 1;
+    }
+    Ok(steps)
+}
+
+/// Where the first bracket opens that holds what Java takes for an `int`.
+fn first_index(part: &str) -> Option<usize> {
+    let mut start = 0;
+    part.split_inclusive(']').find_map(|piece| {
+        let (offset, open) = (start, piece.rfind('['));
+        start += piece.len();
+        piece.strip_suffix(']')?[open? + 1..].parse::<i32>().ok().and(Some(offset + open?))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn json(keys: &[&str]) -> Result<String, ViewError> {
+        let values = keys.iter().map(|&key| (key, Value::text("x"))).collect();
+        build(&values).map(|root| serde_json::to_string(&root).unwrap().replace('"', ""))
+    }
+
+    #[test]
+    fn dots_make_maps_and_numbers_make_lists() {
+        assert_eq!(
+            json(&["a.b", "a.c[0].d", "a.c[2][0]"]).unwrap(),
+            "{a:{b:x,c:[{d:x},null,[x]]}}"
+        );
+        assert_eq!(json(&["m[x.y]", "n[k]"]).unwrap(), "{m[x:{y]:x},n[k]:x}");
+    }
+
+    #[test]
+    fn a_key_that_is_both_value_and_parent_loses_nothing() {
+        assert_eq!(json(&["l.a", "l.a.b.c"]).unwrap(), "{l:{a:x,a.b.c:x}}");
+        assert_eq!(json(&["l.a.b.c", "l.a"]).unwrap(), "{l:{a.b.c:x,a:x}}");
+        assert_eq!(json(&["a.b", "a[0]"]).unwrap(), "{a:{b:x},a[0]:x}");
+    }
+
+    #[test]
+    fn malformed_and_huge_keys_are_refused() {
+        let deep = ["a"; 1000].join(".");
+        for key in ["[7]", ".b", "a..b", "c[-1]", "b[0]c", "a[2000000000]", &deep] {
+            assert!(json(&[key]).is_err(), "{key}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn every_key_becomes_one_leaf(keys in proptest::collection::hash_set(r"[ab](\.[ab]|\[[01]\]){0,3}", 0..12)) {
+            let keys: Vec<_> = keys.iter().map(String::as_str).collect();
+            prop_assert_eq!(json(&keys).unwrap().matches('x').count(), keys.len());
+        }
+
+        #[test]
+        fn no_key_panics(key in r"[a1é.\[\]+-]{0,12}") {
+            let _ = json(&[&key]);
+        }
+    }
+}

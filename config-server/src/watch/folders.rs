@@ -1,0 +1,59 @@
+//! Notices of saves in the folders that followers' files come from.
+//!
+//! They only make a change arrive sooner. Where they fail, as on NFS, the poll finds it.
+
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
+
+use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::tree::{FolderId, Stamps};
+
+#[derive(Default)]
+pub(super) struct FolderWatch {
+    changed: Arc<Notify>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Started with the first folder, so that a server of remote repositories has none.
+    watcher: Option<RecommendedWatcher>,
+    watched: HashMap<PathBuf, FolderId>,
+}
+
+impl FolderWatch {
+    pub(super) async fn changed(&self) {
+        self.changed.notified().await;
+    }
+
+    /// Watches every folder that the stamps depend on, and says whether any was not watched before.
+    pub(super) fn cover<'a>(&self, stamps: impl Iterator<Item = &'a Stamps>) -> bool {
+        let mut more = false;
+        for (folder, id) in stamps.flat_map(Stamps::folders) {
+            let state = &mut *self.state.lock();
+            // A folder that was replaced has the same path and another identity.
+            if state.watched.get(folder) == Some(id) {
+                continue;
+            }
+            state.watched.insert(folder.clone(), *id);
+            more = true;
+            let watcher = state.watcher.take().map_or_else(|| self.start(), Ok);
+            let watcher = watcher.map(|watcher| state.watcher.insert(watcher));
+            if let Err(error) =
+                watcher.and_then(|watcher| watcher.watch(folder, RecursiveMode::NonRecursive))
+            {
+                tracing::warn!(%error, "cannot watch {}, so its changes wait for the poll", folder.display());
+            }
+        }
+        more
+    }
+
+    fn start(&self) -> notify::Result<RecommendedWatcher> {
+        let changed = Arc::clone(&self.changed);
+        // Not accesses, or each read would set off another.
+        let config = notify::Config::default().with_event_kinds(EventKindMask::CORE);
+        RecommendedWatcher::new(move |_| changed.notify_one(), config)
+    }
+}

@@ -1,0 +1,106 @@
+//! Who is watching, and what each has made of what it was sent.
+
+use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
+
+use parking_lot::Mutex;
+
+use crate::{metrics::Metrics, selector::Selector};
+
+/// The longest text that is kept from a watcher.
+const MAX_TEXT: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Watcher {
+    pub(crate) selector: Selector,
+    pub(crate) instance: String,
+    pub(crate) connected: SystemTime,
+    pub(crate) offered: String,
+    pub(crate) applied: Option<String>,
+    pub(crate) rejection: Option<Rejection>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Rejection {
+    pub(crate) version: String,
+    pub(crate) reason: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct Watchers {
+    /// In the order in which they came.
+    entries: Mutex<BTreeMap<u64, Watcher>>,
+    metrics: Metrics,
+}
+
+impl Watchers {
+    pub(crate) fn new(metrics: Metrics) -> Self {
+        Self { entries: Mutex::default(), metrics }
+    }
+
+    /// Lists a watcher until the entry is dropped. `applied` is the version that it came with.
+    pub(crate) fn add(
+        self: &Arc<Self>,
+        selector: Selector,
+        instance: &str,
+        applied: Option<&str>,
+    ) -> WatcherEntry {
+        let watcher = Watcher {
+            selector,
+            instance: cut(instance),
+            connected: SystemTime::now(),
+            offered: String::new(),
+            applied: applied.map(cut),
+            rejection: None,
+        };
+        let mut entries = self.entries.lock();
+        let id = entries.last_key_value().map_or(0, |(last, _)| last + 1);
+        entries.insert(id, watcher);
+        self.metrics.watchers.inc();
+        WatcherEntry { watchers: Arc::clone(self), id }
+    }
+
+    pub(crate) fn list(&self) -> Vec<Watcher> {
+        self.entries.lock().values().cloned().collect()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct WatcherEntry {
+    watchers: Arc<Watchers>,
+    id: u64,
+}
+
+impl WatcherEntry {
+    pub(crate) fn offered(&self, version: String) {
+        self.update(|watcher| watcher.offered = version);
+    }
+
+    pub(crate) fn applied(&self, version: &str) {
+        self.update(|watcher| (watcher.applied, watcher.rejection) = (Some(cut(version)), None));
+    }
+
+    pub(crate) fn rejected(&self, version: &str, reason: &str) {
+        let (version, reason) = (cut(version), cut(reason));
+        self.watchers.metrics.rejections.inc();
+        self.update(|watcher| {
+            let Watcher { selector, instance, .. } = &watcher;
+            tracing::warn!(%selector, instance, version, reason, "an instance rejected its configuration");
+            watcher.rejection = Some(Rejection { version, reason });
+        });
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Watcher)) {
+        self.watchers.entries.lock().entry(self.id).and_modify(change);
+    }
+}
+
+impl Drop for WatcherEntry {
+    fn drop(&mut self) {
+        self.watchers.entries.lock().remove(&self.id);
+        self.watchers.metrics.watchers.dec();
+    }
+}
+
+fn cut(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_TEXT)].to_owned()
+}
