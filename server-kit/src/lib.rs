@@ -51,6 +51,7 @@ mod process;
 mod running;
 mod server;
 mod settings;
+mod spring;
 
 pub use access::{Caller, Denied, Grant, Grants, User};
 pub use body::read_body;
@@ -63,3 +64,4 @@ pub use settings::{
     ClientTlsSettings, Limits, Overrides, OwnSettings, ServerFlags, ServerSettings, Settings,
     TlsSettings,
 };
+pub use spring::SpringFile;

@@ -19,7 +19,8 @@ pub fn run_main<T: OwnSettings>(
         let settings = Settings::load(
             &ServerFlags::from_arg_matches(&matches)?,
             &T::Flags::from_arg_matches(&matches)?,
-        )?;
+        )
+        .await?;
         let signal = async {
             let second = signal.await;
             tokio::spawn(async {

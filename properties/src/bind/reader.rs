@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
 
 use serde::de::DeserializeOwned;
 
@@ -19,7 +20,8 @@ pub struct Reader<'a> {
     environment: &'a Environment,
     placeholders: RefCell<Placeholders<Lookup<'a>>>,
     transcript: RefCell<DefaultHasher>,
-    read: RefCell<Vec<&'a str>>,
+    /// Keys that were bound, or that a placeholder referred to.
+    read: Rc<RefCell<Vec<Cow<'a, str>>>>,
 }
 
 /// A fingerprint of all that a [`Reader`] has handed out. The same calls with the same reading gave the same values.
@@ -28,9 +30,15 @@ pub struct Reading(u64);
 
 impl<'a> Reader<'a> {
     pub(super) fn new(environment: &'a Environment) -> Self {
-        let lookup: Lookup<'a> = Box::new(|key| environment.text(key).map(Cow::Borrowed));
+        let read = Rc::new(RefCell::new(Vec::new()));
+        let referred = Rc::clone(&read);
+        let lookup: Lookup<'a> = Box::new(move |key| {
+            let text = environment.text(key)?;
+            referred.borrow_mut().push(Cow::Owned(key.to_owned()));
+            Some(Cow::Borrowed(text))
+        });
         let placeholders = RefCell::new(Placeholders::new(lookup, Unknown::Fail));
-        Self { environment, placeholders, transcript: RefCell::default(), read: RefCell::default() }
+        Self { environment, placeholders, transcript: RefCell::default(), read }
     }
 
     /// Binds what is at and under `prefix`. If nothing is, a struct gets its serde defaults.
@@ -63,7 +71,7 @@ impl<'a> Reader<'a> {
         Reading(self.transcript.borrow().finish())
     }
 
-    /// The keys in effect that have a value which nothing has bound. Environment variables are not among them.
+    /// The keys in effect that have a value which nothing has bound or referred to. Environment variables are not among them.
     pub fn unread(&self) -> Vec<Setting> {
         let read: HashSet<_> = self.read.borrow().iter().map(|key| name::canonical(key)).collect();
         let unread = self
@@ -110,7 +118,7 @@ impl<'a> Reader<'a> {
     where
         'a: 'e,
     {
-        self.read.borrow_mut().extend(entries.map(|entry| entry.key));
+        self.read.borrow_mut().extend(entries.map(|entry| Cow::Borrowed(entry.key)));
     }
 }
 

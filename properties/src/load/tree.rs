@@ -65,8 +65,11 @@ impl<'a> Tree<'a> {
         files: &mut dyn Files,
         request: &'a Request<'a>,
     ) -> Result<Self, LoadError> {
-        let names: IndexSet<_> =
-            ["application"].into_iter().chain(request.names.iter().map(String::as_str)).collect();
+        let (names, shared) = (request.names.iter().map(String::as_str), ["application"]);
+        let names: IndexSet<_> = match request.role {
+            Role::Server => shared.into_iter().chain(names).collect(),
+            Role::Application => names.chain(shared).collect(),
+        };
         let mut tree = Self {
             request,
             profiles: IndexSet::new(),

@@ -40,6 +40,9 @@ pub struct ServerSettings {
     pub client_tls: ClientTlsSettings,
     /// Bounds on what clients may use.
     pub limits: Limits,
+    /// The files that these settings were read from. They may hold secrets, so a server never serves them.
+    #[serde(skip)]
+    pub files: Vec<PathBuf>,
 }
 
 /// TLS on a server's port, from PEM files. Renewed files are picked up without a restart.

@@ -8,6 +8,14 @@ pub struct ServerFlags {
     #[arg(long, value_name = "FILE", env = "MUSTER_SETTINGS")]
     #[serde(skip)]
     pub settings: Option<PathBuf>,
+    /// Read the application.yml of the Spring server that this one replaces. All other settings override it
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    pub spring_config: Option<PathBuf>,
+    /// The active profiles for --spring-config, in place of SPRING_PROFILES_ACTIVE
+    #[arg(long, value_name = "P[,P]", value_delimiter = ',', requires = "spring_config")]
+    #[serde(skip)]
+    pub profile: Vec<String>,
     /// Listen here. Any address but loopback needs credentials or --allow-anonymous
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,

@@ -1,4 +1,5 @@
-//! A server's settings. Later wins: defaults, the `--settings` file, `MUSTER_*` variables, flags.
+//! A server's settings. Later wins: defaults, the `--spring-config` file, the `--settings` file,
+//! `MUSTER_*` variables, flags.
 
 mod common;
 mod flags;
@@ -13,6 +14,8 @@ pub use flags::ServerFlags;
 pub use overrides::Overrides;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
+
+use crate::{SpringFile, spring};
 
 /// The settings that only one server has. They share the top level of the file with [`ServerSettings`].
 ///
@@ -30,6 +33,11 @@ pub trait OwnSettings: Default + Serialize + DeserializeOwned {
     /// counts unless it is `None` or `false`. Take lists and URLs as `Option<String>`: a list is split at its commas, and
     /// clap would quote a bad URL with its password. The type's doc comment opens `--help`.
     type Flags: clap::Args + Serialize;
+
+    /// Maps the keys of the Spring server that this one replaces. The keys that all servers share are mapped already.
+    fn from_spring(_spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
+        Ok(())
+    }
 }
 
 /// All the settings of one server.
@@ -45,8 +53,22 @@ pub struct Settings<T> {
 
 impl<T: OwnSettings> Settings<T> {
     /// Reads the settings of a server that was started with these flags, in this process's environment.
-    pub fn load(server_flags: &ServerFlags, own_flags: &T::Flags) -> anyhow::Result<Self> {
-        let mut overrides = Overrides::default();
+    pub async fn load(server_flags: &ServerFlags, own_flags: &T::Flags) -> anyhow::Result<Self> {
+        let complete = |lowest| Self::complete(lowest, server_flags, own_flags);
+        let mut settings = match &server_flags.spring_config {
+            Some(file) => spring::load(file, &server_flags.profile, complete).await?,
+            None => complete(Overrides::default())?,
+        };
+        settings.server.files.extend(server_flags.settings.clone());
+        Ok(settings)
+    }
+
+    /// Puts the settings file, the variables and the flags on top of `overrides`.
+    fn complete(
+        mut overrides: Overrides,
+        server_flags: &ServerFlags,
+        own_flags: &T::Flags,
+    ) -> anyhow::Result<Self> {
         if let Some(file) = &server_flags.settings {
             overrides.add_file(file)?;
             // Now, while a mistake can only be the file's.

@@ -1,0 +1,225 @@
+//! Settings that the Spring server took from a config server. They are fetched over Spring's HTTP protocol, since that
+//! server may not have been replaced yet.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use bytes::Bytes;
+use http::{Request, header};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper_util::rt::TokioIo;
+use muster_properties::{Layer, Properties, Value};
+use muster_sdk::net::{Alpn, Credentials, Dialer, ServerUrl};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+
+use super::local::LocalFiles;
+
+const CLIENT: &str = "spring.cloud.config";
+/// The keys that [`Client`] reads.
+const CLIENT_KEYS: [&str; 8] = [
+    "spring.cloud.config.enabled",
+    "spring.cloud.config.uri",
+    "spring.cloud.config.name",
+    "spring.cloud.config.profile",
+    "spring.cloud.config.label",
+    "spring.cloud.config.username",
+    "spring.cloud.config.password",
+    "spring.cloud.config.fail-fast",
+];
+/// As Spring's retry does by default. Both servers are often started at once.
+const ATTEMPTS: u32 = 6;
+const PAUSE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_BYTES: usize = 16 << 20;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Client {
+    enabled: Option<bool>,
+    uri: Vec<String>,
+    name: Option<String>,
+    profile: Option<String>,
+    /// Tried in order.
+    label: Vec<String>,
+    username: Option<String>,
+    password: Option<String>,
+    fail_fast: bool,
+}
+
+/// What to ask a config server for.
+struct Import {
+    servers: Vec<ServerUrl>,
+    paths: Vec<String>,
+    optional: bool,
+}
+
+/// The imported layers, highest first, and the keys that were read to find them.
+pub(super) async fn import(
+    files: &LocalFiles,
+    dialer: &Dialer,
+) -> anyhow::Result<(Vec<Layer>, Vec<&'static str>)> {
+    let Some(import) = Import::of(files)? else { return Ok((Vec::new(), vec![CLIENT_KEYS[0]])) };
+    let mut outcome = import.fetch(dialer).await;
+    for _ in 1..ATTEMPTS {
+        if outcome.is_err() && !import.optional {
+            tokio::time::sleep(PAUSE).await;
+            outcome = import.fetch(dialer).await;
+        }
+    }
+    let layers = match outcome {
+        Err(error) if import.optional => {
+            tracing::warn!(
+                "starting without the config server's settings, as they are optional: {error:#}"
+            );
+            Vec::new()
+        }
+        outcome => outcome.context("cannot import settings from the config server")?,
+    };
+    Ok((layers, CLIENT_KEYS.to_vec()))
+}
+
+impl Import {
+    fn of(files: &LocalFiles) -> anyhow::Result<Option<Self>> {
+        let environment = files.environment(Vec::new());
+        let client: Client = environment.bind(CLIENT)?;
+        let variable = files.variables.text("spring.config.import").unwrap_or_default().split(',');
+        let imports = variable
+            .chain(files.foreign_imports.iter().map(String::as_str))
+            .filter(|import| !import.is_empty());
+        let (mut urls, mut optional) = (Vec::new(), None);
+        for import in imports {
+            let target = import.strip_prefix("optional:");
+            match target.unwrap_or(import).split_once(':').unwrap_or(("file", "")) {
+                ("configserver", url) => {
+                    optional = Some(optional.unwrap_or(true) && target.is_some());
+                    urls.push(url);
+                }
+                ("http" | "https", _) if optional.is_some() => urls.push(import),
+                (kind, _) => {
+                    ensure!(
+                        target.is_some(),
+                        "spring.config.import: `{kind}:` is not supported here"
+                    );
+                    tracing::warn!(kind, "ignoring an optional import");
+                }
+            }
+        }
+        if client.enabled == Some(false) {
+            return Ok(None);
+        }
+        // A query holds only options for retrying.
+        let mut urls: Vec<_> = urls
+            .iter()
+            .filter_map(|url| url.split('?').next())
+            .filter(|url| !url.is_empty())
+            .collect();
+        if urls.is_empty() {
+            let discovers = environment.get("spring.cloud.config.discovery.enabled")? == Some(true);
+            ensure!(
+                !discovers,
+                "spring.cloud.config.discovery.enabled: name the server in spring.cloud.config.uri instead"
+            );
+            urls.extend(client.uri.iter().map(String::as_str));
+        }
+        match (urls.is_empty(), optional) {
+            (true, None) => return Ok(None),
+            (true, Some(_)) => urls.push("http://localhost:8888"),
+            (false, _) => {}
+        }
+        let user = client.username.as_deref().unwrap_or("user");
+        let credentials =
+            client.password.as_ref().map(|password| Credentials::basic(user, password));
+        let servers = ServerUrl::parse_list(&urls.join(",")).context("the config server's URL")?;
+        let name = client
+            .name
+            .or(environment.get("spring.application.name")?)
+            .unwrap_or_else(|| "application".to_owned());
+        let path = format!(
+            "/{}/{}",
+            segment(&name),
+            segment(&client.profile.unwrap_or_else(|| files.profiles.join(",")))
+        );
+        let labelled: Vec<_> =
+            client.label.iter().map(|label| format!("{path}/{}", segment(label))).collect();
+        Ok(Some(Self {
+            servers: servers
+                .into_iter()
+                .map(|server| server.or_credentials(credentials.as_ref()))
+                .collect(),
+            paths: if labelled.is_empty() { vec![path] } else { labelled },
+            optional: optional.unwrap_or(true) && !client.fail_fast,
+        }))
+    }
+
+    async fn fetch(&self, dialer: &Dialer) -> anyhow::Result<Vec<Layer>> {
+        let mut failures = Vec::new();
+        for (path, server) in
+            self.paths.iter().flat_map(|path| self.servers.iter().map(move |server| (path, server)))
+        {
+            let answer = tokio::time::timeout(TIMEOUT, get(server, path, dialer)).await;
+            match answer
+                .unwrap_or_else(|_| Err(anyhow!("no answer within {TIMEOUT:?}")))
+                .and_then(|body| layers(&body))
+            {
+                Ok(layers) => return Ok(layers),
+                Err(error) => failures.push(format!("{server}{path}: {error:#}")),
+            }
+        }
+        bail!(failures.join("; "))
+    }
+}
+
+fn segment(text: &str) -> String {
+    const RESERVED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b',');
+    utf8_percent_encode(text, RESERVED).to_string().replace("%2F", "(_)")
+}
+
+async fn get(server: &ServerUrl, path: &str, dialer: &Dialer) -> anyhow::Result<Bytes> {
+    let mut request = Request::get(format!("{}{path}", server.path()))
+        .header(header::HOST, server.address().to_string())
+        .header(header::ACCEPT, "application/json");
+    if let Some(credentials) = server.credentials() {
+        request = request.header(header::AUTHORIZATION, credentials.header());
+    }
+    let connection = dialer.dial(server.address(), Alpn::Http1, Dialer::DEFAULT_TIMEOUT).await?;
+    let (mut sender, driver) =
+        hyper::client::conn::http1::handshake(TokioIo::new(connection.io)).await?;
+    // Ends by itself once the sender and the response are gone.
+    tokio::spawn(driver);
+    let response = sender.send_request(request.body(Empty::<Bytes>::new())?).await?;
+    ensure!(response.status() == http::StatusCode::OK, "it answered {}", response.status());
+    Ok(Limited::new(response.into_body(), MAX_BYTES)
+        .collect()
+        .await
+        .map_err(anyhow::Error::from_boxed)?
+        .to_bytes())
+}
+
+fn layers(body: &[u8]) -> anyhow::Result<Vec<Layer>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Answer {
+        property_sources: Vec<Source>,
+    }
+    #[derive(Deserialize)]
+    struct Source {
+        source: serde_json::Map<String, serde_json::Value>,
+    }
+    // The parser's message could quote a value, and a source's name the repository's password.
+    let answer: Answer =
+        serde_json::from_slice(body).ok().context("its answer is not a Spring environment")?;
+    let property = |(key, value): (String, serde_json::Value)| {
+        let text = match value {
+            serde_json::Value::String(text) => text,
+            serde_json::Value::Bool(_) | serde_json::Value::Number(_) => value.to_string(),
+            _ => String::new(),
+        };
+        (key, Value::text(text).into())
+    };
+    let layer = |Source { source }| {
+        Layer::new("the config server", source.into_iter().map(property).collect::<Properties>())
+    };
+    Ok(answer.property_sources.into_iter().map(layer).collect())
+}
