@@ -1,1 +1,36 @@
 //! The attributes of the Muster SDK.
+
+mod guard;
+
+use proc_macro::TokenStream;
+
+/// Runs an `async fn` through a circuit breaker.
+///
+/// | Argument | Meaning |
+/// |---|---|
+/// | first | An expression for the `Breaker`, such as `self.ranking` or a static |
+/// | `fallback = PATH` | An `async fn` with the same arguments and result, and a last argument `Failure<E>` that says why |
+/// | `when = PREDICATE` | Only errors for which this `Fn(&E) -> bool` is true count, and reach the fallback |
+///
+/// With a fallback, the arguments must be `Clone`. Without one, the error type must implement
+/// `From<Failure>`, as `anyhow::Error` and `tonic::Status` do. Of several attributes, the top one is
+/// the outermost.
+#[proc_macro_attribute]
+pub fn breaker(options: TokenStream, item: TokenStream) -> TokenStream {
+    guard::Guard::Breaker.expand(options.into(), item.into()).into()
+}
+
+/// Runs an `async fn` again when it fails.
+///
+/// | Argument | Meaning |
+/// |---|---|
+/// | first | An expression for the `Retry`, such as `self.saving` or a static |
+/// | `recover = PATH` | An `async fn` with the same arguments and result, and a last argument `Exhausted<E>` |
+/// | `when = PREDICATE` | Only errors for which this `Fn(&E) -> bool` is true are retried |
+///
+/// The arguments must be `Clone`: each attempt gets its own. Of several attributes, the top one is
+/// the outermost.
+#[proc_macro_attribute]
+pub fn retry(options: TokenStream, item: TokenStream) -> TokenStream {
+    guard::Guard::Retry.expand(options.into(), item.into()).into()
+}
