@@ -215,7 +215,14 @@ impl MusterBuilder {
                 }
             }
         };
-        Ok(Muster(Arc::new(Shared { name, config, dialer, registry, profile })))
+        Ok(Muster(Arc::new(Shared {
+            name,
+            config,
+            dialer,
+            registry,
+            profile,
+            policies: Default::default(),
+        })))
     }
 }
 

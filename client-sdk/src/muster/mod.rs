@@ -11,6 +11,7 @@ use crate::{
     config::Config,
     discovery::{Discovery, RegistryWatcher, Roster},
     net::{Address, Dialer, Servers},
+    policies::Policies,
     registration::{Profile, Registrar},
 };
 
@@ -25,6 +26,7 @@ struct Shared {
     dialer: Dialer,
     registry: Registry,
     profile: Profile,
+    policies: Policies,
 }
 
 /// Where the application finds services, and is found.
@@ -76,6 +78,10 @@ impl Muster {
     /// Empty if it has none.
     pub(crate) fn zone(&self) -> &str {
         &self.0.profile.zone
+    }
+
+    pub(crate) fn policies(&self) -> &Policies {
+        &self.0.policies
     }
 
     pub(crate) fn profile(&self) -> &Profile {

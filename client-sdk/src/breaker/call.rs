@@ -1,0 +1,170 @@
+//! Running a future through a breaker.
+
+use super::{Breaker, Failure, Outcome, ledger::Counter, shared::Admitted};
+use crate::context;
+
+/// Decides what a result says about the callee's health.
+///
+/// Any `Fn(&Result<T, E>) -> Outcome` is one.
+pub trait Judge<T, E> {
+    /// How the call counts. The caller gets the result either way.
+    fn outcome(&self, result: &Result<T, E>) -> Outcome;
+}
+
+impl<T, E, F: Fn(&Result<T, E>) -> Outcome> Judge<T, E> for F {
+    fn outcome(&self, result: &Result<T, E>) -> Outcome {
+        self(result)
+    }
+}
+
+/// The default [`Judge`]: every error is a failure.
+#[derive(Clone, Copy, Debug)]
+pub struct AnyError;
+
+impl<T, E> Judge<T, E> for AnyError {
+    fn outcome(&self, result: &Result<T, E>) -> Outcome {
+        if result.is_ok() { Outcome::Success } else { Outcome::Failure }
+    }
+}
+
+/// The [`Judge`] of [`Breaker::when`].
+#[derive(Clone, Copy, Debug)]
+pub struct When<P>(pub(super) P);
+
+impl<T, E, P: Fn(&E) -> bool> Judge<T, E> for When<P> {
+    fn outcome(&self, result: &Result<T, E>) -> Outcome {
+        match result {
+            Ok(_) => Outcome::Success,
+            Err(error) if self.0(error) => Outcome::Failure,
+            Err(_) => Outcome::Ignored,
+        }
+    }
+}
+
+impl Breaker {
+    /// Runs `call` unless the breaker is open, and counts any error as a failure.
+    ///
+    /// Dropping the future, or a panic in it, is not a failure.
+    pub fn call<T, E>(
+        &self,
+        call: impl Future<Output = Result<T, E>>,
+    ) -> impl Future<Output = Result<T, Failure<E>>> {
+        self.judge(AnyError).call(call)
+    }
+
+    /// Like [`call`](Self::call), but any failure goes to `fallback`, which is told why.
+    ///
+    /// The fallback runs in the caller's [`Context`](crate::context::Context), outside the breaker's
+    /// timeout and bulkhead.
+    pub fn call_or<T, E, Fallback: Future<Output = Result<T, E>>>(
+        &self,
+        call: impl Future<Output = Result<T, E>>,
+        fallback: impl FnOnce(Failure<E>) -> Fallback,
+    ) -> impl Future<Output = Result<T, E>> {
+        self.judge(AnyError).call_or(call, fallback)
+    }
+
+    /// For one call, counts only the errors for which `counts` is true. The others go to the caller
+    /// and leave the breaker as it was.
+    ///
+    /// ```
+    /// # use std::io::{Error, ErrorKind};
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// let files = muster_sdk::breaker::Breaker::builder("files").build()?;
+    /// let read = async { Err::<String, _>(Error::from(ErrorKind::NotFound)) };
+    /// let result = files.when(|e: &Error| e.kind() != ErrorKind::NotFound).call(read).await;
+    /// assert!(result.is_err());
+    /// assert_eq!(files.stats().total.errors(), 0);
+    /// # Ok(()) }
+    /// ```
+    pub fn when<E, P: Fn(&E) -> bool>(&self, counts: P) -> Judged<'_, When<P>> {
+        self.judge(When(counts))
+    }
+
+    /// For one call, lets `judge` say how its result counts: an `Ok` can be a failure too.
+    pub fn judge<J>(&self, judge: J) -> Judged<'_, J> {
+        Judged { breaker: self, judge }
+    }
+}
+
+/// A breaker with a [`Judge`], ready for one call.
+#[derive(Debug)]
+#[must_use]
+pub struct Judged<'a, J> {
+    breaker: &'a Breaker,
+    judge: J,
+}
+
+impl<J> Judged<'_, J> {
+    /// See [`Breaker::call`].
+    pub fn call<T, E>(
+        self,
+        call: impl Future<Output = Result<T, E>>,
+    ) -> impl Future<Output = Result<T, Failure<E>>>
+    where
+        J: Judge<T, E>,
+    {
+        guard(self.breaker, move |result| self.judge.outcome(result), call)
+    }
+
+    /// See [`Breaker::call_or`]. An error that the judge ignores skips the fallback.
+    pub async fn call_or<T, E, Fallback: Future<Output = Result<T, E>>>(
+        self,
+        call: impl Future<Output = Result<T, E>>,
+        fallback: impl FnOnce(Failure<E>) -> Fallback,
+    ) -> Result<T, E>
+    where
+        J: Judge<T, E>,
+    {
+        let Self { breaker, judge } = self;
+        let mut ignored = false;
+        let noting = |result: &Result<T, E>| {
+            let outcome = judge.outcome(result);
+            ignored = outcome == Outcome::Ignored;
+            outcome
+        };
+        let fallback = match guard(breaker, noting, call).await {
+            Ok(value) => return Ok(value),
+            Err(Failure::Error(error)) if ignored => return Err(error),
+            Err(failure) => fallback(failure),
+        };
+        let result = fallback.await;
+        let counter =
+            if result.is_ok() { Counter::FallbackSuccess } else { Counter::FallbackFailure };
+        breaker.0.count(counter);
+        result
+    }
+}
+
+async fn guard<T, E>(
+    breaker: &Breaker,
+    judge: impl FnOnce(&Result<T, E>) -> Outcome,
+    call: impl Future<Output = Result<T, E>>,
+) -> Result<T, Failure<E>> {
+    let shared = &*breaker.0;
+    let admitted = Admitted::new(shared).map_err(Failure::Open)?;
+    let _slot = match &shared.bulkhead {
+        None => None,
+        Some(bulkhead) => match bulkhead.acquire().await {
+            Ok(slot) => Some(slot),
+            Err(full) => {
+                admitted.finish(Outcome::Rejected);
+                return Err(Failure::Full(full));
+            }
+        },
+    };
+    let result = match shared.timeout() {
+        None => call.await,
+        Some(limit) => match context::limit(&shared.name, limit, call).await {
+            Ok(result) => result,
+            Err(late) => {
+                // A caller in a hurry says nothing about the callee.
+                let hurried = late.is_inherited();
+                admitted.finish(if hurried { Outcome::Ignored } else { Outcome::Timeout });
+                return Err(Failure::TimedOut(late));
+            }
+        },
+    };
+    admitted.finish(judge(&result));
+    result.map_err(Failure::Error)
+}

@@ -1,0 +1,154 @@
+//! Circuit breakers: stop calling what keeps failing, and try it again later.
+//!
+//! ```
+//! use muster_sdk::breaker::{Breaker, Failure};
+//!
+//! # async fn rank() -> std::io::Result<Vec<u32>> { Err(std::io::Error::other("down")) }
+//! # #[tokio::main] async fn main() -> anyhow::Result<()> {
+//! let ranking = Breaker::builder("ranking").build()?;
+//! for _ in 0..20 {
+//!     assert!(matches!(ranking.call(rank()).await, Err(Failure::Error(_))));
+//! }
+//! assert!(matches!(ranking.call(rank()).await, Err(Failure::Open(_))));
+//!
+//! let popular = ranking.call_or(rank(), |_why| async { Ok(vec![1, 2, 3]) }).await?;
+//! assert_eq!(popular, [1, 2, 3]);
+//! # Ok(()) }
+//! ```
+
+mod call;
+mod circuit;
+mod clock;
+mod error;
+mod hystrix;
+mod latency;
+mod layer;
+mod ledger;
+mod metrics;
+mod settings;
+mod shared;
+mod stats;
+
+use std::{fmt, sync::Arc};
+
+use tokio::sync::broadcast;
+
+use self::shared::{Admitted, Shared};
+pub use self::{
+    call::{AnyError, Judge, Judged, When},
+    circuit::{Mode, State},
+    error::{BreakerOpen, Failure},
+    latency::Latency,
+    layer::{BreakerLayer, BreakerService},
+    settings::BreakerBuilder,
+    stats::{Breakers, Counts, Stats},
+};
+pub use crate::policies::NoError;
+
+/// A circuit breaker. Clones share its state.
+///
+/// It opens when at least 20 calls finished in the last 10 s and at least half of them failed.
+/// After 5 s it admits a trial call, whose result alone closes or reopens it.
+#[derive(Clone)]
+pub struct Breaker(Arc<Shared>);
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The callee did its job.
+    Success,
+    /// The callee failed.
+    Failure,
+    /// The callee took too long. Counts as a failure.
+    Timeout,
+    /// A full bulkhead turned the call away. Counts as a failure.
+    Rejected,
+    /// The result says nothing about the callee's health, as with a bad request.
+    Ignored,
+}
+
+/// A change of a breaker's state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transition {
+    /// The state that it left.
+    pub from: State,
+    /// The state that it entered.
+    pub to: State,
+}
+
+/// Leave to make one call, from [`Breaker::try_acquire`].
+///
+/// Dropping it unfinished counts as a cancellation: no failure is recorded, and if the call was a
+/// trial, the next caller makes another.
+#[must_use = "report the call's outcome with `finish`"]
+pub struct Permit(Admitted<Arc<Shared>>);
+
+impl Permit {
+    /// Whether this call decides if the breaker closes. Finish a stream that does as soon as it
+    /// shows that the callee is well.
+    pub fn is_trial(&self) -> bool {
+        self.0.is_trial()
+    }
+
+    /// Takes the call's duration now and its outcome later, so that a long stream is not a slow call.
+    pub fn stop_clock(&mut self) {
+        self.0.stop_clock();
+    }
+
+    /// Records how the call ended.
+    pub fn finish(self, outcome: Outcome) {
+        self.0.finish(outcome);
+    }
+}
+
+impl Breaker {
+    /// Starts from the default settings. `name` appears in errors, metrics and configuration keys.
+    pub fn builder(name: impl AsRef<str>) -> BreakerBuilder {
+        BreakerBuilder::new(name.as_ref())
+    }
+
+    /// The name given to [`builder`](Self::builder).
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Asks leave for one call that you make and judge yourself: a blocking one, or a stream.
+    ///
+    /// The breaker's `timeout` and bulkhead apply to [`call`](Self::call), not here.
+    pub fn try_acquire(&self) -> Result<Permit, BreakerOpen> {
+        Admitted::new(self.0.clone()).map(Permit)
+    }
+
+    /// The present state. An open breaker becomes half-open when a call arrives after its wait.
+    pub fn state(&self) -> State {
+        self.0.state()
+    }
+
+    /// Forces the breaker open or closed, whatever its settings say, until set to
+    /// [`Mode::Automatic`] again.
+    pub fn set_mode(&self, mode: Mode) {
+        self.0.set_mode(mode);
+    }
+
+    /// Notices of the changes of state from now on. A reader over 32 behind loses the oldest.
+    pub fn transitions(&self) -> broadcast::Receiver<Transition> {
+        self.0.transitions.subscribe()
+    }
+
+    /// Counts and latencies, recent and since the breaker was built.
+    pub fn stats(&self) -> Stats {
+        self.0.stats()
+    }
+}
+
+impl fmt::Debug for Breaker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Breaker").field("name", &self.name()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permit").finish_non_exhaustive()
+    }
+}

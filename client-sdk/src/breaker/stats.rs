@@ -1,0 +1,112 @@
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+
+use super::{
+    Breaker, Latency, State,
+    ledger::{COUNTERS, Counter},
+};
+
+/// One breaker's figures at one moment.
+///
+/// The totals only rise, so a reporter can send the difference between two readings and count
+/// every call exactly once.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The breaker's name.
+    pub name: Arc<str>,
+    /// The service that it calls.
+    pub group: Arc<str>,
+    /// Its state.
+    pub state: State,
+    /// Calls that were admitted and have not ended.
+    pub in_flight: u64,
+    /// The time that `recent` covers.
+    pub window: Duration,
+    /// Calls that ended within the window.
+    pub recent: Counts,
+    /// Calls that ran and ended within the last minute.
+    pub recent_latency: Latency,
+    /// Calls since the breaker was built.
+    pub total: Counts,
+    /// Calls that ran since the breaker was built.
+    pub total_latency: Latency,
+}
+
+/// Calls by how they ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Succeeded.
+    pub success: u64,
+    /// Failed, other than by a timeout or a full bulkhead.
+    pub failure: u64,
+    /// Timed out.
+    pub timeout: u64,
+    /// Turned away by a full bulkhead.
+    pub rejected: u64,
+    /// Ended with a result that does not count.
+    pub ignored: u64,
+    /// Dropped by their caller.
+    pub cancelled: u64,
+    /// Refused by the open breaker.
+    pub short_circuited: u64,
+    /// Over the slow-call threshold. These are counted by their outcome too.
+    pub slow: u64,
+    /// Fallbacks that gave a value.
+    pub fallback_success: u64,
+    /// Fallbacks that failed.
+    pub fallback_failure: u64,
+}
+
+impl Counts {
+    pub(super) fn new(counters: &[u64; COUNTERS]) -> Self {
+        let get = |counter: Counter| counters[counter as usize];
+        Self {
+            success: get(Counter::Success),
+            failure: get(Counter::Failure),
+            timeout: get(Counter::Timeout),
+            rejected: get(Counter::Rejected),
+            ignored: get(Counter::Ignored),
+            cancelled: get(Counter::Cancelled),
+            short_circuited: get(Counter::ShortCircuited),
+            slow: get(Counter::Slow),
+            fallback_success: get(Counter::FallbackSuccess),
+            fallback_failure: get(Counter::FallbackFailure),
+        }
+    }
+
+    /// The calls that count against the callee.
+    pub fn errors(&self) -> u64 {
+        self.failure + self.timeout + self.rejected
+    }
+
+    /// The calls that count at all: successes and errors.
+    pub fn calls(&self) -> u64 {
+        self.success + self.errors()
+    }
+}
+
+/// A set of breakers to report on. Clones share it.
+///
+/// It is a [`Collector`](prometheus_client::collector::Collector) for Prometheus, and serves
+/// [`hystrix_stream`](Self::hystrix_stream).
+#[derive(Clone, Debug, Default)]
+pub struct Breakers(Arc<Mutex<BTreeMap<Arc<str>, Breaker>>>);
+
+impl Breakers {
+    /// Adds a breaker that was built alone, in place of any other of its name.
+    pub fn insert(&self, breaker: &Breaker) {
+        self.0.lock().insert(breaker.0.name.clone(), breaker.clone());
+    }
+
+    /// The breakers, in order of name.
+    pub fn list(&self) -> Vec<Breaker> {
+        self.0.lock().values().cloned().collect()
+    }
+
+    pub(crate) fn get_or_insert(&self, name: Arc<str>, make: impl FnOnce() -> Breaker) -> Breaker {
+        self.0.lock().entry(name).or_insert_with(make).clone()
+    }
+}

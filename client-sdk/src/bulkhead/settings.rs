@@ -1,0 +1,85 @@
+use std::{marker::PhantomData, time::Duration};
+
+use tower::BoxError;
+
+use super::{BlockingPool, Bulkhead};
+use crate::{
+    config::Config,
+    policies::{Draft, PolicyError, Section, Tunable, require},
+};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub(super) max_concurrent: u32,
+    pub(super) queue: u32,
+    pub(super) max_wait: Duration,
+}
+
+impl Tunable for Settings {
+    const KIND: &'static str = "bulkhead";
+
+    fn read(&mut self, section: &Section<'_, '_>) -> Result<(), BoxError> {
+        section.set("max-concurrent", &mut self.max_concurrent)?;
+        section.set("queue", &mut self.queue)?;
+        section.set("max-wait", &mut self.max_wait)
+    }
+
+    fn check(&self) -> Result<(), &'static str> {
+        let limit = matches!(self.max_concurrent, 1..=100_000_000);
+        require(limit, "max-concurrent must be from 1 to 100,000,000")
+    }
+}
+
+/// Builds a [`Bulkhead`] or a [`BlockingPool`].
+#[derive(Debug)]
+#[must_use]
+pub struct BulkheadBuilder<T = Bulkhead> {
+    pub(crate) draft: Draft<Settings>,
+    builds: PhantomData<T>,
+}
+
+impl<T> BulkheadBuilder<T> {
+    pub(super) fn new(name: &str) -> Self {
+        let defaults =
+            Settings { max_concurrent: 1024, queue: 0, max_wait: Duration::from_secs(30) };
+        Self { draft: Draft::new(name, defaults), builds: PhantomData }
+    }
+
+    /// The most calls at once. Lowering it live interrupts none. Default: 1,024, or 10 for a pool.
+    pub fn max_concurrent(mut self, calls: u32) -> Self {
+        self.draft.defaults.max_concurrent = calls;
+        self
+    }
+
+    /// How many more may wait for a slot. Default: none, or 100 for a pool.
+    pub fn queue(mut self, calls: u32) -> Self {
+        self.draft.defaults.queue = calls;
+        self
+    }
+
+    /// The longest wait in the queue. Default: 30 s.
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.draft.defaults.max_wait = wait;
+        self
+    }
+
+    /// Lets `muster.bulkhead.default.*`, then `muster.bulkhead.NAME.*`, override these settings, live.
+    pub fn config(mut self, config: &Config) -> Self {
+        self.draft.config = Some(config.clone());
+        self
+    }
+}
+
+impl BulkheadBuilder {
+    /// Fails if a setting is out of range, in code or in the configuration.
+    pub fn build(self) -> Result<Bulkhead, PolicyError> {
+        Ok(Bulkhead::new(self.draft.name.clone(), self.draft.follow()?))
+    }
+}
+
+impl BulkheadBuilder<BlockingPool> {
+    /// Fails if a setting is out of range, in code or in the configuration.
+    pub fn build(self) -> Result<BlockingPool, PolicyError> {
+        Ok(BlockingPool::new(self.draft.name.clone(), self.draft.follow()?))
+    }
+}

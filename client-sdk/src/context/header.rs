@@ -1,0 +1,45 @@
+//! The deadline on the wire: gRPC's `grpc-timeout`, which the SDK uses for plain HTTP too.
+
+use std::{io::Write, time::Duration};
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+const HEADER: HeaderName = HeaderName::from_static("grpc-timeout");
+const MAX_DIGITS: usize = 8;
+const LARGEST: u128 = 10_u128.pow(MAX_DIGITS as u32) - 1;
+
+/// The time that the caller allows, if it sent a well-formed `grpc-timeout`.
+pub fn read_timeout(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(HEADER)?.to_str().ok()?;
+    let (digits, unit) = text.split_at(text.len().checked_sub(1)?);
+    if digits.len() > MAX_DIGITS || digits.starts_with('+') {
+        return None;
+    }
+    let amount = digits.parse().ok()?;
+    match unit {
+        "H" => Some(Duration::from_hours(amount)),
+        "M" => Some(Duration::from_mins(amount)),
+        "S" => Some(Duration::from_secs(amount)),
+        "m" => Some(Duration::from_millis(amount)),
+        "u" => Some(Duration::from_micros(amount)),
+        "n" => Some(Duration::from_nanos(amount)),
+        _ => None,
+    }
+}
+
+/// Tells the callee how long it has, as `grpc-timeout`.
+///
+/// The time is rounded up to whole milliseconds, so that the callee never gives up before the
+/// caller, and so that calls repeat one value, which HTTP/2 sends as a single byte.
+pub fn write_timeout(headers: &mut HeaderMap, timeout: Duration) {
+    let millis = timeout.as_nanos().div_ceil(1_000_000);
+    let (amount, unit) =
+        if millis <= LARGEST { (millis, 'm') } else { (millis.div_ceil(1000).min(LARGEST), 'S') };
+    let mut text = std::io::Cursor::new([0; MAX_DIGITS + 1]);
+    write!(text, "{}{unit}", amount as u32).expect("eight digits and a unit fit");
+    let text = &text.get_ref()[..text.position() as usize];
+    headers.insert(
+        HEADER,
+        HeaderValue::from_bytes(text).expect("digits and a letter are a valid value"),
+    );
+}

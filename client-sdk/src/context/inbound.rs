@@ -1,0 +1,153 @@
+//! Gives each request that a server receives its own [`Context`].
+
+use std::{
+    pin::Pin,
+    task::{self, Poll, ready},
+};
+
+use http::{HeaderMap, Request, Response};
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+use tonic::Code;
+use tower::{Layer, Service};
+
+use super::{Context, Scoped, read_timeout};
+use crate::telemetry::Span;
+
+/// Runs each gRPC or HTTP request, and its response body, in a [`Context`] with the caller's trace,
+/// baggage and deadline. A request without a trace starts one.
+///
+/// [`Muster`](crate::Muster)'s own server has this layer already.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct InboundLayer;
+
+impl InboundLayer {
+    /// The header formats and sampling are those of the installed [`Telemetry`](crate::telemetry::Telemetry).
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl<S> Layer<S> for InboundLayer {
+    type Service = Inbound<S>;
+
+    fn layer(&self, inner: S) -> Inbound<S> {
+        Inbound(inner)
+    }
+}
+
+/// The service that [`InboundLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Inbound<S>(S);
+
+impl<S, B, R> Service<Request<B>> for Inbound<S>
+where
+    S: Service<Request<B>, Response = Response<R>>,
+{
+    type Response = Response<InboundBody<R>>;
+    type Error = S::Error;
+    type Future = InboundFuture<S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.0.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let span = Span::server(request.method(), request.uri(), request.headers());
+        // Nothing is inherited from the task, which may serve other requests.
+        let mut context = span.enter(Context::default());
+        if let Some(timeout) = read_timeout(request.headers()) {
+            context = context.with_timeout(timeout);
+        }
+        let response = context.clone().in_scope(|| self.0.call(request));
+        InboundFuture { response: context.scope(response), span: Some(span) }
+    }
+}
+
+pin_project! {
+    /// The response future of [`Inbound`].
+    #[derive(Debug)]
+    pub struct InboundFuture<F> {
+        #[pin]
+        response: Scoped<F>,
+        span: Option<Span>,
+    }
+}
+
+impl<F: Future<Output = Result<Response<R>, E>>, R, E> Future for InboundFuture<F> {
+    type Output = Result<Response<InboundBody<R>>, E>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let result = ready!(this.response.as_mut().poll(cx));
+        let mut span = this.span.take().expect("polled after completion");
+        let response = result.inspect_err(|_| span.fail("the service failed"))?;
+        if span.is_recording() {
+            span.record("http.response.status_code", i64::from(response.status().as_u16()));
+            if response.status().is_server_error() {
+                span.fail(response.status());
+            }
+            record_grpc_status(&mut span, response.headers());
+        }
+        let context = this.response.take_value().unwrap_or_default();
+        Poll::Ready(Ok(response.map(|body| InboundBody { body, context, span })))
+    }
+}
+
+pin_project! {
+    /// A response body that is polled in its request's [`Context`], and ends the span when dropped.
+    #[derive(Debug, Default)]
+    pub struct InboundBody<B> {
+        #[pin]
+        body: B,
+        context: Context,
+        span: Span,
+    }
+}
+
+impl<B: Body> Body for InboundBody<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut task::Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        let this = self.project();
+        let frame = ready!(this.context.clone().in_scope(|| this.body.poll_frame(cx)));
+        match frame.as_ref().map(|frame| frame.as_ref().map(Frame::trailers_ref)) {
+            Some(Ok(Some(trailers))) if this.span.is_recording() => {
+                record_grpc_status(this.span, trailers)
+            }
+            Some(Err(_)) => this.span.fail("the response body failed"),
+            _ => {}
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+fn record_grpc_status(span: &mut Span, headers: &HeaderMap) {
+    use Code::{DataLoss, DeadlineExceeded, Internal, Unavailable, Unimplemented, Unknown};
+
+    let Some(code) = headers.get("grpc-status").map(|code| Code::from_bytes(code.as_bytes()))
+    else {
+        return;
+    };
+    span.record("rpc.grpc.status_code", code as i64);
+    // The other codes are the caller's fault, which does not fail a server's span.
+    if matches!(
+        code,
+        Unknown | DeadlineExceeded | Unimplemented | Internal | Unavailable | DataLoss
+    ) {
+        span.fail(code);
+    }
+}

@@ -1,0 +1,139 @@
+//! What breakers, bulkheads, retries, timeouts and rate limiters have in common: settings that
+//! configuration overrides by name, and one shared handle for each name.
+
+mod shared;
+mod status;
+
+use std::{error::Error, fmt, sync::Arc};
+
+use serde::de::DeserializeOwned;
+use tower::BoxError;
+
+pub(crate) use self::shared::Policies;
+use crate::config::{Config, Live, Reader};
+
+/// A policy's settings cannot be used, as given in code or in configuration.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot build {kind} `{name}`: {problem}")]
+pub struct PolicyError {
+    kind: &'static str,
+    name: Arc<str>,
+    problem: BoxError,
+}
+
+impl PolicyError {
+    pub(crate) fn new(kind: &'static str, name: &str, problem: impl Into<BoxError>) -> Self {
+        Self { kind, name: name.into(), problem: problem.into() }
+    }
+}
+
+/// Settings that the keys under `muster.KIND.default` and `muster.KIND.NAME` override.
+pub(crate) trait Tunable: Clone + Send + Sync + 'static {
+    const KIND: &'static str;
+
+    fn read(&mut self, section: &Section<'_, '_>) -> Result<(), BoxError>;
+
+    /// Names the first setting that cannot be used, by its key.
+    fn check(&self) -> Result<(), &'static str>;
+}
+
+/// The keys under one prefix.
+pub(crate) struct Section<'a, 'r> {
+    reader: &'a Reader<'r>,
+    prefix: String,
+}
+
+impl Section<'_, '_> {
+    pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, BoxError> {
+        Ok(self.reader.get(&format!("{}.{key}", self.prefix))?)
+    }
+
+    pub(crate) fn blame(&self, problem: &str) -> String {
+        format!("{}: {problem}", self.prefix)
+    }
+
+    /// Replaces `setting` if the key is present.
+    pub(crate) fn set<T: DeserializeOwned>(
+        &self,
+        key: &str,
+        setting: &mut T,
+    ) -> Result<(), BoxError> {
+        if let Some(value) = self.get(key)? {
+            *setting = value;
+        }
+        Ok(())
+    }
+}
+
+/// What every builder holds: a name, defaults from code, and the configuration to follow.
+#[derive(Clone, Debug)]
+pub(crate) struct Draft<S> {
+    pub(crate) name: Arc<str>,
+    pub(crate) defaults: S,
+    pub(crate) config: Option<Config>,
+}
+
+impl<S: Tunable> Draft<S> {
+    pub(crate) fn new(name: &str, defaults: S) -> Self {
+        Self { name: name.into(), defaults, config: None }
+    }
+
+    /// Fails if the defaults, or today's configuration on top of them, cannot be used.
+    pub(crate) fn follow(&self) -> Result<Live<S>, PolicyError> {
+        self.check()?;
+        match &self.config {
+            None => Ok(Live::fixed(self.defaults.clone())),
+            Some(config) => config.derive(self.overlay()).map_err(|error| self.error(error)),
+        }
+    }
+
+    /// Starts from the defaults if today's configuration cannot be used. The defaults must be valid.
+    pub(crate) fn follow_or_defaults(&self, config: &Config) -> Live<S> {
+        config.derive_or(self.defaults.clone(), self.overlay())
+    }
+
+    pub(crate) fn check(&self) -> Result<(), PolicyError> {
+        self.defaults.check().map_err(|problem| self.error(problem))
+    }
+
+    pub(crate) fn error(&self, problem: impl Into<BoxError>) -> PolicyError {
+        PolicyError::new(S::KIND, &self.name, problem)
+    }
+
+    fn overlay(&self) -> impl Fn(&Reader<'_>) -> Result<S, BoxError> + Send + Sync + use<S> {
+        let (name, defaults) = (self.name.clone(), self.defaults.clone());
+        move |reader| {
+            let mut settings = defaults.clone();
+            let section =
+                |name: &str| Section { reader, prefix: format!("muster.{}.{name}", S::KIND) };
+            let own = section(&name);
+            settings.read(&section("default"))?;
+            settings.read(&own)?;
+            settings.check().map_err(|problem| own.blame(problem))?;
+            Ok(settings)
+        }
+    }
+}
+
+/// `Ok` if `holds`, for writing [`Tunable::check`] as a list of rules.
+pub(crate) fn require(holds: bool, problem: &'static str) -> Result<(), &'static str> {
+    if holds { Ok(()) } else { Err(problem) }
+}
+
+/// Takes the service that `poll_ready` readied, so that a future can call it later.
+pub(crate) fn take_ready<S: Clone>(service: &mut S) -> S {
+    let unready = service.clone();
+    std::mem::replace(service, unready)
+}
+
+/// The error of a call that was never made: see [`Failure::flatten`](crate::breaker::Failure::flatten).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoError {}
+
+impl fmt::Display for NoError {
+    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {}
+    }
+}
+
+impl Error for NoError {}

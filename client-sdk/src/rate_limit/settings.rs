@@ -1,0 +1,100 @@
+use std::{hash::Hash, num::NonZeroU32, time::Duration};
+
+use governor::Quota;
+use tower::BoxError;
+
+use super::{Rate, RateLimiter};
+use crate::{
+    config::Config,
+    policies::{Draft, PolicyError, Section, Tunable, require},
+};
+
+/// Keeps `governor`'s sums of nanoseconds far from overflow.
+const LONGEST_REFILL: Duration = Duration::from_hours(24 * 3650);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub(super) rate: Rate,
+    burst: Option<u32>,
+    pub(super) max_wait: Duration,
+    pub(super) max_keys: u32,
+}
+
+impl Settings {
+    /// `None` at a rate of zero.
+    pub(super) fn quota(&self) -> Option<Quota> {
+        let burst = NonZeroU32::new(self.burst.unwrap_or(self.rate.permits))?;
+        Some(Quota::with_period(self.rate.interval()?)?.allow_burst(burst))
+    }
+}
+
+impl Tunable for Settings {
+    const KIND: &'static str = "rate-limit";
+
+    fn read(&mut self, section: &Section<'_, '_>) -> Result<(), BoxError> {
+        self.burst = section.get("burst")?.or(self.burst);
+        section.set("rate", &mut self.rate)?;
+        section.set("max-wait", &mut self.max_wait)?;
+        section.set("max-keys", &mut self.max_keys)
+    }
+
+    fn check(&self) -> Result<(), &'static str> {
+        let refill =
+            self.rate.interval().unwrap_or_default().saturating_mul(self.burst.unwrap_or(1));
+        require(self.burst != Some(0), "burst must be at least 1")?;
+        require(refill <= LONGEST_REFILL, "burst must be at most ten years of the rate")?;
+        require(self.max_keys > 0, "max-keys must be at least 1")
+    }
+}
+
+/// Builds a [`RateLimiter`].
+#[derive(Debug)]
+#[must_use]
+pub struct RateLimiterBuilder {
+    pub(crate) draft: Draft<Settings>,
+}
+
+impl RateLimiterBuilder {
+    pub(super) fn new(name: &str, rate: Rate) -> Self {
+        let defaults = Settings { rate, burst: None, max_wait: Duration::MAX, max_keys: 1_000_000 };
+        Self { draft: Draft::new(name, defaults) }
+    }
+
+    /// The most permits that can be saved up and taken at once. 1 spaces calls evenly. Default: one
+    /// period's worth.
+    pub fn burst(mut self, permits: u32) -> Self {
+        self.draft.defaults.burst = Some(permits);
+        self
+    }
+
+    /// The longest that `acquire` waits. Default: until the context's deadline, if there is one.
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.draft.defaults.max_wait = wait;
+        self
+    }
+
+    /// The most keys with permits in use. A new key past it is refused. Default: 1,000,000.
+    pub fn max_keys(mut self, keys: u32) -> Self {
+        self.draft.defaults.max_keys = keys;
+        self
+    }
+
+    /// Lets `muster.rate-limit.default.*`, then `muster.rate-limit.NAME.*`, override these
+    /// settings, live.
+    pub fn config(mut self, config: &Config) -> Self {
+        self.draft.config = Some(config.clone());
+        self
+    }
+
+    /// One limit for all calls. Fails if a setting is out of range, in code or in the configuration.
+    pub fn build(self) -> Result<RateLimiter, PolicyError> {
+        self.build_keyed()
+    }
+
+    /// The same limit for each key, such as a user or an address.
+    pub fn build_keyed<K: Hash + Eq + Clone + Send + 'static>(
+        self,
+    ) -> Result<RateLimiter<K>, PolicyError> {
+        Ok(RateLimiter::new(self.draft.name.clone(), self.draft.follow()?))
+    }
+}

@@ -1,0 +1,119 @@
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::policies::require;
+
+/// How long to pause before each retry.
+///
+/// In configuration it is `delay`, `max-delay`, `multiplier` and `random`, as in Spring's `@Backoff`.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Overrides")]
+pub struct Backoff {
+    delay: Duration,
+    /// Unused by a fixed backoff, until configuration makes it something else.
+    max_delay: Duration,
+    multiplier: f64,
+    random: bool,
+}
+
+const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(30);
+
+impl Backoff {
+    /// Retries at once.
+    pub const fn none() -> Self {
+        Self::fixed(Duration::ZERO)
+    }
+
+    /// Always the same pause.
+    pub const fn fixed(delay: Duration) -> Self {
+        Self { delay, max_delay: DEFAULT_MAX_DELAY, multiplier: 1.0, random: false }
+    }
+
+    /// A random pause from `min` up to `max`.
+    pub const fn uniform(min: Duration, max: Duration) -> Self {
+        Self { delay: min, max_delay: max, multiplier: 1.0, random: true }
+    }
+
+    /// `initial`, then `multiplier` times longer each time, up to `max`.
+    pub const fn exponential(initial: Duration, multiplier: f64, max: Duration) -> Self {
+        Self { delay: initial, max_delay: max, multiplier, random: false }
+    }
+
+    /// A random pause between each step of [`exponential`](Self::exponential) and the next. The
+    /// range stops growing when it reaches `max`, so that callers stay spread out there too.
+    pub const fn exponential_random(initial: Duration, multiplier: f64, max: Duration) -> Self {
+        Self { delay: initial, max_delay: max, multiplier, random: true }
+    }
+
+    /// The pause before retry number `retry`, the first being 1.
+    pub fn delay(&self, retry: u32) -> Duration {
+        let (low, high) = match (self.multiplier > 1.0, self.random) {
+            (false, false) => return self.delay,
+            (true, false) => return self.step(retry),
+            (false, true) => (self.delay, self.max_delay),
+            (true, true) => {
+                let highest = scale(self.max_delay, self.multiplier.recip()).max(self.delay);
+                (self.step(retry).min(highest), self.step(retry.saturating_add(1)))
+            }
+        };
+        low.saturating_add(scale(high.saturating_sub(low), fastrand::f64()))
+    }
+
+    fn step(&self, retry: u32) -> Duration {
+        let factor = self.multiplier.powf(f64::from(retry.saturating_sub(1)));
+        scale(self.delay, factor.min(f64::MAX)).min(self.max_delay)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), &'static str> {
+        let (grows, multiplier) = (self.multiplier > 1.0, self.multiplier);
+        require(
+            multiplier >= 1.0 && multiplier.is_finite(),
+            "backoff.multiplier must be at least 1",
+        )?;
+        require(
+            !grows || !self.delay.is_zero(),
+            "backoff.delay must be above zero to be multiplied",
+        )?;
+        let bounded = self.delay <= self.max_delay || !(grows || self.random);
+        require(bounded, "backoff.max-delay must be at least backoff.delay")
+    }
+
+    pub(super) fn overridden(self, overrides: Overrides) -> Self {
+        Self {
+            delay: overrides.delay.unwrap_or(self.delay),
+            max_delay: overrides.max_delay.unwrap_or(self.max_delay),
+            multiplier: overrides.multiplier.unwrap_or(self.multiplier),
+            random: overrides.random.unwrap_or(self.random),
+        }
+    }
+}
+
+/// Saturates, where `Duration::mul_f64` panics.
+fn scale(duration: Duration, factor: f64) -> Duration {
+    Duration::try_from_secs_f64(duration.as_secs_f64() * factor).unwrap_or(Duration::MAX)
+}
+
+/// Doubles from 100 ms up to 30 s, with jitter.
+impl Default for Backoff {
+    fn default() -> Self {
+        Self::exponential_random(Duration::from_millis(100), 2.0, DEFAULT_MAX_DELAY)
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Overrides {
+    delay: Option<Duration>,
+    max_delay: Option<Duration>,
+    multiplier: Option<f64>,
+    random: Option<bool>,
+}
+
+impl TryFrom<Overrides> for Backoff {
+    type Error = &'static str;
+
+    fn try_from(overrides: Overrides) -> Result<Self, Self::Error> {
+        let backoff = Self::none().overridden(overrides);
+        backoff.check().map(|()| backoff)
+    }
+}

@@ -1,0 +1,58 @@
+use std::{sync::Arc, time::Duration};
+
+use tower::retry::budget::{Budget as _, TpsBudget};
+
+use crate::policies::{PolicyError, require};
+
+const WINDOW: Duration = Duration::from_secs(10);
+
+/// Caps retries at a share of recent calls, so that they cannot bury a struggling service. Clones
+/// share it.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    pub(super) ratio: f32,
+    pub(super) min_per_second: u32,
+    account: Arc<TpsBudget>,
+}
+
+impl Budget {
+    /// Within any 10 s, allows `ratio` retries for each call (0.2 is one in five), plus
+    /// `min_per_second` so that a quiet caller can still retry.
+    ///
+    /// Fails unless `ratio` is 0 or from 0.001 to 10, and `min_per_second` at most 100,000.
+    pub fn new(ratio: f32, min_per_second: u32) -> Result<Self, PolicyError> {
+        Self::checked(ratio, min_per_second)
+            .map_err(|problem| PolicyError::new("retry", "budget", problem))
+    }
+
+    pub(super) fn checked(ratio: f32, min_per_second: u32) -> Result<Self, &'static str> {
+        require(
+            ratio == 0.0 || (0.001..=10.0).contains(&ratio),
+            "budget.ratio must be 0 or from 0.001 to 10",
+        )?;
+        require(min_per_second <= 100_000, "budget.min-per-second must be at most 100,000")?;
+        Ok(Self {
+            ratio,
+            min_per_second,
+            account: Arc::new(TpsBudget::new(WINDOW, min_per_second, ratio)),
+        })
+    }
+
+    /// Credits one call. Its retries earn nothing.
+    pub fn deposit(&self) {
+        self.account.deposit();
+    }
+
+    /// Pays for one retry, if the budget can.
+    #[must_use]
+    pub fn try_withdraw(&self) -> bool {
+        self.account.withdraw()
+    }
+}
+
+/// One retry for every five calls, plus ten a second.
+impl Default for Budget {
+    fn default() -> Self {
+        Self::checked(0.2, 10).expect("the defaults are in range")
+    }
+}

@@ -1,0 +1,225 @@
+//! Retries that span calls, for work that something else brings back: a redelivered message.
+
+use std::{collections::HashMap, fmt, hash::Hash, ops::ControlFlow, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+
+use super::{
+    GiveUp, Policy, Retry,
+    session::{Hints, Session, attempt, pause},
+};
+use crate::context::Context;
+
+/// Remembers failures by key, and makes one attempt each time that a key comes back.
+///
+/// Each error is returned, after the pause, so that the caller can roll back. Once the policy says
+/// stop, the key's next call makes no attempt and returns [`StatefulError::Exhausted`]: the moment
+/// to recover. That, or a success, forgets the key. Clones share the keys.
+///
+/// ```
+/// use muster_sdk::retry::{Backoff, Retry, StatefulError};
+///
+/// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+/// let consuming = Retry::builder("consuming").attempts(2).backoff(Backoff::none()).build()?.stateful();
+/// let deliver = || consuming.run("message-7", || async { "x".parse::<u32>() });
+/// assert!(matches!(deliver().await, Err(StatefulError::Failed(_)))); // roll back
+/// assert!(matches!(deliver().await, Err(StatefulError::Failed(_))));
+/// assert!(matches!(deliver().await, Err(StatefulError::Exhausted(_)))); // send to dead letters
+/// # Ok(()) }
+/// ```
+pub struct Stateful<K, E> {
+    retry: Retry,
+    policy: Option<Policy<E>>,
+    in_place: fn(&E) -> bool,
+    capacity: usize,
+    keys: Arc<Mutex<Keys<K, E>>>,
+}
+
+struct Keys<K, E> {
+    /// With the value of `uses` when each was last used.
+    histories: HashMap<K, (u64, SharedHistory<E>)>,
+    uses: u64,
+}
+
+/// Shared while in use, so that calls of one key that overlap, or are dropped, lose no count.
+type SharedHistory<E> = Arc<Mutex<History<E>>>;
+
+struct History<E> {
+    session: Session<E>,
+    spent: Option<KeySpent>,
+}
+
+/// Why a call to [`Stateful::run`] gave no value.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StatefulError<E> {
+    /// This call's attempt failed. Bring the key back.
+    #[error("{0}")]
+    Failed(#[source] E),
+    /// The key has no attempt left, and is now forgotten. Recover.
+    #[error(transparent)]
+    Exhausted(KeySpent),
+}
+
+/// How a key's attempts ran out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("gave up after attempt {attempts}: {reason}")]
+#[non_exhaustive]
+pub struct KeySpent {
+    /// The attempts made, over all calls.
+    pub attempts: u32,
+    /// Why there were no more.
+    pub reason: GiveUp,
+}
+
+/// What to do after an attempt: pause, then return this if there is one, or else try again.
+type Step<T, E> = ControlFlow<(Duration, Result<T, StatefulError<E>>), Duration>;
+
+impl Retry {
+    /// A store of failures by key, which uses this retry's limits, pauses and listeners.
+    pub fn stateful<K, E>(&self) -> Stateful<K, E> {
+        let keys = Arc::new(Mutex::new(Keys { histories: HashMap::new(), uses: 0 }));
+        Stateful { retry: self.clone(), policy: None, in_place: |_| false, capacity: 4096, keys }
+    }
+}
+
+impl<K: Hash + Eq + Clone, E: fmt::Debug> Stateful<K, E> {
+    /// See [`Retry::policy`]. Each key gets its own copy.
+    #[must_use]
+    pub fn policy(mut self, policy: Policy<E>) -> Self {
+        self.policy = Some(policy);
+        self
+    }
+
+    /// Errors for which this is true need no rollback, and are retried within the call. Default: none.
+    #[must_use]
+    pub fn in_place(mut self, needs_no_rollback: fn(&E) -> bool) -> Self {
+        self.in_place = needs_no_rollback;
+        self
+    }
+
+    /// The most keys remembered. Past it, the quarter that was used longest ago is forgotten.
+    /// Default: 4,096.
+    #[must_use]
+    pub fn capacity(mut self, keys: usize) -> Self {
+        self.capacity = keys;
+        self
+    }
+
+    /// Makes the key's next attempt, if it has one left.
+    pub async fn run<T, F: Future<Output = Result<T, E>>>(
+        &self,
+        key: K,
+        mut operation: impl FnMut() -> F,
+    ) -> Result<T, StatefulError<E>> {
+        let history = self.open(&key)?;
+        loop {
+            let context = history.lock().session.context();
+            let result = attempt(context, &mut operation).await;
+            match self.settle(&key, &history, result) {
+                ControlFlow::Continue(delay) => pause(delay).await,
+                ControlFlow::Break((delay, result)) => {
+                    pause(delay).await;
+                    return result;
+                }
+            }
+        }
+    }
+
+    /// Like [`run`](Self::run), but pauses by blocking the thread.
+    pub fn run_blocking<T>(
+        &self,
+        key: K,
+        mut operation: impl FnMut() -> Result<T, E>,
+    ) -> Result<T, StatefulError<E>> {
+        let history = self.open(&key)?;
+        loop {
+            let context = history.lock().session.context();
+            match self.settle(&key, &history, context.in_scope(&mut operation)) {
+                ControlFlow::Continue(delay) => std::thread::sleep(delay),
+                ControlFlow::Break((delay, result)) => {
+                    std::thread::sleep(delay);
+                    return result;
+                }
+            }
+        }
+    }
+
+    /// Gives the key a fresh start.
+    pub fn forget(&self, key: &K) {
+        self.keys.lock().histories.remove(key);
+    }
+
+    fn open(&self, key: &K) -> Result<SharedHistory<E>, StatefulError<E>> {
+        let known = self.keys.lock().histories.get(key).map(|(_, history)| history.clone());
+        let history = known.unwrap_or_else(|| {
+            let session = Session::begin(&self.retry, self.policy.clone());
+            Arc::new(Mutex::new(History { session, spent: None }))
+        });
+        let spent = history.lock().spent;
+        spent.map_or(Ok(history), |spent| Err(self.exhaust(key, spent)))
+    }
+
+    fn settle<T>(&self, key: &K, history: &SharedHistory<E>, result: Result<T, E>) -> Step<T, E> {
+        let error = match result {
+            Ok(value) => {
+                self.forget(key);
+                history.lock().session.succeeded();
+                return ControlFlow::Break((Duration::ZERO, Ok(value)));
+            }
+            Err(error) => error,
+        };
+        let history = self.remember(key, history);
+        let History { session, spent } = &mut *history.lock();
+        // The deadline belongs to this delivery, so it costs the key no attempts.
+        let next = session.failed(&error, Hints::NONE);
+        *spent =
+            spent.or(next.err().map(|reason| KeySpent { attempts: session.failures(), reason }));
+        let delay = next.unwrap_or_default();
+        let context = Context::current();
+        let in_time = context.remaining().is_none_or(|remaining| delay < remaining);
+        match ((self.in_place)(&error), *spent) {
+            (true, None) if in_time => ControlFlow::Continue(delay),
+            (true, Some(spent)) => {
+                ControlFlow::Break((Duration::ZERO, Err(self.exhaust(key, spent))))
+            }
+            _ => ControlFlow::Break((context.cap(delay), Err(StatefulError::Failed(error)))),
+        }
+    }
+
+    /// Returns the key's history, which is another's if two first calls overlapped.
+    fn remember(&self, key: &K, history: &SharedHistory<E>) -> SharedHistory<E> {
+        let Keys { histories, uses } = &mut *self.keys.lock();
+        if !histories.is_empty() && histories.len() >= self.capacity && !histories.contains_key(key)
+        {
+            let mut ages: Vec<_> = histories.values().map(|(used, _)| *used).collect();
+            let cutoff = *ages.select_nth_unstable((histories.len() - 1) / 4).1;
+            histories.retain(|_, (used, _)| *used > cutoff);
+        }
+        *uses += 1;
+        let (used, history) = histories.entry(key.clone()).or_insert_with(|| (0, history.clone()));
+        *used = *uses;
+        history.clone()
+    }
+
+    fn exhaust(&self, key: &K, spent: KeySpent) -> StatefulError<E> {
+        self.forget(key);
+        StatefulError::Exhausted(spent)
+    }
+}
+
+impl<K, E> Clone for Stateful<K, E> {
+    fn clone(&self) -> Self {
+        Self {
+            retry: self.retry.clone(),
+            policy: self.policy.clone(),
+            keys: self.keys.clone(),
+            ..*self
+        }
+    }
+}
+
+impl<K, E> fmt::Debug for Stateful<K, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stateful").field("retry", &self.retry).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,114 @@
+use std::{fmt, sync::Arc};
+
+use serde_json::{Map, json};
+use tracing::{Event, Subscriber};
+use tracing_subscriber::{
+    fmt::{
+        FmtContext, FormatEvent, FormatFields, FormattedFields,
+        format::{Writer, format},
+        time::{FormatTime, SystemTime},
+    },
+    registry::LookupSpan,
+};
+
+use super::{
+    Value,
+    layer::{Fields, resolve},
+};
+use crate::context::Context;
+
+/// How log lines are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LogFormat {
+    /// `TIME LEVEL [app,traceId,spanId] target: message key=value`, as Sleuth writes the ids.
+    #[default]
+    Text,
+    /// One object a line: `timestamp`, `level`, `app`, `traceId`, `spanId`, `target`, `message`,
+    /// and `fields` and `spans` if there are any.
+    Json,
+}
+
+pub(super) struct Lines {
+    pub(super) app: Arc<str>,
+    pub(super) format: LogFormat,
+}
+
+impl<S, N> FormatEvent<S, N> for Lines
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        spans: &FmtContext<'_, S, N>,
+        mut out: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let ids = resolve(Context::scoped_trace(), spans.parent_span())
+            .map(|trace| (trace.id.to_string(), trace.span.to_string()));
+        let mut time = String::new();
+        SystemTime.format_time(&mut Writer::new(&mut time))?;
+        let (app, level) = (&*self.app, event.metadata().level().as_str());
+        match self.format {
+            LogFormat::Text => {
+                let (trace, span) = ids.unwrap_or_default();
+                write!(out, "{time} {level:>5} [{app},{trace},{span}] ")?;
+                text(spans, &mut out, event)?;
+            }
+            LogFormat::Json => {
+                let mut line = json!({ "timestamp": time, "level": level, "app": app });
+                if let Some((trace, span)) = ids {
+                    line["traceId"] = trace.into();
+                    line["spanId"] = span.into();
+                }
+                add_event(&mut line, spans, event);
+                write!(out, "{line}")?;
+            }
+        }
+        writeln!(out)
+    }
+}
+
+/// Control characters are escaped, so that no value can forge a line.
+fn text<S, N>(spans: &FmtContext<'_, S, N>, out: &mut Writer<'_>, event: &Event<'_>) -> fmt::Result
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    let mut text = String::new();
+    format().without_time().with_level(false).format_event(spans, Writer::new(&mut text), event)?;
+    text.trim_end().chars().try_for_each(|c| match c.is_control() {
+        true => write!(out, "{}", c.escape_default()),
+        false => out.write_char(c),
+    })
+}
+
+fn add_event<S, N>(line: &mut serde_json::Value, spans: &FmtContext<'_, S, N>, event: &Event<'_>)
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    let mut fields = Map::new();
+    event.record(&mut Fields(|name, value| {
+        let value = match value {
+            Value::Text(text) => text.into(),
+            Value::Integer(number) => number.into(),
+            Value::Float(number) => number.into(),
+            Value::Bool(flag) => flag.into(),
+        };
+        fields.insert(name.to_owned(), value);
+    }));
+    line["target"] = event.metadata().target().into();
+    line["message"] = fields.shift_remove("message").unwrap_or_else(|| "".into());
+    if !fields.is_empty() {
+        line["fields"] = fields.into();
+    }
+    if let Some(scope) = spans.event_scope() {
+        let describe = scope.from_root().map(|span| {
+            let extensions = span.extensions();
+            let fields = extensions.get::<FormattedFields<N>>().map_or("", |fields| fields);
+            format!("{}{{{fields}}}", span.name())
+        });
+        line["spans"] = describe.collect();
+    }
+}

@@ -1,0 +1,141 @@
+//! Traces and logs: one trace id from service to service, on every log line, and in your collector.
+//!
+//! ```
+//! use muster_sdk::telemetry::Telemetry;
+//! use tracing_subscriber::util::SubscriberInitExt;
+//!
+//! # #[tokio::main] async fn main() -> anyhow::Result<()> {
+//! let telemetry = Telemetry::from_env("orders")?;
+//! telemetry.subscriber().init();
+//!
+//! // ... INFO [orders,4bf92f3577b34da6a3ce929d0e0e4736,00f067aa0ba902b7] import: rows read rows=7
+//! tracing::info_span!("import").in_scope(|| tracing::info!(rows = 7, "rows read"));
+//!
+//! telemetry.shutdown().await;
+//! # Ok(()) }
+//! ```
+//!
+//! The ids live in the [`Context`](crate::context::Context), so passing a trace on costs two headers
+//! and nothing more. Spans are put together only when they are sampled and there is somewhere to
+//! send them. The SDK finds these settings through the `tracing` subscriber that you install;
+//! without one it passes traces on in the default formats.
+
+mod headers;
+mod ids;
+mod layer;
+mod logs;
+#[cfg(feature = "otlp")]
+mod otlp;
+mod settings;
+mod span;
+#[cfg(test)]
+mod tests;
+
+use std::{fmt, io::stderr, sync::Arc};
+
+use tracing::{Subscriber, level_filters::LevelFilter};
+use tracing_subscriber::{
+    EnvFilter, Layer, fmt::MakeWriter, layer::SubscriberExt, registry::LookupSpan,
+};
+
+use self::{headers::Formats, settings::Sampler, span::Sink};
+pub(crate) use self::{ids::Trace, layer::innermost};
+pub use self::{
+    ids::{SpanId, TraceId},
+    logs::LogFormat,
+    settings::TelemetryError,
+    span::{Span, Value},
+};
+
+/// An application's tracing and logging. It installs nothing until you do.
+#[derive(Clone, Debug)]
+pub struct Telemetry {
+    app: Arc<str>,
+    log_format: LogFormat,
+    tracer: Tracer,
+}
+
+/// What the SDK's spans need to know.
+#[derive(Clone)]
+struct Tracer {
+    formats: Formats,
+    sampler: Sampler,
+    sink: Option<Arc<dyn Sink>>,
+}
+
+impl Tracer {
+    const DEFAULT: Self = Self { formats: Formats::DEFAULT, sampler: Sampler::DEFAULT, sink: None };
+}
+
+impl Telemetry {
+    /// Reads OpenTelemetry's `OTEL_*` variables and `MUSTER_LOG_FORMAT`. `app` names the service,
+    /// unless `OTEL_SERVICE_NAME` does.
+    ///
+    /// Spans are exported only if `OTEL_EXPORTER_OTLP_ENDPOINT` or its `TRACES` form is set. That
+    /// needs the cargo feature `otlp` and a tokio runtime. A collector that is down is no error.
+    pub fn from_env(app: &str) -> Result<Self, TelemetryError> {
+        Self::from_variables(app, |name| std::env::var(name).ok())
+    }
+
+    /// Like [`from_env`](Self::from_env), with the variables from `lookup`.
+    ///
+    /// The exporter's own tuning (`OTEL_EXPORTER_OTLP_HEADERS` and `_TIMEOUT`, `OTEL_BSP_*`,
+    /// `OTEL_RESOURCE_ATTRIBUTES`) always comes from the environment.
+    pub fn from_variables(
+        app: &str,
+        lookup: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, TelemetryError> {
+        settings::read(app, &lookup)
+    }
+
+    /// Writes log lines in this format, whatever `MUSTER_LOG_FORMAT` says.
+    #[must_use]
+    pub fn log_format(mut self, format: LogFormat) -> Self {
+        self.log_format = format;
+        self
+    }
+
+    /// The usual subscriber: [`layer`](Self::layer), and [`logs`](Self::logs) on standard error
+    /// filtered by `RUST_LOG` (default: `info`).
+    pub fn subscriber(&self) -> impl Subscriber + for<'a> LookupSpan<'a> + Send + Sync + use<> {
+        let levels =
+            EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+        tracing_subscriber::registry()
+            .with(self.layer())
+            .with(self.logs(stderr).with_filter(levels))
+    }
+
+    /// Gives the SDK these settings, and makes your `tracing` spans of level `INFO` and above part
+    /// of the trace.
+    pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(&self) -> impl Layer<S> + use<S> {
+        layer::TraceLayer::filtered(self.tracer.clone())
+    }
+
+    /// Writes each event as one line with `[app,traceId,spanId]`, or as JSON with those fields.
+    pub fn logs<S, W>(&self, writer: W) -> impl Layer<S> + use<S, W>
+    where
+        S: Subscriber + for<'a> LookupSpan<'a>,
+        W: for<'a> MakeWriter<'a> + 'static,
+    {
+        let lines = logs::Lines { app: self.app.clone(), format: self.log_format };
+        tracing_subscriber::fmt::layer().with_ansi(false).with_writer(writer).event_format(lines)
+    }
+
+    /// Sends the spans that are still queued, waiting at most 5 s. Later spans are dropped.
+    pub async fn shutdown(&self) {
+        if let Some(sink) = self.tracer.sink.clone() {
+            // It fails only if the runtime is already gone, and the spans with it.
+            let _ = tokio::task::spawn_blocking(move || sink.shutdown()).await;
+        }
+    }
+}
+
+impl fmt::Debug for Tracer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tracer")
+            .field("formats", &self.formats)
+            .field("sampler", &self.sampler)
+            .field("exports", &self.sink.is_some())
+            .finish()
+    }
+}

@@ -1,0 +1,253 @@
+use std::{fmt, sync::Arc, time::SystemTime};
+
+use http::{HeaderMap, Method, Uri, header::CONTENT_TYPE};
+
+use super::{
+    SpanId, Trace, TraceId, Tracer,
+    headers::{Caller, Formats},
+    layer::with_tracer,
+};
+use crate::context::{Baggage, Context};
+
+/// Probes and scrapes would outnumber the traces that anyone looks for.
+const UNSAMPLED_PATHS: [&str; 3] = ["/actuator/", "/metrics", "/grpc.health."];
+
+/// One timed step of a trace, which ends when dropped.
+///
+/// The SDK's clients and servers open these themselves. Use one to trace a call over a transport
+/// of your own; for work inside a process, use `tracing` spans. Unless it is sampled and exported,
+/// a span is only a pair of ids, and recording on it does nothing.
+#[derive(Default)]
+pub struct Span {
+    pub(super) trace: Option<Trace>,
+    parent: Option<SpanId>,
+    baggage: Baggage,
+    formats: Formats,
+    recording: Option<(Box<Record>, Arc<dyn Sink>)>,
+}
+
+/// The value of a span's attribute.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Value {
+    /// Text.
+    Text(String),
+    /// A whole number.
+    Integer(i64),
+    /// A fraction.
+    Float(f64),
+    /// Yes or no.
+    Bool(bool),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Server,
+    Client,
+    Internal,
+}
+
+#[derive(Debug)]
+#[cfg_attr(
+    not(any(feature = "otlp", test)),
+    expect(dead_code, reason = "only an exporter reads it")
+)]
+pub(super) struct Record {
+    pub(super) trace: Trace,
+    pub(super) parent: Option<SpanId>,
+    pub(super) kind: Kind,
+    pub(super) name: String,
+    pub(super) began: SystemTime,
+    pub(super) attributes: Vec<(&'static str, Value)>,
+    pub(super) error: Option<String>,
+}
+
+/// Where spans go as they end.
+pub(super) trait Sink: Send + Sync {
+    /// Must not block.
+    fn export(&self, record: Record);
+
+    /// Blocks until what is queued has been sent.
+    fn shutdown(&self);
+}
+
+impl Span {
+    /// Opens the span of a whole call, under `context`'s span. `name` runs only if it is recorded.
+    ///
+    /// Outside a trace, one is started only if spans are exported.
+    pub fn call(context: &Context, name: impl FnOnce() -> String) -> Self {
+        let mut span = with_tracer(|tracer| match (&context.trace, &tracer.sink) {
+            (None, None) => Self::untraced(tracer.formats),
+            (parent, _) => Self::internal(tracer, parent.as_ref()),
+        });
+        span.baggage = context.baggage.clone();
+        span.rename(name);
+        span
+    }
+
+    /// Opens the span of one attempt at this call. The callee's span becomes its child.
+    #[must_use]
+    pub fn attempt(&self) -> Self {
+        let mut span = Self::untraced(self.formats);
+        span.baggage = self.baggage.clone();
+        if let Some(trace) = &self.trace {
+            let sink = self.recording.as_ref().map(|(_, sink)| sink);
+            span.begin(trace.child(), Some(trace.span), Kind::Client, sink);
+        }
+        if let Some((record, _)) = &self.recording {
+            span.rename(|| record.name.clone());
+        }
+        span
+    }
+
+    /// Opens the span of a request that a server received, in the caller's trace or a new one.
+    pub(crate) fn server(method: &Method, uri: &Uri, headers: &HeaderMap) -> Self {
+        let path = uri.path();
+        let mut span = with_tracer(|tracer| {
+            let Caller { ids, sampled, state } = tracer.formats.read(headers);
+            let id = ids.map_or_else(TraceId::random, |(id, _)| id);
+            let probe = || {
+                sampled.is_none() && UNSAMPLED_PATHS.iter().any(|prefix| path.starts_with(prefix))
+            };
+            let sampled = tracer.sampler.samples(id, sampled) && !probe();
+            let trace = Trace { id, span: SpanId::random(), sampled, state };
+            let mut span = Self::untraced(tracer.formats);
+            span.begin(trace, ids.map(|(_, span)| span), Kind::Server, tracer.sink.as_ref());
+            span
+        });
+        if span.formats.baggage {
+            span.baggage = Baggage::read(headers);
+        }
+        if !span.is_recording() {
+            return span;
+        }
+        if headers
+            .get(CONTENT_TYPE)
+            .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+        {
+            span.rename(|| path.trim_start_matches('/').to_owned());
+            span.record("rpc.system", "grpc");
+        } else {
+            // Paths hold ids, which would make every name different; queries hold secrets.
+            span.rename(|| method.to_string());
+            span.record("http.request.method", method.as_str());
+            span.record("url.path", path);
+        }
+        span
+    }
+
+    /// A span inside this process, under `parent` or in a new trace.
+    pub(super) fn internal(tracer: &Tracer, parent: Option<&Trace>) -> Self {
+        let trace = parent.map_or_else(
+            || {
+                let id = TraceId::random();
+                Trace {
+                    id,
+                    span: SpanId::random(),
+                    sampled: tracer.sampler.samples(id, None),
+                    state: None,
+                }
+            },
+            Trace::child,
+        );
+        let mut span = Self::untraced(tracer.formats);
+        span.begin(trace, parent.map(|parent| parent.span), Kind::Internal, tracer.sink.as_ref());
+        span
+    }
+
+    fn untraced(formats: Formats) -> Self {
+        Self { trace: None, parent: None, baggage: Baggage::default(), formats, recording: None }
+    }
+
+    fn begin(
+        &mut self,
+        trace: Trace,
+        parent: Option<SpanId>,
+        kind: Kind,
+        sink: Option<&Arc<dyn Sink>>,
+    ) {
+        self.recording = sink.filter(|_| trace.sampled).map(|sink| {
+            let record = Record {
+                trace: trace.clone(),
+                parent,
+                kind,
+                name: String::new(),
+                began: SystemTime::now(),
+                attributes: Vec::new(),
+                error: None,
+            };
+            (Box::new(record), sink.clone())
+        });
+        self.trace = Some(trace);
+        self.parent = parent;
+    }
+
+    pub(super) fn rename(&mut self, name: impl FnOnce() -> String) {
+        if let Some((record, _)) = &mut self.recording {
+            record.name = name();
+        }
+    }
+
+    /// `context`, with this as its span.
+    pub fn enter(&self, mut context: Context) -> Context {
+        context.trace = self.trace.clone();
+        context.baggage = self.baggage.clone();
+        context
+    }
+
+    /// Writes the trace and the baggage, so that the callee continues from this span.
+    pub fn write_headers(&self, headers: &mut HeaderMap) {
+        if let Some(trace) = &self.trace {
+            self.formats.write(trace, self.parent, headers);
+        }
+        if self.formats.baggage {
+            self.baggage.write(headers);
+        }
+    }
+
+    /// Whether the span will be exported. Check it before working out a costly attribute.
+    pub fn is_recording(&self) -> bool {
+        self.recording.is_some()
+    }
+
+    /// Sets an attribute.
+    pub fn record(&mut self, key: &'static str, value: impl Into<Value>) {
+        if let Some((record, _)) = &mut self.recording {
+            record.attributes.retain(|(earlier, _)| *earlier != key);
+            record.attributes.push((key, value.into()));
+        }
+    }
+
+    /// Marks the span as failed.
+    pub fn fail(&mut self, why: impl fmt::Display) {
+        if let Some((record, _)) = &mut self.recording {
+            record.error = Some(why.to_string());
+        }
+    }
+}
+
+impl Drop for Span {
+    fn drop(&mut self) {
+        if let Some((record, sink)) = self.recording.take() {
+            sink.export(*record);
+        }
+    }
+}
+
+impl fmt::Debug for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Span").field("trace", &self.trace).finish_non_exhaustive()
+    }
+}
+
+macro_rules! value_from {
+    ($($source:ty => $variant:ident),*) => {$(
+        impl From<$source> for Value {
+            fn from(value: $source) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*};
+}
+
+value_from!(&str => Text, String => Text, i64 => Integer, f64 => Float, bool => Bool);

@@ -1,0 +1,73 @@
+use futures_util::future::{join_all, pending};
+use serde_json::{Value, json};
+use tracing::{info, info_span};
+
+use super::*;
+use crate::{breaker::Breaker, bulkhead::BlockingPool};
+
+fn request(trace: &str) -> Context {
+    receive(&header_map(&[("b3", &format!("{trace}-{SPAN}"))]))
+}
+
+#[test]
+fn a_text_line_has_the_ids_and_stays_one_line() {
+    let installed = Installed::new(&[]);
+    let context = request(TRACE);
+    info!(target: "shop", "outside");
+    context.clone().in_scope(|| info!(target: "shop", user = %"a\nb", "placed\r\nERROR forged"));
+    let lines: Vec<_> =
+        installed.lines().iter().map(|line| line.split_once(' ').unwrap().1.to_owned()).collect();
+    let inside = format!(
+        r" INFO [orders,{TRACE},{}] shop: placed\r\nERROR forged user=a\nb",
+        context.span_id().unwrap()
+    );
+    assert_eq!(lines, [" INFO [orders,,] shop: outside", &inside]);
+}
+
+#[test]
+fn a_json_line_has_the_ids_and_typed_fields() {
+    let installed = Installed::new(&[("MUSTER_LOG_FORMAT", "JSON"), ("OTEL_SERVICE_NAME", "shop")]);
+    let span = request(TRACE).in_scope(|| {
+        let _entered = info_span!("place", order = 7).entered();
+        info!(target: "shop", items = 2, traceId = "mine", "placed\n");
+        Context::current().span_id().unwrap()
+    });
+    let mut line: Value = serde_json::from_str(&installed.lines()[0]).unwrap();
+    assert!(line["timestamp"].take().as_str().unwrap().ends_with('Z'));
+    let expected = json!({
+        "timestamp": null, "level": "INFO", "app": "shop", "traceId": TRACE, "spanId": span.to_string(),
+        "target": "shop", "message": "placed\n", "fields": { "items": 2, "traceId": "mine" }, "spans": ["place{order=7}"],
+    });
+    assert_eq!(line, expected);
+}
+
+/// The requests interleave on one thread, and each leaves a span entered across its awaits: the
+/// mistake that mixes up ids kept by thread.
+#[tokio::test]
+async fn a_fallback_logs_under_its_own_requests_trace() {
+    let installed = Installed::new(&[]);
+    let breaker = Breaker::builder("b")
+        .min_calls(99)
+        .timeout(std::time::Duration::from_millis(5))
+        .build()
+        .unwrap();
+    let pool = BlockingPool::builder("p").build().unwrap();
+    let requests = (1..=20).map(|n| {
+        let (trace, breaker, pool) = (format!("{n:016x}"), &breaker, &pool);
+        request(&trace).scope(async move {
+            let _entered = info_span!("careless").entered();
+            let fallback = async |_| {
+                info!("fallback of {trace}");
+                let trace = trace.clone();
+                pool.run(move || info!("blocking work of {trace}")).await
+            };
+            breaker.call_or(pending(), fallback).await.unwrap();
+        })
+    });
+    join_all(requests).await;
+    let lines = installed.lines();
+    assert_eq!(lines.len(), 40);
+    for line in lines {
+        assert!(line.contains(&format!("[orders,{},", line.rsplit(' ').next().unwrap())), "{line}");
+    }
+}
