@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 
 use clap::{Args, Command, FromArgMatches};
-use muster_sdk::shutdown_signal;
+use muster_sdk::{shutdown_signal, telemetry::Telemetry};
+use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::{OwnSettings, Running, ServerFlags, Settings};
 
@@ -42,8 +43,11 @@ pub fn run_process(name: &str, work: impl Future<Output = anyhow::Result<()>>) -
     raise_open_file_limit();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(async {
-            tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-            work.await
+            let telemetry = Telemetry::from_env(name)?;
+            telemetry.subscriber().init();
+            let outcome = work.await;
+            telemetry.shutdown().await;
+            outcome
         });
         // A blocking call that hangs, such as a fetch from a silent remote, must not hold up the exit.
         runtime.shutdown_background();
