@@ -1,0 +1,120 @@
+use std::{
+    any::Any,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::{Duration, SystemTime},
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::time::Instant;
+
+use super::health::{EjectionRule, Health};
+use crate::discovery::{Instance, Member};
+
+/// The share of its calls that an instance starts its warm-up with.
+const COLD: f64 = 0.1;
+
+/// An instance that a [`Rule`](super::Rule) may choose, with what the balancer knows about it.
+#[derive(Clone, Debug)]
+pub struct Candidate(Arc<Entry>);
+
+#[derive(Debug)]
+struct Entry {
+    member: Arc<Member>,
+    record: Arc<Record>,
+    warmth: f64,
+    ejection_rule: EjectionRule,
+}
+
+/// What lasts from one table to the next, for as long as the instance does.
+#[derive(Debug)]
+pub(super) struct Record {
+    health: Mutex<Health>,
+    health_changes: Arc<AtomicU64>,
+    first_seen: Instant,
+    /// How long it had been up by then. The wall clock is read only once, so warm-up survives its jumps.
+    age_when_seen: Duration,
+    attachment: OnceLock<Box<dyn Any + Send + Sync>>,
+}
+
+impl Record {
+    pub(super) fn new(instance: &Instance, health_changes: &Arc<AtomicU64>, now: Instant) -> Self {
+        let age = |since| SystemTime::now().duration_since(since).unwrap_or_default();
+        Self {
+            health: Mutex::default(),
+            health_changes: health_changes.clone(),
+            first_seen: now,
+            age_when_seen: instance.up_since.map_or(Duration::MAX, age),
+            attachment: OnceLock::new(),
+        }
+    }
+
+    fn warmth(&self, warm_up: Duration, now: Instant) -> f64 {
+        let age = self.age_when_seen.saturating_add(now - self.first_seen);
+        if age < warm_up { age.div_duration_f64(warm_up).max(COLD) } else { 1.0 }
+    }
+}
+
+impl Candidate {
+    pub(super) fn new(
+        member: Arc<Member>,
+        record: Arc<Record>,
+        policy: &super::Policy,
+        now: Instant,
+    ) -> Self {
+        let warmth = record.warmth(policy.warm_up, now);
+        Self(Arc::new(Entry { member, record, warmth, ejection_rule: policy.into() }))
+    }
+
+    /// The instance.
+    pub fn instance(&self) -> &Arc<Instance> {
+        self.0.member.instance()
+    }
+
+    /// How many of this balancer's calls it is serving.
+    pub fn in_flight(&self) -> u32 {
+        self.health().in_flight
+    }
+
+    /// A moving average of how long it takes to start answering, once it has been called.
+    pub fn latency(&self) -> Option<Duration> {
+        self.health().latency()
+    }
+
+    /// How far its warm-up has come, from 0.1 to 1.
+    pub fn warmth(&self) -> f64 {
+        self.0.warmth
+    }
+
+    /// A value that is kept with the instance and dropped with it, such as its connections. A balancer has one user,
+    /// who must always ask for the same type.
+    pub(crate) fn attachment<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> &T {
+        let attachment = self.0.record.attachment.get_or_init(|| Box::new(make()));
+        attachment.downcast_ref().expect("a balancer's attachments are all of one type")
+    }
+
+    pub(super) fn member(&self) -> &Member {
+        &self.0.member
+    }
+
+    pub(super) fn health(&self) -> MutexGuard<'_, Health> {
+        self.0.record.health.lock()
+    }
+
+    pub(super) fn ejection_rule(&self) -> EjectionRule {
+        self.0.ejection_rule
+    }
+
+    pub(super) fn outdate_table(&self) {
+        self.0.record.health_changes.fetch_add(1, Ordering::Release);
+    }
+}
+
+/// The same instance, in the eyes of the same balancer.
+impl PartialEq for Candidate {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0.record, &other.0.record)
+    }
+}

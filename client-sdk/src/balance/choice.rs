@@ -1,0 +1,122 @@
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::Candidate;
+use crate::discovery::{Instance, Pick};
+
+/// How a call went, as far as the instance's health is concerned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The instance did its job, even if that was to refuse a bad request.
+    Success,
+    /// It answered with an error of its own, broke off or took too long.
+    Failure,
+    /// No connection to it could be made.
+    Unreachable,
+}
+
+/// The instance chosen for one call, which counts towards its load until this is finished or dropped.
+///
+/// A draining instance waits for it. Dropping it abandons the call, which is not held against the instance.
+#[derive(Debug)]
+#[must_use = "the balancer learns from `finish`"]
+pub struct Choice {
+    candidate: Candidate,
+    /// Held until the instance answers.
+    pick: Option<Pick>,
+    began: Instant,
+    /// Whether the time to the answer says how fast the instance is.
+    timed: bool,
+    outcome: Option<Outcome>,
+}
+
+impl Choice {
+    pub(super) fn claim(candidate: &Candidate, now: Instant) -> Option<Self> {
+        let pick = Some(candidate.member().pick()?);
+        candidate.health().in_flight += 1;
+        Some(Self { candidate: candidate.clone(), pick, began: now, timed: true, outcome: None })
+    }
+
+    /// The instance to call.
+    pub fn instance(&self) -> &Arc<Instance> {
+        self.candidate.instance()
+    }
+
+    /// Tells the balancer how the call went, and so how long it took.
+    pub fn finish(mut self, outcome: Outcome) {
+        self.answered(outcome);
+        self.outcome = Some(outcome);
+    }
+
+    pub(crate) fn candidate(&self) -> &Candidate {
+        &self.candidate
+    }
+
+    /// For a stream, which may rightly wait a long time for its first message.
+    pub(crate) fn untimed(&mut self) {
+        self.timed = false;
+    }
+
+    /// Leaves the time spent connecting out of the latency, or an instance would look slow for being new.
+    pub(crate) fn connected(&mut self) {
+        self.began = Instant::now();
+    }
+
+    /// The instance has the request and has begun to answer. It need not wait for this call before it drains, but the
+    /// call is still part of its load.
+    pub(crate) fn answered(&mut self, so_far: Outcome) {
+        let Some(pick) = self.pick.take() else { return };
+        if so_far == Outcome::Success {
+            pick.succeeded();
+        } else {
+            pick.failed();
+        }
+        self.time(so_far == Outcome::Success);
+    }
+
+    /// Counts the call as a success now, while it stays part of the instance's load.
+    pub(crate) fn established(&mut self) {
+        self.answered(Outcome::Success);
+        self.judge(Outcome::Success);
+    }
+
+    fn time(&self, served: bool) {
+        if self.timed {
+            let (mut health, now) = (self.candidate.health(), Instant::now());
+            if served {
+                health.took(now - self.began, now);
+            } else {
+                health.took_at_least(now - self.began, now);
+            }
+        }
+    }
+
+    fn judge(&self, outcome: Outcome) {
+        let (candidate, instance) = (&self.candidate, self.instance());
+        if outcome == Outcome::Success {
+            if candidate.health().succeeded(self.began) {
+                candidate.outdate_table();
+            }
+            return;
+        }
+        let (unreachable, rule) = (outcome == Outcome::Unreachable, candidate.ejection_rule());
+        if candidate.health().failed(unreachable, self.began, Instant::now(), rule) {
+            candidate.outdate_table();
+            tracing::info!(instance = instance.id, address = %instance.address, unreachable, "ejected an instance");
+        }
+    }
+}
+
+impl Drop for Choice {
+    fn drop(&mut self) {
+        if self.pick.is_some() {
+            self.time(false);
+        }
+        if let Some(outcome) = self.outcome {
+            self.judge(outcome);
+        }
+        self.candidate.health().in_flight -= 1;
+    }
+}

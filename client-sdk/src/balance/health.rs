@@ -1,0 +1,133 @@
+//! What a balancer has learnt about one instance: its load, its latency and whether it is ejected.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::policy::Policy;
+
+/// The age at which a latency estimate counts for half.
+const LATENCY_HALF_LIFE: Duration = Duration::from_secs(1);
+/// The least that one sample moves the estimate.
+const SAMPLE_WEIGHT: f64 = 0.25;
+/// Longer than any process runs, and short enough to add to an `Instant`.
+const FOREVER: Duration = Duration::from_secs(1 << 32);
+
+#[derive(Debug, Default)]
+pub(super) struct Health {
+    pub(super) in_flight: u32,
+    latency: Option<Estimate>,
+    failures_in_a_row: u32,
+    /// The last ejection, which may be over.
+    ejection: Option<Ejection>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Estimate {
+    seconds: f64,
+    taken: Instant,
+}
+
+impl Estimate {
+    /// From 1 when new, towards 0.
+    fn freshness(self, now: Instant) -> f64 {
+        LATENCY_HALF_LIFE.div_duration_f64(LATENCY_HALF_LIFE + (now - self.taken))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ejection {
+    pub(super) since: Instant,
+    pub(super) until: Instant,
+    pub(super) unreachable: bool,
+    pub(super) failures: u32,
+    repeats: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct EjectionRule {
+    after: u32,
+    first: Duration,
+    at_most: Duration,
+}
+
+impl From<&Policy> for EjectionRule {
+    fn from(policy: &Policy) -> Self {
+        let at_most = policy.eject_for_at_most.max(policy.eject_for).min(FOREVER);
+        Self { after: policy.eject_after, first: policy.eject_for, at_most }
+    }
+}
+
+impl Health {
+    pub(super) fn latency(&self) -> Option<Duration> {
+        self.latency.map(|estimate| Duration::from_secs_f64(estimate.seconds))
+    }
+
+    /// The latency in seconds, fading while no call confirms it, so that an instance that was slow gets another chance.
+    pub(super) fn faded_latency(&self, now: Instant) -> Option<f64> {
+        self.latency.map(|estimate| estimate.seconds * estimate.freshness(now))
+    }
+
+    pub(super) fn took(&mut self, latency: Duration, now: Instant) {
+        let sample = latency.as_secs_f64();
+        let seconds = self.latency.map_or(sample, |old| {
+            old.seconds + (sample - old.seconds) * (1.0 - old.freshness(now)).max(SAMPLE_WEIGHT)
+        });
+        self.latency = Some(Estimate { seconds, taken: now });
+    }
+
+    /// For a call that failed or was abandoned: it can show that the instance is slow, but never that it is fast.
+    pub(super) fn took_at_least(&mut self, latency: Duration, now: Instant) {
+        if self.latency().is_none_or(|known| known < latency) {
+            self.took(latency, now);
+        }
+    }
+
+    pub(super) fn ejection(&self, now: Instant) -> Option<Ejection> {
+        self.ejection.filter(|ejection| now < ejection.until)
+    }
+
+    /// Notes the success of a call that began at `began`. Returns whether that ends an ejection early.
+    pub(super) fn succeeded(&mut self, began: Instant) -> bool {
+        match &mut self.ejection {
+            // It says nothing about the instance as it is now.
+            Some(ejection) if began < ejection.since => false,
+            Some(ejection) if began < ejection.until => {
+                ejection.until = began;
+                self.failures_in_a_row = 0;
+                true
+            }
+            _ => {
+                self.failures_in_a_row = 0;
+                false
+            }
+        }
+    }
+
+    /// Notes the failure of a call that began at `began`. Returns whether that ejects the instance.
+    pub(super) fn failed(
+        &mut self,
+        unreachable: bool,
+        began: Instant,
+        now: Instant,
+        rule: EjectionRule,
+    ) -> bool {
+        // Calls that were under way together fail together, and count for one ejection.
+        let counted = |last: Ejection| began < last.until && (last.unreachable || !unreachable);
+        if rule.after == 0 || self.ejection.is_some_and(counted) {
+            return false;
+        }
+        // Only a success resets the count, so an instance that comes back still broken goes again at once.
+        self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
+        if !unreachable && self.failures_in_a_row < rule.after {
+            return false;
+        }
+        let recent = self.ejection.filter(|last| now - last.until <= rule.at_most);
+        let repeats = recent.map_or(0, |last| last.repeats.saturating_add(1));
+        let length = rule.first.saturating_mul(2u32.saturating_pow(repeats)).min(rule.at_most);
+        let failures = self.failures_in_a_row;
+        self.ejection =
+            Some(Ejection { since: now, until: now + length, unreachable, failures, repeats });
+        true
+    }
+}

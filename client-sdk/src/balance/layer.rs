@@ -1,0 +1,88 @@
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
+use http::{Request, Response, Uri};
+use tower::{BoxError, Layer, Service};
+
+use super::{Balancer, Outcome};
+use crate::policies::take_ready;
+
+/// Balances an HTTP client of your own, by pointing each request's URI at the chosen instance.
+///
+/// Errors and 5xx statuses count against the instance. Nothing is retried: only
+/// [`HttpClient`](crate::http::HttpClient) and [`Channel`](crate::grpc::Channel), which own their connections, can tell
+/// that a request was never sent.
+///
+/// ```
+/// # use muster_sdk::{balance::{BalanceLayer, Balancer}, discovery::Roster, net::Address};
+/// use tower::{ServiceBuilder, ServiceExt};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), tower::BoxError> {
+/// let roster = Roster::fixed([Address::new("127.0.0.1", 8081, false)]);
+/// let client = ServiceBuilder::new()
+///     .layer(BalanceLayer::new(Balancer::builder("catalog", roster).build()?))
+///     .service_fn(async |request: http::Request<()>| http::Response::builder().body(request.uri().to_string()));
+///
+/// let response = client.oneshot(http::Request::get("/items?page=2").body(())?).await?;
+/// assert_eq!(response.body(), "http://127.0.0.1:8081/items?page=2");
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct BalanceLayer(Balancer);
+
+impl BalanceLayer {
+    /// A layer whose services all share `balancer`.
+    pub fn new(balancer: Balancer) -> Self {
+        Self(balancer)
+    }
+}
+
+impl<S> Layer<S> for BalanceLayer {
+    type Service = Balance<S>;
+
+    fn layer(&self, inner: S) -> Balance<S> {
+        Balance { balancer: self.0.clone(), inner }
+    }
+}
+
+/// The service that [`BalanceLayer`] makes. It fails with [`NoInstance`](super::NoInstance) or the inner error.
+#[derive(Clone, Debug)]
+pub struct Balance<S> {
+    balancer: Balancer,
+    inner: S,
+}
+
+impl<S, B, R> Service<Request<B>> for Balance<S>
+where
+    S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>, Future: Send>,
+    S: Clone + Send + 'static,
+    B: Send + 'static,
+{
+    type Response = Response<R>;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<Response<R>, BoxError>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.inner.poll_ready(cx).map_err(Into::into)
+    }
+
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        let Self { balancer, mut inner } = take_ready(self);
+        Box::pin(async move {
+            balancer.settled().await;
+            let choice = balancer.choose()?;
+            let address = &choice.instance().address;
+            *request.uri_mut() = Uri::builder()
+                .scheme(address.scheme())
+                .authority(address.to_string())
+                .path_and_query(request.uri().path_and_query().map_or("/", |path| path.as_str()))
+                .build()?;
+            let result = inner.call(request).await.map_err(Into::into);
+            let served = result.as_ref().is_ok_and(|response| !response.status().is_server_error());
+            choice.finish(if served { Outcome::Success } else { Outcome::Failure });
+            result
+        })
+    }
+}

@@ -1,0 +1,189 @@
+//! Choosing which instance of a service gets a call.
+//!
+//! `muster.grpc(..)`, `muster.http(..)` and `muster.tcp(..)` each hold a [`Balancer`], which their `balance` method
+//! sets up. One also works alone, for any protocol, as a plain call or as a [`BalanceLayer`]:
+//!
+//! ```
+//! use muster_sdk::{
+//!     balance::{Balancer, Outcome, Rule},
+//!     discovery::Roster,
+//!     net::Address,
+//! };
+//!
+//! let replicas = Roster::fixed([5432, 5433].map(|port| Address::new("127.0.0.1", port, false)));
+//! let balancer = Balancer::builder("replicas", replicas).rule(Rule::RoundRobin).build()?;
+//!
+//! let first = balancer.choose()?;
+//! let dead = first.instance().id.clone();
+//! first.finish(Outcome::Unreachable);
+//!
+//! assert_eq!(balancer.skipped()[0].instance.id, dead);
+//! assert_ne!(balancer.choose()?.instance().id, dead);
+//! # Ok::<_, anyhow::Error>(())
+//! ```
+//!
+//! Instances are narrowed in this order: those that are up, the subset, those not ejected, the canary split, the zone.
+//! The [`Rule`] chooses among what is left. All that is worked out when something changes, so a choice costs the same
+//! however many instances there are.
+
+mod builder;
+mod candidate;
+mod choice;
+mod health;
+mod layer;
+mod lottery;
+mod policy;
+mod ring;
+mod rule;
+mod skipped;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, AtomicUsize, Ordering},
+};
+
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+pub use self::{
+    builder::BalancerBuilder,
+    candidate::Candidate,
+    choice::{Choice, Outcome},
+    layer::{Balance, BalanceLayer},
+    policy::{Subset, Zones},
+    rule::{CustomRule, Rule},
+    skipped::{NoInstance, Reason, Skipped},
+};
+use self::{
+    policy::Policy,
+    table::{Inputs, Table},
+};
+use crate::{config::Live, discovery::Roster};
+
+/// Spreads calls over a service's instances, and learns from how they end. Clones share what it has learnt.
+#[derive(Clone, Debug)]
+pub struct Balancer(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    service: Arc<str>,
+    roster: Roster,
+    policy: Live<Policy>,
+    /// Counts ejections and early returns, each of which outdates the table.
+    health_changes: Arc<AtomicU64>,
+    /// Kept outside the table, so that a rebuild does not send round robin back to the first instance.
+    turn: AtomicUsize,
+    table: ArcSwap<Table>,
+    rebuilding: Mutex<()>,
+}
+
+impl Balancer {
+    /// Starts a balancer for `service` over `roster`, which is `muster.discover(service)` or a [`Roster::fixed`].
+    pub fn builder(service: &str, roster: Roster) -> BalancerBuilder {
+        BalancerBuilder::new(service, roster)
+    }
+
+    fn new(service: Arc<str>, roster: Roster, policy: Live<Policy>) -> Self {
+        Self(Arc::new(Shared {
+            service,
+            roster,
+            policy,
+            health_changes: Arc::default(),
+            // Callers that start together should not all begin with the same instance.
+            turn: fastrand::usize(..).into(),
+            table: ArcSwap::default(),
+            rebuilding: Mutex::new(()),
+        }))
+    }
+
+    /// The service's name.
+    pub fn service(&self) -> &Arc<str> {
+        &self.0.service
+    }
+
+    /// Waits for the registry's first answer, unless the addresses are fixed. Until then there is nothing to choose.
+    pub async fn settled(&self) {
+        if self.0.policy.with(|policy| policy.addresses.is_empty()) {
+            self.0.roster.settled().await;
+        }
+    }
+
+    /// Chooses an instance for one call. When every instance is ejected it still chooses one, which may have recovered.
+    pub fn choose(&self) -> Result<Choice, NoInstance> {
+        self.choose_avoiding(None, &[], Instant::now())
+    }
+
+    /// Like [`choose`](Self::choose), with a key for [`Rule::ConsistentHash`] or a custom rule. A key also stays on one
+    /// side of a canary split.
+    pub fn choose_by(&self, key: impl AsRef<[u8]>) -> Result<Choice, NoInstance> {
+        self.choose_avoiding(Some(key.as_ref()), &[], Instant::now())
+    }
+
+    /// The instances that get no calls just now, or hardly any, and why.
+    pub fn skipped(&self) -> Vec<Skipped> {
+        self.table(Instant::now()).skipped()
+    }
+
+    /// Chooses one of `tried` only if there is no other.
+    pub(crate) fn choose_avoiding(
+        &self,
+        key: Option<&[u8]>,
+        tried: &[Candidate],
+        now: Instant,
+    ) -> Result<Choice, NoInstance> {
+        loop {
+            let table = self.table(now);
+            let select = |tried| table.select(&rule::Ask { key, tried, now, turn: &self.0.turn });
+            let Some(candidate) = select(tried).or_else(|| select(&[])) else {
+                return Err(NoInstance::new(&self.0.service, table.problem(), &table.skipped()));
+            };
+            // A withdrawn instance means that the roster has moved on, so the next table lacks it.
+            if let Some(choice) = Choice::claim(candidate, now) {
+                return Ok(choice);
+            }
+        }
+    }
+
+    /// Whether any instance is left besides `tried`, even an ejected one.
+    pub(crate) fn has_other(&self, tried: &[Candidate]) -> bool {
+        self.table(Instant::now()).candidates().any(|candidate| !tried.contains(candidate))
+    }
+
+    /// Whether an instance that is not ejected is left besides `tried`.
+    pub(crate) fn has_other_in_service(&self, tried: &[Candidate]) -> bool {
+        self.table(Instant::now()).in_service().any(|candidate| !tried.contains(candidate))
+    }
+
+    fn table(&self, now: Instant) -> Guard<Arc<Table>> {
+        let table = self.0.table.load();
+        if table.is_current(self.inputs(), now) {
+            return table;
+        }
+        let _alone = self.0.rebuilding.lock();
+        // Read before what they count, so that a change during the build causes another.
+        let inputs = self.inputs();
+        let old = self.0.table.load_full();
+        if !old.is_current(inputs, now) {
+            let policy = self.0.policy.get();
+            let view = match &policy.addresses[..] {
+                [] => self.0.roster.view(),
+                addresses => Roster::fixed(addresses.iter().cloned()).view(),
+            };
+            let table = Table::build(inputs, &view, &policy, &old, &self.0.health_changes, now);
+            self.0.table.store(Arc::new(table));
+        }
+        self.0.table.load()
+    }
+
+    fn inputs(&self) -> Inputs {
+        Inputs {
+            roster: self.0.roster.version(),
+            policy: self.0.policy.generation(),
+            health: self.0.health_changes.load(Ordering::Acquire),
+        }
+    }
+}
