@@ -1,6 +1,7 @@
 //! The attributes of the Muster SDK.
 
 mod guard;
+mod http_client;
 
 use proc_macro::TokenStream;
 
@@ -33,4 +34,10 @@ pub fn breaker(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn retry(options: TokenStream, item: TokenStream) -> TokenStream {
     guard::Guard::Retry.expand(options.into(), item.into()).into()
+}
+
+/// Misuse is reported at compile time.
+#[proc_macro_attribute]
+pub fn http_client(options: TokenStream, item: TokenStream) -> TokenStream {
+    http_client::expand(options.into(), item.into()).into()
 }
