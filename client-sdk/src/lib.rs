@@ -1,10 +1,14 @@
 //! Discovery, configuration, load balancing and resilience for Rust services.
 
+pub mod balance;
 pub mod breaker;
 pub mod bulkhead;
+pub mod call;
 pub mod config;
 pub mod context;
 pub mod discovery;
+pub mod grpc;
+pub mod http;
 mod muster;
 pub mod net;
 mod policies;
@@ -13,9 +17,14 @@ pub mod registration;
 pub mod retry;
 #[cfg(feature = "server")]
 pub mod server;
+pub mod tcp;
 pub mod telemetry;
 
+pub use call::CallError;
 pub use muster::{ConnectError, Muster, MusterBuilder};
+/// Turns a trait that describes HTTP requests into a typed, balanced client.
+#[doc = include_str!("http/declarative.md")]
+pub use muster_macros::http_client;
 pub use muster_macros::{breaker, retry};
 pub use policies::PolicyError;
 #[cfg(feature = "server")]

@@ -14,8 +14,9 @@ use http::{
 };
 use hyper::body::Incoming;
 use muster_sdk::{
+    grpc::is_grpc,
     net::{Address, Peer},
-    server::{Dispatch, RequestMetrics, is_grpc},
+    server::{Dispatch, RequestMetrics},
 };
 
 use crate::{Caller, HttpError, access::Authenticator, body::TimedBody};

@@ -81,6 +81,10 @@ impl Dialer {
         Self { tls: ClientTls::default(), memory: Some(network) }
     }
 
+    pub(crate) fn with_tls(self, tls: ClientTls) -> Self {
+        Self { tls, ..self }
+    }
+
     /// Resolves the host, connects and completes any TLS handshake, or fails with [`io::ErrorKind::TimedOut`] when all
     /// that takes longer than `timeout`.
     pub async fn dial(

@@ -7,5 +7,5 @@ mod signals;
 
 pub use health::Health;
 pub use metrics::{RequestMetrics, metrics_routes};
-pub use routes::{Dispatch, GrpcService, Routes, is_grpc};
+pub use routes::{Dispatch, GrpcService, Routes};
 pub use signals::{Hurry, shutdown_signal};

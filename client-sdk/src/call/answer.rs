@@ -1,0 +1,77 @@
+//! What an instance's answer says about the call, and about the instance.
+
+use std::fmt;
+
+use http::{HeaderMap, HeaderName, Response, StatusCode};
+use tonic::Code;
+
+use super::Protocol;
+
+const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Answer {
+    Http(StatusCode),
+    Grpc(Code),
+    /// A gRPC response has begun, and its status comes last.
+    InTrailers,
+}
+
+impl Answer {
+    pub(super) fn of_head<B>(protocol: Protocol, response: &Response<B>) -> Self {
+        match (protocol, code_in(response.headers())) {
+            (Protocol::Grpc, Some(code)) => Self::Grpc(code),
+            (Protocol::Grpc, None) if response.status() == StatusCode::OK => Self::InTrailers,
+            _ => Self::Http(response.status()),
+        }
+    }
+
+    /// The answer once the body has ended, with or without trailers.
+    pub(super) fn at_end(self, trailers: Option<&HeaderMap>) -> Self {
+        match self {
+            Self::InTrailers => Self::Grpc(trailers.and_then(code_in).unwrap_or(Code::Internal)),
+            known => known,
+        }
+    }
+
+    /// Whether the fault is the instance's, and not the request's.
+    pub(super) fn is_failure(self) -> bool {
+        use Code::{DataLoss, DeadlineExceeded, Internal, Unavailable, Unknown};
+        match self {
+            Self::Http(StatusCode::NOT_IMPLEMENTED) | Self::InTrailers => false,
+            Self::Http(status) => status.is_server_error(),
+            Self::Grpc(code) => {
+                matches!(code, Unknown | DeadlineExceeded | Internal | Unavailable | DataLoss)
+            }
+        }
+    }
+
+    /// Whether a server might answer so when the deadline that it was sent passes.
+    pub(super) fn may_be_timeout(self) -> bool {
+        matches!(
+            self,
+            Self::Http(StatusCode::GATEWAY_TIMEOUT)
+                | Self::Grpc(Code::DeadlineExceeded | Code::Cancelled)
+        )
+    }
+}
+
+impl fmt::Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Http(status) => write!(f, "answered {status}"),
+            Self::Grpc(code) => write!(f, "answered {code:?}"),
+            Self::InTrailers => f.write_str("began to answer"),
+        }
+    }
+}
+
+fn code_in(headers: &HeaderMap) -> Option<Code> {
+    headers.get(GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes()))
+}
+
+/// Reads `RESOURCE_EXHAUSTED`, `resource-exhausted` and the like.
+pub(super) fn code_named(name: &str) -> Option<Code> {
+    let name = name.replace(['_', '-'], "");
+    (0..=16).map(Code::from_i32).find(|code| format!("{code:?}").eq_ignore_ascii_case(&name))
+}

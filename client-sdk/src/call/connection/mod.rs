@@ -1,0 +1,173 @@
+//! The bottom of the stack: connections to instances, and exact knowledge of whether a request left.
+
+mod http1;
+mod http2;
+mod wire;
+
+use std::{io, sync::Arc};
+
+use http::{
+    HeaderValue, Request, Response,
+    header::UPGRADE,
+    uri::{Authority, Scheme},
+};
+use hyper::body::Incoming;
+
+pub(super) use self::http1::Lease;
+use super::{
+    ErrorKind, Protocol, ResponseBody,
+    answer::Answer,
+    layers::{Reply, Step},
+    replay::Playback,
+    state::Call,
+};
+use crate::net::{Address, Alpn, Dialer};
+
+#[derive(Debug)]
+pub(super) struct Connections {
+    pub(super) dialer: Dialer,
+}
+
+/// The connections to one instance. They close when it leaves the balancer.
+#[derive(Debug)]
+struct Pool {
+    target: Target,
+    idle: http1::Idle,
+    shared: http2::Slot,
+}
+
+/// An instance's address in the forms that requests need.
+#[derive(Debug)]
+struct Target {
+    address: Address,
+    scheme: Scheme,
+    authority: Authority,
+    host: HeaderValue,
+}
+
+enum Connection {
+    Http1(Lease),
+    Http2(http2::Connection),
+}
+
+/// Why a connection gave no response.
+enum Fault {
+    /// The instance surely did not process the request.
+    Unsent(hyper::Error),
+    /// It may have.
+    Broken(hyper::Error),
+}
+
+impl Step for Connections {
+    async fn call(&self, call: &mut Call<'_>) -> Reply {
+        let candidate = call.chosen().candidate().clone();
+        let pool = candidate.attachment(|| Pool::new(&candidate.instance().address)).as_ref();
+        let pool = pool.ok_or_else(|| ErrorKind::Unreachable("not a valid host name".into()))?;
+        let alpn = match call.protocol {
+            Protocol::Http if call.headers.contains_key(UPGRADE) => Alpn::Http1,
+            Protocol::Http if !call.policy.http2 => Alpn::Either,
+            _ => Alpn::Http2,
+        };
+        loop {
+            let (mut connection, reused) = match pool.reuse(alpn, call) {
+                Some(connection) => (connection, true),
+                // Boxed, so that the calls that need no handshake carry no room for one.
+                None => (Box::pin(self.connect(pool, alpn, call)).await?, false),
+            };
+            call.sent = true;
+            let sent = match &mut connection {
+                Connection::Http1(lease) => lease.send(&pool.target, call, reused).await,
+                Connection::Http2(shared) => shared.send(&pool.target, call).await,
+            };
+            match (sent, connection) {
+                (Ok(response), connection) => return Ok(respond(response, connection, call)),
+                (Err(Fault::Broken(error)), _) => {
+                    let own = call.body.take_error().map(ErrorKind::InvalidRequest);
+                    return Err(own.unwrap_or(ErrorKind::Interrupted(error.into())));
+                }
+                (Err(Fault::Unsent(error)), connection) => {
+                    call.sent = false;
+                    match connection {
+                        // Servers close idle connections as a matter of course.
+                        Connection::Http1(_) if reused && call.body.rewind() => {}
+                        Connection::Http1(_) if !reused => {
+                            return Err(ErrorKind::Unreachable(error.into()));
+                        }
+                        _ => return Err(ErrorKind::Declined(error.into())),
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Connections {
+    async fn connect(
+        &self,
+        pool: &Pool,
+        alpn: Alpn,
+        call: &mut Call<'_>,
+    ) -> Result<Connection, ErrorKind> {
+        let (address, policy) = (&pool.target.address, call.policy);
+        let connect = async {
+            if alpn == Alpn::Http2 {
+                return Ok(Connection::Http2(
+                    pool.shared.connect(&self.dialer, address, policy).await?,
+                ));
+            }
+            let dialed = self.dialer.dial(address, alpn, policy.connect_timeout).await?;
+            Ok::<_, Arc<io::Error>>(match dialed.negotiated_http2 {
+                true => Connection::Http2(pool.shared.adopt(dialed.io, policy).await?),
+                false => Connection::Http1(pool.idle.open(dialed.io, policy.idle_timeout).await?),
+            })
+        };
+        let connection =
+            connect.await.map_err(|error| ErrorKind::of_dial(&error, policy.connect_timeout))?;
+        call.chosen().connected();
+        Ok(connection)
+    }
+}
+
+impl Pool {
+    fn new(address: &Address) -> Option<Self> {
+        let text = address.to_string();
+        let target = Target {
+            address: address.clone(),
+            scheme: if address.is_secure() { Scheme::HTTPS } else { Scheme::HTTP },
+            authority: text.parse().ok()?,
+            host: text.parse().ok()?,
+        };
+        Some(Self { target, idle: http1::Idle::default(), shared: http2::Slot::default() })
+    }
+
+    fn reuse(&self, alpn: Alpn, call: &Call<'_>) -> Option<Connection> {
+        let http1 = || self.idle.take(call.now, call.policy.idle_timeout).map(Connection::Http1);
+        let http2 = || self.shared.get().map(Connection::Http2);
+        match alpn {
+            Alpn::Http2 => http2(),
+            Alpn::Either if self.target.address.is_secure() => http2().or_else(http1),
+            _ => http1(),
+        }
+    }
+}
+
+/// The call as a request, but for its URI and host, which each version of HTTP writes in its own way.
+fn request(call: &Call<'_>) -> Request<Playback> {
+    let mut request = Request::new(call.body.play());
+    *request.method_mut() = call.method.clone();
+    *request.headers_mut() = call.headers.clone();
+    request
+}
+
+fn respond(
+    response: Response<Incoming>,
+    connection: Connection,
+    call: &mut Call<'_>,
+) -> Response<ResponseBody> {
+    let answer = Answer::of_head(call.protocol, &response);
+    let mut response = response.map(|body| ResponseBody::new(body, answer, call));
+    if let Connection::Http1(lease) = connection {
+        response.body_mut().holds.connection = Some(lease);
+    }
+    response
+}

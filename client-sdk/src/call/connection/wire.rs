@@ -1,0 +1,134 @@
+//! A view of a connection's bytes, for the two things that hyper does not report: whether any of a request has been
+//! written, and whether the server has spoken.
+
+use std::{
+    io::{self, IoSlice},
+    mem::MaybeUninit,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering::SeqCst},
+    },
+    task::{Context, Poll, ready},
+};
+
+use socket2::SockRef;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    sync::oneshot,
+};
+
+use crate::net::{self, Io};
+
+const WRITTEN: u8 = 0;
+const ARMED: u8 = 1;
+const ARMED_TO_LOOK_FIRST: u8 = 2;
+const REVOKED: u8 = 3;
+
+/// Settles the race between a request's first write and the call's giving up on the connection: only one happens.
+#[derive(Debug, Default)]
+pub(super) struct Latch(AtomicU8);
+
+impl Latch {
+    /// A request is about to be sent. With `look_first`, the socket is checked for a close that tokio has not seen yet.
+    pub(super) fn arm(&self, look_first: bool) {
+        self.0.store(if look_first { ARMED_TO_LOOK_FIRST } else { ARMED }, SeqCst);
+    }
+
+    /// Returns true if none of the request was written, and then none will be.
+    pub(super) fn revoke(&self) -> bool {
+        self.0.swap(REVOKED, SeqCst) != WRITTEN
+    }
+
+    fn before_write(&self, io: &Io) -> io::Result<()> {
+        let allowed = match self.0.load(SeqCst) {
+            WRITTEN => true,
+            REVOKED => false,
+            ARMED_TO_LOOK_FIRST if !is_quiet(io) => false,
+            armed => self.0.compare_exchange(armed, WRITTEN, SeqCst, SeqCst).is_ok(),
+        };
+        if allowed { Ok(()) } else { Err(io::ErrorKind::NotConnected.into()) }
+    }
+}
+
+/// A server says nothing on an idle HTTP/1 connection, except that it is closing it.
+fn is_quiet(io: &Io) -> bool {
+    net::socket_of(io).is_none_or(|socket| {
+        let peeked = SockRef::from(socket).peek(&mut [MaybeUninit::uninit()]);
+        peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    })
+}
+
+#[derive(Debug)]
+pub(super) struct Wire {
+    io: Io,
+    latch: Arc<Latch>,
+    heard: Option<oneshot::Sender<io::Result<()>>>,
+}
+
+impl Wire {
+    pub(super) fn latched(io: Io) -> (Self, Arc<Latch>) {
+        let latch = Arc::<Latch>::default();
+        (Self { io, latch: latch.clone(), heard: None }, latch)
+    }
+
+    /// The receiver gets the result of the first read.
+    pub(super) fn listening(io: Io) -> (Self, oneshot::Receiver<io::Result<()>>) {
+        let (sender, receiver) = oneshot::channel();
+        (Self { io, latch: Arc::default(), heard: Some(sender) }, receiver)
+    }
+}
+
+impl AsyncRead for Wire {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        let read = ready!(Pin::new(&mut self.io).poll_read(cx, buffer));
+        if let Some(heard) = self.heard.take() {
+            let first = match (&read, &buffer.filled()[before..]) {
+                (Err(error), _) => Err(io::Error::new(error.kind(), error.to_string())),
+                (_, []) => Err(io::Error::other("the server closed the connection")),
+                (_, [b'H', ..]) => Err(io::Error::other("the server speaks HTTP/1, not HTTP/2")),
+                _ => Ok(()),
+            };
+            // The handshake may have timed out already.
+            let _ = heard.send(first);
+        }
+        Poll::Ready(read)
+    }
+}
+
+impl AsyncWrite for Wire {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.latch.before_write(&self.io)?;
+        Pin::new(&mut self.io).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.latch.before_write(&self.io)?;
+        Pin::new(&mut self.io).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}

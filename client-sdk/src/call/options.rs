@@ -1,0 +1,46 @@
+use std::time::Duration;
+
+use bytes::Bytes;
+
+/// What one call does differently from its client. Put it in the request's extensions.
+///
+/// ```
+/// use muster_sdk::call::CallOptions;
+///
+/// let mut request = tonic::Request::new("a message");
+/// request.extensions_mut().insert(CallOptions::default().idempotent(true).hash_key("cart-7"));
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct CallOptions {
+    pub(super) idempotent: Option<bool>,
+    pub(super) streaming: bool,
+    pub(crate) timeout: Option<Duration>,
+    pub(super) hash_key: Option<Bytes>,
+}
+
+impl CallOptions {
+    /// Whether running the request twice is harmless, so that it may be retried after it was sent.
+    pub fn idempotent(mut self, idempotent: bool) -> Self {
+        self.idempotent = Some(idempotent);
+        self
+    }
+
+    /// The call may last: the client's timeouts do not apply, and its length says nothing about the instance's speed.
+    pub fn streaming(mut self) -> Self {
+        self.streaming = true;
+        self
+    }
+
+    /// Replaces the client's timeout. An inherited deadline that comes sooner still holds.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// The key for [`Rule::ConsistentHash`](crate::balance::Rule::ConsistentHash) and for a canary split.
+    pub fn hash_key(mut self, key: impl AsRef<[u8]>) -> Self {
+        self.hash_key = Some(Bytes::copy_from_slice(key.as_ref()));
+        self
+    }
+}

@@ -1,0 +1,152 @@
+//! What a client can be told, in code or under `muster.client.NAME`.
+
+use std::time::Duration;
+
+use http::HeaderName;
+use muster_properties::DataSize;
+use serde::Deserialize;
+use tower::BoxError;
+
+use super::answer::{self, Answer};
+use crate::{
+    net::Dialer,
+    policies::{Section, Tunable, require},
+    retry::{Backoff, Budget},
+};
+
+/// A zero timeout means none.
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    pub(crate) timeout: Duration,
+    pub(super) attempt_timeout: Duration,
+    pub(crate) connect_timeout: Duration,
+    pub(super) idle_timeout: Duration,
+    pub(super) keep_alive: Duration,
+    pub(super) attempts: u32,
+    pub(super) backoff: Backoff,
+    pub(super) budget: Budget,
+    pub(super) retry_statuses: Vec<u16>,
+    pub(super) retry_codes: Vec<tonic::Code>,
+    pub(super) idempotent: Methods,
+    pub(super) streaming: Methods,
+    pub(super) hash_header: Option<HeaderName>,
+    pub(super) replay_buffer: usize,
+    pub(crate) max_response_size: usize,
+    pub(crate) http2: bool,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        let (first_wait, longest_wait) = (Duration::from_millis(10), Duration::from_secs(1));
+        Self {
+            timeout: Duration::from_secs(30),
+            attempt_timeout: Duration::ZERO,
+            connect_timeout: Dialer::DEFAULT_TIMEOUT,
+            idle_timeout: Duration::from_secs(4),
+            keep_alive: Duration::from_secs(300),
+            attempts: 3,
+            backoff: Backoff::exponential_random(first_wait, 2.0, longest_wait),
+            budget: Budget::default(),
+            retry_statuses: vec![502, 503, 504],
+            retry_codes: vec![tonic::Code::Unavailable],
+            idempotent: Methods::default(),
+            streaming: Methods::default(),
+            hash_header: None,
+            replay_buffer: 1 << 20,
+            max_response_size: 64 << 20,
+            http2: false,
+        }
+    }
+}
+
+impl Policy {
+    pub(super) fn retries(&self, answer: Answer) -> bool {
+        match answer {
+            Answer::Http(status) => self.retry_statuses.contains(&status.as_u16()),
+            Answer::Grpc(code) => self.retry_codes.contains(&code),
+            Answer::InTrailers => false,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct BudgetKeys {
+    percent: f32,
+    per_second: u32,
+}
+
+impl Tunable for Policy {
+    const KIND: &'static str = "client";
+
+    fn read(&mut self, section: &Section<'_, '_>) -> Result<(), BoxError> {
+        section.set("timeout", &mut self.timeout)?;
+        section.set("attempt-timeout", &mut self.attempt_timeout)?;
+        section.set("connect-timeout", &mut self.connect_timeout)?;
+        section.set("idle-timeout", &mut self.idle_timeout)?;
+        section.set("keep-alive", &mut self.keep_alive)?;
+        section.set("attempts", &mut self.attempts)?;
+        section.set("backoff", &mut self.backoff)?;
+        section.set("retry-statuses", &mut self.retry_statuses)?;
+        section.set("idempotent", &mut self.idempotent.0)?;
+        section.set("streaming", &mut self.streaming.0)?;
+        section.set("http2", &mut self.http2)?;
+        if let Some(BudgetKeys { percent, per_second }) = section.get("retry-budget")? {
+            self.budget = Budget::new(percent / 100.0, per_second)?;
+        }
+        if let Some(names) = section.get::<Vec<String>>("retry-codes")? {
+            let code = |name| answer::code_named(name).ok_or("retry-codes must name gRPC codes");
+            self.retry_codes =
+                names.iter().map(String::as_str).map(code).collect::<Result<_, _>>()?;
+        }
+        if let Some(name) = section.get::<String>("hash-header")? {
+            self.hash_header = Some(name.parse().map_err(|_| "hash-header must name a header")?);
+        }
+        let sizes = [
+            ("replay-buffer", &mut self.replay_buffer),
+            ("max-response-size", &mut self.max_response_size),
+        ];
+        for (key, bytes) in sizes {
+            if let Some(size) = section.get::<DataSize>(key)? {
+                *bytes = size.0.try_into().unwrap_or(usize::MAX);
+            }
+        }
+        Ok(())
+    }
+
+    fn check(&self) -> Result<(), &'static str> {
+        let sensible = Duration::from_millis(1)..=Duration::from_hours(24);
+        require(self.attempts > 0, "attempts must be at least 1")?;
+        self.backoff.check()?;
+        require(
+            sensible.contains(&self.connect_timeout),
+            "connect-timeout must be from 1ms to 24h",
+        )?;
+        require(sensible.contains(&self.idle_timeout), "idle-timeout must be from 1ms to 24h")?;
+        require(sensible.contains(&self.keep_alive), "keep-alive must be from 1ms to 24h")?;
+        require(
+            self.retry_statuses.iter().all(|status| (400..600).contains(status)),
+            "retry-statuses must be from 400 to 599",
+        )?;
+        require(!self.retry_codes.contains(&tonic::Code::Ok), "retry-codes cannot include OK")
+    }
+}
+
+/// Names of gRPC methods (`Get` or `shop.Stock/Get`) or of HTTP methods, or `*` for all.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Methods(Vec<String>);
+
+impl Methods {
+    pub(super) fn new(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self(names.into_iter().map(Into::into).collect())
+    }
+
+    /// `method` is a gRPC path or an HTTP method. Only the latter ignores case.
+    pub(super) fn contain(&self, method: &str) -> bool {
+        self.0.iter().map(|name| name.trim_start_matches('/')).any(|name| {
+            name == "*"
+                || name.eq_ignore_ascii_case(method)
+                || method.strip_suffix(name).is_some_and(|rest| rest.ends_with('/'))
+        })
+    }
+}

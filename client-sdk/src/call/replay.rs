@@ -1,0 +1,272 @@
+//! A request body that can be sent again.
+
+use std::{
+    collections::VecDeque,
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Waker, ready},
+};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use parking_lot::Mutex;
+use tower::BoxError;
+
+/// The call's side of a request body. Dropping it says that no further attempt will be made.
+#[derive(Debug)]
+pub(crate) struct Replay(Content);
+
+/// One attempt's side of a request body.
+#[derive(Debug)]
+pub(super) struct Playback {
+    content: Content,
+    take: u32,
+}
+
+#[derive(Clone, Debug)]
+enum Content {
+    /// Already in memory, so it can be sent again at any size and no cost.
+    Whole {
+        bytes: Bytes,
+        announces_length: bool,
+    },
+    Stream(Arc<Mutex<Tape>>),
+}
+
+/// Keeps the frames that it passes on, until they exceed its capacity.
+struct Tape {
+    source: UnsyncBoxBody<Bytes, BoxError>,
+    size: SizeHint,
+    frames: VecDeque<Frame<Bytes>>,
+    /// The index in `frames` that the current playback reads next.
+    position: usize,
+    /// How many more bytes may be kept. `None` once frames are dropped as they are played.
+    room: Option<usize>,
+    ended: bool,
+    error: Option<BoxError>,
+    /// Numbers the playbacks. Only the latest may read, since an earlier one can outlive its attempt.
+    take: u32,
+}
+
+impl Replay {
+    pub(crate) fn whole(bytes: Bytes) -> Self {
+        Self(Content::Whole { bytes, announces_length: true })
+    }
+
+    /// Keeps up to `capacity` bytes of a body that turns out to be a stream.
+    pub(crate) fn new<B>(mut body: B, capacity: usize) -> Result<Self, BoxError>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
+        // Most bodies, such as a unary gRPC message, are one frame that is ready at once.
+        let size = body.size_hint();
+        let mut peek = || match body.is_end_stream() {
+            true => Poll::Ready(Ok(None)),
+            false => Pin::new(&mut body)
+                .poll_frame(&mut Context::from_waker(Waker::noop()))
+                .map(|frame| frame.transpose().map_err(Into::<BoxError>::into)),
+        };
+        let (first, second) = match peek()? {
+            Poll::Ready(None) => return Ok(Self::whole(Bytes::new())),
+            Poll::Ready(Some(first)) => (Some(first), peek()?),
+            Poll::Pending => (None, Poll::Pending),
+        };
+        let ended = matches!(second, Poll::Ready(None));
+        if let Some(bytes) = first.as_ref().and_then(Frame::data_ref).filter(|_| ended) {
+            let announces_length = size.exact().is_some();
+            return Ok(Self(Content::Whole { bytes: bytes.clone(), announces_length }));
+        }
+        let mut frames = VecDeque::from_iter(first);
+        if let Poll::Ready(second) = second {
+            frames.extend(second);
+        }
+        let room = Some(capacity.saturating_sub(frames.iter().map(cost).sum()));
+        let source = body.map_err(Into::into).boxed_unsync();
+        let tape = Tape { source, size, frames, position: 0, room, ended, error: None, take: 0 };
+        Ok(Self(Content::Stream(Arc::new(Mutex::new(tape)))))
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        matches!(self.0, Content::Whole { .. })
+    }
+
+    /// Stops any playback under way, and says whether another can start from the beginning.
+    pub(super) fn rewind(&self) -> bool {
+        let Content::Stream(tape) = &self.0 else { return true };
+        let mut tape = tape.lock();
+        if tape.room.is_some() {
+            tape.take += 1;
+            tape.position = 0;
+        }
+        tape.room.is_some()
+    }
+
+    /// The body, from where [`rewind`](Self::rewind) left it.
+    pub(super) fn play(&self) -> Playback {
+        let take = if let Content::Stream(tape) = &self.0 { tape.lock().take } else { 0 };
+        Playback { content: self.0.clone(), take }
+    }
+
+    /// The error with which the caller's own stream failed, if it did.
+    pub(super) fn take_error(&self) -> Option<BoxError> {
+        let Content::Stream(tape) = &self.0 else { return None };
+        tape.lock().error.take()
+    }
+}
+
+impl Drop for Replay {
+    fn drop(&mut self) {
+        if let Content::Stream(tape) = &self.0 {
+            tape.lock().stop_keeping();
+        }
+    }
+}
+
+impl Tape {
+    fn stop_keeping(&mut self) {
+        self.room = None;
+        self.frames.drain(..std::mem::take(&mut self.position));
+    }
+
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if self.position == self.frames.len() {
+            let next =
+                if self.ended { None } else { ready!(Pin::new(&mut self.source).poll_frame(cx)) };
+            match next {
+                Some(Ok(frame)) => {
+                    self.room = self.room.and_then(|room| room.checked_sub(cost(&frame)));
+                    self.frames.push_back(frame);
+                }
+                Some(Err(error)) => {
+                    (self.error, self.ended) = (Some(error), true);
+                    self.stop_keeping();
+                    return Poll::Ready(Some(Err("the request's body failed".into())));
+                }
+                None => {
+                    self.ended = true;
+                    return Poll::Ready(None);
+                }
+            }
+        }
+        let frame = &self.frames[self.position];
+        let data = frame.data_ref().cloned().map(Frame::data);
+        let copy = data.or_else(|| frame.trailers_ref().cloned().map(Frame::trailers));
+        self.position += 1;
+        if self.room.is_none() {
+            self.stop_keeping();
+        }
+        Poll::Ready(copy.map(Ok))
+    }
+}
+
+/// The memory that keeping a frame takes. Counting the frame itself bounds a stream of tiny ones too.
+fn cost(frame: &Frame<Bytes>) -> usize {
+    size_of_val(frame) + frame.data_ref().map_or(0, Bytes::len)
+}
+
+impl fmt::Debug for Tape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tape").field("room", &self.room).finish_non_exhaustive()
+    }
+}
+
+impl Body for Playback {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let take = self.take;
+        match &mut self.content {
+            Content::Whole { bytes, .. } => {
+                Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))))
+            }
+            Content::Stream(tape) => match tape.lock() {
+                mut tape if tape.take == take => tape.poll_next(cx),
+                _ => Poll::Ready(Some(Err("a later attempt has the request's body".into()))),
+            },
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        matches!(&self.content, Content::Whole { bytes, .. } if bytes.is_empty())
+    }
+
+    /// Right only before the first frame, which is when hyper asks.
+    fn size_hint(&self) -> SizeHint {
+        match &self.content {
+            Content::Whole { bytes, announces_length: true } => {
+                SizeHint::with_exact(bytes.len() as u64)
+            }
+            Content::Whole { .. } => SizeHint::new(),
+            Content::Stream(tape) => tape.lock().size,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, stream};
+    use http_body_util::StreamBody;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn streamed(chunks: &[Vec<u8>], capacity: usize) -> Replay {
+        let frame = |chunk: &Vec<u8>| Ok::<_, BoxError>(Frame::data(Bytes::from(chunk.clone())));
+        let frames: Vec<_> = chunks.iter().map(frame).collect();
+        Replay::new(StreamBody::new(stream::iter(frames)), capacity).unwrap()
+    }
+
+    fn read(playback: Playback) -> Result<Vec<u8>, BoxError> {
+        Ok(playback.collect().now_or_never().unwrap()?.to_bytes().into())
+    }
+
+    proptest! {
+        #[test]
+        fn a_body_that_rewinds_is_intact(
+            chunks in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..300), 0..8),
+            capacity in 0..3000usize,
+            frames_read in prop::collection::vec(0..9usize, 0..4),
+            committed: bool,
+        ) {
+            let replay = streamed(&chunks, capacity);
+            for count in frames_read {
+                let mut playback = replay.play();
+                (0..count).for_each(|_| drop(playback.frame().now_or_never()));
+                if !replay.rewind() {
+                    let size = chunks.concat().len() + chunks.len() * size_of::<Frame<Bytes>>();
+                    prop_assert!(size > capacity);
+                    return Ok(());
+                }
+            }
+            let playback = replay.play();
+            if committed {
+                drop(replay);
+            }
+            prop_assert_eq!(read(playback).unwrap(), chunks.concat());
+        }
+    }
+
+    #[test]
+    fn an_abandoned_attempt_takes_nothing_from_the_next() {
+        let replay = streamed(&[vec![1], vec![2], vec![3]], 1 << 10);
+        let abandoned = replay.play();
+        assert!(replay.rewind());
+        assert!(read(abandoned).is_err());
+        assert_eq!(read(replay.play()).unwrap(), [1, 2, 3]);
+    }
+
+    #[test]
+    fn a_long_stream_is_not_kept() {
+        let replay = streamed(&vec![vec![0; 1000]; 100], 10_000);
+        assert_eq!(read(replay.play()).unwrap().len(), 100_000);
+        let Content::Stream(tape) = &replay.0 else { panic!("not a stream") };
+        assert!(tape.lock().frames.is_empty());
+        assert!(!replay.rewind());
+    }
+}

@@ -1,0 +1,154 @@
+//! One call on its way through the stack.
+
+use std::{fmt, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, request, uri::PathAndQuery};
+use tokio::time::Instant;
+
+use super::{CallOptions, ErrorKind, Policy, Replay, Timer, Trail};
+use crate::{
+    balance::{Candidate, Choice, Outcome},
+    context::Context,
+    telemetry::Span,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Grpc,
+    Http,
+}
+
+/// A moment at which time runs out, and whose limit that is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limit {
+    pub(crate) at: Instant,
+    timer: Timer,
+    length: Duration,
+}
+
+impl Limit {
+    /// `None` if it is too far off to matter.
+    pub(super) fn after(length: Duration, timer: Timer, now: Instant) -> Option<Self> {
+        Some(Self { at: now.checked_add(length)?, timer, length })
+    }
+
+    /// For a setting in which zero means no limit.
+    pub(crate) fn if_set(length: Duration, timer: Timer, now: Instant) -> Option<Self> {
+        Self::after(length, timer, now).filter(|_| !length.is_zero())
+    }
+
+    pub(crate) fn inherited(context: &Context, now: Instant) -> Option<Self> {
+        context.deadline().map(|at| Self { at, timer: Timer::Inherited, length: at - now })
+    }
+
+    pub(crate) fn sooner(one: Option<Self>, other: Option<Self>) -> Option<Self> {
+        one.into_iter().chain(other).min_by_key(|limit| limit.at)
+    }
+
+    pub(super) fn passed(self) -> ErrorKind {
+        ErrorKind::Timeout { timer: self.timer, after: self.length }
+    }
+
+    /// Waits for `work` until the limit, if there is one.
+    pub(crate) async fn bound<T>(
+        limit: Option<Self>,
+        work: impl Future<Output = T> + Unpin,
+    ) -> Result<T, ErrorKind> {
+        match limit {
+            Some(limit) => {
+                tokio::time::timeout_at(limit.at, work).await.map_err(|_| limit.passed())
+            }
+            None => Ok(work.await),
+        }
+    }
+}
+
+/// The layers borrow this in turn, so nothing is moved or cloned between them.
+pub(super) struct Call<'a> {
+    pub(super) policy: &'a Policy,
+    pub(super) protocol: Protocol,
+    pub(super) method: Method,
+    pub(super) path: PathAndQuery,
+    pub(super) headers: HeaderMap,
+    pub(super) body: Replay,
+    pub(super) idempotent: bool,
+    pub(super) streaming: bool,
+    pub(super) own_timeout: Option<Duration>,
+    pub(super) hash_key: Option<Bytes>,
+    pub(super) context: Context,
+    /// When the call, or its current attempt, began. It saves each layer a look at the clock.
+    pub(super) now: Instant,
+    pub(super) trail: Trail,
+
+    // What the layers set on the way in.
+    pub(super) span: Option<Span>,
+    pub(super) deadline: Option<Limit>,
+    /// Whether this attempt could be repeated even after it was sent.
+    pub(super) repeatable: bool,
+    /// The instances that the next attempt should avoid.
+    pub(super) tried: Vec<Candidate>,
+    pub(super) choice: Option<Choice>,
+    /// Whether the instance may have this attempt's request.
+    pub(super) sent: bool,
+}
+
+impl<'a> Call<'a> {
+    pub(super) fn new(
+        policy: &'a Policy,
+        trail: Trail,
+        protocol: Protocol,
+        head: request::Parts,
+        options: CallOptions,
+        body: Replay,
+    ) -> Self {
+        let request::Parts { method, uri, headers, .. } = head;
+        let path = uri.into_parts().path_and_query.unwrap_or(PathAndQuery::from_static("/"));
+        let name = if protocol == Protocol::Grpc { path.path() } else { method.as_str() };
+        let header_key = || {
+            let value = headers.get(policy.hash_header.as_ref()?)?;
+            Some(Bytes::copy_from_slice(value.as_bytes()))
+        };
+        Self {
+            idempotent: (options.idempotent)
+                .unwrap_or_else(|| method.is_safe() || policy.idempotent.contain(name)),
+            streaming: options.streaming || policy.streaming.contain(name),
+            own_timeout: options.timeout,
+            hash_key: options.hash_key.or_else(header_key),
+            policy,
+            protocol,
+            method,
+            path,
+            headers,
+            body,
+            context: Context::current(),
+            now: Instant::now(),
+            trail,
+            span: None,
+            deadline: None,
+            repeatable: false,
+            tried: Vec::new(),
+            choice: None,
+            sent: false,
+        }
+    }
+
+    /// The current attempt's instance.
+    pub(super) fn chosen(&mut self) -> &mut Choice {
+        self.choice.as_mut().expect("the balance layer is above this one")
+    }
+
+    /// Records a failed attempt. Without an `outcome` it is not held against the instance.
+    pub(super) fn note_failure(
+        &mut self,
+        choice: Choice,
+        outcome: Option<Outcome>,
+        ending: impl fmt::Display,
+    ) {
+        self.trail.note(choice.instance(), self.sent, ending);
+        self.tried.push(choice.candidate().clone());
+        if let Some(outcome) = outcome {
+            choice.finish(outcome);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Calling a service by name over gRPC, with the clients that tonic generates.
+//!
+//! ```
+//! # use muster_harness::echo::{EchoClient, EchoRequest};
+//! # async fn example(muster: muster_sdk::Muster) -> Result<(), tonic::Status> {
+//! let channel = muster.grpc("echo").idempotent(["Say"]).streaming(["Chat"]).channel();
+//! let reply = EchoClient::new(channel).say(EchoRequest::new("hello")).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! A channel sees bytes and not messages, so it has to be told which methods are idempotent, and which are streams
+//! that should outlast its timeout. [`CallOptions`] says the same of a single call.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use http::{HeaderMap, Request, Response, header::CONTENT_TYPE};
+use http_body_util::{BodyExt, combinators::MapErr};
+use tonic::Status;
+
+use crate::{
+    CallError, Muster,
+    balance::Balancer,
+    call::{CallOptions, ClientBuilder, Protocol, ResponseBody, SendsRequests, Stack},
+    context,
+    discovery::Roster,
+};
+
+/// Whether a request with these headers is a gRPC call.
+pub fn is_grpc(headers: &HeaderMap) -> bool {
+    let rest = headers
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
+    rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'+' | b';')))
+}
+
+impl Muster {
+    /// Starts a gRPC channel to `service`, which follows the registry and this application's configuration.
+    pub fn grpc(&self, service: &str) -> ClientBuilder<Channel> {
+        ClientBuilder::within(self, service)
+    }
+}
+
+/// A balanced channel to a service, for any generated tonic client. It connects when first used, and clones are cheap.
+///
+/// A call that fails on the way gives a [`Status`] whose details [`CallError::of`] finds. A status from the server
+/// comes through unchanged.
+#[derive(Clone, Debug)]
+pub struct Channel(Arc<Stack>);
+
+impl Channel {
+    /// Starts a channel that needs no [`Muster`], over a [`Roster::fixed`] for example.
+    pub fn builder(service: &str, roster: Roster) -> ClientBuilder<Self> {
+        ClientBuilder::alone(service, roster)
+    }
+
+    /// Its balancer, which can say whom it is skipping.
+    pub fn balancer(&self) -> &Balancer {
+        &self.0.balancer
+    }
+}
+
+impl SendsRequests for Channel {}
+
+impl ClientBuilder<Channel> {
+    /// The channel.
+    ///
+    /// # Panics
+    /// If a setting given in code is out of its range, such as 0 attempts.
+    #[track_caller]
+    pub fn channel(self) -> Channel {
+        Channel(self.into_stack())
+    }
+}
+
+impl tower::Service<Request<tonic::body::Body>> for Channel {
+    type Response = Response<MapErr<ResponseBody, fn(CallError) -> Status>>;
+    type Error = Status;
+    type Future = BoxFuture<'static, Result<Self::Response, Status>>;
+
+    /// Always ready, because tonic would turn any error here into `UNKNOWN`.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: Request<tonic::body::Body>) -> Self::Future {
+        // This is where `tonic::Request::set_timeout` ends up.
+        if let Some(timeout) = context::read_timeout(request.headers()) {
+            request
+                .extensions_mut()
+                .get_or_insert_default::<CallOptions>()
+                .timeout
+                .get_or_insert(timeout);
+        }
+        let to_status: fn(CallError) -> Status = Status::from;
+        let response = self.0.clone().forward(Protocol::Grpc, request);
+        Box::pin(response.map(move |response| Ok(response?.map(|body| body.map_err(to_status)))))
+    }
+}

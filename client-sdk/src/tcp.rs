@@ -1,0 +1,174 @@
+//! Connecting to a service by name, for protocols that are not HTTP.
+//!
+//! ```
+//! use tokio::io::AsyncWriteExt;
+//!
+//! # async fn example(muster: muster_sdk::Muster) -> anyhow::Result<()> {
+//! let cache = muster.tcp("cache").client();
+//! let mut connection = cache.connect().await?;
+//! connection.write_all(b"PING\r\n").await?;
+//! # Ok(()) }
+//! ```
+
+use std::{
+    io::{self, IoSlice},
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{self, Poll},
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    time::Instant,
+};
+
+use crate::{
+    CallError, Muster,
+    balance::{Balancer, Choice, Outcome},
+    call::{ClientBuilder, ErrorKind, Limit, Parts, Timer, Trail},
+    context::Context,
+    discovery::{Instance, Roster},
+    net::{Alpn, Io},
+};
+
+impl Muster {
+    /// Starts a client that opens plain connections to `service`, following the registry and this application's
+    /// configuration.
+    pub fn tcp(&self, service: &str) -> ClientBuilder<TcpClient> {
+        ClientBuilder::within(self, service)
+    }
+}
+
+/// Opens balanced connections to a service, with TLS to the instances that ask for it. Clones are cheap.
+#[derive(Clone, Debug)]
+pub struct TcpClient(Arc<Parts>);
+
+impl ClientBuilder<TcpClient> {
+    /// The client.
+    ///
+    /// # Panics
+    /// If a setting given in code is out of its range.
+    #[track_caller]
+    pub fn client(self) -> TcpClient {
+        TcpClient(Arc::new(self.into_parts()))
+    }
+}
+
+impl TcpClient {
+    /// Starts a client that needs no [`Muster`], over a [`Roster::fixed`] for example.
+    pub fn builder(service: &str, roster: Roster) -> ClientBuilder<Self> {
+        ClientBuilder::alone(service, roster)
+    }
+
+    /// Its balancer, which can say whom it is skipping.
+    pub fn balancer(&self) -> &Balancer {
+        &self.0.balancer
+    }
+
+    /// Connects to an instance. It tries each in turn until one accepts or the client's timeout passes.
+    pub async fn connect(&self) -> Result<TcpConnection, CallError> {
+        self.connect_keyed(None).await
+    }
+
+    /// Like [`connect`](Self::connect), with a key for [consistent hashing](crate::balance::Rule::ConsistentHash).
+    pub async fn connect_by(&self, key: impl AsRef<[u8]>) -> Result<TcpConnection, CallError> {
+        self.connect_keyed(Some(key.as_ref())).await
+    }
+
+    async fn connect_keyed(&self, key: Option<&[u8]>) -> Result<TcpConnection, CallError> {
+        let mut trail = Trail::new(self.balancer().service());
+        self.try_each(key, &mut trail).await.map_err(|kind| trail.end_with(kind))
+    }
+
+    async fn try_each(
+        &self,
+        key: Option<&[u8]>,
+        trail: &mut Trail,
+    ) -> Result<TcpConnection, ErrorKind> {
+        let Parts { policy, balancer, dialer } = &*self.0;
+        let (policy, now) = (policy.get(), Instant::now());
+        let own = Limit::if_set(policy.timeout, Timer::Client, now);
+        let deadline = Limit::sooner(own, Limit::inherited(&Context::current(), now));
+        Limit::bound(deadline, pin!(balancer.settled())).await?;
+        let mut tried = Vec::new();
+        loop {
+            let choice = balancer.choose_avoiding(key, &tried, Instant::now());
+            let mut choice = choice.map_err(ErrorKind::NoInstance)?;
+            let instance = choice.instance().clone();
+            let dial = pin!(dialer.dial(&instance.address, Alpn::None, policy.connect_timeout));
+            let dialed = Limit::bound(deadline, dial).await;
+            let kind = match dialed.inspect_err(|late| trail.note(&instance, false, late))? {
+                Ok(dialed) => {
+                    choice.established();
+                    return Ok(TcpConnection { io: dialed.io, choice });
+                }
+                Err(error) => ErrorKind::of_dial(&error.into(), policy.connect_timeout),
+            };
+            trail.note(&instance, false, &kind);
+            tried.push(choice.candidate().clone());
+            choice.finish(Outcome::Unreachable);
+            if !balancer.has_other(&tried) {
+                return Err(kind);
+            }
+        }
+    }
+}
+
+/// A connection to one instance. It counts towards that instance's load until it is dropped, but does not hold up its
+/// drain.
+#[derive(Debug)]
+pub struct TcpConnection {
+    io: Io,
+    choice: Choice,
+}
+
+impl TcpConnection {
+    /// The instance at the other end.
+    pub fn instance(&self) -> &Arc<Instance> {
+        self.choice.instance()
+    }
+
+    fn io(self: Pin<&mut Self>) -> Pin<&mut Io> {
+        Pin::new(&mut self.get_mut().io)
+    }
+}
+
+impl AsyncRead for TcpConnection {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut task::Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.io().poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for TcpConnection {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut task::Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.io().poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut task::Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.io().poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<io::Result<()>> {
+        self.io().poll_flush(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<io::Result<()>> {
+        self.io().poll_shutdown(cx)
+    }
+}
