@@ -22,8 +22,9 @@ use tokio::{
 };
 
 use super::{
+    beacon::{self, Tally},
     switchboard::{NOWHERE, Switchboard},
-    topics::{self, BEACON},
+    topics,
 };
 use crate::{model::NodeId, registry::Registry, state::BEACON_INTERVAL};
 
@@ -46,6 +47,7 @@ pub(super) struct Gossip {
     pub(super) engine: Arc<tokio::sync::Mutex<Chitchat>>,
     pub(super) switchboard: Arc<Switchboard>,
     pub(super) intake: Arc<Intake>,
+    tally: Mutex<Tally>,
     facts_published: AtomicU64,
 }
 
@@ -70,7 +72,7 @@ impl Intake {
         if node == self.own || self.muted.load(Ordering::Relaxed) {
             return;
         }
-        if key == BEACON {
+        if key == beacon::KEY {
             if !(self.registry.with(|state| state.hear(node))
                 && self.complete.lock().contains(&node))
             {
@@ -134,7 +136,16 @@ impl Gossip {
         let (engine, ended) = (handle.chitchat(), handle.termination_watcher().boxed());
         engine.lock().await.subscribe_event("", move |event| on_key.on_key(event)).forever();
         switchboard.connect_engine(handle);
-        Ok((Self { engine, switchboard, intake, facts_published: AtomicU64::new(0) }, ended))
+        Ok((
+            Self {
+                engine,
+                switchboard,
+                intake,
+                tally: Mutex::default(),
+                facts_published: AtomicU64::new(0),
+            },
+            ended,
+        ))
     }
 
     /// Publishes each change at once, and a beacon when there has been none for a while.
@@ -158,11 +169,8 @@ impl Gossip {
             let engine = self.engine.lock().await;
             let wanted = std::mem::take(&mut *self.intake.to_admit.lock());
             for (id, published) in engine.node_states() {
-                // If more has come since the beacon, so will another beacon.
-                let is_whole = published
-                    .get_versioned(BEACON)
-                    .is_some_and(|it| it.version == published.max_version());
-                if is_whole && wanted.contains(&NodeId(id.generation_id)) {
+                // If it is not whole, another beacon is on its way.
+                if wanted.contains(&NodeId(id.generation_id)) && beacon::is_whole(published) {
                     self.intake.admit(published, Duration::ZERO);
                 }
             }
@@ -171,23 +179,18 @@ impl Gossip {
 
     /// Writes the core's unpublished facts, and a beacon after them.
     pub(super) fn publish(&self, engine: &mut Chitchat) {
-        let own = engine.self_node_state();
+        let (own, mut tally) = (engine.self_node_state(), self.tally.lock());
         loop {
             let facts = self.intake.registry.with(|state| state.take_facts(BATCH));
             self.facts_published.fetch_add(facts.len() as u64, Ordering::Relaxed);
             for (key, value) in facts.iter().map(topics::encode) {
-                if !value.is_empty() {
-                    own.set(key, value);
-                } else if own.contains_key(&key) {
-                    // Listeners never hear of a deletion, but do hear of a value that expires.
-                    own.set_with_ttl(key, value);
-                }
+                tally.write(own, &key, value);
             }
             if facts.len() < BATCH {
                 break;
             }
         }
-        own.set(BEACON, own.max_version());
+        tally.write_beacon(own);
     }
 
     /// Gives peers what is left, waiting only briefly for any that is slow.

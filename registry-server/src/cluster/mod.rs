@@ -2,6 +2,7 @@
 //!
 //! The merge itself is in [`crate::state`]. Nothing here needs a quorum, or any peer at all.
 
+mod beacon;
 mod drain;
 mod gossip;
 mod join;

@@ -4,6 +4,8 @@
 //! the view is one snapshot, which is written in the background.
 
 mod file;
+#[cfg(test)]
+mod tests;
 
 use std::{
     fs::{self, File},

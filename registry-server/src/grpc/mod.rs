@@ -112,7 +112,8 @@ impl registry_server::Registry for Service {
         let (caller, request) = split(request);
         let key = wire::read_key(request.key)?;
         caller.require(Grant::Register, &key.service)?;
-        let renewed = self.registry.with(|state| state.renew(&key, Origin::Direct).is_some());
+        let renewed =
+            self.registry.with(|state| state.renew_since(&key, request.last_stamp.map(Into::into)));
         if renewed {
             Ok(Response::new(RenewResponse {}))
         } else {

@@ -9,7 +9,7 @@ const MAX_BYTES: usize = 4 * 1024;
 
 /// Nodes that are cut off from each other may each accept [`MAX_BYTES`]. Past this their union would not fit a gossip
 /// message, so its oldest keys give way.
-const MAX_MERGED_BYTES: usize = 3 * MAX_BYTES;
+const MAX_MERGED_BYTES: usize = 2 * MAX_BYTES;
 
 /// What a metadata key costs beyond its text, once it is encoded with its stamp.
 const KEY_OVERHEAD: usize = 32;

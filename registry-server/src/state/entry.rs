@@ -206,11 +206,12 @@ impl Entry {
             self.edits = Some(Arc::new(edits));
         }
 
-        // Rule 2: holders drop covered leases. One that was only standing in for a real lease goes when a peer has that.
+        // Rule 2: holders drop covered leases. One that is only superseded is left to run out, or a third node could
+        // hear of its end before it hears of its successor, and drop a running instance in between.
         let confirmed_by_peer = self.is_confirmed_by_peer(context.peers);
-        let keep =
-            |hold: &Hold| self.stands(&hold.record) && (hold.is_confirmed() || !confirmed_by_peer);
-        if !self.hold.as_ref().is_some_and(keep) {
+        let stands = self.hold.as_ref().is_some_and(|hold| self.stands(&hold.record));
+        let needless = |hold: &Hold| hold.restored && (confirmed_by_peer || !stands);
+        if self.hold.as_ref().is_some_and(|hold| self.covers(&hold.record) || needless(hold)) {
             self.hold = None;
         }
         // Rule 1: the newest record that no cancel covers wins. Rule 2: holders copy it.
@@ -219,10 +220,16 @@ impl Entry {
             .filter(|record| !self.covers(record))
             .max_by_key(|record| record.stamp)?
             .clone();
+        let mut suspect = !confirmed_by_peer;
         if let Some(hold) = &mut self.hold {
-            hold.record = record.clone();
+            if stands {
+                hold.record = record.clone();
+                suspect &= !hold.is_confirmed();
+            }
+            if hold.preserved && confirmed_by_peer {
+                hold.deadline = hold.deadline.min(context.now.tick + context.rules.leases.grace);
+            }
         }
-        let suspect = !confirmed_by_peer && !self.hold.as_ref().is_some_and(Hold::is_confirmed);
         Some(Listing { id: self.id.clone(), record, edits: self.edits.clone(), suspect })
     }
 
@@ -297,7 +304,7 @@ impl Entry {
 
     /// Whether a lease on `record` still speaks for the instance. Rule 4: heartbeat leases stand side by side, but a
     /// stream is one process, which supersedes earlier leases and is superseded by later ones.
-    fn stands(&self, record: &Record) -> bool {
+    pub(super) fn stands(&self, record: &Record) -> bool {
         let supersedes = |other: &Arc<Record>| {
             other.stamp > record.stamp
                 && (other.kind == LeaseKind::Stream || record.kind == LeaseKind::Stream)

@@ -73,6 +73,13 @@ impl State {
         self.listing(key)
     }
 
+    /// The same for a client that echoes its stamp. If this node has only an older record, the newer may have been lost
+    /// with the node that took it, and the client must send it again.
+    pub(crate) fn renew_since(&mut self, key: &InstanceKey, echo: Option<Stamp>) -> bool {
+        self.listing(key).is_some_and(|listing| Some(listing.record.stamp) >= echo)
+            && self.renew(key, Origin::Direct).is_some()
+    }
+
     /// Restarts a stream's lease, or gives `false` if a later registration or a cancel has ended it.
     pub(crate) fn ping(&mut self, key: &InstanceKey, stamp: Stamp) -> bool {
         let Some(hold) = self.stream_hold(key, stamp) else { return false };
@@ -92,7 +99,8 @@ impl State {
 
     /// Leaves the instance of a broken stream a short grace in which to attach again.
     pub(crate) fn disconnect(&mut self, key: &InstanceKey, stamp: Stamp) {
-        if self.stream_hold(key, stamp).is_some_and(Hold::is_confirmed) {
+        let hold = self.entry(key).and_then(|entry| entry.hold.as_ref());
+        if hold.is_some_and(|hold| hold.record.stamp == stamp && hold.is_confirmed()) {
             let grace_ends = self.now.tick + self.rules.leases.grace;
             self.update(key, |entry| {
                 entry.hold.iter_mut().for_each(|hold| hold.deadline = hold.deadline.min(grace_ends))
@@ -172,7 +180,11 @@ impl State {
         let renewed = Hold::new(record, origin, self.now.tick, &self.rules);
         match self.entry_mut(key).and_then(|entry| entry.hold.as_mut()) {
             // The usual case changes nothing that anyone else can see.
-            Some(hold) if hold.is_confirmed() && hold.deadline <= renewed.deadline => {
+            Some(hold)
+                if hold.is_confirmed()
+                    && hold.record.stamp == renewed.record.stamp
+                    && hold.deadline <= renewed.deadline =>
+            {
                 *hold = renewed
             }
             _ => self.update(key, |entry| entry.hold = Some(renewed)),
@@ -180,7 +192,8 @@ impl State {
     }
 
     fn stream_hold(&self, key: &InstanceKey, stamp: Stamp) -> Option<&Hold> {
-        self.entry(key)?.hold.as_ref().filter(|hold| hold.record.stamp == stamp)
+        let entry = self.entry(key)?;
+        entry.hold.as_ref().filter(|hold| hold.record.stamp == stamp && entry.stands(&hold.record))
     }
 
     /// The stamp of the cancel, if the instance was cancelled just now and has not come back.

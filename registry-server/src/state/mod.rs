@@ -14,7 +14,11 @@ mod preservation;
 mod replication;
 mod rules;
 mod service;
+#[cfg(test)]
+mod simulation;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 mod timers;
 mod watch;
 
@@ -26,8 +30,8 @@ use std::{
 };
 
 pub(crate) use callers::Holdouts;
-pub(crate) use changes::{Change, ChangeKind, Event, RecentChanges};
-pub(crate) use leases::{Held, Origin};
+pub(crate) use changes::{Change, ChangeKind, Event};
+pub(crate) use leases::Origin;
 pub(crate) use peers::{PeerInfo, Standing};
 pub(crate) use rules::{BEACON_INTERVAL, CHANGE_WINDOW, Rules, SILENCE};
 pub(crate) use service::Service;

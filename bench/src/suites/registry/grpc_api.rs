@@ -44,7 +44,9 @@ impl<'a> GrpcApi<'a> {
     pub(super) fn renew(&self) -> Load<'_> {
         self.load(async |client, number| {
             let Member { service, id, .. } = self.fleet.member(number);
-            client.renew(RenewRequest { key: Some(InstanceKey { service, id }) }).await?;
+            client
+                .renew(RenewRequest { key: Some(InstanceKey { service, id }), last_stamp: None })
+                .await?;
             Ok(())
         })
     }
