@@ -1,3 +1,10 @@
 //! Tests of a running registry, a module for each topic.
 
+mod access;
+mod bad_input;
+mod cluster;
+mod drains;
+mod durability;
 mod eureka;
+mod leases;
+mod support;
