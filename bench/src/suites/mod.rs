@@ -1,5 +1,6 @@
 //! The suites. Each prints its own reports.
 
+mod breaker;
 mod config;
 mod registry;
 
@@ -14,6 +15,8 @@ pub(crate) enum Suite {
     Registry,
     /// The config server against Spring Cloud Config
     Config,
+    /// A circuit breaker against Resilience4j's
+    Breaker,
 }
 
 impl Suite {
@@ -21,6 +24,7 @@ impl Suite {
         match self {
             Self::Registry => registry::run(plan).await,
             Self::Config => config::run(plan).await,
+            Self::Breaker => breaker::run(plan).await,
         }
     }
 }
