@@ -1,5 +1,6 @@
 //! End-to-end tests of real Muster processes, a module for each topic.
 
 mod harness;
+mod paced_worker;
 mod sdk_config;
 mod spring_config;
