@@ -60,7 +60,10 @@ pub(crate) struct Catalog {
 impl Catalog {
     pub(crate) fn new(settings: &ConfigSettings, context: &StoreContext) -> anyhow::Result<Self> {
         let cipher = Cipher::new(&settings.encrypt)?;
-        let sources = settings.all_sources()?;
+        let mut sources = settings.all_sources()?;
+        for git in sources.iter_mut().filter_map(|source| source.git.as_mut()) {
+            git.decrypt_credentials(&cipher)?;
+        }
         let metrics = context.mirrors.metrics.clone();
         Ok(Self {
             backends: sources

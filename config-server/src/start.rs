@@ -69,12 +69,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         stopping: server.stopping(),
     });
     grpc::serve(&mut server, &service);
-    http::serve(&mut server, &service);
-    // Where a Spring client that finds this server in the registry looks for its prefix.
-    let prefix = server.url().path().to_owned();
-    if !prefix.is_empty() {
-        server.metadata("configPath", &prefix);
-    }
+    http::serve(&mut server, &service)?;
     server.run()
 }
 

@@ -27,13 +27,25 @@ use crate::{
 const JSON: &str = "application/json";
 const TEXT: &str = "text/plain;charset=UTF-8";
 
-pub(crate) fn serve(server: &mut Server, service: &Arc<Service>) {
-    let routes =
-        Router::new().route("/{*path}", get(read)).route("/monitor", post(monitor::receive));
-    server.http(routes.merge(crypto::routes()).with_state(Arc::clone(service)));
+pub(crate) fn serve(server: &mut Server, service: &Arc<Service>) -> anyhow::Result<()> {
+    let mut routes = crypto::routes().route("/{*path}", get(read));
+    let mut base = server.url().path().to_owned();
+    let prefix = service.http.prefix.trim().trim_matches('/');
+    if !prefix.is_empty() {
+        let is_plain = prefix.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.~".contains(c));
+        anyhow::ensure!(is_plain, "http.prefix: use only letters, digits and / - _ . ~");
+        routes = Router::new().nest(&format!("/{prefix}"), routes);
+        base.extend(["/", prefix]);
+    }
+    server.http(routes.route("/monitor", post(monitor::receive)).with_state(Arc::clone(service)));
     if service.webhook_secret.is_some() {
         server.public("/monitor");
     }
+    // A Spring client that finds this server in the registry adds this to the address.
+    if !base.is_empty() {
+        server.metadata("configPath", &base);
+    }
+    Ok(())
 }
 
 async fn read(State(service): State<Arc<Service>>, request: Request) -> Result<Response, ApiError> {

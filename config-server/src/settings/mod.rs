@@ -2,6 +2,7 @@
 
 mod encrypt;
 mod source;
+mod spring;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -9,7 +10,7 @@ use anyhow::{bail, ensure};
 use indexmap::IndexMap;
 use muster_properties::Charset;
 use muster_sdk::net::Secret;
-use muster_server_kit::OwnSettings;
+use muster_server_kit::{OwnSettings, SpringFile};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -73,6 +74,10 @@ impl OwnSettings for ConfigSettings {
     const PORT: u16 = 8888;
     const VARIABLES: &[(&str, &str)] = &[("ENCRYPT_KEY", "encrypt.key")];
     type Flags = Flags;
+
+    fn from_spring(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
+        spring::map(spring)
+    }
 }
 
 impl ConfigSettings {
@@ -130,7 +135,7 @@ pub(crate) fn own_files(settings: &Settings) -> anyhow::Result<Vec<PathBuf>> {
     let keys =
         [&server.tls.key, &server.client_tls.key, &own.encrypt.key_store.path].into_iter().cloned();
     let ssh_keys = own.repositories()?.into_iter().map(|git| git.ssh.private_key_file);
-    Ok(keys.chain(ssh_keys).flatten().collect())
+    Ok(keys.chain(ssh_keys).flatten().chain(server.files.clone()).collect())
 }
 
 /// Sends `POST /actuator/refresh` to the registered instances of each application whose values changed.
@@ -171,6 +176,8 @@ impl Default for RefreshSettings {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct HttpSettings {
+    /// Put before the API's paths. Unlike `path_prefix`, it leaves health, metrics and `/monitor` where they are.
+    pub prefix: String,
     /// Answers 200, not 404, for an application that has no files.
     pub accept_empty: bool,
     /// Writes a YAML view whose only key is `document` without that key.
@@ -184,6 +191,7 @@ pub struct HttpSettings {
 impl Default for HttpSettings {
     fn default() -> Self {
         Self {
+            prefix: String::new(),
             accept_empty: true,
             unwrap_document: true,
             keep_nested_placeholders: false,

@@ -2,8 +2,11 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use anyhow::Context;
 use muster_sdk::net::Secret;
 use serde::{Deserialize, Serialize};
+
+use crate::cipher::{Cipher, MARKER};
 
 /// One of several sources: either `git` or `folder`.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -78,6 +81,20 @@ impl Default for GitSettings {
 }
 
 impl GitSettings {
+    /// Spring servers often keep their own credentials as `{cipher}` values.
+    pub(crate) fn decrypt_credentials(&mut self, cipher: &Cipher) -> anyhow::Result<()> {
+        let secrets = [&mut self.password, &mut self.ssh.passphrase, &mut self.ssh.private_key];
+        for secret in secrets.into_iter().flatten() {
+            if let Some(ciphertext) = secret.expose().strip_prefix(MARKER) {
+                *secret = cipher
+                    .decrypt(ciphertext)
+                    .context("a git password or key does not decrypt")?
+                    .into();
+            }
+        }
+        self.repos.iter_mut().try_for_each(|entry| entry.decrypt_credentials(cipher))
+    }
+
     /// Each entry of `repos` with what it inherits, and then this repository.
     pub(crate) fn family(&self) -> impl Iterator<Item = Self> {
         let heirs = self.repos.iter().cloned().map(|mut heir| {

@@ -1,0 +1,15 @@
+//! The `muster-config` binary, against real git repositories and folders.
+
+mod bad_input;
+mod ciphers;
+mod files;
+mod grants;
+mod insight;
+mod labels;
+mod last_good;
+mod outages;
+mod sources;
+mod spring_file;
+mod support;
+mod watch;
+mod webhooks;
