@@ -25,8 +25,8 @@ use crate::{
 };
 
 /// How many loads may run at once, and apart from them how many reads of files and history.
-const LOADS: usize = 16;
-const OTHER_WORK: usize = 8;
+const LOADS: usize = 8;
+const OTHER_WORK: usize = 4;
 
 /// An environment, or the fault that is in its way.
 #[derive(Debug)]

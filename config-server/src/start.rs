@@ -52,7 +52,8 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
     let mut readers = None;
     if own.refresh.enabled {
         let refresher = Refresher::new(&mut server, &settings, &changes, &metrics)?;
-        readers = Some(refresher.readers());
+        let kept = Arc::clone(readers.insert(refresher.readers()));
+        server.on_stop(async move { kept.save().await });
         server.spawn(refresher.run());
     }
     report_status(&mut server, &catalog, &changes, &metrics);
