@@ -19,6 +19,8 @@ pub mod retry;
 pub mod server;
 pub mod tcp;
 pub mod telemetry;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 pub use call::CallError;
 pub use muster::{ConnectError, Muster, MusterBuilder};

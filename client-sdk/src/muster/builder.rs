@@ -84,6 +84,11 @@ impl MusterBuilder {
         }
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The registry's nodes, as comma-separated URLs. The default is `MUSTER_REGISTRY_URL`, or else
     /// `http://localhost:8761`. The other nodes of a cluster are learnt from any one of them.
     pub fn registry(mut self, urls: impl AsRef<str>) -> Self {

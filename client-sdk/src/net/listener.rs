@@ -11,7 +11,9 @@ use std::{
 };
 
 use axum::response::Response;
-use http::Request;
+use futures_util::FutureExt;
+use http::{HeaderValue, Request, Version, header::CONNECTION};
+use http_body::Body;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -180,9 +182,18 @@ where
         }
         let peer = Peer { address, secure: self.tls.is_some() };
         let was_used = AtomicBool::new(false);
-        let service = service_fn(|request| {
+        let service = service_fn(|request: Request<Incoming>| {
             was_used.store(true, Ordering::Relaxed);
-            futures_util::FutureExt::map((self.handle)(request, peer), Ok::<_, Infallible>)
+            let has_http1_body =
+                request.version() < Version::HTTP_2 && !request.body().is_end_stream();
+            (self.handle)(request, peer).map(move |mut response| {
+                // A refusal may leave the body unread, and hyper then closes the connection without a word. The client
+                // would lose its next request to that.
+                if has_http1_body && response.status().as_u16() >= 400 {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                Ok::<_, Infallible>(response)
+            })
         });
         let mut connection =
             pin!(self.protocols.serve_connection_with_upgrades(TokioIo::new(io), service));

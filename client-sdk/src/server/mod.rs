@@ -1,10 +1,34 @@
 //! Serving gRPC and HTTP on one port, from registration to drain.
+//!
+//! ```no_run
+//! use axum::{Router, routing::get};
+//! use muster_sdk::{Muster, shutdown_signal};
+//!
+//! # async fn ping_database() -> std::io::Result<()> { Ok(()) }
+//! # #[tokio::main] async fn main() -> anyhow::Result<()> {
+//! let muster = Muster::builder("orders").connect().await?;
+//! muster
+//!     .server(tokio::net::TcpListener::bind("0.0.0.0:8081").await?)
+//!     .http(Router::new().route("/hello", get(async || "Hello")))
+//!     .health_check("database", ping_database)
+//!     .run(shutdown_signal())
+//!     .await?;
+//! muster.close().await;
+//! # Ok(()) }
+//! ```
+//!
+//! [`Server`] is all that most applications need. The other items are its parts, for a server of your own.
 
+mod builder;
+mod checks;
+mod endpoints;
+mod handler;
 mod health;
 mod metrics;
 mod routes;
 mod signals;
 
+pub use builder::{ServeError, Server};
 pub use health::Health;
 pub use metrics::{RequestMetrics, metrics_routes};
 pub use routes::{Dispatch, GrpcService, Routes};

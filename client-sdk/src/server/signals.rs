@@ -1,10 +1,6 @@
-use std::{
-    fmt,
-    pin::Pin,
-    task::{Context, Poll},
-};
+use std::fmt;
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::future::BoxFuture;
 
 /// Cuts a shutdown short when it completes. It is what a server's stop signal yields; `()` converts into one that never
 /// does.
@@ -28,11 +24,13 @@ impl From<()> for Hurry {
     }
 }
 
-impl Future for Hurry {
+// Not `Future` itself, or clippy would take every async block that yields one for a forgotten `await`.
+impl IntoFuture for Hurry {
     type Output = ();
+    type IntoFuture = BoxFuture<'static, ()>;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        self.0.as_mut().poll(context)
+    fn into_future(self) -> Self::IntoFuture {
+        self.0
     }
 }
 
@@ -51,11 +49,10 @@ impl fmt::Debug for Hurry {
 pub fn shutdown_signal() -> impl Future<Output = Hurry> + Send + 'static {
     let mut signals =
         Signals::listen().expect("a process may always handle the signals that ask it to stop");
-    let first = async move {
+    async move {
         signals.next().await;
-        signals
-    };
-    first.map(|mut signals| Hurry::when(async move { signals.next().await }))
+        Hurry::when(async move { signals.next().await })
+    }
 }
 
 #[cfg(unix)]

@@ -1,0 +1,239 @@
+use std::{fmt, io, sync::Arc, time::Duration};
+
+use axum::Router;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    GrpcService, Health, Hurry, RequestMetrics, Routes, checks::Checks, endpoints, handler::Handler,
+};
+use crate::{
+    Muster, PolicyError,
+    bulkhead::Bulkhead,
+    discovery::Status,
+    net::{Address, Listener, ServerTls},
+    registration::{DEFAULT_DRAIN_TIMEOUT, Drained, RegisterError},
+};
+
+/// Why a server did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ServeError {
+    /// The socket is not usable.
+    #[error("cannot read the listener's address: {0}")]
+    Socket(io::Error),
+    /// The limit on requests is not usable.
+    #[error(transparent)]
+    Limit(#[from] PolicyError),
+    /// The registry refused the instance.
+    #[error(transparent)]
+    Register(#[from] RegisterError),
+}
+
+/// An application's server. See [`Muster::server`].
+#[must_use = "a server does nothing until it is run"]
+pub struct Server {
+    muster: Muster,
+    port: Port,
+    tls: Option<ServerTls>,
+    routes: Routes,
+    checks: Checks,
+    metrics: Registry,
+    serves_endpoints: bool,
+    max_concurrent: u32,
+    drain_timeout: Duration,
+    finish_timeout: Duration,
+}
+
+enum Port {
+    Tcp(TcpListener),
+    #[cfg(feature = "testing")]
+    Memory(Listener, Address),
+}
+
+impl Muster {
+    /// Serves gRPC and HTTP on `listener`, and keeps the instance listed while it does.
+    ///
+    /// Beside the application's routes it answers gRPC health checks, `/actuator/health` (with `/liveness` and
+    /// `/readiness` under it), `/metrics`, `/actuator/prometheus`, `/actuator/hystrix.stream` and
+    /// `POST /actuator/refresh`.
+    pub fn server(&self, listener: TcpListener) -> Server {
+        Server::new(self.clone(), Port::Tcp(listener))
+    }
+}
+
+impl Server {
+    fn new(muster: Muster, port: Port) -> Self {
+        Self {
+            muster,
+            port,
+            tls: None,
+            routes: Routes::default(),
+            checks: Checks::new(),
+            metrics: Registry::default(),
+            serves_endpoints: true,
+            max_concurrent: 4096,
+            drain_timeout: DEFAULT_DRAIN_TIMEOUT,
+            finish_timeout: Duration::from_secs(30),
+        }
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn in_memory(muster: Muster, listener: Listener, address: Address) -> Self {
+        Self::new(muster, Port::Memory(listener, address))
+    }
+
+    /// Adds a gRPC service.
+    pub fn grpc(mut self, service: impl GrpcService) -> Self {
+        self.routes.add_grpc(service);
+        self
+    }
+
+    /// Adds HTTP routes. Handlers can extract `ConnectInfo<SocketAddr>`.
+    pub fn http(mut self, routes: Router) -> Self {
+        self.routes.add_http(routes);
+        self
+    }
+
+    /// Accepts only TLS, and registers the port as secure.
+    pub fn tls(mut self, tls: ServerTls) -> Self {
+        self.tls = Some(tls);
+        self
+    }
+
+    /// Runs `check` before registering, and then at every [interval](Self::health_interval). While it fails, panics or
+    /// hangs, the instance is not ready and the registry lists it as down.
+    pub fn health_check<F, E>(
+        mut self,
+        name: impl Into<String>,
+        check: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        self.checks.add(name.into(), check);
+        self
+    }
+
+    /// The pause between rounds of health checks, which is also the time that each gets. The default is 5 seconds.
+    pub fn health_interval(mut self, interval: Duration) -> Self {
+        self.checks.interval = interval;
+        self
+    }
+
+    /// Serves the application's own metrics together with the SDK's.
+    pub fn metrics(mut self, metrics: Registry) -> Self {
+        self.metrics = metrics;
+        self
+    }
+
+    /// Serves only health beside the application's routes, for a port that strangers can reach.
+    pub fn without_endpoints(mut self) -> Self {
+        self.serves_endpoints = false;
+        self
+    }
+
+    /// Refuses requests with 503 or `UNAVAILABLE` while this many are being handled. The default is 4,096, and
+    /// `muster.bulkhead.server.*` overrides it live.
+    pub fn max_concurrent(mut self, limit: u32) -> Self {
+        self.max_concurrent = limit;
+        self
+    }
+
+    /// How long a shutdown waits for callers to let go. The default, 70 seconds, outlasts a Spring caller's caches.
+    pub fn drain_timeout(mut self, timeout: Duration) -> Self {
+        self.drain_timeout = timeout;
+        self
+    }
+
+    /// How long it then waits for requests and streams under way. The default, 30 seconds, is a call's default deadline.
+    pub fn finish_timeout(mut self, timeout: Duration) -> Self {
+        self.finish_timeout = timeout;
+        self
+    }
+
+    /// Registers and serves until `stop` completes. Then it marks the instance as draining, serves until its callers
+    /// have let go, finishes the requests under way and deregisters.
+    ///
+    /// `stop` may yield a [`Hurry`], as [`shutdown_signal`](super::shutdown_signal) does, to cut those waits short.
+    /// Dropping the future closes every connection at once.
+    pub async fn run(
+        mut self,
+        stop: impl Future<Output: Into<Hurry>>,
+    ) -> Result<Drained, ServeError> {
+        let (health, closing) = (Health::default(), CancellationToken::new());
+        let handler = Arc::new(self.handler(&health, &closing)?);
+        let (listener, address) = match self.port {
+            Port::Tcp(socket) => {
+                let bound = socket.local_addr().map_err(ServeError::Socket)?;
+                let address = self.muster.advertised(bound, self.tls.is_some()).await;
+                (Listener::tcp(socket, self.tls), address)
+            }
+            #[cfg(feature = "testing")]
+            Port::Memory(listener, address) => (listener, address),
+        };
+        self.checks.run_once(&health).await;
+        let answer = move |request, peer| handler.clone().answer(request, peer);
+        let serving = AbortOnDropHandle::new(tokio::spawn(
+            listener.serve(answer, closing.clone().cancelled_owned()),
+        ));
+        tracing::info!(service = self.muster.name(), %address, "serving");
+        let first_status = if health.is_ready() { Status::Up } else { Status::Down };
+        let lease = self.muster.register_at(address, first_status).await?;
+
+        let hurry: Hurry = tokio::select! {
+            hurry = stop => hurry.into(),
+            never = self.checks.repeat(&health) => match never {},
+            never = lease.follow(&health) => match never {},
+        };
+        health.stop();
+        let mut drained = Drained { laggards: vec!["unknown: the drain was cut short".to_owned()] };
+        let orderly = async {
+            drained = lease.drain(self.drain_timeout).await;
+            closing.cancel();
+            if tokio::time::timeout(self.finish_timeout, serving).await.is_err() {
+                tracing::warn!(waited = ?self.finish_timeout, "closing connections whose requests have not finished");
+            }
+        };
+        tokio::select! {
+            biased;
+            () = hurry => tracing::info!("stopping without waiting"),
+            () = orderly => {}
+        }
+        lease.deregister().await;
+        Ok(drained)
+    }
+
+    fn handler(
+        &mut self,
+        health: &Health,
+        closing: &CancellationToken,
+    ) -> Result<Handler, PolicyError> {
+        let (application, mut registry) =
+            (std::mem::take(&mut self.routes), std::mem::take(&mut self.metrics));
+        let metrics = RequestMetrics::register(&mut registry);
+        let mut own = Routes::default();
+        own.add_grpc(health.grpc(application.grpc_names()));
+        own.add_http(endpoints::health_routes(health));
+        own.add_http(endpoints::routes(&self.muster, registry, closing.clone()));
+        let limit = Bulkhead::builder("server")
+            .max_concurrent(self.max_concurrent)
+            .config(self.muster.config())
+            .build()?;
+        Ok(Handler {
+            application: application.finish(),
+            own: own.finish(),
+            serves_endpoints: self.serves_endpoints,
+            limit,
+            metrics,
+        })
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("muster", &self.muster).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,62 @@
+//! The path of one request through an application's server.
+
+use std::{convert::Infallible, sync::Arc, time::Instant};
+
+use axum::{
+    body::Body,
+    extract::ConnectInfo,
+    response::{IntoResponse, Response},
+};
+use futures_util::FutureExt;
+use http::{Request, StatusCode};
+use hyper::body::Incoming;
+use tower::{Layer, Service, service_fn};
+
+use super::{Dispatch, RequestMetrics, endpoints};
+use crate::{bulkhead::Bulkhead, context::InboundLayer, grpc::is_grpc, net::Peer};
+
+pub(super) struct Handler {
+    pub(super) application: Dispatch,
+    /// Health and the other endpoints, which are never shed, traced or counted: an overloaded service must still show it.
+    pub(super) own: Dispatch,
+    pub(super) serves_endpoints: bool,
+    pub(super) limit: Bulkhead,
+    pub(super) metrics: RequestMetrics,
+}
+
+impl Handler {
+    pub(super) async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        peer: Peer,
+    ) -> Response {
+        let mut request = request.map(Body::new);
+        let path = request.uri().path();
+        if endpoints::is_health(path) || self.serves_endpoints && endpoints::is_endpoint(path) {
+            return self.own.answer(request).await;
+        }
+        let (started, grpc) = (Instant::now(), is_grpc(request.headers()));
+        // The permit ends with the head of the response, or long-lived streams would use up the limit while idle.
+        let response = match self.limit.acquire().await {
+            Ok(_permit) => {
+                request.extensions_mut().insert(ConnectInfo(peer.address));
+                let route =
+                    service_fn(|request| self.application.answer(request).map(Ok::<_, Infallible>));
+                let answering = InboundLayer::new().layer(route).call(request);
+                let Ok(response) = answering.await;
+                response.map(Body::new)
+            }
+            Err(full) => shed(grpc, &format!("the server is overloaded: {full}")),
+        };
+        self.metrics.record(grpc, &response, started.elapsed());
+        response
+    }
+}
+
+fn shed(grpc: bool, reason: &str) -> Response {
+    if grpc {
+        tonic::Status::unavailable(reason).into_http()
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, reason.to_owned()).into_response()
+    }
+}
