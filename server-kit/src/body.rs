@@ -45,7 +45,8 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, HttpError> {
 /// Fails a body that takes too long to arrive. A gRPC stream may rest between messages for as long as it likes, but not
 /// before its first or inside one.
 pub(crate) struct TimedBody {
-    inner: Incoming,
+    /// Taken when it has ended or failed.
+    inner: Option<Incoming>,
     timeout: Duration,
     /// Started only when the client makes us wait, which a well one rarely does.
     timer: Option<Pin<Box<Sleep>>>,
@@ -57,7 +58,12 @@ impl TimedBody {
         if inner.is_end_stream() {
             return Body::empty();
         }
-        Body::new(Self { inner, timeout, timer: None, grpc: grpc.then(Framing::default) })
+        Body::new(Self {
+            inner: Some(inner),
+            timeout,
+            timer: None,
+            grpc: grpc.then(Framing::default),
+        })
     }
 }
 
@@ -70,7 +76,11 @@ impl http_body::Body for TimedBody {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let this = &mut *self;
-        if let Poll::Ready(frame) = Pin::new(&mut this.inner).poll_frame(context) {
+        let Some(inner) = &mut this.inner else { return Poll::Ready(None) };
+        if let Poll::Ready(frame) = Pin::new(inner).poll_frame(context) {
+            if !matches!(frame, Some(Ok(_))) {
+                this.inner = None;
+            }
             if let (Some(framing), Some(Ok(frame))) = (&mut this.grpc, &frame)
                 && frame.data_ref().is_some_and(|data| framing.ends_a_message(data))
             {
@@ -88,6 +98,7 @@ impl http_body::Body for TimedBody {
                 .as_mut()
                 .poll(context)
         );
+        this.inner = None;
         Poll::Ready(Some(Err(Status::deadline_exceeded(format!(
             "the request did not arrive within {timeout:?}"
         ))
@@ -95,11 +106,29 @@ impl http_body::Body for TimedBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.is_end_stream()
+        self.inner.as_ref().is_none_or(Incoming::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.inner.size_hint()
+        self.inner.as_ref().map_or(SizeHint::with_exact(0), Incoming::size_hint)
+    }
+}
+
+/// hyper closes a connection on which a body was left unread, though it has just told the client to keep it. Some Eureka
+/// clients send a body with every heartbeat.
+impl Drop for TimedBody {
+    fn drop(&mut self) {
+        const MAX_DISCARDED: usize = 64 * 1024;
+        if let Some(unread) =
+            self.inner.take().filter(|body| self.grpc.is_none() && !body.is_end_stream())
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let timeout = self.timeout;
+            runtime.spawn(async move {
+                _ = tokio::time::timeout(timeout, Limited::new(unread, MAX_DISCARDED).collect())
+                    .await
+            });
+        }
     }
 }
 

@@ -109,3 +109,27 @@ async fn a_prefix_moves_http_and_leaves_grpc_at_the_root() -> Result<()> {
     assert_eq!(crate::sample::say(server.url(), ClientTls::default()).await, Ok(()));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_connection_outlives_a_body_that_its_route_ignores() -> Result<()> {
+    let server = start(json!({})).await?;
+    let mut socket = TcpStream::connect(server.local_addr()).await?;
+    let mut reply = [0; 1024];
+    for _ in 0..3 {
+        socket
+            .write_all(b"GET /services/a HTTP/1.1\r\nhost: localhost\r\ncontent-length: 2\r\n\r\n")
+            .await?;
+        let length = socket.read(&mut reply).await?;
+        assert!(reply[..length].ends_with(b"anonymous"));
+        socket.write_all(b"{}").await?;
+    }
+    socket
+        .write_all(b"POST /upload HTTP/1.1\r\nhost: localhost\r\ncontent-length: 99\r\n\r\n")
+        .await?;
+    let length = socket.read(&mut reply).await?;
+    assert!(
+        str::from_utf8(&reply[..length])?.contains("connection: close"),
+        "a refusal says that it closes"
+    );
+    Ok(())
+}
