@@ -1,0 +1,2 @@
+# Every application gets these values. A file named after an application overrides them.
+greeting: Hello from Muster

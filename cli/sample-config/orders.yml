@@ -1,0 +1,2 @@
+limits:
+  max-items: 5

@@ -1,0 +1,83 @@
+//! A small shop: a shopper calls the storefront, which calls orders, which calls stock and payments.
+
+mod services;
+
+use std::net::Ipv4Addr;
+
+use axum::Router;
+use futures_util::FutureExt;
+use muster_sdk::{Muster, net::ServerUrl, server::Hurry};
+use muster_server_kit::ServerSettings;
+use tokio::{net::TcpListener, task::JoinSet};
+use tokio_util::sync::CancellationToken;
+
+/// Builds a service's routes.
+type Routes = fn(&Muster) -> anyhow::Result<Router>;
+
+/// Each instance's service and zone. Callees come first.
+const INSTANCES: [(&str, &str, Routes); 6] = [
+    ("stock", "east", services::stock),
+    ("stock", "west", services::stock),
+    ("payments", "east", services::payments),
+    ("orders", "east", services::orders),
+    ("orders", "west", services::orders),
+    ("storefront", "", services::storefront),
+];
+
+pub(crate) struct Demo {
+    storefront: String,
+    stop: CancellationToken,
+    tasks: JoinSet<()>,
+}
+
+impl Demo {
+    pub(crate) async fn start(
+        registry: &ServerUrl,
+        config: &ServerUrl,
+        settings: &ServerSettings,
+    ) -> anyhow::Result<Self> {
+        let mut demo = Self {
+            storefront: String::new(),
+            stop: CancellationToken::new(),
+            tasks: JoinSet::new(),
+        };
+        let tls = settings.client_tls.load()?;
+        for (name, zone, routes) in INSTANCES {
+            let builder = Muster::builder(name)
+                .registry(registry.to_string())
+                .config_server(config.to_string());
+            let muster = builder
+                .tls(tls.clone())
+                .zone(zone)
+                .version(env!("CARGO_PKG_VERSION"))
+                .connect()
+                .await?;
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+            if name == "storefront" {
+                demo.storefront = format!("http://{}", listener.local_addr()?);
+                let shopper =
+                    demo.stop.clone().run_until_cancelled_owned(services::shopper(&muster)?);
+                demo.tasks.spawn(async { _ = shopper.await });
+            }
+            // A Spring application that polls the registry would otherwise keep Ctrl-C waiting for a minute.
+            let stop = demo.stop.clone().cancelled_owned().map(|()| Hurry::now());
+            let server = muster.server(listener).http(routes(&muster)?);
+            demo.tasks.spawn(async move {
+                if let Err(error) = server.run(stop).await {
+                    tracing::error!(%error, service = name, "a demo service did not start");
+                }
+                muster.close().await;
+            });
+        }
+        Ok(demo)
+    }
+
+    pub(crate) fn storefront(&self) -> &str {
+        &self.storefront
+    }
+
+    pub(crate) async fn stop(self) {
+        self.stop.cancel();
+        self.tasks.join_all().await;
+    }
+}

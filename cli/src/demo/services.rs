@@ -1,0 +1,110 @@
+//! The shop's services, written as an application would write them.
+
+use std::time::{Duration, Instant};
+
+use axum::{
+    Json, Router,
+    http::StatusCode,
+    routing::{get, post},
+};
+use muster_sdk::{CallError, Muster};
+use serde::{Deserialize, Serialize};
+
+#[derive(Deserialize, Serialize)]
+struct Receipt {
+    items: u32,
+    in_stock: u32,
+    paid: bool,
+}
+
+/// Stands in for a service's real work.
+async fn work(typical_millis: u64) {
+    tokio::time::sleep(Duration::from_millis(fastrand::u64(
+        typical_millis / 2..=typical_millis * 2,
+    )))
+    .await;
+}
+
+pub(super) fn stock(_: &Muster) -> anyhow::Result<Router> {
+    let count = async || {
+        work(4).await;
+        Json(fastrand::u32(10..100))
+    };
+    Ok(Router::new().route("/count", get(count)))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Outage {
+    every: Duration,
+    lasts: Duration,
+}
+
+pub(super) fn payments(muster: &Muster) -> anyhow::Result<Router> {
+    let (outage, started) = (muster.config().bind::<Outage>("outage")?, Instant::now());
+    let charge = async move || {
+        work(20).await;
+        let Outage { every, lasts } = *outage.get();
+        let into_cycle = started.elapsed().as_millis().checked_rem(every.as_millis());
+        let failing =
+            into_cycle.is_some_and(|millis| millis >= every.saturating_sub(lasts).as_millis());
+        if failing { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
+    };
+    Ok(Router::new().route("/charges", post(charge)))
+}
+
+#[derive(Deserialize)]
+struct Limits {
+    max_items: Option<u32>,
+}
+
+pub(super) fn orders(muster: &Muster) -> anyhow::Result<Router> {
+    let limits =
+        muster.config().bind_checked("limits", |limits: &Limits| match limits.max_items {
+            Some(0) => Err("max-items must be positive"),
+            _ => Ok(()),
+        })?;
+    let (stock, payments) = (muster.http("stock").client(), muster.http("payments").client());
+    let place = async move |Json(wanted): Json<u32>| {
+        let items = wanted.min(limits.get().max_items.unwrap_or(u32::MAX));
+        let in_stock = stock.get("/count").send().await?.json().await?;
+        // While payments fail, or their breaker is open, the order is taken on credit.
+        let paid =
+            payments.post("/charges").send().await.is_ok_and(|reply| reply.status().is_success());
+        Ok::<_, CallError>(Json(Receipt { items, in_stock, paid }))
+    };
+    Ok(Router::new().route("/orders", post(place)))
+}
+
+pub(super) fn storefront(muster: &Muster) -> anyhow::Result<Router> {
+    let (config, orders) = (muster.config().clone(), muster.http("orders").client());
+    let page = async move || {
+        let Receipt { items, in_stock, paid } =
+            orders.post("/orders").json(&fastrand::u32(1..10)).send().await?.json().await?;
+        let greeting = config.get("greeting").ok().flatten().unwrap_or_else(|| "Hello".to_owned());
+        let payment = if paid { "paid" } else { "on credit" };
+        Ok::<_, CallError>(format!(
+            "{greeting}! You ordered {items} of the {in_stock} in stock, {payment}.\n"
+        ))
+    };
+    Ok(Router::new().route("/", get(page)))
+}
+
+#[derive(Deserialize)]
+struct Shopper {
+    pause: Option<Duration>,
+}
+
+pub(super) fn shopper(muster: &Muster) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+    let (habits, storefront) =
+        (muster.config().bind::<Shopper>("shopper")?, muster.http("storefront").client());
+    Ok(async move {
+        loop {
+            tokio::time::sleep(habits.get().pause.unwrap_or(Duration::from_millis(100))).await;
+            match storefront.get("/").send().await {
+                Ok(page) => _ = page.text().await,
+                Err(error) => tracing::debug!(%error, "the shopper was turned away"),
+            }
+        }
+    })
+}

@@ -1,1 +1,0 @@
-//! Runs all Muster servers in one process.

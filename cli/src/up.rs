@@ -1,0 +1,135 @@
+//! `muster up`: every server in one process.
+
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::Context;
+use futures_util::{FutureExt, future::try_join_all};
+use muster_sdk::shutdown_signal;
+use muster_server_kit::{
+    Overrides, OwnSettings, Running, Settings, default_data_root, run_process,
+};
+
+use crate::{demo::Demo, sample_config};
+
+/// Each server also reads the `MUSTER_*` variables, such as `MUSTER_USER` and `MUSTER_PASSWORD`.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Also run a few sample services that call each other
+    #[arg(long)]
+    demo: bool,
+    #[command(flatten)]
+    config: muster_config::Flags,
+    /// Keep data in this folder [default: `muster/up` in your data folder]
+    #[arg(long, value_name = "DIR", env = "MUSTER_DATA_DIR")]
+    data_dir: Option<PathBuf>,
+    /// Listen on this IP address. Any but loopback needs credentials or --allow-anonymous
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    listen: std::net::IpAddr,
+    /// Give every grant to everyone who can reach the ports
+    #[arg(long)]
+    allow_anonymous: bool,
+    /// The registry's port [default: 8761]
+    #[arg(long, value_name = "PORT")]
+    registry_port: Option<u16>,
+    /// The configuration server's port [default: 8888]
+    #[arg(long, value_name = "PORT")]
+    config_port: Option<u16>,
+    /// Use any free port for each server whose port is not given
+    #[arg(long)]
+    any_ports: bool,
+}
+
+pub(crate) fn main(args: Args) -> ExitCode {
+    run_process("muster", async {
+        let signal = shutdown_signal();
+        let data = args
+            .data_dir
+            .clone()
+            .map_or_else(|| default_data_root().map(|root| root.join("up")), Ok)?;
+        let data = std::path::absolute(data)?;
+
+        let registry_settings = args.settings(args.registry_port, &data, |_| {})?;
+        let registry =
+            muster_registry::start(registry_settings.clone()).await.context("the registry")?;
+        let (config, sample) =
+            args.start_config(&data, &registry).await.context("the configuration server")?;
+
+        println!("registry    {}", registry.url());
+        println!("config      {}", config.url());
+        let demo = match args.demo {
+            true => Some(
+                Demo::start(registry.url(), config.url(), &registry_settings.server)
+                    .await
+                    .context("the demo")?,
+            ),
+            false => None,
+        };
+        if let Some(demo) = &demo {
+            println!("storefront  {}", demo.storefront());
+        }
+        println!("\nData is kept in {}", data.display());
+        if let Some(folder) = sample {
+            println!(
+                "The sample configuration is in {}; saved changes apply at once",
+                folder.display()
+            );
+        }
+        println!("Ready. Ctrl-C stops everything.");
+
+        // Each stops before those that it uses, so that nothing logs the loss of another.
+        let demo_stopped = async {
+            signal.await;
+            if let Some(demo) = demo {
+                demo.stop().await;
+            }
+        };
+        let demo_stopped = demo_stopped.shared();
+        let users = [config].map(|server| server.run_until(demo_stopped.clone()));
+        let (stop_registry, registry_stopping) = tokio::sync::oneshot::channel::<()>();
+        let users = try_join_all(users).inspect(|_| drop(stop_registry));
+        tokio::try_join!(users, registry.run_until(registry_stopping.map(drop))).map(drop)
+    })
+}
+
+impl Args {
+    fn settings<T: OwnSettings>(
+        &self,
+        port: Option<u16>,
+        data: &Path,
+        add_own: impl FnOnce(&mut Overrides),
+    ) -> anyhow::Result<Settings<T>> {
+        let mut overrides = Overrides::default();
+        Settings::<T>::add_variables(&mut overrides, |name| std::env::var(name).ok())?;
+        add_own(&mut overrides);
+        let port = port.unwrap_or(if self.any_ports { 0 } else { T::PORT });
+        overrides.set("listen", std::net::SocketAddr::new(self.listen, port).to_string());
+        overrides.set("data_dir", data.join(T::NAME).to_string_lossy());
+        if self.allow_anonymous {
+            overrides.set("allow_anonymous", true);
+        }
+        Settings::from_overrides(overrides)
+    }
+
+    /// Also returns the sample's folder, if that is what it serves.
+    async fn start_config(
+        &self,
+        data: &Path,
+        registry: &Running,
+    ) -> anyhow::Result<(Running, Option<PathBuf>)> {
+        let mut settings: muster_config::Settings =
+            self.settings(self.config_port, data, |overrides| {
+                overrides.add_flags(&self.config);
+                overrides.set("registry", registry.url().to_string());
+            })?;
+        let sample = (!settings.own.has_source()).then(|| data.join("sample-config"));
+        if let Some(folder) = &sample {
+            sample_config::unpack(folder)?;
+            settings.own.folder.path = folder.clone();
+        }
+        muster_config::configure_git(&settings)?;
+        Ok((muster_config::start(settings).await?, sample))
+    }
+}

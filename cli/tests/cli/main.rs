@@ -1,0 +1,3 @@
+//! The `muster` command, run as a user runs it.
+
+mod up;

@@ -1,0 +1,88 @@
+use anyhow::{Context, Result, ensure};
+use muster_harness::{GitRepo, Launch, Server, Signal, eventually, http, json_of, text_of};
+
+/// The server is the registry.
+fn up() -> Launch {
+    Launch::program("muster up", env!("CARGO_BIN_EXE_muster")).args([
+        "up",
+        "--any-ports",
+        "--registry-port",
+        "{port}",
+    ])
+}
+
+async fn printed_url(up: &Server, name: &str) -> Result<String> {
+    up.logged("Ready.").await?;
+    let log = up.log();
+    let line = log.lines().find_map(|line| line.strip_prefix(name)).context("no such line")?;
+    Ok(line.trim().to_owned())
+}
+
+#[tokio::test]
+async fn the_demo_is_a_living_fleet_that_follows_its_sample_configuration() -> Result<()> {
+    let mut up =
+        up().arg("--demo").env("XDG_DATA_HOME", "{dir}").env("HOME", "{dir}").start().await?;
+    let storefront = printed_url(&up, "storefront").await?;
+    let shows = async |text: &str| {
+        eventually(text, async || {
+            let page = text_of(http().get(&storefront)).await?;
+            ensure!(page.starts_with(text), "{page}");
+            Ok(())
+        })
+        .await
+    };
+    shows("Welcome to the shop! You ordered").await?;
+    eventually("every service to be listed", async || {
+        let apps = up.get_json("/eureka/apps").await?;
+        ensure!(apps["applications"]["apps__hashcode"] == "UP_7_", "{apps}");
+        Ok(())
+    })
+    .await?;
+
+    let data = up.logged("Data is kept in ").await?.replace("Data is kept in ", "");
+    let file = format!("{data}/sample-config/storefront.yml");
+    ensure!(file.starts_with(&*up.dir().to_string_lossy()), "{file}");
+    std::fs::write(&file, "greeting: Edited")?;
+    shows("Edited!").await?;
+
+    // The registry has just been polled, so a drain would wait for over a minute, which is longer than this does.
+    up.signal(Signal::INT)?;
+    ensure!(up.exited().await?.success());
+    up.restart().await?;
+    assert_eq!(std::fs::read_to_string(&file)?, "greeting: Edited");
+    Ok(())
+}
+
+#[tokio::test]
+async fn serves_a_repository_behind_one_set_of_credentials() -> Result<()> {
+    let repository = GitRepo::with_files([("apps/shop.yml", "a: 1")])?;
+    let launch = up().args([
+        "--data-dir",
+        "{dir}",
+        "--search-paths",
+        "apps",
+        "--demo",
+        "--git-uri",
+        &repository.uri(),
+    ]);
+    let mut up =
+        launch.env("MUSTER_USER", "ann").env("MUSTER_PASSWORD", "hush-hush").start().await?;
+    let shop = format!("{}/shop/default", printed_url(&up, "config").await?);
+    assert_eq!(http().get(&shop).send().await?.status(), 401);
+    let environment = json_of(http().get(&shop).basic_auth("ann", Some("hush-hush"))).await?;
+    assert_eq!(environment["propertySources"][0]["source"]["a"], 1);
+    let storefront = printed_url(&up, "storefront").await?;
+    eventually("the storefront", async || text_of(http().get(&storefront)).await).await?;
+    ensure!(up.stop().await?.success() && !up.log().contains("hush-hush"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn says_which_server_cannot_have_its_port() -> Result<()> {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let mut up = up()
+        .args(["--data-dir", "{dir}", "--config-port", &taken.local_addr()?.port().to_string()])
+        .spawn()?;
+    assert_eq!(up.exited().await?.code(), Some(1));
+    up.logged("muster: the configuration server: cannot listen on 127.0.0.1:").await.map(drop)
+}
