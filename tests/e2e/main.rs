@@ -1,5 +1,7 @@
 //! End-to-end tests of real Muster processes, a module for each topic.
 
+mod discovery;
+mod drain;
 mod harness;
 mod paced_worker;
 mod sdk_config;

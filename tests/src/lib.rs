@@ -1,1 +1,9 @@
-//! End-to-end tests of real Muster processes.
+//! What the end-to-end and interop tests share.
+
+mod ledgers;
+mod registries;
+mod traffic;
+
+pub use ledgers::Ledgers;
+pub use registries::{application, registry_cluster, urls_of};
+pub use traffic::Traffic;
