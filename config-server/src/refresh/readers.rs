@@ -108,7 +108,7 @@ impl Readers {
         before.is_some() && before != reader.digest
     }
 
-    pub(super) async fn save(&self) {
+    pub(crate) async fn save(&self) {
         let Some(saved) = self.state.lock().take_unsaved() else { return };
         let file = self.file.clone();
         if let Ok(Err(error)) = tokio::task::spawn_blocking(move || write(&file, &saved)).await {
