@@ -63,6 +63,13 @@ fn collections_flatten() {
 }
 
 #[test]
+fn loose_forms_that_spring_reads() {
+    assert_eq!(flat("a: 'x'# one\nb: [1]# two\nnull: 2"), r#"{"a":"x","b[0]":1,"[null]":2}"#);
+    assert_eq!(flat("{\n\t\"a\": 1\n}"), r#"{"a":1}"#);
+    assert_eq!(flat("a: |\n  \tx"), r#"{"a":"\tx"}"#);
+}
+
+#[test]
 fn documents() {
     assert_eq!(
         flat("a: 1\n---\n---\n# none\n---\n{}\n---\nx\n---\n[1]"),
@@ -82,7 +89,7 @@ fn merges_are_shallow_and_own_keys_win() {
 
 #[test]
 fn origins_are_where_spring_puts_them() {
-    let text = "a: 1\nb:\nc: &x  'q'\nd: *x\ne: |\n\n  text\nf: !!str 1\ng: []\nh: {}\ni:\n  - é: 2\n  -\nj: >-\nk: {l: }";
+    let text = "a: 1\nb:\nc: &x  'q'\nd: *x\ne: |\n\n  text\nf: !!str 1\ng: []\nh: {}\ni:\n  - é: 2\n  - # none\nj: >-\nk: {l: }";
     let expected = "a 1:4, b 2:3, c 3:4, d 3:4, e 5:4, f 8:4, g 9:4, h -, i[0].é 12:8, i[1] 13:4, j 14:4, k.l 15:7";
     assert_eq!(origins(&parse(text, Format::Yaml).unwrap()).join(", "), expected);
     assert_eq!(
@@ -93,7 +100,11 @@ fn origins_are_where_spring_puts_them() {
 
 #[test]
 fn mistakes_name_their_line_and_no_value() {
-    assert!(refusal("a:\n\tb: 1").starts_with("line 2"));
+    for mistake in
+        ["a:\n\tb: 1", "a:\n \tb: 1", "\n\ta: 1", "\n\tbroken", "a:\n \t- 1", "a: 1\n: 2"]
+    {
+        assert!(refusal(mistake).starts_with("line 2"), "{mistake:?}");
+    }
     assert_eq!(
         refusal("a: 1\nb: 2\na: 3"),
         "line 3, column 1: the key `a` appears twice in one mapping"

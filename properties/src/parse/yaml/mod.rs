@@ -1,57 +1,67 @@
 //! YAML as Spring Boot reads it: events from the parser become a tree, and the tree flat keys.
 
+mod events;
 mod node;
 mod scalar;
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
-use std::iter::Peekable;
 use std::rc::Rc;
 
-use granit_parser::{Event, Marker, Parser, ScalarStyle, Span, StrInput, Tag};
+use granit_parser::{Event, ScalarStyle, Tag};
 use indexmap::IndexMap;
 
+use self::events::Events;
 use self::node::{Content, Key, MAX_DEPTH, Node};
 use super::{Text, Weight};
 use crate::error::within;
-use crate::{ParseError, Position, Problem, Properties, Typed, Value};
+use crate::{ParseError, Problem, Properties, Typed, Value};
 
 /// Nodes read plus entries merged. A node's weight misses the work spent on what `<<` then overrides.
 const MAX_STEPS: usize = 2_000_000;
+/// How much text may be parsed again for the sake of comments with no space before them.
+const MAX_REPARSED_BYTES: usize = 4 << 20;
 
 pub(super) fn parse(text: &Text<'_>) -> Result<Vec<Properties>, ParseError> {
-    // Both block scalar options follow libyaml, and so Spring, rather than YAML 1.2.
-    let options = granit_parser::options! {
-        emit_anchor_events: true,
-        block_scalar_eof_without_line_feed: true,
-        block_scalar_indent_at_least_one: true,
-    };
-    let events = Parser::new_from_str_with_options(&text.content, options).peekable();
-    let mut composer =
-        Composer { text, events, anchors: HashMap::new(), steps: 0, weight: Weight::default() };
-    let mut documents = Vec::new();
+    let mut content = Cow::Borrowed(&*text.content);
+    let mut parsed_bytes = 0;
     loop {
-        match composer.event()?.0 {
-            Event::DocumentStart { .. } => documents.extend(composer.document()?),
-            Event::StreamEnd { .. } => return Ok(documents),
-            _ => {}
+        let events = Events::new(&content);
+        let mut composer =
+            Composer { text, events, anchors: HashMap::new(), steps: 0, weight: Weight::default() };
+        let documents = composer.documents();
+        let crowded_comment = composer.events.crowded_comment;
+        drop(composer);
+        parsed_bytes += content.len();
+        // Spring takes `"value"# comment`, and the parser has no option for it. A space there moves no value.
+        match crowded_comment
+            .filter(|at| content.is_char_boundary(*at) && parsed_bytes < MAX_REPARSED_BYTES)
+        {
+            Some(at) => content.to_mut().insert(at, ' '),
+            None => return documents,
         }
     }
 }
 
 struct Composer<'a> {
     text: &'a Text<'a>,
-    events: Peekable<Parser<'a, StrInput<'a>>>,
+    events: Events<'a>,
     anchors: HashMap<usize, Rc<Node>>,
     steps: usize,
     /// Of the documents so far, and of the collections that were printed as keys.
     weight: Weight,
 }
 
-impl<'a> Composer<'a> {
-    fn event(&mut self) -> Result<(Event<'a>, Span), ParseError> {
-        let event =
-            self.events.next().ok_or_else(|| Problem::syntax("the file ends too soon").at(None))?;
-        event.map_err(|error| Problem::Syntax(error.info()).at(position_of(*error.marker())))
+impl Composer<'_> {
+    fn documents(&mut self) -> Result<Vec<Properties>, ParseError> {
+        let mut documents = Vec::new();
+        loop {
+            match self.events.next()?.0 {
+                Event::DocumentStart { .. } => documents.extend(self.document()?),
+                Event::StreamEnd { .. } => return Ok(documents),
+                _ => {}
+            }
+        }
     }
 
     fn document(&mut self) -> Result<Option<Properties>, ParseError> {
@@ -63,8 +73,7 @@ impl<'a> Composer<'a> {
 
     /// The next node, or `None` at the end of the collection that is open.
     fn node(&mut self, depth: usize) -> Result<Option<Rc<Node>>, ParseError> {
-        let (event, span) = self.event()?;
-        let position = self.start_of(&event, span);
+        let (event, position) = self.events.next()?;
         let located = |problem: Problem| problem.at(position);
         self.step().and(within(depth, MAX_DEPTH, "levels of nesting")).map_err(located)?;
         let tag = event.tag().map(standard_tag).transpose().map_err(located)?.flatten();
@@ -124,6 +133,9 @@ impl<'a> Composer<'a> {
                 (Content::Merge, Content::List(maps)) => {
                     maps.iter().try_for_each(|map| self.merge(map, &mut entries))?
                 }
+                (Content::Null { omitted: true }, _) => {
+                    return Err(located(Problem::syntax("a value has no key")));
+                }
                 (Content::Merge, _) => self.merge(&value, &mut entries)?,
                 _ => {
                     // An alias may bring a large key many times, and each is a copy.
@@ -164,47 +176,6 @@ impl<'a> Composer<'a> {
         self.steps += 1;
         within(self.steps, MAX_STEPS, "YAML nodes in a file, with merges expanded")
     }
-
-    /// Where Spring says that a node starts: at its anchor or tag, or else at its first indicator or character.
-    fn start_of(&mut self, event: &Event<'_>, span: Span) -> Position {
-        let anchor = self.events.next_if(|next| matches!(next, Ok((Event::Anchor { .. }, _))));
-        let anchor = anchor.and_then(Result::ok).map(|(_, span)| span.start);
-        if let Some(first) =
-            [anchor, span.tag_start()].into_iter().flatten().min_by_key(Marker::index)
-        {
-            return position_of(first);
-        }
-        match event.scalar().map(|(_, style)| style) {
-            // An omitted value is marked at its `:`, and starts after it.
-            Some(style) if style.is_omitted() => {
-                let rest =
-                    span.end.byte_offset().and_then(|offset| self.text.content.get(offset..));
-                let Position { line, column } = position_of(span.end);
-                Position {
-                    line,
-                    column: column + u32::from(rest.is_some_and(|rest| rest.starts_with(':'))),
-                }
-            }
-            Some(style) => self.block_header(style, span.start).unwrap_or(position_of(span.start)),
-            None => position_of(span.start),
-        }
-    }
-
-    /// The place of the `|` or `>` of a block scalar whose text begins at `content`.
-    fn block_header(&self, style: ScalarStyle, content: Marker) -> Option<Position> {
-        let end = content.byte_offset()?;
-        let header = end.checked_sub(style.block_syntax()?.header_bytes_before_span as usize)?;
-        let lines_between = self.text.content.get(header..end)?.matches('\n').count();
-        let line_start = self.text.content[..header].rsplit(['\n', '\r']).next()?;
-        Some(Position {
-            line: (content.line() - lines_between) as u32,
-            column: line_start.chars().count() as u32 + 1,
-        })
-    }
-}
-
-fn position_of(marker: Marker) -> Position {
-    Position { line: marker.line() as u32, column: marker.col() as u32 + 1 }
 }
 
 /// The `int` of `!!int`. A lone `!` says nothing.
@@ -220,6 +191,9 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&str>) -> Result<Content, 
     let is_plain = matches!(style, ScalarStyle::Plain { .. });
     let value = match tag {
         None if is_plain && text == "<<" => return Ok(Content::Merge),
+        None if is_plain && scalar::is_null(text) => {
+            return Ok(Content::Null { omitted: style.is_omitted() });
+        }
         None if is_plain => Value::plain(text),
         None | Some("str" | "timestamp") => Value::text(text),
         Some("merge") => return Ok(Content::Merge),

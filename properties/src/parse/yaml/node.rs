@@ -26,6 +26,10 @@ pub(super) struct Node {
 
 pub(super) enum Content {
     Scalar(Value),
+    /// The empty string, except as a key.
+    Null {
+        omitted: bool,
+    },
     /// `<<`, which is special only as a key.
     Merge,
     List(Vec<Rc<Node>>),
@@ -54,7 +58,7 @@ impl Node {
                 entries.iter().try_for_each(|(key, value)| add(value, key.text.len() + 2))?
             }
             Content::Scalar(value) => weight = Weight::of_value(value.written()),
-            Content::Merge => {}
+            Content::Null { .. } | Content::Merge => {}
         }
         weight.properties = weight.properties.max(1);
         within(height, MAX_DEPTH, "levels of nesting")?;
@@ -64,7 +68,8 @@ impl Node {
     pub(super) fn as_key(&self) -> Key {
         let is_string =
             matches!(&self.content, Content::Scalar(value) if *value.typed() == Typed::Text);
-        Key { text: self.to_string().into(), is_string }
+        let is_null = matches!(self.content, Content::Null { .. });
+        Key { text: if is_null { "null".into() } else { self.to_string().into() }, is_string }
     }
 
     /// The properties of the document that this is the root of, unless the document is empty.
@@ -72,6 +77,7 @@ impl Node {
         let mut path = match &self.content {
             Content::Map(entries) if entries.is_empty() => return Ok(Some(Properties::new())),
             Content::Map(_) => String::new(),
+            Content::Null { .. } => return Ok(None),
             Content::Scalar(value) if value.written().is_empty() => return Ok(None),
             Content::List(items) if items.is_empty() => return Ok(None),
             _ => "document".to_owned(),
@@ -90,6 +96,7 @@ impl Node {
         let length = path.len();
         let (value, position) = match &self.content {
             Content::Scalar(value) => (value.clone(), Some(self.position)),
+            Content::Null { .. } => (Value::text(""), Some(self.position)),
             Content::Merge => (Value::text("<<"), Some(self.position)),
             Content::List(items) if items.is_empty() => (Value::text(""), Some(self.position)),
             Content::Map(entries) if entries.is_empty() => (Value::text(""), None),
@@ -134,6 +141,7 @@ impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.content {
             Content::Scalar(value) => value.fmt(f),
+            Content::Null { .. } => Ok(()),
             Content::Merge => f.write_str("<<"),
             Content::List(items) => {
                 write!(f, "[{}]", items.iter().map(Rc::to_string).collect::<Vec<_>>().join(", "))

@@ -11,7 +11,7 @@ impl Value {
     /// The value of `text` when it is written in YAML without quotes.
     pub fn plain(text: &str) -> Self {
         let typed = match text {
-            "~" | "null" | "Null" | "NULL" => return Self::text(""),
+            _ if is_null(text) => return Self::text(""),
             "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => {
                 Typed::Bool(true)
             }
@@ -23,6 +23,10 @@ impl Value {
         };
         Self::new(text, typed)
     }
+}
+
+pub(super) fn is_null(text: &str) -> bool {
+    matches!(text, "~" | "null" | "Null" | "NULL")
 }
 
 fn number(text: &str) -> Option<Typed> {
