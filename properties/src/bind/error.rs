@@ -10,6 +10,8 @@ pub struct BindError {
     key: Option<String>,
     origin: Option<String>,
     message: String,
+    /// Whether the target type wrote the message, and it has not been checked for the value yet.
+    foreign: bool,
 }
 
 impl BindError {
@@ -19,7 +21,7 @@ impl BindError {
     }
 
     pub(super) fn new(message: impl fmt::Display) -> Self {
-        Self { key: None, origin: None, message: message.to_string() }
+        Self { key: None, origin: None, message: message.to_string(), foreign: false }
     }
 
     pub(super) fn expected(what: impl fmt::Display) -> Self {
@@ -34,10 +36,18 @@ impl BindError {
         self
     }
 
-    /// Blanks out a value that a type's own message has quoted. A very short one is no secret, and would match words.
+    /// Blanks out the value, or items of it, where the target type's own message has quoted them.
     pub(super) fn without(mut self, value: &str) -> Self {
-        if value.len() > 3 {
-            self.message = self.message.replace(value, "***");
+        if std::mem::take(&mut self.foreign) {
+            // A very short value is no secret, and would match parts of words.
+            for part in [value]
+                .into_iter()
+                .chain(value.split(','))
+                .map(str::trim)
+                .filter(|part| part.len() > 3)
+            {
+                self.message = self.message.replace(part, "***");
+            }
         }
         self
     }
@@ -55,7 +65,7 @@ impl fmt::Display for BindError {
 
 impl de::Error for BindError {
     fn custom<T: fmt::Display>(message: T) -> Self {
-        Self::new(message)
+        Self { foreign: true, ..Self::new(message) }
     }
 
     fn invalid_type(_: Unexpected<'_>, expected: &dyn Expected) -> Self {

@@ -52,9 +52,7 @@ impl<'a> Reader<'a> {
                 &lessons,
                 entries.iter().filter(|entry| !lessons.is_stray(entry)).copied(),
             );
-            let first = entries.first().filter(|entry| entry.rest.is_empty());
-            let bound =
-                T::deserialize(section).map_err(|error| error.at(prefix, first.map(Entry::origin)));
+            let bound = section.located(T::deserialize).map_err(|error| error.at(prefix, None));
             if lessons.count() == known {
                 return bound;
             }

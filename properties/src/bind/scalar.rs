@@ -55,7 +55,7 @@ macro_rules! integers {
 macro_rules! strings {
     ($($method:ident)*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, BindError> {
-            visitor.visit_str(&self.text).map_err(|error: BindError| error.without(&self.text))
+            visitor.visit_str(&self.text)
         }
     )*};
 }

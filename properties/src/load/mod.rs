@@ -45,8 +45,8 @@ pub enum Role {
 pub struct Request<'a> {
     /// Whose rules to follow.
     pub role: Role,
-    /// The names of the files to look for in each folder, lowest precedence first. `application` is added: below them
-    /// for a server, and above them for an application.
+    /// The names of the files to look for in each folder, lowest precedence first. `application` is the
+    /// default, and a server always puts it first.
     pub names: &'a [String],
     /// Lowest precedence first.
     pub profiles: &'a [String],

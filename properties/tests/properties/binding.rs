@@ -116,7 +116,10 @@ fn the_highest_layer_supplies_a_whole_list() {
         let error = environment("", &format!("a[0]: x\na[{index}]: y"))
             .bind::<Vec<String>>("a")
             .unwrap_err();
-        assert_eq!(error.to_string(), "`a`: expected a list without gaps, but [1] is missing");
+        assert_eq!(
+            error.to_string(),
+            "`a` (a.yml:1): expected a list without gaps, but [1] is missing"
+        );
     }
 }
 
@@ -207,6 +210,24 @@ fn errors_name_the_key_and_line_but_not_the_value() {
             .unwrap_err()
             .to_string()
             .contains("nested more than 128 deep")
+    );
+}
+
+#[test]
+fn a_value_that_a_type_quotes_is_blanked_out() {
+    #[derive(Debug, Deserialize)]
+    #[serde(try_from = "String")]
+    struct Token;
+    impl TryFrom<String> for Token {
+        type Error = String;
+        fn try_from(text: String) -> Result<Self, String> {
+            Err(format!("{text} is no token"))
+        }
+    }
+    assert_eq!(value::<Token>("${X:hunter2}").unwrap_err(), "`a` (a.yml:1): *** is no token");
+    assert_eq!(
+        value::<Vec<Token>>("hunter2, hunter3").unwrap_err(),
+        "`a` (a.yml:1): *** is no token"
     );
 }
 

@@ -42,7 +42,7 @@ impl LocalFiles {
                 .map(str::to_owned)
         };
         let mut found = Found::default();
-        let names = ["bootstrap".to_owned()];
+        let names = ["bootstrap", "application"].map(str::to_owned);
         let request =
             Request { names: &names, ..Request::application(profiles, &locations, &lookup) };
         let loaded = muster_properties::load(&mut found, &request)?;

@@ -37,7 +37,7 @@ impl<'a> Entry<'a> {
         Some(Self { rest: strip(self.rest, name)?, ..self })
     }
 
-    pub(super) fn origin(&self) -> String {
+    fn origin(&self) -> String {
         self.layer.origin(self.property)
     }
 
@@ -104,10 +104,20 @@ impl<'r, 'a> Section<'r, 'a> {
     }
 
     /// Runs `bind`, and names this section in its error.
-    fn located<T>(self, bind: impl FnOnce(Self) -> Result<T, BindError>) -> Result<T, BindError> {
+    pub(super) fn located<T>(
+        self,
+        bind: impl FnOnce(Self) -> Result<T, BindError>,
+    ) -> Result<T, BindError> {
         let Some(&entry) = self.own().or(self.entries.first()) else { return bind(self) };
         let key = entry.key[..entry.key.len() - entry.rest.len()].trim_end_matches(['.', '_']);
-        bind(self).map_err(|error| error.at(key, Some(entry.origin())))
+        let reader = self.reader;
+        bind(self).map_err(|error| {
+            let value =
+                entry.rest.is_empty().then(|| reader.resolve(entry.property.value.written()));
+            error
+                .without(&value.and_then(Result::ok).unwrap_or_default())
+                .at(key, Some(entry.origin()))
+        })
     }
 
     /// The winning entry for this very key.

@@ -2,6 +2,8 @@
 //!
 //! Loading takes two passes, because plain files decide the profiles and profiles decide the other files.
 
+mod import;
+
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::HashSet;
@@ -9,14 +11,12 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use super::document::{Directive, Document, IMPORT, ON_PLATFORM};
-use super::location::{self, Location, Target};
+use super::document::{Directive, Document, ON_PLATFORM};
 use super::{Files, Loaded, Request, Role, Source, expression};
 use crate::error::within;
-use crate::{Fault, LoadError, ParseError, Placeholders, Problem, Unknown};
+use crate::{LoadError, ParseError, Placeholders, Problem, Unknown};
 
-const MAX_IMPORT_DEPTH: usize = 64;
-/// Files looked for, plus documents visited for the sake of placeholders.
+/// Files looked for, items of directives, and documents visited for the sake of placeholders.
 const MAX_STEPS: usize = 1_000_000;
 
 #[derive(Clone)]
@@ -65,11 +65,10 @@ impl<'a> Tree<'a> {
         files: &mut dyn Files,
         request: &'a Request<'a>,
     ) -> Result<Self, LoadError> {
-        let (names, shared) = (request.names.iter().map(String::as_str), ["application"]);
-        let names: IndexSet<_> = match request.role {
-            Role::Server => shared.into_iter().chain(names).collect(),
-            Role::Application => names.chain(shared).collect(),
-        };
+        let shared =
+            (request.role == Role::Server || request.names.is_empty()).then_some("application");
+        let names: IndexSet<_> =
+            shared.into_iter().chain(request.names.iter().map(String::as_str)).collect();
         let mut tree = Self {
             request,
             profiles: IndexSet::new(),
@@ -171,114 +170,6 @@ impl<'a> Tree<'a> {
         parent.map_or(&mut self.root, |parent| &mut self.nodes[parent].children)
     }
 
-    /// Loads what `parent`, or else the request, asks for and is not loaded yet. Returns it highest first.
-    fn import(
-        &mut self,
-        files: &mut dyn Files,
-        parent: Option<usize>,
-        depth: usize,
-    ) -> Result<Vec<usize>, LoadError> {
-        let groups = match parent {
-            Some(parent) => self.imports_of(parent, depth)?,
-            None => vec![self.requested_locations()?],
-        };
-        let first = self.nodes.len();
-        for group in groups.iter().rev() {
-            let variants: Vec<_> =
-                self.profiles.iter().rev().cloned().map(Some).chain([None]).collect();
-            for profile in &variants {
-                for location in group.iter().rev() {
-                    self.load_location(files, location, profile.as_deref(), parent.is_some())?;
-                }
-            }
-        }
-        Ok((first..self.nodes.len()).collect())
-    }
-
-    fn requested_locations(&self) -> Result<Vec<Location>, LoadError> {
-        let required = self.request.role == Role::Application;
-        let parse = |path: &String| {
-            Location::new(path, path, required)
-                .map_err(|reason| LoadError::new(path, Fault::read(format!("the path {reason}"))))
-        };
-        self.request.locations.iter().map(parse).collect()
-    }
-
-    /// A document's imports, lowest first. Locations joined by `;` form a group, searched profile by profile.
-    fn imports_of(
-        &mut self,
-        importer: usize,
-        depth: usize,
-    ) -> Result<Vec<Vec<Location>>, LoadError> {
-        let node = &self.nodes[importer];
-        let Some(directive) = node.document.directive(IMPORT) else { return Ok(Vec::new()) };
-        within(depth, MAX_IMPORT_DEPTH, "imports within imports")
-            .map_err(|limit| node.error(directive.error(limit)))?;
-        let anchor = self.request.locations.first().map_or("", String::as_str);
-        let mut groups = Vec::new();
-        for import in self.list(node, directive)? {
-            let mut group = Vec::new();
-            for part in import.split(';') {
-                match location::target(part.trim(), &node.source.path, anchor, self.request.role) {
-                    Ok(Target::Files(location)) => group.push(location),
-                    Ok(Target::Foreign) => self.foreign_imports.extend([part.trim().to_owned()]),
-                    Ok(Target::Nothing) => {}
-                    Err(reason) => return Err(node.error(directive.misuse(reason))),
-                }
-            }
-            groups.extend((!group.is_empty()).then_some(group));
-        }
-        Ok(groups)
-    }
-
-    fn load_location(
-        &mut self,
-        files: &mut dyn Files,
-        location: &Location,
-        profile: Option<&str>,
-        imported: bool,
-    ) -> Result<(), LoadError> {
-        for (path, format) in location.candidates(&self.names, profile).into_iter().rev() {
-            let path = location::normalise(&path);
-            self.charge(1).map_err(|limit| LoadError::new(&path, limit.at(None)))?;
-            if self.loaded.contains(&path)
-                || self.request.role == Role::Server && !location::is_confined(&path)
-            {
-                continue;
-            }
-            let Some(file) = files
-                .read(&path, format, imported)
-                .map_err(|fault| LoadError::new(&path, fault))?
-            else {
-                if location.required && profile.is_none() {
-                    return Err(LoadError::new(&path, Fault::read("no such file")));
-                }
-                self.loaded.insert(path);
-                continue;
-            };
-            for (number, document) in file.documents.iter().enumerate().rev() {
-                let source = Source {
-                    path: path.clone(),
-                    location: location.written.clone(),
-                    document: (file.documents.len() > 1).then_some(number),
-                    properties: document.properties.clone(),
-                };
-                let (document, for_profile, children) =
-                    (document.clone(), profile.is_some(), Children::default());
-                self.nodes.push(Node {
-                    document,
-                    for_profile,
-                    source,
-                    active: false,
-                    lifted: false,
-                    children,
-                });
-            }
-            self.loaded.insert(path);
-        }
-        Ok(())
-    }
-
     fn charge(&self, steps: usize) -> Result<(), Problem> {
         self.steps.set(self.steps.get() + steps);
         within(self.steps.get(), MAX_STEPS, "files and documents to search")
@@ -347,7 +238,9 @@ impl<'a> Tree<'a> {
         let mut items = Vec::new();
         for value in &directive.values {
             let resolved = placeholders.resolve(value).map_err(Problem::Placeholder);
-            let resolved = resolved.and_then(|text| self.charge(text.len() / 16).map(|()| text));
+            let resolved = resolved.and_then(|text| {
+                self.charge(text.len() / 16 + text.matches(',').count()).map(|()| text)
+            });
             items.extend(split_commas(
                 &resolved.map_err(|problem| node.error(directive.error(problem)))?,
             ));
