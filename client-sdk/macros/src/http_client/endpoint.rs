@@ -171,8 +171,10 @@ impl Output {
                 }
             }
         });
-        quote_spanned! {span=>
-            let #response = #request.send().await?;
+        // Only this conversion points at the return type, so that a missing `From` is reported there and lints are not.
+        let send = quote_spanned!(span=> #request.send().await?);
+        quote! {
+            let #response = #send;
             #not_found
             #value.map_err(::core::convert::From::from)
         }
