@@ -17,6 +17,7 @@ use std::{
     task::{self, Poll},
 };
 
+use futures_util::TryFutureExt;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     time::Instant,
@@ -95,17 +96,20 @@ impl TcpClient {
             let choice = balancer.choose_avoiding(key, &tried, Instant::now());
             let mut choice = choice.map_err(ErrorKind::NoInstance)?;
             let instance = choice.instance().clone();
-            let dial = pin!(dialer.dial(&instance.address, Alpn::None, policy.connect_timeout));
+            tried.push(choice.candidate().clone());
+            let dial = dialer
+                .dial(&instance.address, Alpn::None, policy.connect_timeout)
+                .map_err(|error| ErrorKind::of_dial(&error.into(), policy.connect_timeout));
+            let dial = pin!(Limit::leave_time_for(balancer.has_other(&tried), deadline, dial));
             let dialed = Limit::bound(deadline, dial).await;
             let kind = match dialed.inspect_err(|late| trail.note(&instance, false, late))? {
                 Ok(dialed) => {
                     choice.established();
                     return Ok(TcpConnection { io: dialed.io, choice });
                 }
-                Err(error) => ErrorKind::of_dial(&error.into(), policy.connect_timeout),
+                Err(kind) => kind,
             };
             trail.note(&instance, false, &kind);
-            tried.push(choice.candidate().clone());
             choice.finish(Outcome::Unreachable);
             if !balancer.has_other(&tried) {
                 return Err(kind);

@@ -69,9 +69,3 @@ impl fmt::Display for Answer {
 fn code_in(headers: &HeaderMap) -> Option<Code> {
     headers.get(GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes()))
 }
-
-/// Reads `RESOURCE_EXHAUSTED`, `resource-exhausted` and the like.
-pub(super) fn code_named(name: &str) -> Option<Code> {
-    let name = name.replace(['_', '-'], "");
-    (0..=16).map(Code::from_i32).find(|code| format!("{code:?}").eq_ignore_ascii_case(&name))
-}

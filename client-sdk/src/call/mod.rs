@@ -14,9 +14,11 @@ mod builder;
 mod connection;
 mod error;
 mod layers;
+mod limit;
 mod options;
 mod policy;
 mod replay;
+mod settings;
 mod stack;
 mod state;
 
@@ -27,10 +29,6 @@ pub use self::{
     options::CallOptions,
 };
 pub(crate) use self::{
-    builder::Parts,
-    error::Trail,
-    policy::Policy,
-    replay::Replay,
-    stack::Stack,
-    state::{Limit, Protocol},
+    builder::Parts, error::Trail, limit::Limit, policy::Policy, replay::Replay, stack::Stack,
+    state::Protocol,
 };

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use http::HeaderName;
 use muster_properties::DataSize;
-use serde::Deserialize;
 use tower::BoxError;
 
-use super::answer::{self, Answer};
+use super::{
+    answer::Answer,
+    settings::{BudgetSetting, CodeSetting, HeaderSetting},
+};
 use crate::{
     net::Dialer,
     policies::{Section, Tunable, require},
@@ -69,13 +71,6 @@ impl Policy {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct BudgetKeys {
-    percent: f32,
-    per_second: u32,
-}
-
 impl Tunable for Policy {
     const KIND: &'static str = "client";
 
@@ -91,16 +86,14 @@ impl Tunable for Policy {
         section.set("idempotent", &mut self.idempotent.0)?;
         section.set("streaming", &mut self.streaming.0)?;
         section.set("http2", &mut self.http2)?;
-        if let Some(BudgetKeys { percent, per_second }) = section.get("retry-budget")? {
-            self.budget = Budget::new(percent / 100.0, per_second)?;
+        if let Some(BudgetSetting(budget)) = section.get("retry-budget")? {
+            self.budget = budget;
         }
-        if let Some(names) = section.get::<Vec<String>>("retry-codes")? {
-            let code = |name| answer::code_named(name).ok_or("retry-codes must name gRPC codes");
-            self.retry_codes =
-                names.iter().map(String::as_str).map(code).collect::<Result<_, _>>()?;
+        if let Some(codes) = section.get::<Vec<CodeSetting>>("retry-codes")? {
+            self.retry_codes = codes.into_iter().map(|CodeSetting(code)| code).collect();
         }
-        if let Some(name) = section.get::<String>("hash-header")? {
-            self.hash_header = Some(name.parse().map_err(|_| "hash-header must name a header")?);
+        if let Some(HeaderSetting(name)) = section.get("hash-header")? {
+            self.hash_header = Some(name);
         }
         let sizes = [
             ("replay-buffer", &mut self.replay_buffer),

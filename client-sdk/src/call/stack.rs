@@ -44,7 +44,7 @@ impl Stack {
             // Under the retries, so that each attempt goes to another instance and counts for or against that one.
             .layer_fn(|inner| Balance { inner, balancer: balancer.clone() })
             .layer_fn(|inner| Attempt { inner })
-            .service(Connections { dialer });
+            .service(Connections { dialer, balancer: balancer.clone() });
         Arc::new(Self { layers, policy, balancer })
     }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Method, request, uri::PathAndQuery};
 use tokio::time::Instant;
 
-use super::{CallOptions, ErrorKind, Policy, Replay, Timer, Trail};
+use super::{CallOptions, Limit, Policy, Replay, Trail};
 use crate::{
     balance::{Candidate, Choice, Outcome},
     context::Context,
@@ -17,51 +17,6 @@ use crate::{
 pub(crate) enum Protocol {
     Grpc,
     Http,
-}
-
-/// A moment at which time runs out, and whose limit that is.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Limit {
-    pub(crate) at: Instant,
-    timer: Timer,
-    length: Duration,
-}
-
-impl Limit {
-    /// `None` if it is too far off to matter.
-    pub(super) fn after(length: Duration, timer: Timer, now: Instant) -> Option<Self> {
-        Some(Self { at: now.checked_add(length)?, timer, length })
-    }
-
-    /// For a setting in which zero means no limit.
-    pub(crate) fn if_set(length: Duration, timer: Timer, now: Instant) -> Option<Self> {
-        Self::after(length, timer, now).filter(|_| !length.is_zero())
-    }
-
-    pub(crate) fn inherited(context: &Context, now: Instant) -> Option<Self> {
-        context.deadline().map(|at| Self { at, timer: Timer::Inherited, length: at - now })
-    }
-
-    pub(crate) fn sooner(one: Option<Self>, other: Option<Self>) -> Option<Self> {
-        one.into_iter().chain(other).min_by_key(|limit| limit.at)
-    }
-
-    pub(super) fn passed(self) -> ErrorKind {
-        ErrorKind::Timeout { timer: self.timer, after: self.length }
-    }
-
-    /// Waits for `work` until the limit, if there is one.
-    pub(crate) async fn bound<T>(
-        limit: Option<Self>,
-        work: impl Future<Output = T> + Unpin,
-    ) -> Result<T, ErrorKind> {
-        match limit {
-            Some(limit) => {
-                tokio::time::timeout_at(limit.at, work).await.map_err(|_| limit.passed())
-            }
-            None => Ok(work.await),
-        }
-    }
 }
 
 /// The layers borrow this in turn, so nothing is moved or cloned between them.

@@ -6,6 +6,7 @@ mod wire;
 
 use std::{io, sync::Arc};
 
+use futures_util::TryFutureExt;
 use http::{
     HeaderValue, Request, Response,
     header::UPGRADE,
@@ -15,17 +16,21 @@ use hyper::body::Incoming;
 
 pub(super) use self::http1::Lease;
 use super::{
-    ErrorKind, Protocol, ResponseBody,
+    ErrorKind, Limit, Protocol, ResponseBody,
     answer::Answer,
     layers::{Reply, Step},
     replay::Playback,
     state::Call,
 };
-use crate::net::{Address, Alpn, Dialer};
+use crate::{
+    balance::Balancer,
+    net::{Address, Alpn, Dialer},
+};
 
 #[derive(Debug)]
 pub(super) struct Connections {
     pub(super) dialer: Dialer,
+    pub(super) balancer: Balancer,
 }
 
 /// The connections to one instance. They close when it leaves the balancer.
@@ -121,8 +126,11 @@ impl Connections {
                 false => Connection::Http1(pool.idle.open(dialed.io, policy.idle_timeout).await?),
             })
         };
-        let connection =
-            connect.await.map_err(|error| ErrorKind::of_dial(&error, policy.connect_timeout))?;
+        let connect = connect.map_err(|error| ErrorKind::of_dial(&error, policy.connect_timeout));
+        let mut tried = call.tried.clone();
+        tried.push(call.chosen().candidate().clone());
+        let another = self.balancer.has_other(&tried);
+        let connection = Limit::leave_time_for(another, call.deadline, connect).await?;
         call.chosen().connected();
         Ok(connection)
     }

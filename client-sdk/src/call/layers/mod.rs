@@ -7,8 +7,6 @@ mod deadline;
 mod retry;
 mod trace;
 
-use std::time::Duration;
-
 use http::Response;
 
 pub(super) use self::{
@@ -19,12 +17,8 @@ pub(super) use self::{
     retry::Retry,
     trace::Trace,
 };
-use super::{ErrorKind, ResponseBody, Timer, answer::Answer, state::Call};
+use super::{ErrorKind, ResponseBody, Timer, answer::Answer, limit::FAIR_CHANCE, state::Call};
 use crate::{balance::Outcome, breaker};
-
-/// A callee is not blamed for missing a deadline that left it less than this. Otherwise one impatient caller could open
-/// a breaker for all the others.
-const FAIR_CHANCE: Duration = Duration::from_millis(250);
 
 pub(super) type Reply = Result<Response<ResponseBody>, ErrorKind>;
 

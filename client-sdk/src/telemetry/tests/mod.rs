@@ -1,3 +1,4 @@
+mod calls;
 mod headers;
 mod logs;
 mod spans;
