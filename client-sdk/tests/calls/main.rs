@@ -1,0 +1,13 @@
+//! Outbound calls, through the whole stack: on in-memory pipes with a paused clock, and on real sockets.
+
+mod configuration;
+mod connections;
+mod declarative;
+mod delivery;
+mod guards;
+mod outage;
+mod requests;
+mod retries;
+mod tcp;
+mod timeouts;
+mod world;
