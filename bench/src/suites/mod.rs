@@ -1,6 +1,7 @@
 //! The suites. Each prints its own reports.
 
 mod breaker;
+mod calls;
 mod config;
 mod registry;
 
@@ -17,12 +18,15 @@ pub(crate) enum Suite {
     Config,
     /// A circuit breaker against Resilience4j's
     Breaker,
+    /// The SDK's call stack against bare tonic and hyper
+    Calls,
 }
 
 impl Suite {
     pub(crate) async fn run(self, plan: Plan) -> Result<()> {
         match self {
             Self::Registry => registry::run(plan).await,
+            Self::Calls => calls::run(plan).await,
             Self::Config => config::run(plan).await,
             Self::Breaker => breaker::run(plan).await,
         }
