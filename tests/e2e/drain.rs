@@ -2,8 +2,9 @@
 
 use anyhow::{Result, ensure};
 use muster_harness::{
-    Proxy, Signal,
+    Launch, Proxy, Signal,
     echo::{EchoClient, EchoRequest},
+    free_port,
 };
 use muster_proto::registry::{DrainRequest, InstanceKey, registry_client::RegistryClient};
 use muster_sdk::{
@@ -91,8 +92,14 @@ async fn a_drain_names_the_caller_that_it_waits_for_and_a_second_signal_ends_it(
 #[tokio::test]
 async fn a_drain_waits_for_a_caller_that_is_cut_off_but_not_for_one_that_has_closed() -> Result<()>
 {
-    let registry = &registry_cluster(1).await?[0];
-    let link = Proxy::to(registry.addr()).await?;
+    let port = free_port()?;
+    let link = Proxy::to(([127, 0, 0, 1], port).into()).await?;
+    // It advertises the proxy, or the caller would learn the way around it.
+    let registry = Launch::muster("muster-registry")?
+        .port(port)
+        .args(["--advertise", &link.url()])
+        .start()
+        .await?;
     let lease = application("stock", &registry.url())
         .connect()
         .await?
