@@ -1,6 +1,7 @@
 //! The gRPC edge: `muster.registry.v1.Registry`.
 
 mod attach;
+mod lookup;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
@@ -13,9 +14,8 @@ use muster_proto::registry::{
     self as proto, AttachRequest, AttachResponse, CancelRequest, CancelResponse, DrainProgress,
     DrainRequest, EditRequest, EditResponse, GetServiceRequest, GetServiceResponse,
     ListServicesRequest, ListServicesResponse, Nodes, RegisterRequest, RegisterResponse,
-    RenewRequest, RenewResponse, ServiceSummary, WatchRequest, WatchResponse,
-    edit_request::Weight,
-    registry_server::{self, RegistryServer},
+    RenewRequest, RenewResponse, ServiceSummary, WatchRequest, WatchResponse, edit_request::Weight,
+    registry_server,
 };
 use muster_server_kit::{Caller, Grant, Server};
 use tokio_util::sync::CancellationToken;
@@ -23,7 +23,7 @@ use tonic::{Request, Response, Streaming};
 
 use crate::{
     cluster::Cluster,
-    model::{Edit, InstanceKey, Registration, Rejection, ServiceName, Status, wire},
+    model::{Edit, InstanceKey, Listing, Registration, Rejection, Status, wire},
     registry::{NodeUrls, Registry},
     state::{Origin, State},
 };
@@ -43,14 +43,16 @@ pub(crate) fn mount(server: &mut Server, registry: &Registry, cluster: &Arc<Clus
         registry: registry.clone(),
         cluster: cluster.clone(),
         stopping: server.stopping(),
+        cache: lookup::ReplyCache::default(),
     };
-    server.grpc(RegistryServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES));
+    server.grpc(lookup::Routes::new(service));
 }
 
 struct Service {
     registry: Registry,
     cluster: Arc<Cluster>,
     stopping: CancellationToken,
+    cache: lookup::ReplyCache,
 }
 
 impl Service {
@@ -68,7 +70,7 @@ impl Service {
         caller: &Caller,
         key: &InstanceKey,
         edit: Edit,
-    ) -> Result<crate::model::Listing, tonic::Status> {
+    ) -> Result<Listing, tonic::Status> {
         caller.require(Grant::Operate, &key.service)?;
         match self.registry.edit(key, edit, &caller.to_string()).await {
             Err(Rejection::NotFound(key)) => Err(self.read(|_| Rejection::NotFound(key))?.into()),
@@ -150,22 +152,10 @@ impl registry_server::Registry for Service {
         Ok(Response::new(ListServicesResponse { services: services.collect() }))
     }
 
+    /// [`lookup::Routes`] takes this call first, and spares it the decoding.
     async fn get_service(&self, request: Request<GetServiceRequest>) -> Reply<GetServiceResponse> {
-        let (caller, request) = split(request);
-        let name = ServiceName::new(&request.service)?;
-        caller.require(Grant::Discover, &name)?;
-        let listings: Vec<_> = self.read(|state| {
-            if request.polling {
-                state.note_poll(Some(&name));
-            }
-            state
-                .service(&name)
-                .into_iter()
-                .flat_map(|service| service.listings().cloned())
-                .collect()
-        })?;
-        let listings = listings.iter().map(|listing| wire::write_listing(&name, listing)).collect();
-        Ok(Response::new(GetServiceResponse { listings }))
+        let reply = prost::Message::decode(self.look_up(request)?.into_inner());
+        reply.map(Response::new).map_err(|error| tonic::Status::from_error(error.into()))
     }
 
     async fn watch(&self, request: Request<Streaming<WatchRequest>>) -> Reply<Self::WatchStream> {
