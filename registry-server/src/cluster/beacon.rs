@@ -38,6 +38,11 @@ pub(super) fn is_whole(copy: &NodeState) -> bool {
     copy.get(KEY) == Some(&text(copy.max_version(), tally))
 }
 
+/// The version that a beacon was written at.
+pub(super) fn version(beacon: &str) -> Option<u64> {
+    beacon.split(' ').next()?.parse().ok()
+}
+
 fn weight(state: &NodeState, key: &str) -> u64 {
     state.get_versioned(key).filter(|it| !it.value.is_empty()).map_or(0, |it| it.version)
 }

@@ -16,7 +16,7 @@ use muster_proto::{
 };
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 use tokio_stream::StreamMap;
 use tonic::Streaming;
@@ -25,7 +25,7 @@ use super::Cluster;
 use crate::{
     model::{InstanceKey, Stamp},
     registry::NodeUrls,
-    state::Holdouts,
+    state::{Holdouts, SILENCE},
 };
 
 /// Most drains are over before their first report is due, and then make only the last.
@@ -194,7 +194,12 @@ impl Follower {
             Some(call) => call,
             None => {
                 let mut peer = PeerClient::new(self.cluster.links.to(&self.url).ok()?);
-                peer.follow_drain(self.request.clone()).await.ok()?.into_inner()
+                // A node answers at once, and sends its account when it has one.
+                timeout(SILENCE, peer.follow_drain(self.request.clone()))
+                    .await
+                    .ok()?
+                    .ok()?
+                    .into_inner()
             }
         };
         let account = call.message().await.ok()??;

@@ -1,28 +1,22 @@
-//! The chitchat engine: what this node writes into it, and how what comes out of it reaches the core.
+//! The chitchat engine: how it is set up, and what this node writes into it.
 
 use std::{
-    collections::BTreeSet,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
+        atomic::{AtomicU64, Ordering},
     },
     time::Duration,
 };
 
-use chitchat::{
-    Chitchat, ChitchatConfig, ChitchatId, FailureDetectorConfig, KeyChangeEvent, NodeState,
-    spawn_chitchat,
-};
+use chitchat::{Chitchat, ChitchatConfig, ChitchatId, FailureDetectorConfig, spawn_chitchat};
 use futures_util::{FutureExt, future::BoxFuture};
 use muster_proto::cluster::Identity;
 use parking_lot::Mutex;
-use tokio::{
-    sync::Notify,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 
 use super::{
-    beacon::{self, Tally},
+    beacon::Tally,
+    intake::Intake,
     switchboard::{NOWHERE, Switchboard},
     topics,
 };
@@ -47,51 +41,9 @@ pub(super) struct Gossip {
     pub(super) engine: Arc<tokio::sync::Mutex<Chitchat>>,
     pub(super) switchboard: Arc<Switchboard>,
     pub(super) intake: Arc<Intake>,
+    registry: Registry,
     tally: Mutex<Tally>,
     facts_published: AtomicU64,
-}
-
-/// Passes peers' keys to the core as chitchat receives them.
-pub(super) struct Intake {
-    registry: Registry,
-    own: NodeId,
-    /// Set while a whole state is being put into chitchat, which the core is then given in one piece.
-    pub(super) muted: AtomicBool,
-    /// The nodes whose whole state the core has been given since chitchat last threw any away. It does that, with no
-    /// word of what went, when it has missed withdrawals.
-    complete: Mutex<BTreeSet<NodeId>>,
-    /// The nodes whose beacon has arrived, and whose whole state the core needs.
-    to_admit: Mutex<BTreeSet<NodeId>>,
-    admission_due: Notify,
-}
-
-impl Intake {
-    /// Runs under chitchat's lock.
-    fn on_key(&self, KeyChangeEvent { key, value, node }: KeyChangeEvent<'_>) {
-        let node = NodeId(node.generation_id);
-        if node == self.own || self.muted.load(Ordering::Relaxed) {
-            return;
-        }
-        if key == beacon::KEY {
-            if !(self.registry.with(|state| state.hear(node))
-                && self.complete.lock().contains(&node))
-            {
-                self.to_admit.lock().insert(node);
-                self.admission_due.notify_one();
-            }
-        } else if let Some(fact) = topics::decode(key, value) {
-            self.registry.with(|state| state.learn(node, fact));
-        }
-    }
-
-    /// Gives the core one node's whole state. Call it under chitchat's lock.
-    pub(super) fn admit(&self, published: &NodeState, silent_for: Duration) {
-        let ChitchatId { node_id: url, generation_id, .. } = published.chitchat_id();
-        let said = published.key_values().filter(|(_, value)| !value.is_empty());
-        let facts = said.filter_map(|(key, value)| topics::decode(key, value)).collect();
-        self.registry.with(|state| state.admit(NodeId(*generation_id), url, silent_for, facts));
-        self.complete.lock().insert(NodeId(*generation_id));
-    }
 }
 
 pub(super) fn chitchat_id(node: &Identity) -> ChitchatId {
@@ -106,15 +58,7 @@ impl Gossip {
     ) -> anyhow::Result<(Self, BoxFuture<'static, anyhow::Result<()>>)> {
         // Chitchat relays a dead node's state for half of this. Its verdict on who is dead is used for nothing else.
         let dead_node_grace_period = 2 * registry.rules().hold().max(Duration::from_secs(60));
-        let (muted, complete, to_admit, admission_due) = Default::default();
-        let intake = Arc::new(Intake {
-            registry,
-            own: NodeId(own.id),
-            muted,
-            complete,
-            to_admit,
-            admission_due,
-        });
+        let intake = Arc::new(Intake::new(registry.clone(), NodeId(own.id)));
         let (on_reset, on_key) = (intake.clone(), intake.clone());
         let config = ChitchatConfig {
             chitchat_id: chitchat_id(own),
@@ -127,7 +71,7 @@ impl Gossip {
                 ..Default::default()
             },
             marked_for_deletion_grace_period: WITHDRAWAL_LIFE,
-            catchup_callback: Some(Box::new(move || on_reset.complete.lock().clear())),
+            catchup_callback: Some(Box::new(move || on_reset.on_reset())),
             // Chitchat would copy the whole state of every node that passed this, after every change.
             extra_liveness_predicate: Some(Box::new(|_| false)),
         };
@@ -141,6 +85,7 @@ impl Gossip {
                 engine,
                 switchboard,
                 intake,
+                registry,
                 tally: Mutex::default(),
                 facts_published: AtomicU64::new(0),
             },
@@ -150,7 +95,7 @@ impl Gossip {
 
     /// Publishes each change at once, and a beacon when there has been none for a while.
     pub(super) async fn keep_publishing(&self) {
-        let registry = &self.intake.registry;
+        let registry = &self.registry;
         loop {
             self.publish(&mut *self.engine.lock().await);
             self.switchboard.start_rounds();
@@ -163,25 +108,11 @@ impl Gossip {
         }
     }
 
-    pub(super) async fn keep_admitting(&self) {
-        loop {
-            self.intake.admission_due.notified().await;
-            let engine = self.engine.lock().await;
-            let wanted = std::mem::take(&mut *self.intake.to_admit.lock());
-            for (id, published) in engine.node_states() {
-                // If it is not whole, another beacon is on its way.
-                if wanted.contains(&NodeId(id.generation_id)) && beacon::is_whole(published) {
-                    self.intake.admit(published, Duration::ZERO);
-                }
-            }
-        }
-    }
-
     /// Writes the core's unpublished facts, and a beacon after them.
     pub(super) fn publish(&self, engine: &mut Chitchat) {
         let (own, mut tally) = (engine.self_node_state(), self.tally.lock());
         loop {
-            let facts = self.intake.registry.with(|state| state.take_facts(BATCH));
+            let facts = self.registry.with(|state| state.take_facts(BATCH));
             self.facts_published.fetch_add(facts.len() as u64, Ordering::Relaxed);
             for (key, value) in facts.iter().map(topics::encode) {
                 tally.write(own, &key, value);

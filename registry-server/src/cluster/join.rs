@@ -3,7 +3,7 @@
 use std::{sync::atomic::Ordering, time::Duration};
 
 use anyhow::{Context, bail};
-use chitchat::{DeletionStatus, VersionedValue};
+use chitchat::{DeletionStatus, NodeState, VersionedValue};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use muster_proto::cluster::{
     Entries, Entry, Identity, JoinRequest, JoinResponse, Publisher, join_response::Part,
@@ -13,10 +13,10 @@ use muster_sdk::net::Link;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Streaming};
 
-use super::{Cluster, gossip::chitchat_id};
+use super::{Cluster, gossip::chitchat_id, topics};
 use crate::{
     model::{NodeId, wire},
-    state::Snapshot,
+    state::{SILENCE, Snapshot},
 };
 
 /// How long a starting node waits for a peer to answer, and then for each part of its answer.
@@ -29,20 +29,7 @@ const PART_BYTES: usize = 512 * 1024;
 impl Cluster {
     /// Fills the view. `current_at` is when `snapshot` was last known to be true.
     pub(super) async fn join(&self, snapshot: Snapshot, current_at: u64) {
-        let started = Instant::now();
-        let history = match self.first_serving_peer().await {
-            Some((link, parts)) => match self.import(parts).await {
-                Ok(history) => {
-                    tracing::info!(peer = %link.url(), took = ?started.elapsed(), "took the cluster's state from a peer");
-                    history
-                }
-                Err(error) => {
-                    tracing::warn!(peer = %link.url(), "could not take the cluster's state: {error:#}");
-                    Duration::ZERO
-                }
-            },
-            None => Duration::ZERO,
-        };
+        let history = self.take_state().await.unwrap_or_default();
         self.registry.with(|state| {
             let age = Duration::from_millis(state.now().wall.saturating_sub(current_at));
             // After a cold restart, the peer that started first knows no more than this snapshot does.
@@ -65,37 +52,64 @@ impl Cluster {
         self.start_publishing();
         let mut engine = self.gossip.engine.lock().await;
         self.gossip.publish(&mut engine);
-        let (unpublished, now, peers) = self.registry.with(|state| {
-            let peers: Vec<_> = state.peers().map(|(node, peer)| (node, peer.last_heard)).collect();
-            (state.has_restored_leases(), state.now().tick, peers)
+        let own = (NodeId(self.identity.id), self.identity.url.as_str().into(), Duration::ZERO);
+        let (unpublished, peers) = self.registry.with(|state| {
+            let now = state.now().tick;
+            let peers = state
+                .peers()
+                .map(|(node, peer)| (node, peer.url.clone(), now.since(peer.last_heard)));
+            (state.has_restored_leases(), peers.collect::<Vec<_>>())
         });
         let history = if unpublished { Duration::ZERO } else { joined_at.elapsed() + *inherited };
         let mut parts = vec![Part::History(wire::write_span(history).unwrap_or_default())];
-        for (node, last_heard) in peers.into_iter().chain([(NodeId(self.identity.id), now)]) {
-            let mut published = engine.node_states().iter();
-            let Some((id, published)) = published.find(|(id, _)| id.generation_id == node.0) else {
-                continue;
-            };
+        for (node, url, silent_for) in peers.into_iter().chain([own]) {
+            let identity = Identity { id: node.0, url: url.to_string() };
+            // Passed from one starting node to the next, a dead node's whole state would never go.
+            let recent = silent_for < SILENCE.max(self.registry.rules().hold());
+            let published = engine.node_state(&chitchat_id(&identity)).filter(|_| recent);
             parts.push(Part::Publisher(Publisher {
-                node: Some(Identity { id: node.0, url: id.node_id.to_string() }),
-                max_version: published.max_version(),
-                last_gc_version: published.last_gc_version(),
-                silent_for: wire::write_span(now.since(last_heard)),
+                node: Some(identity),
+                max_version: published.map_or(0, NodeState::max_version),
+                last_gc_version: published.map_or(0, NodeState::last_gc_version),
+                silent_for: wire::write_span(silent_for),
+                last_beacon: self.gossip.intake.last_beacon(node),
             }));
-            let (mut entries, mut bytes) = (Vec::new(), 0);
-            for (key, VersionedValue { value, version, .. }) in
-                published.key_values_including_deleted()
-            {
-                entries.push(Entry { key: key.into(), value: value.clone(), version: *version });
-                bytes += key.len() + value.len();
-                if bytes >= PART_BYTES {
-                    parts.push(Part::Entries(Entries { entries: std::mem::take(&mut entries) }));
-                    bytes = 0;
-                }
+            if let Some(published) = published {
+                let entries = published.key_values_including_deleted();
+                parts.extend(split(entries.map(|(key, it)| Entry {
+                    key: key.into(),
+                    value: it.value.clone(),
+                    version: it.version,
+                })));
+            } else {
+                let leases = self.registry.with(|state| state.leases_of(node));
+                parts.extend(split(leases.iter().map(topics::encode).map(|(key, value)| Entry {
+                    key,
+                    value,
+                    version: 0,
+                })));
             }
-            parts.push(Part::Entries(Entries { entries }));
         }
         Some(parts.into_iter().map(|part| JoinResponse { part: Some(part) }).collect())
+    }
+
+    /// Takes a serving peer's state, and gives its history.
+    async fn take_state(&self) -> Option<Duration> {
+        // A peer may stop midway, while another could still answer.
+        for _ in self.links.configured() {
+            let started = Instant::now();
+            let (link, parts) = self.first_serving_peer().await?;
+            match self.import(parts).await {
+                Ok(history) => {
+                    tracing::info!(peer = %link.url(), took = ?started.elapsed(), "took the cluster's state from a peer");
+                    return Some(history);
+                }
+                Err(error) => {
+                    tracing::warn!(peer = %link.url(), "could not take the cluster's state: {error:#}")
+                }
+            }
+        }
+        None
     }
 
     /// `None` as soon as every peer has said that it is starting too, which this node also says to itself.
@@ -144,6 +158,12 @@ impl Cluster {
             let id = chitchat_id(&wire::required("node", publisher.node)?);
             let silent_for =
                 wire::read_span("silent_for", publisher.silent_for)?.unwrap_or_default();
+            intake.note_beacon(NodeId(id.generation_id), publisher.last_beacon);
+            // Even if the sender was midway through this node's latest batch, this is what it was serving from.
+            intake.admit(&id, entries.iter().map(|entry| (&*entry.key, &*entry.value)), silent_for);
+            if publisher.max_version == 0 {
+                continue;
+            }
             let values = entries.into_iter().map(|Entry { key, value, version }| {
                 let status = if value.is_empty() {
                     DeletionStatus::DeleteAfterTtl(Instant::now())
@@ -160,9 +180,20 @@ impl Cluster {
                 publisher.last_gc_version,
             );
             intake.muted.store(false, Ordering::Relaxed);
-            // Even if the sender was midway through this node's latest batch, this is what it was serving from.
-            engine.node_state(&id).inspect(|published| intake.admit(published, silent_for));
         }
         Ok(history)
     }
+}
+
+fn split(entries: impl Iterator<Item = Entry>) -> impl Iterator<Item = Part> {
+    let mut entries = entries.peekable();
+    std::iter::from_fn(move || {
+        entries.peek()?;
+        let (mut part, mut bytes) = (Vec::new(), 0);
+        while let Some(entry) = entries.next_if(|_| bytes < PART_BYTES) {
+            bytes += entry.key.len() + entry.value.len();
+            part.push(entry);
+        }
+        Some(Part::Entries(Entries { entries: part }))
+    })
 }

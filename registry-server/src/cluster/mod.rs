@@ -5,6 +5,7 @@
 mod beacon;
 mod drain;
 mod gossip;
+mod intake;
 mod join;
 mod links;
 mod nodes;
@@ -123,7 +124,10 @@ impl Cluster {
         self.until_joined().await;
         let gossiping = async {
             self.has_peers.cancelled().await;
-            tokio::join!(self.gossip.keep_publishing(), self.gossip.keep_admitting());
+            tokio::join!(
+                self.gossip.keep_publishing(),
+                self.gossip.intake.keep_admitting(&self.gossip.engine)
+            );
         };
         tokio::join!(self.registry.clone().keep_saving(), gossiping);
     }

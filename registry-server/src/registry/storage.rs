@@ -151,6 +151,8 @@ impl Registry {
             let storage = &registry.0.storage;
             let _turn = storage.snapshot_turn.lock();
             let (snapshot, now) = registry.with(|state| (state.snapshot(), state.now()));
+            let _span =
+                tracing::debug_span!("snapshot", instances = snapshot.instances.len()).entered();
             storage.note(Part::Snapshot, storage.disk.save_snapshot(&snapshot, now.wall))
         })
         .await

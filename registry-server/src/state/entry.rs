@@ -134,6 +134,10 @@ impl Entry {
         self.claims.iter().any(|claim| claim.node == node)
     }
 
+    pub(super) fn lease_of(&self, node: NodeId) -> Option<&Lease> {
+        self.claims.iter().find(|claim| claim.node == node)?.lease.as_ref()
+    }
+
     /// The latest write of any kind that this node has seen for the instance.
     pub(super) fn latest_stamp(&self) -> Option<Stamp> {
         let record = self.latest.as_ref().map(|listing| listing.record.stamp);

@@ -121,6 +121,15 @@ impl State {
         self.effects.nodes_changed = true;
     }
 
+    /// What still stands of a long-silent peer's claims. Its tombstones and edits are among this node's own by now.
+    pub(crate) fn leases_of(&self, node: NodeId) -> Vec<Fact> {
+        let leases = self.entries().filter_map(|(service, entry)| {
+            let claim = Claim { lease: Some(entry.lease_of(node)?.clone()), ..Claim::default() };
+            Some(Fact::Instance(entry.key(service), claim))
+        });
+        leases.collect()
+    }
+
     pub(crate) fn peers(&self) -> impl Iterator<Item = (NodeId, &PeerInfo)> {
         self.peers.iter()
     }

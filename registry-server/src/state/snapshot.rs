@@ -41,7 +41,9 @@ impl State {
                 }
             })
         });
-        Snapshot { instances: saved.collect(), polled: self.polled_services() }
+        let mut instances = Vec::with_capacity(self.entries);
+        instances.extend(saved);
+        Snapshot { instances, polled: self.polled_services() }
     }
 
     /// Whether the view lists anything that peers have not been told of.

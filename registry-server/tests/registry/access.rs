@@ -138,7 +138,7 @@ async fn nodes_cluster_over_mutual_tls_with_their_own_credentials() -> Result<()
     };
     let _nodes = tokio::try_join!(start(ports[0]), start(ports[1]))?;
     let dialer = Dialer::new(ClientTls::new(
-        Some(ca.cert_path().as_ref()),
+        Some(ca.cert_path()),
         Some((&identity.cert_path, &identity.key_path)),
     )?);
     let client = |port| {

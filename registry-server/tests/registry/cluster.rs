@@ -77,6 +77,33 @@ async fn nodes_that_name_only_a_seed_find_each_other_and_clients_hear_of_them() 
 }
 
 #[tokio::test]
+async fn a_new_node_gets_what_still_stands_of_a_long_dead_one() -> Result<()> {
+    let start = async |peers: &str| {
+        launch()?
+            .env("MUSTER_SELF_PRESERVATION_HOLD", "1s")
+            .env("MUSTER_PEERS", peers)
+            .start()
+            .await
+    };
+    let mut dead = start("").await?;
+    let survivor = start(&dead.url()).await?;
+    Client::of(&dead).add("long").await?;
+    Client::of(&dead).register(instance("short"), Duration::from_secs(3)).await?;
+    Client::of(&survivor).until_lists(&["long", "short"]).await?;
+    dead.kill()?;
+    Client::of(&survivor).until_lists(&["long"]).await?;
+
+    let joiner = start(&survivor.url()).await?;
+    let client = Client::of(&joiner);
+    assert_eq!(ids(&client.listings().await?), ["long"]);
+    // By the time this has come, gossip has relayed the dead node's last words too.
+    Client::of(&survivor).add("marker").await?;
+    let listings = client.until_lists(&["long", "marker"]).await?;
+    assert!(listings[0].suspect, "an old beacon was taken for a sign of life");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_node_whose_peers_are_down_takes_writes_at_once_and_lists_after_waiting() -> Result<()> {
     let mut node =
         launch()?.args(["--peers", &format!("http://127.0.0.1:{}", free_port()?)]).spawn()?;

@@ -11,8 +11,8 @@ use super::{
     node::Node,
 };
 use crate::{
-    model::{Listing, Stamp, Status},
-    state::{State, Update, WatcherId, WatcherInfo},
+    model::{Lease, Listing, Stamp, Status, Tick},
+    state::{Change, State, Update, WatcherId, WatcherInfo},
 };
 
 /// The stamp and value of an edit.
@@ -59,6 +59,7 @@ pub(super) struct Readers {
     watcher: WatcherId,
     watched: View,
     polled: View,
+    polled_at: Tick,
     /// The latest serial that the node has listed, for each client.
     newest: [u32; CLIENTS],
 }
@@ -73,7 +74,13 @@ impl Readers {
         };
         let watcher = state.open_watch(info).unwrap();
         state.subscribe(watcher, None).unwrap();
-        Self { watcher, watched: View::new(), polled: View::new(), newest: [0; CLIENTS] }
+        Self {
+            watcher,
+            watched: View::new(),
+            polled: View::new(),
+            polled_at: state.now().tick,
+            newest: [0; CLIENTS],
+        }
     }
 
     fn check(&mut self, state: &mut State) -> Result<()> {
@@ -90,7 +97,12 @@ impl Readers {
         }
         ensure!(self.watched == view, "a watcher's copy differs from the view");
 
-        for change in state.recent_changes().changes {
+        // A whole run is within the window, so a poller that saw all of it would hide a change that is dated too early.
+        let since = std::mem::replace(&mut self.polled_at, state.now().tick);
+        let is_new = |change: &Change| {
+            state.services[&change.service].entries[&change.listing.id].changed_at >= since
+        };
+        for change in state.recent_changes().changes.into_iter().filter(is_new) {
             match change.kind.is_removal() {
                 true => self.polled.remove(&change.listing.id),
                 false => self.polled.insert(change.listing.id.clone(), change.listing),
@@ -148,11 +160,13 @@ impl World {
     /// Gives the serial that is listed, or 0.
     fn check_listing(&self, node: &Node, index: usize) -> Result<u32> {
         let key = &self.clients[index].key;
-        let published = node.state.entry(key).is_some_and(|entry| entry.claim().lease.is_some());
+        let published = node.state.entry(key).and_then(|entry| entry.claim().lease);
         ensure!(
-            !published || node.tenures.contains_key(&index),
+            published.is_none() || node.tenures.contains_key(&index),
             "a lease that was never renewed here went to peers"
         );
+        let is_current = |lease: Lease| lease.record.weight > Some(node.knows.cancelled[index]);
+        ensure!(published.is_none_or(is_current), "a cancelled lease is still held");
         let Some(listing) = node.state.listing(key) else {
             ensure!(!self.must_list(node, index), "a renewing instance was dropped");
             return Ok(0);
