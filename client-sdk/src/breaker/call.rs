@@ -158,8 +158,9 @@ async fn guard<T, E>(
         Some(limit) => match context::limit(&shared.name, limit, call).await {
             Ok(result) => result,
             Err(late) => {
-                // A caller in a hurry says nothing about the callee.
-                let hurried = late.is_inherited();
+                // A caller in a hurry says nothing about the callee. One whose deadline is only a
+                // little short must count, or a callee that hangs would never open the breaker.
+                let hurried = late.after < limit / 2;
                 admitted.finish(if hurried { Outcome::Ignored } else { Outcome::Timeout });
                 return Err(Failure::TimedOut(late));
             }

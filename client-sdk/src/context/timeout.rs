@@ -97,7 +97,7 @@ impl TimeoutBuilder {
 #[derive(Clone, Debug)]
 pub struct DeadlineExceeded {
     name: Arc<str>,
-    after: Duration,
+    pub(crate) after: Duration,
     inherited: bool,
 }
 

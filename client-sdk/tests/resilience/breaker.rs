@@ -218,12 +218,14 @@ async fn the_fallback_is_told_why() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_hurried_caller_does_not_open_it() {
+async fn a_callers_deadline_counts_only_if_it_gave_the_callee_a_fair_chance() {
     let breaker = builder().min_calls(1).timeout(ms(100)).build().unwrap();
-    let call = breaker.call(pending::<Result<(), ()>>());
-    let result = Context::current().with_timeout(ms(10)).scope(call).await;
-    assert!(matches!(result, Err(Failure::TimedOut(late)) if late.is_inherited()));
-    assert_eq!(breaker.state(), State::Closed);
+    for (deadline, state) in [(49, State::Closed), (50, State::Open)] {
+        let call = breaker.call(pending::<Result<(), ()>>());
+        let result = Context::current().with_timeout(ms(deadline)).scope(call).await;
+        assert!(matches!(result, Err(Failure::TimedOut(late)) if late.is_inherited()));
+        assert_eq!(breaker.state(), state);
+    }
 }
 
 #[tokio::test(start_paused = true)]
