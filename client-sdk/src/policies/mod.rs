@@ -109,6 +109,10 @@ impl<S: Tunable> Draft<S> {
             let own = section(&name);
             settings.read(&section("default"))?;
             settings.read(&own)?;
+            // Spring's users put a key that holds dots in brackets, which makes it another key.
+            if name.contains('.') {
+                settings.read(&section(&format!("[{name}]")))?;
+            }
             settings.check().map_err(|problem| own.blame(problem))?;
             Ok(settings)
         }

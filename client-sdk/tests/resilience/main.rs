@@ -8,6 +8,7 @@ mod context;
 mod layers;
 mod rate_limit;
 mod retry;
+mod shared;
 mod spring_retry;
 
 use std::time::Duration;
