@@ -2,3 +2,4 @@
 
 mod discovery_clients;
 mod feign_drain;
+mod tracing;

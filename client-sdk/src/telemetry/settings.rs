@@ -140,8 +140,15 @@ fn exporter_to(
 
     use crate::net::{ClientTls, ServerUrl};
 
-    let url =
-        endpoint.value.parse::<ServerUrl>().map_err(|error| endpoint.error(error.to_string()))?;
+    // OTLP takes an endpoint without a scheme to be secure, unless told otherwise.
+    let insecure = Variable::first(
+        lookup,
+        &["OTEL_EXPORTER_OTLP_TRACES_INSECURE", "OTEL_EXPORTER_OTLP_INSECURE"],
+    );
+    let as_written =
+        endpoint.value.contains("://") || insecure.is_some_and(|insecure| insecure.is("true"));
+    let url = format!("{}{}", if as_written { "" } else { "https://" }, endpoint.value);
+    let url = url.parse::<ServerUrl>().map_err(|error| endpoint.error(error.to_string()))?;
     if url.credentials().is_some() {
         return Err(endpoint.error("put credentials in OTEL_EXPORTER_OTLP_HEADERS, not in the URL"));
     }

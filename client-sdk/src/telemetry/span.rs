@@ -1,13 +1,16 @@
 use std::{fmt, sync::Arc, time::SystemTime};
 
-use http::{HeaderMap, Method, Uri, header::CONTENT_TYPE};
+use http::{HeaderMap, Method, Uri};
 
 use super::{
     SpanId, Trace, TraceId, Tracer,
     headers::{Caller, Formats},
     layer::with_tracer,
 };
-use crate::context::{Baggage, Context};
+use crate::{
+    context::{Baggage, Context},
+    grpc::is_grpc,
+};
 
 /// Probes and scrapes would outnumber the traces that anyone looks for.
 const UNSAMPLED_PATHS: [&str; 3] = ["/actuator/", "/metrics", "/grpc.health."];
@@ -121,10 +124,7 @@ impl Span {
         if !span.is_recording() {
             return span;
         }
-        if headers
-            .get(CONTENT_TYPE)
-            .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
-        {
+        if is_grpc(headers) {
             span.rename(|| path.trim_start_matches('/').to_owned());
             span.record("rpc.system", "grpc");
         } else {
