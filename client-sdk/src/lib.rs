@@ -3,6 +3,7 @@
 pub mod balance;
 pub mod breaker;
 pub mod bulkhead;
+mod cache;
 pub mod call;
 pub mod config;
 pub mod context;

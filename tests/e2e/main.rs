@@ -3,6 +3,7 @@
 mod discovery;
 mod drain;
 mod harness;
+mod instance_cache;
 mod paced_worker;
 mod sdk_config;
 mod spring_config;

@@ -154,13 +154,13 @@ async fn a_start_without_a_server_needs_a_cache_or_an_explicit_choice() -> Resul
     let server = server(&repo)?.start().await?;
     let (proxy, other) = (Proxy::to(server.addr()).await?, Proxy::to(server.addr()).await?);
     let folder = server.dir().join("cache");
-    let cached = |url: String| orders(&url).config_cache(&folder).config_wait(Duration::ZERO);
+    let cached = |url: String| orders(&url).cache_dir(&folder).config_wait(Duration::ZERO);
 
     let running = limits(cached(proxy.url())).await?;
     set_max_items(&repo, "bad")?;
     watcher_where(&server, |watcher| watcher.rejection.is_some()).await?;
     drop(running);
-    let file = folder.join("orders@@.cache");
+    let file = folder.join("config@orders@@.cache");
     let mode = |path| fs::metadata(path).map(|metadata| metadata.permissions().mode() & 0o777);
     assert_eq!((mode(&folder)?, mode(&file)?), (0o700, 0o600));
 
@@ -198,7 +198,7 @@ async fn a_refusal_fails_the_start_even_with_a_cache() -> Result<()> {
         server(&repo)?.env("MUSTER_USER", "ann").env("MUSTER_PASSWORD", "hunter2").start().await?;
     let as_ann = |password| {
         let url = format!("http://ann:{password}@{}", server.addr());
-        orders(&url).config_cache(server.dir().join("cache")).config_optional()
+        orders(&url).cache_dir(server.dir().join("cache")).config_optional()
     };
     assert_eq!(limits(as_ann("hunter2")).await?.get().max_items, 1);
     let error = as_ann("hunter3").connect().await.unwrap_err().to_string();

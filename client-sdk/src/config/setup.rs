@@ -1,6 +1,10 @@
 //! The configuration that a [`MusterBuilder`] assembles.
 
-use std::{mem, path::PathBuf, time::Duration};
+use std::{
+    mem,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use super::{Config, ConfigBuilder, ConfigError, ConfigFile, ConfigServer, Source};
 use crate::{
@@ -21,7 +25,6 @@ pub(crate) struct Setup {
     sources: ConfigBuilder,
     profiles: Option<Vec<String>>,
     label: Option<String>,
-    cache: Option<PathBuf>,
     wait: Option<Duration>,
     optional: bool,
 }
@@ -54,12 +57,6 @@ impl MusterBuilder {
     /// default branch.
     pub fn config_label(mut self, label: impl Into<String>) -> Self {
         self.config.label = Some(label.into());
-        self
-    }
-
-    /// See [`ConfigServer::cache`]. The default is `MUSTER_CONFIG_CACHE`, or else no cache.
-    pub fn config_cache(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.config.cache = Some(folder.into());
         self
     }
 
@@ -106,7 +103,11 @@ impl Setup {
         (self.given.is_none() && !self.no_server).then(|| mem::take(&mut self.servers))
     }
 
-    pub(crate) async fn load(self, server: Option<ConfigServer>) -> Result<Config, ConfigError> {
+    pub(crate) async fn load(
+        self,
+        server: Option<ConfigServer>,
+        cache_dir: Option<&Path>,
+    ) -> Result<Config, ConfigError> {
         if let Some(config) = self.given {
             return Ok(config);
         }
@@ -129,9 +130,7 @@ impl Setup {
             let label =
                 self.label.or_else(|| variable_value("MUSTER_CONFIG_LABEL")).unwrap_or_default();
             let mut server = server.profiles(&profiles).label(label);
-            if let Some(folder) =
-                self.cache.or_else(|| variable_value("MUSTER_CONFIG_CACHE").map(PathBuf::from))
-            {
+            if let Some(folder) = cache_dir {
                 server = server.cache(folder);
             }
             if let Some(wait) = self.wait {

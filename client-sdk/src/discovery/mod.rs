@@ -15,6 +15,7 @@
 //! # }
 //! ```
 
+mod cache;
 mod instance;
 mod member;
 mod roster;

@@ -1,6 +1,6 @@
 //! Feeds every roster from one stream to the registry.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use muster_proto::registry::{
@@ -8,12 +8,12 @@ use muster_proto::registry::{
     watch_response::Response,
 };
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, task::JoinSet};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Code, Status, Streaming};
 
-use super::{Discovery, Instance, Problem, Roster, Update};
+use super::{Discovery, Instance, Problem, Roster, Update, cache::RosterCache};
 use crate::net::{Link, Liveness, Rotation, Servers};
 
 const PING_INTERVAL: Duration = Duration::from_secs(3);
@@ -31,10 +31,16 @@ pub(crate) struct RegistryWatcher {
 }
 
 impl RegistryWatcher {
-    pub(crate) fn spawn(servers: Servers, identity: proto::Watcher) -> Self {
+    pub(crate) fn spawn(
+        servers: Servers,
+        identity: proto::Watcher,
+        cache_dir: Option<PathBuf>,
+    ) -> Self {
         let (subscriptions, new_subscriptions) = mpsc::unbounded_channel();
         let feeder = Feeder {
             rotation: servers.rotation(),
+            cache: cache_dir.map(|folder| RosterCache { folder, servers: servers.clone() }),
+            recording: JoinSet::new(),
             servers,
             identity,
             rosters: HashMap::new(),
@@ -82,6 +88,8 @@ struct Feeder {
     rotation: Rotation,
     identity: proto::Watcher,
     rosters: HashMap<String, Roster>,
+    cache: Option<RosterCache>,
+    recording: JoinSet<()>,
     new_subscriptions: mpsc::UnboundedReceiver<(String, Roster)>,
     stream: Option<(Requests, Streaming<proto::WatchResponse>)>,
     /// What was last logged about having no registry, so that an outage is not logged at every try.
@@ -108,19 +116,26 @@ impl Feeder {
     async fn keep_following(&mut self) {
         // An application that calls nobody holds no stream.
         let Some((service, roster)) = self.new_subscriptions.recv().await else { return };
-        self.rosters.insert(service, roster);
+        self.add(service, roster);
         loop {
             let link = self.rotation.next().await;
             let Err(failure) = self.follow(&link).await;
             self.stream = None;
             tracing::debug!(registry = %link.url(), reason = failure.message(), "the watch ended");
             if self.rotation.round_is_over() {
-                self.report(&failure);
+                self.report(&failure).await;
             }
         }
     }
 
-    fn report(&mut self, failure: &Status) {
+    fn add(&mut self, service: String, roster: Roster) {
+        if let Some(cache) = self.cache.clone() {
+            self.recording.spawn(cache.record(service.clone(), roster.clone()));
+        }
+        self.rosters.insert(service, roster);
+    }
+
+    async fn report(&mut self, failure: &Status) {
         let reason = failure.message();
         if self.lost.replace(failure.code()) != Some(failure.code()) {
             tracing::warn!(
@@ -133,9 +148,15 @@ impl Feeder {
             _ => Problem::Unreachable(reason.to_owned()),
         };
         while let Ok((service, roster)) = self.new_subscriptions.try_recv() {
-            self.rosters.insert(service, roster);
+            self.add(service, roster);
         }
-        self.rosters.values().for_each(|roster| roster.report(problem.clone()));
+        let cache = self.cache.as_ref().filter(|_| matches!(problem, Problem::Unreachable(_)));
+        for (service, roster) in &self.rosters {
+            if let Some(cache) = cache {
+                cache.restore(service, roster).await;
+            }
+            roster.report(problem.clone());
+        }
     }
 
     async fn follow(&mut self, link: &Link) -> Result<Infallible, Status> {
@@ -166,7 +187,7 @@ impl Feeder {
                 Some(acknowledgement) = applying.next() => send(Request::Acknowledge(acknowledgement)),
                 Some((service, roster)) = self.new_subscriptions.recv() => {
                     send(Request::Subscribe(service.clone()));
-                    self.rosters.insert(service, roster);
+                    self.add(service, roster);
                 }
                 due = liveness.ping_due(&self.servers, link) => send(due.map(|()| Request::Ping(proto::Ping {}))?),
             }

@@ -1,4 +1,4 @@
-use std::{env, fmt, sync::Arc};
+use std::{env, fmt, path::PathBuf, sync::Arc};
 
 use muster_proto::registry::Watcher;
 
@@ -37,6 +37,7 @@ pub struct MusterBuilder {
     name: String,
     registry: Choice,
     pub(crate) config: Setup,
+    cache_dir: Option<PathBuf>,
     credentials: Option<Credentials>,
     dialer: Dialer,
     profile: Profile,
@@ -78,6 +79,7 @@ impl MusterBuilder {
             name,
             registry: Choice::Remote(Urls::default()),
             config: Setup::default(),
+            cache_dir: None,
             credentials: None,
             dialer: Dialer::default(),
             profile: Profile::default(),
@@ -125,6 +127,14 @@ impl MusterBuilder {
     /// `MUSTER_USER` with `MUSTER_PASSWORD`. They are never sent to other services.
     pub fn credentials(mut self, credentials: Credentials) -> Self {
         self.credentials = Some(credentials);
+        self
+    }
+
+    /// Keeps the configuration and the instances of the services that it calls in `folder`, and starts from them when
+    /// their servers do not answer. The default is `MUSTER_CACHE_DIR`, or else no cache: the files, which only their
+    /// owner can read, hold decrypted secrets.
+    pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cache_dir = Some(folder.into());
         self
     }
 
@@ -177,10 +187,10 @@ impl MusterBuilder {
 
     /// Loads the configuration and returns the handle. It registers nothing, and does not need the registry to be up.
     ///
-    /// It fails if no config server answers, unless there is a [cache](Self::config_cache) or the server is
+    /// It fails if no config server answers, unless there is a [cache](Self::cache_dir) or the server is
     /// [optional](Self::config_optional) or [switched off](Self::without_config_server).
     pub async fn connect(self) -> Result<Muster, ConnectError> {
-        let Self { name, registry, mut config, credentials, dialer, profile } = self;
+        let Self { name, registry, mut config, cache_dir, credentials, dialer, profile } = self;
         if name.trim().is_empty() {
             return Err(invalid("the application's name", "it is empty"));
         }
@@ -203,7 +213,8 @@ impl MusterBuilder {
         let config_server = config_server.transpose()?.map(|servers| {
             ConfigServer::new(&name, servers).instance(profile.id.as_ref().unwrap_or(&process_id))
         });
-        let config = config.load(config_server).await?;
+        let cache_dir = cache_dir.or_else(|| variable_value("MUSTER_CACHE_DIR").map(PathBuf::from));
+        let config = config.load(config_server, cache_dir.as_deref()).await?;
         let registry = match registry {
             Choice::Local(registry) => registry,
             Choice::Remote(urls) => {
@@ -215,7 +226,7 @@ impl MusterBuilder {
                 )?;
                 let identity = Watcher { name: name.clone(), id: process_id, observer: false };
                 Registry::Remote {
-                    watcher: RegistryWatcher::spawn(servers.clone(), identity),
+                    watcher: RegistryWatcher::spawn(servers.clone(), identity, cache_dir),
                     servers,
                 }
             }

@@ -1,6 +1,5 @@
 //! The config server as a source.
 
-mod cache;
 mod watch;
 mod wire;
 
@@ -10,9 +9,10 @@ use muster_proto::config::{self as proto, watch_response::Response};
 use tokio::time::{Instant, sleep};
 use tonic::{Code, Status};
 
-use self::{cache::Cache, watch::Watch, wire::snapshot};
+use self::{watch::Watch, wire::snapshot};
 use super::{Snapshot, Source};
 use crate::{
+    cache::CacheFile,
     config::{BoxError, ConfigError},
     net::{Backoff, Link, Rotation, Servers},
 };
@@ -112,12 +112,11 @@ impl ConfigServer {
         self.subscription.selector.get_or_insert_default()
     }
 
-    fn open_cache(&self) -> Option<Cache> {
-        Some(Cache::new(
-            self.cache.as_deref()?,
-            self.subscription.selector.as_ref()?,
-            &self.servers,
-        ))
+    fn open_cache(&self) -> Option<CacheFile> {
+        let proto::Selector { application, profiles, label } =
+            self.subscription.selector.as_ref()?;
+        let key = ["config", application, &profiles.join(","), label];
+        Some(CacheFile::new(self.cache.as_deref()?, &key, &self.servers))
     }
 
     async fn start(&mut self) -> Result<Snapshot, BoxError> {
@@ -128,7 +127,7 @@ impl ConfigServer {
             // A fault in the repository leaves running instances on their last values, and so it does a restarted one.
             if !is_refusal(&status) || status.code() == Code::FailedPrecondition {
                 let cached = match self.open_cache() {
-                    Some(cache) => cache.read().await,
+                    Some(cache) => cache.read::<proto::Environment>().await,
                     None => None,
                 };
                 if let Some(cached) = cached {
