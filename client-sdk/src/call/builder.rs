@@ -159,7 +159,7 @@ impl<C: SendsRequests> ClientBuilder<C> {
     }
 
     /// Caps the load that retries add to a service in trouble. The default is [`Budget::default`].
-    pub fn retry_budget(self, budget: Budget) -> Self {
+    pub fn budget(self, budget: Budget) -> Self {
         self.set(|policy| policy.budget = budget)
     }
 

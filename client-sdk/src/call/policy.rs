@@ -8,7 +8,7 @@ use tower::BoxError;
 
 use super::{
     answer::Answer,
-    settings::{BudgetSetting, CodeSetting, HeaderSetting},
+    settings::{CodeSetting, HeaderSetting},
 };
 use crate::{
     net::Dialer,
@@ -39,7 +39,7 @@ pub(crate) struct Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        let (first_wait, longest_wait) = (Duration::from_millis(10), Duration::from_secs(1));
+        let (first_wait, longest_wait) = (Duration::from_millis(10), Duration::from_secs(30));
         Self {
             timeout: Duration::from_secs(30),
             attempt_timeout: Duration::ZERO,
@@ -81,12 +81,12 @@ impl Tunable for Policy {
         section.set("idle-timeout", &mut self.idle_timeout)?;
         section.set("keep-alive", &mut self.keep_alive)?;
         section.set("attempts", &mut self.attempts)?;
-        section.set("backoff", &mut self.backoff)?;
+        self.backoff.read(section)?;
         section.set("retry-statuses", &mut self.retry_statuses)?;
         section.set("idempotent", &mut self.idempotent.0)?;
         section.set("streaming", &mut self.streaming.0)?;
         section.set("http2", &mut self.http2)?;
-        if let Some(BudgetSetting(budget)) = section.get("retry-budget")? {
+        if let Some(budget) = Budget::read(Some(&self.budget), section)? {
             self.budget = budget;
         }
         if let Some(codes) = section.get::<Vec<CodeSetting>>("retry-codes")? {

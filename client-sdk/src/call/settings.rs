@@ -4,8 +4,6 @@ use http::{HeaderName, header::InvalidHeaderName};
 use serde::Deserialize;
 use tonic::Code;
 
-use crate::{PolicyError, retry::Budget};
-
 /// `RESOURCE_EXHAUSTED`, `resource-exhausted` and the like.
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
@@ -32,24 +30,5 @@ impl TryFrom<String> for HeaderSetting {
 
     fn try_from(name: String) -> Result<Self, Self::Error> {
         name.parse().map(Self)
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(try_from = "BudgetKeys")]
-pub(super) struct BudgetSetting(pub(super) Budget);
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct BudgetKeys {
-    percent: f32,
-    per_second: u32,
-}
-
-impl TryFrom<BudgetKeys> for BudgetSetting {
-    type Error = PolicyError;
-
-    fn try_from(keys: BudgetKeys) -> Result<Self, PolicyError> {
-        Budget::new(keys.percent / 100.0, keys.per_second).map(Self)
     }
 }

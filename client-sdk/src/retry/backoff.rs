@@ -1,8 +1,9 @@
 use std::time::Duration;
 
 use serde::Deserialize;
+use tower::BoxError;
 
-use crate::policies::require;
+use crate::policies::{Section, require};
 
 /// How long to pause before each retry.
 ///
@@ -79,7 +80,15 @@ impl Backoff {
         require(bounded, "backoff.max-delay must be at least backoff.delay")
     }
 
-    pub(super) fn overridden(self, overrides: Overrides) -> Self {
+    /// Changes what the keys under `backoff` name, and keeps the rest.
+    pub(crate) fn read(&mut self, section: &Section<'_, '_>) -> Result<(), BoxError> {
+        if let Some(overrides) = section.get("backoff")? {
+            *self = self.overridden(overrides);
+        }
+        Ok(())
+    }
+
+    fn overridden(self, overrides: Overrides) -> Self {
         Self {
             delay: overrides.delay.unwrap_or(self.delay),
             max_delay: overrides.max_delay.unwrap_or(self.max_delay),
@@ -102,7 +111,7 @@ impl Default for Backoff {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Overrides {
+struct Overrides {
     delay: Option<Duration>,
     max_delay: Option<Duration>,
     multiplier: Option<f64>,

@@ -1,8 +1,11 @@
 use std::{sync::Arc, time::Duration};
 
-use tower::retry::budget::{Budget as _, TpsBudget};
+use tower::{
+    BoxError,
+    retry::budget::{Budget as _, TpsBudget},
+};
 
-use crate::policies::{PolicyError, require};
+use crate::policies::{PolicyError, Section, require};
 
 const WINDOW: Duration = Duration::from_secs(10);
 
@@ -10,8 +13,8 @@ const WINDOW: Duration = Duration::from_secs(10);
 /// share it.
 #[derive(Clone, Debug)]
 pub struct Budget {
-    pub(super) ratio: f32,
-    pub(super) min_per_second: u32,
+    ratio: f32,
+    min_per_second: u32,
     account: Arc<TpsBudget>,
 }
 
@@ -25,7 +28,21 @@ impl Budget {
             .map_err(|problem| PolicyError::new("retry", "budget", problem))
     }
 
-    pub(super) fn checked(ratio: f32, min_per_second: u32) -> Result<Self, &'static str> {
+    /// A new budget like `base`, if any key under `budget` is set.
+    pub(crate) fn read(
+        base: Option<&Self>,
+        section: &Section<'_, '_>,
+    ) -> Result<Option<Self>, BoxError> {
+        let (ratio, min) = (section.get("budget.ratio")?, section.get("budget.min-per-second")?);
+        if ratio.is_none() && min.is_none() {
+            return Ok(None);
+        }
+        let base = base.cloned().unwrap_or_default();
+        let budget = Self::checked(ratio.unwrap_or(base.ratio), min.unwrap_or(base.min_per_second));
+        Ok(Some(budget.map_err(|problem| section.blame(problem))?))
+    }
+
+    fn checked(ratio: f32, min_per_second: u32) -> Result<Self, &'static str> {
         require(
             ratio == 0.0 || (0.001..=10.0).contains(&ratio),
             "budget.ratio must be 0 or from 0.001 to 10",

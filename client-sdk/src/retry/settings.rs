@@ -26,16 +26,8 @@ impl Tunable for Settings {
     fn read(&mut self, section: &Section<'_, '_>) -> Result<(), BoxError> {
         self.attempts = section.get("attempts")?.or(self.attempts);
         self.time_limit = section.get("time-limit")?.or(self.time_limit);
-        if let Some(overrides) = section.get("backoff")? {
-            self.backoff = self.backoff.overridden(overrides);
-        }
-        let (ratio, min) = (section.get("budget.ratio")?, section.get("budget.min-per-second")?);
-        if ratio.is_some() || min.is_some() {
-            let base = self.budget.take().unwrap_or_default();
-            let budget =
-                Budget::checked(ratio.unwrap_or(base.ratio), min.unwrap_or(base.min_per_second));
-            self.budget = Some(budget.map_err(|problem| section.blame(problem))?);
-        }
+        self.backoff.read(section)?;
+        self.budget = Budget::read(self.budget.as_ref(), section)?.or(self.budget.take());
         section.set("max-pushback", &mut self.max_pushback)
     }
 

@@ -88,16 +88,16 @@ async fn retries_are_set_up_from_configuration_alone() {
         muster.client.stock:
           idempotent: [Say]
           attempts: 5
-          backoff.delay: 1s
+          backoff: {delay: 100ms, random: false}
           retry-codes: RESOURCE_EXHAUSTED, aborted
-          retry-budget: {percent: 50, per-second: 1}
+          budget.min-per-second: 1
           replay-buffer: 2MB";
     world.config.set(yaml).await.unwrap();
     let began = Instant::now();
     let request =
         EchoRequest { fail_with: tonic::Code::ResourceExhausted.into(), ..EchoRequest::default() };
     client.say(request).await.unwrap_err();
-    assert_eq!((backend.requests(), began.elapsed()), (5, SECOND * 4));
+    assert_eq!((backend.requests(), began.elapsed()), (5, MS * (100 + 200 + 400 + 800)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -112,7 +112,7 @@ async fn a_bad_value_is_rejected_by_its_key() {
         "addresses: ftp://x",
         "retry-codes: BROKEN",
         "retry-statuses: 200",
-        "retry-budget: {percent: -1, per-second: 1}",
+        "budget.ratio: -1",
         "canary-percent: 5",
         "hash-header: a b",
         "subset.verison: 2",

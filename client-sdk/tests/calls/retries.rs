@@ -78,7 +78,7 @@ async fn the_budget_caps_the_extra_load_but_never_a_failover() {
     world.list();
     let backend = world.serve(answering(503));
     let builder = world.http().breaker(None).balance(|b| b.eject_after(0));
-    let client = builder.retry_budget(Budget::new(0.1, 0).unwrap()).client();
+    let client = builder.budget(Budget::new(0.1, 0).unwrap()).client();
     for _ in 0..200 {
         assert!(client.get("/").send().await.is_ok());
     }
