@@ -2,6 +2,7 @@
 
 mod configuration;
 mod connections;
+mod cost;
 mod declarative;
 mod delivery;
 mod guards;
