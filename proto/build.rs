@@ -11,6 +11,8 @@ const CONTRACTS: &[&str] = &[
     "muster/config/v1/environment.proto",
     "muster/registry/v1/instance.proto",
     "muster/registry/v1/registry.proto",
+    "muster/turbine/v1/figures.proto",
+    "muster/turbine/v1/turbine.proto",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

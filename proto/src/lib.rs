@@ -29,5 +29,10 @@ pub mod registry {
     tonic::include_proto!("muster.registry.v1");
 }
 
+/// Merged breaker figures: `muster.turbine.v1`.
+pub mod turbine {
+    tonic::include_proto!("muster.turbine.v1");
+}
+
 /// The encoded `FileDescriptorSet` of every contract, for gRPC reflection.
 pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("descriptors");
