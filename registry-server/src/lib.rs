@@ -54,7 +54,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         leaving.with(|state| state.leave());
     });
 
-    eureka::mount(&mut server, &registry, &settings.own.eureka);
+    eureka::mount(&mut server, &registry, &settings)?;
     let cluster =
         Cluster::mount(&mut server, &registry, node, &settings, (snapshot, current_at)).await?;
     grpc::mount(&mut server, &registry, &cluster);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use muster_sdk::net::ServerUrl;
-use muster_server_kit::OwnSettings;
+use muster_server_kit::{OwnSettings, SpringFile};
 use serde::{Deserialize, Serialize};
 
 use crate::{EurekaSettings, state::Rules};
@@ -46,6 +46,10 @@ impl OwnSettings for RegistrySettings {
     const NAME: &str = "muster-registry";
     const PORT: u16 = 8761;
     type Flags = Flags;
+
+    fn from_spring(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
+        crate::eureka::map_spring_file(spring)
+    }
 }
 
 /// How leases are kept.

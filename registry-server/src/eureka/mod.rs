@@ -5,21 +5,25 @@
 
 mod http;
 mod lists;
+mod own_listing;
 mod peers;
 mod record;
 mod refusal;
+mod spring_file;
 mod wire;
 mod writes;
 
 use std::sync::Arc;
 
 use muster_sdk::net::ServerUrl;
-use muster_server_kit::Server;
+use muster_server_kit::{OwnSettings, Server};
 use serde::{Deserialize, Serialize};
 
 use self::lists::Lists;
 use self::peers::{Peers, Relay};
+pub(crate) use self::spring_file::map_spring_file;
 use crate::registry::Registry;
+use crate::{RegistrySettings, Settings};
 
 /// The settings of the Eureka API.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -28,6 +32,8 @@ pub struct EurekaSettings {
     /// Eureka servers to replicate with, by the URLs in their `defaultZone`. Any that turns out to be a Muster node,
     /// this one included, is left alone.
     pub peers: Vec<ServerUrl>,
+    /// Lists this node as an instance of the service `name`, as an Eureka server does.
+    pub list_self: bool,
 }
 
 struct Eureka {
@@ -37,9 +43,25 @@ struct Eureka {
 }
 
 /// Adds the API and its background work to a server.
-pub(crate) fn mount(server: &mut Server, registry: &Registry, settings: &EurekaSettings) {
-    let urls: Vec<_> =
-        settings.peers.iter().map(|url| url.clone().or_credentials(server.credentials())).collect();
+pub(crate) fn mount(
+    server: &mut Server,
+    registry: &Registry,
+    settings: &Settings,
+) -> anyhow::Result<()> {
+    if settings.own.eureka.list_self {
+        own_listing::mount(
+            server,
+            registry,
+            settings.server.name.as_deref().unwrap_or(RegistrySettings::NAME),
+        )?;
+    }
+    let urls: Vec<_> = settings
+        .own
+        .eureka
+        .peers
+        .iter()
+        .map(|url| url.clone().or_credentials(server.credentials()))
+        .collect();
     let mut relay = Relay::default();
     let peers = Peers::new(&urls, server.dialer(), registry, &mut relay);
     let eureka =
@@ -51,4 +73,5 @@ pub(crate) fn mount(server: &mut Server, registry: &Registry, settings: &EurekaS
         server.spawn(async move { peers.run(&eureka.relay).await });
     }
     server.spawn(async move { eureka.lists.forget_idle().await });
+    Ok(())
 }

@@ -17,7 +17,10 @@ pub(super) fn parse(text: &str) -> Result<Node<'static>, ReadError> {
     let mut parents = Vec::new();
     let mut current = Element::default();
     loop {
-        match reader.read_event().map_err(syntax)? {
+        let event = reader.read_event();
+        match event.map_err(|error| {
+            syntax(format!("{:#} at byte {}", anyhow::Error::new(error), reader.error_position()))
+        })? {
             Event::Start(_) if parents.len() == MAX_DEPTH => return Err(ReadError::TooDeep),
             Event::Start(start) => {
                 parents.push(std::mem::replace(&mut current, Element::open(&start)?))

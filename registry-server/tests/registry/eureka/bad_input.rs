@@ -40,10 +40,9 @@ async fn bad_input_is_refused_with_its_cause_and_changes_nothing() -> Result<()>
         ("text/plain", with(json!({})), 415, "Content-Type"),
         ("application/json; charset=martian", with(json!({})), 415, "charset"),
     ] {
-        let refusal = answer(
-            eureka.request("POST apps/cart").header("content-type", content_type).body(body),
-        )
-        .await?;
+        // A connection of its own, since the server hangs up on a body that it has not read.
+        let request = eureka.request("POST apps/cart").header("connection", "close");
+        let refusal = answer(request.header("content-type", content_type).body(body)).await?;
         assert!(
             refusal.0 == status && refusal.1.contains(cause),
             "expected {status} for {cause}, got {refusal:?}"

@@ -9,3 +9,4 @@ mod grpc_bridge;
 mod paused;
 mod peers;
 mod reported_faults;
+mod spring_files;

@@ -1,0 +1,67 @@
+//! The keys of a Spring Eureka server's `application.yml` that only the registry has a use for.
+
+use anyhow::{Context, ensure};
+use muster_sdk::net::ServerUrl;
+use muster_server_kit::SpringFile;
+
+pub(crate) fn map_spring_file(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
+    let own = OwnAddress::of(spring)?;
+    let mut peers = Vec::new();
+    for text in spring.eureka_urls()?.into_iter().filter(|text| !text.trim().is_empty()) {
+        if !own.is(&text.parse().context("eureka.client.service-url")?) {
+            peers.push(text);
+        }
+    }
+    // Each may be either kind of node, and will change kind during a migration.
+    spring.set("peers", peers.clone());
+    spring.set("eureka.peers", peers);
+
+    // A node lists itself directly, since its peers may not speak gRPC yet.
+    spring.set("eureka.list_self", spring.registers()?);
+    spring.set("registry", Vec::<String>::new());
+
+    spring.copy::<bool>("eureka.server.enable-self-preservation", "self_preservation.enabled")?;
+    if let Some(kept) = spring.get::<f64>("eureka.server.renewal-percent-threshold")? {
+        ensure!(
+            (0.0..=1.0).contains(&kept),
+            "eureka.server.renewal-percent-threshold must be from 0 to 1"
+        );
+        // No loss is too large for a threshold of 0.
+        if kept == 0.0 {
+            spring.set("self_preservation.enabled", false);
+        } else {
+            spring.set("self_preservation.share", 1.0 - kept);
+        }
+    }
+    Ok(())
+}
+
+/// How the old server knew itself in its list of peers. A standalone server's list has nothing else.
+struct OwnAddress {
+    url: Option<ServerUrl>,
+    hosts: Vec<String>,
+    port: u16,
+}
+
+impl OwnAddress {
+    fn of(spring: &SpringFile<'_>) -> anyhow::Result<Self> {
+        let url = spring.get::<String>("eureka.server.my-url")?.map(|url| url.parse()).transpose();
+        let mut hosts = vec!["localhost".to_owned(), "127.0.0.1".to_owned()];
+        for key in ["eureka.instance.hostname", "eureka.instance.ip-address"] {
+            hosts.extend(spring.get(key)?);
+        }
+        Ok(Self {
+            url: url.context("eureka.server.my-url")?,
+            hosts,
+            port: spring.get("server.port")?.unwrap_or(8080),
+        })
+    }
+
+    /// Unlike Eureka, this compares ports too, so that several nodes can share a host.
+    fn is(&self, url: &ServerUrl) -> bool {
+        let address = url.address();
+        let is_own_host = self.hosts.iter().any(|host| host.eq_ignore_ascii_case(address.host()));
+        self.url.as_ref().is_some_and(|own| own.address() == address)
+            || (is_own_host && address.port() == self.port)
+    }
+}
