@@ -179,6 +179,7 @@ fn edits() -> Vec<Step> {
         send("PUT apps/CART/h:cart:80/metadata?colour=sky+blue&colour=red&weight=7"),
         send("GET apps/CART/h:cart:80").differs("Metadata edits", "MODIFIED"),
         send("PUT apps/CART/h:cart:80/status?value=DOWN"),
+        register("cart", "held", json!({})),
         register("cart", "held", json!({"overriddenstatus": "OUT_OF_SERVICE"})),
         send("DELETE apps/WEB/node"),
     ]);
@@ -261,6 +262,8 @@ fn differences() -> Vec<Step> {
         odd("trap", json!({"metadata": {"a:b": "c"}})),
         get("trap").differs("Reported status", r#"status: "UP""#),
         send("GET apps/ODD/trap").differs("XML", "a_.003ab"),
+        odd("held", json!({"overriddenstatus": "OUT_OF_SERVICE"})),
+        get("held").differs("Reported status", "serviceUpTimestamp: (a number)"),
         odd("edit", json!({})),
         send("PUT apps/ODD/edit/status?value=UP"),
         get("edit").differs("Overrides", r#"overriddenStatus: "UP""#),
