@@ -5,13 +5,8 @@ use quick_xml::events::Event;
 use serde_json::Value;
 
 /// Each server sets these from its own clock. Whether they are set, and their type, still count.
-const CLOCK_FIELDS: [&str; 5] = [
-    "registrationTimestamp",
-    "lastRenewalTimestamp",
-    "serviceUpTimestamp",
-    "lastUpdatedTimestamp",
-    "evictionTimestamp",
-];
+const CLOCK_FIELDS: [&str; 4] =
+    ["registrationTimestamp", "lastRenewalTimestamp", "serviceUpTimestamp", "lastUpdatedTimestamp"];
 
 /// Eureka keeps the children of these in hash maps. The order of all others counts.
 const UNORDERED: [&str; 4] = ["applications", "application", "instance[]", "metadata"];
@@ -54,7 +49,9 @@ impl Node {
         }
         let mut text = self.text.trim().to_owned();
         let is_counter = name == "versions__delta" && !text.contains('-');
-        if is_counter || (CLOCK_FIELDS.contains(&name) && text != "0") {
+        // A listed difference that every delta with a removal would show.
+        let is_eviction = name == "evictionTimestamp";
+        if is_counter || is_eviction || (CLOCK_FIELDS.contains(&name) && text != "0") {
             text = text.replace(char::is_numeric, "") + "(a number)";
         }
         let children: String = children

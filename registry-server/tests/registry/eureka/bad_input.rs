@@ -24,7 +24,6 @@ async fn bad_input_is_refused_with_its_cause_and_changes_nothing() -> Result<()>
             400,
             "nested",
         ),
-        (json, " ".repeat(300_000), 413, "262144"),
         (
             json,
             with(json!({"app": "shop"})),
@@ -40,8 +39,7 @@ async fn bad_input_is_refused_with_its_cause_and_changes_nothing() -> Result<()>
         ("text/plain", with(json!({})), 415, "Content-Type"),
         ("application/json; charset=martian", with(json!({})), 415, "charset"),
     ] {
-        // A connection of its own, since the server hangs up on a body that it has not read.
-        let request = eureka.request("POST apps/cart").header("connection", "close");
+        let request = eureka.request("POST apps/cart");
         let refusal = answer(request.header("content-type", content_type).body(body)).await?;
         assert!(
             refusal.0 == status && refusal.1.contains(cause),
@@ -92,17 +90,21 @@ async fn odd_metadata_does_not_spoil_the_list_for_others() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_slow_sender_times_out_and_holds_nobody_up() -> Result<()> {
-    let (server, eureka) =
-        start_with(Launch::muster("muster-registry")?.env("MUSTER_LIMITS_BODY_TIMEOUT", "300ms"))
+async fn a_slow_or_oversized_body_is_refused_and_holds_nobody_up() -> Result<()> {
+    let launch = Launch::muster("muster-registry")?.env("MUSTER_LIMITS_BODY_TIMEOUT", "300ms");
+    let (server, eureka) = start_with(launch).await?;
+    let head =
+        "POST /eureka/apps/cart HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json";
+    for (length, refusal) in [(256 * 1024, b"HTTP/1.1 408"), (256 * 1024 + 1, b"HTTP/1.1 413")] {
+        let mut sender = TcpStream::connect(server.addr()).await?;
+        sender
+            .write_all(format!("{head}\r\ncontent-length: {length}\r\n\r\n{{").as_bytes())
             .await?;
-    let mut slow = TcpStream::connect(server.addr()).await?;
-    let head = "POST /eureka/apps/cart HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: 99";
-    slow.write_all(format!("{head}\r\n\r\n{{").as_bytes()).await?;
-    assert_eq!(eureka.summary("apps").await?, " #");
+        assert_eq!(eureka.summary("apps").await?, " #");
 
-    let mut status_line = [0; 12];
-    slow.read_exact(&mut status_line).await?;
-    assert_eq!(&status_line, b"HTTP/1.1 408");
+        let mut status_line = [0; 12];
+        sender.read_exact(&mut status_line).await?;
+        assert_eq!(&status_line, refusal);
+    }
     Ok(())
 }

@@ -179,7 +179,10 @@ async fn a_peer_hears_of_our_writes_and_never_of_its_own() -> Result<()> {
     link.cut();
     eureka.ok("DELETE apps/CART/theirs").await?;
     eureka.register("cart", "z", json!({"leaseInfo": {"durationInSecs": 1}})).await?;
-    let gone = async || anyhow::Ok(ensure!(eureka.summary("apps").await? == " #"));
+    let gone = async || {
+        ensure!(eureka.summary("apps").await? == " #");
+        Ok(())
+    };
     eventually("the lease to lapse", gone).await?;
     link.heal();
     assert_eq!(stand_in.told("Cancel z").await?, ["Cancel theirs", "Cancel z"]);
