@@ -10,6 +10,7 @@ pub mod context;
 pub mod discovery;
 pub mod grpc;
 pub mod http;
+pub mod locks;
 mod muster;
 pub mod net;
 mod policies;
@@ -28,7 +29,7 @@ pub use muster::{ConnectError, Muster, MusterBuilder};
 /// Turns a trait that describes HTTP requests into a typed, balanced client.
 #[doc = include_str!("http/declarative.md")]
 pub use muster_macros::http_client;
-pub use muster_macros::{breaker, retry};
+pub use muster_macros::{breaker, lock, retry};
 pub use policies::PolicyError;
 #[cfg(feature = "server")]
 pub use server::shutdown_signal;

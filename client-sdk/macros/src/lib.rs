@@ -2,6 +2,8 @@
 
 mod guard;
 mod http_client;
+mod lock;
+mod wrap;
 
 use proc_macro::TokenStream;
 
@@ -40,4 +42,23 @@ pub fn retry(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn http_client(options: TokenStream, item: TokenStream) -> TokenStream {
     http_client::expand(options.into(), item.into()).into()
+}
+
+/// Runs an `async fn` only while it holds a lock.
+///
+/// | Argument | Meaning |
+/// |---|---|
+/// | first | An expression for the `Locks`, such as `self.locks` or a static |
+/// | `key = "cart:{order.cart}"` | The lock's name: a template over the arguments and their fields, or any expression for a string |
+/// | `wait = "2s"` | How long to wait for a rival: a time, `"forever"` or a `Duration`. By default it fails at once |
+/// | `lease = "30s"` | The lease, which is renewed while the body runs. The default is 10 s |
+/// | `fixed_lease = "30s"` | A lease that is not renewed |
+///
+/// Without a key, the name is the MD5 of the function's path and its arguments but `self` as JSON, so
+/// those must be `Serialize`. The error type must implement `From<LockError>`, as `anyhow::Error` and
+/// `tonic::Status` do. If the lock is lost, the body is dropped where it waits. Of several
+/// attributes, the top one is the outermost.
+#[proc_macro_attribute]
+pub fn lock(options: TokenStream, item: TokenStream) -> TokenStream {
+    lock::expand(options.into(), item.into()).into()
 }

@@ -1,0 +1,29 @@
+//! The name that `#[lock]` gives a call when it has no `key`.
+
+use std::sync::Arc;
+
+use md5::{Digest, Md5};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::LockError;
+
+/// One argument as canonical JSON: equal maps give equal text, whatever their order.
+pub fn argument_json(argument: &(impl Serialize + ?Sized)) -> Result<Value, LockError> {
+    let mut json = serde_json::to_value(argument).map_err(Arc::new).map_err(LockError::Argument)?;
+    json.sort_all_objects();
+    Ok(json)
+}
+
+/// The MD5 of a function's path and the JSON array of its arguments. `marker` is a function
+/// declared in that function's body, which is the only way to learn a method's path.
+pub fn call_name<const N: usize>(
+    marker: impl Fn(),
+    arguments: [Result<Value, LockError>; N],
+) -> Result<String, LockError> {
+    let marker = std::any::type_name_of_val(&marker);
+    let enclosing = marker.rsplit_once("::").map_or(marker, |(enclosing, _)| enclosing);
+    let function = enclosing.trim_end_matches("::{{closure}}");
+    let arguments = Value::Array(arguments.into_iter().collect::<Result<_, _>>()?);
+    Ok(hex::encode(Md5::digest(format!("{function}{arguments}"))))
+}

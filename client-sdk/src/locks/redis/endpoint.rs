@@ -1,0 +1,76 @@
+//! Connecting to one server.
+
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use redis::{
+    AsyncConnectionConfig, ErrorKind, RedisConnectionInfo, RedisError, ServerErrorKind,
+    aio::MultiplexedConnection,
+};
+use tokio::time::timeout;
+
+use crate::{
+    locks::BackendError,
+    net::{Address, Alpn, Dialer},
+};
+
+/// A server that is silent for this long is taken to be gone. It leaves time for a second try,
+/// on a new connection, between a renewal and the end of the default lease.
+pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(2);
+
+/// Marks a generic error as transient. Redis 6 wraps every error from a script in a generic one.
+const PASSING: [&str; 5] = ["max number of clients", "READONLY", "OOM", "MISCONF", "NOREPLICAS"];
+
+/// A server, and how to log in to it.
+#[derive(Clone)]
+pub(super) struct Endpoint {
+    pub(super) address: Address,
+    pub(super) login: RedisConnectionInfo,
+    pub(super) dialer: Dialer,
+}
+
+/// Moves a connection's bytes while it is polled, and ends when the connection does.
+pub(super) type Driver = BoxFuture<'static, ()>;
+
+impl Endpoint {
+    pub(super) async fn connect(
+        &self,
+        config: AsyncConnectionConfig,
+    ) -> Result<(MultiplexedConnection, Driver), BackendError> {
+        let dialled = self.dialer.dial(&self.address, Alpn::None, Dialer::DEFAULT_TIMEOUT).await;
+        let io = dialled.map_err(|error| self.transient(error))?.io;
+        let config = config.set_response_timeout(None);
+        let login = MultiplexedConnection::new_with_config(&self.login, io, config);
+        let login = timeout(SILENCE_LIMIT, login).await.map_err(|_| self.silent())?;
+        let (connection, driver) = login.map_err(|error| self.failure(&error))?;
+        Ok((connection, Box::pin(driver)))
+    }
+
+    pub(super) fn failure(&self, error: &RedisError) -> BackendError {
+        let permanent = match error.kind() {
+            ErrorKind::Extension => {
+                matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "WRONGTYPE"))
+            }
+            ErrorKind::Server(ServerErrorKind::ResponseError) => {
+                !PASSING.iter().any(|words| error.detail().is_some_and(|it| it.contains(words)))
+            }
+            ErrorKind::AuthenticationFailed
+            | ErrorKind::Parse
+            | ErrorKind::Server(ServerErrorKind::NoPerm) => true,
+            _ => false,
+        };
+        if permanent { self.permanent(error) } else { self.transient(error) }
+    }
+
+    pub(super) fn silent(&self) -> BackendError {
+        self.transient("no answer")
+    }
+
+    pub(super) fn transient(&self, problem: impl std::fmt::Display) -> BackendError {
+        BackendError::transient(format_args!("Redis at {}: {problem}", self.address))
+    }
+
+    pub(super) fn permanent(&self, problem: impl std::fmt::Display) -> BackendError {
+        BackendError::permanent(format_args!("Redis at {}: {problem}", self.address))
+    }
+}

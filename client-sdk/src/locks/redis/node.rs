@@ -1,0 +1,220 @@
+//! One server's connection, and the proof that its replicas have a write.
+//!
+//! `WAIT` speaks only of the writes on its own connection, and blocks that connection. So commands
+//! go out in batches, and one `WAIT` answers for a whole batch: a lagging replica delays each
+//! caller once, and not once for every caller ahead of it.
+
+use std::time::Duration;
+
+use redis::{
+    AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisError, Value,
+    aio::MultiplexedConnection, cmd,
+};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    endpoint::{Endpoint, SILENCE_LIMIT},
+    wakeups::Wakeups,
+};
+use crate::locks::BackendError;
+
+/// The most commands in a batch, and in the queue behind it. Further callers wait their turn.
+const BATCH: usize = 1024;
+
+pub(super) struct Request {
+    pub(super) command: Cmd,
+    /// Whether the reply must say if a replica has the command's writes.
+    pub(super) replicated: bool,
+    /// Whether it follows an `ASK` redirection.
+    pub(super) asking: bool,
+}
+
+impl From<Cmd> for Request {
+    fn from(command: Cmd) -> Self {
+        Self { command, replicated: false, asking: false }
+    }
+}
+
+pub(super) struct Reply {
+    pub(super) value: Result<Value, RedisError>,
+    pub(super) replication: Replication,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Replication {
+    /// A replica has the write, or there are none, or nobody asked.
+    Done,
+    /// There are replicas, and none acknowledged it in time.
+    Lagging,
+    /// The last replica has just left, perhaps to become the primary.
+    Deserted,
+}
+
+struct Job {
+    request: Request,
+    reply: oneshot::Sender<Result<Reply, BackendError>>,
+}
+
+/// A server. It connects when it is first used, and again after each failure.
+pub(super) struct Node {
+    pub(super) endpoint: Endpoint,
+    pub(super) wakeups: Wakeups,
+    jobs: mpsc::Sender<Job>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Node {
+    pub(super) fn new(endpoint: Endpoint, replica_wait: Duration) -> Self {
+        let (jobs, queue) = mpsc::channel(BATCH);
+        let worker = Worker {
+            endpoint: endpoint.clone(),
+            replica_wait,
+            has_replicas: false,
+            queue,
+            batch: Vec::new(),
+        };
+        let task = AbortOnDropHandle::new(tokio::spawn(worker.run()));
+        Self { wakeups: Wakeups::new(endpoint.clone()), endpoint, jobs, _task: task }
+    }
+
+    /// Requests reach the server in the order of their calls, if at all.
+    pub(super) async fn send(&self, request: Request) -> Result<Reply, BackendError> {
+        let (reply, replied) = oneshot::channel();
+        _ = self.jobs.send(Job { request, reply }).await;
+        replied.await.map_err(|_| self.endpoint.permanent("its runtime has shut down"))?
+    }
+
+    pub(super) async fn query<T: FromRedisValue>(&self, command: Cmd) -> Result<T, BackendError> {
+        parse(&self.endpoint, self.send(command.into()).await?.value)
+    }
+}
+
+pub(super) fn parse<T: FromRedisValue>(
+    endpoint: &Endpoint,
+    value: Result<Value, RedisError>,
+) -> Result<T, BackendError> {
+    let value = value.map_err(|error| endpoint.failure(&error))?;
+    T::from_redis_value(value).map_err(|error| endpoint.permanent(error))
+}
+
+struct Worker {
+    endpoint: Endpoint,
+    replica_wait: Duration,
+    /// As last seen. It only decides whether the `WAIT` goes with the batch, or follows it.
+    has_replicas: bool,
+    queue: mpsc::Receiver<Job>,
+    batch: Vec<Job>,
+}
+
+impl Worker {
+    async fn run(mut self) {
+        while self.next_batch().await {
+            let failure = match self.endpoint.connect(AsyncConnectionConfig::new()).await {
+                Ok((connection, driver)) => tokio::select! {
+                    biased;
+                    served = self.serve(connection) => served.err(),
+                    () = driver => Some(self.endpoint.transient("the connection was closed")),
+                },
+                Err(failure) => Some(failure),
+            };
+            if let Some(failure) = failure {
+                self.batch.drain(..).for_each(|job| _ = job.reply.send(Err(failure.clone())));
+            }
+        }
+    }
+
+    async fn next_batch(&mut self) -> bool {
+        while self.batch.is_empty() {
+            if self.queue.recv_many(&mut self.batch, BATCH).await == 0 {
+                return false;
+            }
+            self.batch.retain(|job| !job.reply.is_closed());
+        }
+        true
+    }
+
+    /// Serves batches for as long as the connection is of use.
+    async fn serve(&mut self, mut connection: MultiplexedConnection) -> Result<(), BackendError> {
+        while self.next_batch().await {
+            let exchange =
+                timeout(SILENCE_LIMIT + self.replica_wait, self.exchange(&mut connection));
+            let (values, replication) = exchange.await.map_err(|_| self.endpoint.silent())??;
+            let mut values = values.into_iter();
+            let mut demoted = false;
+            for Job { request, reply } in self.batch.drain(..) {
+                let value = values.nth(request.asking.into()).unwrap_or(Value::Nil).extract_error();
+                demoted |=
+                    value.as_ref().is_err_and(|error| error.to_string().contains("READONLY"));
+                // A refused command wrote nothing, and its own error says the most.
+                let replication = match request.replicated && value.is_ok() {
+                    true => replication.clone(),
+                    false => Ok(Replication::Done),
+                };
+                _ = reply.send(replication.map(|replication| Reply { value, replication }));
+            }
+            if demoted {
+                // Its host name may by now lead to the new primary.
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends the batch. Returns its replies, and how far its writes got.
+    async fn exchange(
+        &mut self,
+        connection: &mut MultiplexedConnection,
+    ) -> Result<(Vec<Value>, Result<Replication, BackendError>), BackendError> {
+        let mut pipeline = Pipeline::with_capacity(self.batch.len() + 2);
+        for Job { request, .. } in &mut self.batch {
+            if request.asking {
+                pipeline.cmd("ASKING");
+            }
+            pipeline.add_command(request.command.take());
+        }
+        let wanted = self.batch.iter().any(|job| job.request.replicated);
+        if !wanted || self.replica_wait.is_zero() {
+            return Ok((self.send(connection, &pipeline).await?, Ok(Replication::Done)));
+        }
+
+        // Replicas come and go, so they are counted with every batch.
+        let commands = pipeline.len();
+        pipeline.cmd("INFO").arg("replication");
+        let wait = || cmd("WAIT").arg(1).arg(self.replica_wait.as_millis() as u64).take();
+        if self.has_replicas {
+            pipeline.add_command(wait());
+        }
+        let mut values = self.send(connection, &pipeline).await?;
+        let mut extras = values.split_off(commands).into_iter().map(Value::extract_error);
+        let info = parse::<String>(&self.endpoint, extras.next().unwrap_or(Ok(Value::Nil)));
+        // A replica that is still receiving its first copy cannot acknowledge anything.
+        let has_replicas = info.as_ref().is_ok_and(|info| info.contains(",state=online"));
+        let acknowledged = match extras.next() {
+            None if has_replicas => {
+                Some(connection.send_packed_command(&wait()).await.and_then(Value::extract_error))
+            }
+            sent_with_the_batch => sent_with_the_batch,
+        };
+        self.has_replicas = has_replicas;
+        let replication = info.and_then(|_| match acknowledged {
+            None | Some(Ok(Value::Int(1..))) => Ok(Replication::Done),
+            Some(Ok(_)) if has_replicas => Ok(Replication::Lagging),
+            Some(Ok(_)) => Ok(Replication::Deserted),
+            Some(Err(error)) => Err(self.endpoint.transient(error)),
+        });
+        Ok((values, replication))
+    }
+
+    async fn send(
+        &self,
+        connection: &mut MultiplexedConnection,
+        pipeline: &Pipeline,
+    ) -> Result<Vec<Value>, BackendError> {
+        let values = connection.send_packed_commands(pipeline, 0, pipeline.len()).await;
+        values.map_err(|error| self.endpoint.failure(&error))
+    }
+}

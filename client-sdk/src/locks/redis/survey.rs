@@ -1,0 +1,151 @@
+//! Finding out which server is the primary for which keys.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    ops::RangeInclusive,
+    time::Duration,
+};
+
+use redis::{Value, cmd};
+
+use super::{
+    endpoint::Endpoint,
+    keys::SLOTS,
+    node::{Node, parse},
+    url::RedisUrl,
+};
+use crate::{
+    locks::BackendError,
+    net::{Address, Dialer},
+};
+
+/// The primary of each range of slots.
+pub(super) type Primaries = Vec<(RangeInclusive<u16>, Address)>;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Layout {
+    Single,
+    /// With the name that the sentinels know the primary by.
+    Sentinel(String),
+    Cluster,
+}
+
+pub(super) struct Survey {
+    pub(super) layout: Layout,
+    seeds: Vec<Endpoint>,
+    /// The servers to ask. The first is the one that last answered.
+    informants: VecDeque<Node>,
+}
+
+impl Survey {
+    /// Asks the servers in the URL what they are.
+    pub(super) async fn begin(url: &RedisUrl, dialer: &Dialer) -> Result<Self, BackendError> {
+        let login = url.sentinel.as_ref().map_or(&url.login, |sentinel| &sentinel.login);
+        let seeds = url.hosts.iter().map(|address| Endpoint {
+            address: address.clone(),
+            login: login.clone(),
+            dialer: dialer.clone(),
+        });
+        let seeds: Vec<_> = seeds.collect();
+        let informants = seeds.iter().cloned().map(informant).collect();
+        let mut survey = Self { layout: Layout::Single, seeds, informants };
+
+        let hello: HashMap<String, Value> = survey.ask(cmd("HELLO").arg(2).take(), Ok).await?;
+        let server = &survey.informants[0].endpoint;
+        let fact = |key| parse::<String>(server, Ok(hello.get(key)?.clone())).ok();
+        survey.layout = match (fact("mode").as_deref(), &url.sentinel) {
+            (Some("sentinel"), Some(sentinel)) => Ok(Layout::Sentinel(sentinel.primary.clone())),
+            (Some("sentinel"), None) => Err("it is a sentinel; use redis+sentinel://HOSTS/PRIMARY"),
+            (_, Some(_)) => Err("it is not a sentinel"),
+            (Some("cluster"), None) => Ok(Layout::Cluster),
+            _ if url.hosts.len() > 1 => Err("it is not part of a cluster, so name it alone"),
+            _ if fact("role").as_deref() == Some("replica") => Err("it is a replica"),
+            _ => Ok(Layout::Single),
+        }
+        .map_err(|problem| server.permanent(problem))?;
+        Ok(survey)
+    }
+
+    pub(super) async fn primaries(&mut self) -> Result<Primaries, BackendError> {
+        let first = &self.seeds[0].address;
+        let secure = first.is_secure();
+        let primary = match &self.layout {
+            Layout::Single => first.clone(),
+            Layout::Sentinel(name) => {
+                let question = cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name).take();
+                let known = |primary: Option<(String, u16)>| {
+                    primary.ok_or("this sentinel watches no primary of the name in the URL")
+                };
+                let (host, port) = self.ask(question, known).await?;
+                Address::new(&host, port, secure)
+            }
+            Layout::Cluster => return self.cluster_primaries().await,
+        };
+        Ok(vec![(0..=SLOTS - 1, primary)])
+    }
+
+    async fn cluster_primaries(&mut self) -> Result<Primaries, BackendError> {
+        let ranges: Vec<Value> = self.ask(cmd("CLUSTER").arg("SLOTS").take(), Ok).await?;
+        let asked = self.informants[0].endpoint.clone();
+        let (mut primaries, mut members) = (Primaries::new(), Vec::new());
+        for range in ranges {
+            let malformed = || asked.permanent("its CLUSTER SLOTS is malformed");
+            let Some([Value::Int(first), Value::Int(last), servers @ ..]) = range.as_sequence()
+            else {
+                return Err(malformed());
+            };
+            let servers = servers.iter().map(|server| member(server, &asked.address));
+            let servers: Vec<_> = servers.collect::<Option<_>>().ok_or_else(malformed)?;
+            let primary = servers.first().ok_or_else(malformed)?.clone();
+            primaries.push((*first as u16..=*last as u16, primary));
+            members.extend(servers);
+        }
+        // Another node is asked each time, since one that is cut off answers with an old map. The
+        // seeds stay, for the day when every address has changed.
+        members.extend(self.seeds.iter().map(|seed| seed.address.clone()));
+        members.sort();
+        members.dedup();
+        fastrand::shuffle(&mut members);
+        let members = members.into_iter().map(|address| Endpoint { address, ..asked.clone() });
+        self.informants = members.map(informant).collect();
+        Ok(primaries)
+    }
+
+    /// Asks each informant in turn, until one gives an answer that `accept` takes.
+    async fn ask<T: redis::FromRedisValue, R>(
+        &mut self,
+        question: redis::Cmd,
+        accept: impl Fn(T) -> Result<R, &'static str>,
+    ) -> Result<R, BackendError> {
+        let mut untried = self.informants.len();
+        loop {
+            let informant = &self.informants[0];
+            let answer = informant.query(question.clone()).await;
+            let answer = answer
+                .and_then(|it| accept(it).map_err(|problem| informant.endpoint.permanent(problem)));
+            untried -= 1;
+            if answer.is_ok() || untried == 0 {
+                return answer;
+            }
+            self.informants.rotate_left(1);
+        }
+    }
+}
+
+fn informant(endpoint: Endpoint) -> Node {
+    Node::new(endpoint, Duration::ZERO)
+}
+
+fn member(server: &Value, asked: &Address) -> Option<Address> {
+    let [host, Value::Int(port), ..] = server.as_sequence()? else { return None };
+    let host = match host {
+        Value::BulkString(host) => str::from_utf8(host).ok()?,
+        _ => "",
+    };
+    Some(neighbour(asked, host, u16::try_from(*port).ok()?))
+}
+
+/// A server that `asked` told of. An empty host means the one that `asked` was reached at.
+pub(super) fn neighbour(asked: &Address, host: &str, port: u16) -> Address {
+    Address::new(if host.is_empty() { asked.host() } else { host }, port, asked.is_secure())
+}
