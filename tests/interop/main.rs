@@ -4,4 +4,5 @@ mod discovery_clients;
 mod eureka_differential;
 mod eureka_migration;
 mod feign_drain;
+mod locks;
 mod tracing;

@@ -28,6 +28,7 @@ mod process;
 mod proxy;
 mod server;
 pub mod spring;
+pub mod stores;
 mod tls;
 mod wait;
 
