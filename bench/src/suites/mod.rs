@@ -3,6 +3,7 @@
 mod breaker;
 mod calls;
 mod config;
+mod locks;
 mod registry;
 
 use anyhow::Result;
@@ -20,6 +21,8 @@ pub(crate) enum Suite {
     Breaker,
     /// The SDK's call stack against bare tonic and hyper
     Calls,
+    /// A Redis lock against Redisson's
+    Locks,
 }
 
 impl Suite {
@@ -29,6 +32,7 @@ impl Suite {
             Self::Calls => calls::run(plan).await,
             Self::Config => config::run(plan).await,
             Self::Breaker => breaker::run(plan).await,
+            Self::Locks => locks::run(plan).await,
         }
     }
 }
