@@ -117,18 +117,20 @@ impl Survey {
         question: redis::Cmd,
         accept: impl Fn(T) -> Result<R, &'static str>,
     ) -> Result<R, BackendError> {
-        let mut untried = self.informants.len();
-        loop {
+        let mut failures = Vec::new();
+        for _ in 0..self.informants.len() {
             let informant = &self.informants[0];
-            let answer = informant.query(question.clone()).await;
-            let answer = answer
-                .and_then(|it| accept(it).map_err(|problem| informant.endpoint.permanent(problem)));
-            untried -= 1;
-            if answer.is_ok() || untried == 0 {
-                return answer;
+            let refused = |problem| informant.endpoint.permanent(problem);
+            match informant.query(question.clone()).await.and_then(|it| accept(it).map_err(refused))
+            {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => failures.push(failure),
             }
             self.informants.rotate_left(1);
         }
+        // A server that refused says more than one that is down.
+        let telling = failures.into_iter().min_by_key(BackendError::is_transient);
+        Err(telling.expect("a URL names at least one server"))
     }
 }
 

@@ -39,7 +39,9 @@ impl FromStr for RedisUrl {
             "redis+sentinel" => (false, true),
             "rediss+sentinel" => (true, true),
             _ => {
-                return Err(invalid("must start with redis://, rediss:// or either with +sentinel"));
+                return Err(invalid(
+                    "must start with redis://, rediss:// or either with +sentinel",
+                ));
             }
         };
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
