@@ -5,10 +5,11 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 /// The clock that times calls, in nanoseconds from an arbitrary start.
 ///
 /// Its two readings are most of what a call through a breaker costs, and the processor's counter is
-/// read in under half the time of the system clock. Only a current-thread runtime can be paused, so
+/// read in about half the time of the system clock. Only a current-thread runtime can be paused, so
 /// a breaker built on one reads tokio's clock and follows a test's.
 pub(super) enum Clock {
-    Processor(quanta::Clock),
+    /// With the nanoseconds in 2^32 ticks, so that converting a reading is one inlined product.
+    Processor(quanta::Clock, u64),
     Tokio(tokio::time::Instant),
 }
 
@@ -16,14 +17,20 @@ impl Clock {
     pub(super) fn new() -> Self {
         match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
             Ok(RuntimeFlavor::CurrentThread) => Self::Tokio(tokio::time::Instant::now()),
-            _ => Self::Processor(quanta::Clock::new()),
+            _ => {
+                let clock = quanta::Clock::new();
+                let scale = clock.delta_as_nanos(0, 1 << 32);
+                Self::Processor(clock, scale)
+            }
         }
     }
 
     #[inline]
     pub(super) fn now(&self) -> u64 {
         match self {
-            Self::Processor(clock) => clock.delta_as_nanos(0, clock.raw()),
+            Self::Processor(clock, scale) => {
+                ((u128::from(clock.raw()) * u128::from(*scale)) >> 32) as u64
+            }
             Self::Tokio(start) => nanos(start.elapsed()),
         }
     }

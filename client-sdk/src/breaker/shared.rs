@@ -234,8 +234,14 @@ impl Shared {
         });
     }
 
+    #[cold]
+    fn record_cancelled(&self, ticket: &Ticket) {
+        self.record(ticket, None);
+    }
+
     /// `outcome` is `None` for a cancelled call.
-    #[inline]
+    /// Always inlined, so that each caller keeps only the branches for its own outcome.
+    #[inline(always)]
     fn record(&self, ticket: &Ticket, outcome: Option<Outcome>) {
         let now = self.clock.now();
         let slid = self.advance(now);
@@ -287,7 +293,7 @@ struct Ticket {
 pub(super) struct Admitted<H: Deref<Target = Shared>> {
     shared: H,
     ticket: Ticket,
-    outcome: Option<Outcome>,
+    finished: bool,
 }
 
 impl<H: Deref<Target = Shared>> Admitted<H> {
@@ -299,7 +305,7 @@ impl<H: Deref<Target = Shared>> Admitted<H> {
         };
         shared.ledger.page().count(Counter::Started);
         let ticket = Ticket { generation, began: shared.clock.now(), stopped: None, trial };
-        Ok(Self { shared, ticket, outcome: None })
+        Ok(Self { shared, ticket, finished: false })
     }
 
     pub(super) fn is_trial(&self) -> bool {
@@ -310,15 +316,18 @@ impl<H: Deref<Target = Shared>> Admitted<H> {
         self.ticket.stopped.get_or_insert_with(|| self.shared.clock.now());
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(mut self, outcome: Outcome) {
-        self.outcome = Some(outcome);
+        self.finished = true;
+        self.shared.record(&self.ticket, Some(outcome));
     }
 }
 
 impl<H: Deref<Target = Shared>> Drop for Admitted<H> {
     #[inline]
     fn drop(&mut self) {
-        self.shared.record(&self.ticket, self.outcome);
+        if !self.finished {
+            self.shared.record_cancelled(&self.ticket);
+        }
     }
 }
