@@ -9,6 +9,7 @@ const CONTRACTS: &[&str] = &[
     "muster/cluster/v1/state.proto",
     "muster/config/v1/config.proto",
     "muster/config/v1/environment.proto",
+    "muster/events/v1/events.proto",
     "muster/registry/v1/instance.proto",
     "muster/registry/v1/registry.proto",
     "muster/turbine/v1/figures.proto",

@@ -24,6 +24,11 @@ pub mod config {
     tonic::include_proto!("muster.config.v1");
 }
 
+/// Events: `muster.events.v1`.
+pub mod events {
+    tonic::include_proto!("muster.events.v1");
+}
+
 /// The service registry: `muster.registry.v1`.
 pub mod registry {
     tonic::include_proto!("muster.registry.v1");
