@@ -121,7 +121,7 @@ pub struct Source {
 ///
 /// Any profile's file outranks any plain file. After that the later profile wins, then the later location, the later
 /// name, the extension (`properties`, `xml`, `yml`, `yaml`), and the later document. An import ranks just above the
-/// document that asks for it. No file is loaded twice, so circular imports end by themselves.
+/// document that asks for it. No file is loaded twice, and a circle of imports is an error.
 pub fn load(files: &mut impl Files, request: &Request<'_>) -> Result<Loaded, LoadError> {
     let mut plain = Tree::before_profiles(files, request)?;
     // Before Spring Boot 2.4 a profile's document could include more profiles, which may bring more documents.

@@ -140,7 +140,7 @@ fn imports_rank_above_their_importer() {
             "shop.yml",
             "spring.config.import: sub/db.yml, missing.yml, optional:mq[.properties], ${REGION}/",
         ),
-        ("sub/db.yml", "spring.config.import: ['../shop.yml', './pool.yml']"),
+        ("sub/db.yml", "spring.config.import: ['./pool.yml']"),
         ("shop-dev.yml", "spring.config.import: late.yml"),
     ];
     let leaves =
@@ -164,6 +164,27 @@ fn a_server_imports_nothing_from_outside_its_root() {
         (ranking(&loaded).as_str(), loaded.foreign_imports),
         ("shop.yml", list("vault://x"))
     );
+}
+
+#[test]
+fn a_circle_of_imports_is_refused_but_a_shared_import_is_not() {
+    let circle = [
+        ("shop.yml", "spring.config.import: sub/db.yml"),
+        ("sub/db.yml", "spring.config.import: pool.yml"),
+        ("sub/pool.yml", "a: 1\nspring.config.import: ./db.yml"),
+    ];
+    let error = refusal(&circle, "dev");
+    assert!(error.starts_with("sub/pool.yml:2:"), "{error}");
+    assert!(
+        error.ends_with("is circular: sub/db.yml imports sub/pool.yml imports sub/db.yml"),
+        "{error}"
+    );
+    let shared = [
+        ("shop.yml", "spring.config.import: db.yml, pool.yml, ./"),
+        ("db.yml", "spring.config.import: pool.yml"),
+        ("pool.yml", "a: 1"),
+    ];
+    assert_eq!(served(&shared, "dev"), "pool.yml db.yml shop.yml");
 }
 
 #[test]

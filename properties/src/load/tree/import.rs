@@ -26,7 +26,7 @@ impl Tree<'_> {
                 self.profiles.iter().rev().cloned().map(Some).chain([None]).collect();
             for profile in &variants {
                 for location in group.iter().rev() {
-                    self.load_location(files, location, profile.as_deref(), parent.is_some())?;
+                    self.load_location(files, location, profile.as_deref(), parent)?;
                 }
             }
         }
@@ -58,7 +58,14 @@ impl Tree<'_> {
             let mut group = Vec::new();
             for part in import.split(';') {
                 match location::target(part.trim(), &node.source.path, anchor, self.request.role) {
-                    Ok(Target::Files(location)) => group.push(location),
+                    Ok(Target::Files(location)) => match self.circle(importer, &location) {
+                        Some(circle) => {
+                            return Err(
+                                node.error(directive.misuse(format!("is circular: {circle}")))
+                            );
+                        }
+                        None => group.push(location),
+                    },
                     Ok(Target::Foreign) => self.foreign_imports.extend([part.trim().to_owned()]),
                     Ok(Target::Nothing) => {}
                     Err(reason) => return Err(node.error(directive.misuse(reason))),
@@ -69,12 +76,23 @@ impl Tree<'_> {
         Ok(groups)
     }
 
+    /// The chain of imports, if `location` names a file that led to `importer`. A folder may hold its own importer.
+    fn circle(&self, importer: usize, location: &Location) -> Option<String> {
+        let [(target, _)] = &location.candidates(&self.names, None)[..] else { return None };
+        let target = location::normalise(target);
+        let chain = std::iter::successors(Some(importer), |&at| self.nodes[at].importer);
+        let mut chain: Vec<_> = chain.map(|at| self.nodes[at].source.path.as_str()).collect();
+        chain.truncate(chain.iter().position(|path| *path == target)? + 1);
+        chain.reverse();
+        Some(format!("{} imports {target}", chain.join(" imports ")))
+    }
+
     fn load_location(
         &mut self,
         files: &mut dyn Files,
         location: &Location,
         profile: Option<&str>,
-        imported: bool,
+        importer: Option<usize>,
     ) -> Result<(), LoadError> {
         for (path, format) in location.candidates(&self.names, profile).into_iter().rev() {
             let path = location::normalise(&path);
@@ -85,7 +103,7 @@ impl Tree<'_> {
                 continue;
             }
             let Some(file) = files
-                .read(&path, format, imported)
+                .read(&path, format, importer.is_some())
                 .map_err(|fault| LoadError::new(&path, fault))?
             else {
                 if location.required && profile.is_none() {
@@ -107,6 +125,7 @@ impl Tree<'_> {
                     document,
                     for_profile,
                     source,
+                    importer,
                     active: false,
                     lifted: false,
                     children,

@@ -39,6 +39,8 @@ pub(super) struct Node {
     /// Whether its file's name ends in a profile.
     pub(super) for_profile: bool,
     source: Source,
+    /// The document that imported its file.
+    importer: Option<usize>,
     active: bool,
     /// Whether it was moved up beside its importer, which happens at most once.
     lifted: bool,
