@@ -113,6 +113,13 @@ impl<S: Tunable> Draft<S> {
             if name.contains('.') {
                 settings.read(&section(&format!("[{name}]")))?;
             }
+            // No error, since a shared file may hold a key that only a later version of the SDK knows.
+            for key in [section("default").prefix, own.prefix.clone()]
+                .iter()
+                .flat_map(|prefix| reader.unread_in(prefix))
+            {
+                tracing::warn!(key, "this key is no setting of a {}, and has no effect", S::KIND);
+            }
             settings.check().map_err(|problem| own.blame(problem))?;
             Ok(settings)
         }

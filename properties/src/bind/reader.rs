@@ -86,6 +86,16 @@ impl<'a> Reader<'a> {
             .collect()
     }
 
+    /// The keys directly under `prefix` that nothing has bound or referred to: probably misspelt ones.
+    pub fn unread_in(&self, prefix: &str) -> Vec<&'a str> {
+        let read: HashSet<_> = self.read.borrow().iter().map(|key| name::canonical(key)).collect();
+        let leaves = self
+            .entries_under(prefix)
+            .into_iter()
+            .filter(|entry| name::segments(entry.rest).count() == 1);
+        leaves.map(|entry| entry.key).filter(|key| !read.contains(&name::canonical(key))).collect()
+    }
+
     fn entries_under(&self, prefix: &str) -> Vec<Entry<'a>> {
         let prefix: Vec<_> = name::segments(prefix).collect();
         let all = self.environment.layers().iter().enumerate().flat_map(|(rank, layer)| {

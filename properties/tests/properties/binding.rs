@@ -268,3 +268,12 @@ fn a_reader_lists_what_nothing_read() {
         reader.unread().into_iter().map(|setting| (setting.key, setting.origin)).collect();
     assert_eq!(unread, [("extra".to_owned(), "a.yml:2".to_owned())]);
 }
+
+#[test]
+fn a_reader_names_the_keys_of_a_section_that_it_did_not_read() {
+    let yaml = "pool: {maxSize: 1, mx: 2, other.max: 3}\n---\npool.max-size: 4";
+    let environment = environment("POOL_MAX_SIZE=5", yaml);
+    let reader = environment.reader();
+    assert_eq!(reader.get("pool.max-size").unwrap(), Some(5));
+    assert_eq!(reader.unread_in("pool"), ["pool.mx"]);
+}
