@@ -12,7 +12,7 @@ use crate::{
     Muster, PolicyError,
     bulkhead::Bulkhead,
     discovery::Status,
-    net::{Address, Listener, ServerTls},
+    net::{Listener, ServerTls},
     registration::{DEFAULT_DRAIN_TIMEOUT, Drained, RegisterError},
 };
 
@@ -49,7 +49,7 @@ pub struct Server {
 enum Port {
     Tcp(TcpListener),
     #[cfg(feature = "testing")]
-    Memory(Listener, Address),
+    Memory(Listener, crate::net::Address),
 }
 
 impl Muster {
@@ -80,7 +80,11 @@ impl Server {
     }
 
     #[cfg(feature = "testing")]
-    pub(crate) fn in_memory(muster: Muster, listener: Listener, address: Address) -> Self {
+    pub(crate) fn in_memory(
+        muster: Muster,
+        listener: Listener,
+        address: crate::net::Address,
+    ) -> Self {
         Self::new(muster, Port::Memory(listener, address))
     }
 

@@ -33,9 +33,10 @@ mod tests;
 
 use std::{fmt, io::stderr, sync::Arc};
 
-use tracing::{Subscriber, level_filters::LevelFilter};
+use parking_lot::Mutex;
+use tracing::Subscriber;
 use tracing_subscriber::{
-    EnvFilter, Layer, fmt::MakeWriter, layer::SubscriberExt, registry::LookupSpan,
+    Layer, filter::Targets, fmt::MakeWriter, layer::SubscriberExt, registry::LookupSpan,
 };
 
 use self::{headers::Formats, settings::Sampler, span::Sink};
@@ -47,12 +48,17 @@ pub use self::{
     span::{Span, Value},
 };
 
+use crate::config::{Config, ConfigError, LogLevels};
+
 /// An application's tracing and logging. It installs nothing until you do.
 #[derive(Clone, Debug)]
 pub struct Telemetry {
     app: Arc<str>,
+    log_levels: Targets,
     log_format: LogFormat,
     tracer: Tracer,
+    /// The control of the last subscriber made, until something follows it.
+    levels: Arc<Mutex<Option<LogLevels>>>,
 }
 
 /// What the SDK's spans need to know.
@@ -98,11 +104,17 @@ impl Telemetry {
     /// The usual subscriber: [`layer`](Self::layer), and [`logs`](Self::logs) on standard error
     /// filtered by `RUST_LOG` (default: `info`).
     pub fn subscriber(&self) -> impl Subscriber + for<'a> LookupSpan<'a> + Send + Sync + use<> {
-        let levels =
-            EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+        let (filter, levels) = LogLevels::filter(self.log_levels.clone());
+        *self.levels.lock() = Some(levels);
         tracing_subscriber::registry()
             .with(self.layer())
-            .with(self.logs(stderr).with_filter(levels))
+            .with(self.logs(stderr).with_filter(filter))
+    }
+
+    /// Lets `logging.level.*` in `config` change the levels of the [`subscriber`](Self::subscriber) while the application
+    /// runs. Call it once, after installing that subscriber.
+    pub fn follow_log_levels(&self, config: &Config) -> Result<(), ConfigError> {
+        self.levels.lock().take().map_or(Ok(()), |levels| levels.follow(config))
     }
 
     /// Gives the SDK these settings, and makes your `tracing` spans of level `INFO` and above part

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tracing_subscriber::filter::Targets;
+
 use super::{Formats, LogFormat, Sink, Telemetry, TraceId, Tracer};
 
 /// A variable for [`Telemetry`] cannot be used.
@@ -67,7 +69,14 @@ pub(super) fn read(app: &str, lookup: Lookup<'_>) -> Result<Telemetry, Telemetry
     };
     let tracer =
         Tracer { formats: formats(lookup)?, sampler: sampler(lookup)?, sink: sink(&app, lookup)? };
-    Ok(Telemetry { app, log_format, tracer })
+    let log_levels = match Variable::first(lookup, &["RUST_LOG"]) {
+        Some(levels) => levels
+            .value
+            .parse()
+            .map_err(|_| levels.expected("levels such as info,orders::db=debug"))?,
+        None => Targets::new().with_default(tracing::Level::INFO),
+    };
+    Ok(Telemetry { app, log_levels, log_format, tracer, levels: Arc::default() })
 }
 
 fn formats(lookup: Lookup<'_>) -> Result<Formats, TelemetryError> {

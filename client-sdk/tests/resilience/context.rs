@@ -178,3 +178,17 @@ proptest! {
         prop_assert_eq!(context.baggage(&key), Some(value));
     }
 }
+
+#[tokio::test]
+async fn the_usual_subscriber_follows_configured_log_levels() {
+    use tracing::{Dispatch, Subscriber, level_filters::LevelFilter};
+
+    let (config, source) = crate::live_config("").await;
+    let telemetry = muster_sdk::telemetry::Telemetry::from_variables("orders", |_| None).unwrap();
+    let subscriber = std::sync::Arc::new(telemetry.subscriber());
+    let _installed = Dispatch::new(subscriber.clone());
+    telemetry.follow_log_levels(&config).unwrap();
+    assert_eq!(subscriber.max_level_hint(), Some(LevelFilter::INFO));
+    source.set("logging.level.orders.db: trace").await.unwrap();
+    assert_eq!(subscriber.max_level_hint(), Some(LevelFilter::TRACE));
+}
