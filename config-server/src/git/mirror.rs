@@ -148,9 +148,13 @@ impl Mirror {
 
     /// Waits as long as `freshness` asks for. Fails only if there is no copy to serve.
     pub(crate) async fn refresh(&self, freshness: Freshness) -> Result<(), ReadError> {
-        let wait = self.shared.plan(freshness);
-        if let Some((round, patience)) = wait {
-            self.shared.wait_for(round, patience).await;
+        if self.shared.is_cloning() {
+            self.shared.wait_for(1, CLONE_PATIENCE).await;
+            // That round may have begun before the read, so unless it failed the usual rules follow.
+            self.snapshot()?;
+        }
+        if let Some(round) = self.shared.plan(freshness) {
+            self.shared.wait_for(round, PATIENCE).await;
         }
         self.snapshot().map(drop)
     }
@@ -164,7 +168,7 @@ impl Mirror {
                 state.repaired_at = Some(Instant::now());
             }
             let round = self.shared.ask(&mut state);
-            state.failure.is_none().then_some(round)
+            (!state.lagging).then_some(round)
         };
         if let Some(round) = round {
             self.shared.wait_for(round, CLONE_PATIENCE).await;
@@ -203,28 +207,28 @@ fn says_absent(failure: &str) -> bool {
 }
 
 impl Shared {
-    /// Asks for a fetch if `freshness` needs one, and says which round to wait for and how long.
-    fn plan(&self, freshness: Freshness) -> Option<(u64, Duration)> {
+    fn is_cloning(&self) -> bool {
+        let state = self.state.lock();
+        state.snapshot.is_none() && !state.lagging
+    }
+
+    /// Asks for a fetch if `freshness` needs one, and says which round to wait for.
+    fn plan(&self, freshness: Freshness) -> Option<u64> {
         let state = &mut *self.state.lock();
-        if state.snapshot.is_none() {
-            let patience = if state.lagging { PATIENCE } else { CLONE_PATIENCE };
-            // A first clone that hangs fails in its own round; the next would only double the wait.
-            let first = state.started <= 1 && *self.finished.borrow() == 0;
+        if freshness == Freshness::Forced || state.snapshot.is_none() {
+            return Some(self.ask(state));
+        }
+        let round = match freshness {
+            Freshness::Latest if self.refresh_rate.is_none() => Some(self.ask(state)),
+            // A clone from an earlier run may be of any age.
+            _ if state.fetched_at.is_none() => Some(1),
+            _ => None,
+        };
+        // Half, so that a poll that comes a moment early is not put off for a whole interval.
+        if self.refresh_rate.is_none() && state.started_at.elapsed() >= self.poll_interval / 2 {
             self.ask(state);
-            return Some((if first { 1 } else { state.wanted }, patience));
         }
-        match freshness {
-            Freshness::Forced => Some((self.ask(state), PATIENCE)),
-            _ if self.refresh_rate.is_some() => None,
-            Freshness::Latest => Some((self.ask(state), PATIENCE)).filter(|_| !state.lagging),
-            Freshness::Polled => {
-                // Half, so that a poll that comes a moment early is not put off for a whole interval.
-                if state.started_at.elapsed() >= self.poll_interval / 2 {
-                    self.ask(state);
-                }
-                None
-            }
-        }
+        round.filter(|_| !state.lagging)
     }
 
     /// Asks for the next round, and returns its number.

@@ -111,13 +111,16 @@ async fn the_default_label_is_the_remotes_own_unless_set() -> Result<()> {
 #[tokio::test]
 async fn with_a_refresh_rate_reads_never_fetch() -> Result<()> {
     let remote = Remote::with_files(&[("shop.yml", "n: 1")]).await?;
-    let rarely =
+    let mut rarely =
         Config::start(json!({ "git": { "uri": remote.uri(), "refresh_rate": "1h" } })).await?;
     rarely.server.logged("fetched changes").await?;
     let connections = remote.link.accepted();
     remote.repo.commit_files([("shop.yml", "n: 2")])?;
     assert_eq!(rarely.value("/shop/default", "n").await?, 1);
     assert_eq!(remote.link.accepted(), connections);
+    // The clone that a restart finds is brought up to date before it is served.
+    rarely.server.restart().await?;
+    assert_eq!(rarely.value("/shop/default", "n").await?, 2);
 
     let often =
         Config::start(json!({ "git": { "uri": remote.uri(), "refresh_rate": "50ms" } })).await?;
