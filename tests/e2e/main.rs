@@ -1,5 +1,6 @@
 //! End-to-end tests of real Muster processes, a module for each topic.
 
+mod config_refresh;
 mod discovery;
 mod drain;
 mod harness;

@@ -1,8 +1,10 @@
 //! Tests against third-party programs, a module for each topic. Run them with `tests/interop/run`.
 
+mod config_refresh;
 mod discovery_clients;
 mod eureka_differential;
 mod eureka_migration;
 mod feign_drain;
+mod git_transports;
 mod locks;
 mod tracing;
