@@ -36,20 +36,20 @@ async fn a_push_reaches_spring_applications_with_no_broker() -> Result<()> {
 
     // Each is told of a config server where there is none, so only the registry leads to the real one.
     let nowhere = format!("http://127.0.0.1:{}", free_port()?);
-    let launch = |release, name| {
-        let launch =
-            App::new(release, name).registry(&registry.url()).config(&nowhere).eager().launch()?;
+    let launch = |app: App| {
+        let launch = app.registry(&registry.url()).eager().launch()?;
         anyhow::Ok(launch.args([
             "--spring.cloud.config.discovery.enabled=true",
             "--spring.profiles.active=prod",
         ]))
     };
-    let apart = launch(Release::Current, "shop")?
+    let apart = launch(App::new(Release::Current, "shop").config(""))?
+        .arg(format!("--spring.cloud.config.uri={nowhere}"))
         .arg(format!("--management.server.port={}", free_port()?))
         .ready_path("/hello");
     let apps = <[Server; 2]>::from(tokio::try_join!(
         apart.start(),
-        launch(Release::Hoxton, "pay")?.start()
+        launch(App::new(Release::Hoxton, "pay").config(&nowhere))?.start()
     )?);
     for (app, name) in apps.iter().zip(["SHOP", "PAY"]) {
         greets(app, "Before").await?;

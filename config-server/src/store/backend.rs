@@ -141,13 +141,14 @@ impl Route {
         if self.has_placeholders() { Ok(()) } else { self.open(&self.remote.uri, "").map(drop) }
     }
 
-    /// Spring's rule: both the whole list of profiles and one of them alone must match.
+    /// Spring's rule: one of the profiles must match and, unless the URI has placeholders, so must their whole list.
     fn matches(&self, selector: &Selector) -> bool {
         let matches = |profiles: &str| {
             let name = format!("{}/{profiles}", selector.application());
             self.patterns.iter().any(|pattern| pattern.matches(&name))
         };
-        matches(selector.profile_list()) && selector.profiles().any(matches)
+        (self.has_placeholders() || matches(selector.profile_list()))
+            && selector.profiles().any(matches)
     }
 
     async fn store(

@@ -1,5 +1,7 @@
 //! Rebuilds a tree from flat keys.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 use muster_properties::Value;
 
@@ -21,54 +23,83 @@ pub(super) enum Node<'a> {
 
 #[derive(Clone, Copy, Debug)]
 enum Step<'a> {
-    /// A name, and the rest of the key from that name on.
-    Name {
-        name: &'a str,
-        rest: &'a str,
-    },
+    Name(&'a str),
     Index(usize),
 }
 
+/// A step, and the offset in its key at which it ends.
+type Part<'a> = (Step<'a>, usize);
+
 pub(super) fn build<'a>(values: &IndexMap<&'a str, Value>) -> Result<Node<'a>, ViewError> {
+    let refuse =
+        |key: &str, reason| ViewError::Key { key: key.chars().take(200).collect(), reason };
+    let keys = values
+        .keys()
+        .map(|&key| split(key).map(|parts| (key, parts)).map_err(|reason| refuse(key, reason)));
+    let keys: Vec<_> = keys.collect::<Result<_, _>>()?;
+    let mut lists = HashSet::new();
+    for (key, parts) in &keys {
+        let before_index = parts.windows(2).filter(|pair| matches!(pair[1].0, Step::Index(_)));
+        lists.extend(before_index.map(|pair| &key[..pair[0].1]));
+    }
     let mut root = Node::Map(Box::default());
     let mut padding = 0;
-    for (&key, value) in values {
-        let refuse = |reason| ViewError::Key { key: key.chars().take(200).collect(), reason };
-        let mut steps = split(key).map_err(refuse)?;
-        // A key that goes on where another ends, or that wants a list where there is a map, stays flat from
-        // the last name before that point.
-        let taken =
-            steps.iter().position(|&(_, end)| end < key.len() && values.contains_key(&key[..end]));
-        if let Some(clash) = [taken, clash(&root, &steps)].into_iter().flatten().min() {
-            steps.truncate(clash + 1);
-            while let Some((step, end)) = steps.pop() {
-                if let Step::Name { rest, .. } = step {
-                    steps.push((Step::Name { name: rest, rest }, end));
-                    break;
-                }
-            }
-        }
+    for ((key, parts), value) in keys.iter().zip(values.values()) {
+        let is_taken = |prefix: &str, next: Step<'_>| {
+            values.contains_key(prefix) || (matches!(next, Step::Name(_)) && lists.contains(prefix))
+        };
         let mut node = &mut root;
-        for (step, _) in steps {
-            node = node
-                .enter(step, &mut padding)
-                .ok_or_else(|| refuse("has a list index far beyond the list's end"))?;
+        for step in around_clashes(key, parts, is_taken) {
+            let child = node.enter(step, &mut padding);
+            node =
+                child.ok_or_else(|| refuse(key, "has a list index far beyond the list's end"))?;
         }
         *node = Node::Leaf(value.clone());
     }
     Ok(root)
 }
 
+/// One place cannot hold two things. A value outranks a list and a list a map, and the key that loses stays flat
+/// beside the winner: `a` and `a.b`.
+fn around_clashes<'a>(
+    key: &'a str,
+    parts: &[Part<'a>],
+    is_taken: impl Fn(&str, Step<'a>) -> bool,
+) -> Vec<Step<'a>> {
+    let mut steps = Vec::with_capacity(parts.len());
+    // The last name's place among the steps, and in the key.
+    let (mut last_name, mut name_start) = (0, 0);
+    for (number, &(step, end)) in parts.iter().enumerate() {
+        if let Step::Name(name) = step {
+            (last_name, name_start) = (steps.len(), end - name.len());
+        }
+        steps.push(step);
+        let Some(&(next, _)) =
+            parts.get(number + 1).filter(|(next, _)| is_taken(&key[..end], *next))
+        else {
+            continue;
+        };
+        steps.truncate(last_name);
+        if let (Step::Index(_), Step::Name(_)) = (step, next) {
+            steps.push(Step::Name(&key[name_start..end]));
+        } else {
+            steps.push(Step::Name(&key[name_start..]));
+            break;
+        }
+    }
+    steps
+}
+
 impl<'a> Node<'a> {
     /// The child at `step`, which is made if need be. `None` if that would take too much padding.
     fn enter(&mut self, step: Step<'a>, padding: &mut usize) -> Option<&mut Self> {
         match (&*self, step) {
-            (Self::Map(_), Step::Name { .. }) | (Self::List(_), Step::Index(_)) => {}
-            (_, Step::Name { .. }) => *self = Self::Map(Box::default()),
+            (Self::Map(_), Step::Name(_)) | (Self::List(_), Step::Index(_)) => {}
+            (_, Step::Name(_)) => *self = Self::Map(Box::default()),
             (_, Step::Index(_)) => *self = Self::List(Vec::new()),
         }
         match (self, step) {
-            (Self::Map(map), Step::Name { name, .. }) => Some(map.entry(name).or_default()),
+            (Self::Map(map), Step::Name(name)) => Some(map.entry(name).or_default()),
             (Self::List(list), Step::Index(index)) => {
                 *padding += index.saturating_sub(list.len());
                 if *padding > MAX_PADDING {
@@ -82,23 +113,8 @@ impl<'a> Node<'a> {
     }
 }
 
-/// The step that leads to a node of another kind than the rest of the key needs.
-fn clash(root: &Node<'_>, steps: &[(Step<'_>, usize)]) -> Option<usize> {
-    let mut node = root;
-    for (depth, (step, _)) in steps.iter().enumerate() {
-        node = match (node, *step) {
-            (Node::Map(map), Step::Name { name, .. }) => map.get(name)?,
-            (Node::List(list), Step::Index(index)) => list.get(index)?,
-            (Node::Null, _) => return None,
-            _ => return Some(depth - 1),
-        };
-    }
-    None
-}
-
-/// Splits a key at every dot, even within brackets, and at each number in brackets. Each step comes with the
-/// offset at which it ends.
-fn split(key: &str) -> Result<Vec<(Step<'_>, usize)>, &'static str> {
+/// Splits a key at every dot, even within brackets, and at each number in brackets.
+fn split(key: &str) -> Result<Vec<Part<'_>>, &'static str> {
     const MALFORMED: &str = "cannot be made into a tree";
     let mut steps = Vec::new();
     let mut start = 0;
@@ -109,7 +125,7 @@ fn split(key: &str) -> Result<Vec<(Step<'_>, usize)>, &'static str> {
             return Err(MALFORMED);
         }
         let mut end = start + name.len();
-        steps.push((Step::Name { name, rest: &key[start..] }, end));
+        steps.push((Step::Name(name), end));
         for index in part[name.len()..].split_inclusive(']') {
             let digits = index.strip_prefix('[').and_then(|index| index.strip_suffix(']'));
             let digits = digits.filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()));
@@ -159,7 +175,9 @@ mod tests {
     fn a_key_that_is_both_value_and_parent_loses_nothing() {
         assert_eq!(json(&["l.a", "l.a.b.c"]).unwrap(), "{l:{a:x,a.b.c:x}}");
         assert_eq!(json(&["l.a.b.c", "l.a"]).unwrap(), "{l:{a.b.c:x,a:x}}");
-        assert_eq!(json(&["a.b", "a[0]"]).unwrap(), "{a:{b:x},a[0]:x}");
+        assert_eq!(json(&["a.b", "a[0]"]).unwrap(), "{a.b:x,a:[x]}");
+        assert_eq!(json(&["a", "a[0]"]).unwrap(), "{a:x,a[0]:x}");
+        assert_eq!(json(&["a[0].b", "a[0]"]).unwrap(), "{a[0]:{b:x},a:[x]}");
     }
 
     #[test]

@@ -1,14 +1,17 @@
-//! Writes a tree as block-style YAML that reads back the same under YAML 1.1 and 1.2.
+//! Writes a tree as block-style YAML 1.1, laid out as Spring's SnakeYAML does it.
 
-use std::fmt::Write;
+use std::{borrow::Cow, fmt::Write};
 
 use muster_properties::{Typed, Value};
 
 use super::tree::Node;
 
+/// A line is folded at the first space past this column.
+const WIDTH: usize = 80;
+
 pub(super) fn write(root: &Node<'_>) -> Vec<u8> {
     let mut out = String::new();
-    block(&mut out, root, 0);
+    block(&mut out, root, if matches!(root, Node::Leaf(_)) { 2 } else { 0 });
     out.into_bytes()
 }
 
@@ -19,10 +22,7 @@ fn block(out: &mut String, node: &Node<'_>, indent: usize) {
     };
     match node {
         Node::Null => out.push_str("null\n"),
-        Node::Leaf(value) => {
-            scalar(out, value);
-            out.push('\n');
-        }
+        Node::Leaf(value) => scalar(out, value, indent),
         Node::List(items) => {
             for (number, item) in items.iter().enumerate() {
                 begin_line(out, number, indent);
@@ -35,7 +35,7 @@ fn block(out: &mut String, node: &Node<'_>, indent: usize) {
             for (number, (name, child)) in entries.iter().enumerate() {
                 begin_line(out, number, indent);
                 key(out, name, indent);
-                let child_indent = if matches!(child, Node::Map(_)) { indent + 2 } else { indent };
+                let child_indent = if matches!(child, Node::List(_)) { indent } else { indent + 2 };
                 if matches!(child, Node::Map(_) | Node::List(_)) {
                     out.push('\n');
                     begin_line(out, 1, child_indent);
@@ -52,63 +52,105 @@ fn key(out: &mut String, name: &str, indent: usize) {
     // Readers look only so far ahead for the colon.
     if name.len() > 128 {
         out.push_str("? ");
-        text(out, name);
+        out.push_str(&quoted(name));
         let _ = write!(out, "\n{:indent$}", "");
     } else {
-        text(out, name);
+        out.push_str(&quoted(name));
     }
     out.push(':');
 }
 
-fn scalar(out: &mut String, value: &Value) {
+fn scalar(out: &mut String, value: &Value, indent: usize) {
+    let text = value.written();
     match value.typed() {
-        Typed::Text => text(out, value.written()),
+        Typed::Text if suits_a_block(text) => return literal(out, text, indent),
+        Typed::Text => fold(out, &quoted(text), indent),
         Typed::Float(number) if number.is_nan() => out.push_str(".NaN"),
         Typed::Float(number) if number.is_infinite() => {
             out.push_str(if *number < 0.0 { "-.inf" } else { ".inf" })
         }
         _ => out.push_str(&value.to_string()),
     }
+    out.push('\n');
 }
 
-fn text(out: &mut String, text: &str) {
-    let needs_escape = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{2028}' | '\u{2029}' | '\u{FEFF}' | '\u{FFFD}'..='\u{FFFF}')
+fn needs_escape(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{FEFF}' | '\u{FFFD}'..='\u{FFFF}')
+}
+
+fn suits_a_block(text: &str) -> bool {
+    text.contains('\n')
+        && text.split('\n').all(|line| !line.ends_with(' ') && !line.contains(needs_escape))
+}
+
+fn literal(out: &mut String, text: &str, indent: usize) {
+    let indentation = if text.starts_with([' ', '\n']) { "2" } else { "" };
+    let ending = match text.strip_suffix('\n') {
+        None => "-",
+        Some(rest) if rest.is_empty() || rest.ends_with('\n') => "+",
+        Some(_) => "",
     };
-    if text.contains(needs_escape) {
-        out.push('"');
-        for c in text.chars() {
-            let _ = match c {
-                '\n' | '\r' | '\t' | '"' | '\\' => write!(out, "{}", c.escape_default()),
-                _ if needs_escape(c) => write!(out, "\\u{:04X}", u32::from(c)),
-                _ => out.write_char(c),
-            };
-        }
-        out.push('"');
-    } else if is_plain(text) {
-        out.push_str(text);
-    } else {
-        out.extend(["'", &text.replace('\'', "''"), "'"]);
+    out.extend(["|", indentation, ending, "\n"]);
+    for line in text.lines() {
+        let indent = if line.is_empty() { 0 } else { indent };
+        let _ = writeln!(out, "{:indent$}{line}", "");
     }
 }
 
-/// Whether `text` reads back as the same string without quotes. When in doubt, it does not.
+/// Breaks a long line at lone spaces, which a reader puts back.
+fn fold(out: &mut String, text: &str, indent: usize) {
+    let width = |text: &str| text.encode_utf16().count();
+    let mut column = width(out.rsplit('\n').next().unwrap_or_default());
+    let mut words = text.split(' ').peekable();
+    while let Some(word) = words.next() {
+        out.push_str(word);
+        column += width(word);
+        let Some(next) = words.peek() else { break };
+        let is_lone = ![word, *next].iter().any(|word| matches!(*word, "" | "'"));
+        if column > WIDTH && is_lone && !text.starts_with('"') {
+            let _ = write!(out, "\n{:indent$}", "");
+            column = indent;
+        } else {
+            out.push(' ');
+            column += 1;
+        }
+    }
+}
+
+/// `text` on one line, in the lightest quotes under which it reads back the same.
+fn quoted(text: &str) -> Cow<'_, str> {
+    if text.contains(needs_escape) {
+        let escaped = text.chars().map(|c| match c {
+            '\n' | '\r' | '\t' | '"' | '\\' => c.escape_default().to_string(),
+            _ if needs_escape(c) => format!("\\u{:04X}", u32::from(c)),
+            _ => c.to_string(),
+        });
+        format!("\"{}\"", String::from_iter(escaped)).into()
+    } else if is_plain(text) {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', "''")).into()
+    }
+}
+
 fn is_plain(text: &str) -> bool {
-    const WORDS: [&str; 14] = [
-        "", "~", "null", "true", "false", "yes", "no", "on", "off", "<<", "=", ".inf", "+.inf",
-        ".nan",
-    ];
-    let is_syntax = text.starts_with(|c| "-?:,[]{}#&*!|>'\"%@` ".contains(c))
+    let is_syntax = text.starts_with(|c| ",[]{}#&*!|>'\"%@` ".contains(c))
+        || matches!(text.split(' ').next(), Some("" | "-" | "?" | ":"))
+        || text.starts_with("---")
         || text.starts_with("...")
         || text.ends_with([' ', ':'])
         || text.contains(": ")
-        || text.contains(" #");
-    // Numbers in any base, times and dates. None has two dots, as versions and IP addresses do.
-    let is_numeric = text.starts_with(|c: char| c.is_ascii_digit() || matches!(c, '+' | '.'))
-        && text.chars().all(|c| c.is_ascii_hexdigit() || "xo_.:+- TtZ".contains(c))
-        && text.matches('.').count() < 2;
-    !is_syntax && !is_numeric && !WORDS.iter().any(|word| text.eq_ignore_ascii_case(word))
+        || text.contains(" #")
+        || text == "<<";
+    // Spring Boot leaves dates as text, but other readers do not.
+    let is_date = matches!(text.as_bytes(), [b'0'..=b'9', _, _, _, b'-', ..])
+        && text.matches('-').count() >= 2
+        && text.chars().all(|c| c.is_ascii_digit() || "-:.+ TtZ".contains(c));
+    // Nor do they leave `089` alone, though it is no octal number.
+    let digits = text.trim_start_matches(['-', '+']);
+    let is_number =
+        digits.starts_with('0') && digits.chars().all(|c| c.is_ascii_digit() || c == '_');
+    !is_syntax && !is_date && !is_number && Value::plain(text) == Value::text(text)
 }
 
 #[cfg(test)]
@@ -134,7 +176,7 @@ mod tests {
         #[test]
         fn text_reads_back_unchanged(
             name in r"[a-c0-1 :#'-]{1,4}|a{200}",
-            text in r#"[0-9a-fxXeEn_.:+ \n\t#'"\\~{},&*!|>%@`é\u{85}\u{2028}\u{FFFD}-]{0,6}|(?i:no|null|\.inf|-\.inf)"#,
+            text in r#"[0-9a-fxXeEn_.:+ \n\t#'"\\~{},&*!|>%@`é\u{85}\u{2028}\u{FFFD}-]{0,6}|[a \n]{0,8}|x{70}[a '?-]{0,30}|(?i:no|null|\.inf|-\.inf)"#,
         ) {
             let key = format!("top.{name}");
             let values = IndexMap::from([(key.as_str(), Value::text(text.as_str()))]);
