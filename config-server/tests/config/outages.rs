@@ -138,3 +138,25 @@ async fn a_damaged_clone_repairs_itself() -> Result<()> {
     remote.repo.commit_files([("shop.yml", "n: 100")])?;
     eventually_serves(&config, 100).await
 }
+
+#[tokio::test]
+async fn a_clone_does_not_gather_packs_for_ever() -> Result<()> {
+    let remote = Remote::with_files(&[("shop.yml", "n: 0")]).await?;
+    let config = Config::of(&remote.uri()).await?;
+    eventually_serves(&config, 0).await?;
+    let packs = clone_of(&config)?.join("objects/pack");
+    // Quicker than 128 pushes.
+    for file in fs::read_dir(&packs)?.collect::<Result<Vec<_>, _>>()? {
+        let extension = file.path().extension().context("no extension")?.to_owned();
+        for n in 0..128 {
+            fs::hard_link(
+                file.path(),
+                packs.join(format!("pack-{n:040}")).with_extension(&extension),
+            )?;
+        }
+    }
+    remote.repo.commit_files([("shop.yml", "n: 1")])?;
+    eventually_serves(&config, 1).await?;
+    assert_eq!(fs::read_dir(&packs)?.count(), 2);
+    Ok(())
+}
