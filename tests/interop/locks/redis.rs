@@ -120,9 +120,9 @@ async fn logs_in_over_tls_with_the_least_rights_and_explains_each_refusal() -> R
         &format!("tls-key-file {}", server.key_path.display()),
         &format!("tls-ca-cert-file {}", ca.cert_path().display()),
         "user default off",
-        "user ann on >hunter/2 ~job ~redisson_lock_token:* &redisson_lock__channel:* +eval +exists \
-         +hexists +hset +pexpire +pttl +del +set +incr +time +publish +subscribe +unsubscribe +ping \
-         +info +wait +select",
+        "user ann on >hunter/2 ~job ~redisson_lock_token:* resetchannels &redisson_lock__channel:* \
+         +eval +exists +hexists +hset +pexpire +pttl +del +set +incr +time +publish +subscribe \
+         +unsubscribe +ping +info +wait +select",
     ])
     .await?;
     let tls = ClientTls::new(Some(ca.cert_path()), Some((&client.cert_path, &client.key_path)))?;
