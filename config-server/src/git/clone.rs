@@ -11,6 +11,7 @@ use git2::{ErrorClass, ObjectFormat, Repository, RepositoryInitOptions};
 
 use super::{
     labels::is_served,
+    options::release_memory,
     snapshot::{Refs, Snapshot},
     transport::Transport,
 };
@@ -87,7 +88,7 @@ impl Fetcher {
                 }
             }
         }
-        let cloned = self.clone_remote();
+        let cloned = self.clone_remote().inspect(|()| release_memory());
         if cloned.is_err()
             && self.snapshot.is_none()
             && let Some(checkout) = self.checkout.clone()

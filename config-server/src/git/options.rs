@@ -1,4 +1,4 @@
-//! The settings that libgit2 keeps for the whole process.
+//! What libgit2 keeps for the whole process: its settings and its heap.
 
 #![allow(unsafe_code, reason = "libgit2's options are unsynchronised globals")]
 
@@ -113,4 +113,16 @@ fn write_home(data_dir: PathBuf, known_hosts: &str) -> anyhow::Result<CString> {
         .and_then(|()| fs::write(home.join(".ssh/known_hosts"), known_hosts))
         .with_context(|| format!("cannot write to {}", home.display()))?;
     Ok(CString::new(home.as_os_str().as_bytes())?)
+}
+
+/// Hands the memory that a clone used back to the system. libgit2 allocates from the C library, and glibc would
+/// keep it for good.
+pub(super) fn release_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        unsafe extern "C" {
+            safe fn malloc_trim(keep: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
+    }
 }
