@@ -92,7 +92,7 @@ async fn bombs_are_refused_in_bounded_memory() -> Result<()> {
         ("/deep-default.yml", 400, "too deeply"),
         ("/nested/default", 500, "nested.yml"),
         ("/large/default", 500, "larger than 16 MiB"),
-        ("/ping/default", 200, "pong.yml"),
+        ("/ping/default", 500, "ping.yml imports pong.yml imports ping.yml"),
         (&format!("/{}/default", "a".repeat(2000)), 400, "longer than"),
     ] {
         let (status, body) = config.get(path).await?;
