@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use reqwest::{Client, Method, RequestBuilder};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -187,6 +187,13 @@ impl Server {
     /// The body of a successful `GET` that asks for JSON.
     pub async fn get_json(&self, path: &str) -> Result<Value> {
         json_of(self.get(path)).await
+    }
+
+    /// A counter's or gauge's value at `/metrics`, by its name with any labels.
+    pub async fn metric(&self, name: &str) -> Result<u64> {
+        let text = self.get_text("/metrics").await?;
+        let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        Ok(value.with_context(|| format!("{} has no metric {name}", self.name()))?.parse()?)
     }
 
     /// Waits until it is ready. Fails at once, with its log, if it exits instead.

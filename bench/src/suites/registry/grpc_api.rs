@@ -16,7 +16,6 @@ use super::fleet::{Fleet, LEASE_SECONDS, Member, Service};
 use crate::{
     connection,
     load::{CONNECTIONS, Load},
-    report::quantile,
 };
 
 type Client = RegistryClient<Channel>;
@@ -61,16 +60,16 @@ impl<'a> GrpcApi<'a> {
         })
     }
 
-    /// The time from just before a write is sent until a watcher on another connection has it.
-    pub(super) async fn median_watch_millis(&self, writes: u64) -> Result<f64> {
+    /// The time from just before a write is sent until a watcher of `watched` has it, for each write.
+    pub(super) async fn watch_millis(&self, watched: &Server, writes: u64) -> Result<Vec<f64>> {
         let watcher = Watcher { name: "bench".into(), id: "bench".into(), observer: true };
         let opening = [Request::Watcher(watcher), Request::Subscribe(Fleet::LARGE.name.into())];
         let requests = stream::iter(opening).map(|it| WatchRequest { request: Some(it) });
-        let watch = self.connect().await?.watch(requests.chain(stream::pending())).await?;
+        let watch = connect(watched).await?.watch(requests.chain(stream::pending())).await?;
         let mut updates = watch.into_inner();
         ensure!(next_update(&mut updates).await?.snapshot, "the watch began with no snapshot");
 
-        let mut writer = self.connect().await?;
+        let mut writer = connect(self.server).await?;
         let mut millis = Vec::new();
         for number in 0..writes {
             let request = self.registration(self.fleet.member(number % Fleet::LARGE.size as u64));
@@ -83,10 +82,10 @@ impl<'a> GrpcApi<'a> {
             ensure!(seen == written, "the watcher got {seen:?} in place of {written:?}");
             millis.push(took.as_secs_f64() * 1e3);
         }
-        Ok(quantile(&millis, 0.5))
+        Ok(millis)
     }
 
-    fn registration(&self, Member { service, id, ip }: Member) -> RegisterRequest {
+    pub(super) fn registration(&self, Member { service, id, ip }: Member) -> RegisterRequest {
         let build = self.writes.replace(self.writes.get() + 1).to_string();
         let instance = Instance {
             service,
@@ -102,16 +101,16 @@ impl<'a> GrpcApi<'a> {
         RegisterRequest { instance: Some(instance), lease: Some(lease), last_stamp: None }
     }
 
-    async fn connect(&self) -> Result<Client> {
-        connection::grpc(self.server.addr()).await.map(Client::new)
-    }
-
     fn load<'b>(
         &'b self,
         operation: impl AsyncFn(&mut Client, u64) -> Result<()> + 'b,
     ) -> Load<'b> {
-        Load::new(self.server, CONNECTIONS, async || self.connect().await, operation)
+        Load::new(self.server, CONNECTIONS, async || connect(self.server).await, operation)
     }
+}
+
+async fn connect(server: &Server) -> Result<Client> {
+    connection::grpc(server.addr()).await.map(Client::new)
 }
 
 async fn next_update(responses: &mut Streaming<WatchResponse>) -> Result<ServiceUpdate> {

@@ -14,7 +14,7 @@ use self::{eureka_api::EurekaApi, fleet::Fleet, grpc_api::GrpcApi};
 use crate::{
     load::{Round, Until},
     plan::Plan,
-    report::{Report, Target},
+    report::{Report, Target, quantile},
     servers::{self, memory, start_millis},
 };
 
@@ -102,7 +102,9 @@ async fn grpc(plan: Plan, fleet: Fleet, eureka: [&[Round]; 3]) -> Result<Report>
     for (index, label) in ["Register", "Heartbeat", "Lookup of 10"].into_iter().enumerate() {
         report.load(label, &[&ours[index], eureka[index]]).target(Target::Ratio(4.0));
     }
-    let watched = plan.sample(async || api.median_watch_millis(plan.pick(300, 30)).await).await?;
+    let writes = plan.pick(300, 30);
+    let watched =
+        plan.sample(async || Ok(quantile(&api.watch_millis(&muster, writes).await?, 0.5))).await?;
     report.figure("A write reaches a watcher, median ms", [watched]).target(Target::AtMost(2.0));
     Ok(report)
 }
