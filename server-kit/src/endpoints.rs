@@ -34,6 +34,7 @@ pub(crate) struct Endpoints {
     pub(crate) health: Health,
     pub(crate) details: Vec<(&'static str, Details)>,
     pub(crate) sections: Vec<PageSection>,
+    pub(crate) has_status_page: bool,
 }
 
 impl Endpoints {
@@ -42,11 +43,11 @@ impl Endpoints {
         let page = get(async |State(this): State<Arc<Self>>, caller: Caller| this.page(&caller));
         let health =
             get(async |State(this): State<Arc<Self>>, caller: Caller| this.health(&caller));
-        let routes = Router::new()
-            .route("/", page.clone())
-            // The same page at a path that is not public, so that the browser asks for credentials.
-            .route("/sign-in", page)
-            .route("/actuator/health", health);
+        let mut routes = Router::new().route("/actuator/health", health);
+        if self.has_status_page {
+            // Also at a path that is not public, so that the browser asks for credentials.
+            routes = routes.route("/", page.clone()).route("/sign-in", page);
+        }
         routes.with_state(Arc::new(self)).merge(probes)
     }
 

@@ -26,7 +26,7 @@ const GRPC_HEALTH: &str = "/grpc.health.v1.Health/";
 #[derive(Debug)]
 pub(crate) struct FrontDoor {
     pub(crate) routes: Dispatch,
-    pub(crate) authenticator: Authenticator,
+    pub(crate) authenticator: Arc<Authenticator>,
     /// Only its place on loopback protects the server, so a name that a web page has pointed there must not work.
     pub(crate) local_hosts_only: bool,
     pub(crate) advertised: Address,

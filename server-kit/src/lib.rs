@@ -53,7 +53,7 @@ mod server;
 mod settings;
 mod spring;
 
-pub use access::{Caller, Denied, Grant, Grants, User};
+pub use access::{Caller, Denied, Grant, Grants, User, Users};
 pub use body::read_body;
 pub use data_dir::default_data_root;
 pub use http_error::HttpError;

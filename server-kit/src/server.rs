@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Caller, Grant, OwnSettings, Running, ServerSettings, Settings,
-    access::Authenticator,
+    access::{Authenticator, Users},
     data_dir::{DataDir, default_data_root},
     endpoints::{Endpoints, PUBLIC_PATHS},
     front_door::FrontDoor,
@@ -42,7 +42,7 @@ pub struct Server {
     prefix: String,
     dialer: Dialer,
     credentials: Option<Credentials>,
-    authenticator: Authenticator,
+    authenticator: Arc<Authenticator>,
     local_hosts_only: bool,
     routes: Routes,
     public_paths: Vec<&'static str>,
@@ -56,7 +56,7 @@ impl Server {
     /// Checks the settings and binds the port. Connections wait until the server runs.
     pub async fn bind<T: OwnSettings>(settings: &Settings<T>) -> anyhow::Result<Self> {
         let settings = settings.server.clone();
-        let authenticator = Authenticator::new(&settings)?;
+        let authenticator = Arc::new(Authenticator::new(&settings)?);
         let wanted = settings.listen_address(T::PORT)?;
         let unguarded =
             !settings.allow_anonymous && settings.user.is_none() && settings.users.is_empty();
@@ -102,6 +102,7 @@ impl Server {
                 health: Health::default(),
                 details: Vec::new(),
                 sections: Vec::new(),
+                has_status_page: true,
             },
             local_hosts_only: unguarded,
             routes: Routes::default(),
@@ -189,6 +190,12 @@ impl Server {
     /// Adds a section to the status page. It must show the caller only what its grants allow.
     pub fn status_page(&mut self, section: impl Fn(&Caller) -> Markup + Send + Sync + 'static) {
         self.endpoints.sections.push(Box::new(section));
+    }
+
+    /// Leaves `/` and `/sign-in` to a server that has pages of its own, and gives it the users to sign visitors in with.
+    pub fn own_pages(&mut self) -> Users {
+        self.endpoints.has_status_page = false;
+        Users(self.authenticator.clone())
     }
 
     /// The Prometheus metrics, shown to callers who may discover or operate everything. Begin names with `muster_`.

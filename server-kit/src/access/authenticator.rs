@@ -3,6 +3,7 @@ use std::{collections::HashMap, sync::Arc};
 use anyhow::{Context, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderValue, StatusCode};
+use muster_sdk::net::Credentials;
 use quick_cache::sync::Cache;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
@@ -148,6 +149,22 @@ impl Authenticator {
         let turn = self.hashing.clone().acquire_owned().await.map_err(|_| busy())?;
         // The turn goes with the work, which carries on even if its caller hangs up.
         tokio::task::spawn_blocking(move || (check(), turn).0).await.map_err(|_| busy())
+    }
+}
+
+/// A server's users, for credentials that arrive in a form rather than in a header.
+#[derive(Clone, Debug)]
+pub struct Users(pub(crate) Arc<Authenticator>);
+
+impl Users {
+    /// Whether a visitor without credentials is let in.
+    pub fn admit_anonymous(&self) -> bool {
+        self.0.anonymous.admitted
+    }
+
+    /// Whether these are the credentials of a named user.
+    pub async fn include(&self, credentials: &Credentials) -> bool {
+        self.0.verify(credentials.header()).await.is_ok_and(|identity| identity.name != ANONYMOUS)
     }
 }
 

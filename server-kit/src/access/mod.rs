@@ -6,6 +6,7 @@ mod grants;
 mod user;
 
 pub(crate) use authenticator::Authenticator;
+pub use authenticator::Users;
 pub use caller::{Caller, Denied};
 pub use grants::{Grant, Grants};
 pub use user::User;

@@ -1,0 +1,153 @@
+//! What an operator can do. The server has already refused requests from foreign pages, and the registry checks the
+//! user's grants and logs who acted.
+//!
+//! An answer is lines of text, which the page shows as they come. The last one tells the result.
+
+use std::{convert::Infallible, sync::Arc};
+
+use axum::{
+    Form,
+    body::Body,
+    extract::State,
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use futures_util::StreamExt;
+use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
+use muster_proto::{
+    events::{RefreshRequest, Target, events_client::EventsClient},
+    registry::{
+        DrainProgress, DrainRequest, EditRequest, InstanceKey, Status, edit_request::Weight,
+        registry_client::RegistryClient,
+    },
+};
+use serde::Deserialize;
+
+use crate::{
+    App, Route,
+    upstream::{Links, Trouble, Upstream, reply},
+    view::format::counted,
+};
+
+/// How many of the callers that hold up a drain are named.
+const NAMED_CALLERS: usize = 5;
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Action {
+    TakeOut,
+    Drain,
+    Restore,
+    SetWeight,
+    Refresh,
+}
+
+#[derive(Deserialize)]
+struct Order {
+    action: Action,
+    #[serde(default)]
+    service: String,
+    #[serde(default)]
+    id: String,
+    /// Empty goes back to the weight that the instance reports.
+    #[serde(default)]
+    weight: String,
+}
+
+pub(crate) fn routes() -> [Route; 1] {
+    [("/act", post(act))]
+}
+
+async fn act(
+    State(app): State<Arc<App>>,
+    headers: HeaderMap,
+    Form(order): Form<Order>,
+) -> Response {
+    let Some(visitor) = app.sessions.visitor(&headers) else {
+        return (StatusCode::FORBIDDEN, "Your session has ended. Sign in again.").into_response();
+    };
+    let (status, message) = match order.carry_out(&visitor.viewer.links, &app).await {
+        Ok(lines) => return ([(CONTENT_TYPE, "text/plain; charset=utf-8")], lines).into_response(),
+        Err(Trouble::Refused(why)) => (StatusCode::FORBIDDEN, format!("Refused: {why}.")),
+        Err(Trouble::Failed(why)) => (StatusCode::BAD_REQUEST, format!("Not done: {why}.")),
+        Err(Trouble::Down(why)) => {
+            (StatusCode::BAD_GATEWAY, format!("The registry is down: {why}."))
+        }
+        Err(Trouble::Absent) => (StatusCode::BAD_GATEWAY, "No registry is set.".to_owned()),
+    };
+    (status, message).into_response()
+}
+
+impl Order {
+    async fn carry_out(&self, links: &Links, app: &App) -> Result<Body, Trouble> {
+        let (status, weight, result) = match self.action {
+            Action::Drain => return self.drain(links, app).await,
+            Action::Refresh => return self.refresh(links).await,
+            Action::TakeOut => (Some(Status::OutOfService), None, "is out of service".to_owned()),
+            Action::Restore => (Some(Status::Unspecified), None, "is restored".to_owned()),
+            Action::SetWeight if self.weight.is_empty() => {
+                (None, Some(Weight::ClearWeight(true)), "has its own weight again".to_owned())
+            }
+            Action::SetWeight => {
+                let invalid = |_| Trouble::Failed("a weight is a whole number from 0 up".into());
+                let weight = self.weight.parse().map_err(invalid)?;
+                (None, Some(Weight::SetWeight(weight)), format!("has the weight {weight}"))
+            }
+        };
+        let status = status.map(Into::into);
+        let request = &EditRequest { key: self.key(), status, weight, ..EditRequest::default() };
+        let edit =
+            |link| async move { reply(RegistryClient::new(link).edit(request.clone())).await };
+        links.call(Upstream::Registry, edit).await?;
+        Ok(format!("{} {result}.", self.id).into())
+    }
+
+    async fn drain(&self, links: &Links, app: &App) -> Result<Body, Trouble> {
+        let request = &DrainRequest { key: self.key(), timeout: None };
+        let drain =
+            |link| async move { reply(RegistryClient::new(link).drain(request.clone())).await };
+        let progress = links.call(Upstream::Registry, drain).await?;
+        let lines = progress.map(|progress| {
+            let line = match progress {
+                Ok(progress) => describe(&progress),
+                Err(status) => format!("Its callers' answers are unknown: {}.", status.message()),
+            };
+            Ok::<_, Infallible>(line.replace('\n', " ") + "\n")
+        });
+        Ok(Body::from_stream(lines.take_until(app.stopping.clone().cancelled_owned())))
+    }
+
+    async fn refresh(&self, links: &Links) -> Result<Body, Trouble> {
+        let target =
+            Target { service: self.service.trim().into(), instance: self.id.trim().into() };
+        let request = &RefreshRequest { target: Some(target) };
+        let refresh =
+            |link| async move { reply(EventsClient::new(link).refresh(request.clone())).await };
+        let receipt = links.call(Upstream::Registry, refresh).await?;
+        let handed = format!(
+            "The request was handed to {}.",
+            counted(receipt.subscribers as usize, "subscriber")
+        );
+        Ok(match receipt.unreached_nodes.as_slice() {
+            [] => handed.into(),
+            nodes => format!("{handed} It did not reach {}.", nodes.join(", ")).into(),
+        })
+    }
+
+    fn key(&self) -> Option<InstanceKey> {
+        Some(InstanceKey { service: self.service.clone(), id: self.id.clone() })
+    }
+}
+
+fn describe(DrainProgress { waiting_for, finished }: &DrainProgress) -> String {
+    let mut callers = waiting_for[..waiting_for.len().min(NAMED_CALLERS)].join(", ");
+    if waiting_for.len() > NAMED_CALLERS {
+        callers += &format!(" and {} more", waiting_for.len() - NAMED_CALLERS);
+    }
+    match (finished, waiting_for.is_empty()) {
+        (true, true) => "Drained: every caller has let go.".to_owned(),
+        (true, false) => format!("Time ran out while waiting for {callers}."),
+        (false, true) => "Waiting for its callers…".to_owned(),
+        (false, false) => format!("Waiting for {callers}…"),
+    }
+}

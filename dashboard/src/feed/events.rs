@@ -1,0 +1,90 @@
+//! The latest events that the user may see.
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use muster_proto::events::{TailRequest, delivery::Delivery, events_client::EventsClient};
+use muster_sdk::net::Link;
+use serde_json::Value;
+
+use super::{Ended, Feed, Outlet};
+use crate::{
+    secrets,
+    upstream::{Upstream, next_message, reply},
+};
+
+pub(crate) const MAX_ENTRIES: usize = 500;
+const MAX_SHOWN_BYTES: usize = 8 * 1024;
+
+#[derive(Debug)]
+pub(crate) struct Tail;
+
+/// Newest first.
+pub(crate) type Log = VecDeque<Arc<Entry>>;
+
+pub(crate) struct Entry {
+    /// Rises by one with each entry.
+    pub(crate) number: u64,
+    pub(crate) at: SystemTime,
+    /// An event, or why some may have been missed here.
+    pub(crate) content: Result<Event, String>,
+}
+
+pub(crate) struct Event {
+    pub(crate) kind: String,
+    pub(crate) subject: String,
+    pub(crate) sender: String,
+    pub(crate) target: String,
+    /// The whole event, indented, with its secrets masked.
+    pub(crate) json: String,
+}
+
+impl Event {
+    fn read(bytes: &[u8]) -> Result<Self, String> {
+        let mut event: Value = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+        secrets::mask_json("", &mut event);
+        let text = |name: &str| event[name].as_str().unwrap_or_default().to_owned();
+        let mut json = format!("{event:#}");
+        if json.len() > MAX_SHOWN_BYTES {
+            json = format!("{}…", &json[..json.floor_char_boundary(MAX_SHOWN_BYTES)]);
+        }
+        let target = format!("{} {}", text("musterservice"), text("musterinstance"));
+        let (kind, subject, sender) = (text("type"), text("subject"), text("mustersender"));
+        Ok(Self { kind, subject, sender, target: target.trim().to_owned(), json })
+    }
+}
+
+fn append(log: &mut Log, content: Result<Event, String>) {
+    let number = log.front().map_or(1, |entry| entry.number + 1);
+    log.push_front(Arc::new(Entry { number, at: SystemTime::now(), content }));
+    log.truncate(MAX_ENTRIES);
+}
+
+impl Feed for Tail {
+    type Value = Log;
+    const UPSTREAM: Upstream = Upstream::Registry;
+    /// Long enough to act on another page and come back for the result.
+    const LINGER: Duration = Duration::from_secs(15 * 60);
+
+    async fn follow(&self, link: Link, out: &Outlet<Log>) -> Ended {
+        let mut deliveries = reply(EventsClient::new(link).tail(TailRequest::default())).await?;
+        let resumed = out.0.borrow().value.is_some();
+        loop {
+            let content = match next_message(&mut deliveries).await?.delivery {
+                Some(Delivery::Event(bytes)) => Some(Event::read(&bytes)),
+                Some(Delivery::Gap(gap)) if gap.missed == 0 => Some(Err(gap.reason)),
+                Some(Delivery::Gap(gap)) => {
+                    Some(Err(format!("{} ({} missed)", gap.reason, gap.missed)))
+                }
+                Some(Delivery::Subscribed(_)) => {
+                    resumed.then(|| Err("the dashboard lost its connection to the registry".into()))
+                }
+                _ => continue,
+            };
+            out.update(|log| content.into_iter().for_each(|content| append(log, content)));
+        }
+    }
+}

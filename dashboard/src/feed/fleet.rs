@@ -1,0 +1,251 @@
+//! Every instance that the user may discover, and a log of how they changed.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use futures_util::{StreamExt, stream};
+use muster_proto::registry::{
+    Edits, Instance, LeaseKind, Listing, ServiceUpdate, Status, WatchRequest, Watcher,
+    registry_client::RegistryClient, watch_request::Request, watch_response::Response,
+};
+use muster_sdk::net::Link;
+
+use super::{Ended, Feed, Outlet};
+use crate::{
+    secrets,
+    upstream::{MAX_MESSAGE_BYTES, Upstream, next_message, reply},
+};
+
+const MAX_CHANGES: usize = 1000;
+
+#[derive(Debug)]
+pub(crate) struct WholeFleet;
+
+#[derive(Clone, Default)]
+pub(crate) struct Fleet {
+    pub(crate) services: BTreeMap<String, Arc<Members>>,
+    /// Newest first.
+    pub(crate) changes: VecDeque<Arc<Change>>,
+    /// There has been a first snapshot to compare with.
+    started: bool,
+}
+
+/// A service's instances, by id.
+pub(crate) type Members = BTreeMap<String, Arc<Member>>;
+
+/// A listing with its secrets masked.
+pub(crate) struct Member {
+    pub(crate) instance: Instance,
+    pub(crate) reported_status: Status,
+    pub(crate) edits: Edits,
+    pub(crate) lease: LeaseKind,
+    pub(crate) suspect: bool,
+    pub(crate) up_since: Option<SystemTime>,
+    /// All that a search looks at, in lower case.
+    pub(crate) search_text: String,
+}
+
+pub(crate) struct Change {
+    pub(crate) at: SystemTime,
+    pub(crate) service: String,
+    pub(crate) id: String,
+    pub(crate) what: What,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum What {
+    Registered,
+    Became(Status),
+    Weighted(u32),
+    Version(String),
+    Metadata,
+    Suspect(bool),
+    Left,
+    Lapsed,
+}
+
+impl Member {
+    fn new(listing: Listing) -> Self {
+        let (reported_status, lease) = (listing.reported_status(), listing.lease());
+        let mut instance = listing.instance.unwrap_or_default();
+        instance.metadata.iter_mut().for_each(|(key, value)| secrets::mask(key, value));
+        let Instance { service, id, host, ip, port, zone, version, .. } = &instance;
+        let mut search_text = format!("{service} {id} {host}:{port} {ip} {zone} {version}");
+        for (key, value) in &instance.metadata {
+            search_text.extend([" ", key, "=", value]);
+        }
+        Self {
+            search_text: search_text.to_lowercase(),
+            instance,
+            reported_status,
+            edits: listing.edits.unwrap_or_default(),
+            lease,
+            suspect: listing.suspect,
+            up_since: listing.up_since.and_then(|time| time.try_into().ok()),
+        }
+    }
+
+    pub(crate) fn is_up(&self) -> bool {
+        self.instance.status() == Status::Up
+    }
+
+    pub(crate) fn weight(&self) -> u32 {
+        self.instance.weight.unwrap_or(1)
+    }
+
+    fn differences(&self, old: &Self) -> impl Iterator<Item = What> + use<> {
+        let (new, was) = (&self.instance, &old.instance);
+        let differences = [
+            (new.status != was.status).then(|| What::Became(new.status())),
+            (self.weight() != old.weight()).then(|| What::Weighted(self.weight())),
+            (new.version != was.version).then(|| What::Version(new.version.clone())),
+            (new.metadata != was.metadata).then_some(What::Metadata),
+            (self.suspect != old.suspect).then_some(What::Suspect(self.suspect)),
+        ];
+        differences.into_iter().flatten()
+    }
+}
+
+impl Fleet {
+    pub(crate) fn members(&self) -> impl Iterator<Item = &Member> {
+        self.services.values().flat_map(|members| members.values()).map(Arc::as_ref)
+    }
+
+    fn apply(&mut self, update: ServiceUpdate, at: SystemTime) {
+        let ServiceUpdate { service, snapshot, listings, removals, .. } = update;
+        let mut shared = self.services.remove(&service).unwrap_or_default();
+        let members = Arc::make_mut(&mut shared);
+        let mut log = |id: &str, what| {
+            let change = Change { at, service: service.clone(), id: id.to_owned(), what };
+            self.changes.push_front(Arc::new(change));
+            self.changes.truncate(MAX_CHANGES);
+        };
+        let mut unconfirmed = if snapshot { std::mem::take(members) } else { Members::new() };
+        for member in listings.into_iter().map(Member::new) {
+            let id = member.instance.id.clone();
+            match unconfirmed.remove(&id).or_else(|| members.remove(&id)) {
+                Some(old) => member.differences(&old).for_each(|what| log(&id, what)),
+                None if self.started => log(&id, What::Registered),
+                None => {}
+            }
+            members.insert(id, Arc::new(member));
+        }
+        unconfirmed.keys().for_each(|id| log(id, What::Left));
+        for removal in removals.iter().filter(|removal| members.remove(&removal.id).is_some()) {
+            log(&removal.id, if removal.lapsed { What::Lapsed } else { What::Left });
+        }
+        if !members.is_empty() {
+            self.services.insert(service, shared);
+        }
+    }
+
+    /// Takes all that a new watch began with, and logs what changed since the last one.
+    fn catch_up(&mut self, updates: Vec<ServiceUpdate>, at: SystemTime) {
+        let mut missing = self.services.clone();
+        for update in updates {
+            missing.remove(&update.service);
+            self.apply(update, at);
+        }
+        for service in missing.into_keys() {
+            self.apply(ServiceUpdate { service, snapshot: true, ..ServiceUpdate::default() }, at);
+        }
+        if !std::mem::replace(&mut self.started, true) {
+            self.changes = self.start_times();
+        }
+    }
+
+    /// Of the time before the first watch, the registry tells only when each instance came up.
+    fn start_times(&self) -> VecDeque<Arc<Change>> {
+        let mut starts: Vec<_> = self
+            .members()
+            .filter_map(|member| Some((member.up_since?, &member.instance)))
+            .collect();
+        starts.sort_by_key(|&(at, _)| at);
+        let changes = starts.into_iter().rev().take(MAX_CHANGES).map(|(at, instance)| {
+            let (service, id) = (instance.service.clone(), instance.id.clone());
+            Arc::new(Change { at, service, id, what: What::Became(Status::Up) })
+        });
+        changes.collect()
+    }
+}
+
+impl Feed for WholeFleet {
+    type Value = Fleet;
+    const UPSTREAM: Upstream = Upstream::Registry;
+    /// Long, so that the log covers a night's absence.
+    const LINGER: Duration = Duration::from_secs(24 * 3600);
+
+    async fn follow(&self, link: Link, out: &Outlet<Fleet>) -> Ended {
+        let id = uuid::Uuid::new_v4().to_string();
+        let watcher = Watcher { name: "muster-dashboard".into(), id, observer: true };
+        let requests = [Request::Watcher(watcher), Request::Subscribe("*".into())]
+            .map(|request| WatchRequest { request: Some(request) });
+        let mut client = RegistryClient::new(link).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let mut responses =
+            reply(client.watch(stream::iter(requests).chain(stream::pending()))).await?;
+        // Held back until they are all here, so that no page shows half a fleet.
+        let mut first_updates = Some(Vec::new());
+        loop {
+            match next_message(&mut responses).await?.response {
+                Some(Response::Update(update)) => match &mut first_updates {
+                    Some(updates) => updates.push(update),
+                    None => out.update(|fleet| fleet.apply(update, SystemTime::now())),
+                },
+                Some(Response::CaughtUp(_)) => {
+                    if let Some(updates) = first_updates.take() {
+                        out.update(|fleet| fleet.catch_up(updates, SystemTime::now()));
+                    }
+                }
+                Some(Response::Refusal(refusal)) => {
+                    return Err(tonic::Status::permission_denied(refusal.reason));
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn snapshot(service: &str, instances: &[(&str, Status)]) -> ServiceUpdate {
+        let listing = |&(id, status): &(&str, Status)| Listing {
+            instance: Some(Instance {
+                id: id.into(),
+                status: status.into(),
+                ..Instance::default()
+            }),
+            ..Listing::default()
+        };
+        let listings = instances.iter().map(listing).collect();
+        ServiceUpdate {
+            service: service.into(),
+            snapshot: true,
+            listings,
+            ..ServiceUpdate::default()
+        }
+    }
+
+    #[test]
+    fn a_new_watch_logs_only_what_changed_in_the_gap() {
+        let (mut fleet, now, up) = (Fleet::default(), SystemTime::now(), Status::Up);
+        let before = [("same", up), ("sick", up), ("gone", up)];
+        fleet.catch_up(vec![snapshot("a", &before), snapshot("b", &[("last", up)])], now);
+        fleet.catch_up(
+            vec![snapshot("a", &[("same", up), ("sick", Status::Down), ("new", up)])],
+            now,
+        );
+        let log: Vec<_> = fleet
+            .changes
+            .iter()
+            .rev()
+            .map(|change| format!("{} {:?}", change.id, change.what))
+            .collect();
+        assert_eq!(log, ["sick Became(Down)", "new Registered", "gone Left", "last Left"]);
+        assert_eq!(fleet.services.keys().collect::<Vec<_>>(), ["a"]);
+    }
+}

@@ -1,0 +1,41 @@
+//! The registry's nodes.
+
+use futures_util::future::join_all;
+use muster_proto::cluster::{
+    DescribeNodeRequest, ListNodesRequest, Node, NodeDescription, NodeState,
+    cluster_client::ClusterClient,
+};
+use muster_sdk::net::Link;
+
+use super::{Ended, Feed, Outlet, POLL};
+use crate::upstream::{Trouble, Upstream, reply};
+
+#[derive(Debug)]
+pub(crate) struct Nodes;
+
+/// A node, with its figures if the user may have them and the node gives them.
+pub(crate) type Described = (Node, Result<NodeDescription, Trouble>);
+
+impl Feed for Nodes {
+    type Value = Vec<Described>;
+    const UPSTREAM: Upstream = Upstream::Registry;
+
+    async fn follow(&self, link: Link, out: &Outlet<Self::Value>) -> Ended {
+        let mut client = ClusterClient::new(link);
+        loop {
+            let nodes = reply(client.list_nodes(ListNodesRequest {})).await?.nodes;
+            let described = nodes.into_iter().map(|node| describe(client.clone(), node));
+            out.set(join_all(described).await);
+            tokio::time::sleep(POLL).await;
+        }
+    }
+}
+
+async fn describe(mut client: ClusterClient<Link>, node: Node) -> Described {
+    let url = match node.state() {
+        NodeState::Self_ => String::new(),
+        NodeState::Up | NodeState::CatchingUp => node.url.clone(),
+        _ => return (node.clone(), Err(Trouble::Down(node.problem))),
+    };
+    (node, reply(client.describe_node(DescribeNodeRequest { url })).await.map_err(Trouble::from))
+}

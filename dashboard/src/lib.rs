@@ -1,0 +1,106 @@
+//! Muster's web console. It is only a gRPC client of the other servers, and calls them with its visitor's credentials.
+//!
+//! A `feed` keeps a copy of something that a server knows. A page is a plain function from feeds to HTML. `serve` runs
+//! that function once for a page load, and again whenever a feed that it read changes; the page's script patches the
+//! difference into the document.
+
+mod actions;
+mod assets;
+mod feed;
+mod pages;
+mod secrets;
+mod serve;
+mod session;
+mod settings;
+mod sign_in;
+mod upstream;
+mod view;
+mod viewer;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::DefaultBodyLimit,
+    middleware::map_response,
+    response::Response,
+    routing::{MethodRouter, get},
+};
+use http::{HeaderValue, header};
+use muster_server_kit::{Running, Server, Users};
+pub use settings::{DashboardSettings, Flags, Settings};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::{session::Sessions, upstream::Upstreams};
+
+const MAX_LIVE_PAGES: usize = 1024;
+const MAX_FORM_BYTES: usize = 16 * 1024;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+/// What every handler shares.
+struct App {
+    upstreams: Arc<Upstreams>,
+    sessions: Sessions,
+    users: Users,
+    live_pages: Arc<Semaphore>,
+    stopping: CancellationToken,
+}
+
+type Route = (&'static str, MethodRouter<Arc<App>>);
+
+/// Starts the dashboard.
+pub async fn start(settings: Settings) -> anyhow::Result<Running> {
+    let mut server = Server::bind(&settings).await?;
+    let (upstreams, users) = (Arc::new(Upstreams::new(&settings, &server)?), server.own_pages());
+    let app = Arc::new(App {
+        sessions: Sessions::new(&settings, &server, &upstreams, users.admit_anonymous()),
+        upstreams,
+        users,
+        live_pages: Arc::new(Semaphore::new(MAX_LIVE_PAGES)),
+        stopping: server.stopping(),
+    });
+
+    // Every path has one segment and every link is relative, so the pages work under any prefix. Only `/prefix` without
+    // its slash would lead links astray.
+    let home = match settings.server.path_prefix.trim().trim_matches('/') {
+        "" => serve::page(&pages::HOME),
+        prefix => {
+            let home = axum::response::Redirect::to(&format!("/{prefix}{}", pages::HOME.path));
+            get(async move || home)
+        }
+    };
+    let pages = pages::ALL.iter().map(|page| (page.path, serve::page(page)));
+    let routes = pages.chain(sign_in::routes()).chain(actions::routes()).chain(assets::routes());
+    let mut router = Router::new().route("/", home);
+    for (path, handler) in routes {
+        // Handlers look for a session themselves, and the other servers check its grants.
+        server.public(path);
+        router = router.route(path, handler);
+    }
+    let router = router.layer(DefaultBodyLimit::max(MAX_FORM_BYTES)).layer(map_response(harden));
+    server.http(router.with_state(app.clone()));
+    server.spawn(async move {
+        loop {
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+            app.sessions.sweep();
+        }
+    });
+    server.run()
+}
+
+async fn harden(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        // `no-referrer` would blank the `Origin` of our own forms, which the server then refuses.
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

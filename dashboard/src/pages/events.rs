@@ -1,0 +1,94 @@
+//! Events, as they pass.
+
+use maud::{Markup, html};
+
+use crate::{
+    feed::events::{Entry, Log, MAX_ENTRIES, Tail},
+    view::{
+        Href, Scene, Tone, empty,
+        format::moment,
+        widgets::{action, badge, card, filters, heading, paged, search, select},
+    },
+};
+
+const EVENTS_A_PAGE: usize = 50;
+const OWN_PREFIX: &str = "muster.";
+const ORIGINS: [(&str, &str); 3] =
+    [("", "All events"), ("applications", "From applications"), ("muster", "Muster's own")];
+
+pub(super) fn page(scene: &Scene<'_>) -> Markup {
+    let here = scene.here;
+    let fields =
+        html! { (search(here, "Search types, senders, data")) (select(here, "from", ORIGINS)) };
+    let refresh = action(
+        "refresh",
+        "Refresh",
+        "Ask applications to refresh?",
+        &html! {
+            p.muted { "Those on the Muster SDK then read their configuration again. With both fields empty, all are asked." }
+            label { "Service" input name="service" autocapitalize="none"; }
+            label { "Instance" input name="id" autocapitalize="none"; }
+        },
+    );
+    html! {
+        (heading(&[], "Events", &html! { (filters(here, &["until"], &fields)) (refresh) }))
+        (scene.show(Tail, |log| body(here, log)))
+    }
+}
+
+fn body(here: &Href, log: &Log) -> Markup {
+    let Some(newest) = log.front().map(|entry| entry.number) else {
+        return empty(
+            "No events yet",
+            "Events are not stored, so this page shows those from now on. Refresh, or start an instance, to see one.",
+        );
+    };
+    let (search, until) = (here.search_in(), here.get("until").parse::<u64>().ok());
+    let wanted = |entry: &Entry| {
+        let origin =
+            |kind: &str| if kind.starts_with(OWN_PREFIX) { "muster" } else { "applications" };
+        until.is_none_or(|until| entry.number <= until)
+            && entry.content.as_ref().ok().is_none_or(|event| {
+                ["", origin(&event.kind)].contains(&here.get("from")) && search(&[&event.json])
+            })
+    };
+    let found: Vec<_> = log.iter().filter(|entry| wanted(entry)).collect();
+    let (shown, pager) = paged(here, "page", &found, EVENTS_A_PAGE);
+    let corner = html! {
+        (pager)
+        @match until {
+            Some(until) => a.button href=(here.with("until", "")) { "Resume (" (newest.saturating_sub(until)) " new)" },
+            None => a.button href=(here.with("until", newest)) { "Pause" },
+        }
+    };
+    card(
+        "Latest first",
+        &corner,
+        &html! {
+            @if shown.is_empty() { p.note { "None of the last " (MAX_ENTRIES) " events matches." } }
+            ol.events { @for entry in shown { (row(entry)) } }
+        },
+    )
+}
+
+fn row(entry: &Entry) -> Markup {
+    html! {
+        li data-key=(entry.number) {
+            @match &entry.content {
+                Ok(event) => details {
+                    summary {
+                        code.kind.own[event.kind.starts_with(OWN_PREFIX)] { (event.kind) }
+                        b.grow { (event.subject) }
+                        span.muted {
+                            @if !event.sender.is_empty() { (event.sender) " " }
+                            "to " @if event.target.is_empty() { "everyone" } @else { (event.target) }
+                        }
+                        (moment(Some(entry.at)))
+                    }
+                    pre { (event.json) }
+                },
+                Err(reason) => p.gap { (badge(Tone::Warn, "Gap")) span.grow { "Events may be missing here: " (reason) } (moment(Some(entry.at))) },
+            }
+        }
+    }
+}

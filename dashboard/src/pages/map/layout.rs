@@ -1,0 +1,158 @@
+//! Lays a graph out in columns, callers to the left of their callees.
+//!
+//! Nodes take the even columns. An edge takes a row of its own in each column that it crosses, so that no edge runs
+//! through a node and no two labels meet. The result depends only on the graph's shape, so figures never move it.
+
+pub(super) const NODE_WIDTH: f32 = 164.0;
+pub(super) const NODE_HEIGHT: f32 = 56.0;
+pub(super) const LABEL_WIDTH: f32 = 124.0;
+const COLUMN_PITCH: f32 = 196.0;
+const NODE_ROW: f32 = 104.0;
+const EDGE_ROW: f32 = 52.0;
+const MARGIN: f32 = 16.0;
+const SWEEPS: usize = 4;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Spot {
+    pub(super) x: f32,
+    pub(super) y: f32,
+}
+
+pub(super) struct Layout {
+    pub(super) size: Spot,
+    /// The centre of each node.
+    pub(super) nodes: Vec<Spot>,
+    /// For each edge, the spots that it passes between its caller and its callee. There is at least one.
+    pub(super) routes: Vec<Vec<Spot>>,
+}
+
+/// A node, or an edge's place in one column.
+#[derive(Clone, Default)]
+struct Slot {
+    column: usize,
+    neighbours: Vec<usize>,
+    y: f32,
+}
+
+/// Each edge joins two different nodes below `count`.
+pub(super) fn lay_out(count: usize, edges: &[(usize, usize)]) -> Layout {
+    let mut slots: Vec<_> = columns(count, edges)
+        .into_iter()
+        .map(|column| Slot { column, ..Slot::default() })
+        .collect();
+    let routes: Vec<_> = edges.iter().map(|&edge| route(&mut slots, edge)).collect();
+    let mut columns = vec![Vec::new(); slots.iter().map(|slot| slot.column + 1).max().unwrap_or(1)];
+    slots.iter().enumerate().for_each(|(index, slot)| columns[slot.column].push(index));
+
+    let row = |slot: &usize| if *slot < count { NODE_ROW } else { EDGE_ROW };
+    let height = columns.iter().map(|column| column.iter().map(row).sum()).fold(0.0, f32::max);
+    for sweep in 0..=SWEEPS {
+        let rightwards = sweep % 2 == 0;
+        for step in 0..columns.len() {
+            let at = if rightwards { step } else { columns.len() - 1 - step };
+            let mut wishes: Vec<_> =
+                columns[at].iter().map(|&slot| (wish(&slots, slot, rightwards), slot)).collect();
+            wishes.sort_by(|a, b| a.0.total_cmp(&b.0));
+            // Each goes as near to its wish as leaves room for the others.
+            let (mut top, mut needed) = (0.0, columns[at].iter().map(row).sum::<f32>());
+            for (wish, slot) in wishes {
+                let centred = (height - needed + top) / 2.0;
+                let wanted = if wish > 0.0 { wish - row(&slot) / 2.0 } else { centred };
+                top = wanted.min(height - needed).max(top);
+                slots[slot].y = top + row(&slot) / 2.0;
+                (top, needed) = (top + row(&slot), needed - row(&slot));
+            }
+        }
+    }
+
+    let x = |column: usize| MARGIN + NODE_WIDTH / 2.0 + COLUMN_PITCH * column as f32;
+    let spot = |slot: usize| Spot { x: x(slots[slot].column), y: MARGIN + slots[slot].y };
+    Layout {
+        size: Spot {
+            x: x(columns.len() - 1) + NODE_WIDTH / 2.0 + MARGIN,
+            y: height + 2.0 * MARGIN,
+        },
+        nodes: (0..count).map(spot).collect(),
+        routes: routes.into_iter().map(|route| route.into_iter().map(spot).collect()).collect(),
+    }
+}
+
+/// The mean height of a slot's neighbours on the side that the sweep comes from, or else its own.
+fn wish(slots: &[Slot], slot: usize, rightwards: bool) -> f32 {
+    let Slot { column, neighbours, y } = &slots[slot];
+    let behind =
+        neighbours.iter().map(|&it| &slots[it]).filter(|it| (it.column < *column) == rightwards);
+    let heights: Vec<_> = behind.map(|it| it.y).collect();
+    if heights.is_empty() { *y } else { heights.iter().sum::<f32>() / heights.len() as f32 }
+}
+
+/// Each node's column. An edge that closes a cycle is counted as if it ran the other way.
+fn columns(count: usize, edges: &[(usize, usize)]) -> Vec<usize> {
+    fn visit(node: usize, edges: &[(usize, usize)], seen: &mut [bool], finished: &mut Vec<usize>) {
+        if !std::mem::replace(&mut seen[node], true) {
+            edges
+                .iter()
+                .filter(|edge| edge.0 == node)
+                .for_each(|edge| visit(edge.1, edges, seen, finished));
+            finished.push(node);
+        }
+    }
+    let (mut seen, mut finished) = (vec![false; count], Vec::new());
+    let uncalled = (0..count).filter(|&node| edges.iter().all(|edge| edge.1 != node));
+    uncalled.chain(0..count).for_each(|node| visit(node, edges, &mut seen, &mut finished));
+    let mut columns = vec![None::<usize>; count];
+    for &node in finished.iter().rev() {
+        let touching = edges.iter().filter(|edge| edge.0 == node || edge.1 == node);
+        let placed = touching.filter_map(|&(from, to)| columns[from + to - node]);
+        columns[node] = Some(placed.max().map_or(0, |column| column + 2));
+    }
+    columns.into_iter().flatten().collect()
+}
+
+/// Adds a slot in each column between an edge's ends, and returns them from the caller's side on.
+fn route(slots: &mut Vec<Slot>, (from, to): (usize, usize)) -> Vec<usize> {
+    let (start, end) = (slots[from].column, slots[to].column);
+    let first = slots.len();
+    slots.extend(
+        (start.min(end) + 1..start.max(end)).map(|column| Slot { column, ..Slot::default() }),
+    );
+    let mut route: Vec<_> = (first..slots.len()).collect();
+    if start > end {
+        route.reverse();
+    }
+    for pair in [&[from], route.as_slice(), &[to]].concat().windows(2) {
+        slots[pair[0]].neighbours.push(pair[1]);
+        slots[pair[1]].neighbours.push(pair[0]);
+    }
+    route
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn callers_come_before_their_callees() {
+        let layout = lay_out(3, &[(2, 0), (0, 1), (2, 1)]);
+        assert!(layout.nodes[2].x < layout.nodes[0].x && layout.nodes[0].x < layout.nodes[1].x);
+    }
+
+    #[test]
+    fn nothing_overlaps_in_any_graph() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let count = random.usize(2..12);
+            let edges =
+                (0..random.usize(..30)).map(|_| (random.usize(..count), random.usize(..count)));
+            let edges: Vec<_> = edges.filter(|(from, to)| from != to).collect();
+            let Layout { size, nodes, routes } = lay_out(count, &edges);
+            assert!(routes.iter().all(|route| !route.is_empty()), "seed {seed}");
+            let spots = [nodes, routes.concat()].concat();
+            for (index, a) in spots.iter().enumerate() {
+                assert!(a.x < size.x && a.y > 0.0 && a.y < size.y, "seed {seed}");
+                let apart = |b: &Spot| a.x != b.x || (a.y - b.y).abs() > EDGE_ROW - 0.1;
+                assert!(spots[..index].iter().all(apart), "seed {seed}");
+            }
+        }
+    }
+}

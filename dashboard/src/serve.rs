@@ -1,0 +1,118 @@
+//! Serves a page: as a document, or to its script as a stream of fresh renderings.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use axum::{
+    extract::{RawQuery, State},
+    response::{Html, IntoResponse, Response, Sse, sse::Event},
+    routing::{MethodRouter, get},
+};
+use futures_util::{StreamExt, stream};
+use http::{HeaderMap, StatusCode, header::ACCEPT};
+use maud::Markup;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use crate::{
+    App,
+    pages::Page,
+    sign_in,
+    view::{Changes, Href, Scene, shell},
+    viewer::Viewer,
+};
+
+/// How long a page waits for a feed's first answer, before it shows that it is still waiting.
+const FIRST_ANSWER: Duration = Duration::from_millis(1500);
+/// The least time between two renderings. Changes within it are sent together.
+const FRAME: Duration = Duration::from_millis(200);
+/// A quiet page is rendered this often, which keeps its feeds running and shows its script that we are still here.
+const HEARTBEAT: Duration = Duration::from_secs(3);
+
+pub(crate) fn page(page: &'static Page) -> MethodRouter<Arc<App>> {
+    get(
+        move |State(app): State<Arc<App>>, RawQuery(query): RawQuery, headers: HeaderMap| async move {
+            let here = Href::parse(page.name(), query.as_deref());
+            if headers.get(ACCEPT).is_some_and(|accept| accept == "text/event-stream") {
+                return live(LivePage {
+                    app,
+                    page,
+                    here,
+                    headers,
+                    shown: String::new(),
+                    next: None,
+                });
+            }
+            let Some(visitor) = app.sessions.visitor(&headers) else {
+                return sign_in::form(&here.to_string(), None).into_response();
+            };
+            let (content, _) = render(page, &here, &visitor.viewer, FIRST_ANSWER).await;
+            Html(shell(page, &here, visitor.name.as_deref(), &content).into_string())
+                .into_response()
+        },
+    )
+}
+
+async fn render(
+    page: &Page,
+    here: &Href,
+    viewer: &Viewer,
+    patience: Duration,
+) -> (Markup, Changes) {
+    let deadline = Instant::now() + patience;
+    loop {
+        let (content, mut changes) = Scene::render(page, here, viewer);
+        if !changes.awaits_first_answer || timeout_at(deadline, changes.next()).await.is_err() {
+            return (content, changes);
+        }
+        if Instant::now() >= deadline {
+            return Scene::render(page, here, viewer);
+        }
+    }
+}
+
+struct LivePage {
+    app: Arc<App>,
+    page: &'static Page,
+    here: Href,
+    headers: HeaderMap,
+    /// What the browser has.
+    shown: String,
+    /// When the last rendering was made, and what would outdate it.
+    next: Option<(Instant, Changes)>,
+}
+
+impl LivePage {
+    /// Renders only when the browser is ready for more, so a slow one skips to the newest state.
+    async fn next_event(&mut self) -> Event {
+        let mut patience = FIRST_ANSWER;
+        if let Some((rendered, mut changes)) = self.next.take() {
+            _ = timeout_at(rendered + HEARTBEAT, changes.next()).await;
+            sleep_until(rendered + FRAME).await;
+            patience = Duration::ZERO;
+        }
+        let Some(visitor) = self.app.sessions.visitor(&self.headers) else {
+            self.next = Some((Instant::now(), Changes::default()));
+            return Event::default().event("signed-out").data("-");
+        };
+        let (content, changes) = render(self.page, &self.here, &visitor.viewer, patience).await;
+        self.next = Some((Instant::now(), changes));
+        if content.0 == self.shown {
+            return Event::default().event("unchanged").data("-");
+        }
+        self.shown = content.into_string();
+        // As JSON, since an event's data cannot hold a carriage return.
+        let frame = serde_json::json!({ "user": visitor.name.as_deref().unwrap_or_default(), "html": self.shown });
+        Event::default().data(frame.to_string())
+    }
+}
+
+fn live(page: LivePage) -> Response {
+    let Ok(permit) = page.app.live_pages.clone().try_acquire_owned() else {
+        return (StatusCode::SERVICE_UNAVAILABLE, "too many pages are open").into_response();
+    };
+    let stopping = page.app.stopping.clone().cancelled_owned();
+    let events = stream::unfold((page, permit), |(mut page, permit)| async move {
+        Some((Ok::<_, Infallible>(page.next_event().await), (page, permit)))
+    });
+    // The header keeps nginx from holding events back.
+    ([("x-accel-buffering", "no")], Sse::new(events.take_until(stopping))).into_response()
+}

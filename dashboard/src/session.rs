@@ -1,0 +1,136 @@
+//! Who is visiting. A session lives in memory, and holds the credentials that its user signed in with.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use http::{HeaderMap, header::COOKIE};
+use muster_server_kit::Server;
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use crate::{
+    Settings,
+    upstream::{Links, Upstreams},
+    viewer::Viewer,
+};
+
+/// Past this many, a user's oldest session ends.
+const MAX_SESSIONS_OF_A_USER: usize = 64;
+
+#[derive(Clone)]
+pub(crate) struct Visitor {
+    /// `None` for one who has not signed in.
+    pub(crate) name: Option<Arc<str>>,
+    pub(crate) viewer: Arc<Viewer>,
+}
+
+struct Session {
+    visitor: Visitor,
+    started: Instant,
+}
+
+pub(crate) struct Sessions {
+    sessions: Mutex<HashMap<Uuid, Session>>,
+    anonymous: Option<Visitor>,
+    lifetime: Duration,
+    /// Has the port in it, since browsers share cookies among a host's ports.
+    cookie_name: String,
+    cookie_flags: &'static str,
+}
+
+impl Sessions {
+    pub(crate) fn new(
+        settings: &Settings,
+        server: &Server,
+        upstreams: &Arc<Upstreams>,
+        admit_anonymous: bool,
+    ) -> Self {
+        let anonymous =
+            || Visitor { name: None, viewer: Viewer::new(Links::new(upstreams.clone(), None)) };
+        Self {
+            sessions: Mutex::default(),
+            anonymous: admit_anonymous.then(anonymous),
+            lifetime: settings.own.session_lifetime,
+            cookie_name: format!("muster-session-{}", server.local_addr().port()),
+            cookie_flags: match server.url().address().is_secure() {
+                true => "HttpOnly; SameSite=Lax; Secure",
+                false => "HttpOnly; SameSite=Lax",
+            },
+        }
+    }
+
+    /// The sender of a request, unless it has to sign in first.
+    pub(crate) fn visitor(&self, headers: &HeaderMap) -> Option<Visitor> {
+        let sessions = self.sessions.lock();
+        let session =
+            self.ids(headers).filter_map(|id| sessions.get(&id)).find(|it| self.lasts(it));
+        session.map(|session| &session.visitor).or(self.anonymous.as_ref()).cloned()
+    }
+
+    /// Starts a session, and returns its `Set-Cookie` value.
+    pub(crate) fn start(&self, name: &str, links: Links) -> String {
+        let mut sessions = self.sessions.lock();
+        let siblings = || {
+            let sessions = sessions.iter();
+            sessions.filter(|(_, it)| it.visitor.viewer.links.credentials() == links.credentials())
+        };
+        let count = siblings().count();
+        let oldest = siblings().min_by_key(|(_, session)| session.started);
+        let viewer = match oldest.map(|(id, session)| (*id, session.visitor.viewer.clone())) {
+            Some((oldest, viewer)) => {
+                if count >= MAX_SESSIONS_OF_A_USER {
+                    sessions.remove(&oldest);
+                }
+                viewer
+            }
+            None => Viewer::new(links),
+        };
+        let (id, visitor) = (Uuid::new_v4(), Visitor { name: Some(name.into()), viewer });
+        sessions.insert(id, Session { visitor, started: Instant::now() });
+        self.cookie(&id.to_string(), self.lifetime)
+    }
+
+    /// Ends the request's session, and returns the `Set-Cookie` value that makes the browser forget it.
+    pub(crate) fn end(&self, headers: &HeaderMap) -> String {
+        for id in self.ids(headers) {
+            self.sessions.lock().remove(&id);
+        }
+        self.cookie("", Duration::ZERO)
+    }
+
+    /// Drops the sessions that are over, and the feeds that nobody reads.
+    pub(crate) fn sweep(&self) {
+        let mut sessions = self.sessions.lock();
+        sessions.retain(|_, session| self.lasts(session));
+        let visitors = sessions.values().map(|session| &session.visitor).chain(&self.anonymous);
+        visitors.for_each(|visitor| visitor.viewer.sweep());
+    }
+
+    fn lasts(&self, session: &Session) -> bool {
+        session.started.elapsed() < self.lifetime
+    }
+
+    fn ids(&self, headers: &HeaderMap) -> impl Iterator<Item = Uuid> {
+        let lines = headers
+            .get_all(COOKIE)
+            .into_iter()
+            .filter_map(|line| str::from_utf8(line.as_bytes()).ok());
+        let cookies = lines.flat_map(|line| line.split(';')).filter_map(|it| it.split_once('='));
+        cookies
+            .filter(|(name, _)| name.trim() == self.cookie_name)
+            .filter_map(|(_, id)| id.parse().ok())
+    }
+
+    /// With no `Path`, the cookie covers the folder of the form's URL, which is the dashboard's prefix.
+    fn cookie(&self, value: &str, lifetime: Duration) -> String {
+        format!(
+            "{}={value}; Max-Age={}; {}",
+            self.cookie_name,
+            lifetime.as_secs(),
+            self.cookie_flags
+        )
+    }
+}

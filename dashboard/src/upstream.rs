@@ -1,0 +1,192 @@
+//! The servers behind the dashboard: where they are, how one user calls them, and what can go wrong.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::ensure;
+use muster_sdk::{
+    discovery::Roster,
+    net::{Address, Credentials, Dialer, Link, ServerUrl},
+};
+use muster_server_kit::Server;
+use parking_lot::Mutex;
+use tonic::{Code, Status};
+
+use crate::Settings;
+
+/// A view of a large fleet passes tonic's default of 4 MiB.
+pub(crate) const MAX_MESSAGE_BYTES: usize = 256 * 1024 * 1024;
+/// Longer than the configuration server waits for a fetch.
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Upstream {
+    Registry,
+    Config,
+    Turbine,
+}
+
+impl Upstream {
+    pub(crate) const ALL: [Self; 3] = [Self::Registry, Self::Config, Self::Turbine];
+
+    pub(crate) fn noun(self) -> &'static str {
+        ["registry", "configuration server", "aggregator"][self as usize]
+    }
+
+    pub(crate) fn binary(self) -> &'static str {
+        ["muster-registry", "muster-config", "muster-turbine"][self as usize]
+    }
+
+    pub(crate) fn flag(self) -> &'static str {
+        ["--registry", "--config-server", "--turbine"][self as usize]
+    }
+}
+
+/// Why a server gave no answer.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Trouble {
+    /// The dashboard knows of no such server.
+    Absent,
+    Down(String),
+    /// The user lacks credentials or a grant.
+    Refused(String),
+    /// The server cannot answer this question.
+    Failed(String),
+}
+
+impl From<Status> for Trouble {
+    fn from(status: Status) -> Self {
+        let message = status.message().to_owned();
+        match status.code() {
+            Code::Unauthenticated | Code::PermissionDenied => Self::Refused(message),
+            // A connection that breaks in the middle of a stream shows as any of the last three.
+            Code::Unavailable | Code::Unknown | Code::Internal | Code::Cancelled => {
+                Self::Down(message)
+            }
+            _ => Self::Failed(message),
+        }
+    }
+}
+
+enum Location {
+    Given(Vec<Address>),
+    Registered(Roster),
+}
+
+/// Where the servers are. No visitor has a say in that.
+pub(crate) struct Upstreams {
+    locations: [Location; 3],
+    /// The registry is reached over TLS, so passwords go to no server that it lists without.
+    needs_tls: bool,
+    dialer: Dialer,
+}
+
+impl Upstreams {
+    pub(crate) fn new(settings: &Settings, server: &Server) -> anyhow::Result<Self> {
+        let given = [&settings.server.registry, &settings.own.config_server, &settings.own.turbine];
+        ensure!(
+            given[1..].iter().copied().flatten().all(|url| url.credentials().is_none()),
+            "the dashboard calls with its visitors' credentials: take those out of `config_server` and `turbine`"
+        );
+        let locate = |upstream: Upstream| match (given[upstream as usize], server.muster()) {
+            (urls, Some(muster)) if urls.is_empty() => {
+                Location::Registered(muster.discover(upstream.binary()))
+            }
+            (urls, _) => Location::Given(urls.iter().map(|url| url.address().clone()).collect()),
+        };
+        Ok(Self {
+            locations: Upstream::ALL.map(locate),
+            needs_tls: given[0].iter().any(|url| url.address().is_secure()),
+            dialer: server.dialer().clone(),
+        })
+    }
+
+    async fn addresses(&self, upstream: Upstream) -> Result<Vec<Address>, Trouble> {
+        let roster = match &self.locations[upstream as usize] {
+            Location::Given(addresses) => return Ok(addresses.clone()),
+            Location::Registered(roster) => roster.settled().await,
+        };
+        if let Some(problem) = roster.problem() {
+            return Err(Trouble::Down(format!("cannot look it up: {problem}")));
+        }
+        let addresses = roster.members().iter().map(|member| member.instance().address.clone());
+        Ok(addresses.filter(|address| address.is_secure() || !self.needs_tls).collect())
+    }
+}
+
+/// One user's connections. They never carry the dashboard's own credentials.
+pub(crate) struct Links {
+    upstreams: Arc<Upstreams>,
+    credentials: Option<Credentials>,
+    known: [Mutex<HashMap<Address, Known>>; 3],
+}
+
+#[derive(Clone)]
+struct Known {
+    link: Link,
+    failed: Option<Instant>,
+}
+
+impl Links {
+    pub(crate) fn new(upstreams: Arc<Upstreams>, credentials: Option<Credentials>) -> Self {
+        Self { upstreams, credentials, known: Default::default() }
+    }
+
+    pub(crate) fn credentials(&self) -> Option<&Credentials> {
+        self.credentials.as_ref()
+    }
+
+    /// Runs `call` on one server after another, until one is not down.
+    pub(crate) async fn call<T, F: Future<Output = Result<T, Status>>>(
+        &self,
+        upstream: Upstream,
+        call: impl Fn(Link) -> F,
+    ) -> Result<T, Trouble> {
+        let mut trouble = Trouble::Absent;
+        for Known { link, .. } in self.candidates(upstream).await? {
+            match call(link.clone()).await.map_err(Trouble::from) {
+                Err(down @ Trouble::Down(_)) => trouble = down,
+                answer => return answer,
+            }
+            // A server that hangs keeps its connection open, so the next try makes another.
+            let failed = Known { link: link.fresh(), failed: Some(Instant::now()) };
+            self.known[upstream as usize].lock().insert(link.url().address().clone(), failed);
+        }
+        Err(trouble)
+    }
+
+    /// Those that failed last come last.
+    async fn candidates(&self, upstream: Upstream) -> Result<Vec<Known>, Trouble> {
+        let addresses = self.upstreams.addresses(upstream).await?;
+        let mut known = self.known[upstream as usize].lock();
+        known.retain(|address, _| addresses.contains(address));
+        let candidates = addresses.into_iter().map(|address| {
+            let entry = known.entry(address).or_insert_with_key(|address| {
+                let url = ServerUrl::from(address.clone()).or_credentials(self.credentials());
+                Known { link: Link::new(url, self.upstreams.dialer.clone()), failed: None }
+            });
+            entry.clone()
+        });
+        let mut candidates: Vec<_> = candidates.collect();
+        candidates.sort_by_key(|known| known.failed);
+        Ok(candidates)
+    }
+}
+
+/// The reply to a call, or `UNAVAILABLE` if it takes too long.
+pub(crate) async fn reply<T>(
+    call: impl Future<Output = Result<tonic::Response<T>, Status>>,
+) -> Result<T, Status> {
+    match tokio::time::timeout(CALL_TIMEOUT, call).await {
+        Ok(response) => response.map(tonic::Response::into_inner),
+        Err(_) => Err(Status::unavailable(format!("no answer within {CALL_TIMEOUT:?}"))),
+    }
+}
+
+/// The next message of a stream that should never end.
+pub(crate) async fn next_message<T>(stream: &mut tonic::Streaming<T>) -> Result<T, Status> {
+    stream.message().await?.ok_or_else(|| Status::unavailable("it ended the stream"))
+}

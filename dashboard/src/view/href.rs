@@ -1,0 +1,66 @@
+use std::{collections::BTreeMap, fmt};
+
+/// A link to a page, relative to any other. All of a view's state is in its parameters.
+#[derive(Clone)]
+pub(crate) struct Href {
+    page: &'static str,
+    parameters: BTreeMap<String, String>,
+}
+
+impl Href {
+    pub(crate) fn new(page: &'static str) -> Self {
+        Self { page, parameters: BTreeMap::new() }
+    }
+
+    pub(crate) fn parse(page: &'static str, query: Option<&str>) -> Self {
+        let pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
+        pairs.fold(Self::new(page), |href, (name, value)| href.with(&name, value))
+    }
+
+    pub(crate) fn service(name: &str) -> Self {
+        Self::new("fleet").with("service", name)
+    }
+
+    pub(crate) fn instance(service: &str, id: &str) -> Self {
+        Self::new("instance").with("service", service).with("id", id)
+    }
+
+    pub(crate) fn application(name: &str) -> Self {
+        Self::new("application").with("name", name)
+    }
+
+    /// Empty if it is not set.
+    pub(crate) fn get(&self, name: &str) -> &str {
+        self.parameters.get(name).map_or("", String::as_str)
+    }
+
+    /// A copy with one parameter changed, or removed if `value` is empty.
+    pub(crate) fn with(&self, name: &str, value: impl ToString) -> Self {
+        let (mut copy, value) = (self.clone(), value.to_string());
+        match value.is_empty() {
+            true => copy.parameters.remove(name),
+            false => copy.parameters.insert(name.to_owned(), value),
+        };
+        copy
+    }
+
+    /// Whether a text has every word of the search box. It must be in lower case.
+    pub(crate) fn search(&self) -> impl Fn(&str) -> bool + use<> {
+        let words: Vec<_> = self.get("q").split_whitespace().map(str::to_lowercase).collect();
+        move |text| words.iter().all(|word| text.contains(word))
+    }
+
+    /// Like [`search`](Self::search), for several texts in any case.
+    pub(crate) fn search_in(&self) -> impl Fn(&[&str]) -> bool + use<> {
+        let (search, idle) = (self.search(), self.get("q").is_empty());
+        move |texts| idle || search(&texts.join(" ").to_lowercase())
+    }
+}
+
+impl fmt::Display for Href {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        let query = query.extend_pairs(&self.parameters).finish();
+        write!(f, "{}{}{query}", self.page, if query.is_empty() { "" } else { "?" })
+    }
+}

@@ -1,0 +1,14 @@
+//! What pages are made of. All text goes through `maud`, which escapes it.
+
+pub(crate) mod chart;
+pub(crate) mod format;
+mod href;
+mod notice;
+mod scene;
+mod shell;
+pub(crate) mod widgets;
+
+pub(crate) use href::Href;
+pub(crate) use notice::{Tone, empty, notice};
+pub(crate) use scene::{Changes, Scene};
+pub(crate) use shell::{document, logo, shell};

@@ -1,0 +1,75 @@
+use std::{cell::RefCell, sync::Arc};
+
+use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use maud::{Markup, html};
+
+use super::{Href, notice};
+use crate::{
+    feed::{Feed, Live},
+    pages::Page,
+    viewer::Viewer,
+};
+
+/// One rendering of a page. It notes which feeds the page reads.
+pub(crate) struct Scene<'a> {
+    pub(crate) here: &'a Href,
+    viewer: &'a Viewer,
+    changes: RefCell<Changes>,
+}
+
+/// Tells when a rendering is out of date.
+#[derive(Default)]
+pub(crate) struct Changes {
+    feeds: FuturesUnordered<BoxFuture<'static, ()>>,
+    /// The page shows a placeholder for a feed that has not heard from its server yet.
+    pub(crate) awaits_first_answer: bool,
+}
+
+impl Changes {
+    pub(crate) async fn next(&mut self) {
+        if self.feeds.next().await.is_none() {
+            std::future::pending().await
+        }
+    }
+}
+
+impl<'a> Scene<'a> {
+    pub(crate) fn render(page: &Page, here: &'a Href, viewer: &'a Viewer) -> (Markup, Changes) {
+        let scene = Self { here, viewer, changes: RefCell::default() };
+        ((page.render)(&scene), scene.changes.into_inner())
+    }
+
+    /// Renders a feed's value, under a notice if its server is in trouble.
+    pub(crate) fn show<F: Feed>(
+        &self,
+        feed: F,
+        render: impl FnOnce(&F::Value) -> Markup,
+    ) -> Markup {
+        let Live { value, trouble } = self.read(feed);
+        html! {
+            @match &trouble {
+                Some(trouble) => (notice::trouble(F::UPSTREAM, trouble, value.is_some(), self.here)),
+                None if value.is_none() => p.waiting { "Waiting for the " (F::UPSTREAM.noun()) "…" },
+                None => {},
+            }
+            @if let Some(value) = value {
+                div.stack.outdated[trouble.is_some()] data-key=(F::UPSTREAM.noun()) { (render(&value)) }
+            }
+        }
+    }
+
+    /// A feed's current value, for an extra that the page can do without.
+    pub(crate) fn peek<F: Feed>(&self, feed: F) -> Option<Arc<F::Value>> {
+        let Live { value, trouble } = self.read(feed);
+        value.filter(|_| trouble.is_none())
+    }
+
+    fn read<F: Feed>(&self, feed: F) -> Live<F::Value> {
+        let mut receiver = self.viewer.follow(feed);
+        let live = receiver.borrow_and_update().clone();
+        let mut changes = self.changes.borrow_mut();
+        changes.awaits_first_answer |= live.value.is_none() && live.trouble.is_none();
+        changes.feeds.push(Box::pin(async move { _ = receiver.changed().await }));
+        live
+    }
+}

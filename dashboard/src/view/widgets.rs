@@ -1,0 +1,166 @@
+//! Small parts that several pages use.
+
+use maud::{Markup, Render, html};
+
+use super::{Href, Tone, format::whole};
+
+pub(crate) fn badge(tone: Tone, text: impl Render) -> Markup {
+    html! { span.badge.(tone) { (text) } }
+}
+
+/// Text from outside. It is a link only if it is an `http` or `https` URL.
+pub(crate) fn value(text: &str) -> Markup {
+    let url = url::Url::parse(text).ok().filter(|url| {
+        matches!(url.scheme(), "http" | "https")
+            && url.username().is_empty()
+            && !text.contains([' ', ',', '\n', '*'])
+    });
+    html! {
+        @match url {
+            Some(url) => a href=(url) rel="noreferrer" target="_blank" { (text) },
+            None if text.is_empty() => span.muted { "–" },
+            None => (text),
+        }
+    }
+}
+
+/// A page's title, after the links to what it is part of.
+pub(crate) fn heading(trail: &[(&str, Href)], title: &str, beside: &Markup) -> Markup {
+    html! {
+        div.heading data-key="heading" {
+            div.title {
+                @for (text, href) in trail { a href=(href) { (text) } span.muted aria-hidden="true" { "/" } }
+                h1 { (title) }
+            }
+            (beside)
+        }
+    }
+}
+
+pub(crate) fn tabs(current: &str, tabs: &[(&str, Href)]) -> Markup {
+    html! {
+        nav.tabs aria-label="Views" {
+            @for (text, href) in tabs {
+                a href=(href) aria-current=[(*text == current).then_some("page")] { (text) }
+            }
+        }
+    }
+}
+
+pub(crate) fn card(title: &str, corner: &Markup, body: &Markup) -> Markup {
+    html! { section.card data-key=(title) { header { h2 { (title) } (corner) } (body) } }
+}
+
+/// A headline figure. Its tone shows only when there is something to count.
+pub(crate) fn stat(label: &str, count: usize, tone: Tone, href: &Href) -> Markup {
+    let tone = if count == 0 { Tone::Plain } else { tone };
+    html! { a.stat.(tone) href=(href) { span { (label) } b { (whole(count)) } } }
+}
+
+/// A table that scrolls sideways on a narrow screen. A column whose name begins with `#` holds numbers.
+pub(crate) fn table(columns: &[&str], rows: &Markup) -> Markup {
+    html! {
+        div.scroll tabindex="0" {
+            table {
+                thead { tr { @for column in columns {
+                    th.number[column.starts_with('#')] scope="col" { (column.trim_start_matches('#')) }
+                } } }
+                tbody { (rows) }
+            }
+        }
+    }
+}
+
+/// A form that changes the page's parameters as it is filled in. It drops all but its own and those in `keep`.
+pub(crate) fn filters(here: &Href, keep: &[&str], fields: &Markup) -> Markup {
+    html! {
+        form.filters role="search" data-key="filters" {
+            (fields)
+            @for name in keep { input type="hidden" name=(name) value=(here.get(name)); }
+        }
+    }
+}
+
+pub(crate) fn search(here: &Href, hint: &str) -> Markup {
+    html! {
+        input type="search" name="q" value=(here.get("q")) placeholder=(hint) aria-label=(hint)
+            aria-keyshortcuts="/" autocomplete="off" spellcheck="false";
+    }
+}
+
+/// Each option is a value and its text.
+pub(crate) fn select<'a>(
+    here: &Href,
+    name: &str,
+    options: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Markup {
+    html! {
+        select name=(name) aria-label=(name) {
+            @for (value, text) in options {
+                option value=(value) data-key=(value) selected[value == here.get(name)] { (text) }
+            }
+        }
+    }
+}
+
+/// The page of `items` that the parameter `name` asks for, and the links to its neighbours.
+pub(crate) fn paged<'a, T>(
+    here: &Href,
+    name: &str,
+    items: &'a [T],
+    size: usize,
+) -> (&'a [T], Markup) {
+    let last = items.len().div_ceil(size).max(1);
+    let page = here.get(name).parse().unwrap_or(1_usize).clamp(1, last);
+    let (from, to) = ((page - 1) * size, (page * size).min(items.len()));
+    let pager = html! {
+        @if last > 1 {
+            nav.pager aria-label="Pages" {
+                span.muted { (whole(from + 1)) "–" (whole(to)) " of " (whole(items.len())) }
+                a.button.quiet rel="prev" href=[(page > 1).then(|| here.with(name, page - 1))] { "Previous" }
+                a.button.quiet rel="next" href=[(page < last).then(|| here.with(name, page + 1))] { "Next" }
+            }
+        }
+    };
+    (&items[from..to], pager)
+}
+
+/// A button, and the dialog in which its action is confirmed. `fields` has the explanation and the action's inputs.
+pub(crate) fn action(name: &str, verb: &str, question: &str, fields: &Markup) -> Markup {
+    html! {
+        div.action data-key=(name) {
+            button type="button" data-opens { (verb) }
+            dialog aria-label=(question) {
+                form method="post" action="act" data-action {
+                    h2 { (question) }
+                    input type="hidden" name="action" value=(name);
+                    (fields)
+                    output {}
+                    footer {
+                        button type="button" data-closes { "Close" }
+                        button.primary type="submit" { (verb) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_web_urls_are_links() {
+        assert!(
+            value("https://example.com/a?b=\"c")
+                .0
+                .starts_with("<a href=\"https://example.com/a?b=%22c\"")
+        );
+        for text in
+            ["javascript:alert(1)", "data:text/html,x", "//example.com", "http://a, http://b"]
+        {
+            assert_eq!(value(text).0, text);
+        }
+    }
+}
