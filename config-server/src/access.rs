@@ -17,9 +17,11 @@ use crate::{
 /// The name of the files that every application loads.
 const SHARED: &str = "application";
 
+pub(crate) const PROPERTY_EXTENSIONS: [&str; 4] = [".yml", ".yaml", ".properties", ".xml"];
+
 #[derive(Debug)]
 pub(crate) struct Access {
-    /// The users who may read only some applications. Their grants are all that says which applications exist.
+    /// The users who may read only some applications.
     limited: Vec<Caller>,
 }
 
@@ -48,20 +50,22 @@ impl Access {
             return Ok(());
         }
         let mut files = environment.sources.iter().filter_map(|source| source.file.as_ref());
-        files.try_for_each(|file| self.check_file(caller, selector, file))
+        files.try_for_each(|file| self.check_file(caller, selector, file, &[]))
     }
 
+    /// `namesakes` are applications that surely exist, whether or not a grant names them.
     pub(crate) fn check_file(
         &self,
         caller: &Caller,
         selector: &Selector,
         file: &SourceFile,
+        namesakes: &[String],
     ) -> Result<(), Denied> {
         if caller.may_all(ReadConfig) || file.layout.owner.is_some() {
             return Ok(());
         }
         let mut paths = [&file.path].into_iter().chain(&file.real_path);
-        paths.try_for_each(|path| self.check_path(caller, selector, &file.layout, path))
+        paths.try_for_each(|path| self.check_path(caller, selector, &file.layout, path, namesakes))
     }
 
     fn check_path(
@@ -70,6 +74,7 @@ impl Access {
         selector: &Selector,
         layout: &Layout,
         path: &str,
+        namesakes: &[String],
     ) -> Result<(), Denied> {
         let search = &layout.search_paths;
         let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
@@ -102,17 +107,20 @@ impl Access {
 
         let (stem, is_properties) = stem(name);
         let is_loadable = is_properties && search.could_search(parent);
+        let has_namesake =
+            |stem: &str| prefixes(stem).any(|name| namesakes.iter().any(|known| known == name));
         if !is_loadable {
             folders()
-                .try_for_each(|folder| self.check_name(caller, &folder_name(folder), false))?;
+                .map(folder_name)
+                .try_for_each(|name| self.check_name(caller, &name, has_namesake(&name)))?;
         }
-        self.check_name(caller, stem, is_loadable)
+        self.check_name(caller, stem, is_loadable || has_namesake(stem))
     }
 
     /// `pay-api` may be an application, or the profile `api` of `pay`. A name that is not `always_owned` is
     /// everyone's, unless some user's grant names it.
     fn check_name(&self, caller: &Caller, stem: &str, always_owned: bool) -> Result<(), Denied> {
-        let shortest_first = || stem.match_indices('-').map(|(end, _)| &stem[..end]).chain([stem]);
+        let shortest_first = || prefixes(stem);
         if shortest_first().next() == Some(SHARED) {
             return Ok(());
         }
@@ -131,11 +139,21 @@ impl Access {
     }
 }
 
+/// Each application that a path could be named after.
+pub(crate) fn names_in(path: &str) -> impl Iterator<Item = &str> {
+    let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+    parent.split('/').chain([stem(name).0]).flat_map(prefixes).filter(|name| !name.is_empty())
+}
+
+/// `pay` and `pay-api`, for `pay-api`.
+fn prefixes(stem: &str) -> impl DoubleEndedIterator<Item = &str> {
+    stem.match_indices('-').map(|(end, _)| &stem[..end]).chain([stem])
+}
+
 /// A file's name without its extension, and whether it holds properties. So does an editor's `.shop.yml.swp`.
 fn stem(name: &str) -> (&str, bool) {
     let lower = name.to_ascii_lowercase();
-    let extensions = [".yml", ".yaml", ".properties", ".xml"];
-    let extension = extensions.iter().filter_map(|extension| lower.rfind(extension)).max();
+    let extension = PROPERTY_EXTENSIONS.iter().filter_map(|extension| lower.rfind(extension)).max();
     let end = extension.or_else(|| name.rfind('.').filter(|&dot| dot > 0)).unwrap_or(name.len());
     (name[..end].trim_start_matches('.'), extension.is_some())
 }

@@ -1,20 +1,24 @@
 //! Finds a file that is asked for by name.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use indexmap::IndexSet;
 
 use crate::{
+    access::{PROPERTY_EXTENSIONS, names_in},
     environment::{Environment, SourceFile},
     error::ReadError,
     selector::Selector,
     store::Store,
+    tree::Tree,
     tree::TreeError,
 };
 
 #[derive(Debug)]
 pub(crate) struct Found {
     pub(crate) file: SourceFile,
+    /// The applications with properties of their own that the file, or a folder above it, is named after.
+    pub(crate) namesakes: Vec<String>,
     pub(crate) commit: Option<String>,
     pub(crate) content: Vec<u8>,
 }
@@ -54,12 +58,31 @@ pub(crate) fn find(
                 if let Some(entry) = tree.find(&path).map_err(refuse)? {
                     let real_path = Some(entry.real_path.clone());
                     let file = SourceFile { layout: Arc::clone(&store.layout), path, real_path };
-                    return Ok(Found { file, commit, content: tree.read(entry).map_err(refuse)? });
+                    let namesakes = namesakes(&mut *tree, &origin.folders, &file);
+                    return Ok(Found {
+                        file,
+                        namesakes,
+                        commit,
+                        content: tree.read(entry).map_err(refuse)?,
+                    });
                 }
             }
         }
     }
     Err(missing("there is no such file"))
+}
+
+fn namesakes(tree: &mut dyn Tree, folders: &[String], file: &SourceFile) -> Vec<String> {
+    let mut has_properties = |name: &&str| {
+        let mut paths = folders.iter().flat_map(|folder| {
+            PROPERTY_EXTENSIONS.map(|extension| format!("{folder}{name}{extension}"))
+        });
+        // A file that cannot be read is there all the same.
+        paths.any(|path| !matches!(tree.find(&path), Ok(None)))
+    };
+    let names: BTreeSet<_> =
+        [&file.path].into_iter().chain(&file.real_path).flat_map(|path| names_in(path)).collect();
+    names.into_iter().filter(&mut has_properties).map(str::to_owned).collect()
 }
 
 /// `nginx-dev.conf` for each profile, then `nginx.conf`.

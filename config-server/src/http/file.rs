@@ -46,7 +46,9 @@ pub(super) async fn serve(
     let response = service.catalog.offload(&stores, move |catalog, stores| {
         let found =
             files::find(stores, &environment, &selector, &path, owned.http.last_folder_first)?;
-        if let Err(denied) = owned.access.check_file(&caller, &selector, &found.file) {
+        if let Err(denied) =
+            owned.access.check_file(&caller, &selector, &found.file, &found.namesakes)
+        {
             return Ok(Err(denied));
         }
         let cipher = owned.decrypts_files.then_some(&catalog.cipher);

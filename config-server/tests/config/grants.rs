@@ -60,6 +60,8 @@ async fn files_belong_to_the_application_that_they_are_named_after() -> Result<(
         ("b.pem", SECRET),
         ("b/notes.txt", SECRET),
         ("ungranted.yml", SECRET),
+        ("ungranted-prod.pem", SECRET),
+        ("ungranted/notes.txt", SECRET),
     ])?;
     symlink("b.yml", repo.path().join("a-link.yml"))?;
     let config = start(&repo, "").await?;
@@ -90,6 +92,8 @@ async fn files_belong_to_the_application_that_they_are_named_after() -> Result<(
         "/a/dev/main/b.pem",
         "/a/dev/main/b/notes.txt",
         "/a/dev/main/ungranted.yml",
+        "/a/dev/main/ungranted-prod.pem",
+        "/a/dev/main/ungranted/notes.txt",
     ];
     expect(&config, &allowed, &refused).await?;
     assert_eq!(config.status("/a/dev").await?, 401);
