@@ -12,7 +12,7 @@ use chitchat::{Chitchat, ChitchatConfig, ChitchatId, FailureDetectorConfig, spaw
 use futures_util::{FutureExt, future::BoxFuture};
 use muster_proto::cluster::Identity;
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     beacon::Tally,
@@ -33,6 +33,9 @@ const WITHDRAWAL_LIFE: Duration = Duration::from_secs(120);
 
 /// A round looks at every key, so the pause between eager rounds grows with their number.
 const PAUSE_PER_INSTANCE: Duration = Duration::from_nanos(200);
+
+/// Pauses are put off until they add up to this, so that only a steady stream of changes is slowed.
+const PAUSE_CREDIT: Duration = Duration::from_millis(250);
 
 /// How many facts to take under the core's lock at a time.
 const BATCH: usize = 1024;
@@ -95,14 +98,15 @@ impl Gossip {
 
     /// Publishes each change at once, and a beacon when there has been none for a while.
     pub(super) async fn keep_publishing(&self) {
-        let registry = &self.registry;
+        let (registry, mut paid_until) = (&self.registry, Instant::now());
         loop {
             self.publish(&mut *self.engine.lock().await);
             self.switchboard.start_rounds();
             let pause = PAUSE_PER_INSTANCE * registry.with(|state| state.size());
-            // The timer cannot wait for less than a millisecond.
-            if pause >= Duration::from_millis(1) {
-                sleep(pause).await;
+            paid_until = paid_until.max(Instant::now()) + pause;
+            let owed = paid_until.saturating_duration_since(Instant::now() + PAUSE_CREDIT);
+            if !owed.is_zero() {
+                sleep(owed).await;
             }
             _ = timeout(BEACON_INTERVAL, registry.facts_waiting()).await;
         }
