@@ -85,6 +85,19 @@ impl Listing {
         self.edits.as_ref().and_then(|edits| edits.weight()).or(self.record.weight)
     }
 
+    /// The zone in effect. Spring keeps the zone and version in the metadata, so an edit of those keys changes them too.
+    pub(crate) fn zone(&self) -> &str {
+        self.edited("zone").unwrap_or(self.record.zone())
+    }
+
+    pub(crate) fn version(&self) -> &str {
+        self.edited("version").unwrap_or(self.record.version())
+    }
+
+    fn edited(&self, wanted: &str) -> Option<&str> {
+        self.edits.as_ref()?.metadata().find(|(key, _)| *key == wanted).map(|(_, value)| value)
+    }
+
     /// The metadata in effect.
     pub(crate) fn metadata(&self) -> BTreeMap<&str, &str> {
         self.record.metadata().chain(self.edits.iter().flat_map(|edits| edits.metadata())).collect()

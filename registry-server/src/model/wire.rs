@@ -135,6 +135,8 @@ pub(crate) fn write_listing(service: &str, listing: &Listing) -> registry::Listi
     let mut instance = registry::Instance {
         service: service.into(),
         id: listing.id.to_string(),
+        zone: listing.zone().into(),
+        version: listing.version().into(),
         weight: listing.weight(),
         status: write_status(Some(listing.status())),
         ..record.into()

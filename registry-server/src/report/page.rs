@@ -88,7 +88,7 @@ fn instance(listing: &Listing) -> Markup {
         div {
             (&*listing.id) " " strong { (listing.status().name()) }
             @if listing.suspect { " (suspect)" }
-            " " small { (address.to_string()) " " (record.zone()) " " (record.version()) }
+            " " small { (address.to_string()) " " (listing.zone()) " " (listing.version()) }
         }
     }
 }

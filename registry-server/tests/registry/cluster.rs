@@ -10,7 +10,7 @@ use muster_proto::{
 };
 use tonic::Code;
 
-use crate::support::{Client, ids, instance, launch, metric, start_cluster};
+use crate::support::{Client, ids, instance, launch, start_cluster};
 
 #[tokio::test]
 async fn any_node_takes_any_write_and_renewals_replicate_nothing() -> Result<()> {
@@ -21,7 +21,7 @@ async fn any_node_takes_any_write_and_renewals_replicate_nothing() -> Result<()>
     a.add("x").await?;
     assert_eq!(ids(&watch.update().await?.listings), ["x"]);
 
-    let published = async || metric(&nodes[0], "muster_registry_facts_published_total").await;
+    let published = async || nodes[0].metric("muster_registry_facts_published_total").await;
     for _ in 0..50 {
         a.renew("x").await?;
     }

@@ -7,20 +7,20 @@ use muster_harness::{Server, eventually};
 use muster_proto::registry::{EditRequest, Instance, Status, edit_request::Weight};
 use tonic::Code;
 
-use crate::support::{Client, ids, launch, metric, start_cluster};
+use crate::support::{Client, ids, launch, start_cluster};
 
 fn full_edit() -> EditRequest {
     EditRequest {
         status: Some(Status::OutOfService.into()),
         weight: Some(Weight::SetWeight(7)),
-        set_metadata: [("canary".into(), "yes".into())].into(),
+        set_metadata: [("zone".into(), "b".into())].into(),
         ..EditRequest::default()
     }
 }
 
 fn is_edited(instance: &Instance) -> bool {
     (instance.status(), instance.weight) == (Status::OutOfService, Some(7))
-        && instance.metadata["canary"] == "yes"
+        && [&instance.zone, &instance.metadata["zone"]] == ["b", "b"]
 }
 
 /// Waits until a node's snapshot names an instance.
@@ -47,7 +47,7 @@ async fn an_edit_survives_a_kill_that_follows_its_reply_at_once() -> Result<()> 
     let clear = EditRequest {
         status: Some(Status::Unspecified.into()),
         weight: Some(Weight::ClearWeight(true)),
-        clear_metadata: vec!["canary".into()],
+        clear_metadata: vec!["zone".into()],
         ..EditRequest::default()
     };
     client.edit("a", clear).await?;
@@ -136,7 +136,7 @@ async fn a_full_disk_refuses_the_edit_and_keeps_what_was_there() -> Result<()> {
         "{refusal:?}"
     );
     assert!(is_edited(&client.listed("the-one").await?));
-    assert_eq!(metric(&server, "muster_registry_storage_failing").await?, 1);
+    assert_eq!(server.metric("muster_registry_storage_failing").await?, 1);
     server.restart().await?;
     assert!(is_edited(&Client::of(&server).listed("the-one").await?));
     Ok(())

@@ -9,7 +9,7 @@ use muster_proto::registry::{
 };
 use tonic::Code;
 
-use crate::support::{Client, ids, instance, launch, metric};
+use crate::support::{Client, ids, instance, launch};
 
 fn removal(id: &str, lapsed: bool) -> Vec<Removal> {
     vec![Removal { id: id.into(), lapsed }]
@@ -47,7 +47,7 @@ async fn a_watcher_sees_an_instance_come_change_and_lapse() -> Result<()> {
     while watch.update().await?.removals != removal("a", true) {}
     assert!(sent.elapsed() >= lease - Duration::from_millis(1));
     assert_eq!(client.renew("a").await.unwrap_err().code(), Code::NotFound);
-    assert_eq!(metric(&server, r#"muster_registry_changes_total{kind="lapsed"}"#).await?, 1);
+    assert_eq!(server.metric(r#"muster_registry_changes_total{kind="lapsed"}"#).await?, 1);
     Ok(())
 }
 

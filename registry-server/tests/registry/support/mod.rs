@@ -61,13 +61,6 @@ pub(crate) fn ids(listings: &[Listing]) -> Vec<&str> {
         .collect()
 }
 
-/// A metric's value, by its name with any labels.
-pub(crate) async fn metric(server: &Server, name: &str) -> Result<u64> {
-    let text = server.get_text("/metrics").await?;
-    let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-    Ok(value.with_context(|| format!("no metric {name}"))?.parse()?)
-}
-
 #[derive(Clone)]
 pub(crate) struct Client(pub(crate) Link);
 
