@@ -15,6 +15,8 @@ use crate::plan::Plan;
 pub(crate) enum Suite {
     /// One registry node against Eureka
     Registry,
+    /// Three registry nodes against a Eureka cluster
+    Cluster,
     /// The config server against Spring Cloud Config
     Config,
     /// A circuit breaker against Resilience4j's
@@ -30,6 +32,7 @@ impl Suite {
         match self {
             Self::Registry => registry::run(plan).await,
             Self::Calls => calls::run(plan).await,
+            Self::Cluster => registry::cluster::run(plan).await,
             Self::Config => config::run(plan).await,
             Self::Breaker => breaker::run(plan).await,
             Self::Locks => locks::run(plan).await,

@@ -1,5 +1,6 @@
 //! One registry node against a standalone Eureka server.
 
+pub(super) mod cluster;
 mod eureka_api;
 mod fleet;
 mod grpc_api;
