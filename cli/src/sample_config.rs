@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Context;
 
-const FILES: [(&str, &str); 4] = [
+pub(crate) const FILES: [(&str, &str); 4] = [
     ("application.yml", include_str!("../sample-config/application.yml")),
     ("storefront.yml", include_str!("../sample-config/storefront.yml")),
     ("orders.yml", include_str!("../sample-config/orders.yml")),

@@ -12,7 +12,10 @@ use muster_server_kit::{
     Overrides, OwnSettings, Running, Settings, default_data_root, run_process,
 };
 
-use crate::{demo::Demo, sample_config};
+use crate::{
+    demo::{self, Demo},
+    sample_config,
+};
 
 /// Each server also reads the `MUSTER_*` variables, such as `MUSTER_USER` and `MUSTER_PASSWORD`.
 #[derive(Debug, clap::Args)]
@@ -37,6 +40,9 @@ pub(crate) struct Args {
     /// The configuration server's port [default: 8888]
     #[arg(long, value_name = "PORT")]
     config_port: Option<u16>,
+    /// The dashboard's port [default: 7979]
+    #[arg(long, value_name = "PORT")]
+    dashboard_port: Option<u16>,
     /// Use any free port for each server whose port is not given
     #[arg(long)]
     any_ports: bool,
@@ -56,7 +62,14 @@ pub(crate) fn main(args: Args) -> ExitCode {
             muster_registry::start(registry_settings.clone()).await.context("the registry")?;
         let (config, sample) =
             args.start_config(&data, &registry).await.context("the configuration server")?;
+        let dashboard_settings = args.settings(args.dashboard_port, &data, |overrides| {
+            overrides.set("registry", registry.url().to_string());
+            overrides.set("config_server", config.url().to_string());
+        })?;
+        let dashboard =
+            muster_dashboard::start(dashboard_settings).await.context("the dashboard")?;
 
+        println!("dashboard   {}", dashboard.url());
         println!("registry    {}", registry.url());
         println!("config      {}", config.url());
         let demo = match args.demo {
@@ -87,7 +100,7 @@ pub(crate) fn main(args: Args) -> ExitCode {
             }
         };
         let demo_stopped = demo_stopped.shared();
-        let users = [config].map(|server| server.run_until(demo_stopped.clone()));
+        let users = [dashboard, config].map(|server| server.run_until(demo_stopped.clone()));
         let (stop_registry, registry_stopping) = tokio::sync::oneshot::channel::<()>();
         let users = try_join_all(users).inspect(|_| drop(stop_registry));
         tokio::try_join!(users, registry.run_until(registry_stopping.map(drop))).map(drop)
@@ -127,9 +140,15 @@ impl Args {
         let sample = (!settings.own.has_source()).then(|| data.join("sample-config"));
         if let Some(folder) = &sample {
             sample_config::unpack(folder)?;
-            settings.own.folder.path = folder.clone();
+            match self.demo {
+                true => settings.own.git.uri = folder.to_string_lossy().into_owned().into(),
+                false => settings.own.folder.path = folder.clone(),
+            }
         }
         muster_config::configure_git(&settings)?;
+        if let Some(folder) = sample.as_ref().filter(|_| self.demo) {
+            demo::history::seed(folder).context("cannot commit the sample configuration")?;
+        }
         Ok((muster_config::start(settings).await?, sample))
     }
 }

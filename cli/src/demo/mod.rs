@@ -1,5 +1,6 @@
 //! A small shop: a shopper calls the storefront, which calls orders, which calls stock and payments.
 
+pub(crate) mod history;
 mod services;
 
 use std::net::Ipv4Addr;
