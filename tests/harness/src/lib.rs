@@ -19,6 +19,7 @@
 //! # }
 //! ```
 
+mod browser;
 pub mod echo;
 mod git;
 mod http;
@@ -32,6 +33,7 @@ pub mod stores;
 mod tls;
 mod wait;
 
+pub use browser::Browser;
 pub use git::{GitDaemon, GitRepo};
 pub use http::{http, json_of, text_of};
 pub use locate::{binary, installed};
