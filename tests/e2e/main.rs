@@ -1,6 +1,7 @@
 //! End-to-end tests of real Muster processes, a module for each topic.
 
 mod config_refresh;
+mod dashboard;
 mod discovery;
 mod drain;
 mod harness;

@@ -1,0 +1,76 @@
+//! What guards the dashboard, seen over plain HTTP. Its pages are tested in a browser, among the interop tests.
+
+use anyhow::{Context, Result, ensure};
+use muster_harness::{Launch, Server, eventually, text_of};
+use reqwest::{Client, RequestBuilder, redirect::Policy};
+
+const FORM: &str = "application/x-www-form-urlencoded";
+
+/// A dashboard with a user of its own, in front of a registry that lets everyone in.
+async fn start(session_lifetime: &str) -> Result<(Server, Server)> {
+    let registry = Launch::muster("muster-registry")?.start().await?;
+    let dashboard = Launch::muster("muster-dashboard")?.args(["--registry", &registry.url()]);
+    let dashboard = dashboard.env("MUSTER_USER", "ann").env("MUSTER_PASSWORD", "hush");
+    Ok((dashboard.env("MUSTER_SESSION_LIFETIME", session_lifetime).start().await?, registry))
+}
+
+fn post(dashboard: &Server, path: &str, form: &'static str) -> Result<RequestBuilder> {
+    let client = Client::builder().no_proxy().redirect(Policy::none()).build()?;
+    Ok(client.post(dashboard.url() + path).header("content-type", FORM).body(form))
+}
+
+/// The session's cookie, if there is one.
+async fn sign_in(dashboard: &Server, form: &'static str) -> Result<Option<String>> {
+    let response = post(dashboard, "/sign-in", form)?.send().await?;
+    let Some(cookie) = response.headers().get("set-cookie") else { return Ok(None) };
+    let (cookie, flags) = cookie.to_str()?.split_once(';').context("no flags")?;
+    ensure!(flags.contains("HttpOnly") && flags.contains("SameSite"), "{flags}");
+    Ok(Some(cookie.to_owned()))
+}
+
+async fn asks_to_sign_in(dashboard: &Server, cookie: &str) -> Result<bool> {
+    Ok(text_of(dashboard.get("/fleet").header("cookie", cookie))
+        .await?
+        .contains("type=\"password\""))
+}
+
+#[tokio::test]
+async fn only_a_signed_in_visitor_on_our_own_page_can_act() -> Result<()> {
+    let (dashboard, _registry) = start("1h").await?;
+    let policy = dashboard.get("/").send().await?.headers()["content-security-policy"].clone();
+    ensure!(
+        policy.to_str()?.starts_with("default-src 'none'") && !policy.to_str()?.contains("unsafe")
+    );
+    ensure!(asks_to_sign_in(&dashboard, "").await?);
+    // The registry would take these, as it takes any.
+    assert_eq!(sign_in(&dashboard, "user=ann&password=guess").await?, None);
+    let cookie = sign_in(&dashboard, "user=ann&password=hush").await?.context("no session")?;
+    ensure!(!asks_to_sign_in(&dashboard, &cookie).await?);
+
+    let act = async |cookie: &str, origin: &str| {
+        let request = post(&dashboard, "/act", "action=set-weight&service=a&id=b&weight=heavy")?;
+        anyhow::Ok(request.header("cookie", cookie).header("origin", origin).send().await?.status())
+    };
+    assert_eq!(act(&cookie, &dashboard.url()).await?, 400, "it gets as far as the weight");
+    assert_eq!(act(&cookie, "http://127.0.0.1:9").await?, 403);
+    assert_eq!(act("", &dashboard.url()).await?, 403);
+    post(&dashboard, "/sign-out", "")?.header("cookie", &cookie).send().await?;
+    assert_eq!(act(&cookie, &dashboard.url()).await?, 403);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_open_page_gets_nothing_more_once_its_session_is_over() -> Result<()> {
+    let (dashboard, _registry) = start("1s").await?;
+    let cookie = sign_in(&dashboard, "user=ann&password=hush").await?.context("no session")?;
+    let request = dashboard.get("/nodes").header("accept", "text/event-stream");
+    let mut stream = request.header("cookie", &cookie).send().await?;
+    eventually("the page to be told", async || {
+        let chunk = stream.chunk().await?.context("the stream ended")?;
+        ensure!(str::from_utf8(&chunk)?.contains("event: signed-out"));
+        Ok(())
+    })
+    .await?;
+    ensure!(asks_to_sign_in(&dashboard, &cookie).await?);
+    Ok(())
+}
