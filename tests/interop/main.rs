@@ -1,5 +1,6 @@
 //! Tests against third-party programs, a module for each topic. Run them with `tests/interop/run`.
 
+mod config_parity;
 mod config_refresh;
 mod discovery_clients;
 mod eureka_differential;

@@ -1,0 +1,102 @@
+//! Both servers, and what is asked of them.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use muster_harness::{
+    Launch, Server,
+    spring::{self, Jvm},
+};
+use reqwest::header::ACCEPT;
+use tempfile::TempDir;
+
+use super::reply::Reply;
+
+const WITH_ORIGINS: &str = "application/vnd.spring-cloud.config-server.v2+json";
+const DIFFERENCES_SHOWN: usize = 40;
+
+#[derive(Clone, Debug)]
+pub(super) struct Request {
+    path: String,
+    accept: Option<String>,
+}
+
+impl Request {
+    pub(super) fn get(path: &str) -> Self {
+        Self { path: path.into(), accept: None }
+    }
+
+    pub(super) fn accept(self, media_type: &str) -> Self {
+        Self { accept: Some(media_type.into()), ..self }
+    }
+
+    /// Every way to read one environment: plain, with origins, and as each merged view.
+    pub(super) fn environment(application: &str, profiles: &str, label: Option<&str>) -> Vec<Self> {
+        let label = label.map(|label| format!("/{label}")).unwrap_or_default();
+        let plain = Self::get(&format!("/{application}/{profiles}{label}"));
+        let views = ["properties", "yml", "json", "properties?resolvePlaceholders=false"]
+            .map(|view| Self::get(&format!("{label}/{application}-{profiles}.{view}")));
+        [plain.clone(), plain.accept(WITH_ORIGINS)].into_iter().chain(views).collect()
+    }
+
+    async fn send(&self, server: &Server) -> Result<Reply> {
+        let mut request = server.get(&self.path);
+        if let Some(media_type) = &self.accept {
+            request = request.header(ACCEPT, media_type);
+        }
+        Reply::read(request.send().await?).await
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Pair {
+    pub(super) spring: Server,
+    pub(super) muster: Server,
+    _settings: TempDir,
+}
+
+impl Pair {
+    /// Starts both from the same `application.yml`.
+    pub(super) async fn start(settings: &str) -> Result<Self> {
+        let folder = TempDir::new()?;
+        let file = folder.path().join("application.yml");
+        fs::write(&file, settings)?;
+        let spring = spring::java("config-server", Jvm::QuickStart)?
+            .arg(format!("--spring.config.additional-location=file:{}", file.display()))
+            .arg("--logging.level.root=error");
+        let muster = Launch::muster("muster-config")?.arg("--spring-config").arg(&file);
+        let (spring, muster) = tokio::try_join!(spring.start(), muster.start())?;
+        Ok(Self { spring, muster, _settings: folder })
+    }
+
+    /// Spring's reply and Muster's.
+    pub(super) async fn ask(&self, request: &Request) -> Result<(Reply, Reply)> {
+        tokio::try_join!(request.send(&self.spring), request.send(&self.muster))
+    }
+
+    /// Fails with a list of the requests that were answered differently.
+    pub(super) async fn agree_on(
+        &self,
+        requests: impl IntoIterator<Item = &Request>,
+    ) -> Result<()> {
+        let (mut asked, mut served, mut differences) = (0, 0, Vec::new());
+        for request in requests {
+            let (spring, muster) = self.ask(request).await?;
+            asked += 1;
+            served += usize::from(spring.status.is_success());
+            if let Some(difference) = spring.difference_from(&muster) {
+                differences.push(format!("{request:?}\n{difference}"));
+            }
+        }
+        ensure!(
+            differences.is_empty(),
+            "{} of {asked} replies differ:\n\n{}",
+            differences.len(),
+            differences[..differences.len().min(DIFFERENCES_SHOWN)].join("\n\n")
+        );
+        // Two servers that refuse everything would agree too.
+        ensure!(served * 2 > asked, "Spring served only {served} of {asked} requests");
+        println!("the servers agree on {asked} requests, of which they served {served}");
+        Ok(())
+    }
+}
