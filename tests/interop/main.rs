@@ -8,4 +8,5 @@ mod eureka_migration;
 mod feign_drain;
 mod git_transports;
 mod locks;
+mod main_job;
 mod tracing;
