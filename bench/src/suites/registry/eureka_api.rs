@@ -1,8 +1,12 @@
 //! The requests of a Spring client, which both servers get alike.
 
-use std::{cell::Cell, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use flate2::read::GzDecoder;
 use http::{Method, StatusCode, header};
 use muster_harness::{Server, eventually_within};
@@ -16,6 +20,8 @@ use crate::{
 
 /// Eureka keeps a change for 180 s, purges each 30 s, and caches its replies for 30 s more.
 const LOG_FORGETS_WITHIN: Duration = Duration::from_secs(300);
+
+const CHURN_PERIOD: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub(super) struct EurekaApi<'a> {
@@ -31,13 +37,15 @@ impl<'a> EurekaApi<'a> {
 
     /// Registers each instance in turn. Every record differs from the one that it replaces.
     pub(super) fn register(&self) -> Load<'_> {
-        self.load(async |http, number| {
-            let member = self.fleet.member(number);
-            let body = registration(&member, self.writes.replace(self.writes.get() + 1));
-            let request = Http::request(Method::POST, &format!("/eureka/apps/{}", member.service))
-                .header(header::CONTENT_TYPE, "application/json");
-            http.send(request, body, StatusCode::NO_CONTENT).await.map(drop)
-        })
+        self.load(async |http, number| self.write(http, number).await)
+    }
+
+    async fn write(&self, http: &mut Http, number: u64) -> Result<()> {
+        let member = self.fleet.member(number);
+        let body = registration(&member, self.writes.replace(self.writes.get() + 1));
+        let request = Http::request(Method::POST, &format!("/eureka/apps/{}", member.service))
+            .header(header::CONTENT_TYPE, "application/json");
+        http.send(request, body, StatusCode::NO_CONTENT).await.map(drop)
     }
 
     pub(super) fn heartbeat(&self) -> Load<'_> {
@@ -53,7 +61,8 @@ impl<'a> EurekaApi<'a> {
         self.load(async move |http, _| {
             let body = http.send(Http::request(Method::GET, &path), "", StatusCode::OK).await?;
             known.check(body, |body| {
-                let listed = instances(&serde_json::from_slice::<Value>(body)?["application"]);
+                let reply: Value = serde_json::from_slice(body)?;
+                let listed = reply["application"]["instance"].as_array().map_or(0, Vec::len);
                 ensure!(listed == service.size, "{path} lists {listed} instances");
                 Ok(())
             })
@@ -81,21 +90,45 @@ impl<'a> EurekaApi<'a> {
         Ok(delta)
     }
 
+    /// Full fetches, among which one instance registers again every [`CHURN_PERIOD`].
+    ///
+    /// Unpacking each new reply would slow the driver more than the server, so they are put in
+    /// `replies`, for [`Self::check_full_fetches`].
+    pub(super) fn full_fetch_in_churn<'b>(&'b self, replies: &'b RefCell<Vec<Bytes>>) -> Load<'b> {
+        let next_write = Cell::new(Instant::now());
+        self.load(async move |http, _| {
+            if next_write.get() <= Instant::now() {
+                next_write.set(Instant::now() + CHURN_PERIOD);
+                self.write(http, self.writes.get()).await?;
+            }
+            let reply = fetch_gzip(http, "/eureka/apps/").await?;
+            let mut replies = replies.borrow_mut();
+            if !replies.iter().rev().take(CONNECTIONS).any(|seen| *seen == reply) {
+                replies.push(reply);
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn check_full_fetches(&self, replies: &[Bytes]) -> Result<()> {
+        replies.iter().try_for_each(|reply| self.check_list(reply, self.fleet.size))
+    }
+
     fn fetch(&self, path: &'static str, expected: u64) -> Load<'_> {
         let known = KnownGood::default();
         self.load(async move |http, _| {
-            let request = Http::request(Method::GET, path).header(header::ACCEPT_ENCODING, "gzip");
-            known.check(http.send(request, "", StatusCode::OK).await?, |body| {
-                let json = std::io::read_to_string(GzDecoder::new(body))?;
-                let reply = &serde_json::from_str::<Value>(&json)?["applications"];
-                let applications = reply["application"].as_array().context("no applications")?;
-                let listed: usize = applications.iter().map(instances).sum();
-                ensure!(listed as u64 == expected, "{path} lists {listed} instances");
-                let hash = &reply["apps__hashcode"];
-                ensure!(*hash == format!("UP_{}_", self.fleet.size), "{path} has the hash {hash}");
-                Ok(())
-            })
+            let reply = fetch_gzip(http, path).await?;
+            known.check(reply, |reply| self.check_list(reply, expected)).context(path)
         })
+    }
+
+    fn check_list(&self, gzip: &[u8], expected: u64) -> Result<()> {
+        let json = std::io::read_to_string(GzDecoder::new(gzip))?;
+        let listed = json.matches(r#""instanceId":"#).count();
+        ensure!(listed as u64 == expected, "{listed} instances are listed, not {expected}");
+        let hash = format!(r#""apps__hashcode":"UP_{}_""#, self.fleet.size);
+        ensure!(json.contains(&hash), "the list lacks {hash}");
+        Ok(())
     }
 
     fn load<'b>(&'b self, operation: impl AsyncFn(&mut Http, u64) -> Result<()> + 'b) -> Load<'b> {
@@ -104,8 +137,9 @@ impl<'a> EurekaApi<'a> {
     }
 }
 
-fn instances(application: &Value) -> usize {
-    application["instance"].as_array().map_or(0, Vec::len)
+async fn fetch_gzip(http: &mut Http, path: &str) -> Result<Bytes> {
+    let request = Http::request(Method::GET, path).header(header::ACCEPT_ENCODING, "gzip");
+    http.send(request, "", StatusCode::OK).await
 }
 
 /// When every record was last dirty. On a tie the incoming record wins.

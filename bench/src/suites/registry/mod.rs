@@ -5,6 +5,8 @@ mod eureka_api;
 mod fleet;
 mod grpc_api;
 
+use std::cell::RefCell;
+
 use anyhow::Result;
 use muster_harness::{
     Launch, Server,
@@ -57,6 +59,8 @@ pub(super) async fn run(plan: Plan) -> Result<()> {
     let delta = plan.compare([&ours, &theirs]).await?;
     report.load(&format!("Delta of {changed}, gzip"), &delta).target(Target::Ratio(2.0));
 
+    churn(plan, &apis, &mut report).await?;
+
     print!("{report}{over_grpc}{at_scale}");
     Ok(())
 }
@@ -89,6 +93,15 @@ async fn reads(
     row(2, "Lookup of 100", 2.0).await?;
     row(3, "Full fetch, gzip", 2.0).await?;
     Ok(kept)
+}
+
+/// Muster's replies show each write at once, while Eureka's are up to 30 s old.
+async fn churn(plan: Plan, apis: &[EurekaApi<'_>; 2], report: &mut Report) -> Result<()> {
+    let replies = RefCell::default();
+    let loads = apis.each_ref().map(|api| api.full_fetch_in_churn(&replies));
+    let rounds = plan.compare(loads.each_ref()).await?;
+    report.load("Full fetch, gzip, amid 100 writes a second", &rounds).target(Target::Ratio(2.0));
+    apis[0].check_full_fetches(&replies.borrow())
 }
 
 /// Sets each gRPC call beside the Eureka request that does the same job.
