@@ -8,6 +8,7 @@ pub mod call;
 pub mod config;
 pub mod context;
 pub mod discovery;
+pub mod events;
 pub mod grpc;
 pub mod http;
 pub mod locks;

@@ -16,6 +16,7 @@
 //! `Catalog` caches the resulting `Environment`, which the `http` and `grpc` edges only encode.
 
 mod access;
+mod announcer;
 mod cache;
 mod catalog;
 mod cipher;

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     access::Access,
+    announcer::Announcer,
     catalog::Catalog,
     environment::Environment,
     error::ReadError,
@@ -24,6 +25,8 @@ pub(crate) struct Service {
     pub(crate) watchers: Arc<Watchers>,
     /// Present when Spring applications are refreshed.
     pub(crate) readers: Option<Arc<Readers>>,
+    /// Present when there is a registry.
+    pub(crate) announcer: Option<Arc<Announcer>>,
     pub(crate) http: HttpSettings,
     pub(crate) decrypts_files: bool,
     pub(crate) webhook_secret: Option<Secret>,
@@ -40,6 +43,13 @@ impl Service {
         Access::check_selector(caller, selector)?;
         let environment = self.catalog.read(selector).await?;
         self.access.check_environment(caller, selector, &environment)?;
+        self.note_read(selector, &environment);
         Ok(environment)
+    }
+
+    pub(crate) fn note_read(&self, selector: &Selector, environment: &Environment) {
+        if let Some(announcer) = &self.announcer {
+            announcer.note(selector, environment);
+        }
     }
 }

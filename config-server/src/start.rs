@@ -3,12 +3,14 @@
 use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
+use muster_sdk::Muster;
 use muster_server_kit::{Caller, Running, Server};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::TaskTracker;
 
 use crate::{
     access::Access,
+    announcer::Announcer,
     catalog::Catalog,
     git::{self, MirrorContext},
     grpc, http,
@@ -56,6 +58,11 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         server.on_stop(async move { kept.save().await });
         server.spawn(refresher.run());
     }
+    let announcer = server.muster().map(Muster::events).map(|events| {
+        let announcer = Arc::new(Announcer::new());
+        server.spawn(Arc::clone(&announcer).run(Arc::clone(&changes), events));
+        announcer
+    });
     report_status(&mut server, &catalog, &changes, &metrics);
 
     let service = Arc::new(Service {
@@ -64,6 +71,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         changes,
         watchers: Arc::new(Watchers::new(metrics)),
         readers,
+        announcer,
         http: own.http.clone(),
         decrypts_files: own.encrypt.decrypt_files,
         webhook_secret: own.webhook_secret.clone().filter(|secret| !secret.expose().is_empty()),

@@ -1,7 +1,7 @@
 //! Muster's service registry: leases, watches and the cluster, over gRPC and the Eureka API.
 //!
 //! `state` owns the rules, and has no I/O and no clock. `registry` drives it, `disk` keeps it and `cluster` replicates it.
-//! `grpc` and `eureka` are the two edges.
+//! `grpc` and `eureka` are the two edges. `events` carries the fleet's events, beside all that.
 //!
 //! ```no_run
 //! # async fn run() -> anyhow::Result<()> {
@@ -14,6 +14,7 @@
 mod cluster;
 mod disk;
 mod eureka;
+mod events;
 mod grpc;
 mod model;
 mod registry;
@@ -58,6 +59,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
     let cluster =
         Cluster::mount(&mut server, &registry, node, &settings, (snapshot, current_at)).await?;
     grpc::mount(&mut server, &registry, &cluster);
+    events::mount(&mut server, &registry, &cluster, node);
     report::mount(&mut server, &registry, &cluster);
     server.run()
 }

@@ -125,11 +125,18 @@ pub struct Capacity {
     pub watchers: usize,
     /// Services that one watcher follows by name.
     pub subscriptions: usize,
+    /// Open event streams.
+    pub subscribers: usize,
 }
 
 impl Default for Capacity {
     fn default() -> Self {
-        Self { instances: 1_000_000, watchers: 100_000, subscriptions: 10_000 }
+        Self {
+            instances: 1_000_000,
+            watchers: 100_000,
+            subscriptions: 10_000,
+            subscribers: 100_000,
+        }
     }
 }
 

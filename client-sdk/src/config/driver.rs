@@ -30,6 +30,10 @@ impl Drivers {
         self.tasks.spawn(follow(source, rank, store, refreshes));
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.refreshes.is_empty()
+    }
+
     pub(super) async fn refresh(&self) -> Result<Vec<String>, ConfigError> {
         let outcomes = self.refreshes.iter().map(async |(name, driver)| {
             let (answer, outcome) = oneshot::channel();

@@ -133,6 +133,10 @@ impl Config {
         self.drivers.refresh().await
     }
 
+    pub(crate) fn has_sources(&self) -> bool {
+        !self.drivers.is_empty()
+    }
+
     /// A notice of each update from now on that changes a key.
     pub fn changes(&self) -> Changes {
         self.store.changes()

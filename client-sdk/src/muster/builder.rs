@@ -6,6 +6,7 @@ use super::{Muster, Registry, Shared};
 use crate::{
     config::{ConfigError, ConfigServer, Setup},
     discovery::{Discovery, Problem, RegistryWatcher, Roster},
+    events::{Bus, Events, RemoteBus},
     net::{ClientTls, Credentials, Dialer, ServerUrl, Servers},
     registration::{Host, Profile, Registrar},
 };
@@ -45,7 +46,7 @@ pub struct MusterBuilder {
 
 enum Choice {
     Remote(Urls),
-    Local(Registry),
+    Local(Registry, Option<Arc<dyn Bus>>),
 }
 
 /// Where some servers are: given in code, or else left to a variable.
@@ -106,7 +107,7 @@ impl MusterBuilder {
 
     /// Finds services through `discovery`, and registers nowhere.
     pub fn discovery(self, discovery: impl Discovery) -> Self {
-        self.local_registry(Arc::new(discovery), None)
+        self.local_registry(Arc::new(discovery), None, None)
     }
 
     /// Contacts no registry: serving registers nothing, and clients call only the addresses that they are given.
@@ -118,8 +119,9 @@ impl MusterBuilder {
         mut self,
         discovery: Arc<dyn Discovery>,
         registrar: Option<Arc<dyn Registrar>>,
+        bus: Option<Arc<dyn Bus>>,
     ) -> Self {
-        self.registry = Choice::Local(Registry::Local { discovery, registrar });
+        self.registry = Choice::Local(Registry::Local { discovery, registrar }, bus);
         self
     }
 
@@ -215,8 +217,8 @@ impl MusterBuilder {
         });
         let cache_dir = cache_dir.or_else(|| variable_value("MUSTER_CACHE_DIR").map(PathBuf::from));
         let config = config.load(config_server, cache_dir.as_deref()).await?;
-        let registry = match registry {
-            Choice::Local(registry) => registry,
+        let (registry, bus) = match registry {
+            Choice::Local(registry, bus) => (registry, bus),
             Choice::Remote(urls) => {
                 let servers = urls.resolve(
                     "MUSTER_REGISTRY_URL",
@@ -225,13 +227,13 @@ impl MusterBuilder {
                     &dialer,
                 )?;
                 let identity = Watcher { name: name.clone(), id: process_id, observer: false };
-                Registry::Remote {
-                    watcher: RegistryWatcher::spawn(servers.clone(), identity, cache_dir),
-                    servers,
-                }
+                let watcher = RegistryWatcher::spawn(servers.clone(), identity, cache_dir);
+                let bus: Arc<dyn Bus> = Arc::new(RemoteBus::new(servers.clone()));
+                (Registry::Remote { watcher, servers }, Some(bus))
             }
         };
         Ok(Muster(Arc::new(Shared {
+            events: Events::start(&name, bus, &config),
             name,
             config,
             dialer,

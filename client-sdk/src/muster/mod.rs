@@ -10,6 +10,7 @@ pub(crate) use builder::{Urls, variable_value};
 use crate::{
     config::Config,
     discovery::{Discovery, RegistryWatcher, Roster},
+    events::Events,
     net::{Address, Dialer, Servers},
     policies::Policies,
     registration::{Profile, Registrar},
@@ -25,6 +26,7 @@ struct Shared {
     config: Config,
     dialer: Dialer,
     registry: Registry,
+    events: Events,
     profile: Profile,
     policies: Policies,
 }
@@ -52,6 +54,11 @@ impl Muster {
         &self.0.config
     }
 
+    /// Publishes and subscribes to events.
+    pub fn events(&self) -> Events {
+        self.0.events.clone()
+    }
+
     /// The live list of a service's instances. Service names ignore case.
     pub fn discover(&self, service: &str) -> Roster {
         let discovery: &dyn Discovery = match &self.0.registry {
@@ -61,11 +68,13 @@ impl Muster {
         discovery.roster(&service.to_lowercase())
     }
 
-    /// Tells the registry that this application makes no more calls, and stops following it. Call it last.
+    /// Tells the registry that this application makes no more calls, stops following it, and ends the subscriptions
+    /// to events. Call it last.
     ///
     /// A process that just exits looks like one that is cut off, so for some seconds the drains of the services that it
     /// called would wait for it.
     pub async fn close(&self) {
+        self.0.events.close();
         if let Registry::Remote { watcher, .. } = &self.0.registry {
             watcher.close().await;
         }

@@ -1,6 +1,9 @@
 use std::{
     error::Error,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     task::{Context, Poll},
     time::Duration,
 };
@@ -33,6 +36,25 @@ struct Shared {
     dialer: Dialer,
     /// Locked while connecting, so that concurrent calls share one connection.
     sender: Mutex<Option<SendRequest<Body>>>,
+}
+
+/// In a request's extensions, it learns whether a failed call is sure not to have been processed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NeverSent(Arc<AtomicBool>);
+
+impl NeverSent {
+    pub(crate) fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// Whether the call never left, or the server has promised that it did not start on it.
+fn was_unprocessed(error: &hyper::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>());
+    error.is_canceled()
+        || cause.filter(|cause| cause.is_remote()).is_some_and(|cause| {
+            cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM)
+        })
 }
 
 impl Link {
@@ -72,7 +94,16 @@ impl Link {
                 .entry(AUTHORIZATION)
                 .or_insert_with(|| credentials.header().clone());
         }
-        Ok(self.sender().await?.send_request(request).await?)
+        let never_sent = request.extensions_mut().remove::<NeverSent>();
+        let note = |certain| {
+            if let Some(NeverSent(flag)) = &never_sent {
+                flag.store(certain, Ordering::Relaxed);
+            }
+        };
+        note(true);
+        let mut sender = self.sender().await?;
+        note(false);
+        Ok(sender.send_request(request).await.inspect_err(|error| note(was_unprocessed(error)))?)
     }
 
     async fn sender(&self) -> Result<SendRequest<Body>, Box<dyn Error + Send + Sync>> {

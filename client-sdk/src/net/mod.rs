@@ -19,6 +19,7 @@ pub use address::{Address, InvalidAddress};
 pub(crate) use dialer::socket_of;
 pub use dialer::{Alpn, Connection, Dialer, Duplex, Io};
 pub use link::Link;
+pub(crate) use link::NeverSent;
 #[cfg(feature = "server")]
 pub use listener::{Listener, Peer};
 pub(crate) use liveness::Liveness;

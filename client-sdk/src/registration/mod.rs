@@ -11,7 +11,7 @@ pub use profile::Host;
 pub(crate) use profile::Profile;
 use tokio::{sync::watch, task::JoinHandle, time::Instant};
 
-use crate::{Muster, discovery::Status, net::Address};
+use crate::{Muster, discovery::Status, events::Presence, net::Address};
 
 /// Outlasts a Spring caller's 30 s poll and its 35 s balancer cache. SDK callers let go within milliseconds.
 pub const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_secs(70);
@@ -95,9 +95,13 @@ impl Muster {
         status: Status,
     ) -> Result<Lease, RegisterError> {
         let instance = self.profile().instance(self.name(), &address, status);
+        let presence = self.events().listen_as(&instance.id);
         let (wish, wishes) = watch::channel(Wish { instance, drain_until: None });
         let (report, mut standing) = watch::channel(Standing::Connecting);
-        let holder = self.registrar().map(|registrar| tokio::spawn(registrar.hold(wishes, report)));
+        let holder = self.registrar().map(|registrar| {
+            let hold = registrar.hold(wishes.clone(), report.clone());
+            tokio::spawn(hold_once_listening(presence, hold, wishes, report))
+        });
         if holder.is_some()
             && let Ok(first) =
                 standing.wait_for(|standing| !matches!(standing, Standing::Connecting)).await
@@ -107,6 +111,26 @@ impl Muster {
         }
         Ok(Lease { wish, standing, holder })
     }
+}
+
+/// An instance that is listed can be sent events, so it is listed only once they would arrive.
+async fn hold_once_listening(
+    presence: Presence,
+    hold: BoxFuture<'static, ()>,
+    mut wishes: watch::Receiver<Wish>,
+    standing: watch::Sender<Standing>,
+) {
+    let unreachable = move |reason: &str| {
+        if let Standing::Connecting = standing.send_replace(Standing::Unreachable(reason.into())) {
+            tracing::warn!(reason, "cannot register; trying again");
+        }
+    };
+    tokio::select! {
+        biased;
+        () = presence.in_force(unreachable) => {}
+        () = async { while wishes.changed().await.is_ok() {} } => return,
+    }
+    hold.await;
 }
 
 impl Lease {

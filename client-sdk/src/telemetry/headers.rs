@@ -45,6 +45,10 @@ impl Formats {
     pub(super) const DEFAULT: Self =
         Self { w3c: true, baggage: true, b3_single: true, b3_multi: false };
 
+    /// All that CloudEvents defines.
+    pub(super) const W3C: Self =
+        Self { w3c: true, baggage: false, b3_single: false, b3_multi: false };
+
     /// The first format that is well-formed: W3C, single B3, multiple B3.
     pub(super) fn read(self, headers: &HeaderMap) -> Caller {
         let b3 = || read_b3_single(headers).or_else(|| read_b3_multi(headers));

@@ -74,10 +74,13 @@ impl Sink for Otlp {
                 state.unwrap_or_default(),
             ),
             parent_span_id: parent.map_or(SpanId::INVALID, |parent| parent.0.get().into()),
-            parent_span_is_remote: kind == Kind::Server && parent.is_some(),
+            parent_span_is_remote: matches!(kind, Kind::Server | Kind::Consumer)
+                && parent.is_some(),
             span_kind: match kind {
                 Kind::Server => SpanKind::Server,
                 Kind::Client => SpanKind::Client,
+                Kind::Producer => SpanKind::Producer,
+                Kind::Consumer => SpanKind::Consumer,
                 Kind::Internal => SpanKind::Internal,
             },
             name: name.into(),

@@ -47,6 +47,8 @@ pub enum Value {
 pub(super) enum Kind {
     Server,
     Client,
+    Producer,
+    Consumer,
     Internal,
 }
 
@@ -107,16 +109,9 @@ impl Span {
     pub(crate) fn server(method: &Method, uri: &Uri, headers: &HeaderMap) -> Self {
         let path = uri.path();
         let mut span = with_tracer(|tracer| {
-            let Caller { ids, sampled, state } = tracer.formats.read(headers);
-            let id = ids.map_or_else(TraceId::random, |(id, _)| id);
-            let probe = || {
-                sampled.is_none() && UNSAMPLED_PATHS.iter().any(|prefix| path.starts_with(prefix))
-            };
-            let sampled = tracer.sampler.samples(id, sampled) && !probe();
-            let trace = Trace { id, span: SpanId::random(), sampled, state };
-            let mut span = Self::untraced(tracer.formats);
-            span.begin(trace, ids.map(|(_, span)| span), Kind::Server, tracer.sink.as_ref());
-            span
+            Self::called(tracer, tracer.formats.read(headers), Kind::Server, |decided| {
+                decided.is_some() || !UNSAMPLED_PATHS.iter().any(|prefix| path.starts_with(prefix))
+            })
         });
         if span.formats.baggage {
             span.baggage = Baggage::read(headers);
@@ -133,6 +128,48 @@ impl Span {
             span.record("http.request.method", method.as_str());
             span.record("url.path", path);
         }
+        span
+    }
+
+    /// Opens the span of publishing an event.
+    pub(crate) fn producer(context: &Context, name: impl FnOnce() -> String) -> Self {
+        let mut span = Self::call(context, name);
+        if let Some((record, _)) = &mut span.recording {
+            record.kind = Kind::Producer;
+        }
+        span
+    }
+
+    /// Opens the span of processing an event, in the trace that [`w3c_headers`](Self::w3c_headers) gave or a new one.
+    pub(crate) fn consumer(headers: &HeaderMap, name: impl FnOnce() -> String) -> Self {
+        let mut span = with_tracer(|tracer| {
+            Self::called(tracer, Formats::W3C.read(headers), Kind::Consumer, |_| true)
+        });
+        span.rename(name);
+        span
+    }
+
+    /// The trace in W3C's form, whatever the formats of calls are.
+    pub(crate) fn w3c_headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        if let Some(trace) = &self.trace {
+            Formats::W3C.write(trace, self.parent, &mut headers);
+        }
+        headers
+    }
+
+    /// A span under another process's. `may_sample` is given that process's decision.
+    fn called(
+        tracer: &Tracer,
+        Caller { ids, sampled, state }: Caller,
+        kind: Kind,
+        may_sample: impl FnOnce(Option<bool>) -> bool,
+    ) -> Self {
+        let id = ids.map_or_else(TraceId::random, |(id, _)| id);
+        let sampled = tracer.sampler.samples(id, sampled) && may_sample(sampled);
+        let trace = Trace { id, span: SpanId::random(), sampled, state };
+        let mut span = Self::untraced(tracer.formats);
+        span.begin(trace, ids.map(|(_, span)| span), kind, tracer.sink.as_ref());
         span
     }
 

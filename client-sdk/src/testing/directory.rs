@@ -1,23 +1,28 @@
 //! The registry of a [`Fleet`](super::Fleet). All callers share each roster, so a drain waits for all their picks.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use futures_util::future::BoxFuture;
-use muster_proto::registry::{DrainProgress, Listing};
+use muster_proto::registry::{self as proto, DrainProgress, Listing};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::bus::Inboxes;
 use crate::{
-    discovery::{Discovery, Instance, Roster, Status, Update},
+    discovery::{Discovery, Instance, Roster, Update},
+    events::InstanceChanged,
     registration::{Registrar, Standing, Wish},
 };
 
 #[derive(Debug, Default)]
-pub(super) struct Directory(Mutex<HashMap<String, Roster>>);
+pub(super) struct Directory {
+    rosters: Mutex<HashMap<String, Roster>>,
+    pub(super) inboxes: Arc<Inboxes>,
+}
 
 impl Directory {
     pub(super) fn service(&self, name: &str) -> Roster {
-        self.0
+        self.rosters
             .lock()
             .entry(name.to_lowercase())
             .or_insert_with(|| Roster::fixed(Vec::<Instance>::new()))
@@ -39,19 +44,23 @@ impl Registrar for Directory {
     ) -> BoxFuture<'static, ()> {
         let first = wishes.borrow().instance.clone();
         let roster = self.service(&first.service);
+        let mut herald =
+            Herald { inboxes: self.inboxes.clone(), instance: first.clone(), told: "" };
         Box::pin(async move {
             loop {
-                let Wish { instance, drain_until } = wishes.borrow_and_update().clone();
-                let mut listed = Instance::from_listing(Listing {
+                let Wish { mut instance, drain_until } = wishes.borrow_and_update().clone();
+                if drain_until.is_some() {
+                    instance.set_status(proto::Status::Draining);
+                }
+                let status = instance.status();
+                let listed = Instance::from_listing(Listing {
                     instance: Some(instance),
                     ..Listing::default()
                 });
-                if let (Some(instance), Some(_)) = (&mut listed, drain_until) {
-                    instance.status = Status::Draining;
-                }
                 let let_go = roster
                     .apply(Update { listed: listed.into_iter().collect(), ..Update::default() });
                 standing.send_replace(Standing::Listed);
+                herald.tell(status.as_str_name().trim_start_matches("STATUS_"));
                 let report_drain = async {
                     if drain_until.is_some() {
                         let_go.await;
@@ -68,11 +77,37 @@ impl Registrar for Directory {
                     never = report_drain => never,
                 };
                 if changed.is_err() {
+                    herald.tell(InstanceChanged::GONE);
                     return drop(
                         roster.apply(Update { cancelled: vec![first.id], ..Update::default() }),
                     );
                 }
             }
         })
+    }
+}
+
+/// Announces each new status of one instance.
+struct Herald {
+    inboxes: Arc<Inboxes>,
+    instance: proto::Instance,
+    told: &'static str,
+}
+
+impl Herald {
+    fn tell(&mut self, status: &'static str) {
+        if std::mem::replace(&mut self.told, status) != status {
+            let proto::Instance { service, id, host, port, secure_port, .. } =
+                self.instance.clone();
+            let port = port.max(secure_port).try_into().unwrap_or_default();
+            let change = InstanceChanged {
+                service: service.to_lowercase(),
+                id,
+                host,
+                port,
+                status: status.into(),
+            };
+            self.inboxes.announce(change.into_event());
+        }
     }
 }

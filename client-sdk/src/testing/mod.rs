@@ -21,6 +21,7 @@
 //! # Ok(()) }
 //! ```
 
+mod bus;
 mod directory;
 
 use std::{collections::HashMap, sync::Arc};
@@ -35,11 +36,12 @@ use crate::{
     ConnectError, Muster, MusterBuilder,
     config::{ConfigError, MemorySource},
     discovery::{Instance, Update},
+    events::ConfigChanged,
     net::{Address, Dialer, Listener, MemoryNetwork},
     server::{GrpcService, Server},
 };
 
-/// A registry, a configuration server and a network, all in memory. Dropping its last clone stops its services.
+/// A registry with its events, a configuration server and a network, all in memory. Dropping its last clone stops its services.
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
     world: Arc<World>,
@@ -63,7 +65,15 @@ impl Fleet {
     /// Replaces an application's configuration with this YAML. It returns once the application has applied it, or with
     /// the reason why it was rejected.
     pub async fn set_config(&self, application: &str, yaml: &str) -> Result<(), ConfigError> {
-        self.world.config_source(application).set(yaml).await
+        self.world.config_source(application).set(yaml).await?;
+        let change = ConfigChanged {
+            application: application.to_owned(),
+            profiles: vec!["default".into()],
+            label: None,
+            version: String::new(),
+        };
+        self.world.directory.inboxes.announce(change.into_event());
+        Ok(())
     }
 
     /// Connects the application called `name` to this fleet.
@@ -131,7 +141,11 @@ impl World {
     async fn join(&self, application: MusterBuilder) -> Result<Muster, ConnectError> {
         let source = self.config_source(application.name());
         application
-            .local_registry(self.directory.clone(), Some(self.directory.clone()))
+            .local_registry(
+                self.directory.clone(),
+                Some(self.directory.clone()),
+                Some(self.directory.clone()),
+            )
             .dialer(Dialer::in_memory(self.network.clone()))
             .without_config_server()
             .config_source(source)

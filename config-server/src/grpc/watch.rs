@@ -44,6 +44,7 @@ pub(super) async fn open(
     catch_up(&service, &selector, &version).await?;
     let environment = follower.read(Freshness::Polled).await?;
     service.access.check_environment(&caller, &selector, &environment)?;
+    service.note_read(&selector, &environment);
 
     let entry = service.watchers.add(selector, &instance, (!digest.is_empty()).then_some(&version));
     let stopping = service.stopping.child_token();

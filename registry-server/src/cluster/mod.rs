@@ -8,6 +8,7 @@ mod gossip;
 mod intake;
 mod join;
 mod links;
+mod neighbours;
 mod nodes;
 mod service;
 mod switchboard;
@@ -21,6 +22,7 @@ use std::{
 pub(crate) use drain::Drain;
 use muster_proto::cluster::{Identity, cluster_server::ClusterServer, peer_server::PeerServer};
 use muster_server_kit::Server;
+pub(crate) use neighbours::Neighbour;
 use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 

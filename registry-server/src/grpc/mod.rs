@@ -236,7 +236,7 @@ pub(crate) fn until_stopping<T: Send + 'static>(
     )
 }
 
-fn split<T>(request: Request<T>) -> (Caller, T) {
+pub(crate) fn split<T>(request: Request<T>) -> (Caller, T) {
     (Caller::of(&request).clone(), request.into_inner())
 }
 

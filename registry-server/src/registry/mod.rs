@@ -48,6 +48,7 @@ struct Shared {
     nodes: watch::Sender<NodeUrls>,
     serving: watch::Sender<bool>,
     events: broadcast::Sender<Event>,
+    transitions: broadcast::Sender<Change>,
     changes: [AtomicU64; ChangeKind::ALL.len()],
 }
 
@@ -73,6 +74,7 @@ impl Registry {
             facts: Notify::new(),
             drains: watch::Sender::new(()),
             events: broadcast::Sender::new(EVENT_BACKLOG),
+            transitions: broadcast::Sender::new(EVENT_BACKLOG),
             changes: Default::default(),
         }))
     }
@@ -92,6 +94,9 @@ impl Registry {
         }
         if !effects.events.is_empty() && shared.events.receiver_count() > 0 {
             effects.events.iter().for_each(|event| _ = shared.events.send(event.clone()));
+        }
+        for event in effects.events.iter().filter(|event| event.is_transition) {
+            _ = shared.transitions.send(event.change.clone());
         }
         let (deadline, has_facts) = (state.next_deadline(), state.has_facts());
         let rearm = deadline < *armed;
@@ -141,6 +146,11 @@ impl Registry {
     /// Every change of the merged view from now on. A reader that lags must read the view again.
     pub(crate) fn events(&self) -> broadcast::Receiver<Event> {
         self.0.events.subscribe()
+    }
+
+    /// Those of the [events](Self::events) by which an instance comes, goes, or has another status.
+    pub(crate) fn transitions(&self) -> broadcast::Receiver<Change> {
+        self.0.transitions.subscribe()
     }
 
     /// How many changes of this kind the view has had.
@@ -200,7 +210,7 @@ impl Registry {
     }
 
     /// Each change is logged by the node that holds the lease, so a cluster's logs tell it once.
-    fn record(&self, Event { change: Change { service, listing, kind }, held }: &Event) {
+    fn record(&self, Event { change: Change { service, listing, kind }, held, .. }: &Event) {
         self.0.changes[*kind as usize].fetch_add(1, Ordering::Relaxed);
         let (id, status, kind) = (&*listing.id, listing.status().name(), kind.name());
         if held.is_some() {

@@ -52,6 +52,8 @@ pub(crate) struct Event {
     pub(crate) change: Change,
     /// This node holds a lease on the instance, or did until this change.
     pub(crate) held: Option<Origin>,
+    /// The instance came, went, or has another status.
+    pub(crate) is_transition: bool,
 }
 
 /// The latest change of each instance that has had one within [`CHANGE_WINDOW`].
@@ -127,9 +129,11 @@ impl State {
             if let (Some(kind), Some(listing)) = (kind, entry.latest.clone()) {
                 (entry.change, entry.changed_at, service.changed_at) = (kind, now, now);
                 let held = entry.hold.as_ref().map(|hold| hold.origin).or(held_before);
-                self.effects
-                    .events
-                    .push(Event { change: Change { service: name, listing, kind }, held });
+                self.effects.events.push(Event {
+                    change: Change { service: name, listing, kind },
+                    held,
+                    is_transition: from != to,
+                });
                 self.effects.snapshot_stale = true;
             }
             self.watchers.mark(&key, &mut self.effects.wakers);

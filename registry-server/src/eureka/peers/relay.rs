@@ -58,7 +58,7 @@ impl Relay {
         }
     }
 
-    fn consider(&self, Event { change: Change { service, listing, kind }, held }: Event) {
+    fn consider(&self, Event { change: Change { service, listing, kind }, held, .. }: Event) {
         let key = InstanceKey { service, id: Arc::clone(&listing.id) };
         let is_ours = held == Some(Origin::Direct);
         match kind {

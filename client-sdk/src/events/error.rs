@@ -1,0 +1,98 @@
+use muster_proto::events as proto;
+use tonic::{Code, Status};
+
+/// Why an event was not published.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PublishError {
+    /// The event or its target is malformed or too large. The text names the attribute.
+    #[error("{0}")]
+    Invalid(String),
+    /// No such service or instance is registered or subscribed.
+    #[error("{0}")]
+    UnknownTarget(String),
+    /// The application lacks a grant, which the text names.
+    #[error("{0}")]
+    Denied(String),
+    /// No registry node confirmed the event. It may have been delivered all the same.
+    #[error("cannot publish: {0}")]
+    Unavailable(String),
+}
+
+impl PublishError {
+    pub(super) fn from_status(status: &Status) -> Self {
+        let reason = status.message().to_owned();
+        match status.code() {
+            Code::InvalidArgument | Code::OutOfRange => Self::Invalid(reason),
+            Code::NotFound => Self::UnknownTarget(reason),
+            Code::Unauthenticated | Code::PermissionDenied => Self::Denied(reason),
+            _ => Self::Unavailable(reason),
+        }
+    }
+
+    /// Whether a later try may succeed. If not, the fault is the publisher's, and none of its own caller's.
+    fn may_pass(&self) -> bool {
+        matches!(self, Self::UnknownTarget(_) | Self::Unavailable(_))
+    }
+}
+
+impl From<PublishError> for Status {
+    fn from(error: PublishError) -> Self {
+        let code = if error.may_pass() { Code::Unavailable } else { Code::Internal };
+        Self::new(code, error.to_string())
+    }
+}
+
+#[cfg(feature = "server")]
+impl axum::response::IntoResponse for PublishError {
+    fn into_response(self) -> axum::response::Response {
+        let status = if self.may_pass() {
+            http::StatusCode::SERVICE_UNAVAILABLE
+        } else {
+            http::StatusCode::INTERNAL_SERVER_ERROR
+        };
+        (status, self.to_string()).into_response()
+    }
+}
+
+/// A subscriber has, or may have, missed events at this point. The subscription goes on.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Gap {
+    /// It read too slowly.
+    #[error("the subscriber fell behind, and missed {missed} events")]
+    Lagged {
+        /// How many were dropped. If the whole application fell behind, this counts all its subscriptions' events.
+        missed: u64,
+    },
+    /// It, or its registry node, was cut off for a time.
+    #[error("events may have been missed: {reason}")]
+    Interrupted {
+        /// What happened.
+        reason: String,
+    },
+    /// An event's data does not fit the subscription's type.
+    #[error("the data of event {id:?} does not fit: {reason}")]
+    Undecodable {
+        /// The event's id.
+        id: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+}
+
+impl From<proto::Gap> for Gap {
+    fn from(proto::Gap { missed, reason }: proto::Gap) -> Self {
+        if missed == 0 { Self::Interrupted { reason } } else { Self::Lagged { missed } }
+    }
+}
+
+impl From<Gap> for proto::Gap {
+    fn from(gap: Gap) -> Self {
+        match gap {
+            Gap::Interrupted { reason } => Self { missed: 0, reason },
+            Gap::Lagged { missed } => Self { missed, reason: gap.to_string() },
+            Gap::Undecodable { .. } => Self { missed: 1, reason: gap.to_string() },
+        }
+    }
+}

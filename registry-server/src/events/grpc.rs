@@ -1,0 +1,128 @@
+//! The gRPC edge: `muster.events.v1`.
+
+use std::sync::Arc;
+
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream, Fuse},
+};
+use muster_proto::events::{
+    self as proto, ForwardRequest, ForwardResponse, Found, Interest, PublishRequest, Receipt,
+    RefreshRequest, Subscribed, TailRequest, Target,
+    delivery::Delivery,
+    events_server::{self, EventsServer},
+    relay_server::{self, RelayServer},
+};
+use muster_sdk::events::{CloudEvent, Event, Refresh, transit::Envelope};
+use muster_server_kit::{Caller, Server};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Events, hub::Feed, invalid, subscriber::Filter};
+use crate::grpc::{Reply, split, until_stopping};
+
+type Deliveries = BoxStream<'static, Result<proto::Delivery, Status>>;
+
+pub(super) fn mount(server: &mut Server, events: &Arc<Events>) {
+    server.grpc(EventsServer::new(Service(events.clone())));
+    server.grpc(RelayServer::new(Service(events.clone())));
+}
+
+struct Service(Arc<Events>);
+
+impl Service {
+    fn deliver(
+        &self,
+        caller: Caller,
+        filter: Filter,
+        interests: Option<Streaming<Interest>>,
+    ) -> Reply<Deliveries> {
+        let first = subscribed(&self.0, &filter);
+        let session = Session {
+            feed: self.0.hub.subscribe(filter)?,
+            events: self.0.clone(),
+            caller,
+            interests: stream::iter(interests).flatten().boxed().fuse(),
+        };
+        let rest = stream::try_unfold(session, async |mut session| {
+            Ok(Some((session.next().await?, session)))
+        });
+        let deliveries = stream::iter([Ok::<_, Status>(first)])
+            .chain(rest)
+            .map(|next| next.map(|delivery| proto::Delivery { delivery: Some(delivery) }));
+        Ok(until_stopping(deliveries, &self.0.stopping))
+    }
+}
+
+struct Session {
+    events: Arc<Events>,
+    caller: Caller,
+    feed: Feed,
+    /// The session outlasts their end, since a command-line tool sends one and then only listens.
+    interests: Fuse<BoxStream<'static, Result<Interest, Status>>>,
+}
+
+impl Session {
+    async fn next(&mut self) -> Result<Delivery, Status> {
+        tokio::select! {
+            biased;
+            Some(interest) = self.interests.next() => {
+                let filter = Filter::of_application(&self.caller, interest?)?;
+                let answer = subscribed(&self.events, &filter);
+                self.feed.replace_filter(filter);
+                Ok(answer)
+            }
+            delivery = self.feed.next() => Ok(delivery),
+        }
+    }
+}
+
+fn subscribed(events: &Events, filter: &Filter) -> Delivery {
+    Delivery::Subscribed(Subscribed {
+        refusal: filter.check_service().err().map(|denied| denied.to_string()).unwrap_or_default(),
+        nodes: events.registry.nodes().borrow().iter().map(ToString::to_string).collect(),
+    })
+}
+
+#[tonic::async_trait]
+impl events_server::Events for Service {
+    type TailStream = Deliveries;
+    type SubscribeStream = Deliveries;
+
+    async fn publish(&self, request: Request<PublishRequest>) -> Reply<Receipt> {
+        let (caller, PublishRequest { event, target }) = split(request);
+        let event = Envelope::parse(&event).map_err(invalid)?;
+        Ok(Response::new(self.0.publish(&caller, event, target.unwrap_or_default()).await?))
+    }
+
+    async fn refresh(&self, request: Request<RefreshRequest>) -> Reply<Receipt> {
+        let (caller, RefreshRequest { target }) = split(request);
+        let event = self.0.own(CloudEvent::new(Refresh::TYPE, Refresh)).map_err(invalid)?;
+        Ok(Response::new(self.0.publish(&caller, event, target.unwrap_or_default()).await?))
+    }
+
+    async fn tail(&self, request: Request<TailRequest>) -> Reply<Deliveries> {
+        let (caller, TailRequest { types, target }) = split(request);
+        let filter = Filter::of_tail(&caller, types, target.unwrap_or_default())?;
+        self.deliver(caller, filter, None)
+    }
+
+    async fn subscribe(&self, request: Request<Streaming<Interest>>) -> Reply<Deliveries> {
+        let (caller, mut interests) = split(request);
+        let first = interests.message().await?.unwrap_or_default();
+        let filter = Filter::of_application(&caller, first)?;
+        self.deliver(caller, filter, Some(interests))
+    }
+}
+
+#[tonic::async_trait]
+impl relay_server::Relay for Service {
+    async fn forward(&self, request: Request<ForwardRequest>) -> Reply<ForwardResponse> {
+        Caller::of(&request).require_peer()?;
+        self.0.relay.receive(request.into_inner()).map(Response::new)
+    }
+
+    async fn find(&self, request: Request<Target>) -> Reply<Found> {
+        Caller::of(&request).require_peer()?;
+        Ok(Response::new(Found { services: self.0.find(request.get_ref()) }))
+    }
+}

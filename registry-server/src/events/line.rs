@@ -1,0 +1,185 @@
+//! The ordered queue of events for one other node. One request is under way at a time, with all that has queued up.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use muster_proto::events::{ForwardRequest, Forwarded, Target, relay_client::RelayClient};
+use muster_sdk::net::Link;
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Response, Status};
+
+use crate::{
+    cluster::Cluster,
+    model::{NodeId, wire},
+};
+
+const QUEUE: usize = 4096;
+/// With one event more, a request stays under gRPC's usual limit of 4 MiB.
+const BATCH_BYTES: usize = 1 << 20;
+/// The longest that a silent node delays a publisher. After that none waits for it until it answers again.
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// What all of a node's lines share.
+pub(super) struct Origin {
+    pub(super) node: NodeId,
+    pub(super) cluster: Arc<Cluster>,
+    sequence: AtomicU64,
+}
+
+impl Origin {
+    pub(super) fn new(node: NodeId, cluster: Arc<Cluster>) -> Self {
+        Self { node, cluster, sequence: AtomicU64::new(1) }
+    }
+}
+
+pub(super) struct Line {
+    end: Arc<FarEnd>,
+    queue: mpsc::Sender<Parcel>,
+    _carrier: AbortOnDropHandle<()>,
+}
+
+struct FarEnd {
+    origin: Arc<Origin>,
+    url: Arc<str>,
+    health: Mutex<Health>,
+}
+
+#[derive(Clone, Copy)]
+struct Health {
+    /// The last request failed.
+    is_down: bool,
+    /// When an event was last lost, until the node has been told.
+    lost_at: Option<Instant>,
+}
+
+struct Parcel {
+    event: Forwarded,
+    handed: oneshot::Sender<u32>,
+}
+
+impl Line {
+    pub(super) fn open(origin: Arc<Origin>, url: Arc<str>, lost_at: Option<Instant>) -> Self {
+        let health = Mutex::new(Health { is_down: false, lost_at });
+        let (end, (queue, parcels)) =
+            (Arc::new(FarEnd { origin, url, health }), mpsc::channel(QUEUE));
+        let carrier = AbortOnDropHandle::new(tokio::spawn(end.clone().carry(parcels)));
+        Self { end, queue, _carrier: carrier }
+    }
+
+    /// Queues the event now. The result is how many subscribers took it, if the node confirms that.
+    pub(super) fn send(&self, event: Forwarded) -> impl Future<Output = Option<u32>> + use<> {
+        let (handed, confirmation) = oneshot::channel();
+        let mut health = self.end.health.lock();
+        // Events for a node that is down still go, since it may be back; but they are not waited for.
+        let is_awaited = !health.is_down;
+        if self.queue.try_send(Parcel { event, handed }).is_err() {
+            health.lost_at = Some(Instant::now());
+        }
+        async move { if is_awaited { confirmation.await.ok() } else { None } }
+    }
+
+    pub(super) fn find(&self, target: Target) -> impl Future<Output = Vec<String>> + use<> {
+        let end = self.end.clone();
+        async move {
+            if end.health.lock().is_down {
+                return Vec::new();
+            }
+            let found = end.call(|mut client| async move { client.find(target).await }).await;
+            found.map(|found| found.services).unwrap_or_default()
+        }
+    }
+
+    /// Every publisher has had its answer by now, so the queue holds only what was not waited for.
+    pub(super) async fn close(self) {
+        let Self { end, _carrier: carrier, .. } = self;
+        drop(carrier);
+        let Health { is_down, lost_at } = *end.health.lock();
+        let lost_at = is_down.then(Instant::now).or(lost_at);
+        _ = timeout(CLOSE_TIMEOUT, end.forward(Vec::new(), lost_at, true)).await;
+    }
+}
+
+impl FarEnd {
+    async fn carry(self: Arc<Self>, mut parcels: mpsc::Receiver<Parcel>) {
+        loop {
+            // A loss is told even if no event follows it.
+            let patience = match *self.health.lock() {
+                Health { lost_at: None, .. } => Duration::MAX,
+                Health { is_down: true, .. } => RETRY_INTERVAL,
+                Health { is_down: false, .. } => Duration::ZERO,
+            };
+            let mut next = match timeout(patience, parcels.recv()).await {
+                Ok(None) => return,
+                next => next.unwrap_or_default(),
+            };
+            let (mut events, mut confirmations, mut bytes) = (Vec::new(), Vec::new(), 0);
+            while let Some(Parcel { event, handed }) = next {
+                bytes += event.encoded_len();
+                events.push(event);
+                confirmations.push(handed);
+                next = if bytes < BATCH_BYTES { parcels.try_recv().ok() } else { None };
+            }
+            let told = self.health.lock().lost_at;
+            let outcome = self.forward(events, told, false).await;
+            let mut health = self.health.lock();
+            let was_down = std::mem::replace(&mut health.is_down, outcome.is_err());
+            match outcome {
+                Ok(counts) => {
+                    health.lost_at.take_if(|lost_at| Some(*lost_at) == told);
+                    confirmations
+                        .into_iter()
+                        .zip(counts)
+                        .for_each(|(to, count)| _ = to.send(count));
+                }
+                Err(status) => {
+                    // Those still queued are given up too, or each of their publishers would wait its turn to fail.
+                    let queued = std::iter::from_fn(|| parcels.try_recv().ok()).count();
+                    if confirmations.len() + queued > 0 {
+                        health.lost_at = Some(Instant::now());
+                    }
+                    if !was_down {
+                        tracing::warn!(peer = %self.url, "cannot relay events: {}", status.message());
+                    }
+                }
+            }
+        }
+    }
+
+    async fn forward(
+        &self,
+        events: Vec<Forwarded>,
+        lost_at: Option<Instant>,
+        last: bool,
+    ) -> Result<Vec<u32>, Status> {
+        let request = ForwardRequest {
+            node: self.origin.node.0,
+            sequence: self.origin.sequence.fetch_add(1, Ordering::Relaxed),
+            events,
+            lost_ago: lost_at.and_then(|lost_at| wire::write_span(lost_at.elapsed())),
+            last,
+        };
+        Ok(self.call(|mut client| async move { client.forward(request).await }).await?.subscribers)
+    }
+
+    async fn call<T, F>(&self, call: impl FnOnce(RelayClient<Link>) -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let link = self.origin.cluster.link_to(&self.url).map_err(Status::unavailable)?;
+        let silent = |_| Status::unavailable(format!("it did not answer within {CALL_TIMEOUT:?}"));
+        Ok(timeout(CALL_TIMEOUT, call(RelayClient::new(link))).await.map_err(silent)??.into_inner())
+    }
+}

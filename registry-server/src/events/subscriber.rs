@@ -1,0 +1,116 @@
+//! Which events a subscriber asks for, and may see.
+
+use muster_proto::events::{Forwarded, Interest, Target};
+use muster_sdk::events::transit::{MAX_TYPE_BYTES, MAX_TYPES, type_matches};
+use muster_server_kit::{Caller, Denied, Grant, HttpError};
+
+use super::read_target;
+
+/// How many instances one process may register.
+const MAX_INSTANCES: usize = 1024;
+
+/// What one subscriber gets. Events for everyone are within any scope.
+#[derive(Debug)]
+pub(super) struct Filter {
+    caller: Caller,
+    types: Vec<String>,
+    /// `None` is any service.
+    service: Option<String>,
+    /// `None` is any instance.
+    instances: Option<Vec<String>>,
+}
+
+impl Filter {
+    /// For a tail, where what is left out is not narrowed.
+    pub(super) fn of_tail(
+        caller: &Caller,
+        mut types: Vec<String>,
+        target: Target,
+    ) -> Result<Self, HttpError> {
+        let Target { service, instance } = read_target(target)?;
+        if types.is_empty() {
+            types.push("*".into());
+        }
+        let service = (!service.is_empty()).then_some(service);
+        let instances = (!instance.is_empty()).then(|| vec![instance]);
+        let filter = Self::new(caller, types, service, instances)?;
+        filter.check_service()?;
+        Ok(filter)
+    }
+
+    /// For an application. Without a grant for its service it still gets what is for everyone.
+    pub(super) fn of_application(caller: &Caller, interest: Interest) -> Result<Self, HttpError> {
+        let Interest { types, service, instances } = interest;
+        if instances.len() > MAX_INSTANCES {
+            let fault = format!("a subscriber may name at most {MAX_INSTANCES} instances");
+            return Err(HttpError::bad_request(fault));
+        }
+        let Target { service, .. } = read_target(Target { service, instance: String::new() })?;
+        Self::new(caller, types, Some(service), Some(instances))
+    }
+
+    fn new(
+        caller: &Caller,
+        types: Vec<String>,
+        service: Option<String>,
+        instances: Option<Vec<String>>,
+    ) -> Result<Self, HttpError> {
+        let [operate, register, discover] =
+            [Grant::Operate, Grant::Register, Grant::Discover].map(|it| caller.require_any(it));
+        operate.or(register).or(discover)?;
+        if types.len() > MAX_TYPES || types.iter().any(|wanted| wanted.len() > MAX_TYPE_BYTES) {
+            return Err(HttpError::bad_request(format!(
+                "a subscriber may name at most {MAX_TYPES} types, of at most {MAX_TYPE_BYTES} bytes"
+            )));
+        }
+        Ok(Self { caller: caller.clone(), types, service, instances })
+    }
+
+    /// Fails if it names a service whose events its user may not receive.
+    pub(super) fn check_service(&self) -> Result<(), Denied> {
+        match &self.service {
+            Some(service) if !self.may_receive(service) => {
+                self.caller.require(Grant::Register, service)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn types(&self) -> &[String] {
+        &self.types
+    }
+
+    pub(super) fn wants_type(&self, event_type: &str) -> bool {
+        self.types.iter().any(|wanted| type_matches(wanted, event_type))
+    }
+
+    /// Whether the event is within its scope and its grants, whatever the type.
+    pub(super) fn admits(&self, Forwarded { target, about, .. }: &Forwarded) -> bool {
+        let for_it = |Target { service, instance }: &Target| {
+            let has = |instances: &Vec<String>| instances.contains(instance);
+            service.is_empty()
+                || (self.service.as_ref().is_none_or(|own| own == service)
+                    && (instance.is_empty() || self.instances.as_ref().is_none_or(has))
+                    && self.may_receive(service))
+        };
+        target.as_ref().is_none_or(for_it)
+            && (about.is_empty()
+                || self.caller.may(Grant::Discover, about)
+                || self.may_receive(about))
+    }
+
+    /// Its service, if it subscribes as `target` by name.
+    pub(super) fn stands_for(&self, Target { service, instance }: &Target) -> Option<&String> {
+        let has = |instances: &Vec<String>| instances.contains(instance);
+        self.service.as_ref().filter(|own| {
+            (service.is_empty() || *own == service)
+                && (instance.is_empty() || self.instances.as_ref().is_some_and(has))
+                && self.may_receive(own)
+        })
+    }
+
+    /// Not `discover`: every caller of a service has that, and has no business reading what others send to it.
+    fn may_receive(&self, service: &str) -> bool {
+        self.caller.may(Grant::Register, service) || self.caller.may(Grant::Operate, service)
+    }
+}
