@@ -1,5 +1,6 @@
 //! End-to-end tests of real Muster processes, a module for each topic.
 
+mod config_events;
 mod config_refresh;
 mod dashboard;
 mod discovery;

@@ -6,5 +6,6 @@ mod cluster;
 mod drains;
 mod durability;
 mod eureka;
+mod events;
 mod leases;
 mod support;

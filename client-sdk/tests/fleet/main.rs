@@ -1,5 +1,7 @@
 //! A service's own server and endpoints, tested as users test theirs: on a `Fleet`, with the clock paused.
 
+mod events;
+
 use std::time::Duration;
 
 use anyhow::Result;
