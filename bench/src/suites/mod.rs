@@ -3,6 +3,7 @@
 mod breaker;
 mod calls;
 mod config;
+mod events;
 mod locks;
 mod registry;
 
@@ -23,6 +24,8 @@ pub(crate) enum Suite {
     Breaker,
     /// The SDK's call stack against bare tonic and hyper
     Calls,
+    /// An event's way to many subscribers
+    Events,
     /// A Redis lock against Redisson's
     Locks,
 }
@@ -35,6 +38,7 @@ impl Suite {
             Self::Cluster => registry::cluster::run(plan).await,
             Self::Config => config::run(plan).await,
             Self::Breaker => breaker::run(plan).await,
+            Self::Events => events::run(plan).await,
             Self::Locks => locks::run(plan).await,
         }
     }

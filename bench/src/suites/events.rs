@@ -1,0 +1,127 @@
+//! How soon an event reaches many subscribers, each on a connection of its own.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::{StreamExt, future::try_join_all, stream};
+use muster_harness::{Launch, Server, eventually};
+use muster_proto::events::{
+    self as proto, Interest, PublishRequest, delivery::Delivery, events_client::EventsClient,
+};
+use serde_json::json;
+use tokio::{io::AsyncWriteExt, net::TcpStream};
+use tonic::{Streaming, transport::Channel};
+
+use crate::{
+    connection,
+    plan::Plan,
+    report::{Report, Target, quantile},
+    servers,
+};
+
+const TARGET: Target = Target::AtMost(25.0);
+
+pub(super) async fn run(plan: Plan) -> Result<()> {
+    let (count, events) = (plan.pick(1_000, 100), plan.pick(50, 5));
+    let mut report = Report::new(format!("Events: one event to {count} subscribers"), &["Muster"]);
+    let node = servers::muster(Launch::muster("muster-registry")?).await?;
+    let mut subscribers = Vec::new();
+    for _ in 0..count {
+        subscribers.push(subscribe(&node).await?);
+    }
+
+    let (mut publisher, cpu_before) = (connect(&node).await?, node.cpu_time()?);
+    let millis =
+        plan.sample(async || fan_out(&mut publisher, &mut subscribers, events).await).await?;
+    let cpu =
+        (node.cpu_time()? - cpu_before).as_secs_f64() / (plan.rounds() * events * count) as f64;
+    report.figure("From publishing until the last has it, ms", [millis]).target(TARGET);
+    report.figure("Server CPU for each subscriber, µs", [vec![cpu * 1e6]]);
+
+    let _stalled = stall_a_subscriber(&node, &mut publisher).await?;
+    let millis =
+        plan.sample(async || fan_out(&mut publisher, &mut subscribers, events).await).await?;
+    report
+        .figure("The same time beside a subscriber that has stalled, ms", [millis])
+        .target(TARGET);
+
+    let peer = Launch::muster("muster-registry")?.args(["--peers", &node.url()]);
+    let peer = servers::muster(peer).await?;
+    let mut publisher = connect(&peer).await?;
+    eventually("the nodes to meet", async || {
+        let known = node.get_text("/metrics").await? + &peer.get_text("/metrics").await?;
+        ensure!(known.matches("peers{state=\"up\"} 1").count() == 2);
+        Ok(())
+    })
+    .await?;
+    let millis =
+        plan.sample(async || fan_out(&mut publisher, &mut subscribers, events).await).await?;
+    report.figure("The same when published through another node, ms", [millis]).target(TARGET);
+    println!("{report}");
+    Ok(())
+}
+
+/// The median time that an event of about 300 bytes takes to reach them all.
+async fn fan_out(
+    publisher: &mut EventsClient<Channel>,
+    subscribers: &mut [Streaming<proto::Delivery>],
+    events: usize,
+) -> Result<f64> {
+    let mut millis = Vec::new();
+    for _ in 0..events {
+        let (request, count) = (event("bench.small", 200), subscribers.len());
+        let sent = Instant::now();
+        let arrivals = try_join_all(subscribers.iter_mut().map(next_event));
+        let (receipt, _) =
+            tokio::try_join!(async { Ok(publisher.publish(request).await?) }, arrivals)?;
+        millis.push(sent.elapsed().as_secs_f64() * 1e3);
+        ensure!(receipt.get_ref().subscribers as usize >= count, "{receipt:?}");
+    }
+    Ok(quantile(&millis, 0.5))
+}
+
+/// Opens a tail that never reads, and fills its socket and its queue.
+async fn stall_a_subscriber(
+    node: &Server,
+    publisher: &mut EventsClient<Channel>,
+) -> Result<TcpStream> {
+    let mut socket = TcpStream::connect(node.addr()).await?;
+    socket.write_all(b"GET /events HTTP/1.1\r\nhost: localhost\r\n\r\n").await?;
+    socket.readable().await?;
+    for _ in 0..1000 {
+        if publisher.publish(event("bench.large", 250_000)).await?.get_ref().subscribers == 0 {
+            return Ok(socket);
+        }
+    }
+    bail!("the stalled subscriber's queue never filled")
+}
+
+fn event(event_type: &str, data_bytes: usize) -> PublishRequest {
+    let data = "x".repeat(data_bytes);
+    let event = json!({ "specversion": "1.0", "id": "1", "source": "/bench", "type": event_type, "data": data });
+    PublishRequest { event: event.to_string().into(), target: None }
+}
+
+async fn connect(node: &Server) -> Result<EventsClient<Channel>> {
+    connection::grpc(node.addr()).await.map(EventsClient::new)
+}
+
+async fn subscribe(node: &Server) -> Result<Streaming<proto::Delivery>> {
+    let interest = Interest {
+        types: vec!["bench.small".into()],
+        service: "bench".into(),
+        instances: Vec::new(),
+    };
+    let interests = stream::iter([interest]).chain(stream::pending());
+    Ok(connect(node).await?.subscribe(interests).await?.into_inner())
+}
+
+async fn next_event(deliveries: &mut Streaming<proto::Delivery>) -> Result<()> {
+    loop {
+        match deliveries.message().await?.context("a stream ended")?.delivery {
+            Some(Delivery::Event(_)) => return Ok(()),
+            Some(Delivery::Gap(gap)) => bail!("a subscriber missed events: {}", gap.reason),
+            _ => {}
+        }
+    }
+}
