@@ -1,10 +1,7 @@
 //! Tests against third-party programs, a module for each topic. Run them with `tests/interop/run`.
 
-<<<<<<< Updated upstream
-mod config_parity;
-=======
 mod cloudevents;
->>>>>>> Stashed changes
+mod config_parity;
 mod config_refresh;
 mod discovery_clients;
 mod eureka_differential;
