@@ -80,20 +80,9 @@ impl Source {
         cipher: &Cipher,
         commit: Option<&String>,
     ) -> Result<(), ReadError> {
-        let mut decrypted = Vec::new();
-        for (key, Property { value, position }) in self.properties.iter() {
-            let Some(ciphertext) = value.written().strip_prefix(MARKER) else { continue };
-            let plaintext = cipher.decrypt(ciphertext).map_err(|error| Fault {
-                commit: commit.cloned(),
-                file: self.path().to_owned(),
-                line: position.map(|position| position.line),
-                message: format!("the value of `{key}` does not decrypt: {error}"),
-            })?;
-            decrypted.push((
-                key.clone(),
-                Property { value: Value::text(plaintext), position: *position },
-            ));
-        }
+        let decrypted: Result<Vec<_>, _> =
+            plaintexts(&self.properties, self.path(), cipher).collect();
+        let decrypted = decrypted.map_err(|fault| Fault { commit: commit.cloned(), ..fault })?;
         if !decrypted.is_empty() {
             self.secrets = decrypted.iter().map(|(key, _)| key.clone()).collect();
             let properties = Arc::make_mut(&mut self.properties);
@@ -102,6 +91,27 @@ impl Source {
         }
         Ok(())
     }
+}
+
+/// Each `{cipher}` value of a document in `file`, decrypted, with its key.
+pub(crate) fn plaintexts(
+    properties: &Properties,
+    file: &str,
+    cipher: &Cipher,
+) -> impl Iterator<Item = Result<(String, Property), Fault>> {
+    properties.iter().filter_map(move |(key, Property { value, position })| {
+        Some(match cipher.decrypt(value.written().strip_prefix(MARKER)?) {
+            Ok(plaintext) => {
+                Ok((key.clone(), Property { value: Value::text(plaintext), position: *position }))
+            }
+            Err(error) => Err(Fault {
+                commit: None,
+                file: file.to_owned(),
+                line: position.map(|position| position.line),
+                message: format!("the value of `{key}` does not decrypt: {error}"),
+            }),
+        })
+    })
 }
 
 /// Roughly the memory that some properties take.

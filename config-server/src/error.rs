@@ -32,13 +32,17 @@ impl From<git2::Error> for ReadError {
 }
 
 /// A file that does not load, or a value in it that does not decrypt. It never quotes a value.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-pub(crate) struct Fault {
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[non_exhaustive]
+pub struct Fault {
     /// `None` for a plain folder or an uncommitted edit.
-    pub(crate) commit: Option<String>,
-    pub(crate) file: String,
-    pub(crate) line: Option<u32>,
-    pub(crate) message: String,
+    pub commit: Option<String>,
+    /// The path within the repository or folder.
+    pub file: String,
+    /// Counted from 1.
+    pub line: Option<u32>,
+    /// What is wrong.
+    pub message: String,
 }
 
 impl fmt::Display for Fault {

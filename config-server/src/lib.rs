@@ -19,6 +19,7 @@ mod access;
 mod announcer;
 mod cache;
 mod catalog;
+mod check;
 mod cipher;
 mod environment;
 mod error;
@@ -41,6 +42,8 @@ mod tree;
 mod view;
 mod watch;
 
+pub use check::{Checked, check};
+pub use error::Fault;
 pub use git::configure_git;
 pub use settings::{
     ConfigSettings, EncryptSettings, Flags, FolderSettings, GitSettings, HttpSettings,

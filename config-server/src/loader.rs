@@ -112,6 +112,18 @@ impl Loader {
         Err(ReadError::Broken(fault))
     }
 
+    /// Parses one file, whichever requests would reach it.
+    pub(crate) fn file(
+        &self,
+        tree: &mut dyn Tree,
+        path: &str,
+        format: Format,
+    ) -> Result<Option<Arc<File>>, Fault> {
+        let mut files = TreeFiles { loader: self, tree, real_paths: HashMap::new(), failure: None };
+        properties::Files::read(&mut files, path, format, false)
+            .map_err(|cause| fault(LoadError { path: path.to_owned(), fault: cause }, None))
+    }
+
     /// Loads exactly the files of `commit` or, for `None`, those on disk.
     pub(crate) fn at(
         &self,

@@ -38,6 +38,7 @@ pub use bind::{BindError, DataSize, Environment, Layer, Reader, Reading, Setting
 pub use error::{Fault, LoadError, ParseError, Problem};
 pub use load::{Disk, Files, Loaded, Request, Role, Source, load};
 pub use merge::merge;
+pub use name::canonical as canonical_key;
 pub use parse::{Charset, File, Format, MAX_FILE_BYTES};
 pub use placeholder::{PlaceholderError, Placeholders, Unknown};
 pub use value::{Position, Properties, Property, Typed, Value};

@@ -61,7 +61,7 @@ pub(crate) fn same(a: &str, b: &str) -> bool {
 }
 
 /// One spelling for all the keys that mean the same: `a.maxItems[0]` becomes `a.maxitems.0`.
-pub(crate) fn canonical(key: &str) -> String {
+pub fn canonical(key: &str) -> String {
     let mut canonical = String::with_capacity(key.len());
     for (count, segment) in segments(key).enumerate() {
         if count > 0 {

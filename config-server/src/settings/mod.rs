@@ -118,6 +118,20 @@ impl ConfigSettings {
         })
     }
 
+    /// The search paths of every source, even one that has no location yet.
+    pub(crate) fn every_search_path(&self) -> Vec<String> {
+        if !self.search_paths.is_empty() {
+            return self.search_paths.clone();
+        }
+        let sources = || self.sources.iter();
+        let git = sources().filter_map(|source| source.git.as_ref()).chain([&self.git]);
+        let folders = sources().filter_map(|source| source.folder.as_ref()).chain([&self.folder]);
+        git.flat_map(GitSettings::family)
+            .flat_map(|git| git.search_paths)
+            .chain(folders.flat_map(|folder| folder.search_paths.clone()))
+            .collect()
+    }
+
     /// Every git repository, those in `repos` included.
     pub(crate) fn repositories(&self) -> anyhow::Result<Vec<GitSettings>> {
         let sources = self.all_sources()?;

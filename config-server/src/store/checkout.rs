@@ -32,7 +32,7 @@ pub(crate) struct CommitSummary {
 }
 
 impl<'a> Checkout<'a> {
-    pub(super) fn of_folder(folder: &'a Folder, label: &str, version: Option<String>) -> Self {
+    pub(crate) fn of_folder(folder: &'a Folder, label: &str, version: Option<String>) -> Self {
         Self {
             disk: Some(folder),
             repository: None,

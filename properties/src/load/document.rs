@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use crate::{ParseError, Position, Problem, Properties, Property, name};
+use super::expression;
+use crate::{File, ParseError, Position, Problem, Properties, Property, name};
 
 pub(super) const ON_PROFILE: &str = "spring.config.activate.on-profile";
 pub(super) const ON_PLATFORM: &str = "spring.config.activate.on-cloud-platform";
@@ -75,6 +76,14 @@ impl Document {
     /// The directives that tie this document to profiles.
     pub(super) fn conditions(&self) -> impl Iterator<Item = &Directive> {
         [ON_PROFILE, LEGACY_ON_PROFILE].into_iter().filter_map(|key| self.directive(key))
+    }
+}
+
+impl File {
+    /// The profiles that decide which of its documents apply. They may repeat.
+    pub fn profiles(&self) -> impl Iterator<Item = &str> {
+        let conditions = self.documents.iter().flat_map(|document| document.conditions());
+        conditions.flat_map(|condition| &condition.values).flat_map(|list| expression::names(list))
     }
 }
 

@@ -17,6 +17,12 @@ pub(super) fn matches(
     }
 }
 
+/// The profiles that a comma-separated list of expressions speaks of.
+pub(super) fn names(expressions: &str) -> impl Iterator<Item = &str> {
+    let words = expressions.split(|c| c == ',' || OPERATORS.contains(&c));
+    words.map(str::trim).filter(|name| !name.is_empty())
+}
+
 struct Evaluator<'a> {
     rest: &'a str,
     is_active: &'a dyn Fn(&str) -> bool,
