@@ -197,7 +197,7 @@ impl MusterBuilder {
             return Err(invalid("the application's name", "it is empty"));
         }
         let credentials =
-            credentials.map_or_else(credentials_from_variables, |given| Ok(Some(given)))?;
+            credentials.map_or_else(Credentials::from_variables, |given| Ok(Some(given)))?;
         let process_id = format!(
             "{}:{}:{:08x}",
             gethostname::gethostname().display(),
@@ -244,14 +244,17 @@ impl MusterBuilder {
     }
 }
 
-fn credentials_from_variables() -> Result<Option<Credentials>, ConnectError> {
-    match ["MUSTER_TOKEN", "MUSTER_USER", "MUSTER_PASSWORD"].map(variable_value) {
-        [Some(token), ..] => Credentials::bearer(&token)
-            .map(Some)
-            .map_err(|_| invalid("MUSTER_TOKEN", "it holds a control character")),
-        [None, Some(user), Some(password)] => Ok(Some(Credentials::basic(&user, &password))),
-        [None, None, None] => Ok(None),
-        [None, ..] => Err(invalid("MUSTER_USER and MUSTER_PASSWORD", "set both or neither")),
+impl Credentials {
+    /// `MUSTER_TOKEN`, or else `MUSTER_USER` with `MUSTER_PASSWORD`.
+    pub fn from_variables() -> Result<Option<Self>, ConnectError> {
+        match ["MUSTER_TOKEN", "MUSTER_USER", "MUSTER_PASSWORD"].map(variable_value) {
+            [Some(token), ..] => Self::bearer(&token)
+                .map(Some)
+                .map_err(|_| invalid("MUSTER_TOKEN", "it holds a control character")),
+            [None, Some(user), Some(password)] => Ok(Some(Self::basic(&user, &password))),
+            [None, None, None] => Ok(None),
+            [None, ..] => Err(invalid("MUSTER_USER and MUSTER_PASSWORD", "set both or neither")),
+        }
     }
 }
 
