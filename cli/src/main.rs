@@ -1,8 +1,9 @@
-//! `muster`: runs every Muster server in one process.
+//! `muster`: the operator's command, which also runs every Muster server in one process.
 
 mod demo;
 #[cfg(unix)]
 mod lock;
+mod operate;
 mod sample_config;
 mod up;
 
@@ -15,10 +16,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Service discovery, configuration and resilience for a fleet of services.
 #[derive(Parser)]
-#[command(name = "muster", version)]
+#[command(name = "muster", version, after_help = operate::EXIT_STATUSES)]
 enum Command {
     /// Run every server in one process
-    Up(up::Args),
+    Up(Box<up::Args>),
+    #[command(flatten)]
+    Operate(Box<operate::Command>),
     /// Run a command while holding a lock in Redis or ZooKeeper
     #[cfg(unix)]
     Lock(lock::Args),
@@ -26,8 +29,14 @@ enum Command {
 
 fn main() -> ExitCode {
     match Command::parse() {
-        Command::Up(args) => up::main(args),
+        Command::Up(args) => up::main(*args),
+        Command::Operate(command) => operate::main(*command),
         #[cfg(unix)]
         Command::Lock(args) => lock::main(args),
     }
+}
+
+#[test]
+fn no_two_flags_clash() {
+    <Command as clap::CommandFactory>::command().debug_assert();
 }

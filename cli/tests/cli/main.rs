@@ -1,3 +1,8 @@
 //! The `muster` command, run as a user runs it.
 
+mod access;
+mod config;
+mod register;
+mod registry;
+mod support;
 mod up;

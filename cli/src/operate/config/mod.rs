@@ -1,0 +1,177 @@
+//! `muster config`.
+
+mod changes;
+mod check;
+mod compare;
+mod encrypt;
+mod status;
+mod values;
+
+use std::fmt;
+
+use muster_proto::config::{self as proto, Selector, config_insight_client::ConfigInsightClient};
+use muster_sdk::net::Link;
+use serde::Serialize;
+
+use super::{
+    failure::Outcome,
+    output::{Output, note},
+    remote::{ConfigFlags, MAX_ANSWER},
+};
+
+const MASK: &str = "******";
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Print an application's values, or one of them
+    Get(values::Get),
+    /// Show every file that sets a key, and which of them wins
+    Explain(values::Explain),
+    /// Compare an application's values at two labels. Exits with 1 if they differ
+    Diff(changes::Diff),
+    /// List the commits that changed an application's values
+    History(changes::History),
+    /// Show the repositories, faults and rejected changes. Exits with 1 if anything is wrong
+    Status(status::Args),
+    /// Encrypt a value, from a prompt or standard input, with the server's key
+    Encrypt(encrypt::Args),
+    /// Find the files in a folder that would not parse or decrypt. Exits with 1 if there are any
+    Check(check::Args),
+    /// Show where another config server's answers differ. Exits with 1 if they do
+    Compare(compare::Args),
+}
+
+impl Command {
+    pub(super) async fn run(self) -> Outcome {
+        match self {
+            Self::Get(args) => args.run().await,
+            Self::Explain(args) => args.run().await,
+            Self::Diff(args) => args.run().await,
+            Self::History(args) => args.run().await,
+            Self::Status(args) => args.run().await,
+            Self::Encrypt(args) => args.run().await,
+            Self::Check(args) => args.run().await,
+            Self::Compare(args) => args.run().await,
+        }
+    }
+}
+
+// Whose values a command is about, and how it reaches and prints them.
+#[derive(clap::Args)]
+struct Subject {
+    /// The application's name
+    application: String,
+    /// Its active profiles, of which the last wins
+    #[arg(short, long, value_name = "P[,P]", value_delimiter = ',')]
+    profile: Vec<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    server: ConfigFlags,
+}
+
+impl Subject {
+    fn at(&self, label: Option<&str>) -> Option<Selector> {
+        Some(Selector {
+            application: self.application.clone(),
+            profiles: self.profile.clone(),
+            label: label.unwrap_or_default().into(),
+        })
+    }
+}
+
+#[derive(clap::Args)]
+struct Label {
+    /// A branch, tag or commit id [default: the default branch]
+    #[arg(short, long)]
+    label: Option<String>,
+}
+
+fn insight(link: Link) -> ConfigInsightClient<Link> {
+    ConfigInsightClient::new(link).max_decoding_message_size(MAX_ANSWER)
+}
+
+/// A value, and where it is written.
+#[derive(Serialize)]
+struct Setting {
+    key: String,
+    /// Absent for a secret that was not asked for.
+    value: Option<String>,
+    secret: bool,
+    #[serde(flatten)]
+    place: Place,
+}
+
+impl Setting {
+    fn shown(&self) -> &str {
+        match self.value.as_deref() {
+            Some("") => "\"\"",
+            value => value.unwrap_or(MASK),
+        }
+    }
+}
+
+impl From<proto::Setting> for Setting {
+    fn from(proto::Setting { key, text, secret, source, file, line }: proto::Setting) -> Self {
+        let place = Place::new(if file.is_empty() { source } else { file }, line);
+        Self { key, value: (!secret).then_some(text), secret, place }
+    }
+}
+
+#[derive(Serialize)]
+struct Place {
+    file: String,
+    line: Option<u32>,
+}
+
+impl Place {
+    fn new(file: String, line: u32) -> Self {
+        Self { file, line: (line > 0).then_some(line) }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.file)?;
+        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
+    }
+}
+
+#[derive(Serialize)]
+struct Fault {
+    #[serde(flatten)]
+    place: Place,
+    message: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    commit: String,
+}
+
+impl From<proto::Fault> for Fault {
+    fn from(proto::Fault { commit, file, line, message }: proto::Fault) -> Self {
+        Self { place: Place::new(file, line), message, commit }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.place, self.message)?;
+        match self.commit.as_str() {
+            "" => Ok(()),
+            commit => write!(f, " (commit {})", short(commit)),
+        }
+    }
+}
+
+/// Says why the values are not those of the branch's head.
+fn warn_of(faults: Vec<proto::Fault>, version: &str) -> Vec<Fault> {
+    let faults: Vec<_> = faults.into_iter().map(Fault::from).collect();
+    for fault in &faults {
+        note(format!("These are the values of {}, because of {fault}", short(version)));
+    }
+    faults
+}
+
+/// Shortens one commit id, or several with commas between them.
+fn short(version: &str) -> String {
+    version.split(',').map(|id| id.get(..10).unwrap_or(id)).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,121 @@
+//! `muster config status`.
+
+use muster_proto::config::{GetStatusRequest, ListWatchersRequest, Selector};
+use muster_sdk::net::Link;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Fault, insight, short};
+use crate::operate::{
+    failure::{Exit, Outcome},
+    output::{Output, counted, or_blank, time},
+    remote::ConfigFlags,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    server: ConfigFlags,
+}
+
+#[derive(Serialize)]
+struct Repository {
+    location: String,
+    branch: String,
+    head: Option<String>,
+    fetched: Option<String>,
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Held {
+    request: String,
+    fault: Fault,
+    /// The commit that stands in, unless reads fail.
+    served: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Rejection {
+    request: String,
+    instance: String,
+    version: String,
+    reason: String,
+}
+
+fn request(selector: Option<Selector>) -> String {
+    let Selector { application, profiles, label } = selector.unwrap_or_default();
+    format!("{application}/{}/{label}", profiles.join(",")).trim_end_matches('/').into()
+}
+
+impl Args {
+    pub(super) async fn run(self) -> Outcome {
+        let read = async |link: Link| {
+            let mut client = insight(link);
+            let status = client.get_status(GetStatusRequest {}).await?.into_inner();
+            let watchers = client.list_watchers(ListWatchersRequest::default()).await?;
+            Ok(watchers.map(|listed| (status, listed.watchers)))
+        };
+        let (status, watchers) = self.server.open()?.call(read).await?;
+        let repositories = status.repositories.into_iter().map(|repository| Repository {
+            location: repository.location,
+            branch: repository.branch,
+            head: repository.head.map(|commit| commit.id),
+            fetched: time(repository.fetched),
+            error: Some(repository.error).filter(|error| !error.is_empty()),
+        });
+        let faults = status.faults.into_iter().map(|held| Held {
+            request: request(held.selector),
+            fault: held.fault.unwrap_or_default().into(),
+            served: held.served_version,
+        });
+        let watching = watchers.len();
+        let rejections = watchers.into_iter().filter_map(|watcher| {
+            let rejection = watcher.rejection?;
+            Some(Rejection {
+                request: request(watcher.selector),
+                instance: watcher.instance,
+                version: rejection.version,
+                reason: rejection.reason,
+            })
+        });
+        let (repositories, faults, rejections): (Vec<_>, Vec<_>, Vec<_>) =
+            (repositories.collect(), faults.collect(), rejections.collect());
+        let json = json!({
+            "repositories": repositories,
+            "faults": faults,
+            "watchers": watching,
+            "rejections": rejections,
+        });
+        self.output.show(&json, |screen| {
+            let rows = repositories.iter().map(|repository| {
+                [
+                    repository.location.clone(),
+                    repository.branch.clone(),
+                    or_blank(repository.head.as_deref().map(short)),
+                    or_blank(repository.fetched.as_ref()),
+                    or_blank(repository.error.as_ref()),
+                ]
+            });
+            screen.table(["REPOSITORY", "BRANCH", "HEAD", "FETCHED", "ERROR"], rows)?;
+            screen.line("")?;
+            for Held { request, fault, served } in &faults {
+                screen.line(match served {
+                    Some(served) => format!("{request} is held at {} by {fault}", short(served)),
+                    None => format!("{request} cannot be read because of {fault}"),
+                })?;
+            }
+            for Rejection { request, instance, version, reason } in &rejections {
+                screen
+                    .line(format!("{instance} rejected {request} {}: {reason}", short(version)))?;
+            }
+            let counts =
+                [(faults.len(), "fault"), (watching, "watcher"), (rejections.len(), "rejection")];
+            screen.line(counts.map(|(count, noun)| counted(count, noun)).join(", "))
+        })?;
+        let failing = repositories.iter().any(|repository| repository.error.is_some());
+        Ok(Exit::found_if(failing || !faults.is_empty() || !rejections.is_empty()))
+    }
+}

@@ -1,0 +1,208 @@
+//! `muster config get` and `explain`.
+
+use std::{
+    collections::{HashMap, HashSet},
+    io::{self, IsTerminal, Write},
+};
+
+use muster_properties::canonical_key;
+use muster_proto::config::{
+    self as proto, DescribeRequest, DescribeResponse, Environment, GetRequest, Selector,
+    config_client::ConfigClient,
+};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Label, Setting, Subject, insight, warn_of};
+use crate::operate::{
+    failure::{Exit, Failure, Outcome},
+    output::visible,
+    remote::{MAX_ANSWER, Remote},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Get {
+    /// Print encrypted values in clear
+    #[arg(long)]
+    reveal: bool,
+    #[command(flatten)]
+    label: Label,
+    #[command(flatten)]
+    subject: Subject,
+    /// Print only this key's value, or else the keys under it
+    #[arg(help_heading = None)]
+    key: Option<String>,
+}
+
+impl Get {
+    pub(super) async fn run(self) -> Outcome {
+        let reader = Reader::new(&self.subject, &self.label)?;
+        let mut described = reader.describe().await?;
+        let faults = warn_of(std::mem::take(&mut described.faults), &described.version);
+        if let Some(key) = &self.key {
+            let wanted = canonical_key(key);
+            if described.settings.iter().any(|setting| canonical_key(&setting.key) == wanted) {
+                let definitions = reader.definitions(key, &described, self.reveal).await?;
+                let winner = definitions.iter().find(|definition| definition.wins);
+                return self.print_one(&winner.ok_or_else(|| unknown(key, &described))?.setting);
+            }
+            let (section, missing) = (format!("{wanted}."), unknown(key, &described));
+            described.settings.retain(|setting| canonical_key(&setting.key).starts_with(&section));
+            if described.settings.is_empty() {
+                return Err(missing);
+            }
+        }
+        let mut plaintexts = if self.reveal { reader.plaintexts().await? } else { HashMap::new() };
+        let settings = described.settings.into_iter().map(|sent| {
+            let plaintext = plaintexts.remove(&(sent.source.clone(), sent.key.clone()));
+            let setting = Setting::from(sent);
+            Setting { value: setting.value.or(plaintext), ..setting }
+        });
+        let settings: Vec<_> = settings.collect();
+        let json = json!({ "version": described.version, "settings": settings, "faults": faults });
+        self.subject.output.show(&json, |screen| {
+            let rows = settings.iter().map(|setting| {
+                [setting.key.clone(), setting.shown().into(), setting.place.to_string()]
+            });
+            screen.table(["KEY", "VALUE", "FROM"], rows)
+        })?;
+        Ok(Exit::Done)
+    }
+
+    fn print_one(&self, setting: &Setting) -> Outcome {
+        if self.subject.output.json {
+            self.subject.output.show(setting, |_| Ok(()))?;
+            return Ok(Exit::Done);
+        }
+        // A script would take a mask for the value.
+        let value = setting.value.as_deref().ok_or_else(|| {
+            Exit::Usage
+                .because(format!("`{}` is encrypted", setting.key))
+                .hint("--reveal prints it.")
+        })?;
+        let mut out = io::stdout();
+        let value = if out.is_terminal() { visible(value) } else { value.into() };
+        writeln!(out, "{value}")?;
+        Ok(Exit::Done)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Explain {
+    /// Print encrypted values in clear
+    #[arg(long)]
+    reveal: bool,
+    #[command(flatten)]
+    label: Label,
+    #[command(flatten)]
+    subject: Subject,
+    /// The key, in any spelling that Spring would bind to it
+    #[arg(help_heading = None)]
+    key: String,
+}
+
+impl Explain {
+    pub(super) async fn run(self) -> Outcome {
+        let reader = Reader::new(&self.subject, &self.label)?;
+        let mut described = reader.describe().await?;
+        warn_of(std::mem::take(&mut described.faults), &described.version);
+        let definitions = reader.definitions(&self.key, &described, self.reveal).await?;
+        if definitions.is_empty() {
+            return Err(unknown(&self.key, &described));
+        }
+        self.subject.output.show(&definitions, |screen| {
+            let rows = definitions.iter().map(|Definition { wins, setting }| {
+                let verdict = if *wins { "wins" } else { "overridden" };
+                let place = setting.place.to_string();
+                [verdict.into(), place, setting.key.clone(), setting.shown().into()]
+            });
+            screen.table(["RESULT", "FROM", "KEY", "VALUE"], rows)
+        })?;
+        Ok(Exit::Done)
+    }
+}
+
+fn unknown(key: &str, described: &DescribeResponse) -> Failure {
+    Exit::NotFound
+        .because(format!("no file sets `{key}`"))
+        .hint("Without a key, `muster config get` lists them all. --profile may add more.")
+        .or_suggest(key, described.settings.iter().map(|setting| setting.key.as_str()))
+}
+
+#[derive(Serialize)]
+struct Definition {
+    wins: bool,
+    #[serde(flatten)]
+    setting: Setting,
+}
+
+struct Reader {
+    server: Remote,
+    selector: Option<Selector>,
+}
+
+impl Reader {
+    fn new(subject: &Subject, Label { label }: &Label) -> Result<Self, Failure> {
+        Ok(Self { server: subject.server.open()?, selector: subject.at(label.as_deref()) })
+    }
+
+    /// The values that win, with no secret among them.
+    async fn describe(&self) -> Result<DescribeResponse, Failure> {
+        let request = DescribeRequest { selector: self.selector.clone() };
+        self.server.call(async |link| insight(link).describe(request.clone()).await).await
+    }
+
+    /// What the application itself is sent.
+    async fn environment(&self) -> Result<Environment, Failure> {
+        let get = async |link| {
+            let mut client = ConfigClient::new(link).max_decoding_message_size(MAX_ANSWER);
+            client.get(GetRequest { selector: self.selector.clone() }).await
+        };
+        self.server.call(get).await
+    }
+
+    /// By source and key.
+    async fn plaintexts(&self) -> Result<HashMap<(String, String), String>, Failure> {
+        let mut plaintexts = HashMap::new();
+        for source in self.environment().await?.sources {
+            let secrets = source.properties.into_iter().filter(|property| property.secret);
+            plaintexts
+                .extend(secrets.map(|secret| ((source.name.clone(), secret.key), secret.text)));
+        }
+        Ok(plaintexts)
+    }
+
+    /// Highest precedence first. None wins if the key is in a list that a shorter one replaced.
+    async fn definitions(
+        &self,
+        key: &str,
+        described: &DescribeResponse,
+        reveal: bool,
+    ) -> Result<Vec<Definition>, Failure> {
+        let wanted = canonical_key(key);
+        let standing: HashSet<_> = described.settings.iter().map(|own| own.key.as_str()).collect();
+        let mut definitions = Vec::new();
+        let mut decided = false;
+        for source in self.environment().await?.sources {
+            for property in source.properties {
+                if canonical_key(&property.key) != wanted {
+                    continue;
+                }
+                let wins = !decided && standing.contains(property.key.as_str());
+                decided |= wins;
+                let plaintext = reveal.then(|| property.text.clone());
+                let setting = Setting::from(proto::Setting {
+                    key: property.key,
+                    text: property.text,
+                    secret: property.secret,
+                    source: source.name.clone(),
+                    file: source.file.clone(),
+                    line: property.line,
+                });
+                let setting = Setting { value: setting.value.or(plaintext), ..setting };
+                definitions.push(Definition { wins, setting });
+            }
+        }
+        Ok(definitions)
+    }
+}

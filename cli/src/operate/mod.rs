@@ -1,0 +1,114 @@
+//! The commands that look at a fleet and change it.
+
+mod breakers;
+mod config;
+mod events;
+mod failure;
+mod input;
+mod output;
+mod register;
+mod registry;
+mod remote;
+
+use std::{
+    io::{self, IsTerminal, Write},
+    process::ExitCode,
+};
+
+use argon2::{Argon2, PasswordHasher};
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+pub(crate) use self::failure::EXIT_STATUSES;
+use self::failure::{Exit, Failure, Outcome};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List the registered services
+    Services(registry::Services),
+    /// List the instances of one service, or of all
+    Instances(registry::Instances),
+    /// Print the instances, and then each change to them
+    Watch(registry::Watch),
+    /// Take an instance out of traffic, and wait until its callers have let go
+    Drain(registry::Drain),
+    /// Take an instance out of traffic, without waiting
+    Disable(registry::Target),
+    /// Undo a drain or disable
+    Restore(registry::Target),
+    /// Set an instance's share of traffic
+    Weight(registry::Weight),
+    /// Show the registry's nodes. Exits with 1 if any is in trouble
+    Cluster(registry::Cluster),
+    /// Read, compare, encrypt and check configuration
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Ask one instance, one service or all to read their configuration again
+    Refresh(events::Refresh),
+    /// Publish and follow events
+    #[command(subcommand)]
+    Events(events::Command),
+    /// Show circuit breakers
+    Breakers(breakers::Args),
+    /// Keep another program registered while its health URL answers
+    Register(register::Args),
+    /// Hash a password, from a prompt or standard input, for a user's `password_hash`
+    HashPassword,
+    /// Print a shell's completion script
+    Completions { shell: Shell },
+}
+
+pub(crate) fn main(command: Command) -> ExitCode {
+    let level = if matches!(command, Command::Register(_)) { "info" } else { "error" };
+    let log =
+        tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
+    log.with_target(false).log_internal_errors(false).with_env_filter(level).init();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(Failure::from).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run());
+        // A name lookup that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    ExitCode::from(outcome.unwrap_or_else(Failure::report) as u8)
+}
+
+impl Command {
+    async fn run(self) -> Outcome {
+        match self {
+            Self::Services(args) => args.run().await,
+            Self::Instances(args) => args.run().await,
+            Self::Watch(args) => args.run().await,
+            Self::Drain(args) => args.run().await,
+            Self::Disable(target) => target.disable().await,
+            Self::Restore(target) => target.restore().await,
+            Self::Weight(args) => args.run().await,
+            Self::Cluster(args) => args.run().await,
+            Self::Config(command) => command.run().await,
+            Self::Refresh(args) => args.run().await,
+            Self::Events(command) => command.run().await,
+            Self::Breakers(args) => args.run().await,
+            Self::Register(args) => args.run().await,
+            Self::HashPassword => hash_password(),
+            Self::Completions { shell } => completions(shell),
+        }
+    }
+}
+
+fn hash_password() -> Outcome {
+    let password = input::new_secret("password")?;
+    if password.contains(['\r', '\n']) {
+        return Err(Exit::Usage.because("the password must be one line"));
+    }
+    let hash = Argon2::default().hash_password(password.as_bytes());
+    writeln!(io::stdout(), "{}", hash.map_err(|error| Exit::Other.because(error))?)?;
+    Ok(Exit::Done)
+}
+
+fn completions(shell: Shell) -> Outcome {
+    // By way of memory, since the generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut crate::Command::command(), "muster", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,119 @@
+//! `muster services` and `muster instances`.
+
+use muster_proto::registry::{ListServicesRequest, ServiceSummary, watch_response::Response};
+use serde_json::json;
+
+use super::{Instance, client, instances_of, watch};
+use crate::operate::{
+    failure::{Exit, Failure, Outcome},
+    output::Output,
+    remote::{RegistryFlags, Remote, next},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Services {
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    registry: RegistryFlags,
+}
+
+impl Services {
+    pub(in crate::operate) async fn run(self) -> Outcome {
+        let services = services(&self.registry.open()?).await?;
+        let json = services.iter().map(|ServiceSummary { name, instances, up }| {
+            json!({ "name": name, "instances": instances, "up": up })
+        });
+        self.output.show(&json.collect::<Vec<_>>(), |screen| {
+            let rows = services.iter().map(|ServiceSummary { name, instances, up }| {
+                [name.clone(), up.to_string(), instances.to_string()]
+            });
+            screen.table(["SERVICE", "UP", "INSTANCES"], rows)
+        })?;
+        Ok(Exit::Done)
+    }
+}
+
+async fn services(registry: &Remote) -> Result<Vec<ServiceSummary>, Failure> {
+    let list = registry.call(async |link| client(link).list_services(ListServicesRequest {}).await);
+    Ok(list.await?.services)
+}
+
+/// The failure for a service that has no instances.
+pub(super) async fn unknown_service(registry: &Remote, service: &str) -> Failure {
+    let known = services(registry).await.unwrap_or_default();
+    Exit::NotFound
+        .because(format!("the service `{service}` has no instances"))
+        .hint("`muster services` lists those that do.")
+        .or_suggest(&service.to_lowercase(), known.iter().map(|known| known.name.as_str()))
+}
+
+const STATUSES: [&str; 6] = ["up", "down", "starting", "out_of_service", "draining", "unknown"];
+
+#[derive(clap::Args)]
+pub(crate) struct Instances {
+    /// Only this service's. It is an error if it has none
+    service: Option<String>,
+    /// Only those in one of these states
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = STATUSES)]
+    status: Vec<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    registry: RegistryFlags,
+}
+
+impl Instances {
+    pub(in crate::operate) async fn run(self) -> Outcome {
+        let registry = self.registry.open()?;
+        let mut instances = match &self.service {
+            Some(service) => match instances_of(&registry, service).await? {
+                none if none.is_empty() => return Err(unknown_service(&registry, service).await),
+                instances => instances,
+            },
+            None => whole_fleet(&registry).await?,
+        };
+        if !self.status.is_empty() {
+            instances.retain(|instance| {
+                self.status.iter().any(|status| status.eq_ignore_ascii_case(instance.status))
+            });
+        }
+        instances.sort_unstable_by(|a, b| (&a.service, &a.id).cmp(&(&b.service, &b.id)));
+        self.output.show(&instances, |screen| {
+            let rows = instances.iter().map(|instance| {
+                [
+                    instance.service.clone(),
+                    instance.id.clone(),
+                    instance.address.clone(),
+                    instance.status.into(),
+                    instance.weight.to_string(),
+                    instance.zone.clone(),
+                    instance.version.clone(),
+                    instance.remarks(),
+                ]
+            });
+            screen.table(
+                ["SERVICE", "ID", "ADDRESS", "STATUS", "WEIGHT", "ZONE", "VERSION", "REMARKS"],
+                rows,
+            )
+        })?;
+        Ok(Exit::Done)
+    }
+}
+
+/// The start of a watch, which takes one round trip however many services there are.
+async fn whole_fleet(registry: &Remote) -> Result<Vec<Instance>, Failure> {
+    let read = async |link| {
+        let mut stream = registry.in_time(watch::open(link, &[])).await?.into_inner();
+        let mut fleet = watch::Fleet::default();
+        loop {
+            match registry.in_time(next(&mut stream)).await?.response {
+                Some(Response::Update(update)) => fleet.apply(update, |_, _| Ok(()))?,
+                Some(Response::Refusal(refusal)) => return Err(watch::refused(refusal)),
+                Some(Response::CaughtUp(_)) => return Ok(fleet.into_instances()),
+                _ => {}
+            }
+        }
+    };
+    registry.attempt(read).await
+}

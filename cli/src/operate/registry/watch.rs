@@ -1,0 +1,161 @@
+//! `muster watch`.
+
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+};
+
+use futures_util::{StreamExt, stream};
+use muster_proto::registry::{
+    Refusal, ServiceUpdate, WatchRequest, WatchResponse, Watcher, watch_request::Request,
+    watch_response::Response,
+};
+use muster_sdk::net::Link;
+use serde::Serialize;
+use tonic::{Status, Streaming};
+
+use super::{Instance, client};
+use crate::operate::{
+    failure::{Exit, Failure, Outcome},
+    output::{Output, Screen, now},
+    remote::{Follower, RegistryFlags},
+};
+
+type Opened = Result<tonic::Response<Streaming<WatchResponse>>, Status>;
+
+#[derive(clap::Args)]
+pub(crate) struct Watch {
+    /// Only these services, which need not exist yet
+    #[arg(value_name = "SERVICE")]
+    services: Vec<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    registry: RegistryFlags,
+}
+
+impl Watch {
+    pub(in crate::operate) async fn run(self) -> Outcome {
+        let Self { services, output, registry } = self;
+        let (fleet, unconfirmed) = Default::default();
+        registry.open()?.follow(&mut Printer { services, output, fleet, unconfirmed }).await?;
+        Ok(Exit::Done)
+    }
+}
+
+/// Follows `services`, or all if there are none, as an observer: no drain waits for it.
+pub(super) async fn open(link: Link, services: &[String]) -> Opened {
+    let watcher = Watcher { name: "muster".into(), id: String::new(), observer: true };
+    let services = if services.is_empty() { vec!["*".into()] } else { services.to_vec() };
+    let requests: Vec<_> = [Request::Watcher(watcher)]
+        .into_iter()
+        .chain(services.into_iter().map(Request::Subscribe))
+        .map(|request| WatchRequest { request: Some(request) })
+        .collect();
+    client(link).watch(stream::iter(requests).chain(stream::pending())).await
+}
+
+pub(super) fn refused(Refusal { service, reason }: Refusal) -> Failure {
+    let cause = format!("cannot follow `{service}`: {reason}");
+    // A refusal has no code of its own.
+    match reason.contains("grant") {
+        true if reason.starts_with("credentials") => Status::unauthenticated(cause).into(),
+        true => Status::permission_denied(cause).into(),
+        false => Exit::Usage.because(cause),
+    }
+}
+
+/// The instances seen so far, by service and id. It turns a fresh snapshot into changes.
+#[derive(Default)]
+pub(super) struct Fleet(HashMap<String, HashMap<String, Instance>>);
+
+impl Fleet {
+    pub(super) fn apply(
+        &mut self,
+        update: ServiceUpdate,
+        mut changed: impl FnMut(&'static str, &Instance) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut known = self.0.remove(&update.service).unwrap_or_default();
+        let mut earlier = if update.snapshot { std::mem::take(&mut known) } else { HashMap::new() };
+        for removal in update.removals {
+            if let Some(instance) = known.remove(&removal.id) {
+                changed(if removal.lapsed { "lapsed" } else { "removed" }, &instance)?;
+            }
+        }
+        known.reserve(update.listings.len());
+        for instance in update.listings.into_iter().map(Instance::from) {
+            match earlier.remove(&instance.id).as_ref().or(known.get(&instance.id)) {
+                None => changed("listed", &instance)?,
+                Some(before) if *before != instance => changed("changed", &instance)?,
+                Some(_) => {}
+            }
+            known.insert(instance.id.clone(), instance);
+        }
+        if !known.is_empty() {
+            self.0.insert(update.service, known);
+        }
+        earlier.values().try_for_each(|instance| changed("removed", instance))
+    }
+
+    pub(super) fn into_instances(self) -> Vec<Instance> {
+        self.0.into_values().flat_map(HashMap::into_values).collect()
+    }
+}
+
+struct Printer {
+    services: Vec<String>,
+    output: Output,
+    fleet: Fleet,
+    /// The services that an earlier stream listed, and this one has not yet.
+    unconfirmed: HashSet<String>,
+}
+
+#[derive(Serialize)]
+struct Change<'a> {
+    time: &'a str,
+    change: &'a str,
+    #[serde(flatten)]
+    instance: &'a Instance,
+}
+
+impl Printer {
+    fn print(&mut self, update: ServiceUpdate) -> io::Result<()> {
+        let time = now();
+        Screen::with(|screen| {
+            self.fleet.apply(update, |change, instance| match self.output.json {
+                true => screen.json(&Change { time: &time, change, instance }),
+                false => screen.line(format_args!("{time}  {change:7}  {instance}")),
+            })
+        })
+    }
+}
+
+impl Follower for Printer {
+    type Message = WatchResponse;
+
+    async fn open(&self, link: Link) -> Opened {
+        open(link, &self.services).await
+    }
+
+    fn take(&mut self, message: WatchResponse) -> Result<bool, Failure> {
+        match message.response {
+            Some(Response::Update(update)) => {
+                self.unconfirmed.remove(&update.service);
+                self.print(update)?;
+            }
+            Some(Response::CaughtUp(_)) => {
+                for service in std::mem::take(&mut self.unconfirmed) {
+                    self.print(ServiceUpdate { service, snapshot: true, ..Default::default() })?;
+                }
+            }
+            Some(Response::Refusal(refusal)) => return Err(refused(refusal)),
+            _ => {}
+        }
+        Ok(false)
+    }
+
+    fn interrupted(&mut self) -> Result<(), Failure> {
+        self.unconfirmed = self.fleet.0.keys().cloned().collect();
+        Ok(())
+    }
+}
