@@ -13,6 +13,7 @@ use uuid::Uuid;
 
 use crate::{
     Settings,
+    feed::fleet::WholeFleet,
     upstream::{Links, Upstreams},
     viewer::Viewer,
 };
@@ -35,6 +36,9 @@ struct Session {
 pub(crate) struct Sessions {
     sessions: Mutex<HashMap<Uuid, Session>>,
     anonymous: Option<Visitor>,
+    /// Follows the fleet from the start, so that a visitor who has the dashboard's own credentials, or who like it
+    /// needs none, finds a log of changes waiting.
+    own: Arc<Viewer>,
     lifetime: Duration,
     /// Has the port in it, since browsers share cookies among a host's ports.
     cookie_name: String,
@@ -48,11 +52,15 @@ impl Sessions {
         upstreams: &Arc<Upstreams>,
         admit_anonymous: bool,
     ) -> Self {
-        let anonymous =
-            || Visitor { name: None, viewer: Viewer::new(Links::new(upstreams.clone(), None)) };
+        let viewer = |credentials| Viewer::new(Links::new(upstreams.clone(), credentials));
+        let in_url = settings.server.registry.first().and_then(|url| url.credentials());
+        let own = viewer(in_url.or(server.credentials()).cloned());
+        own.follow(WholeFleet);
+        let anonymous = if own.links.credentials().is_none() { own.clone() } else { viewer(None) };
         Self {
             sessions: Mutex::default(),
-            anonymous: admit_anonymous.then(anonymous),
+            anonymous: admit_anonymous.then_some(Visitor { name: None, viewer: anonymous }),
+            own,
             lifetime: settings.own.session_lifetime,
             cookie_name: format!("muster-session-{}", server.local_addr().port()),
             cookie_flags: match server.url().address().is_secure() {
@@ -86,6 +94,7 @@ impl Sessions {
                 }
                 viewer
             }
+            None if self.own.links.credentials() == links.credentials() => self.own.clone(),
             None => Viewer::new(links),
         };
         let (id, visitor) = (Uuid::new_v4(), Visitor { name: Some(name.into()), viewer });
@@ -103,6 +112,8 @@ impl Sessions {
 
     /// Drops the sessions that are over, and the feeds that nobody reads.
     pub(crate) fn sweep(&self) {
+        self.own.follow(WholeFleet);
+        self.own.sweep();
         let mut sessions = self.sessions.lock();
         sessions.retain(|_, session| self.lasts(session));
         let visitors = sessions.values().map(|session| &session.visitor).chain(&self.anonymous);

@@ -117,7 +117,7 @@ impl Upstreams {
     }
 }
 
-/// One user's connections. They never carry the dashboard's own credentials.
+/// One user's connections. Credentials in the servers' URLs are left out, so that no visitor borrows them.
 pub(crate) struct Links {
     upstreams: Arc<Upstreams>,
     credentials: Option<Credentials>,
@@ -156,6 +156,12 @@ impl Links {
             self.known[upstream as usize].lock().insert(link.url().address().clone(), failed);
         }
         Err(trouble)
+    }
+
+    /// The servers of a kind, other than `link`'s.
+    pub(crate) async fn others(&self, upstream: Upstream, link: &Link) -> Vec<Link> {
+        let all = self.candidates(upstream).await.unwrap_or_default().into_iter();
+        all.map(|known| known.link).filter(|other| other.url() != link.url()).collect()
     }
 
     /// Those that failed last come last.

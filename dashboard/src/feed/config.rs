@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use muster_proto::config::{
     Change, DescribeRequest, DescribeResponse, DiffRequest, DiffResponse, GetStatusRequest,
     GetStatusResponse, HistoryRequest, HistoryResponse, ListWatchersRequest, Setting, Watcher,
@@ -13,7 +14,7 @@ use tonic::Status;
 use super::{Ended, Feed, Outlet, POLL};
 use crate::{
     secrets,
-    upstream::{MAX_MESSAGE_BYTES, Upstream, reply},
+    upstream::{MAX_MESSAGE_BYTES, Trouble, Upstream, reply},
 };
 
 /// A read makes the server fetch from its remote, so an open page repeats one only this often, or when a head moves.
@@ -43,9 +44,14 @@ impl Feed for ListWatchersRequest {
     const UPSTREAM: Upstream = Upstream::Config;
 
     async fn follow(&self, link: Link, out: &Outlet<Self::Value>) -> Ended {
-        let mut client = client(link);
+        let ask = |link| async move { reply(client(link).list_watchers(self.clone())).await };
         loop {
-            out.set(reply(client.list_watchers(self.clone())).await?.watchers);
+            let mut watchers = ask(link.clone()).await?.watchers;
+            // Each server knows only its own watchers. Those of one that is down move to another.
+            let others = out.links.others(Upstream::Config, &link).await.into_iter().map(ask);
+            watchers
+                .extend(join_all(others).await.into_iter().flatten().flat_map(|it| it.watchers));
+            out.set(watchers);
             tokio::time::sleep(POLL).await;
         }
     }
@@ -83,7 +89,14 @@ impl<R: Read> Feed for Reread<R> {
             let fresh =
                 last.as_ref().is_some_and(|(at, seen)| *seen == heads && at.elapsed() < REREAD);
             if !fresh || (in_place && R::SEES_SAVES) {
-                out.set(self.0.read(&mut client).await?);
+                match self.0.read(&mut client).await {
+                    Ok(answer) => out.set(answer),
+                    Err(status) => match Trouble::from(status.clone()) {
+                        // An unknown label or a broken file is an answer too, and asking sooner would not change it.
+                        failed @ Trouble::Failed(_) => out.fail(failed),
+                        _ => return Err(status),
+                    },
+                }
                 last = Some((Instant::now(), heads));
             }
             tokio::time::sleep(POLL).await;

@@ -71,7 +71,7 @@ impl Feed for Tail {
 
     async fn follow(&self, link: Link, out: &Outlet<Log>) -> Ended {
         let mut deliveries = reply(EventsClient::new(link).tail(TailRequest::default())).await?;
-        let resumed = out.0.borrow().value.is_some();
+        let resumed = out.sender.borrow().value.is_some();
         loop {
             let content = match next_message(&mut deliveries).await?.delivery {
                 Some(Delivery::Event(bytes)) => Some(Event::read(&bytes)),

@@ -40,12 +40,16 @@ pub(crate) struct Live<T> {
 }
 
 /// Where a feed publishes.
-pub(crate) struct Outlet<T>(watch::Sender<Live<T>>);
+pub(crate) struct Outlet<T> {
+    sender: watch::Sender<Live<T>>,
+    /// For a feed that asks more servers than the one that it was given.
+    links: Arc<Links>,
+}
 
 impl<T: Clone + Default> Outlet<T> {
     /// Changes the value. A page that is being rendered keeps the copy that it has.
     fn update(&self, change: impl FnOnce(&mut T)) {
-        self.0.send_modify(|live| {
+        self.sender.send_modify(|live| {
             change(Arc::make_mut(live.value.get_or_insert_default()));
             live.trouble = None;
         });
@@ -56,7 +60,7 @@ impl<T: Clone + Default> Outlet<T> {
     where
         T: PartialEq,
     {
-        self.0.send_if_modified(|live| {
+        self.sender.send_if_modified(|live| {
             let differs = live.trouble.take().is_some() || live.value.as_deref() != Some(&value);
             live.value = Some(Arc::new(value));
             differs
@@ -64,7 +68,7 @@ impl<T: Clone + Default> Outlet<T> {
     }
 
     fn fail(&self, trouble: Trouble) {
-        self.0.send_modify(|live| {
+        self.sender.send_modify(|live| {
             live.trouble = Some(match trouble {
                 Trouble::Absent if live.value.is_some() => {
                     Trouble::Down("it has left the registry".into())
@@ -85,9 +89,9 @@ pub(crate) async fn run<F: Feed>(
     links: Arc<Links>,
     sender: watch::Sender<Live<F::Value>>,
 ) {
-    let out = Outlet(sender);
+    let out = Outlet { sender, links };
     loop {
-        let Err(trouble) = links.call(F::UPSTREAM, |link| feed.follow(link, &out)).await;
+        let Err(trouble) = out.links.call(F::UPSTREAM, |link| feed.follow(link, &out)).await;
         out.fail(trouble);
         tokio::time::sleep(RETRY).await;
     }

@@ -31,7 +31,10 @@ pub(in crate::pages) fn changes(scene: &Scene<'_>) -> Markup {
 pub(super) fn list<'a>(changes: impl Iterator<Item = &'a Arc<Change>>) -> Markup {
     let mut changes = changes.peekable();
     if changes.peek().is_none() {
-        return empty("No changes", "They are logged from your first visit on.");
+        return empty(
+            "No changes",
+            "Registrations, departures and edits show here as they happen.",
+        );
     }
     html! {
         ol.log {
