@@ -4,6 +4,7 @@ mod breaker;
 mod calls;
 mod config;
 mod events;
+mod dashboard;
 mod locks;
 mod registry;
 
@@ -20,6 +21,8 @@ pub(crate) enum Suite {
     Cluster,
     /// The config server against Spring Cloud Config
     Config,
+    /// The dashboard in Chromium, with a large fleet
+    Dashboard,
     /// A circuit breaker against Resilience4j's
     Breaker,
     /// The SDK's call stack against bare tonic and hyper
@@ -37,6 +40,7 @@ impl Suite {
             Self::Calls => calls::run(plan).await,
             Self::Cluster => registry::cluster::run(plan).await,
             Self::Config => config::run(plan).await,
+            Self::Dashboard => dashboard::run(plan).await,
             Self::Breaker => breaker::run(plan).await,
             Self::Events => events::run(plan).await,
             Self::Locks => locks::run(plan).await,
