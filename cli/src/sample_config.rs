@@ -8,9 +8,10 @@ use std::{
 
 use anyhow::Context;
 
-pub(crate) const FILES: [(&str, &str); 4] = [
+pub(crate) const FILES: [(&str, &str); 5] = [
     ("application.yml", include_str!("../sample-config/application.yml")),
     ("storefront.yml", include_str!("../sample-config/storefront.yml")),
+    ("shopper.yml", include_str!("../sample-config/shopper.yml")),
     ("orders.yml", include_str!("../sample-config/orders.yml")),
     ("payments.yml", include_str!("../sample-config/payments.yml")),
 ];

@@ -1,4 +1,4 @@
-//! A small shop: a shopper calls the storefront, which calls orders, which calls stock and payments.
+//! A small shop: a shopper calls the storefront, which calls stock and orders, which calls stock and payments.
 
 pub(crate) mod history;
 mod services;
@@ -43,22 +43,17 @@ impl Demo {
             tasks: JoinSet::new(),
         };
         let tls = settings.client_tls.load()?;
-        for (name, zone, routes) in INSTANCES {
+        let connect = async |name: &str, zone: &str| {
             let builder = Muster::builder(name)
                 .registry(registry.to_string())
                 .config_server(config.to_string());
-            let muster = builder
-                .tls(tls.clone())
-                .zone(zone)
-                .version(env!("CARGO_PKG_VERSION"))
-                .connect()
-                .await?;
+            builder.tls(tls.clone()).zone(zone).version(env!("CARGO_PKG_VERSION")).connect().await
+        };
+        for (name, zone, routes) in INSTANCES {
+            let muster = connect(name, zone).await?;
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
             if name == "storefront" {
                 demo.storefront = format!("http://{}", listener.local_addr()?);
-                let shopper =
-                    demo.stop.clone().run_until_cancelled_owned(services::shopper(&muster)?);
-                demo.tasks.spawn(async { _ = shopper.await });
             }
             // A Spring application that polls the registry would otherwise keep Ctrl-C waiting for a minute.
             let stop = demo.stop.clone().cancelled_owned().map(|()| Hurry::now());
@@ -70,6 +65,12 @@ impl Demo {
                 muster.close().await;
             });
         }
+        let muster = connect("shopper", "").await?;
+        let shopper = demo.stop.clone().run_until_cancelled_owned(services::shopper(&muster)?);
+        demo.tasks.spawn(async move {
+            shopper.await;
+            muster.close().await;
+        });
         Ok(demo)
     }
 

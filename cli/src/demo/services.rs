@@ -7,13 +7,18 @@ use axum::{
     http::StatusCode,
     routing::{get, post},
 };
-use muster_sdk::{CallError, Muster};
+use muster_sdk::{
+    CallError, Muster,
+    events::{CloudEvent, To},
+};
 use serde::{Deserialize, Serialize};
+
+/// So that there is an event every few seconds.
+const ORDERS_FOR_EACH_PRIZE: u32 = 25;
 
 #[derive(Deserialize, Serialize)]
 struct Receipt {
     items: u32,
-    in_stock: u32,
     paid: bool,
 }
 
@@ -65,21 +70,31 @@ pub(super) fn orders(muster: &Muster) -> anyhow::Result<Router> {
             _ => Ok(()),
         })?;
     let (stock, payments) = (muster.http("stock").client(), muster.http("payments").client());
+    let events = muster.events();
     let place = async move |Json(wanted): Json<u32>| {
         let items = wanted.min(limits.get().max_items.unwrap_or(u32::MAX));
-        let in_stock = stock.get("/count").send().await?.json().await?;
+        let items = items.min(stock.get("/count").send().await?.json().await?);
         // While payments fail, or their breaker is open, the order is taken on credit.
         let paid =
             payments.post("/charges").send().await.is_ok_and(|reply| reply.status().is_success());
-        Ok::<_, CallError>(Json(Receipt { items, in_stock, paid }))
+        let receipt = Receipt { items, paid };
+        if fastrand::u32(..ORDERS_FOR_EACH_PRIZE) == 0
+            && let Err(error) =
+                events.send(To::Everyone, CloudEvent::new("shop.prize.won", &receipt)).await
+        {
+            tracing::debug!(%error, "a prize was not announced");
+        }
+        Ok::<_, CallError>(Json(receipt))
     };
     Ok(Router::new().route("/orders", post(place)))
 }
 
 pub(super) fn storefront(muster: &Muster) -> anyhow::Result<Router> {
     let (config, orders) = (muster.config().clone(), muster.http("orders").client());
+    let stock = muster.http("stock").client();
     let page = async move || {
-        let Receipt { items, in_stock, paid } =
+        let in_stock: u32 = stock.get("/count").send().await?.json().await?;
+        let Receipt { items, paid } =
             orders.post("/orders").json(&fastrand::u32(1..10)).send().await?.json().await?;
         let greeting = config.get("greeting").ok().flatten().unwrap_or_else(|| "Hello".to_owned());
         let payment = if paid { "paid" } else { "on credit" };
