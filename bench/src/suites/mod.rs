@@ -3,8 +3,8 @@
 mod breaker;
 mod calls;
 mod config;
-mod events;
 mod dashboard;
+mod events;
 mod locks;
 mod registry;
 

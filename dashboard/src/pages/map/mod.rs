@@ -20,6 +20,8 @@ use crate::{
 
 /// More cannot be read in one drawing.
 const MAX_DRAWN: usize = 60;
+/// A wider drawing scrolls, since it would be too small to read if it were fitted to the page.
+const SHRINKS_UP_TO: f32 = 1800.0;
 const ROWS_A_PAGE: usize = 50;
 const NAME_CHARS: usize = 17;
 
@@ -70,7 +72,7 @@ fn drawing(edges: &[&Edge], fleet: &Fleet, focus: &str) -> Markup {
     html! {
         section.card data-key="drawing" {
             div.scroll.canvas tabindex="0" {
-                svg.map width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) } role="group" aria-label="Who calls whom" {
+                svg.map.fits[width <= SHRINKS_UP_TO] width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) } role="group" aria-label="Who calls whom" {
                     @for ((edge, &(from, to)), route) in drawn.iter().zip(&ends).zip(&layout.routes) {
                         (arrow(edge, layout.nodes[from], route, layout.nodes[to]))
                     }
