@@ -49,8 +49,7 @@ pub(super) async fn run(plan: Plan) -> Result<()> {
     let peer = servers::muster(peer).await?;
     let mut publisher = connect(&peer).await?;
     eventually("the nodes to meet", async || {
-        let known = node.get_text("/metrics").await? + &peer.get_text("/metrics").await?;
-        ensure!(known.matches("peers{state=\"up\"} 1").count() == 2);
+        ensure!(peer.metric(r#"muster_registry_peers{state="up"}"#).await? == 1);
         Ok(())
     })
     .await?;

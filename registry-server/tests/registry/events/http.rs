@@ -7,7 +7,7 @@ use reqwest::RequestBuilder;
 use serde_json::json;
 
 use super::{Tail, event, note, post, refusal};
-use crate::support::{Client, launch, metric};
+use crate::support::{Client, launch};
 
 fn binary(request: RequestBuilder) -> RequestBuilder {
     let attributes = [("specversion", "1.0"), ("id", "b"), ("source", "/test"), ("type", "blob")];
@@ -115,7 +115,7 @@ async fn a_stalled_reader_delays_nobody_and_learns_what_it_missed() -> Result<()
     }
     note(&node, "", "after").await?;
     assert_eq!(brisk.data().await?, ["after"]);
-    assert_eq!(metric(&node, "muster_registry_events_dropped_total").await?, 1);
+    assert_eq!(node.metric("muster_registry_events_dropped_total").await?, 1);
 
     for _ in 0..taken {
         assert_eq!(stalled.next().await?["type"], "blob");
