@@ -52,8 +52,11 @@ impl Announcer {
                 let mut follower = known.unwrap_or_else(|| changes.follow(selector.clone()));
                 match if is_due { Some(follower.read(Freshness::Polled).await) } else { None } {
                     Some(Ok(environment)) if *environment.digest() != digest => {
-                        self.digests.insert(selector.clone(), *environment.digest());
                         let problem = announce(&events, &selector, &environment).await.err();
+                        // While the registry is away the change stays news, and is tried at the next poll.
+                        if !matches!(problem, Some(PublishError::Unavailable(_))) {
+                            self.digests.insert(selector.clone(), *environment.digest());
+                        }
                         if let Some(error) = problem.as_ref().filter(|_| problem != last_problem) {
                             tracing::warn!(%error, "cannot announce changes of configuration");
                         }

@@ -103,20 +103,25 @@ struct Head {
 impl Feeder {
     async fn run(mut self) {
         _ = self.inbox.versions().wait_for(|version| *version > 0).await;
+        // One node's refusal counts for the round, or a node that is down would keep the instance from registering.
+        let mut refusal = None;
         loop {
             let link = self.rotation.next().await;
             let Err(failure) = self.follow(&link).await;
             tracing::debug!(registry = %link.url(), reason = failure.message(), "the event stream ended");
+            let reason = failure.message().to_owned();
+            if failure.code() != Code::Unavailable {
+                refusal = Some(reason.clone());
+            }
             if !self.rotation.round_is_over() {
                 continue;
             }
-            let reason = failure.message().to_owned();
             self.gap.get_or_insert_with(|| Gap::Interrupted { reason: reason.clone() });
-            if failure.code() == Code::Unavailable {
-                self.inbox.report(Trouble::Unreachable(reason));
-            } else {
-                self.complain(reason);
+            if let Some(refusal) = refusal.take() {
+                self.complain(refusal);
                 self.inbox.report(Trouble::Refused);
+            } else {
+                self.inbox.report(Trouble::Unreachable(reason));
             }
         }
     }
@@ -172,6 +177,8 @@ impl Feeder {
         if in_force {
             let reason = format!("the stream from {} broke", link.url());
             self.gap = Some(Gap::Interrupted { reason });
+            // Whatever its code, this was no refusal.
+            return Err(Status::unavailable(failure.message()));
         }
         Err(failure)
     }

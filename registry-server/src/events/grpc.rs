@@ -49,7 +49,8 @@ impl Service {
         let deliveries = stream::iter([Ok::<_, Status>(first)])
             .chain(rest)
             .map(|next| next.map(|delivery| proto::Delivery { delivery: Some(delivery) }));
-        Ok(until_stopping(deliveries, &self.0.stopping))
+        // A token of its own, or every delivery would take one lock that all streams share.
+        Ok(until_stopping(deliveries, &self.0.stopping.child_token()))
     }
 }
 

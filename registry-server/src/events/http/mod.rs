@@ -57,7 +57,7 @@ async fn tail(
     let feed = events.hub.subscribe(Filter::of_tail(&caller, types, target)?)?;
     let gap = Gap { missed: 0, reason: "the reader has reconnected".into() };
     let gap = headers.contains_key("last-event-id").then_some(Delivery::Gap(gap));
-    let stopping = events.stopping.clone().cancelled_owned();
+    let stopping = events.stopping.child_token().cancelled_owned();
     let deliveries = stream::unfold(feed, async |mut feed| Some((feed.next().await, feed)));
     let frames = stream::iter(gap).chain(deliveries).map(move |delivery| frame(&events, delivery));
     let frames = stream::iter([Bytes::from_static(OPENING)]).chain(frames).take_until(stopping);

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
-use muster_harness::{PATIENCE, Proxy, eventually, free_port};
+use muster_harness::{PATIENCE, Proxy, Signal, eventually, free_port};
 use muster_sdk::{
     Muster, MusterBuilder,
     config::{BoxError, Snapshot, Source},
@@ -103,6 +103,38 @@ async fn a_broken_stream_is_a_gap_and_both_directions_move_to_another_node() -> 
     drop(notes);
     assert_eq!(events.publish(To::Everyone, &Note(3)).await?.subscribers, 0);
     Ok(())
+}
+
+#[tokio::test]
+async fn publishing_goes_on_through_a_nodes_stop_with_no_error_repeat_or_silent_loss() -> Result<()>
+{
+    let [mut stops, stays] = start_cluster().await?;
+    let both = format!("{},{}", stops.url(), stays.url());
+    let publisher = application("orders", &both).connect().await?.events();
+    let subscriber = application("mail", &stays.url()).connect().await?.events();
+    let mut notes = subscriber.subscribe::<Note>();
+    subscriber.ready().await;
+    let (mut number, mut since_exit) = (0, 0);
+    while since_exit < 5 {
+        number += 1;
+        if number == 5 {
+            stops.signal(Signal::TERM)?;
+        }
+        assert_eq!(publisher.publish(To::Everyone, &Note(number)).await?.subscribers, 1);
+        assert_eq!(next(&mut notes).await?.data.0, number);
+        since_exit += u32::from(stops.status()?.is_some());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_instance_that_is_refused_events_registers_all_the_same() -> Result<()> {
+    let node = launch()?.env("MUSTER_CAPACITY_SUBSCRIBERS", "0").start().await?;
+    let one_is_down = format!("{},http://{}", node.url(), port(free_port()?));
+    let muster = application("cart", &one_is_down).connect().await?;
+    let _notes = muster.events().subscribe::<Note>();
+    let lease = muster.register(port(1)).await?;
+    Client::of(&node).until_lists(&[&lease.id()]).await.map(drop)
 }
 
 /// A source that never reports a change, and counts how often it is read.
