@@ -17,6 +17,7 @@ pub mod net;
 mod policies;
 pub mod rate_limit;
 pub mod registration;
+mod reporter;
 pub mod retry;
 #[cfg(feature = "server")]
 pub mod server;

@@ -41,13 +41,14 @@ mod table;
 mod tests;
 
 use std::sync::{
-    Arc,
+    Arc, OnceLock, Weak,
     atomic::{AtomicU64, AtomicUsize, Ordering},
 };
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::sync::DropGuard;
 
 pub use self::{
     builder::BalancerBuilder,
@@ -69,7 +70,7 @@ use crate::{config::Live, discovery::Roster};
 pub struct Balancer(Arc<Shared>);
 
 #[derive(Debug)]
-struct Shared {
+pub(crate) struct Shared {
     service: Arc<str>,
     roster: Roster,
     policy: Live<Policy>,
@@ -79,6 +80,8 @@ struct Shared {
     turn: AtomicUsize,
     table: ArcSwap<Table>,
     rebuilding: Mutex<()>,
+    /// Keeps the reporter going while a client outlives its `Muster`.
+    reporting: OnceLock<Arc<DropGuard>>,
 }
 
 impl Balancer {
@@ -97,6 +100,7 @@ impl Balancer {
             turn: fastrand::usize(..).into(),
             table: ArcSwap::default(),
             rebuilding: Mutex::new(()),
+            reporting: OnceLock::new(),
         }))
     }
 
@@ -126,6 +130,15 @@ impl Balancer {
     /// The instances that get no calls just now, or hardly any, and why.
     pub fn skipped(&self) -> Vec<Skipped> {
         self.table(Instant::now()).skipped()
+    }
+
+    pub(crate) fn reported_by(&self, reporting: Arc<DropGuard>) -> Weak<Shared> {
+        self.0.reporting.get_or_init(|| reporting);
+        Arc::downgrade(&self.0)
+    }
+
+    pub(crate) fn upgrade(shared: &Weak<Shared>) -> Option<Self> {
+        shared.upgrade().map(Self)
     }
 
     /// Chooses one of `tried` only if there is no other.

@@ -32,6 +32,15 @@ pub struct Latency {
 }
 
 impl Latency {
+    /// How many buckets there are.
+    pub const BUCKETS: usize = SLOTS;
+
+    /// The index of the bucket that holds a time, for merging histograms in an array.
+    #[inline]
+    pub const fn bucket_of(micros: u32) -> usize {
+        slot(micros as u64)
+    }
+
     pub(super) fn new(column: &[u64; SLOTS + 1]) -> Self {
         let used = column[..SLOTS].iter().enumerate().filter(|(_, count)| **count > 0);
         Self {

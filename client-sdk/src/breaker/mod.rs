@@ -20,7 +20,8 @@ mod call;
 mod circuit;
 mod clock;
 mod error;
-mod hystrix;
+#[doc(hidden)]
+pub mod hystrix;
 mod latency;
 mod layer;
 mod ledger;

@@ -1,6 +1,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Breaker, Latency, State,
@@ -93,20 +94,33 @@ impl Counts {
 /// It is a [`Collector`](prometheus_client::collector::Collector) for Prometheus, and serves
 /// [`hystrix_stream`](Self::hystrix_stream).
 #[derive(Clone, Debug, Default)]
-pub struct Breakers(Arc<Mutex<BTreeMap<Arc<str>, Breaker>>>);
+pub struct Breakers {
+    by_name: Arc<Mutex<BTreeMap<Arc<str>, Breaker>>>,
+    in_use: CancellationToken,
+}
 
 impl Breakers {
     /// Adds a breaker that was built alone, in place of any other of its name.
     pub fn insert(&self, breaker: &Breaker) {
-        self.0.lock().insert(breaker.0.name.clone(), breaker.clone());
+        self.by_name.lock().insert(breaker.0.name.clone(), breaker.clone());
+        self.in_use.cancel();
     }
 
     /// The breakers, in order of name.
     pub fn list(&self) -> Vec<Breaker> {
-        self.0.lock().values().cloned().collect()
+        self.by_name.lock().values().cloned().collect()
     }
 
     pub(crate) fn get_or_insert(&self, name: Arc<str>, make: impl FnOnce() -> Breaker) -> Breaker {
-        self.0.lock().entry(name).or_insert_with(make).clone()
+        let make = || {
+            self.in_use.cancel();
+            make()
+        };
+        self.by_name.lock().entry(name).or_insert_with(make).clone()
+    }
+
+    /// A latch, set once there is something to report.
+    pub(crate) fn in_use(&self) -> &CancellationToken {
+        &self.in_use
     }
 }

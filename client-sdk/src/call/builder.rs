@@ -128,6 +128,9 @@ impl<C> ClientBuilder<C> {
     pub(crate) fn into_parts(self) -> Parts {
         let config = self.draft.config.clone().unwrap_or_default();
         let balancer = self.draft.check().and_then(|()| self.balancer.build_following(&config));
+        if let (Some(muster), Ok(balancer)) = (&self.muster, &balancer) {
+            muster.reporter().add_balancer(balancer);
+        }
         match balancer {
             Ok(balancer) => Parts {
                 policy: self.draft.follow_or_defaults(&config),

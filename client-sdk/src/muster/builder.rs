@@ -1,6 +1,6 @@
 use std::{env, fmt, path::PathBuf, sync::Arc};
 
-use muster_proto::registry::Watcher;
+use muster_proto::{registry::Watcher, turbine};
 
 use super::{Muster, Registry, Shared};
 use crate::{
@@ -8,7 +8,9 @@ use crate::{
     discovery::{Discovery, Problem, RegistryWatcher, Roster},
     events::{Bus, Events, RemoteBus},
     net::{ClientTls, Credentials, Dialer, ServerUrl, Servers},
+    policies::Policies,
     registration::{Host, Profile, Registrar},
+    reporter::Reporter,
 };
 
 /// Why an application could not start.
@@ -217,6 +219,13 @@ impl MusterBuilder {
         });
         let cache_dir = cache_dir.or_else(|| variable_value("MUSTER_CACHE_DIR").map(PathBuf::from));
         let config = config.load(config_server, cache_dir.as_deref()).await?;
+        let policies = Policies::default();
+        let identity = turbine::Reporter {
+            service: name.clone(),
+            instance_id: profile.id.clone().unwrap_or_else(|| process_id.clone()),
+            process_id: process_id.clone(),
+        };
+        let reporter = Reporter::new(identity, policies.breakers.clone());
         let (registry, bus) = match registry {
             Choice::Local(registry, bus) => (registry, bus),
             Choice::Remote(urls) => {
@@ -227,7 +236,9 @@ impl MusterBuilder {
                     &dialer,
                 )?;
                 let identity = Watcher { name: name.clone(), id: process_id, observer: false };
-                let watcher = RegistryWatcher::spawn(servers.clone(), identity, cache_dir);
+                let watcher =
+                    Arc::new(RegistryWatcher::spawn(servers.clone(), identity, cache_dir));
+                reporter.start(watcher.clone(), servers.links()[0].url().clone(), dialer.clone());
                 let bus: Arc<dyn Bus> = Arc::new(RemoteBus::new(servers.clone()));
                 (Registry::Remote { watcher, servers }, Some(bus))
             }
@@ -239,7 +250,8 @@ impl MusterBuilder {
             dialer,
             registry,
             profile,
-            policies: Default::default(),
+            policies,
+            reporter,
         })))
     }
 }

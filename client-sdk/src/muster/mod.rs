@@ -14,6 +14,7 @@ use crate::{
     net::{Address, Dialer, Servers},
     policies::Policies,
     registration::{Profile, Registrar},
+    reporter::Reporter,
 };
 
 /// An application's connection to its fleet. It is cheap to clone, and what it hands out keeps working after it is
@@ -29,11 +30,12 @@ struct Shared {
     events: Events,
     profile: Profile,
     policies: Policies,
+    reporter: Reporter,
 }
 
 /// Where the application finds services, and is found.
 enum Registry {
-    Remote { watcher: RegistryWatcher, servers: Servers },
+    Remote { watcher: Arc<RegistryWatcher>, servers: Servers },
     Local { discovery: Arc<dyn Discovery>, registrar: Option<Arc<dyn Registrar>> },
 }
 
@@ -62,7 +64,7 @@ impl Muster {
     /// The live list of a service's instances. Service names ignore case.
     pub fn discover(&self, service: &str) -> Roster {
         let discovery: &dyn Discovery = match &self.0.registry {
-            Registry::Remote { watcher, .. } => watcher,
+            Registry::Remote { watcher, .. } => &**watcher,
             Registry::Local { discovery, .. } => &**discovery,
         };
         discovery.roster(&service.to_lowercase())
@@ -74,6 +76,7 @@ impl Muster {
     /// A process that just exits looks like one that is cut off, so for some seconds the drains of the services that it
     /// called would wait for it.
     pub async fn close(&self) {
+        self.0.reporter.stop();
         self.0.events.close();
         if let Registry::Remote { watcher, .. } = &self.0.registry {
             watcher.close().await;
@@ -91,6 +94,10 @@ impl Muster {
 
     pub(crate) fn policies(&self) -> &Policies {
         &self.0.policies
+    }
+
+    pub(crate) fn reporter(&self) -> &Reporter {
+        &self.0.reporter
     }
 
     pub(crate) fn profile(&self) -> &Profile {

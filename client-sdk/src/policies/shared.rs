@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub(crate) struct Policies {
-    breakers: Breakers,
+    pub(crate) breakers: Breakers,
     bulkheads: ByName<Bulkhead>,
     pools: ByName<BlockingPool>,
     retries: ByName<Retry>,

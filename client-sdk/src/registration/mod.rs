@@ -95,6 +95,7 @@ impl Muster {
         status: Status,
     ) -> Result<Lease, RegisterError> {
         let instance = self.profile().instance(self.name(), &address, status);
+        self.reporter().registered_as(&instance.id);
         let presence = self.events().listen_as(&instance.id);
         let (wish, wishes) = watch::channel(Wish { instance, drain_until: None });
         let (report, mut standing) = watch::channel(Standing::Connecting);

@@ -12,7 +12,7 @@ use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use super::{Health, metrics_routes};
-use crate::Muster;
+use crate::{Muster, breaker::hystrix};
 
 /// The paths that [`routes`] may serve, apart from those under `/actuator/health`.
 const PATHS: [&str; 4] =
@@ -36,10 +36,11 @@ pub(super) fn health_routes(health: &Health) -> Router {
 pub(super) fn routes(muster: &Muster, mut metrics: Registry, closing: CancellationToken) -> Router {
     let breakers = muster.breakers();
     metrics.register_collector(Box::new(breakers.clone()));
+    let process = [(hystrix::PROCESS_HEADER, muster.reporter().process_id())];
     let hystrix_stream = async move || {
         let until_closing =
             |body: _| BodyExt::into_data_stream(body).take_until(closing.cancelled_owned());
-        breakers.hystrix_stream().map(|body| Body::from_stream(until_closing(body)))
+        (process, breakers.hystrix_stream().map(|body| Body::from_stream(until_closing(body))))
     };
     let config = muster.config().clone();
     let refresh = async move || config.refresh().await.map(Json);

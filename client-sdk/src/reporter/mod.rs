@@ -1,0 +1,117 @@
+//! Pushes an application's breaker figures to every registered aggregator.
+//!
+//! Nothing happens until the application has a breaker or a client. From then it follows the aggregators' service in
+//! the registry, and while that is empty it runs no timer and reads no statistics.
+
+mod figures;
+mod stream;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use muster_proto::turbine as proto;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::AbortOnDropHandle,
+};
+
+use crate::{
+    balance::{Balancer, Shared as SharedBalancer},
+    breaker::Breakers,
+    discovery::{Discovery, RegistryWatcher, Status},
+    net::{Address, Dialer, Link, ServerUrl},
+};
+
+/// The service that aggregators register as.
+const AGGREGATORS: &str = "muster-turbine";
+
+/// Reports until it is stopped, or until it and the balancers that it was given are dropped.
+pub(crate) struct Reporter {
+    subject: Arc<Subject>,
+    stop: CancellationToken,
+    running: Arc<DropGuard>,
+}
+
+/// What is reported on.
+struct Subject {
+    identity: watch::Sender<proto::Reporter>,
+    breakers: Breakers,
+    balancers: Mutex<Vec<Weak<SharedBalancer>>>,
+}
+
+impl Reporter {
+    pub(crate) fn new(identity: proto::Reporter, breakers: Breakers) -> Self {
+        let subject = Subject {
+            identity: watch::Sender::new(identity),
+            breakers,
+            balancers: Mutex::default(),
+        };
+        let stop = CancellationToken::new();
+        Self { subject: Arc::new(subject), running: Arc::new(stop.clone().drop_guard()), stop }
+    }
+
+    /// Aggregators are shown the credentials of `registry`.
+    pub(crate) fn start(&self, watcher: Arc<RegistryWatcher>, registry: ServerUrl, dialer: Dialer) {
+        let reporting = report_to_all(self.subject.clone(), watcher, registry, dialer);
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(reporting));
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    pub(crate) fn add_balancer(&self, balancer: &Balancer) {
+        let mut balancers = self.subject.balancers.lock();
+        if balancers.len() == balancers.capacity() {
+            balancers.retain(|balancer| balancer.strong_count() > 0);
+        }
+        balancers.push(balancer.reported_by(self.running.clone()));
+        self.subject.breakers.in_use().cancel();
+    }
+
+    /// Reports under the id that the registry lists, so that an aggregator sees one instance and not two.
+    pub(crate) fn registered_as(&self, id: &str) {
+        self.subject.identity.send_if_modified(|identity| {
+            std::mem::replace(&mut identity.instance_id, id.into()) != id
+        });
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn process_id(&self) -> String {
+        self.subject.identity.borrow().process_id.clone()
+    }
+}
+
+async fn report_to_all(
+    subject: Arc<Subject>,
+    watcher: Arc<RegistryWatcher>,
+    registry: ServerUrl,
+    dialer: Dialer,
+) {
+    subject.breakers.in_use().cancelled().await;
+    let aggregators = watcher.roster(AGGREGATORS);
+    let report_to = |address: &Address| {
+        // What is kept under TLS on the way to the registry is not given away in the clear.
+        let safe = address.is_secure() || !registry.address().is_secure();
+        let url = ServerUrl::from(address.clone())
+            .or_credentials(registry.credentials().filter(|_| safe));
+        let link = Link::new(url, dialer.clone());
+        AbortOnDropHandle::new(tokio::spawn(stream::keep_reporting(subject.clone(), link)))
+    };
+    let mut streams = HashMap::new();
+    let mut view = aggregators.view();
+    loop {
+        let mut earlier = std::mem::take(&mut streams);
+        for instance in view.instances().iter().filter(|instance| instance.status == Status::Up) {
+            streams.entry(instance.address.clone()).or_insert_with_key(|address| {
+                earlier.remove(address).unwrap_or_else(|| report_to(address))
+            });
+        }
+        drop(earlier);
+        view = aggregators.newer_than(view.version()).await;
+    }
+}

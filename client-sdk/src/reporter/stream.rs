@@ -1,0 +1,77 @@
+//! One stream of reports to one aggregator.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use futures_util::stream;
+use muster_proto::turbine::{self as proto, turbine_client::TurbineClient};
+use tokio::time::{Instant, sleep};
+use tonic::{Code, Status};
+
+use super::{Subject, figures::Sent};
+use crate::net::{Backoff, Link};
+
+const PERIOD: Duration = Duration::from_millis(500);
+/// With nothing to tell, an empty report still shows that the application is alive.
+const QUIET_PERIODS: u32 = 3;
+/// A refusal lasts until someone changes a setting.
+const AFTER_REFUSAL: Duration = Duration::from_secs(30);
+
+pub(super) async fn keep_reporting(subject: Arc<Subject>, link: Link) {
+    let mut identity = subject.identity.subscribe();
+    let (mut backoff, mut warned) = (Backoff::default(), false);
+    loop {
+        let (reporter, began) = (identity.borrow_and_update().clone(), Instant::now());
+        let Err(failure) = tokio::select! {
+            ended = report(&subject, reporter, &link) => ended,
+            _ = identity.changed() => continue,
+        };
+        let (aggregator, reason) = (link.url(), failure.message());
+        if matches!(failure.code(), Code::Unauthenticated | Code::PermissionDenied) {
+            if !std::mem::replace(&mut warned, true) {
+                tracing::warn!(%aggregator, reason, "the aggregator refuses this application's figures");
+            }
+            sleep(AFTER_REFUSAL).await;
+        } else {
+            tracing::debug!(%aggregator, reason, "reporting stopped");
+            if began.elapsed() > AFTER_REFUSAL {
+                backoff = Backoff::default();
+            }
+            sleep(backoff.next_wait()).await;
+        }
+    }
+}
+
+async fn report(
+    subject: &Arc<Subject>,
+    reporter: proto::Reporter,
+    link: &Link,
+) -> Result<Infallible, Status> {
+    // The connection pulls each report when it has room for it, so none queue up for a slow aggregator. It would go on
+    // pulling after this future is dropped, were it not told to end.
+    let ended = tokio_util::sync::CancellationToken::new();
+    let _end_on_drop = ended.clone().drop_guard();
+    let start = (subject.clone(), Sent::default(), Some(reporter));
+    let reports = stream::unfold(start, |(subject, mut sent, reporter)| async move {
+        let request = match reporter {
+            Some(_) => proto::ReportRequest { reporter, ..sent.changes(&subject) },
+            None => next_report(&subject, &mut sent).await,
+        };
+        Some((request, (subject, sent, None)))
+    });
+    let reports = stream::StreamExt::take_until(reports, ended.cancelled_owned());
+    let mut responses = TurbineClient::new(link.clone()).report(reports).await?.into_inner();
+    while responses.message().await?.is_some() {}
+    Err(Status::unavailable("the aggregator ended the stream"))
+}
+
+async fn next_report(subject: &Subject, sent: &mut Sent) -> proto::ReportRequest {
+    let nothing = proto::ReportRequest::default();
+    for _ in 0..QUIET_PERIODS {
+        sleep(PERIOD).await;
+        let changes = sent.changes(subject);
+        if changes != nothing {
+            return changes;
+        }
+    }
+    nothing
+}
