@@ -1,0 +1,113 @@
+//! The gRPC edge.
+
+mod report;
+
+use futures_util::{
+    FutureExt, StreamExt,
+    stream::{self, BoxStream},
+};
+use muster_proto::turbine::{
+    GetHistoryRequest, History, ReportRequest, ReportResponse, View, ViewRequest,
+    turbine_server::{Turbine, TurbineServer},
+};
+use muster_server_kit::{Caller, Grant, Server};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::{hub::Hub, view::Selection};
+
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+pub(crate) fn mount(server: &mut Server, hub: &Hub) {
+    server.grpc(TurbineServer::new(Service { hub: hub.clone(), stopping: server.stopping() }));
+}
+
+struct Service {
+    hub: Hub,
+    stopping: CancellationToken,
+}
+
+impl Service {
+    fn until_stopping<T: Send + 'static>(&self, replies: Replies<T>) -> Response<Replies<T>> {
+        let stopping = self.stopping.clone();
+        let farewell = stream::once(async move { stopping.is_cancelled() })
+            .filter(|stopping| std::future::ready(*stopping))
+            .map(|_| Err(Status::unavailable("the aggregator is stopping")));
+        let replies = replies.take_until(self.stopping.clone().cancelled_owned());
+        Response::new(replies.chain(farewell).boxed())
+    }
+}
+
+fn selection(request: Request<ViewRequest>) -> Result<Selection, Status> {
+    let caller = Caller::of(&request).clone();
+    Ok(Selection::new(&caller, request.into_inner())?)
+}
+
+#[tonic::async_trait]
+impl Turbine for Service {
+    type ReportStream = Replies<ReportResponse>;
+    type WatchStream = Replies<View>;
+
+    async fn report(
+        &self,
+        request: Request<Streaming<ReportRequest>>,
+    ) -> Result<Response<Self::ReportStream>, Status> {
+        let caller = Caller::of(&request).clone();
+        caller.require_any(Grant::Register)?;
+        let mut reports = request.into_inner();
+        let feed = report::accept(&self.hub, &caller, &mut reports).await?;
+        let ending = report::follow(feed, reports).into_stream();
+        let failure = ending.filter_map(|ending| std::future::ready(ending.err().map(Err)));
+        Ok(self.until_stopping(failure.boxed()))
+    }
+
+    async fn get_view(&self, request: Request<ViewRequest>) -> Result<Response<View>, Status> {
+        Ok(Response::new(selection(request)?.view(&self.hub, &self.hub.board())))
+    }
+
+    /// Each view is made when the connection has room for it, from the newest board, so a stalled reader costs nothing.
+    async fn watch(
+        &self,
+        request: Request<ViewRequest>,
+    ) -> Result<Response<Self::WatchStream>, Status> {
+        let mut boards = self.hub.boards();
+        boards.mark_changed();
+        let start = (selection(request)?, self.hub.clone(), boards, None);
+        let views = stream::unfold(start, |(selection, hub, mut boards, last)| async move {
+            loop {
+                boards.changed().await.ok()?;
+                let board = boards.borrow_and_update().clone();
+                let view = selection.view(&hub, &board);
+                if last.as_ref() != Some(&view) {
+                    return Some((Ok(view.clone()), (selection, hub, boards, Some(view))));
+                }
+            }
+        });
+        Ok(self.until_stopping(views.boxed()))
+    }
+
+    async fn get_history(
+        &self,
+        request: Request<GetHistoryRequest>,
+    ) -> Result<Response<History>, Status> {
+        let GetHistoryRequest { service, cluster, command } = request.get_ref();
+        let (service, board) = (service.to_lowercase(), self.hub.board());
+        Caller::of(&request).require(Grant::Discover, &service)?;
+        let clusters = board.services.get(&*service).map_or(&[][..], |clusters| &clusters[..]);
+        let cluster = match (&**cluster, clusters) {
+            ("", []) => service.clone(),
+            ("", [only]) => only.name.to_string(),
+            ("", _) => {
+                let message = format!("{service} is in several clusters; name one");
+                return Err(Status::invalid_argument(message));
+            }
+            (cluster, _) => cluster.to_lowercase(),
+        };
+        let is_new = clusters.iter().any(|it| *it.name == cluster && it.command(command).is_some());
+        let history = self.hub.history();
+        let found = history.of(&service, &cluster, command);
+        let found = found.or_else(|| is_new.then(|| history.with_points(Vec::new())));
+        let missing = || Status::not_found(format!("{service} has no command {command:?}"));
+        found.map(Response::new).ok_or_else(missing)
+    }
+}

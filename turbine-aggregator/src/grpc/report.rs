@@ -1,0 +1,133 @@
+//! One SDK application's stream of reports.
+
+use std::time::Duration;
+
+use muster_proto::turbine::{
+    CommandReport, Histogram, ProblemKind, ReportRequest, Reporter, Skipped, SourceKind,
+};
+use muster_sdk::breaker::Latency;
+use muster_server_kit::{Caller, Grant};
+use tokio::time::{sleep, timeout};
+use tonic::{Code, Status, Streaming};
+
+use crate::{
+    hub::{Feed, Hub},
+    reading::{Batch, Group, MAX_NAME_BYTES, Reading, Shape, Timing, capped, is_name, problem},
+    sources::{Key, MAX_INSTANCES, NoFeed, Origin},
+};
+
+const MAX_SKIPPED: usize = 100;
+/// A stream that has been silent for this long has lost its process.
+const MAX_SILENCE: Duration = Duration::from_secs(60);
+/// A reporter that sends faster than this waits, by flow control.
+const MIN_GAP: Duration = Duration::from_millis(50);
+
+/// Reads the first request, which says who is reporting.
+pub(super) async fn accept(
+    hub: &Hub,
+    caller: &Caller,
+    reports: &mut Streaming<ReportRequest>,
+) -> Result<Feed, Status> {
+    let mut first = reports.message().await?.unwrap_or_default();
+    let Reporter { service, instance_id, process_id } = first.reporter.take().unwrap_or_default();
+    let process = Some(&*process_id).filter(|id| !id.is_empty());
+    if !(is_name(&service) && is_name(&instance_id) && process.is_none_or(is_name)) {
+        return Err(Status::invalid_argument(format!(
+            "the first request needs a `reporter` with a service and an instance id, of at most {MAX_NAME_BYTES} bytes each"
+        )));
+    }
+    let key = Key { service: service.to_lowercase().into(), id: instance_id.into() };
+    caller.require(Grant::Register, &key.service)?;
+    let feed = hub.open(&Origin { key: &key, kind: SourceKind::Sdk, process })?;
+    feed.send(batch(first))?;
+    Ok(feed)
+}
+
+pub(super) async fn follow(
+    feed: Feed,
+    mut reports: Streaming<ReportRequest>,
+) -> Result<(), Status> {
+    loop {
+        let silent = |_| Status::deadline_exceeded(format!("no report came for {MAX_SILENCE:?}"));
+        match timeout(MAX_SILENCE, reports.message()).await.map_err(silent)? {
+            Ok(Some(report)) => feed.send(batch(report))?,
+            Ok(None) => break,
+            Err(failure) if failure.code() == Code::OutOfRange => {
+                let problem = Some(problem(ProblemKind::OverLimit, "a report is over 4 MiB"));
+                feed.send(Batch { problem, ..Batch::default() })?;
+                return Err(failure);
+            }
+            Err(failure) => return Err(failure),
+        }
+        sleep(MIN_GAP).await;
+    }
+    feed.leave();
+    Ok(())
+}
+
+impl From<NoFeed> for Status {
+    fn from(refusal: NoFeed) -> Self {
+        match refusal {
+            NoFeed::Taken => Self::aborted("a later stream reports for this instance"),
+            NoFeed::Full => Self::resource_exhausted(format!(
+                "the aggregator has reached its limit of {MAX_INSTANCES} instances"
+            )),
+        }
+    }
+}
+
+fn batch(report: ReportRequest) -> Batch {
+    let mut batch = Batch::default();
+    for mut command in report.commands {
+        let name = std::mem::take(&mut command.name);
+        match reading(command) {
+            Ok(reading) => batch.commands.push((name, reading)),
+            Err(fault) => {
+                let message = format!("a command is left out, because {fault}");
+                batch.problem = Some(problem(ProblemKind::Malformed, message));
+            }
+        }
+    }
+    batch.skipped = report.skipped.map(|list| {
+        let named = |it: &Skipped| [&it.service, &it.instance_id, &it.reason].map(|it| is_name(it));
+        let kept = list.instances.into_iter().filter(|it| named(it) == [true; 3]).take(MAX_SKIPPED);
+        let mut kept: Vec<_> =
+            kept.map(|it| Skipped { service: it.service.to_lowercase(), ..it }).collect();
+        kept.shrink_to_fit();
+        kept
+    });
+    batch
+}
+
+fn reading(command: CommandReport) -> Result<Reading, &'static str> {
+    if command.window_ms == 0 {
+        return Err("its window is zero");
+    }
+    Ok(Reading {
+        group: match &*command.callee {
+            "" => Group::None,
+            callee if is_name(callee) => Group::Callee(callee.to_lowercase()),
+            _ => return Err("its callee is not a name"),
+        },
+        state: command.state(),
+        counts: capped(&command.counts.unwrap_or_default()),
+        window: Duration::from_millis(command.window_ms.into()),
+        in_flight: command.in_flight.try_into().unwrap_or(u32::MAX),
+        timing: timing(command.latency.unwrap_or_default())?,
+        policy: None,
+    })
+}
+
+fn timing(
+    Histogram { micros, counts, sum_micros }: Histogram,
+) -> Result<Option<Timing>, &'static str> {
+    if micros.len() != counts.len() || counts.len() > Latency::BUCKETS {
+        return Err("its histogram has too many buckets, or not one count for each");
+    }
+    let calls = counts.iter().copied().map(u64::from).sum::<u64>() as f64;
+    Ok((calls > 0.0).then(|| Timing {
+        calls,
+        mean_ms: sum_micros as f64 / 1e3 / calls,
+        shape: Shape::Histogram(micros.into_iter().zip(counts).collect()),
+    }))
+}

@@ -1,0 +1,150 @@
+//! The last minutes of each command, in bounded memory.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use muster_proto::turbine::{self as proto, Point};
+
+use crate::{
+    board::{Board, Cluster},
+    merge::Merged,
+    reading::error_percent,
+};
+
+pub(crate) const STEP: Duration = Duration::from_secs(2);
+const SPARKLINE_POINTS: usize = 60;
+/// For all commands together, 28 MB. With more commands than fit, each keeps less.
+const MAX_POINTS: usize = 1_000_000;
+/// A command's history outlasts the restart of its only instance.
+const KEPT_WHILE_ABSENT: usize = 60;
+
+/// Service, cluster and command.
+type Key = (Arc<str>, Arc<str>, Arc<str>);
+
+#[derive(Debug)]
+pub(crate) struct History {
+    series: HashMap<Key, Series>,
+    length: usize,
+    end: SystemTime,
+}
+
+#[derive(Debug, Default)]
+struct Series {
+    points: VecDeque<Point>,
+    steps_absent: usize,
+}
+
+impl History {
+    pub(crate) fn new(span: Duration) -> Self {
+        let length = span.div_duration_f64(STEP) as usize;
+        Self { series: HashMap::new(), length, end: SystemTime::UNIX_EPOCH }
+    }
+
+    /// Adds a point to every series. Call it once a [`STEP`].
+    pub(crate) fn record(&mut self, board: &Board, now: SystemTime) {
+        self.end = now;
+        let mut present = HashMap::new();
+        for cluster in board.clusters() {
+            for command in &cluster.commands {
+                let key = key(cluster, &command.name);
+                self.series.entry(key.clone()).or_default();
+                present.insert(key, &command.merged);
+            }
+        }
+        let length = self.length.min(MAX_POINTS / self.series.len().max(1)).max(1);
+        self.series.retain(|key, Series { points, steps_absent }| {
+            let merged = present.get(key).copied();
+            *steps_absent = if merged.is_some() { 0 } else { *steps_absent + 1 };
+            points.drain(..points.len().saturating_sub(length - 1));
+            points.push_back(merged.map(point).unwrap_or_default());
+            points.shrink_to(length);
+            *steps_absent <= KEPT_WHILE_ABSENT
+        });
+    }
+
+    pub(crate) fn sparkline(&self, cluster: &Cluster, command: &Arc<str>) -> Vec<f32> {
+        let Some(Series { points, .. }) = self.series.get(&key(cluster, command)) else {
+            return Vec::new();
+        };
+        points.range(points.len().saturating_sub(SPARKLINE_POINTS)..).map(|it| it.rate).collect()
+    }
+
+    pub(crate) fn of(&self, service: &str, cluster: &str, command: &str) -> Option<proto::History> {
+        let series = self.series.get(&(service.into(), cluster.into(), command.into()))?;
+        Some(self.with_points(series.points.iter().copied().collect()))
+    }
+
+    pub(crate) fn with_points(&self, points: Vec<Point>) -> proto::History {
+        proto::History { end: Some(self.end.into()), step: STEP.try_into().ok(), points }
+    }
+}
+
+fn key(cluster: &Cluster, command: &Arc<str>) -> Key {
+    (cluster.service.clone(), cluster.name.clone(), command.clone())
+}
+
+fn point(merged: &Merged) -> Point {
+    let spread = merged.spread.as_ref();
+    let at = |percent| spread.and_then(|spread| spread.at(percent)).map_or(0.0, |it| it.value);
+    Point {
+        rate: merged.rate as f32,
+        error_percent: error_percent(&merged.counts) as f32,
+        mean_ms: spread.map_or(0.0, |spread| spread.mean_ms as f32),
+        p50_ms: at(50.0),
+        p99_ms: at(99.0),
+        open: merged.open(),
+        instances: merged.readings,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::board::Command;
+
+    fn board(commands: usize, rate: f64) -> Board {
+        let command = |number: usize| Command {
+            name: number.to_string().into(),
+            callee: None,
+            merged: Merged { rate, ..Merged::default() },
+            stale: 0,
+            event: Default::default(),
+        };
+        let cluster = Cluster {
+            service: "shop".into(),
+            name: "shop".into(),
+            summary: Default::default(),
+            commands: (0..commands).map(command).collect(),
+            pools: Default::default(),
+        };
+        Board { services: [("shop".into(), [cluster].into())].into(), ..Board::default() }
+    }
+
+    fn rates(history: &History) -> Option<Vec<f32>> {
+        Some(history.of("shop", "shop", "0")?.points.iter().map(|point| point.rate).collect())
+    }
+
+    #[test]
+    fn keeps_the_newest_points_and_forgets_a_command_that_has_gone() {
+        let mut history = History::new(3 * STEP);
+        (1..=5).for_each(|rate| history.record(&board(1, rate.into()), SystemTime::now()));
+        assert_eq!(rates(&history).unwrap(), [3.0, 4.0, 5.0]);
+        history.record(&Board::default(), SystemTime::now());
+        assert_eq!(rates(&history).unwrap(), [4.0, 5.0, 0.0]);
+        (0..KEPT_WHILE_ABSENT).for_each(|_| history.record(&Board::default(), SystemTime::now()));
+        assert_eq!(rates(&history), None);
+    }
+
+    #[test]
+    fn more_commands_each_keep_less() {
+        let mut history = History::new(1_000 * STEP);
+        (0..300).for_each(|_| history.record(&board(1, 1.0), SystemTime::now()));
+        history.record(&board(10_000, 1.0), SystemTime::now());
+        let room: usize = history.series.values().map(|series| series.points.capacity()).sum();
+        assert!(room <= MAX_POINTS);
+        assert_eq!(rates(&history).unwrap().len(), MAX_POINTS / 10_000);
+    }
+}

@@ -1,0 +1,76 @@
+//! Many readings made one. Counts and rates are summed; no percentage or percentile is ever averaged.
+
+mod latency;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub(crate) use latency::Spread;
+use muster_proto::turbine::{BreakerState, Counts, Figures, States};
+use muster_sdk::breaker::hystrix::Policy;
+
+use crate::reading::{Reading, error_percent, errors, zip_counts};
+
+#[derive(Debug, Default)]
+pub(crate) struct Merged {
+    pub(crate) counts: Counts,
+    /// Calls a second, the short-circuited included.
+    pub(crate) rate: f64,
+    /// The time by which `counts` divide to give the true rate, even if the readings' windows differ.
+    pub(crate) window: Duration,
+    pub(crate) in_flight: u64,
+    pub(crate) states: States,
+    pub(crate) readings: u32,
+    pub(crate) spread: Option<Spread>,
+    /// That of the first reading that has one. Settings are never summed.
+    pub(crate) policy: Option<Policy>,
+}
+
+impl Merged {
+    pub(crate) fn of(readings: &[&Reading]) -> Self {
+        let mut merged = Self::default();
+        let mut admitted_rate = 0.0;
+        for reading in readings {
+            let Reading { counts, window, .. } = reading;
+            let admitted = counts.success + errors(counts);
+            admitted_rate += admitted as f64 / window.as_secs_f64();
+            merged.rate += (admitted + counts.short_circuited) as f64 / window.as_secs_f64();
+            merged.counts = zip_counts(&merged.counts, counts, |a, b| a + b);
+            merged.window = merged.window.max(*window);
+            merged.in_flight += u64::from(reading.in_flight);
+            merged.policy = merged.policy.or(reading.policy);
+            merged.readings += 1;
+            *match reading.state {
+                BreakerState::Closed | BreakerState::Unspecified => &mut merged.states.closed,
+                BreakerState::Open => &mut merged.states.open,
+                BreakerState::HalfOpen => &mut merged.states.half_open,
+                BreakerState::ForcedOpen => &mut merged.states.forced_open,
+                BreakerState::ForcedClosed => &mut merged.states.forced_closed,
+            } += 1;
+        }
+        if admitted_rate > 0.0 {
+            let admitted = merged.counts.success + errors(&merged.counts);
+            merged.window = Duration::from_secs_f64(admitted as f64 / admitted_rate);
+        }
+        merged.spread = Spread::of(readings.iter().filter_map(|reading| reading.timing.as_ref()));
+        merged
+    }
+
+    /// The breakers that refuse calls.
+    pub(crate) fn open(&self) -> u32 {
+        self.states.open + self.states.half_open + self.states.forced_open
+    }
+
+    pub(crate) fn figures(&self) -> Figures {
+        Figures {
+            counts: Some(self.counts),
+            rate: self.rate,
+            error_percent: error_percent(&self.counts),
+            latency: self.spread.as_ref().map(Spread::latency),
+            in_flight: self.in_flight,
+            states: Some(self.states),
+            instances: self.readings,
+        }
+    }
+}

@@ -1,0 +1,69 @@
+use muster_sdk::breaker::hystrix::PERCENTILES;
+
+use super::*;
+use crate::reading::{Shape, Timing};
+
+fn counted(success: u64, failure: u64, seconds: u64) -> Reading {
+    let counts = Counts { success, failure, ..Counts::default() };
+    Reading { counts, window: Duration::from_secs(seconds), ..Reading::default() }
+}
+
+fn timed(calls: usize, mean_ms: f64, shape: Shape) -> Reading {
+    Reading { timing: Some(Timing { calls: calls as f64, mean_ms, shape }), ..counted(0, 0, 10) }
+}
+
+fn percentile(sorted: &[u32], percent: f64) -> u32 {
+    sorted[((sorted.len() as f64 * percent / 100.0).ceil() as usize).max(1) - 1]
+}
+
+#[test]
+fn the_error_percentage_weighs_each_host_by_its_calls() {
+    let figures = Merged::of(&[&counted(990, 0, 10), &counted(0, 10, 10)]).figures();
+    assert_eq!((figures.error_percent, figures.rate), (1.0, 100.0));
+}
+
+#[test]
+fn hosts_with_different_windows_give_the_sum_of_their_rates() {
+    let merged = Merged::of(&[&counted(100, 0, 10), &counted(600, 0, 60)]);
+    assert_eq!((merged.rate, merged.window), (20.0, Duration::from_secs(35)));
+}
+
+#[test]
+fn a_host_without_percentiles_counts_in_the_mean_alone() {
+    let unknown = timed(300, 20.0, Shape::Unknown);
+    assert!(Merged::of(&[&unknown]).spread.unwrap().percentiles.is_none());
+    let known = timed(100, 4.0, Shape::Histogram([(4_000, 100)].into()));
+    let spread = Merged::of(&[&unknown, &known, &counted(0, 0, 10)]).spread.unwrap();
+    assert_eq!((spread.mean_ms, spread.at(50.0).unwrap().value), (16.0, 4.0));
+}
+
+/// Fleets of histograms alone, and fleets in which some hosts tell only their percentiles.
+#[test]
+fn the_true_percentile_is_always_within_the_range() {
+    for seed in 0..200 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut everything, mut readings) = (Vec::new(), Vec::new());
+        let only_histograms = seed % 2 == 0;
+        for _ in 0..rng.usize(1..6) {
+            let slowest = 1 << rng.u32(8..24);
+            let mut times: Vec<_> = (0..rng.usize(1..300)).map(|_| rng.u32(1..slowest)).collect();
+            times.sort_unstable();
+            let shape = match only_histograms || rng.bool() {
+                true => Shape::Histogram(times.iter().map(|time| (*time, 1)).collect()),
+                false => Shape::Percentiles(PERCENTILES.map(|at| percentile(&times, at))),
+            };
+            readings.push(timed(times.len(), 0.0, shape));
+            everything.extend(times);
+        }
+        everything.sort_unstable();
+        let spread = Merged::of(&readings.iter().collect::<Vec<_>>()).spread.unwrap();
+        for percent in PERCENTILES {
+            let truth = percentile(&everything, percent) as f32 / 1e3;
+            let found = spread.at(percent).unwrap();
+            let context = format!("seed {seed}, p{percent} is {truth}: {found:?}");
+            assert!(found.low <= truth * 1.032 && truth <= found.high * 1.001, "{context}");
+            assert!((found.low..=found.high).contains(&found.value), "{context}");
+            assert!(!only_histograms || found.low == found.high, "{context}");
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The merged figures for Prometheus. All are gauges: a Hystrix stream has rolling windows and no totals.
+
+use std::fmt;
+
+use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
+
+use crate::{board::Board, hub::Hub, merge::Merged, reading::error_percent};
+
+/// A gauge's values, each with that of its extra label.
+type Values = Vec<(&'static str, f64)>;
+
+#[derive(Debug)]
+pub(crate) struct Metrics(pub(crate) Hub);
+
+impl Collector for Metrics {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let mut page = Page { encoder, board: &self.0.board() };
+        page.commands("calls_per_second", "Calls, the short-circuited included", None, |it| {
+            vec![("", it.rate)]
+        })?;
+        page.commands("error_ratio", "The share of admitted calls that failed", None, |it| {
+            vec![("", error_percent(&it.counts) / 100.0)]
+        })?;
+        page.commands("window_calls", "Calls in the rolling window", Some("outcome"), |it| {
+            let outcomes = [
+                ("success", it.counts.success),
+                ("failure", it.counts.failure),
+                ("timeout", it.counts.timeout),
+                ("rejected", it.counts.rejected),
+                ("short-circuited", it.counts.short_circuited),
+                ("ignored", it.counts.ignored),
+            ];
+            outcomes.map(|(outcome, count)| (outcome, count as f64)).into()
+        })?;
+        page.commands("in_flight", "Calls that have not ended", None, |it| {
+            vec![("", it.in_flight as f64)]
+        })?;
+        page.commands("breakers", "Instances by their breaker's state", Some("state"), |it| {
+            let states = [
+                ("closed", it.states.closed),
+                ("open", it.states.open),
+                ("half-open", it.states.half_open),
+                ("forced-open", it.states.forced_open),
+                ("forced-closed", it.states.forced_closed),
+            ];
+            states.map(|(state, count)| (state, count.into())).into()
+        })?;
+        page.commands("latency_seconds", "How long calls ran", Some("percentile"), |it| {
+            let wanted = [("50", 50.0), ("90", 90.0), ("99", 99.0), ("99.5", 99.5), ("100", 100.0)];
+            let seconds = |percent| Some(f64::from(it.spread.as_ref()?.at(percent)?.value) / 1e3);
+            wanted.into_iter().filter_map(|(label, at)| Some((label, seconds(at)?))).collect()
+        })?;
+        page.instances()
+    }
+}
+
+struct Page<'a, 'b> {
+    encoder: DescriptorEncoder<'a>,
+    board: &'b Board,
+}
+
+impl Page<'_, '_> {
+    fn commands(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: Option<&str>,
+        values: impl Fn(&Merged) -> Values,
+    ) -> fmt::Result {
+        let name = format!("muster_turbine_{name}");
+        let mut family = self.encoder.encode_descriptor(&name, help, None, MetricType::Gauge)?;
+        for cluster in self.board.clusters() {
+            for command in &cluster.commands {
+                for (extra, value) in values(&command.merged) {
+                    let mut labels = vec![
+                        ("service", &*cluster.service),
+                        ("cluster", &*cluster.name),
+                        ("command", &*command.name),
+                        ("callee", command.callee.as_deref().unwrap_or_default()),
+                    ];
+                    labels.extend(label.map(|label| (label, extra)));
+                    family.encode_family(&labels)?.encode_gauge(&value)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn instances(&mut self) -> fmt::Result {
+        let (name, help) = ("muster_turbine_instances", "Instances by when they were last heard");
+        let mut family = self.encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        for it in self.board.clusters().map(|cluster| &cluster.summary) {
+            for (state, count) in [
+                ("live", it.live),
+                ("stale", it.stale),
+                ("silent", it.silent),
+                ("no-metrics", it.no_metrics),
+            ] {
+                let labels =
+                    [("service", &*it.service), ("cluster", &*it.cluster), ("state", state)];
+                family.encode_family(&labels)?.encode_gauge(&i64::from(count))?;
+            }
+        }
+        let (name, help) = ("muster_turbine_problems", "Instances that cannot be read in full");
+        let mut family = self.encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        self.board.clusters().map(|cluster| &cluster.summary).try_for_each(|it| {
+            let labels = [("service", &*it.service), ("cluster", &*it.cluster)];
+            family.encode_family(&labels)?.encode_gauge(&i64::from(it.problems))
+        })
+    }
+}

@@ -1,0 +1,226 @@
+//! Reading one application for as long as it is listed: its Hystrix stream, or else its Prometheus page.
+
+use std::{
+    convert::Infallible,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+use http::Response;
+use hyper::body::Incoming;
+use muster_proto::turbine::{Problem, ProblemKind, SourceKind};
+use muster_sdk::{breaker::hystrix::PROCESS_HEADER, net::Dialer};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    http::{Client, PATIENCE, content_type, next_chunk, unreadable},
+    hystrix,
+    lines::Lines,
+    resilience4j::{Page, Windows, only_breakers},
+    target::Target,
+};
+use crate::{
+    hub::Hub,
+    reading::{Batch, is_name, problem},
+    sources::{NoFeed, Origin},
+};
+
+const FIRST_WAIT: Duration = Duration::from_millis(250);
+/// The longest wait between tries for an application that cannot be reached, which may be starting.
+const RETRY_UNREACHABLE: Duration = Duration::from_secs(5);
+/// The same for one that has nothing to read, refuses, or sends too much.
+const RETRY_OTHERWISE: Duration = Duration::from_secs(30);
+/// How often to look again at an application that has metrics but no breaker yet.
+const IDLE_POLL: Duration = Duration::from_secs(5);
+/// What a stream may send within [`PATIENCE`]: room for its most commands twice a second.
+const MAX_STREAM_BYTES: usize = 48 << 20;
+const MAX_PAGE_BYTES: usize = 16 << 20;
+
+/// Why reading ended.
+enum End {
+    /// There is nothing to read, or the figures come some other way.
+    Nothing,
+    Problem(Problem),
+}
+
+impl From<Problem> for End {
+    fn from(problem: Problem) -> Self {
+        Self::Problem(problem)
+    }
+}
+
+impl From<NoFeed> for End {
+    fn from(_: NoFeed) -> Self {
+        Self::Nothing
+    }
+}
+
+pub(super) async fn keep_reading(hub: Hub, dialer: Dialer, target: Target) {
+    let (session, key) = (Session { hub: &hub, dialer: &dialer, target: &target }, &target.key);
+    let mut wait = FIRST_WAIT;
+    loop {
+        while hub.sources().is_fed(key) {
+            sleep(Duration::from_secs(1)).await;
+        }
+        let began = Instant::now();
+        // Boxed, so that an instance that reports by itself does not carry the state of a read.
+        let Err(end) = Box::pin(session.read()).await;
+        let problem = match end {
+            End::Problem(problem) => Some(problem),
+            End::Nothing => None,
+        };
+        let unreachable = problem.as_ref().is_some_and(|it| it.kind() == ProblemKind::Unreachable);
+        let is_news = hub.sources().set_problem(key, problem.clone(), Instant::now());
+        if let Some(Problem { message, .. }) = problem.filter(|_| is_news) {
+            tracing::info!(service = %key.service, instance = %key.id, problem = message, "an instance cannot be read");
+        }
+        if began.elapsed() > RETRY_OTHERWISE {
+            wait = FIRST_WAIT;
+        }
+        wait = wait.min(if unreachable { RETRY_UNREACHABLE } else { RETRY_OTHERWISE });
+        sleep(wait.mul_f64(1.0 - fastrand::f64() / 2.0)).await;
+        wait *= 2;
+    }
+}
+
+struct Session<'a> {
+    hub: &'a Hub,
+    dialer: &'a Dialer,
+    target: &'a Target,
+}
+
+impl Session<'_> {
+    async fn read(&self) -> Result<Infallible, End> {
+        let mut client = self.client();
+        // An application that answers every path with its front page has no stream.
+        let is_stream = |response: &Response<Incoming>| {
+            content_type(response).is_none_or(|kind| kind.starts_with("text/event-stream"))
+        };
+        let stream_problem = match client.get(&self.target.stream_path).await {
+            Ok(Some(response)) if is_stream(&response) => {
+                self.follow_stream(response).await?;
+                None
+            }
+            Ok(_) => None,
+            Err(problem) => Some(problem),
+        };
+        client = self.client();
+        match (self.scrape(&mut client).await, stream_problem) {
+            (Ok(Some(first)), None) => self.poll(client, first).await,
+            (Ok(Some(first)), Some(_)) if first.0.has_news() => self.poll(client, first).await,
+            (_, Some(problem)) | (Err(problem), None) => Err(problem.into()),
+            (Ok(None), None) if self.target.given => {
+                let url = self.target.url(&self.target.stream_path);
+                Err(unreadable(&url, "it has neither a Hystrix stream nor Prometheus metrics")
+                    .into())
+            }
+            (Ok(None), None) => Err(End::Nothing),
+        }
+    }
+
+    fn client(&self) -> Client<'_> {
+        Client::new(self.dialer, self.target)
+    }
+
+    /// Succeeds if the stream has stayed empty, as one does that is left over from a move to Resilience4j, and the
+    /// Prometheus page has breakers.
+    async fn follow_stream(&self, response: Response<Incoming>) -> Result<(), End> {
+        let (head, mut body) = response.into_parts();
+        let process = head.headers.get(PROCESS_HEADER).and_then(|it| it.to_str().ok());
+        let process = process.filter(|process| is_name(process));
+        let origin = Origin { key: &self.target.key, kind: SourceKind::Hystrix, process };
+        let feed = self.hub.open(&origin)?;
+        let url = self.target.url(&self.target.stream_path);
+        // An SDK application has no Resilience4j.
+        let settled = AtomicBool::new(process.is_some() || self.target.given);
+        let reading = async {
+            let (mut lines, mut allowance) = (Lines::default(), (Instant::now(), MAX_STREAM_BYTES));
+            while let Some(chunk) = next_chunk(&mut body, &url).await? {
+                if allowance.0.elapsed() >= PATIENCE {
+                    allowance = (Instant::now(), MAX_STREAM_BYTES);
+                }
+                allowance.1 = spend(allowance.1, &chunk, MAX_STREAM_BYTES)?;
+                let mut batch = Batch::default();
+                lines.push(&chunk, |line| hystrix::read_line(line, &mut batch))?;
+                settled.fetch_or(!batch.commands.is_empty(), Relaxed);
+                feed.send(batch)?;
+            }
+            Err(End::from(unreadable(&url, "the stream ended")))
+        };
+        let looking_elsewhere = async {
+            let mut wait = IDLE_POLL;
+            loop {
+                sleep(wait).await;
+                wait = RETRY_OTHERWISE;
+                if settled.load(Relaxed) {
+                    std::future::pending::<()>().await;
+                }
+                let page = Box::pin(self.scrape(&mut self.client())).await;
+                if page.is_ok_and(|page| page.is_some_and(|(page, _)| page.has_news())) {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            ended = reading => ended,
+            () = looking_elsewhere => Ok(()),
+        }
+    }
+
+    async fn poll(&self, mut client: Client<'_>, first: (Page, usize)) -> Result<Infallible, End> {
+        let (mut windows, mut feed, (mut page, mut bytes)) = (Windows::default(), None, first);
+        let key = &self.target.key;
+        self.hub.sources().set_problem(key, None, Instant::now());
+        loop {
+            if feed.is_none() && page.has_news() {
+                let origin = Origin { key, kind: SourceKind::Resilience4j, process: None };
+                feed = Some(self.hub.open(&origin)?);
+            }
+            let batch = windows.batch(page, Instant::now());
+            let pause = match &feed {
+                Some(feed) => {
+                    feed.send(batch)?;
+                    // Twice a second, or less often for a page that is costly to write and to read.
+                    Duration::from_micros(bytes as u64 * 8)
+                        .clamp(Duration::from_millis(500), Duration::from_secs(2))
+                }
+                None if self.hub.sources().is_fed(key) => return Err(End::Nothing),
+                None => IDLE_POLL,
+            };
+            sleep(pause).await;
+            (page, bytes) = self.scrape(&mut client).await?.ok_or(End::Nothing)?;
+        }
+    }
+
+    /// The Prometheus page and its size, if there is one.
+    async fn scrape(&self, client: &mut Client<'_>) -> Result<Option<(Page, usize)>, Problem> {
+        let is_metrics = |response: &Response<Incoming>| {
+            content_type(response)
+                .is_none_or(|kind| kind.starts_with("text/plain") || kind.contains("openmetrics"))
+        };
+        let response = client.get(&only_breakers(&self.target.metrics_path)).await?;
+        let Some(mut body) = response.filter(is_metrics).map(Response::into_body) else {
+            return Ok(None);
+        };
+        let url = self.target.url(&self.target.metrics_path);
+        let reading = async {
+            let (mut page, mut lines, mut left) =
+                (Page::default(), Lines::default(), MAX_PAGE_BYTES);
+            while let Some(chunk) = next_chunk(&mut body, &url).await? {
+                left = spend(left, &chunk, MAX_PAGE_BYTES)?;
+                lines.push(&chunk, |line| page.read_line(line))?;
+            }
+            lines.push(b"\n", |line| page.read_line(line))?;
+            Ok(Some((page, MAX_PAGE_BYTES - left)))
+        };
+        let endless = |_| unreadable(&url, format_args!("the page did not end in {PATIENCE:?}"));
+        timeout(PATIENCE, reading).await.map_err(endless)?
+    }
+}
+
+/// What is `left` of `limit` after `chunk`. Small chunks cost as much as larger ones to take in.
+fn spend(left: usize, chunk: &[u8], limit: usize) -> Result<usize, Problem> {
+    left.checked_sub(chunk.len().max(256)).ok_or_else(|| {
+        problem(ProblemKind::OverLimit, format!("it sent over {} MiB in {PATIENCE:?}", limit >> 20))
+    })
+}

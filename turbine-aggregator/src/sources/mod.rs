@@ -1,0 +1,281 @@
+//! Every instance and its latest figures. It has no I/O and is handed the time.
+//!
+//! An instance has at most one *feed*, the stream or poll that its figures come by, and a process feeds at most one
+//! instance. That is why nothing is counted twice.
+
+mod source;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use muster_proto::turbine::{Problem, SourceKind, SourceState};
+pub(crate) use source::{Source, too_many_commands};
+use tokio::time::Instant;
+
+use crate::reading::Batch;
+
+/// Past this many instances, reports from further ones are refused.
+pub(crate) const MAX_INSTANCES: usize = 100_000;
+/// How long an instance that no registry lists is shown as silent.
+const SILENT_SHOWN_FOR: Duration = Duration::from_secs(60);
+
+/// Names an instance. The service is in lower case.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Key {
+    pub(crate) service: Arc<str>,
+    pub(crate) id: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FeedId(u64);
+
+/// What opens a feed.
+#[derive(Debug)]
+pub(crate) struct Origin<'a> {
+    pub(crate) key: &'a Key,
+    pub(crate) kind: SourceKind,
+    /// Only SDK applications tell it.
+    pub(crate) process: Option<&'a str>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum NoFeed {
+    /// The instance's figures come some other way.
+    Taken,
+    Full,
+}
+
+#[derive(Debug)]
+pub(crate) struct Sources {
+    services: BTreeMap<Arc<str>, Service>,
+    stale_after: Duration,
+    drop_after: Duration,
+    instances: usize,
+    feeds: u64,
+}
+
+#[derive(Debug, Default)]
+struct Service {
+    entries: BTreeMap<Arc<str>, Entry>,
+    /// The instance that each process feeds, or last fed.
+    processes: HashMap<Arc<str>, Arc<str>>,
+    changed: bool,
+}
+
+#[derive(Debug)]
+struct Entry {
+    /// Shared with whoever is merging or listing it, and copied if it changes meanwhile.
+    source: Arc<Source>,
+    listing: Listing,
+    feed: Option<FeedId>,
+    process: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Listing {
+    /// It only reports, so only its silence tells that it has gone.
+    Never,
+    Listed,
+    /// It has left, and is kept for as long as its feed is open.
+    Gone,
+}
+
+impl Sources {
+    pub(crate) fn new(stale_after: Duration, drop_after: Duration) -> Self {
+        Self { services: BTreeMap::new(), stale_after, drop_after, instances: 0, feeds: 0 }
+    }
+
+    /// The registry or the settings name this instance.
+    pub(crate) fn list(&mut self, key: &Key, cluster: &str) {
+        let entry = self.add(key, cluster);
+        entry.listing = Listing::Listed;
+        if *entry.source.cluster != *cluster {
+            Arc::make_mut(&mut entry.source).cluster = cluster.into();
+        }
+    }
+
+    pub(crate) fn unlist(&mut self, key: &Key) {
+        self.change(key, |entry| {
+            entry.listing = Listing::Gone;
+            false
+        });
+    }
+
+    /// A report takes over from any other feed, since it holds the most. A read yields to any.
+    pub(crate) fn open(&mut self, origin: &Origin<'_>, cluster: &str) -> Result<FeedId, NoFeed> {
+        let Origin { key, kind, process } = *origin;
+        let service = self.services.get(&key.service);
+        let own = service.and_then(|service| service.entries.get(&key.id));
+        let twin =
+            service.and_then(|service| service.entries.get(service.processes.get(process?)?));
+        if kind != SourceKind::Sdk
+            && (own.is_none() || own.into_iter().chain(twin).any(|entry| entry.feed.is_some()))
+        {
+            return Err(NoFeed::Taken);
+        }
+        if own.is_none() && self.instances >= MAX_INSTANCES {
+            return Err(NoFeed::Full);
+        }
+        let twin = twin.map(|twin| twin.source.id.clone()).filter(|id| *id != key.id);
+        if let Some(id) = twin {
+            self.change(&Key { service: key.service.clone(), id }, |twin| {
+                Arc::make_mut(&mut twin.source).restart(SourceKind::Unspecified);
+                (twin.feed, twin.process) = (None, None);
+                true
+            });
+        }
+
+        self.feeds += 1;
+        let (feed, process) = (FeedId(self.feeds), process.map(Arc::<str>::from));
+        let entry = self.add(key, cluster);
+        Arc::make_mut(&mut entry.source).restart(kind);
+        entry.feed = Some(feed);
+        let earlier = std::mem::replace(&mut entry.process, process.clone());
+        let processes = &mut self.services.entry(key.service.clone()).or_default().processes;
+        if let Some(earlier) = earlier {
+            processes.remove(&earlier);
+        }
+        processes.extend(process.map(|process| (process, key.id.clone())));
+        Ok(feed)
+    }
+
+    /// Fails if another feed has taken over.
+    pub(crate) fn apply(
+        &mut self,
+        key: &Key,
+        feed: FeedId,
+        batch: Batch,
+        now: Instant,
+    ) -> Result<(), NoFeed> {
+        let mut outcome = Err(NoFeed::Taken);
+        self.change(key, |entry| {
+            entry.feed == Some(feed) && {
+                outcome = Ok(());
+                Arc::make_mut(&mut entry.source).apply(batch, now)
+            }
+        });
+        outcome
+    }
+
+    /// The figures stay until they are too old, unless the instance `left` and no registry says otherwise.
+    pub(crate) fn close(&mut self, key: &Key, feed: FeedId, left: bool) {
+        self.change(key, |entry| {
+            if entry.feed.take_if(|open| *open == feed).is_some()
+                && left
+                && entry.listing == Listing::Never
+            {
+                entry.listing = Listing::Gone;
+            }
+            false
+        });
+    }
+
+    pub(crate) fn is_fed(&self, key: &Key) -> bool {
+        let entry = self.services.get(&key.service).and_then(|it| it.entries.get(&key.id));
+        entry.is_some_and(|entry| entry.feed.is_some())
+    }
+
+    /// Says why an instance without a feed cannot be read, or that nothing is wrong. Returns whether that is news.
+    pub(crate) fn set_problem(
+        &mut self,
+        key: &Key,
+        problem: Option<Problem>,
+        now: Instant,
+    ) -> bool {
+        self.change(key, |entry| {
+            let source = Arc::make_mut(&mut entry.source);
+            entry.feed.is_none()
+                && match problem {
+                    Some(problem) => source.raise(problem, now),
+                    None => source.clear_problem(),
+                }
+        })
+    }
+
+    /// Ages the instances, and returns the services that have changed since the last call.
+    pub(crate) fn advance(&mut self, now: Instant) -> Vec<Arc<str>> {
+        let (stale_after, drop_after) = (self.stale_after, self.drop_after);
+        let mut changed = Vec::new();
+        self.instances = 0;
+        self.services.retain(|name, service| {
+            service.entries.retain(|_, entry| {
+                let silence = entry.source.heard.map(|heard| now - heard);
+                let state = match silence {
+                    None => SourceState::NoMetrics,
+                    Some(silence) if silence < stale_after => SourceState::Live,
+                    Some(silence) if silence < drop_after => SourceState::Stale,
+                    Some(_) => SourceState::Silent,
+                };
+                if state != entry.source.state {
+                    Arc::make_mut(&mut entry.source).state = state;
+                    service.changed = true;
+                }
+                let keep = entry.feed.is_some()
+                    || match entry.listing {
+                        Listing::Never => {
+                            silence.is_some_and(|it| it < drop_after + SILENT_SHOWN_FOR)
+                        }
+                        Listing::Listed => true,
+                        Listing::Gone => false,
+                    };
+                if !keep {
+                    service.changed = true;
+                    entry.process.iter().for_each(|process| _ = service.processes.remove(process));
+                }
+                keep
+            });
+            if std::mem::take(&mut service.changed) {
+                changed.push(name.clone());
+            }
+            self.instances += service.entries.len();
+            !service.entries.is_empty()
+        });
+        changed
+    }
+
+    /// A Hystrix stream repeats every record, so one that it has stopped sending is over.
+    pub(crate) fn expire_records(&mut self, now: Instant) {
+        let age = self.drop_after;
+        for service in self.services.values_mut() {
+            for Entry { source, .. } in service.entries.values_mut() {
+                if source.kind == SourceKind::Hystrix
+                    && (source.commands.has_older(age, now) || source.pools.has_older(age, now))
+                {
+                    let source = Arc::make_mut(source);
+                    source.commands.expire(age, now);
+                    source.pools.expire(age, now);
+                    service.changed = true;
+                }
+            }
+        }
+    }
+
+    /// A service's instances, in order of id.
+    pub(crate) fn of(&self, service: &str) -> Vec<Arc<Source>> {
+        let entries = self.services.get(service).into_iter().flat_map(|it| it.entries.values());
+        entries.map(|entry| entry.source.clone()).collect()
+    }
+
+    fn add(&mut self, key: &Key, cluster: &str) -> &mut Entry {
+        let service = self.services.entry(key.service.clone()).or_default();
+        service.changed = true;
+        service.entries.entry(key.id.clone()).or_insert_with(|| {
+            self.instances += 1;
+            let source = Arc::new(Source::new(key.id.clone(), cluster.into()));
+            Entry { source, listing: Listing::Never, feed: None, process: None }
+        })
+    }
+
+    /// `change` returns whether a reader would see a difference, and so does this.
+    fn change(&mut self, key: &Key, change: impl FnOnce(&mut Entry) -> bool) -> bool {
+        let Some(service) = self.services.get_mut(&key.service) else { return false };
+        let changed = service.entries.get_mut(&key.id).is_some_and(change);
+        service.changed |= changed;
+        changed
+    }
+}

@@ -1,0 +1,145 @@
+//! One instance, and the latest that it said.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use muster_proto::turbine::{Problem, ProblemKind, Skipped, SourceKind, SourceState};
+use tokio::time::Instant;
+
+use crate::reading::{Batch, MAX_COMMANDS, MAX_NAME_BYTES, Pool, Reading, is_name, problem};
+
+/// How long a fault in a stream is shown after it last happened.
+const PROBLEM_SHOWN_FOR: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Source {
+    pub(crate) id: Arc<str>,
+    pub(crate) cluster: Arc<str>,
+    pub(crate) kind: SourceKind,
+    pub(crate) state: SourceState,
+    /// By our clock. What an instance's own clock says is never read, so skew hides nobody.
+    pub(crate) heard: Option<Instant>,
+    pub(crate) commands: Named<Reading>,
+    pub(crate) pools: Named<Pool>,
+    pub(crate) skipped: Vec<Skipped>,
+    problem: Option<(Problem, Instant)>,
+}
+
+impl Source {
+    pub(super) fn new(id: Arc<str>, cluster: Arc<str>) -> Self {
+        Self {
+            id,
+            cluster,
+            kind: SourceKind::Unspecified,
+            state: SourceState::NoMetrics,
+            heard: None,
+            commands: Named::default(),
+            pools: Named::default(),
+            skipped: Vec::new(),
+            problem: None,
+        }
+    }
+
+    pub(crate) fn problem(&self) -> Option<&Problem> {
+        self.problem.as_ref().map(|(problem, _)| problem)
+    }
+
+    /// Whether its figures are in the totals.
+    pub(crate) fn counts(&self) -> bool {
+        matches!(self.state, SourceState::Live | SourceState::Stale)
+    }
+
+    /// Starts afresh with a new stream. A fault in the last stream stays shown, since this one may well repeat it.
+    pub(super) fn restart(&mut self, kind: SourceKind) {
+        let problem = self.problem.take().filter(|(problem, _)| {
+            matches!(problem.kind(), ProblemKind::Malformed | ProblemKind::OverLimit)
+        });
+        *self = Self { kind, problem, ..Self::new(self.id.clone(), self.cluster.clone()) };
+    }
+
+    /// Returns whether anything that a reader sees has changed.
+    pub(super) fn apply(&mut self, batch: Batch, now: Instant) -> bool {
+        let Batch { commands, pools, skipped, mut problem } = batch;
+        // Hystrix pings from one thread and writes records from another, so pings vouch for no figures.
+        let only_a_ping = self.kind == SourceKind::Hystrix && commands.is_empty();
+        let mut changed = false;
+        if !only_a_ping || self.commands.0.is_empty() {
+            self.heard = Some(now);
+            changed = std::mem::replace(&mut self.state, SourceState::Live) != SourceState::Live;
+        }
+        changed |= self.commands.update(commands, now, &mut problem);
+        changed |= self.pools.update(pools, now, &mut problem);
+        if let Some(skipped) = skipped {
+            self.skipped = skipped;
+            changed = true;
+        }
+        if let Some(problem) = problem {
+            changed |= self.raise(problem, now);
+        } else {
+            changed |= self.problem.take_if(|(_, at)| now - *at >= PROBLEM_SHOWN_FOR).is_some();
+        }
+        changed
+    }
+
+    /// Returns whether the problem is new.
+    pub(super) fn raise(&mut self, problem: Problem, now: Instant) -> bool {
+        let new = self.problem() != Some(&problem);
+        self.problem = Some((problem, now));
+        new
+    }
+
+    pub(super) fn clear_problem(&mut self) -> bool {
+        self.problem.take().is_some()
+    }
+}
+
+/// The latest value of each name, and when it came.
+///
+/// A value that expires keeps its place, so that one stream can bring no more than [`MAX_COMMANDS`] names in all.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Named<T>(BTreeMap<Arc<str>, Option<(T, Instant)>>);
+
+impl<T: PartialEq> Named<T> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Arc<str>, &T)> {
+        self.0.iter().filter_map(|(name, slot)| Some((name, &slot.as_ref()?.0)))
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&T> {
+        Some(&self.0.get(name)?.as_ref()?.0)
+    }
+
+    fn update(&mut self, all: Vec<(String, T)>, now: Instant, fault: &mut Option<Problem>) -> bool {
+        let mut changed = false;
+        for (name, value) in all {
+            if let Some(slot) = self.0.get_mut(&*name) {
+                changed |= slot.as_ref().is_none_or(|(earlier, _)| *earlier != value);
+                *slot = Some((value, now));
+            } else if !is_name(&name) {
+                let message = format!(
+                    "a name is empty, holds a control character or is over {MAX_NAME_BYTES} bytes, and is left out"
+                );
+                *fault = Some(problem(ProblemKind::Malformed, message));
+            } else if self.0.len() >= MAX_COMMANDS {
+                *fault = Some(too_many_commands());
+            } else {
+                self.0.insert(name.into(), Some((value, now)));
+                changed = true;
+            }
+        }
+        changed
+    }
+
+    pub(super) fn has_older(&self, age: Duration, now: Instant) -> bool {
+        self.0.values().flatten().any(|(_, at)| now - *at >= age)
+    }
+
+    pub(super) fn expire(&mut self, age: Duration, now: Instant) {
+        self.0.values_mut().for_each(|slot| _ = slot.take_if(|(_, at)| now - *at >= age));
+    }
+}
+
+pub(crate) fn too_many_commands() -> Problem {
+    let message = format!(
+        "it has over {MAX_COMMANDS} commands, and the rest are left out; keep ids and URLs out of their names"
+    );
+    problem(ProblemKind::OverLimit, message)
+}

@@ -1,0 +1,123 @@
+use super::*;
+use crate::reading::{MAX_COMMANDS, Reading};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+struct Bench {
+    sources: Sources,
+    now: Instant,
+}
+
+impl Bench {
+    fn listing(ids: &[&str]) -> Self {
+        let mut sources = Sources::new(5 * SECOND, 15 * SECOND);
+        ids.iter().for_each(|id| sources.list(&key(id), "shop"));
+        Self { sources, now: Instant::now() }
+    }
+
+    fn open(
+        &mut self,
+        id: &str,
+        kind: SourceKind,
+        process: Option<&str>,
+    ) -> Result<FeedId, NoFeed> {
+        let feed = self.sources.open(&Origin { key: &key(id), kind, process }, "shop")?;
+        self.send(id, feed, &["pay"]).map(|()| feed)
+    }
+
+    fn send(&mut self, id: &str, feed: FeedId, names: &[&str]) -> Result<(), NoFeed> {
+        let commands = names.iter().map(|name| (name.to_string(), Reading::default())).collect();
+        self.sources.apply(&key(id), feed, Batch { commands, ..Batch::default() }, self.now)
+    }
+
+    /// Each instance's state and number of commands.
+    fn after(&mut self, time: Duration) -> Vec<(SourceState, usize)> {
+        self.now += time;
+        self.sources.expire_records(self.now);
+        self.sources.advance(self.now);
+        self.sources.of("shop").iter().map(|it| (it.state, it.commands.iter().count())).collect()
+    }
+}
+
+fn key(id: &str) -> Key {
+    Key { service: "shop".into(), id: id.into() }
+}
+
+#[test]
+fn a_silent_instance_turns_stale_then_leaves_the_totals_then_is_forgotten() {
+    let mut bench = Bench::listing(&[]);
+    let feed = bench.open("a", SourceKind::Sdk, Some("p")).unwrap();
+    bench.sources.close(&key("a"), feed, false);
+    assert_eq!(bench.after(4 * SECOND), [(SourceState::Live, 1)]);
+    assert_eq!(bench.after(SECOND), [(SourceState::Stale, 1)]);
+    assert_eq!(bench.after(9 * SECOND), [(SourceState::Stale, 1)]);
+    assert_eq!(bench.after(SECOND), [(SourceState::Silent, 1)]);
+    assert_eq!(bench.after(SILENT_SHOWN_FOR), []);
+    assert!(bench.sources.services.is_empty());
+}
+
+#[test]
+fn an_instance_that_deregisters_leaves_once_its_feed_closes() {
+    let mut bench = Bench::listing(&["a"]);
+    let feed = bench.open("a", SourceKind::Sdk, None).unwrap();
+    bench.sources.unlist(&key("a"));
+    assert_eq!(bench.after(SECOND).len(), 1);
+    bench.sources.close(&key("a"), feed, false);
+    assert_eq!(bench.after(Duration::ZERO), []);
+}
+
+#[test]
+fn a_report_takes_over_from_a_read_and_never_the_other_way() {
+    let mut bench = Bench::listing(&["a"]);
+    let read = bench.open("a", SourceKind::Hystrix, Some("p")).unwrap();
+    let report = bench.open("a", SourceKind::Sdk, Some("p")).unwrap();
+    assert_eq!(bench.send("a", read, &["other"]), Err(NoFeed::Taken));
+    bench.sources.close(&key("a"), read, false);
+    assert_eq!(bench.open("a", SourceKind::Hystrix, Some("p")), Err(NoFeed::Taken));
+    assert_eq!(bench.send("a", report, &[]), Ok(()));
+    assert_eq!(bench.after(SECOND), [(SourceState::Live, 1)]);
+}
+
+#[test]
+fn a_process_counts_once_under_however_many_ids() {
+    let mut bench = Bench::listing(&["a", "b"]);
+    bench.open("unregistered", SourceKind::Sdk, Some("p")).unwrap();
+    bench.open("a", SourceKind::Sdk, Some("p")).unwrap();
+    assert_eq!(bench.open("b", SourceKind::Hystrix, Some("p")), Err(NoFeed::Taken));
+    assert_eq!(bench.after(SECOND), [(SourceState::Live, 1), (SourceState::NoMetrics, 0)]);
+}
+
+#[test]
+fn pings_keep_no_hystrix_figures_alive() {
+    let mut bench = Bench::listing(&["a"]);
+    let feed = bench.open("a", SourceKind::Hystrix, None).unwrap();
+    bench.after(10 * SECOND);
+    bench.send("a", feed, &[]).unwrap();
+    assert_eq!(bench.after(Duration::ZERO), [(SourceState::Stale, 1)]);
+    bench.after(4 * SECOND);
+    bench.send("a", feed, &["refund"]).unwrap();
+    assert_eq!(bench.after(SECOND), [(SourceState::Live, 1)], "only `refund` is left");
+}
+
+#[test]
+fn new_names_stop_at_the_limit_and_known_ones_go_on() {
+    let mut bench = Bench::listing(&["a"]);
+    let feed = bench.open("a", SourceKind::Hystrix, None).unwrap();
+    for number in 0..3 * MAX_COMMANDS {
+        bench.send("a", feed, &[&number.to_string()]).unwrap();
+    }
+    assert_eq!(bench.after(SECOND), [(SourceState::Live, MAX_COMMANDS)]);
+    assert_eq!(bench.sources.of("shop")[0].problem(), Some(&too_many_commands()));
+    bench.after(20 * SECOND);
+    bench.send("a", feed, &["pay", "newer still"]).unwrap();
+    assert_eq!(bench.after(SECOND), [(SourceState::Live, 1)]);
+}
+
+#[test]
+fn a_repeated_reading_asks_for_no_merge() {
+    let mut bench = Bench::listing(&["a"]);
+    let feed = bench.open("a", SourceKind::Hystrix, None).unwrap();
+    assert_eq!(bench.sources.advance(bench.now).len(), 1);
+    bench.send("a", feed, &["pay"]).unwrap();
+    assert_eq!(bench.sources.advance(bench.now).len(), 0);
+}

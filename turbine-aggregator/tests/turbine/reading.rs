@@ -1,0 +1,171 @@
+//! Finding and reading Java applications.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
+
+use anyhow::Result;
+use axum::{
+    Router,
+    extract::Request,
+    middleware::{Next, from_fn},
+    response::{Html, IntoResponse},
+    routing::get,
+};
+use http::StatusCode;
+use muster_harness::{Ca, free_port};
+use muster_proto::{
+    registry::{CancelRequest, InstanceKey},
+    turbine::{ProblemKind, SourceKind, SourceState, View},
+};
+use muster_sdk::net::ServerTls;
+use serde_json::json;
+
+use crate::support::{App, Registry, Turbine, find, record, successes};
+
+const STREAM: &str = "/actuator/hystrix.stream";
+
+fn problem(view: &View) -> Option<ProblemKind> {
+    Some(view.instances.first()?.problem.as_ref()?.kind())
+}
+
+#[tokio::test]
+async fn an_instance_is_read_from_when_it_answers_until_it_deregisters() -> Result<()> {
+    let registry = Registry::start().await?;
+    let turbine = registry.turbine(json!({})).await?;
+    let (port, management) = (free_port()?, free_port()?);
+    registry.list_with("Shop", "a", port, &[("management.port", &management.to_string())]).await?;
+    let view = turbine.until(|view| problem(view) == Some(ProblemKind::Unreachable)).await?;
+    assert_eq!(view.instances[0].state(), SourceState::NoMetrics);
+
+    let _app =
+        App::serve_on(management, App::repeating(STREAM, &[record("reserve", 5, 1)])).await?;
+    let view = turbine.until(|view| successes(view, "reserve") == Some(5)).await?;
+    assert_eq!((view.instances[0].kind(), problem(&view)), (SourceKind::Hystrix, None));
+    assert_eq!(view.edges, [], "no service is called Stock yet");
+
+    let stock = App::serve(Router::new().fallback(async || Html("a front page"))).await?;
+    registry.list("stock", "s", stock.port).await?;
+    let view = turbine.until(|view| view.edges.len() == 1).await?;
+    let edge = &view.edges[0];
+    assert_eq!((&*edge.caller, &*edge.callee, edge.rate), ("shop", "stock", 0.5));
+    assert!(view.instances.iter().all(|instance| instance.problem.is_none()), "{view:?}");
+
+    let key = Some(InstanceKey { service: "shop".into(), id: "a".into() });
+    registry.client().cancel(CancelRequest { key, last_stamp: None }).await?;
+    turbine.until(|view| view.commands.is_empty() && view.instances.len() == 1).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_application_that_is_named_several_times_counts_once() -> Result<()> {
+    let (registry, app) = (Registry::start().await?, App::hystrix(&[record("pay", 5, 1)]).await?);
+    let other = App::hystrix(&[record("pay", 100, 1)]).await?;
+    registry.list("shop", "before-its-restart", app.port).await?;
+    registry.list("shop", "after-its-restart", app.port).await?;
+    registry.list("shop", "other", other.port).await?;
+    let given = json!({ "service": "shop", "url": format!("{}{STREAM}", other.url()) });
+    let turbine = registry.turbine(json!({ "sources": [given] })).await?;
+    let view = turbine.until(|view| successes(view, "pay") == Some(105)).await?;
+    let ids: Vec<_> = view.instances.iter().map(|instance| &*instance.id).collect();
+    assert_eq!(ids, ["after-its-restart", &format!("{}{STREAM}", other.url())]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn settings_narrow_the_services_and_give_paths_credentials_and_clusters() -> Result<()> {
+    let guard = from_fn(async |request: Request, next: Next| {
+        match request.headers().get("authorization").is_some_and(|it| it == "Bearer sesame") {
+            true => next.run(request).await,
+            false => StatusCode::UNAUTHORIZED.into_response(),
+        }
+    });
+    let guarded =
+        App::serve(App::repeating("/admin/hx", &[record("pay", 5, 1)]).layer(guard)).await?;
+    let unwanted = App::hystrix(&[record("other", 1, 1)]).await?;
+    let registry = Registry::start().await?;
+    registry.list_with("shop-eu", "a", guarded.port, &[("team", "Retail")]).await?;
+    registry.list("unwanted", "b", unwanted.port).await?;
+
+    let mut settings = json!({
+        "services": "SHOP-*",
+        "clusters": { "metadata": "team" },
+        "rules": [{ "service": "*", "stream_path": "/admin/hx" }],
+    });
+    let refused = registry.turbine(settings.clone()).await?;
+    refused.until(|view| problem(view) == Some(ProblemKind::Refused)).await?;
+
+    let rules = settings["rules"].as_array_mut().unwrap();
+    rules.push(json!({ "service": "shop-eu", "token": "sesame" }));
+    let turbine = registry.turbine(settings).await?;
+    let view = turbine.until(|view| successes(view, "pay") == Some(5)).await?;
+    assert_eq!((view.services.len(), &*view.commands[0].cluster), (1, "retail"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stream_is_read_over_tls() -> Result<()> {
+    let (registry, ca) = (Registry::start().await?, Ca::new()?);
+    let identity = ca.server()?;
+    let shop = registry.application("shop").without_discovery().connect().await?;
+    shop.breaker("pay").call(async { anyhow::Ok(()) }).await.unwrap();
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("https://{}", listener.local_addr()?);
+    let tls = ServerTls::new(&identity.cert_path, &identity.key_path, None)?;
+    tokio::spawn(shop.server(listener).tls(tls).run(std::future::pending::<()>()));
+
+    let sources = json!([{ "service": "shop", "url": url }]);
+    let settings = json!({ "sources": sources, "client_tls": { "ca": ca.cert_path() } });
+    Turbine::start(settings).await?.until(|view| find(view, "pay").is_some()).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn resilience4j_is_read_from_its_counters() -> Result<()> {
+    let calls = Arc::new(AtomicU64::new(1_000));
+    let counted = calls.clone();
+    let page = async move || {
+        let series = "resilience4j_circuitbreaker";
+        format!(
+            "# TYPE {series}_state gauge\n\
+             jvm_threads_live_threads 23.0\n\
+             {series}_state{{name=\"pay\",state=\"open\",}} 1.0\n\
+             {series}_calls_seconds_count{{kind=\"successful\",name=\"pay\",}} {}.0",
+            counted.load(Relaxed)
+        )
+    };
+    let app = App::serve(Router::new().route("/actuator/prometheus", get(page))).await?;
+    let turbine =
+        Turbine::start(json!({ "sources": [{ "service": "shop", "url": app.url() }] })).await?;
+    assert_eq!(turbine.successes("pay", 0).await?.states.unwrap().open, 1);
+    calls.fetch_add(42, Relaxed);
+    turbine.successes("pay", 42).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_host_that_only_pings_is_marked_stale_then_leaves_the_totals_and_can_return() -> Result<()>
+{
+    let talking = Arc::new(AtomicBool::new(true));
+    let switch = talking.clone();
+    let fickle = App::serve(App::streaming(STREAM, move |_| match switch.load(Relaxed) {
+        true => format!("data: {}\n\n", record("pay", 5, 1)),
+        false => "ping: \n\n".to_owned(),
+    }));
+    let apps = [fickle.await?, App::hystrix(&[record("pay", 100, 1)]).await?];
+    let sources = apps.each_ref().map(|app| json!({ "service": "shop", "url": app.url() }));
+    let settings = json!({ "sources": sources, "stale_after": "700ms", "drop_after": "4s" });
+    let turbine = Turbine::start(settings).await?;
+    turbine.successes("pay", 105).await?;
+
+    talking.store(false, Relaxed);
+    turbine
+        .until(|view| successes(view, "pay") == Some(105) && view.commands[0].stale == 1)
+        .await?;
+    let view = turbine.until(|view| successes(view, "pay") == Some(100)).await?;
+    assert_eq!(view.services[0].silent, 1);
+    talking.store(true, Relaxed);
+    turbine.successes("pay", 105).await?;
+    Ok(())
+}
