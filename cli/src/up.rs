@@ -40,6 +40,9 @@ pub(crate) struct Args {
     /// The configuration server's port [default: 8888]
     #[arg(long, value_name = "PORT")]
     config_port: Option<u16>,
+    /// The aggregator's port [default: 8989]
+    #[arg(long, value_name = "PORT")]
+    turbine_port: Option<u16>,
     /// The dashboard's port [default: 7979]
     #[arg(long, value_name = "PORT")]
     dashboard_port: Option<u16>,
@@ -62,9 +65,14 @@ pub(crate) fn main(args: Args) -> ExitCode {
             muster_registry::start(registry_settings.clone()).await.context("the registry")?;
         let (config, sample) =
             args.start_config(&data, &registry).await.context("the configuration server")?;
+        let turbine_settings = args.settings(args.turbine_port, &data, |overrides| {
+            overrides.set("registry", registry.url().to_string());
+        })?;
+        let turbine = muster_turbine::start(turbine_settings).await.context("the aggregator")?;
         let dashboard_settings = args.settings(args.dashboard_port, &data, |overrides| {
             overrides.set("registry", registry.url().to_string());
             overrides.set("config_server", config.url().to_string());
+            overrides.set("turbine", turbine.url().to_string());
         })?;
         let dashboard =
             muster_dashboard::start(dashboard_settings).await.context("the dashboard")?;
@@ -72,6 +80,7 @@ pub(crate) fn main(args: Args) -> ExitCode {
         println!("dashboard   {}", dashboard.url());
         println!("registry    {}", registry.url());
         println!("config      {}", config.url());
+        println!("turbine     {}", turbine.url());
         let demo = match args.demo {
             true => Some(
                 Demo::start(registry.url(), config.url(), &registry_settings.server)
@@ -100,7 +109,8 @@ pub(crate) fn main(args: Args) -> ExitCode {
             }
         };
         let demo_stopped = demo_stopped.shared();
-        let users = [dashboard, config].map(|server| server.run_until(demo_stopped.clone()));
+        let users =
+            [dashboard, turbine, config].map(|server| server.run_until(demo_stopped.clone()));
         let (stop_registry, registry_stopping) = tokio::sync::oneshot::channel::<()>();
         let users = try_join_all(users).inspect(|_| drop(stop_registry));
         tokio::try_join!(users, registry.run_until(registry_stopping.map(drop))).map(drop)

@@ -46,10 +46,10 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
 
     let registry = settings.server.registry.into_iter();
     let registry: Vec<_> = registry.map(|url| url.or_credentials(server.credentials())).collect();
-    let readers = Readers::new(hub.clone(), server.dialer().clone());
+    let name = settings.server.name.as_deref().unwrap_or(TurbineSettings::NAME);
+    let readers = Readers::new(hub.clone(), server.dialer().clone(), name);
     server.spawn(readers.run(Servers::new(registry.clone(), server.dialer())));
 
-    let name = settings.server.name.as_deref().unwrap_or(TurbineSettings::NAME);
     if !registry.is_empty() && !name.eq_ignore_ascii_case(TurbineSettings::NAME) {
         let usual = Muster::builder(TurbineSettings::NAME).registry_urls(registry);
         let usual = usual.dialer(server.dialer().clone()).config(Config::empty()).connect().await?;

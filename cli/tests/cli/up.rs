@@ -34,7 +34,7 @@ async fn the_demo_is_a_living_fleet_that_follows_its_sample_configuration() -> R
     shows("Welcome to the shop! You ordered").await?;
     eventually("every service to be listed", async || {
         let apps = up.get_json("/eureka/apps").await?;
-        ensure!(apps["applications"]["apps__hashcode"] == "UP_8_", "{apps}");
+        ensure!(apps["applications"]["apps__hashcode"] == "UP_9_", "{apps}");
         Ok(())
     })
     .await?;

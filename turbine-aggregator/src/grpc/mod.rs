@@ -56,8 +56,9 @@ impl Turbine for Service {
         caller.require_any(Grant::Register)?;
         let mut reports = request.into_inner();
         let feed = report::accept(&self.hub, &caller, &mut reports).await?;
-        let ending = report::follow(feed, reports).into_stream();
-        let failure = ending.filter_map(|ending| std::future::ready(ending.err().map(Err)));
+        // The replies are dropped whether the client leaves or dies. A task outlives them, and sees which it was.
+        let ending = tokio::spawn(report::follow(feed, reports)).into_stream();
+        let failure = ending.filter_map(|ending| async { ending.ok()?.err().map(Err) });
         Ok(self.until_stopping(failure.boxed()))
     }
 

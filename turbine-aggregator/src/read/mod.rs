@@ -25,6 +25,7 @@ use crate::{hub::Hub, sources::Key};
 pub(crate) struct Readers {
     hub: Hub,
     dialer: Dialer,
+    own_service: String,
     /// Where each registered instance listens, by service and id.
     registered: HashMap<Arc<str>, HashMap<Arc<str>, Place>>,
     places: HashMap<Place, Claims>,
@@ -38,8 +39,9 @@ struct Claims {
 }
 
 impl Readers {
-    pub(crate) fn new(hub: Hub, dialer: Dialer) -> Self {
-        Self { hub, dialer, registered: HashMap::new(), places: HashMap::new() }
+    pub(crate) fn new(hub: Hub, dialer: Dialer, own_service: &str) -> Self {
+        let own_service = own_service.to_lowercase();
+        Self { hub, dialer, own_service, registered: HashMap::new(), places: HashMap::new() }
     }
 
     /// Never returns. Dropping it stops every reader.
@@ -57,7 +59,8 @@ impl Readers {
     }
 
     fn register(&mut self, service: &Arc<str>, instance: &Instance) {
-        let Some(target) = Target::registered(self.hub.settings(), service, instance) else {
+        let target = Target::registered(self.hub.settings(), service, instance);
+        let Some(target) = target.filter(|_| **service != *self.own_service) else {
             return self.deregister(service, &instance.id);
         };
         let (place, id) = (target.place(), target.key.id.clone());

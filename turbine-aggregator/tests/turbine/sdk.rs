@@ -47,7 +47,7 @@ async fn every_aggregator_gets_the_totals_whenever_it_starts() -> Result<()> {
     two.close().await;
     first.successes("rank", 30).await?;
     drop(one);
-    first.until(|view| view.instances.is_empty()).await?;
+    first.until(|view| view.instances.iter().all(|it| it.service != "shop")).await?;
     Ok(())
 }
 
