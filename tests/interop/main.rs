@@ -11,3 +11,4 @@ mod git_transports;
 mod locks;
 mod main_job;
 mod tracing;
+mod turbine;

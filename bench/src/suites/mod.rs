@@ -7,6 +7,7 @@ mod dashboard;
 mod events;
 mod locks;
 mod registry;
+mod turbine;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -31,6 +32,8 @@ pub(crate) enum Suite {
     Events,
     /// A Redis lock against Redisson's
     Locks,
+    /// The aggregator against Netflix's Turbine
+    Turbine,
 }
 
 impl Suite {
@@ -44,6 +47,7 @@ impl Suite {
             Self::Breaker => breaker::run(plan).await,
             Self::Events => events::run(plan).await,
             Self::Locks => locks::run(plan).await,
+            Self::Turbine => turbine::run(plan).await,
         }
     }
 }

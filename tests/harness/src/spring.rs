@@ -29,12 +29,18 @@ pub fn config_server(jvm: Jvm, git_uri: &str) -> Result<Launch> {
 
 /// Any module of `tests/interop/spring`, on the settings packaged with it.
 pub fn java(module: &str, jvm: Jvm) -> Result<Launch> {
-    let target = installed(&format!("spring/{module}/target"))?.canonicalize()?;
+    java_in("spring", module, jvm)
+}
+
+/// A module of another folder of `tests/interop` that is built like `spring`.
+pub fn java_in(part: &str, module: &str, jvm: Jvm) -> Result<Launch> {
+    let target = installed(&format!("{part}/{module}/target"))?.canonicalize()?;
     // A killed JVM leaves its temporary files behind, and the private folder is always removed.
     let mut launch = Launch::program(module, "java").arg("-Djava.io.tmpdir={dir}");
     if jvm == Jvm::QuickStart {
+        let archive = Some(target.join("app.jsa")).filter(|archive| archive.exists());
         launch = launch
-            .arg(format!("-XX:SharedArchiveFile={}", target.join("app.jsa").display()))
+            .args(archive.map(|archive| format!("-XX:SharedArchiveFile={}", archive.display())))
             .args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms128m"]);
     }
     Ok(launch.arg("-jar").arg(target.join("app.jar")).arg("--server.port={port}"))

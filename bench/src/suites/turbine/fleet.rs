@@ -1,0 +1,155 @@
+//! Busy instances: every one of their commands has changed each time that they tell of it, twice a second.
+
+use std::{convert::Infallible, time::Duration};
+
+use anyhow::Result;
+use axum::{Router, body::Body, routing::get};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+use muster_harness::Server;
+use muster_proto::{
+    registry::{Instance, RegisterRequest, registry_client::RegistryClient},
+    turbine::{self as proto, turbine_client::TurbineClient},
+};
+use muster_sdk::{
+    breaker::{
+        Counts,
+        hystrix::{Policy, Record, event_stream},
+    },
+    net::{Dialer, Link},
+};
+use tokio::{
+    net::TcpListener,
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+
+pub(super) const COMMANDS: usize = 20;
+/// The successes of each command of each instance.
+pub(super) const CALLS: u64 = 1_000;
+/// What calls that take from 2 to 20 ms fill.
+const BUCKETS: u32 = 100;
+const PERIOD: Duration = Duration::from_millis(500);
+
+/// It stops when dropped.
+pub(super) struct Fleet(#[expect(dead_code, reason = "it owns the tasks")] JoinSet<Result<()>>);
+
+impl Fleet {
+    /// Registered instances that each serve a Hystrix stream.
+    pub(super) async fn streaming(registry: &Server, size: usize, services: usize) -> Result<Self> {
+        let mut tasks = JoinSet::new();
+        let (publish, events) = watch::channel(Vec::new());
+        tasks.spawn(async move {
+            let publishing = rounds(0).for_each(|round| {
+                publish.send_replace((0..COMMANDS).map(|command| event(command, round)).collect());
+                std::future::ready(())
+            });
+            publishing.await;
+            Ok(())
+        });
+        let mut client = RegistryClient::new(link(registry)?);
+        for index in 0..size {
+            let events = events.clone();
+            let respond = async move || {
+                let events = rounds(index).flat_map(move |_| stream::iter(events.borrow().clone()));
+                event_stream(Body::from_stream(events.map(Ok::<_, Infallible>)))
+            };
+            let listener = TcpListener::bind("127.0.0.1:0").await?;
+            let instance = Instance {
+                service: format!("service-{}", index % services),
+                id: format!("instance-{index}"),
+                host: "127.0.0.1".to_owned(),
+                ip: "127.0.0.1".to_owned(),
+                port: listener.local_addr()?.port().into(),
+                ..Instance::default()
+            };
+            let routes = Router::new().route("/actuator/hystrix.stream", get(respond));
+            tasks.spawn(async { Ok(axum::serve(listener, routes).await?) });
+            let lease = Some(Duration::from_secs(3600).try_into()?);
+            client
+                .register(RegisterRequest { instance: Some(instance), lease, last_stamp: None })
+                .await?;
+        }
+        Ok(Self(tasks))
+    }
+
+    /// Instances that each report on a connection of their own, as the SDK does.
+    pub(super) fn reporting(turbine: &Server, size: usize, services: usize) -> Result<Self> {
+        let mut tasks = JoinSet::new();
+        for index in 0..size {
+            let mut reporter = Some(proto::Reporter {
+                service: format!("service-{}", index % services),
+                instance_id: format!("instance-{index}"),
+                process_id: format!("process-{index}"),
+            });
+            let reports = rounds(index).map(move |round| proto::ReportRequest {
+                reporter: reporter.take(),
+                commands: (0..COMMANDS).map(|command| report(command, round)).collect(),
+                skipped: None,
+            });
+            let mut client = client(turbine)?;
+            tasks.spawn(async move {
+                client.report(reports).await?.into_inner().message().await?;
+                Ok(())
+            });
+        }
+        Ok(Self(tasks))
+    }
+}
+
+pub(super) fn client(turbine: &Server) -> Result<TurbineClient<Link>> {
+    Ok(TurbineClient::new(link(turbine)?))
+}
+
+fn link(server: &Server) -> Result<Link> {
+    Ok(Link::new(server.url().parse()?, Dialer::default()))
+}
+
+/// Counts the periods, which begin at another moment for each instance.
+fn rounds(instance: usize) -> impl Stream<Item = u32> + Send {
+    let start = Instant::now() + Duration::from_millis(instance as u64 * 37 % 500);
+    stream::iter(0..).then(move |round| async move {
+        sleep_until(start + PERIOD * round).await;
+        round
+    })
+}
+
+fn event(command: usize, round: u32) -> Bytes {
+    let mut counts = Counts::default();
+    (counts.success, counts.failure) = (CALLS, (round % 7).into());
+    let millis = |millis: u32| Duration::from_millis((millis + round % 5).into());
+    let record = Record {
+        name: &format!("command-{command}"),
+        group: "service-0",
+        hosts: 1,
+        open: 0,
+        forced_open: false,
+        forced_closed: false,
+        counts,
+        window: Duration::from_secs(10),
+        in_flight: (round % 3).into(),
+        mean: millis(6),
+        percentiles: [2, 4, 5, 7, 10, 12, 16, 18, 20].map(millis),
+        policy: Policy { thread_pool: true, ..Policy::default() },
+    };
+    record.to_string().into()
+}
+
+fn report(command: usize, round: u32) -> proto::CommandReport {
+    let counts =
+        proto::Counts { success: CALLS, failure: (round % 7).into(), ..Default::default() };
+    proto::CommandReport {
+        name: format!("command-{command}"),
+        callee: "service-0".to_owned(),
+        state: proto::BreakerState::Closed.into(),
+        counts: Some(counts),
+        window_ms: 10_000,
+        in_flight: (round % 3).into(),
+        latency: Some(proto::Histogram {
+            micros: (0..BUCKETS).map(|bucket| 2_000 + bucket * 180).collect(),
+            counts: (0..BUCKETS).map(|bucket| 50 + (bucket + round) % 20).collect(),
+            sum_micros: 60_000_000,
+        }),
+    }
+}

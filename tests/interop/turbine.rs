@@ -1,0 +1,132 @@
+//! The aggregator between real Hystrix, Resilience4j and SDK applications, and the classic dashboard.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use muster_harness::{
+    Browser, Launch, Server, eventually,
+    spring::{App, Jvm, Release, java_in},
+};
+use muster_proto::turbine::{
+    Command, SourceKind, View, ViewRequest, turbine_client::TurbineClient,
+};
+use muster_sdk::{
+    breaker::Breaker,
+    net::{Dialer, Link},
+};
+use muster_tests::{application, registry_cluster};
+use serde_json::json;
+
+/// So that every call stays in the totals while the test runs.
+const WINDOW: Duration = Duration::from_secs(200);
+/// Hystrix's name for the Feign method behind `/call/SERVICE`.
+const FEIGN: &str = "Peer#get()";
+
+async fn until(turbine: &Server, what: &str, wanted: impl Fn(&View) -> bool) -> Result<View> {
+    let mut client = TurbineClient::new(Link::new(turbine.url().parse()?, Dialer::default()));
+    eventually(what, async || {
+        let request = ViewRequest { instance_limit: 100, ..ViewRequest::default() };
+        let view = client.get_view(request).await?.into_inner();
+        ensure!(wanted(&view), "the view is {view:?}");
+        Ok(view)
+    })
+    .await
+}
+
+fn command<'a>(view: &'a View, service: &str) -> Option<&'a Command> {
+    view.commands.iter().find(|command| command.service == service)
+}
+
+/// The successes and failures of a service's one command.
+fn calls(view: &View, service: &str) -> Option<(u64, u64)> {
+    let counts = command(view, service)?.figures?.counts?;
+    Some((counts.success, counts.failure))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_kind_of_application_adds_up_and_the_classic_dashboard_draws_it() -> Result<()> {
+    let registry = registry_cluster(1).await?.remove(0);
+    let turbine = Launch::muster("muster-turbine")?.args(["--registry", &registry.url()]);
+    let turbine = turbine.start().await?;
+    let hoxton = App::new(Release::Hoxton, "legacy").registry(&registry.url()).eager().launch()?;
+    let stats = "--hystrix.command.default.metrics.rollingStats";
+    let hoxton = hoxton.arg(format!("{stats}.timeInMilliseconds={}", WINDOW.as_millis()));
+    let mut legacy = hoxton.arg(format!("{stats}.numBuckets={}", WINDOW.as_secs())).spawn()?;
+    let mut modern = java_in("turbine", "resilience4j-app", Jvm::QuickStart)?
+        .args(["--spring.application.name=modern", "--management.server.address=127.0.0.1"])
+        .arg(format!("--management.server.port={}", muster_harness::free_port()?))
+        .arg(format!("--eureka.client.service-url.defaultZone={}/eureka/", registry.url()))
+        .ready_path("/run/legacy")
+        .spawn()?;
+    let classic = java_in("turbine", "classic", Jvm::QuickStart)?;
+    let mut classic = classic.arg("--eureka.client.enabled=false").spawn()?;
+
+    let mut natives = Vec::new();
+    for (successes, failures) in [(12, 0), (6, 2)] {
+        let native = application("native", &registry.url()).connect().await?;
+        let breaker = native.breaker_with(Breaker::builder("rank").window(WINDOW))?;
+        for call in 0..successes + failures {
+            _ = breaker
+                .call(async {
+                    if call < successes { Ok(()) } else { Err(anyhow::anyhow!("failed")) }
+                })
+                .await;
+        }
+        natives.push(native);
+    }
+
+    legacy.ready().await?;
+    eventually("the Hoxton application to find itself", async || {
+        ensure!(legacy.get_json("/instances/legacy").await? != json!([]));
+        Ok(())
+    })
+    .await?;
+    for _ in 0..7 {
+        legacy.get_text("/call/legacy").await?;
+    }
+
+    // Resilience4j's window is always 10 s, so the call that showed it ready must pass out of it first.
+    modern.ready().await?;
+    until(&turbine, "an idle Resilience4j breaker", |view| calls(view, "modern") == Some((0, 0)))
+        .await?;
+    for fail in [false, false, false, true] {
+        modern.get_text(&format!("/run/legacy?fail={fail}")).await?;
+    }
+    let totals = |view: &View| ["legacy", "modern", "native"].map(|service| calls(view, service));
+    let expected = [(7, 0), (3, 1), (18, 2)].map(Some);
+    let view = until(&turbine, "the totals", |view| totals(view) == expected).await?;
+
+    let kinds: Vec<_> = view.instances.iter().map(|it| (it.kind(), it.problem.clone())).collect();
+    let expected =
+        [SourceKind::Hystrix, SourceKind::Resilience4j, SourceKind::Sdk, SourceKind::Sdk];
+    assert_eq!(kinds, expected.map(|kind| (kind, None)));
+    let edges: Vec<_> = view.edges.iter().map(|edge| (&*edge.caller, &*edge.callee)).collect();
+    assert_eq!(edges, [("legacy", "legacy"), ("modern", "legacy")]);
+    let latency = command(&view, "modern").and_then(|command| command.figures?.latency);
+    assert!(latency.context("no latency")?.p99.is_some_and(|p99| p99.value > 0.0));
+
+    classic.ready().await?;
+    let mut browser = Browser::start()?;
+    let monitor =
+        format!("{}/hystrix/monitor?stream={}/turbine.stream", classic.url(), turbine.url());
+    browser.open(monitor).await?;
+    let tile = |name: &str| format!("[id='CIRCUIT_{name}']");
+    let rank = tile("rank");
+    for (cell, text) in [
+        (format!("{rank} .success"), "18"),
+        (format!("{rank} .failure"), "2"),
+        (format!("{rank} .errorPercentage .value"), "10.0"),
+        (format!("{rank} .ratePerSecond"), "0.1"),
+        (format!("{rank} .circuitStatus font"), "Closed"),
+        (format!("{} .success", tile(FEIGN)), "7"),
+        (format!("{} .name", tile("legacy")), "legacy"),
+        ("[id='THREAD_POOL_legacy'] .name".to_owned(), "legacy"),
+    ] {
+        let exactly = format!("{cell}:text-is({})", json!(text));
+        browser.call(json!(["waitForSelector", exactly, { "state": "attached" }])).await?;
+    }
+    drop(natives);
+    browser.misses(&rank).await?;
+    // The dashboard has no icon.
+    browser.check_console(&["status of 404"]).await
+}
