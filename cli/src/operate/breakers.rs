@@ -11,7 +11,7 @@ use super::{
     failure::{Exit, Failure, Outcome},
     output::{Output, counted, note, or_blank, variant},
     registry::instances_of,
-    remote::{MAX_ANSWER, RegistryFlags, Remote},
+    remote::{MAX_ANSWER, RegistryFlags, Remote, or_variable},
 };
 
 const WHAT: &str = "the aggregator";
@@ -35,8 +35,8 @@ pub(crate) struct Args {
     output: Output,
     #[command(flatten)]
     registry: RegistryFlags,
-    /// The aggregator [default: the registry's `muster-turbine`]
-    #[arg(long, value_name = "URL[,URL]", env = "MUSTER_TURBINE_URL", hide_env_values = true)]
+    /// The aggregator [default: MUSTER_TURBINE_URL, or the registry's `muster-turbine`]
+    #[arg(long, value_name = "URL[,URL]")]
     turbine: Option<String>,
 }
 
@@ -74,8 +74,8 @@ impl Args {
     }
 
     async fn aggregator(&self) -> Result<Remote, Failure> {
-        if let Some(urls) = &self.turbine {
-            return self.registry.access().open(urls, WHAT, GIVEN_BY);
+        if let Some(urls) = or_variable(&self.turbine, "MUSTER_TURBINE_URL") {
+            return self.registry.access.open(&urls, WHAT, GIVEN_BY);
         }
         let registry = self.registry.open()?;
         let own = registry.urls().remove(0);

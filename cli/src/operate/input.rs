@@ -25,16 +25,18 @@ pub(super) fn new_secret(what: &str) -> Result<String, Failure> {
     Ok(secret)
 }
 
-/// The value of `variable`, or else what the user types.
-pub(super) fn password(user: &str, variable: &str) -> Result<String, Failure> {
-    match std::env::var(variable) {
-        Ok(password) if !password.is_empty() => Ok(password),
-        _ => rpassword::prompt_password(format!("Password for {user}: ")).map_err(|error| {
-            Exit::Usage
-                .because(format!("cannot ask for a password: {error}"))
-                .hint(format!("Without a terminal, set {variable}."))
-        }),
-    }
+/// The value of the variable called `name`, or else what the user types.
+pub(super) fn password(user: &str, name: &str) -> Result<String, Failure> {
+    let typed = || rpassword::prompt_password(format!("Password for {user}: "));
+    variable(name).map_or_else(typed, Ok).map_err(|error| {
+        Exit::Usage
+            .because(format!("cannot ask for a password: {error}"))
+            .hint(format!("Without a terminal, set {name}."))
+    })
+}
+
+pub(super) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 pub(super) fn standard_input() -> Result<String, Failure> {

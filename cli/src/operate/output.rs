@@ -109,6 +109,14 @@ fn escaped(text: &str, escape: impl Fn(char) -> String) -> Cow<'_, str> {
     safe.into()
 }
 
+/// As one word of a command that is offered for pasting into a shell.
+pub(super) fn quoted(word: &str) -> Cow<'_, str> {
+    match word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/@".contains(c)) {
+        true => word.into(),
+        false => format!("'{}'", word.replace('\'', r"'\''")).into(),
+    }
+}
+
 /// `1 file`, or `2 files`.
 pub(super) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

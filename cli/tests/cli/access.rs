@@ -12,7 +12,8 @@ async fn moves_on_from_a_dead_or_silent_server_and_says_what_to_check() -> Resul
     let silent = Proxy::to(up.server.addr()).await?;
     silent.hang();
     let list = format!("{dead},{}", up.server.url());
-    assert!(muster("services --registry").arg(list).out().await?.starts_with("SERVICE"));
+    let run = muster("services --registry").arg(list).env("MUSTER_CLIENT_TLS_CA", "");
+    assert!(run.out().await?.starts_with("SERVICE"));
 
     let neither = format!("{dead},{}", silent.url());
     for words in ["services", "instances", "watch", "cluster", "drain a b", "refresh --all"] {

@@ -34,6 +34,8 @@ async fn gets_and_explains_values_and_keeps_secrets_until_asked() -> Result<()> 
     assert_eq!(up.muster("config explain shop hosts[1]").json(0).await?[0]["wins"], false);
     up.muster("config get shop hosts[1]").fails(66, &[]).await?;
     up.muster("config get shop pool.idel").fails(66, &["`pool.idle`"]).await?;
+    assert!(up.muster("config get shpo").exits(0).await?.err.contains("`shpo`"));
+    assert_eq!(up.muster("config get shop").exits(0).await?.err, "");
     up.muster("config get shop -l absent").fails(66, &["absent"]).await?;
 
     for words in ["get shop", "get shop db", "explain shop db.password"] {

@@ -56,6 +56,9 @@ async fn others_text_cannot_steer_the_terminal() -> Result<()> {
     let json = up.muster("instances shop --json").out().await?;
     assert!(!json.contains(['\u{1b}', '\u{9b}', '\u{202e}']));
     assert_eq!(serde_json::from_str::<Value>(&json)?[1]["version"], version);
+    up.register(instance("shop", "it's; $(id)", 7003)).await?;
+    let advice = up.muster("drain shop 127.0.0.1:7003").exits(0).await?.err;
+    assert!(advice.contains(r"muster restore shop 'it'\''s; $(id)'"), "{advice}");
     Ok(())
 }
 

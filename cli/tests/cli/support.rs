@@ -29,7 +29,9 @@ impl Up {
         let config_port = free_port()?.to_string();
         let launch = Launch::program("muster up", PROGRAM)
             .args(["up", "--any-ports", "--data-dir", "{dir}", "--registry-port", "{port}"])
-            .args(["--config-port", &config_port]);
+            .args(["--config-port", &config_port])
+            // Nothing is behind the made-up instances, so the aggregator must not call them.
+            .env("MUSTER_SERVICES", "none");
         let server = adjust(launch).start().await?;
         server.logged("Ready.").await?;
         Ok(Self { server, config_url: format!("http://127.0.0.1:{config_port}") })

@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use super::{
     failure::Outcome,
-    output::{Output, note},
+    output::Output,
     remote::{ConfigFlags, MAX_ANSWER},
 };
 
@@ -160,15 +160,6 @@ impl fmt::Display for Fault {
             commit => write!(f, " (commit {})", short(commit)),
         }
     }
-}
-
-/// Says why the values are not those of the branch's head.
-fn warn_of(faults: Vec<proto::Fault>, version: &str) -> Vec<Fault> {
-    let faults: Vec<_> = faults.into_iter().map(Fault::from).collect();
-    for fault in &faults {
-        note(format!("These are the values of {}, because of {fault}", short(version)));
-    }
-    faults
 }
 
 /// Shortens one commit id, or several with commas between them.

@@ -13,10 +13,10 @@ use muster_proto::config::{
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Label, Setting, Subject, insight, warn_of};
+use super::{Fault, Label, Setting, Subject, insight, short};
 use crate::operate::{
     failure::{Exit, Failure, Outcome},
-    output::visible,
+    output::{note, visible},
     remote::{MAX_ANSWER, Remote},
 };
 
@@ -38,7 +38,6 @@ impl Get {
     pub(super) async fn run(self) -> Outcome {
         let reader = Reader::new(&self.subject, &self.label)?;
         let mut described = reader.describe().await?;
-        let faults = warn_of(std::mem::take(&mut described.faults), &described.version);
         if let Some(key) = &self.key {
             let wanted = canonical_key(key);
             if described.settings.iter().any(|setting| canonical_key(&setting.key) == wanted) {
@@ -59,6 +58,7 @@ impl Get {
             Setting { value: setting.value.or(plaintext), ..setting }
         });
         let settings: Vec<_> = settings.collect();
+        let faults: Vec<_> = described.faults.into_iter().map(Fault::from).collect();
         let json = json!({ "version": described.version, "settings": settings, "faults": faults });
         self.subject.output.show(&json, |screen| {
             let rows = settings.iter().map(|setting| {
@@ -104,8 +104,7 @@ pub(crate) struct Explain {
 impl Explain {
     pub(super) async fn run(self) -> Outcome {
         let reader = Reader::new(&self.subject, &self.label)?;
-        let mut described = reader.describe().await?;
-        warn_of(std::mem::take(&mut described.faults), &described.version);
+        let described = reader.describe().await?;
         let definitions = reader.definitions(&self.key, &described, self.reveal).await?;
         if definitions.is_empty() {
             return Err(unknown(&self.key, &described));
@@ -146,10 +145,24 @@ impl Reader {
         Ok(Self { server: subject.server.open()?, selector: subject.at(label.as_deref()) })
     }
 
-    /// The values that win, with no secret among them.
+    /// The values that win, with no secret among them. It warns if they may not be those that were meant.
     async fn describe(&self) -> Result<DescribeResponse, Failure> {
         let request = DescribeRequest { selector: self.selector.clone() };
-        self.server.call(async |link| insight(link).describe(request.clone()).await).await
+        let described =
+            self.server.call(async |link| insight(link).describe(request.clone()).await).await?;
+        for fault in described.faults.iter().cloned().map(Fault::from) {
+            note(format!(
+                "These are the values of {}, because of {fault}",
+                short(&described.version)
+            ));
+        }
+        // The server takes any name, so this is all that shows a slip in one.
+        for name in self.selector.iter().flat_map(|selector| selector.application.split(',')) {
+            if !described.settings.iter().any(|setting| setting.source.contains(name.trim())) {
+                note(format!("No value comes from a file of `{name}`'s own."));
+            }
+        }
+        Ok(described)
     }
 
     /// What the application itself is sent.

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Instance, client, instances_of, list::unknown_service};
 use crate::operate::{
     failure::{Exit, Failure, Outcome},
-    output::{Output, note},
+    output::{Output, note, quoted},
     remote::{RegistryFlags, Remote, next, positive_time},
 };
 
@@ -62,7 +62,7 @@ impl Target {
         };
         let Ok(instances) = instances_of(registry, service).await else { return Err(unknown) };
         let there: Vec<_> = instances.iter().filter(|instance| instance.address == *name).collect();
-        let list = format!("`muster instances {service}` lists the ids.");
+        let list = format!("`muster instances {}` lists the ids.", quoted(service));
         match there.as_slice() {
             [only] => act(key(&only.id)).await,
             [] if instances.is_empty() => Err(unknown_service(registry, service).await),
@@ -121,6 +121,7 @@ impl Drain {
                 waiting_for.join(", ")
             )),
         })?;
+        let (service, id) = (quoted(&service), quoted(&id));
         note(format!(
             "It stays out of traffic, even across restarts, until `muster restore {service} {id}`."
         ));

@@ -1,0 +1,160 @@
+//! Reaching Muster's servers: time limits, failover and reconnection.
+
+mod flags;
+mod http;
+
+use std::time::Duration;
+
+use muster_sdk::net::{ClientTls, Dialer, Link, ServerUrl, Servers};
+use tonic::{Status, Streaming};
+
+pub(super) use self::flags::{ConfigFlags, RegistryFlags, or_variable, positive_time};
+use super::{
+    failure::{Exit, Failure},
+    output::note,
+};
+
+/// The largest answer to take. A service of 100,000 instances is one message.
+pub(super) const MAX_ANSWER: usize = 1 << 30;
+
+/// Interchangeable servers of one kind.
+pub(super) struct Remote {
+    servers: Servers,
+    pub(super) tls: ClientTls,
+    pub(super) timeout: Duration,
+    what: &'static str,
+    given_by: &'static str,
+}
+
+impl Remote {
+    fn new(
+        urls: impl IntoIterator<Item = ServerUrl>,
+        tls: ClientTls,
+        timeout: Duration,
+        what: &'static str,
+        given_by: &'static str,
+    ) -> Result<Self, Failure> {
+        let servers = Servers::new(urls, &Dialer::new(tls.clone()));
+        let servers =
+            servers.ok_or_else(|| Exit::Usage.because(format!("{given_by} lists no server")))?;
+        Ok(Self { servers, tls, timeout, what, given_by })
+    }
+
+    /// Other servers, with the same TLS and time limit. They get no credentials but those of their URLs.
+    pub(super) fn elsewhere(
+        &self,
+        urls: impl IntoIterator<Item = ServerUrl>,
+        what: &'static str,
+        given_by: &'static str,
+    ) -> Result<Self, Failure> {
+        Self::new(urls, self.tls.clone(), self.timeout, what, given_by)
+    }
+
+    /// At least one.
+    pub(super) fn urls(&self) -> Vec<ServerUrl> {
+        self.servers.links().iter().map(|link| link.url().clone()).collect()
+    }
+
+    /// Makes a call that is harmless to repeat, on each server in turn until one answers.
+    pub(super) async fn call<T>(
+        &self,
+        call: impl AsyncFn(Link) -> Result<tonic::Response<T>, Status>,
+    ) -> Result<T, Failure> {
+        self.attempt(async |link| Ok(self.in_time(call(link)).await?.into_inner())).await
+    }
+
+    /// Like [`call`](Self::call), for work that keeps its own time.
+    pub(super) async fn attempt<T>(
+        &self,
+        mut work: impl AsyncFnMut(Link) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let mut causes = Vec::new();
+        for link in self.servers.links() {
+            let url = link.url().to_string();
+            match work(link).await {
+                Err(Failure { exit: Exit::Unavailable, cause, .. }) => {
+                    causes.push(if cause.contains(&url) {
+                        cause
+                    } else {
+                        format!("{url}: {cause}")
+                    });
+                }
+                outcome => return outcome,
+            }
+        }
+        let (cause, Self { what, given_by, .. }) = (causes.join("; "), self);
+        let hint = if cause.to_lowercase().contains("certificate") {
+            "--tls-ca names the authorities to trust, and --tls-cert a certificate to show.".into()
+        } else {
+            format!("Check that {what} is running, and that {given_by} names it.")
+        };
+        Err(Exit::Unavailable.because(cause).hint(hint))
+    }
+
+    pub(super) async fn in_time<T>(
+        &self,
+        answer: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Status> {
+        tokio::time::timeout(self.timeout, answer).await.unwrap_or_else(|_| {
+            Err(Status::deadline_exceeded(format!("no answer in {:?} (--timeout)", self.timeout)))
+        })
+    }
+
+    /// Hands a stream's messages to `follower` until it is done. The first stream must open; after that, a broken one
+    /// is opened again on whichever server answers.
+    pub(super) async fn follow<F: Follower>(&self, follower: &mut F) -> Result<(), Failure> {
+        let mut stream = self.call(async |link| follower.open(link).await).await?;
+        let mut rotation = self.servers.rotation();
+        loop {
+            let lost = loop {
+                match next(&mut stream).await {
+                    Ok(message) => {
+                        if follower.take(message)? {
+                            return Ok(());
+                        }
+                    }
+                    Err(status) => break passing(status)?,
+                }
+            };
+            note(format!("Lost {}: {lost}. Reconnecting.", self.what));
+            follower.interrupted()?;
+            stream = loop {
+                let link = rotation.next().await;
+                match self.in_time(follower.open(link.fresh())).await {
+                    Ok(stream) => {
+                        note(format!("Reconnected to {}.", link.url()));
+                        rotation.reached();
+                        break stream.into_inner();
+                    }
+                    Err(status) => drop(passing(status)?),
+                }
+            };
+        }
+    }
+}
+
+/// Reads a stream that should last.
+pub(super) trait Follower {
+    type Message;
+
+    async fn open(&self, link: Link) -> Result<tonic::Response<Streaming<Self::Message>>, Status>;
+
+    /// Returns whether it has had enough.
+    fn take(&mut self, message: Self::Message) -> Result<bool, Failure>;
+
+    /// The stream broke, and the next message is a new one's first.
+    fn interrupted(&mut self) -> Result<(), Failure>;
+}
+
+/// The next message of a stream that should not end.
+pub(super) async fn next<T>(stream: &mut Streaming<T>) -> Result<T, Status> {
+    stream.message().await?.ok_or_else(|| Status::unavailable("the stream ended"))
+}
+
+/// The cause of a failure that may pass. Any other is returned as the error.
+fn passing(status: Status) -> Result<String, Failure> {
+    match Failure::from(status) {
+        Failure { exit: Exit::Unavailable, cause, .. } => Ok(cause),
+        lasting => Err(lasting),
+    }
+}
