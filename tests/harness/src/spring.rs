@@ -4,6 +4,8 @@
 //! Each takes further Spring settings as arguments, such as `--encrypt.key=secret`. Give a key only
 //! once: Spring joins the values of a repeated argument with commas.
 
+use std::path::Path;
+
 use anyhow::Result;
 
 use crate::{Launch, installed};
@@ -25,6 +27,12 @@ pub fn eureka_server(jvm: Jvm) -> Result<Launch> {
 /// A Spring Cloud Config server that reads the repository at `git_uri`.
 pub fn config_server(jvm: Jvm, git_uri: &str) -> Result<Launch> {
     Ok(java("config-server", jvm)?.arg(format!("--spring.cloud.config.server.git.uri={git_uri}")))
+}
+
+/// Spring Cloud Gateway, with Eureka's client and Resilience4j, on the settings in `file`.
+pub fn gateway(jvm: Jvm, file: &Path) -> Result<Launch> {
+    let location = format!("--spring.config.additional-location=file:{}", file.display());
+    Ok(java_in(".", "gateway", jvm)?.arg(location))
 }
 
 /// Any module of `tests/interop/spring`, on the settings packaged with it.
