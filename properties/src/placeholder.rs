@@ -64,6 +64,10 @@ impl<'a, F: Fn(&str) -> Option<Cow<'a, str>>> Placeholders<F> {
         Self { lookup, unknown, work: 0, open: Vec::new() }
     }
 
+    pub(crate) fn on_unknown(&mut self, unknown: Unknown) {
+        self.unknown = unknown;
+    }
+
     /// Replaces the placeholders in `text`, which is returned borrowed if it has none.
     pub fn resolve<'t>(&mut self, text: &'t str) -> Result<Cow<'t, str>, PlaceholderError> {
         if !text.contains("${") {

@@ -15,6 +15,7 @@ use bytes::Bytes;
 pub struct CallOptions {
     pub(super) idempotent: Option<bool>,
     pub(super) streaming: bool,
+    pub(super) reconnects: bool,
     pub(crate) timeout: Option<Duration>,
     pub(super) hash_key: Option<Bytes>,
 }
@@ -29,6 +30,13 @@ impl CallOptions {
     /// The call may last: the client's timeouts do not apply, and its length says nothing about the instance's speed.
     pub fn streaming(mut self) -> Self {
         self.streaming = true;
+        self
+    }
+
+    /// If an HTTP/1.1 connection that had been idle breaks before its answer, the request goes once more on a new one,
+    /// whatever `attempts` is. The server may have seen it, so this is only for requests that are harmless to repeat.
+    pub fn reconnecting(mut self, reconnects: bool) -> Self {
+        self.reconnects = reconnects;
         self
     }
 

@@ -29,6 +29,7 @@ pub(super) struct Call<'a> {
     pub(super) body: Replay,
     pub(super) idempotent: bool,
     pub(super) streaming: bool,
+    pub(super) reconnects: bool,
     pub(super) own_timeout: Option<Duration>,
     pub(super) hash_key: Option<Bytes>,
     pub(super) context: Context,
@@ -68,6 +69,7 @@ impl<'a> Call<'a> {
             idempotent: (options.idempotent)
                 .unwrap_or_else(|| method.is_safe() || policy.idempotent.contain(name)),
             streaming: options.streaming || policy.streaming.contain(name),
+            reconnects: options.reconnects,
             own_timeout: options.timeout,
             hash_key: options.hash_key.or_else(header_key),
             policy,

@@ -6,7 +6,7 @@ mod status;
 
 use std::{error::Error, fmt, sync::Arc};
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tower::BoxError;
 
 pub(crate) use self::shared::Policies;
@@ -107,11 +107,16 @@ impl<S: Tunable> Draft<S> {
             let section =
                 |name: &str| Section { reader, prefix: format!("muster.{}.{name}", S::KIND) };
             let own = section(&name);
-            settings.read(&section("default"))?;
-            settings.read(&own)?;
+            // Each setting is a search of all keys, and a gateway has thousands of those and of clients.
+            let mut read = |section: &Section<'_, '_>| match reader.get(&section.prefix)? {
+                Some(IgnoredAny) => settings.read(section),
+                None => Ok(()),
+            };
+            read(&section("default"))?;
+            read(&own)?;
             // Spring's users put a key that holds dots in brackets, which makes it another key.
             if name.contains('.') {
-                settings.read(&section(&format!("[{name}]")))?;
+                read(&section(&format!("[{name}]")))?;
             }
             // No error, since a shared file may hold a key that only a later version of the SDK knows.
             for key in [section("default").prefix, own.prefix.clone()]

@@ -56,6 +56,14 @@ impl<K: Hash + Eq + Clone> Meter<K> {
         Ok(())
     }
 
+    pub(super) fn available(&self, key: &K, now: Instant) -> u32 {
+        let Some(quota) = self.settings.quota() else { return 0 };
+        let whole_at = self.whole_at.get(key).copied().unwrap_or_default();
+        let debt = whole_at.saturating_sub(now.duration_since(self.origin));
+        let owed = debt.div_duration_f64(quota.replenish_interval()).ceil();
+        quota.burst_size().get().saturating_sub(owed as u32)
+    }
+
     /// Each key keeps owing the permits that it owed, so that an edit hands out no fresh burst.
     pub(super) fn retune(&mut self, settings: Settings, now: Instant) {
         self.settings = settings;

@@ -151,6 +151,11 @@ impl<K: Hash + Eq + Clone + Send + 'static> RateLimiter<K> {
         state.meter.take(key, Instant::now()).map_err(|refusal| self.refuse(refusal))
     }
 
+    /// How many permits this key could take at once now.
+    pub fn available_for(&self, key: &K) -> u32 {
+        self.0.state.lock().meter.available(key, Instant::now())
+    }
+
     /// [`acquire`](RateLimiter::acquire), against this key's own allowance.
     pub async fn acquire_for(&self, key: &K) -> Result<(), RateLimited> {
         if self.try_acquire_for(key).is_ok() {

@@ -64,6 +64,18 @@ impl<'a> Reader<'a> {
         self.bind(key)
     }
 
+    /// Like [`get`](Self::get), but a placeholder that has no value stays as it is written. It is for text in which
+    /// `${name}` may mean something else, such as a regular expression's group.
+    pub fn get_keeping_unknown<T: DeserializeOwned>(
+        &self,
+        key: &str,
+    ) -> Result<Option<T>, BindError> {
+        self.placeholders.borrow_mut().on_unknown(Unknown::Keep);
+        let bound = self.get(key);
+        self.placeholders.borrow_mut().on_unknown(Unknown::Fail);
+        bound
+    }
+
     /// The fingerprint of what has been read so far.
     pub fn reading(&self) -> Reading {
         Reading(self.transcript.borrow().finish())

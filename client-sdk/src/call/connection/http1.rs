@@ -103,7 +103,7 @@ impl Lease {
     ) -> Result<Response<Incoming>, Fault> {
         let Connection { sender, latch } = self.connection.as_mut().expect("taken only on drop");
         // A request that can be repeated is spared the system call.
-        latch.arm(reused && !call.repeatable);
+        latch.arm(reused && !call.repeatable && !call.reconnects);
         let response = sender.send_request({
             let mut request = super::request(call);
             *request.uri_mut() = call.path.clone().into();

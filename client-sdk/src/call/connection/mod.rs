@@ -73,8 +73,10 @@ impl Step for Connections {
             Protocol::Http if !call.policy.http2 => Alpn::Either,
             _ => Alpn::Http2,
         };
+        let mut may_reuse = true;
         loop {
-            let (mut connection, reused) = match pool.reuse(alpn, call) {
+            let idle = may_reuse.then(|| pool.reuse(alpn, call)).flatten();
+            let (mut connection, reused) = match idle {
                 Some(connection) => (connection, true),
                 // Boxed, so that the calls that need no handshake carry no room for one.
                 None => (Box::pin(self.connect(pool, alpn, call)).await?, false),
@@ -86,6 +88,11 @@ impl Step for Connections {
             };
             match (sent, connection) {
                 (Ok(response), connection) => return Ok(respond(response, connection, call)),
+                (Err(Fault::Broken(_)), Connection::Http1(_))
+                    if reused && call.reconnects && call.body.rewind() =>
+                {
+                    may_reuse = false;
+                }
                 (Err(Fault::Broken(error)), _) => {
                     let own = call.body.take_error().map(ErrorKind::InvalidRequest);
                     return Err(own.unwrap_or(ErrorKind::Interrupted(error.into())));
