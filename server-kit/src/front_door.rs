@@ -15,9 +15,10 @@ use http::{
 use hyper::body::Incoming;
 use muster_sdk::{
     grpc::is_grpc,
-    net::{Address, Peer},
+    net::{Address, Listener, Peer},
     server::{Dispatch, RequestMetrics},
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::{Caller, HttpError, access::Authenticator, body::TimedBody};
 
@@ -37,11 +38,12 @@ pub(crate) struct FrontDoor {
 }
 
 impl FrontDoor {
-    pub(crate) async fn answer(
-        self: Arc<Self>,
-        mut request: Request<Incoming>,
-        peer: Peer,
-    ) -> Response {
+    pub(crate) async fn serve(self: Arc<Self>, listener: Listener, stopping: CancellationToken) {
+        let answer = move |request, peer| self.clone().answer(request, peer);
+        listener.serve(answer, stopping.cancelled_owned()).await;
+    }
+
+    async fn answer(self: Arc<Self>, mut request: Request<Incoming>, peer: Peer) -> Response {
         let started = Instant::now();
         let grpc = is_grpc(request.headers());
         let response = match self.admit(&mut request, grpc, peer).await {

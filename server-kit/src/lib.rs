@@ -64,4 +64,4 @@ pub use settings::{
     ClientTlsSettings, Limits, Overrides, OwnSettings, ServerFlags, ServerSettings, Settings,
     TlsSettings,
 };
-pub use spring::SpringFile;
+pub use spring::{SpringFile, SpringOrigin};

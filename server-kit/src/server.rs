@@ -3,14 +3,22 @@ use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Instant,
 };
 
 use anyhow::{Context, ensure};
-use axum::Router;
+use axum::{Router, response::Response};
+use futures_util::{
+    FutureExt,
+    future::{OptionFuture, join},
+};
+use http::Request;
+use hyper::body::Incoming;
 use maud::Markup;
 use muster_sdk::{
     Muster,
-    net::{Address, Credentials, Dialer, Listener, ServerUrl, local_ip},
+    grpc::is_grpc,
+    net::{Address, Credentials, Dialer, Listener, Peer, ServerUrl, local_ip},
     server::{GrpcService, Health, RequestMetrics, Routes, metrics_routes},
 };
 use prometheus_client::{metrics::info::Info, registry::Registry};
@@ -25,6 +33,7 @@ use crate::{
     endpoints::{Endpoints, PUBLIC_PATHS},
     front_door::FrontDoor,
     running::{Lifecycle, Listing},
+    settings::socket_address,
 };
 
 /// Room for a whole fleet to reconnect at once. The kernel caps it at its own limit.
@@ -37,6 +46,7 @@ const BACKLOG: u32 = 16_384;
 pub struct Server {
     settings: ServerSettings,
     listener: Listener,
+    admin: Option<Listener>,
     address: SocketAddr,
     url: ServerUrl,
     prefix: String,
@@ -55,16 +65,44 @@ pub struct Server {
 impl Server {
     /// Checks the settings and binds the port. Connections wait until the server runs.
     pub async fn bind<T: OwnSettings>(settings: &Settings<T>) -> anyhow::Result<Self> {
+        let guarded = settings.server.listen_address(T::PORT)?;
+        Self::bind_guarding(settings, Some(guarded)).await
+    }
+
+    /// Like [`bind`](Self::bind), for a server that will [`run_open`](Self::run_open). Its port needs no credentials.
+    /// Its services, routes and endpoints are served at `admin`, or else nowhere.
+    pub async fn bind_open<T: OwnSettings>(
+        settings: &Settings<T>,
+        admin: Option<&str>,
+    ) -> anyhow::Result<Self> {
+        let admin = admin.map(|text| socket_address("admin_listen", text, T::PORT + 1));
+        let admin = admin.transpose()?;
+        let mut server = Self::bind_guarding(settings, admin).await?;
+        if let Some(admin) = admin {
+            let socket = listen(admin).with_context(|| format!("cannot listen on {admin}"))?;
+            tracing::info!(address = %socket.local_addr()?, "serving the admin endpoints");
+            server.admin = Some(Listener::tcp(socket, settings.server.tls.load()?));
+        }
+        Ok(server)
+    }
+
+    /// `guarded` is where callers will be checked for credentials.
+    async fn bind_guarding<T: OwnSettings>(
+        settings: &Settings<T>,
+        guarded: Option<SocketAddr>,
+    ) -> anyhow::Result<Self> {
         let settings = settings.server.clone();
         let authenticator = Arc::new(Authenticator::new(&settings)?);
         let wanted = settings.listen_address(T::PORT)?;
         let unguarded =
             !settings.allow_anonymous && settings.user.is_none() && settings.users.is_empty();
-        ensure!(
-            !unguarded || wanted.ip().is_loopback(),
-            "refusing to listen on {wanted} with no credentials set: set MUSTER_USER and MUSTER_PASSWORD, or list `users` \
-             in the settings, or pass --allow-anonymous to give every grant to everyone who can reach the port"
-        );
+        if let Some(guarded) = guarded {
+            ensure!(
+                !unguarded || guarded.ip().is_loopback(),
+                "refusing to listen on {guarded} with no credentials set: set MUSTER_USER and MUSTER_PASSWORD, or list \
+                 `users` in the settings, or pass --allow-anonymous to give every grant to everyone who can reach the port"
+            );
+        }
         let tls = settings.tls.load()?;
         let dialer = Dialer::new(settings.client_tls.load()?);
         let prefix = settings.prefix()?;
@@ -96,6 +134,7 @@ impl Server {
         };
         Ok(Self {
             listener: Listener::tcp(socket, tls).max_connections(settings.limits.max_connections),
+            admin: None,
             lifecycle: Lifecycle::new(settings.limits.shutdown_timeout),
             endpoints: Endpoints {
                 binary: T::NAME,
@@ -234,7 +273,35 @@ impl Server {
     }
 
     /// Starts to serve, and registers with the registry if there is one.
-    pub fn run(mut self) -> anyhow::Result<Running> {
+    pub fn run(self) -> anyhow::Result<Running> {
+        self.launch(|front_door, listener, stopping| front_door.serve(listener, stopping))
+    }
+
+    /// Like [`run`](Self::run), but `handle` answers every request on the port, whoever sends it.
+    pub fn run_open<H, F>(mut self, handle: H) -> anyhow::Result<Running>
+    where
+        H: Fn(Request<Incoming>, Peer) -> F + Send + Sync + 'static,
+        F: Future<Output = Response> + Send + 'static,
+    {
+        let admin = self.admin.take();
+        self.launch(|front_door, listener, stopping| {
+            let admin = admin.map(|admin| front_door.clone().serve(admin, stopping.clone()));
+            let counted = move |request: Request<Incoming>, peer| {
+                let (started, grpc) = (Instant::now(), is_grpc(request.headers()));
+                let front_door = front_door.clone();
+                handle(request, peer).inspect(move |response| {
+                    front_door.metrics.record(grpc, response, started.elapsed());
+                })
+            };
+            join(listener.serve(counted, stopping.cancelled_owned()), OptionFuture::from(admin))
+                .map(drop)
+        })
+    }
+
+    fn launch<F: Future<Output = ()> + Send + 'static>(
+        mut self,
+        serve: impl FnOnce(Arc<FrontDoor>, Listener, CancellationToken) -> F,
+    ) -> anyhow::Result<Running> {
         let (binary, health) = (self.endpoints.binary, self.health().clone());
         let labels = [("server", binary), ("version", env!("CARGO_PKG_VERSION"))];
         self.metrics.register("muster_build", "The server and its version", Info::new(labels));
@@ -255,10 +322,7 @@ impl Server {
             body_timeout: self.settings.limits.body_timeout,
             metrics: request_metrics,
         });
-        let serving = self.listener.serve(
-            move |request, peer| front_door.clone().answer(request, peer),
-            self.lifecycle.stopping.clone().cancelled_owned(),
-        );
+        let serving = serve(front_door, self.listener, self.lifecycle.stopping.clone());
         tracing::info!(server = binary, address = %self.address, url = %self.url, "listening");
         Ok(self.lifecycle.start(serving, health, self.listing, self.address, self.url))
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, bail, ensure};
 use muster_sdk::net::{ClientTls, Credentials, Listener, Secret, ServerTls, ServerUrl};
 use serde::{Deserialize, Serialize};
 
-use crate::User;
+use crate::{SpringOrigin, User};
 
 /// The settings that every server has.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -43,6 +43,9 @@ pub struct ServerSettings {
     /// The files that these settings were read from. They may hold secrets, so a server never serves them.
     #[serde(skip)]
     pub files: Vec<PathBuf>,
+    /// What `--spring-config` read, for a server that goes on following it.
+    #[serde(skip)]
+    pub spring: Option<SpringOrigin>,
 }
 
 /// TLS on a server's port, from PEM files. Renewed files are picked up without a restart.
@@ -93,25 +96,31 @@ impl Default for Limits {
     }
 }
 
+/// Reads `host:port`, a host, or a port on loopback.
+pub(crate) fn socket_address(
+    setting: &str,
+    text: &str,
+    default_port: u16,
+) -> anyhow::Result<SocketAddr> {
+    let text = text.trim();
+    if let Ok(port) = text.parse() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    let candidates = text.to_socket_addrs().or_else(|_| (text, default_port).to_socket_addrs());
+    // IPv4 first, since `localhost` often resolves to both and clients are given 127.0.0.1.
+    let address = candidates.ok().and_then(|candidates| candidates.min_by_key(SocketAddr::is_ipv6));
+    address.with_context(|| {
+        format!("{setting}: {text:?} is not an address; use the form 127.0.0.1:{default_port}")
+    })
+}
+
 impl ServerSettings {
     pub(crate) fn listen_address(&self, default_port: u16) -> anyhow::Result<SocketAddr> {
-        let Some(text) = self.listen.as_deref().map(str::trim) else {
-            return Ok((Ipv4Addr::LOCALHOST, default_port).into());
-        };
-        if let Ok(port) = text.parse() {
-            return Ok((Ipv4Addr::LOCALHOST, port).into());
-        }
-        let candidates = text.to_socket_addrs().or_else(|_| (text, default_port).to_socket_addrs());
-        // IPv4 first, since `localhost` often resolves to both and clients are given 127.0.0.1.
-        let address =
-            candidates.ok().and_then(|candidates| candidates.min_by_key(SocketAddr::is_ipv6));
-        address.with_context(|| {
-            format!("listen: {text:?} is not an address; use the form 127.0.0.1:{default_port}")
-        })
+        socket_address("listen", self.listen.as_deref().unwrap_or("127.0.0.1"), default_port)
     }
 
-    /// Empty, or like `/config`.
-    pub(crate) fn prefix(&self) -> anyhow::Result<String> {
+    /// The path prefix: empty, or like `/config`.
+    pub fn prefix(&self) -> anyhow::Result<String> {
         let inner = self.path_prefix.trim().trim_matches('/');
         let plain = inner.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.~".contains(c));
         ensure!(plain, "path_prefix: use only letters, digits and / - _ . ~");
@@ -127,7 +136,8 @@ impl ServerSettings {
         }
     }
 
-    pub(crate) fn own_credentials(&self) -> anyhow::Result<Option<Credentials>> {
+    /// What the server shows to other Muster servers, unless their URLs have credentials.
+    pub fn own_credentials(&self) -> anyhow::Result<Option<Credentials>> {
         Ok(self
             .administrator()?
             .map(|(user, password)| Credentials::basic(user, password.expose())))

@@ -9,6 +9,7 @@ mod typed;
 use std::path::Path;
 
 use anyhow::Context;
+pub(crate) use common::socket_address;
 pub use common::{ClientTlsSettings, Limits, ServerSettings, TlsSettings};
 pub use flags::ServerFlags;
 pub use overrides::Overrides;

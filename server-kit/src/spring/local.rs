@@ -62,10 +62,12 @@ impl LocalFiles {
 
     /// Everything in Spring's order, with what a config server gave between the variables and the files.
     pub(super) fn environment(&self, imported: Vec<Layer>) -> Environment {
+        Environment::new(self.layers(imported))
+    }
+
+    pub(super) fn layers(&self, imported: Vec<Layer>) -> impl Iterator<Item = Layer> {
         let upper = self.inline.iter().chain([&self.variables]).cloned();
-        Environment::new(
-            upper.chain(imported).chain(self.documents.iter().chain([&self.runtime]).cloned()),
-        )
+        upper.chain(imported).chain(self.documents.iter().chain([&self.runtime]).cloned())
     }
 }
 

@@ -1,6 +1,7 @@
 //! `--spring-config`: the file that ran the Spring server being replaced, as the lowest layer of settings.
 
 mod common;
+mod follow;
 mod guards;
 mod local;
 mod remote;
@@ -16,6 +17,7 @@ use muster_properties::Reader;
 use muster_sdk::net::Dialer;
 use serde::{Serialize, de::DeserializeOwned};
 
+pub use self::follow::SpringOrigin;
 use self::{guards::Guards, local::LocalFiles};
 use crate::{Overrides, OwnSettings, Settings};
 
@@ -31,12 +33,18 @@ pub struct SpringFile<'a> {
     files: &'a LocalFiles,
     overrides: Overrides,
     guards: Guards,
+    claimed: Vec<&'static str>,
 }
 
 impl SpringFile<'_> {
     /// What is at and under a Spring key, if anything is. A struct reads only the keys that it has fields for.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> anyhow::Result<Option<T>> {
         Ok(self.reader.get(key)?)
+    }
+
+    /// Says that the server reads and judges the keys under `prefix` itself, from [`SpringOrigin::source`].
+    pub fn claim(&mut self, prefix: &'static str) {
+        self.claimed.push(prefix);
     }
 
     /// Sets one of our settings, as [`Overrides::set`] does.
@@ -95,21 +103,22 @@ pub(crate) async fn load<T: OwnSettings>(
     let files = LocalFiles::read(file, profiles).await?;
     let dialer = Dialer::new(complete(Overrides::default())?.server.client_tls.load()?);
     let (imported, mut read) = remote::import(&files, &dialer).await.with_context(in_file)?;
-    let environment = files.environment(imported);
+    let environment = files.environment(imported.clone());
 
     let mut spring = SpringFile {
         reader: environment.reader(),
         files: &files,
         overrides: Overrides::default(),
         guards: Guards::default(),
+        claimed: STEERING.to_vec(),
     };
     let advertised_host = common::map(&mut spring).with_context(in_file)?;
     T::from_spring(&mut spring).with_context(in_file)?;
-    let SpringFile { reader, overrides, guards, .. } = spring;
+    let SpringFile { reader, overrides, guards, claimed, .. } = spring;
     Settings::<T>::from_overrides(overrides.clone()).with_context(in_file)?;
 
     let mut settings = complete(overrides)?;
-    read.extend(STEERING);
+    read.extend(claimed);
     let mut ignored = reader.unread();
     ignored.retain(|setting| !read.iter().any(|prefix| setting.is_under(prefix)));
     guards.enforce(&ignored, &files.variables, &mut settings.server).with_context(in_file)?;
@@ -121,6 +130,11 @@ pub(crate) async fn load<T: OwnSettings>(
         tracing::warn!(key = setting.key, at = setting.origin, "ignoring a Spring setting");
     }
     settings.server.files.extend(files.paths.iter().cloned());
+    settings.server.spring = Some(SpringOrigin {
+        file: std::path::absolute(file)?,
+        profiles: profiles.to_vec(),
+        imported,
+    });
     Ok(settings)
 }
 

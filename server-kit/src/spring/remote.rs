@@ -48,7 +48,7 @@ struct Client {
 }
 
 /// What to ask a config server for.
-struct Import {
+pub(super) struct Import {
     servers: Vec<ServerUrl>,
     paths: Vec<String>,
     optional: bool,
@@ -80,7 +80,7 @@ pub(super) async fn import(
 }
 
 impl Import {
-    fn of(files: &LocalFiles) -> anyhow::Result<Option<Self>> {
+    pub(super) fn of(files: &LocalFiles) -> anyhow::Result<Option<Self>> {
         let environment = files.environment(Vec::new());
         let client: Client = environment.bind(CLIENT)?;
         let variable = files.variables.text("spring.config.import").unwrap_or_default().split(',');
@@ -152,18 +152,17 @@ impl Import {
         }))
     }
 
-    async fn fetch(&self, dialer: &Dialer) -> anyhow::Result<Vec<Layer>> {
+    pub(super) async fn fetch(&self, dialer: &Dialer) -> anyhow::Result<Vec<Layer>> {
         let mut failures = Vec::new();
-        for (path, server) in
-            self.paths.iter().flat_map(|path| self.servers.iter().map(move |server| (path, server)))
-        {
-            let answer = tokio::time::timeout(TIMEOUT, get(server, path, dialer)).await;
-            match answer
-                .unwrap_or_else(|_| Err(anyhow!("no answer within {TIMEOUT:?}")))
-                .and_then(|body| layers(&body))
-            {
-                Ok(layers) => return Ok(layers),
-                Err(error) => failures.push(format!("{server}{path}: {error:#}")),
+        for path in &self.paths {
+            for server in &self.servers {
+                let answer = tokio::time::timeout(TIMEOUT, get(server, path, dialer)).await;
+                let answer =
+                    answer.unwrap_or_else(|_| Err(anyhow!("no answer within {TIMEOUT:?}")));
+                match answer.and_then(|body| layers(&body)) {
+                    Ok(layers) => return Ok(layers),
+                    Err(error) => failures.push(format!("{server}{path}: {error:#}")),
+                }
             }
         }
         bail!(failures.join("; "))

@@ -1,0 +1,103 @@
+//! Following a Spring server's files, and the config server that they import, after the start.
+
+use std::{
+    future::pending,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use muster_properties::{Environment, Layer};
+use muster_sdk::{
+    config::{BoxError, ConfigFile, Snapshot, Source},
+    net::Dialer,
+};
+
+use super::{local::LocalFiles, remote::Import};
+
+/// The config server may still be Spring's, which cannot be watched.
+const POLL: Duration = Duration::from_secs(5);
+
+/// Where a server's Spring settings came from.
+#[derive(Clone, Debug)]
+pub struct SpringOrigin {
+    pub(super) file: PathBuf,
+    pub(super) profiles: Vec<String>,
+    /// What the config server last gave. It stays while that server is away.
+    pub(super) imported: Vec<Layer>,
+}
+
+impl SpringOrigin {
+    /// The file that `--spring-config` names.
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    /// All of the Spring server's keys, variables included, as they change.
+    pub fn source(&self, dialer: Dialer) -> impl Source + use<> {
+        Follower { origin: self.clone(), dialer, watched: Vec::new(), import: None, away: false }
+    }
+}
+
+struct Follower {
+    origin: SpringOrigin,
+    dialer: Dialer,
+    /// Used only to notice saves.
+    watched: Vec<ConfigFile>,
+    import: Option<Import>,
+    away: bool,
+}
+
+impl Source for Follower {
+    fn name(&self) -> String {
+        self.origin.file.display().to_string()
+    }
+
+    async fn load(&mut self) -> Result<Snapshot, BoxError> {
+        let SpringOrigin { file, profiles, .. } = &self.origin;
+        // The watches are set before the read that counts, so that no save falls between the two.
+        if let Ok(files) = LocalFiles::read(file, profiles).await {
+            let watch = |path| ConfigFile::new(path).profiles(&files.profiles);
+            self.watched = files.paths.iter().chain([file]).map(watch).collect();
+        }
+        for file in &mut self.watched {
+            _ = file.load().await;
+        }
+        let files = LocalFiles::read(file, profiles).await?;
+        self.import = Import::of(&files)?;
+        match &self.import {
+            None => self.origin.imported.clear(),
+            Some(import) => {
+                if let Ok(layers) = import.fetch(&self.dialer).await {
+                    self.origin.imported = layers;
+                }
+            }
+        }
+        Ok(Snapshot::new(files.layers(self.origin.imported.clone())))
+    }
+
+    async fn changed(&mut self) {
+        let Self { origin, dialer, watched, import, away } = self;
+        let mut saves: FuturesUnordered<_> = watched.iter_mut().map(Source::changed).collect();
+        let import_changed = async {
+            let Some(import) = import else { return pending().await };
+            let known = Environment::new(origin.imported.clone());
+            loop {
+                tokio::time::sleep(POLL).await;
+                let fetched = import.fetch(dialer).await.map(Environment::new);
+                let was_away = std::mem::replace(away, fetched.is_err());
+                match fetched {
+                    Ok(now) if !now.changed_keys(&known).is_empty() => return,
+                    Err(error) if !was_away => {
+                        tracing::warn!("keeping the config server's last settings: {error:#}");
+                    }
+                    _ => {}
+                }
+            }
+        };
+        tokio::select! {
+            Some(()) = saves.next() => {}
+            () = import_changed => {}
+        }
+    }
+}
