@@ -5,6 +5,7 @@ mod config_refresh;
 mod dashboard;
 mod discovery;
 mod drain;
+mod gateway;
 mod harness;
 mod instance_cache;
 mod paced_worker;

@@ -7,6 +7,7 @@ mod discovery_clients;
 mod eureka_differential;
 mod eureka_migration;
 mod feign_drain;
+mod gateway_differential;
 mod git_transports;
 mod locks;
 mod main_job;

@@ -5,6 +5,7 @@ mod calls;
 mod config;
 mod dashboard;
 mod events;
+mod gateway;
 mod locks;
 mod registry;
 mod turbine;
@@ -34,6 +35,8 @@ pub(crate) enum Suite {
     Locks,
     /// The aggregator against Netflix's Turbine
     Turbine,
+    /// The gateway against nginx and Spring Cloud Gateway
+    Gateway,
 }
 
 impl Suite {
@@ -46,6 +49,7 @@ impl Suite {
             Self::Dashboard => dashboard::run(plan).await,
             Self::Breaker => breaker::run(plan).await,
             Self::Events => events::run(plan).await,
+            Self::Gateway => gateway::run(plan).await,
             Self::Locks => locks::run(plan).await,
             Self::Turbine => turbine::run(plan).await,
         }

@@ -24,6 +24,7 @@ pub mod echo;
 mod git;
 mod http;
 mod locate;
+pub mod mirror;
 mod port;
 mod process;
 mod proxy;

@@ -1,0 +1,89 @@
+//! The keys that nothing has read. One that might have guarded something is an error.
+
+use anyhow::bail;
+use muster_properties::Setting;
+
+use super::{Reading, spring};
+
+/// Where routes, and their breakers and time limits, are written.
+pub(crate) const PREFIXES: [&str; 6] =
+    ["spring.cloud.gateway", "zuul", "ribbon", "hystrix", "resilience4j", "muster"];
+
+/// In the Spring application these stood in front of every route.
+const LOGINS: [&str; 5] = ["spring.security", "security", "spring.ldap", "keycloak", "okta"];
+
+/// They tune a JVM's pools and reports, and turn nobody away.
+const SPRING_TUNING: [&str; 17] = [
+    "actuator",
+    "discovery.locator.route-id-prefix",
+    "fail-on-route-definition-error",
+    "globalcors.add-to-simple-url-handler-mapping",
+    "http-client.type",
+    "httpclient.compression",
+    "httpclient.max-header-size",
+    "httpclient.max-initial-line-length",
+    "httpclient.pool",
+    "httpclient.websocket",
+    "httpclient.wiretap",
+    "httpserver",
+    "loadbalancer",
+    "metrics",
+    "observability",
+    "route-filter-cache-enabled",
+    "streaming-media-types",
+];
+const OTHER_TUNING: [&str; 16] = [
+    "hystrix",
+    "resilience4j",
+    "ribbon",
+    "zuul.debug",
+    "zuul.force-original-query-string-encoding",
+    "zuul.host",
+    "zuul.ignore-local-service",
+    "zuul.ignore-security-headers",
+    "zuul.include-debug-header",
+    "zuul.remove-semicolon-content",
+    "zuul.ribbon",
+    "zuul.ribbon-isolation-strategy",
+    "zuul.semaphore",
+    "zuul.servlet-path",
+    "zuul.set-content-length",
+    "zuul.thread-pool",
+];
+
+pub(super) fn judge_unread(reading: &mut Reading<'_, '_>) -> anyhow::Result<()> {
+    let under =
+        |setting: &Setting, prefixes: &[&str]| prefixes.iter().any(|it| setting.is_under(it));
+    let in_spring = |keys: &[&str]| -> Vec<String> {
+        let under_each = |key| spring::PREFIXES.map(|prefix| format!("{prefix}.{key}"));
+        keys.iter().flat_map(under_each).collect()
+    };
+    let (tuning, lists) = (in_spring(&SPRING_TUNING), in_spring(&["routes"]));
+    let among = |setting: &Setting, keys: &[String]| keys.iter().any(|key| setting.is_under(key));
+    for setting in reading.reader.unread() {
+        let Setting { key, origin } = &setting;
+        if under(&setting, &LOGINS) {
+            bail!(
+                "`{key}` ({origin}) guards the routes, and the gateway does not enforce it. Put a ForwardAuth \
+                 filter in its place"
+            );
+        } else if among(&setting, &lists) {
+            // A route's metadata is free for any use.
+        } else if among(&setting, &tuning) || under(&setting, &OTHER_TUNING) {
+            reading.table.warnings.push(format!("ignoring `{key}` ({origin})"));
+        } else if under(&setting, &["spring.cloud.gateway", "zuul", "muster.gateway"]) {
+            let hint =
+                if key.contains("ssl") { ". For TLS to backends, set client_tls.ca" } else { "" };
+            bail!(
+                "`{key}` ({origin}) is unknown or not supported, and might have guarded something{hint}"
+            );
+        }
+    }
+    // Variables are not among the unread keys.
+    if reading.reader.get::<String>("spring.security.user.password")?.is_some() {
+        bail!(
+            "SPRING_SECURITY_USER_PASSWORD guards the routes, and the gateway does not enforce it"
+        );
+    }
+    Ok(())
+}

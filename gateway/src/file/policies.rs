@@ -1,0 +1,269 @@
+//! The arguments of the filters that the SDK carries out: retries, breakers, rate limits and `ForwardAuth`.
+
+use std::{sync::OnceLock, time::Duration};
+
+use anyhow::{Context, bail, ensure};
+use http::{HeaderName, Method, StatusCode};
+use indexmap::IndexMap;
+use muster_properties::Reader;
+use serde::Deserialize;
+
+use super::{
+    definition::{Arguments, arguments},
+    uri::{self, Uri},
+    values::{Limit, Parsed, Status, Verb},
+};
+use crate::{
+    filter::{Allowance, BreakerTuning, CircuitBreaker, ForwardAuth, LimitKey, RateLimit},
+    proxy::{ClientPlan, Limits, Retry, Upstream},
+    resources::Slot,
+};
+
+const AUTH_TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_BACKOFF: Duration = Duration::from_hours(1);
+
+/// What the keys outside the routes say about breakers and rate limits.
+pub(super) struct Policies {
+    breakers: Sections<BreakerKeys>,
+    time_limiters: Sections<TimeLimiterKeys>,
+    commands: IndexMap<String, Command>,
+    /// What stands in for each of the Spring application's `KeyResolver` beans.
+    resolvers: IndexMap<String, Parsed<LimitKey>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound = "T: Default + Deserialize<'de>")]
+struct Sections<T> {
+    configs: IndexMap<String, T>,
+    instances: IndexMap<String, T>,
+}
+
+#[derive(Default, Deserialize)]
+struct BreakerKeys {
+    base_config: Option<String>,
+    minimum_number_of_calls: Option<u32>,
+    failure_rate_threshold: Option<f32>,
+    wait_duration_in_open_state: Option<Duration>,
+    permitted_number_of_calls_in_half_open_state: Option<u32>,
+}
+
+#[derive(Default, Deserialize)]
+struct TimeLimiterKeys {
+    base_config: Option<String>,
+    timeout_duration: Option<Duration>,
+}
+
+/// Hystrix's keys for one command.
+#[derive(Deserialize)]
+struct Command {
+    #[serde(rename = "execution.isolation.thread.timeoutInMilliseconds")]
+    timeout: Option<Duration>,
+    #[serde(rename = "execution.timeout.enabled")]
+    times_out: Option<bool>,
+    #[serde(rename = "circuitBreaker.requestVolumeThreshold")]
+    min_calls: Option<u32>,
+    #[serde(rename = "circuitBreaker.errorThresholdPercentage")]
+    failure_percent: Option<u8>,
+    #[serde(rename = "circuitBreaker.sleepWindowInMilliseconds")]
+    open_for: Option<Duration>,
+}
+
+impl<T> Sections<T> {
+    /// Those that apply to `name`, the strongest first.
+    fn of(&self, name: &str, base: fn(&T) -> Option<&str>) -> Vec<&T> {
+        let own = self.instances.get(name).or(self.configs.get(name));
+        let base = own.and_then(base).and_then(|base| self.configs.get(base));
+        [own, base, self.configs.get("default")].into_iter().flatten().collect()
+    }
+}
+
+impl Policies {
+    pub(super) fn read(reader: &Reader<'_>) -> anyhow::Result<Self> {
+        Ok(Self {
+            breakers: reader.bind("resilience4j.circuitbreaker")?,
+            time_limiters: reader.bind("resilience4j.timelimiter")?,
+            commands: reader.bind("hystrix.command")?,
+            resolvers: reader.bind("muster.gateway.key-resolvers")?,
+        })
+    }
+
+    fn tuning(&self, name: &str) -> BreakerTuning {
+        let keys = self.breakers.of(name, |keys| keys.base_config.as_deref());
+        let limiters = self.time_limiters.of(name, |keys| keys.base_config.as_deref());
+        let commands = [name, "default"].map(|name| self.commands.get(name));
+        let (keys, commands) = (|| keys.iter(), || commands.iter().flatten());
+        let times_out = commands().find_map(|it| it.times_out) != Some(false);
+        BreakerTuning {
+            time_limit: (limiters.iter().find_map(|it| it.timeout_duration))
+                .or(commands().find_map(|it| it.timeout).filter(|_| times_out)),
+            min_calls: (keys().find_map(|it| it.minimum_number_of_calls))
+                .or(commands().find_map(|it| it.min_calls)),
+            failure_percent: (keys()
+                .find_map(|it| it.failure_rate_threshold)
+                .map(|it| it.ceil() as u8))
+            .or(commands().find_map(|it| it.failure_percent)),
+            open_for: (keys().find_map(|it| it.wait_duration_in_open_state))
+                .or(commands().find_map(|it| it.open_for)),
+            trials: keys().find_map(|it| it.permitted_number_of_calls_in_half_open_state),
+        }
+    }
+
+    pub(super) fn breaker(
+        &self,
+        route: &str,
+        given: &Arguments,
+        warnings: &mut Vec<String>,
+    ) -> anyhow::Result<CircuitBreaker> {
+        arguments!(given, warnings, ["name"], {
+            #[serde(alias = "id")] name: Option<String>,
+            fallback_uri: Option<String>,
+            fallback_path: Option<String>,
+            #[serde(default)] status_codes: Vec<Status>,
+        });
+        let fallback_uri = fallback_uri.or(fallback_path.map(|path| format!("forward:{path}")));
+        let fallback = match fallback_uri.as_deref().map(uri::read).transpose()? {
+            None => None,
+            Some(Uri::Forward(path)) => Some(path),
+            Some(_) => bail!("a fallbackUri must be like forward:/fallback"),
+        };
+        let name = name.as_deref().unwrap_or(route);
+        let tuning = self.tuning(name);
+        tuning.builder(name).build()?;
+        let statuses = status_codes.into_iter().map(|it| it.0).collect();
+        Ok(CircuitBreaker {
+            name: name.into(),
+            tuning,
+            statuses,
+            fallback,
+            shared: OnceLock::new(),
+        })
+    }
+
+    pub(super) fn rate_limit(
+        &self,
+        route: &str,
+        given: &Arguments,
+        warnings: &mut Vec<String>,
+    ) -> anyhow::Result<RateLimit> {
+        #[derive(Deserialize)]
+        struct Bucket {
+            replenish_rate: u32,
+            burst_capacity: Option<u32>,
+            requested_tokens: Option<u32>,
+        }
+        arguments!(given, warnings, [], {
+            redis_rate_limiter: Bucket,
+            key_resolver: Option<String>,
+            status_code: Option<Status>,
+            deny_empty_key: Option<bool>,
+            empty_key_status: Option<Status>,
+        });
+        let resolver = key_resolver.as_deref().unwrap_or("address");
+        let key = match resolver.strip_prefix("#{@").and_then(|rest| rest.strip_suffix('}')) {
+            None => resolver.parse().map_err(anyhow::Error::msg).context("key-resolver")?,
+            Some(bean) => {
+                match self.resolvers.iter().find(|(name, _)| name.eq_ignore_ascii_case(bean)) {
+                    Some((_, Parsed(key))) => key.clone(),
+                    None => bail!(
+                        "`{bean}` is Java code. Say what it limits by: set muster.gateway.key-resolvers.{bean}, or the \
+                     variable MUSTER_GATEWAY_KEYRESOLVERS_{}, to `address`, `route` or `header:NAME`",
+                        bean.to_uppercase()
+                    ),
+                }
+            }
+        };
+        let Bucket { replenish_rate: replenish, burst_capacity, requested_tokens } =
+            redis_rate_limiter;
+        let (capacity, cost) = (burst_capacity.unwrap_or(1), requested_tokens.unwrap_or(1));
+        ensure!(replenish > 0 && cost > 0, "replenishRate and requestedTokens must be at least 1");
+        let allowance = Allowance { route: route.into(), key, replenish, capacity, cost };
+        allowance.build()?;
+        let keyless_status = empty_key_status.map_or(StatusCode::FORBIDDEN, |it| it.0);
+        Ok(RateLimit {
+            slot: Slot::new(allowance),
+            status: status_code.map_or(StatusCode::TOO_MANY_REQUESTS, |it| it.0),
+            keyless_status: Some(keyless_status).filter(|_| deny_empty_key != Some(false)),
+        })
+    }
+}
+
+pub(super) fn retry(given: &Arguments, warnings: &mut Vec<String>) -> anyhow::Result<Retry> {
+    #[derive(Clone, Copy, Deserialize)]
+    #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+    enum Series {
+        ClientError = 4,
+        ServerError = 5,
+    }
+    #[derive(Deserialize)]
+    struct Backoff {
+        first_backoff: Option<Duration>,
+        max_backoff: Option<Duration>,
+        factor: Option<u16>,
+        /// Either way, each wait is the one before times the factor.
+        #[serde(rename = "based_on_previous_value")]
+        _from_previous: Option<bool>,
+    }
+    let order = [
+        "retries",
+        "statuses",
+        "methods",
+        "backoff.firstBackoff",
+        "backoff.maxBackoff",
+        "backoff.factor",
+        "backoff.basedOnPreviousValue",
+    ];
+    arguments!(given, warnings, order, {
+        retries: Option<u16>,
+        #[serde(default)] statuses: Vec<Status>,
+        series: Option<Vec<Series>>,
+        methods: Option<Vec<Verb>>,
+        exceptions: Option<Vec<String>>,
+        backoff: Option<Backoff>,
+    });
+    if exceptions.is_some() {
+        warnings.push(
+            "`exceptions` is ignored: broken connections and timeouts are retried".to_owned(),
+        );
+    }
+    let series =
+        series.unwrap_or(vec![Series::ServerError]).into_iter().map(|series| series as u16 * 100);
+    let in_series = series
+        .flat_map(|first| first..first + 100)
+        .filter_map(|code| StatusCode::from_u16(code).ok());
+    let statuses: Vec<_> = statuses.into_iter().map(|it| it.0).chain(in_series).collect();
+    ensure!(
+        statuses.iter().all(|status| status.as_u16() >= 400),
+        "only statuses from 400 to 599 can be retried"
+    );
+    let backoff = backoff.map_or((Duration::ZERO, 1, Duration::ZERO), |it| {
+        let first = it.first_backoff.unwrap_or(Duration::from_millis(5));
+        (first, it.factor.unwrap_or(2), it.max_backoff.unwrap_or(LONGEST_BACKOFF))
+    });
+    ensure!(
+        backoff.0 <= backoff.2 && backoff.2 <= LONGEST_BACKOFF,
+        "maxBackoff must be from firstBackoff to 1h"
+    );
+    let methods =
+        methods.map_or(vec![Method::GET], |methods| methods.into_iter().map(|it| it.0).collect());
+    Ok(Retry { retries: retries.unwrap_or(3), methods, statuses, backoff })
+}
+
+pub(super) fn forward_auth(
+    given: &Arguments,
+    warnings: &mut Vec<String>,
+) -> anyhow::Result<ForwardAuth> {
+    arguments!(given, warnings, ["uri", "headers[]"], {
+        uri: String,
+        #[serde(default)] headers: Vec<Parsed<HeaderName>>,
+        timeout: Option<Limit>,
+    });
+    let Uri::Remote(backend, path) = uri::read(&uri)? else {
+        bail!("its uri must be lb://, http:// or https://")
+    };
+    let limits = Limits { connect: None, response: timeout.map_or(Some(AUTH_TIMEOUT), |it| it.0) };
+    Ok(ForwardAuth {
+        service: Upstream::new(ClientPlan { backend, limits, retry: None }),
+        path: format!("/{}", path.trim_start_matches('/')).try_into()?,
+        vouched: headers.into_iter().map(|it| it.0).collect(),
+    })
+}

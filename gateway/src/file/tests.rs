@@ -1,0 +1,209 @@
+use http::{HeaderMap, Method};
+use muster_properties::{Charset, Environment, File, Format, Layer};
+use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+
+use super::*;
+use crate::{proxy::path, services::Services, table::Facts};
+
+fn table(yaml: &str) -> anyhow::Result<Table> {
+    let file = File::parse(yaml.as_bytes(), Format::Yaml, Charset::Utf8)?;
+    let keys =
+        Environment::new(file.documents().map(|keys| Layer::new("routes.yml", keys.clone())));
+    read(&keys.reader(), &Surroundings { expects_routes: true, ..Surroundings::default() })
+}
+
+fn route(keys: &str) -> String {
+    format!("spring.cloud.gateway.routes: [{{id: shop, {keys}}}]")
+}
+
+fn filtered(filter: &str) -> String {
+    route(&format!("uri: 'lb://shop', predicates: [Path=/**], filters: [{filter}]"))
+}
+
+fn find<'a>(table: &'a Table, host: &str, target: &str) -> Option<&'a str> {
+    let facts = Facts {
+        method: &Method::GET,
+        host,
+        path: &path::segments(target),
+        query: "",
+        headers: &HeaderMap::new(),
+        peer: [127, 0, 0, 1].into(),
+        services: &Services::default(),
+        luck: 0,
+    };
+    table.find(&facts).map(|(route, _)| &*route.id)
+}
+
+#[test]
+fn a_fault_names_its_route_or_key_and_no_secret() {
+    let beside = |keys: &str| format!("{}\n{keys}", filtered(""));
+    let faults = [
+        (filtered("TokenRelay"), "route `shop`: filter `TokenRelay`: there is none"),
+        (filtered("stripPrefix=1"), "did you mean StripPrefix?"),
+        (filtered("'AddRequestHeader X-Key hunter2'"), "filter `AddRequestHeader`"),
+        (filtered("StripPrefix=many"), "expected a whole number"),
+        (filtered("{name: StripPrefix, args: {part: 2}}"), "there is no argument `part`"),
+        (filtered("'AddRequestHeader=X-Key, ${UNSET}'"), "UNSET"),
+        (filtered("'SetPath=/{id}'"), "captures {id}"),
+        (filtered("'RewritePath=/(a), /$2'"), "no group `2`"),
+        (filtered("'RewritePath=/(?!a), /'"), "look-around"),
+        (filtered("'Retry=1, 302'"), "from 400 to 599"),
+        (
+            filtered(
+                "{name: RequestRateLimiter, args: {redis-rate-limiter.replenishRate: 1, key-resolver: '#{@user}'}}",
+            ),
+            "key-resolvers.user",
+        ),
+        (route("uri: 'lb://shop', predicates: [Paths=/a]"), "route `shop`: predicate `Paths`"),
+        (route("uri: 'lb://shop', predicates: ['Path=/{a']"), "not closed"),
+        (route("uri: 'lb://shop'"), "no predicates"),
+        (route("uri: 'lb://shop', predicates: [Path=/a], filter: [Retry]"), "routes[0].filter"),
+        (route("uri: 'http://me:hunter2@shop', predicates: [Path=/a]"), "no credentials"),
+        (route("uri: 'lb:wss://shop', predicates: [Path=/a]"), "registers as secure"),
+        (beside("spring.cloud.gateway.defalt-filters: [Retry]"), "might have guarded"),
+        (
+            beside("spring.cloud.gateway.httpclient.ssl.use-insecure-trust-manager: true"),
+            "client_tls.ca",
+        ),
+        (beside("spring.security.oauth2.resourceserver.jwt.issuer-uri: x"), "guards the routes"),
+        (
+            beside(
+                "spring.cloud.gateway.globalcors.cors-configurations.[/**]: {allowedOrigins: '*', allowCredentials: true}",
+            ),
+            "allowCredentials",
+        ),
+        ("zuul.routes.shop: {pth: /a}".to_owned(), "route `shop`"),
+        ("zuul.sensitive-header: Cookie".to_owned(), "might have guarded"),
+        ("routes: [{uri: 'lb://shop'}]".to_owned(), "there are no routes"),
+    ];
+    for (yaml, expected) in faults {
+        let message =
+            format!("{:#}", table(&yaml).err().unwrap_or_else(|| panic!("accepted {yaml}")));
+        assert!(message.contains(expected) && !message.contains("hunter2"), "{yaml}: {message}");
+    }
+}
+
+#[test]
+fn what_spring_drops_in_silence_is_warned_of() {
+    let keys = "uri: 'lb://shop/v1', predicates: [Path=/a], filters: ['CircuitBreaker=name=a,fallbackUri=/b']";
+    let warnings = table(&(route(keys) + "\nspring.cloud.gateway.httpclient.pool.type: fixed"))
+        .unwrap()
+        .warnings;
+    assert_eq!(warnings.len(), 3, "{warnings:?}");
+}
+
+#[test]
+fn every_prefix_is_read() {
+    for prefix in spring::PREFIXES {
+        let table = table(&filtered("").replace("spring.cloud.gateway", prefix)).unwrap();
+        assert_eq!(find(&table, "", "/a"), Some("shop"), "{prefix}");
+    }
+    assert!(table("spring.cloud.gateway.routes: []").unwrap().routes().is_empty());
+}
+
+/// The plain meaning of a pattern whose parts are `a`, `b`, `*` and `**`.
+fn model(pattern: &[&str], segments: &[&str]) -> bool {
+    match (pattern, segments) {
+        (["**", rest @ ..], _) => (0..=segments.len()).any(|taken| model(rest, &segments[taken..])),
+        ([part, rest @ ..], [first, others @ ..]) => {
+            ["*", first].contains(part) && model(rest, others)
+        }
+        _ => pattern.is_empty() && segments.is_empty(),
+    }
+}
+
+fn words(
+    choices: &'static [&'static str],
+    most: usize,
+) -> impl Strategy<Value = Vec<&'static str>> {
+    prop::collection::vec(select(choices), 1..=most)
+}
+
+const PARTS: &[&str] = &["a", "b", "*", "**"];
+const NAMES: &[&str] = &[
+    "Path",
+    "Host",
+    "Header",
+    "Weight",
+    "Between",
+    "RemoteAddr",
+    "RewritePath",
+    "SetPath",
+    "StripPrefix",
+    "Retry",
+    "RedirectTo",
+    "ForwardAuth",
+    "AddRequestParameter",
+    "SetResponseHeader",
+    "RequestSize",
+    "CircuitBreaker",
+];
+const SCRAPS: &[&str] = &[
+    "/",
+    "*",
+    "{",
+    "}",
+    "{a}",
+    "{*a}",
+    "{a:",
+    "(",
+    ")",
+    "$",
+    "$1",
+    "${",
+    "\\",
+    ",",
+    ",",
+    ",",
+    "0",
+    "503",
+    "-1",
+    "é",
+    "%",
+    "99999999999999999999",
+    "5ms",
+    "GET",
+    "lb://a",
+    ".",
+    " ",
+    "=",
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_index_finds_the_first_route_that_matches(
+        routes in prop::collection::vec((words(PARTS, 3), words(PARTS, 4)), 1..8),
+        host in words(&["a", "b"], 3),
+        path in words(&["a", "b"], 4),
+    ) {
+        let lines = routes.iter().enumerate().map(|(id, (host, path))| {
+            let (host, path) = (host.join("."), path.join("/"));
+            format!("\n- {{id: {id}, uri: 'no://op', predicates: ['Host={host}', 'Path=/{path}']}}")
+        });
+        let table = table(&format!("spring.cloud.gateway.routes:{}", lines.collect::<String>())).unwrap();
+        let expected = routes.iter().position(|route| model(&route.0, &host) && model(&route.1, &path));
+        let found = find(&table, &host.join("."), &format!("/{}", path.join("/")));
+        prop_assert_eq!(found.map(|id| id.parse().unwrap()), expected);
+    }
+
+    #[test]
+    fn any_definition_is_read_or_refused_by_name(name in select(NAMES), scraps in words(SCRAPS, 8)) {
+        let definition = format!("'{name}={}'", scraps.concat());
+        for yaml in [filtered(&definition), route(&format!("uri: 'no://op', predicates: [{definition}]"))] {
+            match table(&yaml) {
+                Ok(table) => _ = find(&table, "a.b", "/a/b"),
+                Err(error) => prop_assert!(format!("{error:#}").contains("route"), "{yaml}: {error:#}"),
+            }
+        }
+    }
+
+    #[test]
+    fn a_clean_path_has_no_dot_segment_and_stays_as_it_is(scraps in words(&["/", ".", "%2e", "%2F", ";", "a", "%"], 8)) {
+        if let Ok(clean) = path::clean(&scraps.concat()) {
+            prop_assert!(path::segments(&clean).iter().flat_map(|it| it.split('/')).all(|it| it != "." && it != ".."));
+            prop_assert_eq!(path::clean(&clean).ok(), Some(clean.clone()));
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Zuul's keys, read into the same routes and filters.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use http::{HeaderName, Method, header};
+use indexmap::IndexMap;
+use muster_sdk::net::Address;
+use serde::Deserialize;
+use wildmatch::WildMatch;
+
+use super::{
+    Reading,
+    definition::{Arguments, Flat, Written},
+    uri::{self, Uri},
+    values::{Limit, Parsed},
+};
+use crate::{
+    filter::{Filter, HeaderEdit, RequestEdit, ResponseEdit},
+    proxy::{Backend, ClientPlan, Forwarding, Limits, Retry, Target, Upstream, path},
+    table::{Pattern, Predicate, Route, ServiceNames, Template},
+};
+
+type Names = Vec<Parsed<HeaderName>>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Zuul {
+    routes: IndexMap<String, Written<Flat>>,
+    prefix: String,
+    strip_prefix: Option<bool>,
+    sensitive_headers: Option<Names>,
+    ignored_headers: Names,
+    ignored_services: Vec<String>,
+    ignored_patterns: Vec<String>,
+    add_host_header: bool,
+    add_proxy_headers: Option<bool>,
+    retryable: bool,
+    host: HostKeys,
+    #[serde(skip)]
+    ribbon: Ribbon,
+}
+
+#[derive(Default, Deserialize)]
+struct HostKeys {
+    connect_timeout_millis: Option<Limit>,
+    socket_timeout_millis: Option<Limit>,
+}
+
+#[derive(Default, Deserialize)]
+struct Ribbon {
+    connect_timeout: Option<Limit>,
+    read_timeout: Option<Limit>,
+    max_auto_retries: Option<u8>,
+    max_auto_retries_next_server: Option<u8>,
+    ok_to_retry_on_all_operations: Option<bool>,
+    list_of_servers: Option<Vec<Address>>,
+}
+
+#[derive(Default, Deserialize)]
+struct RouteKeys {
+    id: Option<String>,
+    path: Option<String>,
+    service_id: Option<String>,
+    url: Option<String>,
+    strip_prefix: Option<bool>,
+    sensitive_headers: Option<Names>,
+    custom_sensitive_headers: Option<bool>,
+    retryable: Option<bool>,
+}
+
+impl Zuul {
+    /// `None` if there is no key under `zuul`.
+    pub(super) fn read(reading: &mut Reading<'_, '_>) -> anyhow::Result<Option<Self>> {
+        let Some(mut zuul) = reading.reader.get::<Self>("zuul")? else { return Ok(None) };
+        zuul.ribbon = reading.reader.bind("ribbon")?;
+        zuul.prefix =
+            zuul.prefix.split('/').filter(|it| !it.is_empty()).flat_map(|it| ["/", it]).collect();
+        let table = &mut reading.table;
+        table.hidden = zuul
+            .ignored_patterns
+            .iter()
+            .map(|text| Pattern::path(text))
+            .collect::<Result<_, _>>()?;
+        table.forwarding.omitted.push(header::FORWARDED);
+        if zuul.add_proxy_headers == Some(false) {
+            table.forwarding.omitted.extend(Forwarding::X_FORWARDED.map(|(_, header)| header));
+        }
+        Ok(Some(zuul))
+    }
+
+    /// In the file's order, but `/**` goes last.
+    pub(super) fn routes(&self, reading: &mut Reading<'_, '_>) -> anyhow::Result<Vec<Route>> {
+        let read = |(key, written): (&String, _)| {
+            self.route(key, written, reading).with_context(|| format!("route `{key}`"))
+        };
+        self.routes.iter().map(read).collect()
+    }
+
+    fn route(
+        &self,
+        key: &str,
+        written: &Written<Flat>,
+        reading: &Reading<'_, '_>,
+    ) -> anyhow::Result<Route> {
+        let keys: RouteKeys = match written {
+            Written::Short(path) => RouteKeys { path: Some(path.clone()), ..RouteKeys::default() },
+            Written::Long(named) => Arguments { positional: Vec::new(), named: named.clone() }
+                .bind(&[], &mut Vec::new())?,
+        };
+        let own_path = keys
+            .path
+            .as_deref()
+            .map_or(format!("/{key}/**"), |it| format!("/{}", it.trim_start_matches('/')));
+        let fixed = own_path.find('*').and_then(|star| own_path[..star].strip_suffix('/'));
+        let fixed = fixed.filter(|_| keys.strip_prefix != Some(false)).unwrap_or_default();
+        let mut filters = self.filters(fixed.matches('/').count(), &keys);
+
+        let service = keys.service_id.as_deref().unwrap_or(key);
+        // Zuul takes either key for a URL if it looks like one.
+        let location = keys.url.as_deref().unwrap_or(service);
+        let mut prefix_with = |written: &str| {
+            let prefix = path::encode_written(written.trim_end_matches('/'));
+            filters.push(Filter::Request(RequestEdit::Prefix(Template::literal(&prefix))));
+        };
+        let target = match location.contains(':').then(|| uri::read(location)).transpose()? {
+            None => {
+                let own: Ribbon = reading.reader.bind(&format!("{location}.ribbon"))?;
+                let backend =
+                    match own.list_of_servers.clone().filter(|servers| !servers.is_empty()) {
+                        Some(servers) => Backend::Addresses(servers),
+                        None => uri::service(location)?,
+                    };
+                self.balanced(backend, &own, keys.retryable)?
+            }
+            Some(Uri::Remote(backend, path)) => {
+                prefix_with(&path);
+                let HostKeys { connect_timeout_millis: connect, socket_timeout_millis: socket } =
+                    self.host;
+                let limits = Limits {
+                    connect: connect
+                        .map_or(Ok(Some(Duration::from_secs(2))), Limit::for_connecting)?,
+                    response: socket.map_or(Some(Duration::from_secs(10)), |Limit(limit)| limit),
+                };
+                Target::Upstream(Upstream::new(ClientPlan { backend, limits, retry: None }))
+            }
+            Some(Uri::Forward(path)) => {
+                prefix_with(&path);
+                Target::Forward(None)
+            }
+            Some(_) => bail!("a url must begin with http://, https:// or forward:"),
+        };
+        let predicates = vec![Predicate::path(&format!("{}{own_path}", self.prefix))?];
+        let mut route = Route::new(keys.id.as_deref().unwrap_or(key), predicates, filters, target);
+        route.order = i32::from(own_path == "/**");
+        Ok(route)
+    }
+
+    pub(super) fn service_route(&self) -> anyhow::Result<Route> {
+        let ignored =
+            self.ignored_services.iter().map(|glob| WildMatch::new(&glob.to_lowercase())).collect();
+        let predicates = vec![
+            Predicate::path(&format!("{}/{{service}}/**", self.prefix))?,
+            Predicate::Service(ServiceNames { upper_case: false, ignored }),
+        ];
+        let target = self.balanced(Backend::Captured, &Ribbon::default(), None)?;
+        Ok(Route::new("services", predicates, self.filters(1, &RouteKeys::default()), target))
+    }
+
+    /// `stripped` is how many segments of the route's own path are not sent on.
+    fn filters(&self, stripped: usize, keys: &RouteKeys) -> Vec<Filter> {
+        let shared = self.prefix.matches('/').count();
+        let kept = if self.strip_prefix == Some(false) { shared } else { 0 };
+        let mut filters = vec![Filter::Request(RequestEdit::Strip(kept..shared + stripped))];
+        filters.extend(self.add_host_header.then_some(Filter::Request(RequestEdit::Host(None))));
+
+        let names =
+            |names: &Names| names.iter().map(|Parsed(name)| name.clone()).collect::<Vec<_>>();
+        let own = keys.sensitive_headers.as_ref().map(names);
+        let own = own.or((keys.custom_sensitive_headers == Some(true)).then(Vec::new));
+        let sensitive = own.or(self.sensitive_headers.as_ref().map(names)).unwrap_or(vec![
+            header::COOKIE,
+            header::SET_COOKIE,
+            header::AUTHORIZATION,
+        ]);
+        for name in sensitive.into_iter().chain(names(&self.ignored_headers)) {
+            filters.push(Filter::Request(RequestEdit::Header(HeaderEdit::Remove(name.clone()))));
+            filters.push(Filter::Response(ResponseEdit::Header(HeaderEdit::Remove(name))));
+        }
+        filters
+    }
+
+    fn balanced(
+        &self,
+        backend: Backend,
+        own: &Ribbon,
+        retryable: Option<bool>,
+    ) -> anyhow::Result<Target> {
+        let all = &self.ribbon;
+        let limits = Limits {
+            connect: own
+                .connect_timeout
+                .or(all.connect_timeout)
+                .map(Limit::for_connecting)
+                .transpose()?
+                .flatten(),
+            response: own.read_timeout.or(all.read_timeout).and_then(|Limit(limit)| limit),
+        };
+        let retry = retryable.unwrap_or(self.retryable).then(|| {
+            let same = own.max_auto_retries.or(all.max_auto_retries).unwrap_or(0);
+            let next =
+                own.max_auto_retries_next_server.or(all.max_auto_retries_next_server).unwrap_or(1);
+            let mut methods = vec![Method::GET];
+            if own.ok_to_retry_on_all_operations.or(all.ok_to_retry_on_all_operations) == Some(true)
+            {
+                methods.extend([
+                    Method::HEAD,
+                    Method::POST,
+                    Method::PUT,
+                    Method::PATCH,
+                    Method::DELETE,
+                ]);
+            }
+            let retries = u16::from(same) * u16::from(next) + u16::from(same) + u16::from(next);
+            Retry { retries, methods, statuses: Vec::new(), backoff: Default::default() }
+        });
+        Ok(Target::Upstream(Upstream::new(ClientPlan { backend, limits, retry })))
+    }
+}

@@ -1,0 +1,136 @@
+//! `CircuitBreaker` and `Hystrix`: one of the SDK's breakers around the rest of a route, with a fallback.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use axum::body::Body;
+use futures_util::future::BoxFuture;
+use http::{StatusCode, header::CONTENT_LENGTH};
+use muster_sdk::breaker::{Breaker, BreakerBuilder, Failure, Outcome};
+
+use super::Filter;
+use crate::{
+    proxy::{Exchange, Refusal, Reply, Scope, Target},
+    resources::Resources,
+};
+
+pub(crate) struct CircuitBreaker {
+    pub(crate) name: Arc<str>,
+    pub(crate) tuning: BreakerTuning,
+    /// The backend's statuses that count as failures.
+    pub(crate) statuses: Vec<StatusCode>,
+    /// The path to route a failed request to.
+    pub(crate) fallback: Option<String>,
+    pub(crate) shared: OnceLock<Breaker>,
+}
+
+/// What Resilience4j's or Hystrix's keys say. The rest is the SDK's default.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct BreakerTuning {
+    pub(crate) time_limit: Option<Duration>,
+    pub(crate) min_calls: Option<u32>,
+    pub(crate) failure_percent: Option<u8>,
+    pub(crate) open_for: Option<Duration>,
+    pub(crate) trials: Option<u32>,
+}
+
+impl BreakerTuning {
+    pub(crate) fn builder(&self, name: &str) -> BreakerBuilder {
+        fn tune<T>(
+            builder: BreakerBuilder,
+            value: Option<T>,
+            set: fn(BreakerBuilder, T) -> BreakerBuilder,
+        ) -> BreakerBuilder {
+            value.into_iter().fold(builder, set)
+        }
+        let builder = tune(Breaker::builder(name), self.min_calls, BreakerBuilder::min_calls);
+        let builder = tune(builder, self.failure_percent, BreakerBuilder::failure_percent);
+        let builder = tune(builder, self.open_for, BreakerBuilder::open_for);
+        tune(builder, self.trials, BreakerBuilder::trials)
+    }
+}
+
+impl CircuitBreaker {
+    pub(super) fn breaker(&self, resources: &Resources) -> &Breaker {
+        self.shared.get_or_init(|| {
+            let shared = resources.muster.breaker_with(self.tuning.builder(&self.name));
+            shared.expect("the tuning was checked when it was read")
+        })
+    }
+
+    pub(super) fn guard<'a>(
+        &'a self,
+        scope: Scope<'a>,
+        rest: &'a [Filter],
+        target: &'a Target,
+        exchange: &'a mut Exchange,
+    ) -> BoxFuture<'a, Reply> {
+        Box::pin(async move {
+            let breaker = self.breaker(scope.resources).judge(|reply: &Reply| self.judge(reply));
+            let Some(fallback) = &self.fallback else {
+                let reply = breaker.call(self.attempt(scope, rest, target, exchange)).await;
+                return reply.map_err(refusal_of);
+            };
+            // The fallback gets the request as it is here, less the body, which the backend may have had.
+            let (uri, mut headers) = (exchange.with_path(fallback)?, exchange.headers.clone());
+            headers.remove(CONTENT_LENGTH);
+            // The attempt is over before the fallback begins, but the compiler cannot see that.
+            let exchange = &tokio::sync::Mutex::new(exchange);
+            let attempt = async { self.attempt(scope, rest, target, *exchange.lock().await).await };
+            let fall_back = |failure| async move {
+                let (refusal, mut exchange) = (refusal_of(failure), exchange.lock().await);
+                (exchange.target, exchange.headers, exchange.body) = (uri, headers, Body::empty());
+                exchange.tripped.push(self.name.clone());
+                match scope.forward(&mut exchange).await {
+                    // It was a controller in the Spring application, and a 404 would hide the failure.
+                    Err(Refusal::NoRoute) => Err(refusal),
+                    reply => reply,
+                }
+            };
+            breaker.call_or(attempt, fall_back).await
+        })
+    }
+
+    async fn attempt(
+        &self,
+        scope: Scope<'_>,
+        rest: &[Filter],
+        target: &Target,
+        exchange: &mut Exchange,
+    ) -> Reply {
+        let reply = super::run(scope, rest, target, exchange);
+        // Not the breaker's own timeout, which would become a deadline for the response's body too.
+        let response = match self.tuning.time_limit {
+            Some(limit) => tokio::time::timeout(limit, reply)
+                .await
+                .map_err(|_| Refusal::Status(StatusCode::GATEWAY_TIMEOUT))??,
+            None => reply.await?,
+        };
+        match self.fallback.is_some() && self.statuses.contains(&response.status()) {
+            true => Err(Refusal::Status(response.status())),
+            false => Ok(response),
+        }
+    }
+
+    fn judge(&self, reply: &Reply) -> Outcome {
+        match reply.as_ref().map(|response| response.status()).map_err(Refusal::status) {
+            Ok(status) | Err(status) if self.statuses.contains(&status) => Outcome::Failure,
+            Ok(_) => Outcome::Success,
+            // A client that sets itself a short deadline must not open the breaker for everyone.
+            Err(_) if reply.as_ref().is_err_and(Refusal::is_clients_deadline) => Outcome::Ignored,
+            Err(StatusCode::GATEWAY_TIMEOUT) => Outcome::Timeout,
+            Err(status) if status.is_server_error() => Outcome::Failure,
+            Err(_) => Outcome::Ignored,
+        }
+    }
+}
+
+fn refusal_of(failure: Failure<Refusal>) -> Refusal {
+    match failure {
+        Failure::Error(refusal) => refusal,
+        Failure::TimedOut(_) => Refusal::Status(StatusCode::GATEWAY_TIMEOUT),
+        Failure::Open(_) | Failure::Full(_) => Refusal::Status(StatusCode::SERVICE_UNAVAILABLE),
+    }
+}

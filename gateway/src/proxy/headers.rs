@@ -1,0 +1,67 @@
+//! The headers that belong to one connection, and so end at the gateway.
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue,
+    header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING},
+};
+
+pub(super) fn is_websocket(upgrade: &HeaderValue) -> bool {
+    upgrade.as_bytes().eq_ignore_ascii_case(b"websocket")
+}
+
+/// The comma-separated items of all of a header's lines.
+pub(crate) fn list_items<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl DoubleEndedIterator<Item = &'a str> + use<'a> {
+    let lines = headers.get_all(name).into_iter();
+    let lines = lines.filter_map(|line| str::from_utf8(line.as_bytes()).ok());
+    lines.flat_map(|line| line.split(',')).map(str::trim).filter(|item| !item.is_empty())
+}
+
+pub(crate) fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
+    let names: Vec<_> = headers.keys().filter(|name| unwanted(name)).cloned().collect();
+    for name in names {
+        headers.remove(name);
+    }
+}
+
+pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    if headers.contains_key(TRANSFER_ENCODING) {
+        headers.remove(CONTENT_LENGTH);
+    }
+    let named =
+        list_items(headers, &CONNECTION).filter(|name| !name.eq_ignore_ascii_case("keep-alive"));
+    let named: Vec<HeaderName> = named.filter_map(|name| name.parse().ok()).collect();
+    for name in named.into_iter().filter(|name| name != HOST) {
+        headers.remove(name);
+    }
+    remove_where(headers, |name| {
+        matches!(
+            name.as_str(),
+            "connection"
+                | "expect"
+                | "http2-settings"
+                | "keep-alive"
+                | "proxy-authenticate"
+                | "proxy-authorization"
+                | "proxy-connection"
+                | "te"
+                | "trailer"
+                | "transfer-encoding"
+                | "upgrade"
+                | "x-application-context"
+        )
+    });
+}
+
+pub(super) fn clean_request(headers: &mut HeaderMap) {
+    remove_hop_by_hop(headers);
+    // HTTP/2 sends each cookie by itself, and HTTP/1.1 allows only one line.
+    let cookies = headers.get_all(COOKIE);
+    if cookies.iter().nth(1).is_some() {
+        let lines: Vec<_> = cookies.iter().map(HeaderValue::as_bytes).collect();
+        let joined = HeaderValue::try_from(lines.join(&b"; "[..]));
+        headers.insert(COOKIE, joined.expect("its parts were valid"));
+    }
+}

@@ -1,0 +1,157 @@
+//! A request's way from the listener, through its route, and back.
+
+mod exchange;
+mod folder;
+mod forwarding;
+mod headers;
+pub(crate) mod path;
+mod refusal;
+mod target;
+mod upstream;
+
+use std::{convert::Infallible, sync::Arc, time::Instant};
+
+use axum::{body::Body, response::Response};
+use futures_util::{FutureExt, future::BoxFuture};
+use http::{Method, Request, StatusCode, header::HOST};
+use hyper::body::Incoming;
+use muster_sdk::{config::Live, context::InboundLayer, grpc::is_grpc, net::Peer};
+use tower::{Layer, Service};
+
+pub(crate) use self::{
+    exchange::Exchange,
+    folder::Folder,
+    forwarding::Forwarding,
+    headers::{list_items, remove_where},
+    refusal::Refusal,
+    target::Target,
+    upstream::{Backend, ClientPlan, Limits, Retry, Upstream},
+};
+use crate::{
+    cors::{self, Cors},
+    filter,
+    resources::Resources,
+    table::{Facts, Route, Table, Variable},
+};
+
+/// How often `forward:` may lead to another route.
+const MAX_FORWARDS: u8 = 8;
+
+pub(crate) type Reply = Result<Response, Refusal>;
+
+pub(crate) struct Gateway {
+    pub(crate) table: Live<Table>,
+    pub(crate) resources: Arc<Resources>,
+    /// Empty, or what every path begins with.
+    pub(crate) prefix: String,
+    pub(crate) access_log: bool,
+    pub(crate) port: u16,
+}
+
+/// What a request is served by from start to end, whatever is reloaded meanwhile.
+#[derive(Clone, Copy)]
+pub(crate) struct Scope<'a> {
+    pub(crate) table: &'a Table,
+    pub(crate) resources: &'a Resources,
+}
+
+struct Found<'a> {
+    route: Option<(&'a Route, Vec<Variable>)>,
+    cors: Option<&'a Cors>,
+}
+
+impl Gateway {
+    pub(crate) fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        peer: Peer,
+    ) -> impl Future<Output = Response> + Send {
+        // Boxed, since the wrappers above would each copy a future of this size.
+        let serve = tower::service_fn(move |request| self.clone().serve(request, peer).boxed());
+        InboundLayer::new().layer(serve).call(request).map(|Ok(response)| response.map(Body::new))
+    }
+
+    async fn serve(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        peer: Peer,
+    ) -> Result<Response, Infallible> {
+        let started = self.access_log.then(|| (Instant::now(), request.method().clone()));
+        let table = self.table.get();
+        let scope = Scope { table: &table, resources: &self.resources };
+        let mut exchange = Exchange::new(request, peer, self.port, &table.forwarding);
+        let grpc = is_grpc(&exchange.headers);
+
+        let (mut route, mut granted) = (None, None);
+        let reply: Reply = async {
+            exchange.enter(&self.prefix)?;
+            if let Some(method) = cors::preflight_method(&exchange)
+                && let Some(cors) = scope.find(&exchange, &method).cors
+            {
+                granted = Some(cors.preflight(&exchange, &method)?);
+                return Ok(Response::default());
+            }
+            let found = scope.find(&exchange, &exchange.method);
+            granted = found.cors.map(|cors| cors.admit(&exchange, &exchange.method)).transpose()?;
+            let (found, variables) = found.route.ok_or(Refusal::NoRoute)?;
+            (route, exchange.variables) = (Some(found), variables);
+            filter::run(scope, &found.filters, &found.target, &mut exchange).await
+        }
+        .await;
+
+        let id = route.map(|route| &*route.id);
+        let mut response = reply
+            .unwrap_or_else(|refusal| refusal.into_response(id, exchange.received.path(), grpc));
+        exchange.add_notes(&mut response);
+        if let Some(granted) = granted {
+            cors::finish(&mut response, granted);
+        }
+        if let Some(route) = route {
+            route.count(response.status(), &self.resources);
+        }
+        if let Some((started, method)) = started {
+            // No query, since it may hold a token.
+            tracing::info!(
+                target: "muster_gateway::access",
+                client = %exchange.client, %method, path = exchange.received.path(), route = id,
+                status = response.status().as_u16(), took = ?started.elapsed(),
+            );
+        }
+        Ok(response)
+    }
+}
+
+impl<'a> Scope<'a> {
+    fn find(self, exchange: &Exchange, method: &Method) -> Found<'a> {
+        let host = exchange.headers.get(HOST).and_then(|host| host.to_str().ok());
+        let facts = Facts {
+            method,
+            host: &host.unwrap_or_default().to_ascii_lowercase(),
+            path: &path::segments(exchange.path()),
+            query: exchange.query().unwrap_or_default(),
+            headers: &exchange.headers,
+            peer: exchange.peer.address.ip().to_canonical(),
+            services: &self.resources.services,
+            luck: fastrand::u64(..),
+        };
+        let route = self.table.find(&facts);
+        let own_cors = route.as_ref().and_then(|(route, _)| route.cors.as_ref());
+        Found { cors: own_cors.or_else(|| self.table.cors_for(&facts)), route }
+    }
+
+    /// Routes the request again, as it is now.
+    pub(crate) fn forward(self, exchange: &'a mut Exchange) -> BoxFuture<'a, Reply> {
+        Box::pin(async move {
+            exchange.forwards += 1;
+            if exchange.forwards > MAX_FORWARDS {
+                return Err(Refusal::Status(StatusCode::LOOP_DETECTED));
+            }
+            let (route, variables) =
+                self.find(exchange, &exchange.method).route.ok_or(Refusal::NoRoute)?;
+            let outer = std::mem::replace(&mut exchange.variables, variables);
+            let reply = filter::run(self, &route.filters, &route.target, exchange).await;
+            exchange.variables = outer;
+            reply
+        })
+    }
+}

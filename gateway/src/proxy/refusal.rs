@@ -1,0 +1,83 @@
+//! The answers that the gateway gives for itself.
+
+use std::error::Error;
+
+use axum::{
+    Json,
+    response::{IntoResponse, Response},
+};
+use http::StatusCode;
+use http_body_util::LengthLimitError;
+use muster_sdk::{
+    CallError,
+    call::{ErrorKind, Timer},
+    context::Context,
+};
+use serde_json::json;
+use tonic::Code;
+
+pub(crate) enum Refusal {
+    NoRoute,
+    Status(StatusCode),
+    Call(CallError),
+}
+
+impl From<CallError> for Refusal {
+    fn from(error: CallError) -> Self {
+        // The request's body is the client's, so its failure is no fault of the backend's.
+        let ErrorKind::InvalidRequest(cause) = error.kind() else { return Self::Call(error) };
+        let cause: &(dyn Error + 'static) = &**cause;
+        let mut causes = std::iter::successors(Some(cause), |&cause| cause.source());
+        match causes.any(|cause| cause.is::<LengthLimitError>()) {
+            true => Self::Status(StatusCode::PAYLOAD_TOO_LARGE),
+            false => Self::BAD_REQUEST,
+        }
+    }
+}
+
+impl Refusal {
+    pub(crate) const BAD_REQUEST: Self = Self::Status(StatusCode::BAD_REQUEST);
+
+    pub(crate) fn status(&self) -> StatusCode {
+        match self {
+            Self::NoRoute => StatusCode::NOT_FOUND,
+            Self::Status(status) => *status,
+            Self::Call(error) => error.gateway_status(),
+        }
+    }
+
+    pub(crate) fn is_clients_deadline(&self) -> bool {
+        let Self::Call(error) = self else { return false };
+        matches!(error.kind(), ErrorKind::Timeout { timer: Timer::Inherited, .. })
+    }
+
+    /// The cause goes to the log, since it names addresses that the client should not learn.
+    pub(super) fn into_response(self, route: Option<&str>, path: &str, grpc: bool) -> Response {
+        if let Self::Call(error) = &self {
+            tracing::warn!(route, "{error}");
+        }
+        let status = self.status();
+        let reason = status.canonical_reason().unwrap_or_default();
+        if grpc {
+            let code = match status.as_u16() {
+                400 => Code::InvalidArgument,
+                401 => Code::Unauthenticated,
+                403 => Code::PermissionDenied,
+                404 => Code::Unimplemented,
+                413 | 429 => Code::ResourceExhausted,
+                502 | 503 => Code::Unavailable,
+                504 => Code::DeadlineExceeded,
+                _ => Code::Internal,
+            };
+            return tonic::Status::new(code, format!("the gateway says: {reason}")).into_http();
+        }
+        let body = json!({
+            "timestamp": format!("{:.3}", jiff::Timestamp::now()),
+            "path": path,
+            "status": status.as_u16(),
+            "error": reason,
+            "requestId": Context::current().trace_id().map(|id| id.to_string()),
+        });
+        (status, Json(body)).into_response()
+    }
+}

@@ -1,0 +1,83 @@
+//! The gateway's own settings. Its routes are not among them: those change while it runs.
+
+use std::path::PathBuf;
+
+use muster_sdk::net::{Address, ServerUrl};
+use muster_server_kit::{OwnSettings, SpringFile};
+use serde::{Deserialize, Serialize};
+
+use crate::file;
+
+/// All of a gateway's settings.
+pub type Settings = muster_server_kit::Settings<GatewaySettings>;
+
+/// The settings that only the gateway has.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GatewaySettings {
+    /// A YAML or `.properties` file of routes, which is followed.
+    pub routes: Option<PathBuf>,
+    /// Config servers whose configuration for the gateway's `name` is followed. It outranks the file.
+    pub config_server: Vec<ServerUrl>,
+    /// The active profiles for `routes` and `config_server`.
+    pub profiles: Vec<String>,
+    /// Routes `/NAME/**` to each registered service.
+    pub service_routes: bool,
+    /// Registry nodes to find services through, for a gateway that has no `registry` to register with.
+    pub discovery: Vec<ServerUrl>,
+    /// Where to serve health, metrics and the list of routes. By default they are not served.
+    pub admin_listen: Option<String>,
+    /// Logs each request.
+    pub access_log: bool,
+}
+
+/// Routes HTTP, gRPC and WebSocket traffic to services, by Spring Cloud Gateway's or Zuul's route files.
+#[derive(Clone, Debug, Default, clap::Args, Serialize)]
+#[group(id = "gateway")]
+pub struct Flags {
+    /// Read routes from this file, and follow it
+    #[arg(long, value_name = "FILE")]
+    routes: Option<String>,
+    /// Read routes from this config server, and follow it
+    #[arg(long, value_name = "URL[,URL]")]
+    config_server: Option<String>,
+    /// Route /NAME/** to each registered service
+    #[arg(long)]
+    service_routes: bool,
+    /// Serve health, metrics and the list of routes here. Any address but loopback needs credentials or
+    /// --allow-anonymous; the routes themselves need neither
+    #[arg(long, value_name = "ADDR")]
+    admin_listen: Option<String>,
+    /// Log each request
+    #[arg(long)]
+    access_log: bool,
+}
+
+impl OwnSettings for GatewaySettings {
+    const NAME: &str = "muster-gateway";
+    const PORT: u16 = 8080;
+    type Flags = Flags;
+
+    fn from_spring(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
+        file::PREFIXES.into_iter().for_each(|prefix| spring.claim(prefix));
+        if let Some(port) = spring.get("management.server.port")? {
+            let host = spring.get::<String>("management.server.address")?;
+            let address = Address::new(host.as_deref().unwrap_or("127.0.0.1"), port, false);
+            spring.set("admin_listen", address.to_string());
+        }
+        let switches = ["eureka.client.enabled", "spring.cloud.discovery.enabled"];
+        for switch in switches {
+            if spring.get(switch)? == Some(false) {
+                return Ok(());
+            }
+        }
+        spring.claim("eureka.client.fetch-registry");
+        let mut urls = spring.eureka_urls()?;
+        if urls.is_empty() {
+            // Spring's default. It is contacted only if a route names a service.
+            urls.push("http://localhost:8761/eureka".to_owned());
+        }
+        spring.set("discovery", urls);
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! A filter's text, with `{name}` for what a route's `Path` or `Host` captured.
+
+use std::borrow::Cow;
+
+use anyhow::ensure;
+
+use super::{Predicate, Variable};
+
+pub(crate) struct Template {
+    /// Each variable's name, and the text before it.
+    holes: Vec<(String, String)>,
+    tail: String,
+}
+
+impl Template {
+    /// Braces around anything but a plain name are text, so JSON needs no escapes.
+    pub(crate) fn new(text: &str, predicates: &[Predicate]) -> anyhow::Result<Self> {
+        let is_name = |name: &str| {
+            !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
+        };
+        let mut pieces = text.split('{');
+        let (mut holes, mut tail) = (Vec::new(), pieces.next().unwrap_or_default().to_owned());
+        for piece in pieces {
+            match piece.split_once('}').filter(|(name, _)| is_name(name)) {
+                Some((name, after)) => {
+                    let captured = predicates.iter().any(|predicate| predicate.captures(name));
+                    ensure!(captured, "no Path or Host of the route captures {{{name}}}");
+                    holes.push((name.to_owned(), std::mem::replace(&mut tail, after.to_owned())));
+                }
+                None => tail.extend(["{", piece]),
+            }
+        }
+        Ok(Self { holes, tail })
+    }
+
+    pub(crate) fn literal(text: &str) -> Self {
+        Self { holes: Vec::new(), tail: text.to_owned() }
+    }
+
+    /// Rewrites the text around the variables.
+    pub(crate) fn map_text(mut self, rewrite: impl Fn(&str) -> String) -> Self {
+        for text in self.holes.iter_mut().map(|(_, text)| text).chain([&mut self.tail]) {
+            *text = rewrite(text);
+        }
+        self
+    }
+
+    pub(crate) fn as_literal(&self) -> Option<&str> {
+        self.holes.is_empty().then_some(&self.tail)
+    }
+
+    /// `write` encodes a variable for where the text is going. One that only another pattern captures is empty.
+    pub(crate) fn fill(
+        &self,
+        variables: &[Variable],
+        write: fn(&Variable) -> Cow<'_, str>,
+    ) -> String {
+        let mut filled = String::new();
+        for (name, before) in &self.holes {
+            filled.push_str(before);
+            filled.extend(variables.iter().rfind(|variable| *variable.name == **name).map(write));
+        }
+        filled + &self.tail
+    }
+}

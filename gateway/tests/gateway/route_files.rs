@@ -1,0 +1,117 @@
+use std::fs;
+
+use anyhow::Result;
+use muster_harness::mirror::{Backend, exchange};
+
+use crate::support::{Gateway, everything};
+
+#[tokio::test]
+async fn each_predicate_and_filter_does_what_its_script_says() -> Result<()> {
+    let backend = Backend::mirror().await?;
+    let gateway =
+        Gateway::start(&backend.url(), &fs::read_to_string("tests/gateway/routes.yml")?).await?;
+    gateway.check(&fs::read_to_string("tests/gateway/routes.txt")?).await?;
+
+    let lines = exchange(gateway.addr(), "GET /headers").await?;
+    let order: Vec<_> = lines.iter().filter_map(|line| line.strip_prefix("> x-order: ")).collect();
+    assert_eq!(order, ["default-1", "route-1", "default-2"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_untrusted_peers_forwarding_headers_are_replaced_before_any_route_sees_them()
+-> Result<()> {
+    let backend = Backend::mirror().await?;
+    let routes = "
+spring.cloud.gateway.routes:
+- {uri: 'no://op', predicates: [Header=X-Forwarded-For], filters: [SetStatus=418]}
+- {uri: '${backend}', predicates: [Path=/**], filters: ['AddRequestHeader=X-Gateway, yes']}";
+    let script = "
+        GET /a | x-forwarded-for: 127.9.9.9 | forwarded: for=127.9.9.9 | x-forwarded-prefix: /x => > x-forwarded-for: 127.0.0.1 | !> x-forwarded-for: 127.9 | !> forwarded: for | !> x-forwarded-prefix
+        GET /a | x-real-ip: 127.9.9.9 | x_forwarded_for: 127.9.9.9 => !> x-real-ip | !> x_
+        GET /a | connection: x-gateway => > x-gateway: yes
+        GET /a | connection: upgrade | upgrade: h2c => status 200 | !> upgrade
+        GET /a | host: a\";for=b => status 400";
+    Gateway::start(&backend.url(), routes).await?.check(script).await
+}
+
+#[tokio::test]
+async fn a_rewrite_cannot_make_a_dot_segment_or_a_header_line() -> Result<()> {
+    let backend = Backend::mirror().await?;
+    let routes = "
+spring.cloud.gateway.routes:
+- {uri: '${backend}', predicates: ['Path=/name/{x}'], filters: ['SetRequestHeader=X-Name, {x}', 'SetPath=/to/{x}']}
+- {uri: '${backend}', predicates: [Path=/**], filters: ['RewritePath=/api(.*), /public/$1']}";
+    let script = "
+        GET /api../secret => status 400
+        GET /name/a%0D%0Ab => status 400
+        GET /name/a%2Fb%3Fc => sent GET /to/a%2Fb%3Fc
+        GET //name/;x/a => sent GET /to/a";
+    Gateway::start(&backend.url(), routes).await?.check(script).await
+}
+
+#[tokio::test]
+async fn weights_share_a_groups_requests() -> Result<()> {
+    let routes = "
+spring.cloud.gateway.routes:
+- {uri: 'no://op', predicates: ['Weight=g, 1'], filters: [SetStatus=201]}
+- {uri: 'no://op', predicates: ['Weight=g, 3'], filters: [SetStatus=202]}";
+    let gateway = Gateway::start("none", routes).await?;
+    let mut counts = [0; 2];
+    for _ in 0..400 {
+        let status = exchange(gateway.addr(), "GET /").await?.remove(0);
+        counts[["status 201", "status 202"].iter().position(|it| *it == status).expect(&status)] +=
+            1;
+    }
+    assert!((45..160).contains(&counts[0]), "{counts:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn zuuls_routes_strip_and_keep_sensitive_headers_back() -> Result<()> {
+    let backend = Backend::mirror().await?;
+    let routes = format!(
+        "
+zuul:
+  prefix: /api
+  ignoredServices: '*'
+  ignoredPatterns: /**/admin/**
+  routes:
+    rest: {{path: /**, url: '${{backend}}/rest'}}
+    users: {{url: '${{backend}}/v1/'}}
+    auth:
+      path: /uaa/**
+      url: ${{backend}}
+      stripPrefix: false
+      sensitiveHeaders:
+    own: {{url: '${{backend}}', sensitive-headers: X-Private}}
+    stock: /goods/**
+    local: {{url: 'forward:/api/users'}}
+stock.ribbon.listOfServers: {}",
+        backend.url()
+    );
+    let script = "
+        GET /api/users/7?a=b | cookie: a=b | authorization: x | reply-header: set-cookie=c => sent GET /v1/7?a=b | !> cookie | !> authorization | !< set-cookie | !> forwarded
+        GET /api/uaa/token | cookie: a=b | reply-header: set-cookie=c => sent GET /uaa/token | > cookie: a=b | < set-cookie: c
+        GET /api/own/a | cookie: a=b | x-private: 1 => > cookie: a=b | !> x-private
+        GET /api/goods/1 => sent GET /1 | > x-forwarded-prefix: /api/goods
+        GET /api/local/7 => sent GET /v1/7
+        GET /api/other => sent GET /rest/other
+        GET /api/users/admin/x => status 404
+        GET /users/7 => status 404";
+    Gateway::start(&backend.url(), &routes).await?.check(script).await
+}
+
+#[tokio::test]
+async fn a_path_prefix_comes_before_every_route() -> Result<()> {
+    let backend = Backend::mirror().await?;
+    let gateway = Gateway::with(&backend.url(), &everything(""), |settings| {
+        settings.server.path_prefix = "/edge".to_owned();
+        Ok(())
+    });
+    let script = "
+        GET /edge/a?b => sent GET /a?b | > x-forwarded-prefix: /edge
+        GET /edge => sent GET /
+        GET /edgeway => status 404";
+    gateway.await?.check(script).await
+}

@@ -1,0 +1,73 @@
+//! One route file and the same requests for Spring Cloud Gateway and for ours.
+
+use std::{fs, path::Path};
+
+use anyhow::{Result, ensure};
+use muster_harness::{
+    Launch, free_port,
+    mirror::{Backend, cases, exchange},
+    spring::{self, Jvm},
+    stores::Redis,
+};
+
+/// What both are meant to agree on. The rest is framing, tracing, and figures that depend on the time.
+const COMPARED: [&str; 14] = [
+    "status ",
+    "sent ",
+    "body ",
+    "try ",
+    "> host",
+    "> cookie",
+    "> authorization",
+    "> origin",
+    "> proxy-",
+    "> x-",
+    "< x-",
+    "< location",
+    "< set-cookie",
+    "< access-control-",
+];
+const VARYING: [&str; 2] = ["> x-b3-", "< x-ratelimit-remaining"];
+
+/// Sorted by name, since only the order among one header's lines means anything.
+fn essence(mut lines: Vec<String>) -> Vec<String> {
+    let among = |line: &str, starts: &[&str]| starts.iter().any(|start| line.starts_with(start));
+    lines.retain(|line| among(line, &COMPARED) && !among(line, &VARYING));
+    lines.sort_by_key(|line| line.split(':').next().map(str::to_owned));
+    lines
+}
+
+#[tokio::test]
+async fn each_predicate_and_filter_acts_as_in_spring_cloud_gateway() -> Result<()> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../gateway/tests/gateway");
+    let routes = folder.join("routes.yml").canonicalize()?;
+    let (backend, redis) = (Backend::mirror().await?, Redis::start(&[]).await?);
+    let dead = format!("http://127.0.0.1:{}", free_port()?);
+    let start = |launch: Launch| {
+        launch.env("BACKEND", backend.url()).env("DEAD", &dead).ready_path("/many").start()
+    };
+    let real = spring::gateway(Jvm::QuickStart, &routes)?.args([
+        "--eureka.client.enabled=false",
+        &format!("--spring.data.redis.port={}", redis.addr.port()),
+    ]);
+    let ours = Launch::muster("muster-gateway")?
+        .arg("--spring-config")
+        .arg(&routes)
+        .env("EUREKA_CLIENT_ENABLED", "false");
+    let (real, ours) = tokio::try_join!(start(real), start(ours))?;
+
+    let mut faults = Vec::new();
+    for (case, _) in cases(&fs::read_to_string(folder.join("routes.txt"))?) {
+        let request = case.trim_start_matches("~ ");
+        // The backend counts tries by this header, and each gateway needs a count of its own.
+        let expected = essence(
+            exchange(real.addr(), &request.replace("reply-try: ", "reply-try: real-")).await?,
+        );
+        let seen = essence(exchange(ours.addr(), request).await?);
+        if (expected == seen) != (request == case) {
+            faults.push(format!("{case}\n  Spring {expected:?}\n  Muster {seen:?}"));
+        }
+    }
+    ensure!(faults.is_empty(), "only the cases marked `~` should differ:\n{}", faults.join("\n"));
+    Ok(())
+}
