@@ -46,6 +46,12 @@ pub(crate) struct Args {
     /// The dashboard's port [default: 7979]
     #[arg(long, value_name = "PORT")]
     dashboard_port: Option<u16>,
+    /// The gateway's port [default: 8080]
+    #[arg(long, value_name = "PORT")]
+    gateway_port: Option<u16>,
+    /// Routes for the gateway, besides /NAME/** for each registered service
+    #[arg(long, value_name = "FILE")]
+    routes: Option<String>,
     /// Use any free port for each server whose port is not given
     #[arg(long)]
     any_ports: bool,
@@ -76,11 +82,18 @@ pub(crate) fn main(args: Args) -> ExitCode {
         })?;
         let dashboard =
             muster_dashboard::start(dashboard_settings).await.context("the dashboard")?;
+        let gateway_settings = args.settings(args.gateway_port, &data, |overrides| {
+            overrides.set("discovery", registry.url().to_string());
+            overrides.set("service_routes", true);
+            args.routes.iter().for_each(|file| overrides.set("routes", file.as_str()));
+        })?;
+        let gateway = muster_gateway::start(gateway_settings).await.context("the gateway")?;
 
         println!("dashboard   {}", dashboard.url());
         println!("registry    {}", registry.url());
         println!("config      {}", config.url());
         println!("turbine     {}", turbine.url());
+        println!("gateway     {}", gateway.url());
         let demo = match args.demo {
             true => Some(
                 Demo::start(registry.url(), config.url(), &registry_settings.server)
@@ -109,8 +122,8 @@ pub(crate) fn main(args: Args) -> ExitCode {
             }
         };
         let demo_stopped = demo_stopped.shared();
-        let users =
-            [dashboard, turbine, config].map(|server| server.run_until(demo_stopped.clone()));
+        let users = [gateway, dashboard, turbine, config]
+            .map(|server| server.run_until(demo_stopped.clone()));
         let (stop_registry, registry_stopping) = tokio::sync::oneshot::channel::<()>();
         let users = try_join_all(users).inspect(|_| drop(stop_registry));
         tokio::try_join!(users, registry.run_until(registry_stopping.map(drop))).map(drop)

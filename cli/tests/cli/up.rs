@@ -32,6 +32,8 @@ async fn the_demo_is_a_living_fleet_that_follows_its_sample_configuration() -> R
         .await
     };
     shows("Welcome to the shop! You ordered").await?;
+    let routed = printed_url(&up, "gateway").await? + "/storefront/";
+    eventually("the gateway's route", async || text_of(http().get(&routed)).await).await?;
     eventually("every service to be listed", async || {
         let apps = up.get_json("/eureka/apps").await?;
         ensure!(apps["applications"]["apps__hashcode"] == "UP_9_", "{apps}");
