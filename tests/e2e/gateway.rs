@@ -12,6 +12,7 @@ use muster_harness::{
 };
 use muster_tests::{Ledgers, Traffic};
 use tempfile::TempDir;
+use tonic::transport::Endpoint;
 
 fn gateway(registry: &Server) -> Result<Launch> {
     let launch =
@@ -39,7 +40,7 @@ async fn a_rolling_deploy_behind_the_gateway_fails_no_request() -> Result<()> {
     let routed = "POST /ledger/hello | body first => status 200";
     eventually("the service's route", async || check(gateway.addr(), routed).await).await?;
 
-    let grpc = EchoClient::connect(gateway.url()).await?;
+    let grpc = EchoClient::new(Endpoint::new(gateway.url())?.connect_lazy());
     for _ in 0..3 {
         let (grpc, http, url) = (grpc.clone(), http(), gateway.url() + "/ledger/hello");
         traffic.add(move |number| {

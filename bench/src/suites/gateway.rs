@@ -22,6 +22,11 @@ use crate::{
 };
 
 const REPLY_BYTES: usize = 1024;
+/// What our gateway tells a backend.
+const FORWARDING: &str = r#"
+    proxy_set_header Forwarded 'proto=$scheme;host="$http_host";for="$remote_addr:$remote_port"';
+    proxy_set_header X-Forwarded-For $remote_addr; proxy_set_header X-Forwarded-Proto $scheme;
+    proxy_set_header X-Forwarded-Host $http_host; proxy_set_header X-Forwarded-Port $server_port;"#;
 const READY: &str = "/service-0/";
 
 pub(super) async fn run(plan: Plan) -> Result<()> {
@@ -45,7 +50,7 @@ pub(super) async fn run(plan: Plan) -> Result<()> {
     let locations = (0..10)
         .map(|number| format!("location /service-{number}/ {{ proxy_pass http://backend/; }}"));
     let locations = format!(
-        "proxy_http_version 1.1; proxy_set_header Connection ''; {}",
+        "proxy_http_version 1.1; proxy_set_header Connection ''; {FORWARDING} {}",
         locations.collect::<String>()
     );
     let nginx = nginx(folder, &upstream, &locations).await?;

@@ -1,6 +1,6 @@
 //! The keys that nothing has read. One that might have guarded something is an error.
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use muster_properties::Setting;
 
 use super::{Reading, spring};
@@ -60,6 +60,11 @@ pub(super) fn judge_unread(reading: &mut Reading<'_, '_>) -> anyhow::Result<()> 
     };
     let (tuning, lists) = (in_spring(&SPRING_TUNING), in_spring(&["routes"]));
     let among = |setting: &Setting, keys: &[String]| keys.iter().any(|key| setting.is_under(key));
+    // Spring Boot 1 asked for a password unless this was off.
+    ensure!(
+        reading.reader.get("security.basic.enabled")? != Some(true),
+        "security.basic.enabled guards the routes, and the gateway does not enforce it"
+    );
     for setting in reading.reader.unread() {
         let Setting { key, origin } = &setting;
         if under(&setting, &LOGINS) {

@@ -16,8 +16,8 @@ async fn a_saved_table_applies_whole_or_not_at_all_and_keeps_what_is_under_way()
     let gateway = Gateway::with(&backend.url(), &version(1), |settings| {
         settings.own.admin_listen = Some(port.to_string());
         Ok(())
-    });
-    let gateway = gateway.await?;
+    })
+    .await?;
     let (feed, body) = crate::streams::pipe();
     let mut under_way = http().get(gateway.url("/echo")).body(body).send().await?;
 
@@ -62,7 +62,8 @@ async fn the_admin_port_needs_credentials_beyond_loopback() {
     let started = Gateway::with("no://op", &everything(""), |settings| {
         settings.own.admin_listen = Some("0.0.0.0:0".to_owned());
         Ok(())
-    });
-    let refusal = started.await.err().expect("it started").to_string();
+    })
+    .await;
+    let refusal = started.err().expect("it started").to_string();
     assert!(refusal.contains("with no credentials set"), "{refusal}");
 }

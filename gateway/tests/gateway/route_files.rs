@@ -108,10 +108,11 @@ async fn a_path_prefix_comes_before_every_route() -> Result<()> {
     let gateway = Gateway::with(&backend.url(), &everything(""), |settings| {
         settings.server.path_prefix = "/edge".to_owned();
         Ok(())
-    });
+    })
+    .await?;
     let script = "
         GET /edge/a?b => sent GET /a?b | > x-forwarded-prefix: /edge
         GET /edge => sent GET /
         GET /edgeway => status 404";
-    gateway.await?.check(script).await
+    gateway.check(script).await
 }

@@ -20,7 +20,7 @@ use tokio::{
     sync::mpsc,
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::Code;
+use tonic::{Code, transport::Endpoint};
 
 use crate::support::{Gateway, everything};
 
@@ -73,7 +73,7 @@ async fn grpc_keeps_its_streams_and_statuses() -> Result<()> {
     let backend =
         Backend::serving(Router::new().fallback_service(Echoer::new("one").server())).await?;
     let gateway = Gateway::start(&backend.url(), &everything("")).await?;
-    let mut client = EchoClient::connect(gateway.url("")).await?;
+    let mut client = EchoClient::new(Endpoint::new(gateway.url(""))?.connect_lazy());
     assert_eq!(client.say(EchoRequest::new("hi")).await?.into_inner().text, "hi");
 
     let (say, said) = mpsc::channel(1);
@@ -88,8 +88,10 @@ async fn grpc_keeps_its_streams_and_statuses() -> Result<()> {
     assert_eq!(replies.unwrap_err().code(), Code::Aborted);
 
     let dead = Gateway::start("${dead}", &everything("")).await?;
-    let status =
-        EchoClient::connect(dead.url("")).await?.say(EchoRequest::new("hi")).await.unwrap_err();
+    let status = EchoClient::new(Endpoint::new(dead.url(""))?.connect_lazy())
+        .say(EchoRequest::new("hi"))
+        .await
+        .unwrap_err();
     assert_eq!(status.code(), Code::Unavailable);
     Ok(())
 }
@@ -190,6 +192,7 @@ async fn tls_and_http2_work_on_both_sides() -> Result<()> {
         Gateway::with(&format!("https://{}", inner.addr()), &everything(""), |settings| {
             settings.server.client_tls.ca = Some(identity.cert_path.with_extension("other"));
             Ok(std::fs::write(identity.cert_path.with_extension("other"), Ca::new()?.cert_pem())?)
-        });
-    stranger.await?.check("GET / => status 502").await
+        })
+        .await?;
+    stranger.check("GET / => status 502").await
 }
