@@ -1,14 +1,18 @@
 //! Routes that change while the gateway runs, and its own endpoints.
 
 use anyhow::{Result, ensure};
-use axum::{Router, extract::Request, routing::get};
+use axum::{
+    Router,
+    extract::Request,
+    routing::{get, post},
+};
 use muster_harness::{eventually, free_port, http, json_of, mirror::Backend, text_of};
 
 use crate::support::{Gateway, everything};
 
 #[tokio::test]
 async fn a_saved_table_applies_whole_or_not_at_all_and_keeps_what_is_under_way() -> Result<()> {
-    let echo = get(async |request: Request| request.into_body());
+    let echo = post(async |request: Request| request.into_body());
     let backend = Backend::serving(Router::new().route("/echo", echo).route("/", get(()))).await?;
     let port = free_port()?;
     let admin = |path: &str| format!("http://127.0.0.1:{port}{path}");
@@ -19,7 +23,7 @@ async fn a_saved_table_applies_whole_or_not_at_all_and_keeps_what_is_under_way()
     })
     .await?;
     let (feed, body) = crate::streams::pipe();
-    let mut under_way = http().get(gateway.url("/echo")).body(body).send().await?;
+    let mut under_way = http().post(gateway.url("/echo")).body(body).send().await?;
 
     gateway.save(&version(2))?;
     eventually("the new table", async || gateway.check("GET / => < x-version: 2").await).await?;

@@ -44,6 +44,8 @@ impl SpringFile<'_> {
 
     /// Says that the server reads and judges the keys under `prefix` itself, from [`SpringOrigin::source`].
     pub fn claim(&mut self, prefix: &'static str) {
+        // Read only so that the keys which their placeholders refer to do not count as ignored.
+        _ = self.reader.get_keeping_unknown::<serde_json::Value>(prefix);
         self.claimed.push(prefix);
     }
 
