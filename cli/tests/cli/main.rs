@@ -1,6 +1,7 @@
 //! The `muster` command, run as a user runs it.
 
 mod access;
+mod breakers;
 mod config;
 mod events;
 mod register;

@@ -1,0 +1,52 @@
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use muster_harness::eventually;
+use muster_sdk::{
+    Muster,
+    breaker::{Mode, Outcome},
+};
+
+use crate::support::{Up, muster, rows};
+
+#[tokio::test]
+async fn shows_what_applications_report_and_exits_by_what_is_open() -> Result<()> {
+    let up = Up::start().await?;
+    let application = async |id: &str| {
+        let builder = Muster::builder("shop").instance_id(id).registry(up.server.url());
+        builder.without_config_server().connect().await
+    };
+    let (well, unwell) = (application("well").await?, application("unwell").await?);
+    let breakers = [well.breaker("stock"), unwell.breaker("stock"), well.breaker("mail")];
+    let shows = async |words: &str, status: i32, ends: &[&str]| {
+        eventually(words, async || {
+            let table = rows(&up.muster(words).exits(status).await?.out);
+            let all_match = table[1..].iter().zip(ends).all(|(row, end)| row.ends_with(end));
+            ensure!(table.len() == ends.len() + 1 && all_match, "{table:#?}");
+            Ok(table)
+        })
+        .await
+    };
+    for breaker in &breakers {
+        let permit = breaker.try_acquire()?;
+        tokio::time::sleep(Duration::from_millis(2)).await;
+        permit.finish(Outcome::Success);
+    }
+    let table = shows("breakers shop", 0, &[" CLOSED", " CLOSED"]).await?;
+    assert!(table[1].starts_with("shop mail 1 ") && table[2].starts_with("shop stock 2 "));
+    shows("breakers --open", 0, &[]).await?;
+
+    breakers[1].set_mode(Mode::ForcedOpen);
+    shows("breakers --open", 1, &["1 FORCED_OPEN, 1 CLOSED"]).await?;
+    let each = ["FORCED_OPEN LIVE", " CLOSED LIVE"];
+    assert!(
+        shows("breakers shop stock --instances", 0, &each).await?[1].starts_with("shop unwell")
+    );
+
+    let turbine = up.muster("instances muster-turbine").json(0).await?[0]["address"].take();
+    let direct = muster("breakers shop stock --turbine").arg(turbine.as_str().unwrap_or_default());
+    let stock = direct.json(0).await?[0].take();
+    assert!(stock["forced_open"] == 1 && stock["p99_ms"][0].as_f64() >= Some(1.0), "{stock}");
+    up.muster("breakers absent").fails(66, &["the service `absent`"]).await?;
+    up.muster("breakers shop absent").fails(66, &["the breaker `absent`"]).await.map(drop)
+}
