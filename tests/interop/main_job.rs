@@ -9,7 +9,7 @@ use muster_harness::{
     spring::{App, Release},
     text_of,
 };
-use muster_sdk::{CallError, Muster};
+use muster_sdk::Muster;
 use tokio::net::TcpListener;
 
 /// Serves `/hello` and `/call/SERVICE` as the Spring applications do.
@@ -19,8 +19,7 @@ async fn rust_service(name: &'static str, registry: &str, config: &str) -> Resul
     let hello = async move || format!("{} from {name}", greeting.get());
     let caller = muster.clone();
     let call = async move |Path(service): Path<String>| {
-        let reply = caller.http(&service).client().get("/hello").send().await?;
-        Ok::<_, CallError>(reply.text().await?)
+        caller.http(&service).client().get("/hello").send().await?.text().await
     };
     let routes = Router::new().route("/hello", get(hello)).route("/call/{service}", get(call));
     let listener = TcpListener::bind("127.0.0.1:0").await?;
