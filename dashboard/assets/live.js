@@ -38,11 +38,8 @@ function disconnect() {
 
 function lost() {
   disconnect();
-  // A page that is being left loses its stream too, and should not flash a warning.
-  schedule(() => {
-    showLink('Offline');
-    connect();
-  }, RETRY_MS);
+  showLink('Offline');
+  schedule(connect, RETRY_MS);
 }
 
 function heard() {
@@ -116,6 +113,11 @@ function filter(event) {
 page.addEventListener('input', filter);
 page.addEventListener('submit', filter);
 document.addEventListener('visibilitychange', connect);
+// A reload must not overtake the visitor's own step, as it would on signing out. If the page stays after all, it resumes.
+window.addEventListener('beforeunload', () => {
+  disconnect();
+  schedule(connect, SILENCE_MS);
+});
 showTimes(page);
 setInterval(showTimes, 1000, page);
 connect();

@@ -17,6 +17,7 @@ use crate::{
 };
 
 pub(crate) const MAX_ENTRIES: usize = 500;
+const PREVIEW_CHARS: usize = 160;
 const MAX_SHOWN_BYTES: usize = 8 * 1024;
 
 #[derive(Debug)]
@@ -38,6 +39,8 @@ pub(crate) struct Event {
     pub(crate) subject: String,
     pub(crate) sender: String,
     pub(crate) target: String,
+    /// The start of its data, on one line.
+    pub(crate) preview: String,
     /// The whole event, indented, with its secrets masked.
     pub(crate) json: String,
 }
@@ -51,9 +54,11 @@ impl Event {
         if json.len() > MAX_SHOWN_BYTES {
             json = format!("{}…", &json[..json.floor_char_boundary(MAX_SHOWN_BYTES)]);
         }
+        let data = event.get("data").map(Value::to_string).unwrap_or_default();
+        let preview = data.chars().take(PREVIEW_CHARS).collect();
         let target = format!("{} {}", text("musterservice"), text("musterinstance"));
         let (kind, subject, sender) = (text("type"), text("subject"), text("mustersender"));
-        Ok(Self { kind, subject, sender, target: target.trim().to_owned(), json })
+        Ok(Self { kind, subject, sender, target: target.trim().to_owned(), preview, json })
     }
 }
 

@@ -78,7 +78,7 @@ fn row(entry: &Entry) -> Markup {
                 Ok(event) => details {
                     summary {
                         code.kind.own[event.kind.starts_with(OWN_PREFIX)] { (event.kind) }
-                        b.grow { (event.subject) }
+                        span.grow { b { (event.subject) } " " code.muted { (event.preview) } }
                         span.muted {
                             @if !event.sender.is_empty() { (event.sender) " " }
                             "to " @if event.target.is_empty() { "everyone" } @else { (event.target) }

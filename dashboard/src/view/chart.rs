@@ -26,7 +26,7 @@ fn line(values: &[f32], top: f32) -> Markup {
 }
 
 fn highest<'a>(values: impl IntoIterator<Item = &'a f32>) -> f32 {
-    values.into_iter().copied().fold(0.1, f32::max)
+    values.into_iter().copied().fold(1.0, f32::max)
 }
 
 pub(crate) fn sparkline(values: &[f32]) -> Markup {

@@ -77,8 +77,8 @@ pub(super) fn tile(command: &Command) -> Markup {
                 div.grow {
                     h2 { a href=(href) title=(command.name) { (command.name) } }
                     p.muted {
-                        (command.service)
-                        @if !command.cluster.eq_ignore_ascii_case(&command.service) { " in " (command.cluster) }
+                        @if command.callee.is_empty() { "in " } @else { "from " } (command.service)
+                        @if !command.cluster.eq_ignore_ascii_case(&command.service) { " (" (command.cluster) ")" }
                         " · " (counted(figures.instances as usize, "instance"))
                     }
                 }

@@ -65,12 +65,16 @@ pub(super) fn lay_out(count: usize, edges: &[(usize, usize)]) -> Layout {
         }
     }
 
+    // Rows gather round their neighbours, which can leave the top or the bottom empty.
+    let edge =
+        |side: f32| slots.iter().enumerate().map(move |(at, it)| it.y + side * row(&at) / 2.0);
+    let (top, bottom) = (edge(-1.0).fold(height, f32::min), edge(1.0).fold(0.0, f32::max));
     let x = |column: usize| MARGIN + NODE_WIDTH / 2.0 + COLUMN_PITCH * column as f32;
-    let spot = |slot: usize| Spot { x: x(slots[slot].column), y: MARGIN + slots[slot].y };
+    let spot = |slot: usize| Spot { x: x(slots[slot].column), y: MARGIN + slots[slot].y - top };
     Layout {
         size: Spot {
             x: x(columns.len() - 1) + NODE_WIDTH / 2.0 + MARGIN,
-            y: height + 2.0 * MARGIN,
+            y: bottom - top + 2.0 * MARGIN,
         },
         nodes: (0..count).map(spot).collect(),
         routes: routes.into_iter().map(|route| route.into_iter().map(spot).collect()).collect(),
