@@ -27,6 +27,12 @@ const TIME_FRAMES: &str = "window.gaps = []; let last;
     const frame = (now) => { if (last) gaps.push(now - last); last = now; requestAnimationFrame(frame); };
     requestAnimationFrame(frame);";
 
+/// Resolves in the first frame whose list of instances holds a text.
+const AWAIT_TEXT: &str = "async (text) => {
+    const list = document.querySelector('[data-key=Instances]');
+    do await new Promise(requestAnimationFrame); while (!list.textContent.includes(text));
+}";
+
 pub(super) async fn run(plan: Plan) -> Result<()> {
     let registry = servers::muster(Launch::muster("muster-registry")?).await?;
     let dashboard = Launch::muster("muster-dashboard")?.args(["--registry", &registry.url()]);
@@ -65,10 +71,7 @@ async fn measure(
     for round in 0..plan.pick(40, 10) {
         let (started, version) = (Instant::now(), format!("round-{round}."));
         register(client.clone(), 0, version.clone()).await?;
-        let shown = format!(
-            "document.querySelector('[data-key=Instances]').textContent.includes('{version}')"
-        );
-        browser.call(json!(["waitForFunction", shown])).await?;
+        browser.evaluate(&format!("({AWAIT_TEXT})('{version}')")).await?;
         changes.push(started.elapsed().as_secs_f64() * 1e3);
     }
     let gap =
