@@ -3,6 +3,7 @@
 mod cloudevents;
 mod config_parity;
 mod config_refresh;
+mod dashboard;
 mod discovery_clients;
 mod eureka_differential;
 mod eureka_migration;
