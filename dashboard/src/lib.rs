@@ -55,6 +55,7 @@ type Route = (&'static str, MethodRouter<Arc<App>>);
 /// Starts the dashboard.
 pub async fn start(settings: Settings) -> anyhow::Result<Running> {
     let mut server = Server::bind(&settings).await?;
+    server.listing_is_optional();
     let (upstreams, users) = (Arc::new(Upstreams::new(&settings, &server)?), server.own_pages());
     let app = Arc::new(App {
         sessions: Sessions::new(&settings, &server, &upstreams, users.admit_anonymous()),

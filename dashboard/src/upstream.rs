@@ -110,7 +110,10 @@ impl Upstreams {
             Location::Registered(roster) => roster.settled().await,
         };
         if let Some(problem) = roster.problem() {
-            return Err(Trouble::Down(format!("cannot look it up: {problem}")));
+            return Err(Trouble::Down(format!(
+                "the dashboard has no {} and cannot look it up: {problem}",
+                upstream.flag()
+            )));
         }
         let addresses = roster.members().iter().map(|member| member.instance().address.clone());
         Ok(addresses.filter(|address| address.is_secure() || !self.needs_tls).collect())

@@ -57,6 +57,8 @@ pub(crate) struct Listing {
     pub(crate) muster: Muster,
     pub(crate) address: Address,
     pub(crate) metadata: Vec<(String, String)>,
+    /// The server fails if the registry refuses it.
+    pub(crate) required: bool,
 }
 
 impl Listing {
@@ -68,7 +70,14 @@ impl Listing {
         else {
             return Ok(());
         };
-        let lease = lease?;
+        let lease = match lease {
+            Err(error) if !self.required => {
+                tracing::warn!(%error, "serving without a listing");
+                until.cancelled().await;
+                return Ok(());
+            }
+            lease => lease?,
+        };
         self.metadata.into_iter().for_each(|(key, value)| lease.set_metadata(key, value));
         until.run_until_cancelled(lease.follow(health)).await;
         lease.deregister().await;

@@ -130,6 +130,7 @@ impl Server {
                 muster: muster.await?,
                 address: url.address().clone(),
                 metadata: Vec::new(),
+                required: true,
             })
         };
         Ok(Self {
@@ -187,6 +188,13 @@ impl Server {
     pub fn metadata(&mut self, key: &str, value: &str) {
         if let Some(listing) = &mut self.listing {
             listing.metadata.push((key.to_owned(), value.to_owned()));
+        }
+    }
+
+    /// Keeps the server running if the registry refuses to list it, for one that no application looks up.
+    pub fn listing_is_optional(&mut self) {
+        if let Some(listing) = &mut self.listing {
+            listing.required = false;
         }
     }
 

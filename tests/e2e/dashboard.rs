@@ -74,3 +74,19 @@ async fn an_open_page_gets_nothing_more_once_its_session_is_over() -> Result<()>
     ensure!(asks_to_sign_in(&dashboard, &cookie).await?);
     Ok(())
 }
+
+#[tokio::test]
+async fn needs_no_credentials_of_its_own() -> Result<()> {
+    let registry = Launch::muster("muster-registry")?.env("MUSTER_USER", "ann");
+    let registry = registry.env("MUSTER_PASSWORD", "hush").start().await?;
+    let dashboard = Launch::muster("muster-dashboard")?.args(["--registry", &registry.url()]);
+    let dashboard = dashboard.start().await?;
+    dashboard.logged("serving without a listing").await?;
+    let cookie = sign_in(&dashboard, "user=ann&password=hush").await?.context("no session")?;
+    eventually("the registry's answer", async || {
+        let page = text_of(dashboard.get("/fleet").header("cookie", &cookie)).await?;
+        ensure!(page.contains("No instances yet"), "{page}");
+        Ok(())
+    })
+    .await
+}
