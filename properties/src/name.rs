@@ -51,7 +51,7 @@ pub(crate) fn segments(mut key: &str) -> impl Iterator<Item = Segment<'_>> {
 }
 
 /// The characters that tell one name from another.
-fn significant(name: &str) -> impl Iterator<Item = char> {
+pub(crate) fn significant(name: &str) -> impl Iterator<Item = char> {
     name.chars().filter(|c| !matches!(c, '-' | '_')).map(|c| c.to_ascii_lowercase())
 }
 

@@ -21,6 +21,8 @@ struct LayerContent {
     variables: bool,
     /// Indexes into `properties` by canonical key, built when a placeholder first needs it.
     relaxed: OnceLock<HashMap<String, usize>>,
+    /// The same by each key's first segment, so that binding one section does not search the others.
+    sections: OnceLock<HashMap<String, Vec<usize>>>,
 }
 
 impl Layer {
@@ -32,6 +34,7 @@ impl Layer {
             properties,
             variables: false,
             relaxed: OnceLock::new(),
+            sections: OnceLock::new(),
         }))
     }
 
@@ -42,7 +45,13 @@ impl Layer {
             variables.into_iter().map(|(name, text)| (name, Value::text(text).into())).collect(),
         );
         let name = "the environment".to_owned();
-        Self(Arc::new(LayerContent { name, properties, variables: true, relaxed: OnceLock::new() }))
+        Self(Arc::new(LayerContent {
+            name,
+            properties,
+            variables: true,
+            relaxed: OnceLock::new(),
+            sections: OnceLock::new(),
+        }))
     }
 
     /// This process's [variables](Self::variables), without those that are not Unicode.
@@ -86,6 +95,25 @@ impl Layer {
             Some(&properties[*self.0.relaxed.get_or_init(index).get(&name::canonical(key))?])
         });
         Some(property?.value.written())
+    }
+
+    /// Its properties in order, less some that cannot be under the segment `first`.
+    pub(super) fn near(&self, first: Option<&str>) -> Vec<(&String, &Property)> {
+        let properties = self.properties();
+        // A variable's name has no clear segments, and a name with dots may span several.
+        let Some(first) = first.filter(|first| !self.is_variables() && !first.contains('.')) else {
+            return properties.iter().collect();
+        };
+        let sections = self.0.sections.get_or_init(|| {
+            let mut sections = HashMap::<_, Vec<_>>::new();
+            for (at, key) in properties.keys().enumerate() {
+                let first = name::segments(key).next().map_or("", |segment| segment.text);
+                sections.entry(name::significant(first).collect()).or_default().push(at);
+            }
+            sections
+        });
+        let section = sections.get(&name::significant(first).collect::<String>());
+        section.into_iter().flatten().filter_map(|&at| properties.get_index(at)).collect()
     }
 
     pub(super) fn is_variables(&self) -> bool {

@@ -111,13 +111,10 @@ impl<'a> Reader<'a> {
     fn entries_under(&self, prefix: &str) -> Vec<Entry<'a>> {
         let prefix: Vec<_> = name::segments(prefix).collect();
         let all = self.environment.layers().iter().enumerate().flat_map(|(rank, layer)| {
-            layer.properties().iter().map(move |(key, property)| Entry {
-                rank,
-                layer,
-                key,
-                rest: key,
-                property,
-            })
+            layer
+                .near(prefix.first().map(|segment| segment.text))
+                .into_iter()
+                .map(move |(key, property)| Entry { rank, layer, key, rest: key, property })
         });
         all.filter_map(|entry| {
             prefix.iter().try_fold(entry, |entry, segment| entry.under(segment.text))
