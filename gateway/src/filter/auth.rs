@@ -58,7 +58,10 @@ impl ForwardAuth {
         let mut uri = path::clean(exchange.received.path())?.into_owned();
         uri.extend(exchange.received.query().into_iter().flat_map(|query| ["?", query]));
         for (name, text) in [(METHOD, exchange.method.as_str()), (URI, &uri)] {
-            headers.insert(name, HeaderValue::try_from(text).map_err(|_| Refusal::BAD_REQUEST)?);
+            headers.insert(
+                name,
+                HeaderValue::try_from(text.as_bytes()).map_err(|_| Refusal::BAD_REQUEST)?,
+            );
         }
         let mut request = Request::new(Body::empty());
         *request.uri_mut() = self.path.clone().into();

@@ -103,7 +103,7 @@ pub(crate) async fn run(
 
 impl Text {
     pub(crate) fn new(template: Template) -> anyhow::Result<Self> {
-        let fixed = HeaderValue::try_from(template.fill(&[], |_| "".into()))?;
+        let fixed = HeaderValue::try_from(template.fill(&[], |_| "".into()).into_bytes())?;
         Ok(if template.as_literal().is_some() {
             Self::Fixed(fixed)
         } else {
@@ -117,7 +117,7 @@ impl Text {
             Self::Fixed(value) => Ok(value.clone()),
             Self::Filled(template) => {
                 let text = template.fill(variables, |variable| variable.text.as_str().into());
-                text.try_into().map_err(|_| Refusal::BAD_REQUEST)
+                text.into_bytes().try_into().map_err(|_| Refusal::BAD_REQUEST)
             }
         }
     }

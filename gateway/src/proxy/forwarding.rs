@@ -97,6 +97,6 @@ impl Forwarding {
         add(PROTO, Some(HeaderValue::from_static(scheme)));
         add(HOST, exchange.host.clone());
         add(PORT, Some(port.into()));
-        add(PREFIX, stripped.and_then(|prefix| prefix.try_into().ok()));
+        add(PREFIX, stripped.and_then(|prefix| prefix.as_bytes().try_into().ok()));
     }
 }

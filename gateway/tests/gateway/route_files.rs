@@ -45,6 +45,7 @@ spring.cloud.gateway.routes:
     let script = "
         GET /api../secret => status 400
         GET /name/a%0D%0Ab => status 400
+        GET /name/caf%C3%A9 => > x-name: café | sent GET /to/caf%C3%A9
         GET /name/a%2Fb%3Fc => sent GET /to/a%2Fb%3Fc
         GET //name/;x/a => sent GET /to/a";
     Gateway::start(&backend.url(), routes).await?.check(script).await
