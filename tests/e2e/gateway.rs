@@ -96,5 +96,16 @@ async fn routes_follow_the_config_server_and_no_route_leads_to_it() -> Result<()
         GET /ledger/hello => status 403
         GET /LEDGER/hello => status 404
         GET /muster-config/application/default => status 404";
-    check(gateway.addr(), script).await
+    check(gateway.addr(), script).await?;
+
+    let service_routes = [
+        ("zuul.prefix: /api", "GET /api/ledger/hello => status 200"),
+        ("zuul: {prefix: /api, ignoredServices: 'led*'}", "GET /api/ledger/hello => status 404"),
+        ("spring.cloud.gateway.discovery.locator.enabled: true", "GET /LEDGER/hello => status 200"),
+    ];
+    for (keys, script) in service_routes {
+        save(keys)?;
+        eventually(keys, async || check(gateway.addr(), script).await).await?;
+    }
+    Ok(())
 }
