@@ -1,0 +1,3 @@
+//! The tutorial's program, exactly as its page shows it.
+
+include!(concat!(env!("OUT_DIR"), "/greeter.rs"));
