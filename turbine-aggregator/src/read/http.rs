@@ -1,8 +1,9 @@
 //! `GET` requests to one application. No redirect is followed, so nothing is read but what was registered or given.
 
-use std::{fmt::Display, time::Duration};
+use std::{fmt::Display, future::poll_fn, pin::pin, task::Poll, time::Duration};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Empty};
 use hyper::{
@@ -11,9 +12,8 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use muster_proto::turbine::{Problem, ProblemKind};
-use muster_sdk::net::{Alpn, Dialer};
+use muster_sdk::net::{Alpn, Dialer, Io};
 use tokio::time::timeout;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::target::Target;
 use crate::reading::problem;
@@ -23,17 +23,18 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 /// Fixed, since there is one for each instance. It also bounds a response's head.
 const BUFFER_BYTES: usize = 16 * 1024;
 
-type Driver = AbortOnDropHandle<hyper::Result<()>>;
+type Driver = http1::Connection<TokioIo<Io>, Empty<Bytes>>;
 
 pub(super) struct Client<'a> {
     dialer: &'a Dialer,
     target: &'a Target,
-    connection: Option<(SendRequest<Empty<Bytes>>, Driver)>,
+    sender: Option<SendRequest<Empty<Bytes>>>,
+    driver: Option<Box<Driver>>,
 }
 
 impl<'a> Client<'a> {
     pub(super) fn new(dialer: &'a Dialer, target: &'a Target) -> Self {
-        Self { dialer, target, connection: None }
+        Self { dialer, target, sender: None, driver: None }
     }
 
     /// The response if it is a success, or `None` if there is nothing at `path`.
@@ -48,7 +49,7 @@ impl<'a> Client<'a> {
         if status.is_success() {
             return Ok(Some(response));
         }
-        self.connection = None;
+        self.driver = None;
         match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 let message = format!(
@@ -70,9 +71,9 @@ impl<'a> Client<'a> {
         }
         let request = request.body(Empty::new())?;
         // The application may have closed the last connection at any moment, so its failure means nothing.
-        if let Some((sender, _)) = &mut self.connection
-            && sender.ready().await.is_ok()
-            && let Ok(response) = sender.send_request(request.clone()).await
+        if self.driver.is_some()
+            && let Some(sender) = &mut self.sender
+            && let Ok(response) = drive(&mut self.driver, send_on(sender, request.clone())).await
         {
             return Ok(response);
         }
@@ -80,19 +81,48 @@ impl<'a> Client<'a> {
         let io = TokioIo::new(dialing.await?.io);
         let (sender, driver) =
             http1::Builder::new().read_buf_exact_size(Some(BUFFER_BYTES)).handshake(io).await?;
-        let driver = AbortOnDropHandle::new(tokio::spawn(driver));
-        Ok(self.connection.insert((sender, driver)).0.send_request(request).await?)
+        self.driver = Some(Box::new(driver));
+        Ok(drive(&mut self.driver, send_on(self.sender.insert(sender), request)).await?)
+    }
+
+    /// The next piece of the last response's body, which came from `url`, or `None` at its end.
+    pub(super) async fn next_chunk(
+        &mut self,
+        body: &mut Incoming,
+        url: &str,
+    ) -> Result<Option<Bytes>, Problem> {
+        match timeout(PATIENCE, drive(&mut self.driver, body.frame())).await {
+            Ok(Some(Ok(frame))) => Ok(Some(frame.into_data().unwrap_or_default())),
+            Ok(None) => Ok(None),
+            Ok(Some(Err(_))) => Err(unreadable(url, "the connection broke")),
+            Err(_) => Err(unreadable(url, format_args!("it sent nothing for {PATIENCE:?}"))),
+        }
     }
 }
 
-/// The next piece of the body from `url`, or `None` at its end.
-pub(super) async fn next_chunk(body: &mut Incoming, url: &str) -> Result<Option<Bytes>, Problem> {
-    match timeout(PATIENCE, body.frame()).await {
-        Ok(Some(Ok(frame))) => Ok(Some(frame.into_data().unwrap_or_default())),
-        Ok(None) => Ok(None),
-        Ok(Some(Err(_))) => Err(unreadable(url, "the connection broke")),
-        Err(_) => Err(unreadable(url, format_args!("it sent nothing for {PATIENCE:?}"))),
-    }
+async fn send_on(
+    sender: &mut SendRequest<Empty<Bytes>>,
+    request: Request<Empty<Bytes>>,
+) -> hyper::Result<Response<Incoming>> {
+    sender.ready().await?;
+    sender.send_request(request).await
+}
+
+/// Runs the connection for as long as `work` waits for it.
+///
+/// Hystrix makes each record a chunk, and hyper hands over one chunk at a time. With the connection in a task of its
+/// own, each record would cost two trips through the scheduler.
+async fn drive<T>(driver: &mut Option<Box<Driver>>, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    poll_fn(|context| {
+        if let Poll::Ready(done) = work.as_mut().poll(context) {
+            return Poll::Ready(done);
+        }
+        // Its failure reaches `work`, at the latest when it is dropped.
+        driver.take_if(|driver| driver.poll_unpin(context).is_ready());
+        work.as_mut().poll(context)
+    })
+    .await
 }
 
 pub(super) fn content_type<B>(response: &Response<B>) -> Option<String> {

@@ -13,7 +13,7 @@ use muster_sdk::{breaker::hystrix::PROCESS_HEADER, net::Dialer};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    http::{Client, PATIENCE, content_type, next_chunk, unreadable},
+    http::{Client, PATIENCE, content_type, unreadable},
     hystrix,
     lines::Lines,
     resilience4j::{Page, Windows, only_breakers},
@@ -98,7 +98,7 @@ impl Session<'_> {
         };
         let stream_problem = match client.get(&self.target.stream_path).await {
             Ok(Some(response)) if is_stream(&response) => {
-                self.follow_stream(response).await?;
+                self.follow_stream(&mut client, response).await?;
                 None
             }
             Ok(_) => None,
@@ -124,7 +124,11 @@ impl Session<'_> {
 
     /// Succeeds if the stream has stayed empty, as one does that is left over from a move to Resilience4j, and the
     /// Prometheus page has breakers.
-    async fn follow_stream(&self, response: Response<Incoming>) -> Result<(), End> {
+    async fn follow_stream(
+        &self,
+        client: &mut Client<'_>,
+        response: Response<Incoming>,
+    ) -> Result<(), End> {
         let (head, mut body) = response.into_parts();
         let process = head.headers.get(PROCESS_HEADER).and_then(|it| it.to_str().ok());
         let process = process.filter(|process| is_name(process));
@@ -135,7 +139,7 @@ impl Session<'_> {
         let settled = AtomicBool::new(process.is_some() || self.target.given);
         let reading = async {
             let (mut lines, mut allowance) = (Lines::default(), (Instant::now(), MAX_STREAM_BYTES));
-            while let Some(chunk) = next_chunk(&mut body, &url).await? {
+            while let Some(chunk) = client.next_chunk(&mut body, &url).await? {
                 if allowance.0.elapsed() >= PATIENCE {
                     allowance = (Instant::now(), MAX_STREAM_BYTES);
                 }
@@ -206,7 +210,7 @@ impl Session<'_> {
         let reading = async {
             let (mut page, mut lines, mut left) =
                 (Page::default(), Lines::default(), MAX_PAGE_BYTES);
-            while let Some(chunk) = next_chunk(&mut body, &url).await? {
+            while let Some(chunk) = client.next_chunk(&mut body, &url).await? {
                 left = spend(left, &chunk, MAX_PAGE_BYTES)?;
                 lines.push(&chunk, |line| page.read_line(line))?;
             }
