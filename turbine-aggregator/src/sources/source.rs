@@ -95,8 +95,9 @@ impl Source {
 /// The latest value of each name, and when it came.
 ///
 /// A value that expires keeps its place, so that one stream can bring no more than [`MAX_COMMANDS`] names in all.
+/// Values are boxed because the nodes of the map are about half empty.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Named<T>(BTreeMap<Arc<str>, Option<(T, Instant)>>);
+pub(crate) struct Named<T>(BTreeMap<Arc<str>, Option<Box<(T, Instant)>>>);
 
 impl<T: PartialEq> Named<T> {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Arc<str>, &T)> {
@@ -111,8 +112,8 @@ impl<T: PartialEq> Named<T> {
         let mut changed = false;
         for (name, value) in all {
             if let Some(slot) = self.0.get_mut(&*name) {
-                changed |= slot.as_ref().is_none_or(|(earlier, _)| *earlier != value);
-                *slot = Some((value, now));
+                changed |= slot.as_ref().is_none_or(|earlier| earlier.0 != value);
+                *slot = Some(Box::new((value, now)));
             } else if !is_name(&name) {
                 let message = format!(
                     "a name is empty, holds a control character or is over {MAX_NAME_BYTES} bytes, and is left out"
@@ -121,7 +122,7 @@ impl<T: PartialEq> Named<T> {
             } else if self.0.len() >= MAX_COMMANDS {
                 *fault = Some(too_many_commands());
             } else {
-                self.0.insert(name.into(), Some((value, now)));
+                self.0.insert(name.into(), Some(Box::new((value, now))));
                 changed = true;
             }
         }
@@ -129,11 +130,11 @@ impl<T: PartialEq> Named<T> {
     }
 
     pub(super) fn has_older(&self, age: Duration, now: Instant) -> bool {
-        self.0.values().flatten().any(|(_, at)| now - *at >= age)
+        self.0.values().flatten().any(|slot| now - slot.1 >= age)
     }
 
     pub(super) fn expire(&mut self, age: Duration, now: Instant) {
-        self.0.values_mut().for_each(|slot| _ = slot.take_if(|(_, at)| now - *at >= age));
+        self.0.values_mut().for_each(|slot| _ = slot.take_if(|slot| now - slot.1 >= age));
     }
 }
 
