@@ -79,8 +79,7 @@ enum Location {
 /// Where the servers are. No visitor has a say in that.
 pub(crate) struct Upstreams {
     locations: [Location; 3],
-    /// The registry is reached over TLS, so passwords go to no server that it lists without.
-    needs_tls: bool,
+
     dialer: Dialer,
 }
 
@@ -97,14 +96,14 @@ impl Upstreams {
             }
             (urls, _) => Location::Given(urls.iter().map(|url| url.address().clone()).collect()),
         };
-        Ok(Self {
-            locations: Upstream::ALL.map(locate),
-            needs_tls: given[0].iter().any(|url| url.address().is_secure()),
-            dialer: server.dialer().clone(),
-        })
+        Ok(Self { locations: Upstream::ALL.map(locate), dialer: server.dialer().clone() })
     }
 
-    async fn addresses(&self, upstream: Upstream) -> Result<Vec<Address>, Trouble> {
+    async fn addresses(
+        &self,
+        upstream: Upstream,
+        with_credentials: bool,
+    ) -> Result<Vec<Address>, Trouble> {
         let roster = match &self.locations[upstream as usize] {
             Location::Given(addresses) => return Ok(addresses.clone()),
             Location::Registered(roster) => roster.settled().await,
@@ -115,8 +114,14 @@ impl Upstreams {
                 upstream.flag()
             )));
         }
-        let addresses = roster.members().iter().map(|member| member.instance().address.clone());
-        Ok(addresses.filter(|address| address.is_secure() || !self.needs_tls).collect())
+        // Any application that may register under the server's name could collect the visitors' passwords.
+        if with_credentials && !roster.members().is_empty() {
+            return Err(Trouble::Failed(format!(
+                "the dashboard shows credentials only to servers that it is told of: start it with {}",
+                upstream.flag()
+            )));
+        }
+        Ok(roster.members().iter().map(|member| member.instance().address.clone()).collect())
     }
 }
 
@@ -169,7 +174,7 @@ impl Links {
 
     /// Those that failed last come last.
     async fn candidates(&self, upstream: Upstream) -> Result<Vec<Known>, Trouble> {
-        let addresses = self.upstreams.addresses(upstream).await?;
+        let addresses = self.upstreams.addresses(upstream, self.credentials.is_some()).await?;
         let mut known = self.known[upstream as usize].lock();
         known.retain(|address, _| addresses.contains(address));
         let candidates = addresses.into_iter().map(|address| {
