@@ -47,7 +47,7 @@ pub struct Grants {
 impl Grants {
     pub(crate) fn everything() -> Self {
         Self {
-            register: Patterns::everything(),
+            register: Patterns(["*", "muster-*"].map(WildMatch::new).into()),
             discover: Patterns::everything(),
             read_config: Patterns::everything(),
             publish: Patterns::everything(),
@@ -57,6 +57,14 @@ impl Grants {
     }
 
     pub(super) fn cover(&self, grant: Grant, name: &str) -> bool {
+        if grant == Grant::Register && is_reserved(name) {
+            let name = name.to_lowercase();
+            return self
+                .register
+                .0
+                .iter()
+                .any(|pattern| is_reserved(&pattern.pattern()) && pattern.matches(&name));
+        }
         if self.cover_all(grant) {
             return true;
         }
@@ -91,6 +99,11 @@ impl Grants {
             Grant::Operate => &self.operate.0,
         }
     }
+}
+
+/// Applications show their credentials to Muster's own servers, so a wildcard must not let anyone pose as one.
+fn is_reserved(name: &str) -> bool {
+    name.get(.."muster-".len()).is_some_and(|start| start.eq_ignore_ascii_case("muster-"))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -137,6 +150,22 @@ impl<const IGNORE_CASE: bool> Serialize for Patterns<IGNORE_CASE> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_pattern_that_says_so_registers_one_of_musters_own_names() {
+        let grants = |register: &str| {
+            serde_json::from_value::<Grants>(serde_json::json!({ "register": register })).unwrap()
+        };
+        assert!(
+            !grants("*").cover(Grant::Register, "Muster-Turbine")
+                && !grants("m*").cover(Grant::Register, "muster-config")
+        );
+        assert!(
+            grants("*").cover(Grant::Register, "mustard")
+                && grants("muster-t*").cover(Grant::Register, "MUSTER-turbine")
+        );
+        assert!(Grants::everything().cover(Grant::Register, "muster-turbine"));
+    }
 
     #[test]
     fn patterns_match_whole_names_and_only_their_own_grant() {
