@@ -74,7 +74,11 @@ services:
   dashboard:
     <<: *server
     build: { context: ../.., dockerfile: deploy/Dockerfile, target: muster-dashboard }
-    environment: { <<: *credentials, MUSTER_REGISTRY: *nodes }
+    environment:
+      <<: *credentials
+      MUSTER_REGISTRY: *nodes
+      MUSTER_CONFIG_SERVER: http://config:8888
+      MUSTER_TURBINE: http://turbine:8989
     ports: ["127.0.0.1:7979:7979"]
     healthcheck:
       <<: *check

@@ -13,7 +13,11 @@ spec:
       containers:
         - name: server
           image: muster-dashboard
-          args: [--listen=0.0.0.0, "--registry=http://registry:8761"]
+          args:
+            - --listen=0.0.0.0
+            - --registry=http://registry:8761
+            - --config-server=http://config:8888
+            - --turbine=http://turbine:8989
           envFrom: [{ secretRef: { name: muster } }]
           ports: [{ name: muster, containerPort: 7979 }]
 ---
