@@ -2,7 +2,6 @@
 
 mod config_events;
 mod config_refresh;
-mod dashboard;
 mod discovery;
 mod drain;
 mod gateway;
