@@ -81,19 +81,27 @@ async fn every_kind_of_application_adds_up_and_the_classic_dashboard_draws_it() 
         Ok(())
     })
     .await?;
-    for _ in 0..7 {
-        legacy.get_text("/call/legacy").await?;
-    }
+    // Hystrix starts to count a command only once its stream has shown it, so the first call may or may not count.
+    legacy.get_text("/call/legacy").await?;
+    until(&turbine, "the Hystrix command", |view| calls(view, "legacy").is_some()).await?;
+    let first_call_settled = tokio::time::sleep(Duration::from_secs(8));
 
     // Resilience4j's window is always 10 s, so the call that showed it ready must pass out of it first.
     modern.ready().await?;
     until(&turbine, "an idle Resilience4j breaker", |view| calls(view, "modern") == Some((0, 0)))
         .await?;
+    first_call_settled.await;
+    let before =
+        calls(&until(&turbine, "a view", |_| true).await?, "legacy").context("no command")?.0;
+    ensure!(before <= 1, "one call was counted {before} times");
+    for _ in 0..7 {
+        legacy.get_text("/call/legacy").await?;
+    }
     for fail in [false, false, false, true] {
         modern.get_text(&format!("/run/legacy?fail={fail}")).await?;
     }
     let totals = |view: &View| ["legacy", "modern", "native"].map(|service| calls(view, service));
-    let expected = [(7, 0), (3, 1), (18, 2)].map(Some);
+    let expected = [(before + 7, 0), (3, 1), (18, 2)].map(Some);
     let view = until(&turbine, "the totals", |view| totals(view) == expected).await?;
 
     let kinds: Vec<_> = view.instances.iter().map(|it| (it.kind(), it.problem.clone())).collect();
@@ -118,7 +126,7 @@ async fn every_kind_of_application_adds_up_and_the_classic_dashboard_draws_it() 
         (format!("{rank} .errorPercentage .value"), "10.0"),
         (format!("{rank} .ratePerSecond"), "0.1"),
         (format!("{rank} .circuitStatus font"), "Closed"),
-        (format!("{} .success", tile(FEIGN)), "7"),
+        (format!("{} .success", tile(FEIGN)), (before + 7).to_string().as_str()),
         (format!("{} .name", tile("legacy")), "legacy"),
         ("[id='THREAD_POOL_legacy'] .name".to_owned(), "legacy"),
     ] {
