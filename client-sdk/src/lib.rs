@@ -5,6 +5,7 @@ pub mod breaker;
 pub mod bulkhead;
 mod cache;
 pub mod call;
+mod cause;
 pub mod config;
 pub mod context;
 pub mod discovery;

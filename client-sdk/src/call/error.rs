@@ -1,6 +1,6 @@
 //! Why a call failed, and how that is passed on over gRPC and HTTP.
 
-use std::{error::Error, fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -8,7 +8,11 @@ use tonic::{Code, Status};
 use tower::BoxError;
 
 use crate::{
-    balance::NoInstance, breaker::BreakerOpen, bulkhead::BulkheadFull, discovery::Instance,
+    balance::NoInstance,
+    breaker::BreakerOpen,
+    bulkhead::BulkheadFull,
+    cause::{WithCauses, causes},
+    discovery::Instance,
 };
 
 /// A message lists this many attempts, so that it still fits in a header when a large service is down.
@@ -52,13 +56,13 @@ pub enum ErrorKind {
         after: Duration,
     },
     /// No connection could be made.
-    #[error("cannot connect: {}", Causes(.0))]
+    #[error("cannot connect: {}", WithCauses(.0.as_ref()))]
     Unreachable(BoxError),
     /// The instance turned the request away unread, as it does when it closes a connection.
-    #[error("not accepted: {}", Causes(.0))]
+    #[error("not accepted: {}", WithCauses(.0.as_ref()))]
     Declined(BoxError),
     /// The exchange broke off, and the request may have been processed.
-    #[error("interrupted: {}", Causes(.0))]
+    #[error("interrupted: {}", WithCauses(.0.as_ref()))]
     Interrupted(BoxError),
     /// An HTTP response's status was not a success.
     #[error("answered {status}")]
@@ -69,10 +73,10 @@ pub enum ErrorKind {
         body: Bytes,
     },
     /// The request could not be built, or its body failed.
-    #[error("invalid request: {}", Causes(.0))]
+    #[error("invalid request: {}", WithCauses(.0.as_ref()))]
     InvalidRequest(BoxError),
     /// The response's body is too large, or is not what was asked for.
-    #[error("invalid response: {}", Causes(.0))]
+    #[error("invalid response: {}", WithCauses(.0.as_ref()))]
     InvalidResponse(BoxError),
 }
 
@@ -172,7 +176,7 @@ impl ErrorKind {
 impl CallError {
     /// The error behind a status that a [`Channel`](crate::grpc::Channel) made. `None` if the server sent the status.
     pub fn of(status: &Status) -> Option<&Self> {
-        std::iter::successors(status.source(), |&error| error.source()).find_map(|error| {
+        causes(status).find_map(|error| {
             error.downcast_ref().or_else(|| Some(&**error.downcast_ref::<Arc<Self>>()?))
         })
     }
@@ -257,16 +261,5 @@ impl axum::response::IntoResponse for CallError {
     fn into_response(self) -> axum::response::Response {
         tracing::warn!("{self}");
         (self.gateway_status(), format!("call to {} failed", self.service())).into_response()
-    }
-}
-
-/// An error and its sources on one line; hyper's own messages leave the cause out.
-struct Causes<'a>(&'a BoxError);
-
-impl fmt::Display for Causes<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.0)?;
-        std::iter::successors(self.0.source(), |&cause| cause.source())
-            .try_for_each(|cause| write!(f, ": {cause}"))
     }
 }

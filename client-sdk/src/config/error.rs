@@ -1,5 +1,7 @@
 use std::error::Error;
 
+use crate::cause::{Cause, WithCauses};
+
 /// Any error, from a source or from a function that derives a value.
 pub type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -23,20 +25,15 @@ pub enum ConfigError {
     },
 }
 
+// Text rather than a chain, since one error goes to the log, the source and each caller who waits for a refresh.
 impl ConfigError {
-    pub(super) fn unreadable(name: impl Into<String>, cause: &(dyn Error + 'static)) -> Self {
-        Self::Unreadable { name: name.into(), reason: with_causes(cause) }
+    pub(super) fn unreadable(name: impl Into<String>, cause: &Cause) -> Self {
+        Self::Unreadable { name: name.into(), reason: WithCauses(cause).to_string() }
     }
 
-    pub(super) fn invalid(cause: &(dyn Error + 'static)) -> Self {
-        Self::Invalid { reason: with_causes(cause) }
+    pub(super) fn invalid(cause: &Cause) -> Self {
+        Self::Invalid { reason: WithCauses(cause).to_string() }
     }
-}
-
-/// Text rather than a chain, since one error goes to the log, the source and each caller who waits for a refresh.
-fn with_causes(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 impl From<ConfigError> for tonic::Status {

@@ -19,6 +19,7 @@ use tokio::sync::Mutex;
 use tonic::{Status, body::Body};
 
 use super::{Alpn, Dialer, ServerUrl};
+use crate::cause::WithCauses;
 
 /// A server that vanishes without closing its connections is noticed within twice this time.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
@@ -138,10 +139,7 @@ impl tower::Service<Request<Body>> for Link {
         let link = self.clone();
         Box::pin(async move {
             link.send(request).await.map_err(|error| {
-                let causes =
-                    std::iter::successors(Some(&*error as &dyn Error), |&error| error.source());
-                let causes: Vec<_> = causes.map(ToString::to_string).collect();
-                Status::unavailable(format!("cannot reach {}: {}", link.url(), causes.join(": ")))
+                Status::unavailable(format!("cannot reach {}: {}", link.url(), WithCauses(&*error)))
             })
         })
     }

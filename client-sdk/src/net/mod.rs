@@ -4,6 +4,7 @@
 
 mod address;
 mod dialer;
+mod http_link;
 mod link;
 #[cfg(feature = "server")]
 mod listener;
@@ -18,6 +19,7 @@ mod tls;
 pub use address::{Address, InvalidAddress};
 pub(crate) use dialer::socket_of;
 pub use dialer::{Alpn, Connection, Dialer, Duplex, Io};
+pub use http_link::HttpLink;
 pub use link::Link;
 pub(crate) use link::NeverSent;
 #[cfg(feature = "server")]

@@ -1,5 +1,7 @@
 use std::{error::Error, fmt, ops::Deref, sync::Arc, time::Duration};
 
+use crate::cause::{Cause, causes};
+
 /// A failed attempt, as a [`Policy`] sees it.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -36,7 +38,6 @@ impl<E> Attempt<'_, E> {
 pub struct Policy<E>(Rule<E>);
 
 type Decide<E> = Arc<dyn Fn(&Attempt<'_, E>) -> bool + Send + Sync>;
-type Cause = dyn Error + 'static;
 
 enum Rule<E> {
     Attempts(u32),
@@ -167,21 +168,11 @@ impl<E> Classifier<E> {
     }
 
     fn allows(&mut self, attempt: &Attempt<'_, E>) -> bool {
-        let found = std::iter::successors(Some((self.outermost)(attempt.error)), |&cause| {
-            next_cause(cause)
-        })
-        .find_map(|cause| self.routes.iter().position(|(matches, _)| matches(cause)));
+        let found = causes((self.outermost)(attempt.error))
+            .find_map(|cause| self.routes.iter().position(|(matches, _)| matches(cause)));
         let route = found.map_or(&mut self.otherwise, |index| &mut self.routes[index].1);
         route.failures = route.failures.saturating_add(1);
         route.policy.allows(&Attempt { number: route.failures, ..*attempt })
-    }
-}
-
-/// `io::Error::source` skips the error that it wraps.
-fn next_cause(error: &Cause) -> Option<&Cause> {
-    match error.downcast_ref::<std::io::Error>() {
-        Some(io) => io.get_ref().map(|inner| inner as &Cause),
-        None => error.source(),
     }
 }
 
