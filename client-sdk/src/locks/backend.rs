@@ -42,7 +42,7 @@ pub trait Claim: Send + 'static {
 pub struct Terms {
     /// The lock's name, which may be any text.
     pub name: Arc<str>,
-    /// A random UUID, new for each claim.
+    /// A UUID that no other claim has.
     pub owner: String,
     /// How long the store should keep the lock for a holder that has gone silent.
     pub lease: Duration,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{FencingToken, LockError, LockRequest, lock::Term};
+use super::{FencingToken, LockError, LockRequest, term::Term};
 
 /// Even a permanent failure, such as a wrong password, can be mended at the server.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);

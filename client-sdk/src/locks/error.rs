@@ -1,10 +1,9 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-#[cfg(feature = "server")]
-use axum::response::{IntoResponse, Response};
-use tonic::{Code, Status};
+use tonic::Code;
 
 use super::{BackendError, request::LONGEST_NAME};
+use crate::status::{ToStatus, answerable};
 
 /// Why a lock was not taken, or not kept.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -65,7 +64,9 @@ impl fmt::Display for Loss {
     }
 }
 
-impl LockError {
+answerable!(LockError, BackendError);
+
+impl ToStatus for LockError {
     fn code(&self) -> Code {
         match self {
             Self::Held { .. } | Self::Lost { .. } => Code::Aborted,
@@ -74,47 +75,18 @@ impl LockError {
             Self::InvalidLease(_) | Self::Argument(_) => Code::Internal,
         }
     }
+
+    fn summary(&self) -> Option<&'static str> {
+        if let Self::Backend { cause, .. } = self { cause.summary() } else { None }
+    }
 }
 
-impl BackendError {
+impl ToStatus for BackendError {
     fn code(&self) -> Code {
         if self.is_transient() { Code::Unavailable } else { Code::Internal }
     }
-}
 
-impl From<LockError> for Status {
-    fn from(error: LockError) -> Self {
-        Self::new(error.code(), error.to_string())
+    fn summary(&self) -> Option<&'static str> {
+        Some("the lock backend failed")
     }
-}
-
-impl From<BackendError> for Status {
-    fn from(error: BackendError) -> Self {
-        Self::new(error.code(), error.to_string())
-    }
-}
-
-#[cfg(feature = "server")]
-impl IntoResponse for LockError {
-    fn into_response(self) -> Response {
-        respond(self.code(), self.to_string())
-    }
-}
-
-#[cfg(feature = "server")]
-impl IntoResponse for BackendError {
-    fn into_response(self) -> Response {
-        respond(self.code(), self.to_string())
-    }
-}
-
-#[cfg(feature = "server")]
-fn respond(code: Code, message: String) -> Response {
-    let status = match code {
-        Code::Aborted => http::StatusCode::CONFLICT,
-        Code::InvalidArgument => http::StatusCode::BAD_REQUEST,
-        Code::Unavailable => http::StatusCode::SERVICE_UNAVAILABLE,
-        _ => http::StatusCode::INTERNAL_SERVER_ERROR,
-    };
-    (status, message).into_response()
 }

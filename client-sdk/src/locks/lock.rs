@@ -1,30 +1,12 @@
 use std::{fmt, future::poll_fn, pin::pin, task::Poll, time::Duration};
 
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until},
-};
-
-use super::{FencingToken, LockError, Loss, ticket::Ticket, validity::Validity};
+use super::{FencingToken, LockError, Loss, term::Term, ticket::Ticket};
 
 /// A held lock. Dropping it stops the renewals and releases the lock in the background.
 #[must_use = "the lock is released as soon as this is dropped"]
 pub struct Lock {
     ticket: Ticket,
     term: Term,
-}
-
-/// What is known of one grant. Unlike a [`Lock`], it can be shared.
-#[derive(Clone, Debug)]
-pub(super) struct Term {
-    pub(super) token: FencingToken,
-    pub(super) validity: watch::Receiver<Validity>,
-}
-
-impl Term {
-    pub(super) fn loss(&self) -> Option<Loss> {
-        self.validity.borrow().loss(Instant::now())
-    }
 }
 
 impl Lock {
@@ -46,7 +28,7 @@ impl Lock {
     /// How long before its lease ends the holder is told of a loss: a tenth of the lease, up to
     /// about a second. This is the time that its work has to stop.
     pub fn grace(&self) -> Duration {
-        self.term.validity.borrow().margin()
+        self.term.validity().margin()
     }
 
     /// Fails with [`LockError::Lost`] once the lock is lost. It asks only the clock.
@@ -56,17 +38,7 @@ impl Lock {
 
     /// Completes when the lock is lost, with a [`LockError::Lost`]. A lost lock stays lost.
     pub async fn lost(&self) -> LockError {
-        let mut validity = self.term.validity.clone();
-        loop {
-            let deadline = validity.borrow_and_update().deadline();
-            if let Err(lost) = self.check() {
-                return lost;
-            }
-            tokio::select! {
-                () = sleep_until(deadline) => {}
-                Ok(()) = validity.changed() => {}
-            }
-        }
+        self.error(self.term.lost().await)
     }
 
     /// Runs `work`, and drops it if the lock is lost first. It is never polled after the loss.

@@ -31,29 +31,40 @@ mod memory;
 mod redis;
 mod request;
 mod tenure;
+mod term;
 mod ticket;
+mod unstoppable;
 mod validity;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 pub use backend::{Backend, BackendError, Claim, FencingToken, Grant, Terms};
 #[doc(hidden)]
 pub use call_name::{argument_json, call_name};
 pub use election::Candidate;
 pub use error::{LockError, Loss};
+use futures_util::{FutureExt, future::BoxFuture};
 pub use lock::Lock;
 pub use request::LockRequest;
 use tenure::Tenure;
 use ticket::Departures;
 use tokio_util::task::TaskTracker;
+use uuid::Uuid;
 
 /// A cheap handle on the locks of one backend.
 #[derive(Clone)]
 pub struct Locks {
-    /// Makes a claim on the backend, and spawns the task that sees it through.
-    start: Arc<dyn Fn(Tenure) + Send + Sync>,
+    /// Makes a claim on the backend, and returns its [beginning](Tenure::begin).
+    start: Arc<dyn Fn(Tenure) -> BoxFuture<'static, ()> + Send + Sync>,
     tenures: TaskTracker,
     departures: Departures,
 }
@@ -69,9 +80,13 @@ impl Locks {
         // A closed tracker still spawns. Closing lets `idle` return whenever it is empty.
         tenures.close();
         let tracker = tenures.clone();
+        // Counting on from one random number spares each claim a system call.
+        let (high, low) = Uuid::new_v4().as_u64_pair();
+        let low = AtomicU64::new(low);
         let start = move |tenure: Tenure| {
-            let claim = backend.claim(tenure.terms());
-            tracker.spawn(tenure.run(claim));
+            let owner = Uuid::from_u64_pair(high, low.fetch_add(1, Relaxed));
+            let claim = backend.claim(tenure.terms(owner.into()));
+            tracker.track_future(tenure.begin(claim, tracker.clone())).boxed()
         };
         Self { start: Arc::new(start), tenures, departures: Departures::default() }
     }

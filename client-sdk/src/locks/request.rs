@@ -1,6 +1,6 @@
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
-use super::{Lock, LockError, Locks, tenure::Tenure, ticket::Ticket};
+use super::{Lock, LockError, Locks, tenure::Tenure, ticket::Ticket, unstoppable::Unstoppable};
 
 /// Far above any real key, and far below what would break a ZooKeeper connection.
 pub(super) const LONGEST_NAME: usize = 4096;
@@ -63,7 +63,7 @@ impl LockRequest {
         let Self { locks, wish } = self;
         locks.departures.settled(&wish.name).await;
         let (ticket, caller) = Ticket::new(wish.name.clone(), locks.departures.clone());
-        (locks.start)(Tenure { wish, caller });
+        Unstoppable::new((locks.start)(Tenure { wish, caller })).await;
         Lock::granted(ticket).await
     }
 

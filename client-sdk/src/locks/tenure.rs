@@ -1,17 +1,17 @@
-//! One acquisition's life, in a task of its own: contend, keep, release.
+//! One acquisition's life: contend, keep, release.
 //!
-//! The caller has only a ticket. However the caller ends, the ticket is dropped, and the task
-//! releases whatever the backend may have granted. Nothing is renewed without a live ticket.
+//! The first attempt runs in the caller's task, and the rest in a task of its own, to which the
+//! caller has only a ticket. However the caller ends, the ticket is dropped, and the task releases
+//! whatever the backend may have granted. Nothing is renewed without a live ticket.
 
-use std::{future::pending, time::Duration};
+use std::time::Duration;
 
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep, sleep_until, timeout_at},
-};
+use futures_util::FutureExt;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio_util::task::TaskTracker;
 
 use super::{
-    BackendError, Claim, FencingToken, LockError, Terms, lock::Term, request::Wish, ticket::Caller,
+    BackendError, Claim, LockError, Terms, request::Wish, term::Term, ticket::Caller,
     validity::Validity,
 };
 use crate::net::Backoff;
@@ -23,26 +23,50 @@ const OVERTIME: Duration = Duration::from_secs(1);
 /// Stands in for a wait without a limit, which would overflow an `Instant`.
 const FOREVER: Duration = Duration::from_hours(24 * 365 * 30);
 
+/// Why an attempt gave no lock: the backend's failure, or `None` if a rival has it.
+type Setback = Option<BackendError>;
+
 pub(super) struct Tenure {
     pub(super) wish: Wish,
     pub(super) caller: Caller,
 }
 
 impl Tenure {
-    pub(super) fn terms(&self) -> Terms {
+    pub(super) fn terms(&self, owner: String) -> Terms {
         let Wish { ref name, lease, fenced, .. } = self.wish;
-        Terms { name: name.clone(), owner: uuid::Uuid::new_v4().to_string(), lease, fenced }
+        Terms { name: name.clone(), owner, lease, fenced }
     }
 
-    pub(super) async fn run(self, mut claim: impl Claim) {
+    /// Makes the first attempt, and leaves the rest to a task. It must be run to its end.
+    pub(super) async fn begin(mut self, mut claim: impl Claim, tasks: TaskTracker) {
+        let started = Instant::now();
+        let first = attempt(&mut claim, &self.wish, started, started + ANSWER_LIMIT).await;
+        if let Ok(term) = &first {
+            self.caller.answer(Ok(term.clone()));
+        }
+        tasks.spawn(self.see_through(claim, started, first));
+    }
+
+    async fn see_through(
+        self,
+        mut claim: impl Claim,
+        started: Instant,
+        first: Result<Term, Setback>,
+    ) {
         let Self { wish, mut caller } = self;
         let name = &wish.name;
-        match contend(&mut claim, &wish, &mut caller).await {
-            Ok((token, validity)) => {
-                tracing::debug!(lock = ?name, %token, "acquired a lock");
-                let (keeper, validity) = watch::channel(validity);
-                caller.answer(Ok(Term { token, validity }));
-                caller.attends(keep(&mut claim, name, &keeper)).await;
+        let outcome = match first {
+            // Boxed, so that an uncontended lock's task has no room for it to be copied.
+            Err(setback) => {
+                Box::pin(contend(&mut claim, &wish, &mut caller, started, setback)).await
+            }
+            granted => granted,
+        };
+        match outcome {
+            Ok(term) => {
+                tracing::debug!(lock = ?name, token = %term.token, "acquired a lock");
+                caller.answer(Ok(term.clone()));
+                caller.attends(keep(&mut claim, name, &term)).await;
             }
             Err(Some(cause)) => {
                 caller.answer(Err(LockError::Backend { name: name.clone(), cause }))
@@ -67,72 +91,75 @@ impl Tenure {
     }
 }
 
-/// Attempts until the lock is granted, or else returns the backend's failure, if the last attempt
-/// met one.
+/// After a setback, attempts until the lock is granted or the caller's wait is over.
 ///
 /// An attempt outlives a caller that leaves, so that the release comes after any grant.
 async fn contend(
     claim: &mut impl Claim,
     wish: &Wish,
     caller: &mut Caller,
-) -> Result<(FencingToken, Validity), Option<BackendError>> {
-    let started = Instant::now();
+    started: Instant,
+    mut setback: Setback,
+) -> Result<Term, Setback> {
     let limit = started + wish.wait.min(FOREVER);
     let cut_off = (limit + OVERTIME).max(started + ANSWER_LIMIT);
     let mut backoff = Backoff::default();
     loop {
-        let failure = match attempt(claim, wish, cut_off).await {
-            Ok(Some(granted)) => return Ok(granted),
-            Ok(None) if Instant::now() >= limit => return Err(None),
-            Ok(None) => match caller.attends(timeout_at(limit, claim.wait())).await {
-                Some(Ok(Ok(()))) => continue,
-                Some(Ok(Err(failure))) => failure,
+        if setback.is_none() && Instant::now() < limit {
+            match caller.attends(timeout_at(limit, claim.wait())).await {
+                Some(Ok(woken)) => setback = woken.err(),
                 Some(Err(_)) | None => return Err(None),
-            },
-            Err(failure) => failure,
-        };
-        if !failure.is_transient() || Instant::now() >= limit {
-            return Err(Some(failure));
+            }
+        } else if setback.is_none() {
+            return Err(None);
         }
-        tracing::warn!(lock = ?wish.name, error = %failure, "cannot ask for a lock; trying again");
-        let retry = limit.min(Instant::now() + backoff.next_wait());
-        caller.attends(sleep_until(retry)).await.ok_or(failure)?;
+        if let Some(failure) = setback {
+            if !failure.is_transient() || Instant::now() >= limit {
+                return Err(Some(failure));
+            }
+            tracing::warn!(lock = ?wish.name, error = %failure, "cannot ask for a lock; trying again");
+            let retry = limit.min(Instant::now() + backoff.next_wait());
+            caller.attends(sleep_until(retry)).await.ok_or(failure)?;
+        }
+        let sent = Instant::now();
+        setback = match attempt(claim, wish, sent, cut_off.min(sent + ANSWER_LIMIT)).await {
+            Ok(term) => return Ok(term),
+            Err(setback) => setback,
+        };
     }
 }
 
 async fn attempt(
     claim: &mut impl Claim,
     wish: &Wish,
-    cut_off: Instant,
-) -> Result<Option<(FencingToken, Validity)>, BackendError> {
-    let sent = Instant::now();
-    let Some(grant) = answered(cut_off.min(sent + ANSWER_LIMIT), claim.attempt()).await? else {
-        return Ok(None);
-    };
+    sent: Instant,
+    limit: Instant,
+) -> Result<Term, Setback> {
+    let Some(grant) = answered(limit, claim.attempt()).await? else { return Err(None) };
     let validity = Validity::new(sent, grant, (!wish.renewed).then_some(wish.lease));
     match validity.loss(Instant::now()) {
-        None => Ok(Some((grant.token, validity))),
-        Some(_) => Err(BackendError::transient("the grant took about as long as its lease lasts")),
+        None => Ok(Term::new(grant.token, validity)),
+        Some(_) => {
+            Err(Some(BackendError::transient("the grant took about as long as its lease lasts")))
+        }
     }
 }
 
 /// Renews the lease until the lock is lost, and then leaves the holder the rest of it to stop in.
-async fn keep(claim: &mut impl Claim, name: &str, keeper: &watch::Sender<Validity>) {
+async fn keep(claim: &mut impl Claim, name: &str, term: &Term) {
     loop {
-        let validity = *keeper.borrow();
-        if let Some(loss) = validity.loss(Instant::now()) {
+        let validity = term.validity();
+        if let Some(loss) = term.loss() {
             tracing::warn!(lock = ?name, %loss, "lost a lock");
             return sleep_until(validity.expiry()).await;
         }
-        let renewal = async {
-            match validity.next_renewal() {
-                Some(due) => sleep_until(due).await,
-                None => pending().await,
+        let (due, deadline) = (validity.next_renewal(), validity.deadline());
+        sleep_until(due.map_or(deadline, |due| due.min(deadline))).await;
+        if due.is_some() {
+            let renewal = Box::pin(renew(claim, name, validity.margin() / 2));
+            if let Ok((sent, still_held)) = timeout_at(deadline, renewal).await {
+                term.renewed(sent, still_held);
             }
-            renew(claim, name, validity.margin() / 2).await
-        };
-        if let Ok((sent, still_held)) = timeout_at(validity.deadline(), renewal).await {
-            keeper.send_modify(|validity| validity.renewed(sent, still_held, Instant::now()));
         }
     }
 }
@@ -149,10 +176,11 @@ async fn renew(claim: &mut impl Claim, name: &str, pause: Duration) -> (Instant,
     }
 }
 
-async fn answered<T>(
+// Not an `async fn`, which would hold `call` twice over.
+fn answered<T>(
     limit: Instant,
     call: impl Future<Output = Result<T, BackendError>>,
-) -> Result<T, BackendError> {
+) -> impl Future<Output = Result<T, BackendError>> {
     let late = |_| Err(BackendError::transient("the backend did not answer in time"));
-    timeout_at(limit, call).await.unwrap_or_else(late)
+    timeout_at(limit, call).map(move |answer| answer.unwrap_or_else(late))
 }

@@ -2,15 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{
-    sync::{oneshot, watch},
-    time::timeout,
-};
+use tokio::{sync::oneshot, time::timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     BackendError, LockError,
     by_name::{ByName, Share},
-    lock::Term,
+    term::Term,
 };
 
 /// A release that takes longer has met a failure, which the next attempt may as well find itself.
@@ -20,20 +18,29 @@ type Released = Result<bool, BackendError>;
 
 /// The locks that this process has dropped and not yet released.
 #[derive(Clone, Default)]
-pub(super) struct Departures(ByName<watch::Sender<()>>);
+pub(super) struct Departures(ByName<Pending>);
+
+/// Cancels its token when the last release of a name is done.
+#[derive(Clone)]
+struct Pending(Arc<DropGuard>);
+
+impl Default for Pending {
+    fn default() -> Self {
+        Self(Arc::new(CancellationToken::new().drop_guard()))
+    }
+}
 
 impl Departures {
     /// Lets them finish, so that a caller is not refused a lock that it has itself just dropped.
     pub(super) async fn settled(&self, name: &str) {
-        if let Some(mut pending) = self.0.peek(name, watch::Sender::subscribe) {
-            // Nothing is ever sent: the channel closes when the last of them is done.
-            _ = timeout(SETTLE_LIMIT, pending.changed()).await;
+        if let Some(done) = self.0.peek(name, |pending| pending.0.token().clone()) {
+            _ = timeout(SETTLE_LIMIT, done.cancelled()).await;
         }
     }
 }
 
 struct Departure {
-    _pending: Share<watch::Sender<()>>,
+    _pending: Share<Pending>,
     released: Option<oneshot::Sender<Released>>,
 }
 

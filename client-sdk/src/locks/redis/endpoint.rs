@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use crate::{
     locks::BackendError,
-    net::{Address, Alpn, Dialer},
+    net::{Address, Alpn, Dialer, Io},
 };
 
 /// A server that is silent for this long is taken to be gone. It leaves time for a second try,
@@ -33,12 +33,17 @@ pub(super) struct Endpoint {
 pub(super) type Driver = BoxFuture<'static, ()>;
 
 impl Endpoint {
+    pub(super) async fn dial(&self) -> Result<Io, BackendError> {
+        let dialled = self.dialer.dial(&self.address, Alpn::None, Dialer::DEFAULT_TIMEOUT).await;
+        Ok(dialled.map_err(|error| self.transient(error))?.io)
+    }
+
+    /// A connection that can be pushed to.
     pub(super) async fn connect(
         &self,
         config: AsyncConnectionConfig,
     ) -> Result<(MultiplexedConnection, Driver), BackendError> {
-        let dialled = self.dialer.dial(&self.address, Alpn::None, Dialer::DEFAULT_TIMEOUT).await;
-        let io = dialled.map_err(|error| self.transient(error))?.io;
+        let io = self.dial().await?;
         let config = config.set_response_timeout(None);
         let login = MultiplexedConnection::new_with_config(&self.login, io, config);
         let login = timeout(SILENCE_LIMIT, login).await.map_err(|_| self.silent())?;

@@ -33,8 +33,8 @@ impl Keys {
 
     fn verbatim(lock: String) -> Self {
         let beside = |prefix| match lock.contains('{') {
-            true => format!("{prefix}:{lock}"),
-            false => format!("{prefix}:{{{lock}}}"),
+            true => [prefix, ":", &lock].concat(),
+            false => [prefix, ":{", &lock, "}"].concat(),
         };
         Self { counter: beside(COUNTER), channel: beside(CHANNEL), slot: slot(&lock), lock }
     }

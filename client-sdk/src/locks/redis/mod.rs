@@ -4,6 +4,7 @@ mod endpoint;
 mod keys;
 mod node;
 mod router;
+mod session;
 mod survey;
 mod url;
 mod wakeups;
@@ -103,7 +104,8 @@ impl Backend for Redis {
             may_hold: false,
             refusal: None,
             front: None,
-            line: self.lines.share(&terms.name),
+            lines: self.lines.clone(),
+            line: None,
             terms,
         }
     }
@@ -118,7 +120,9 @@ struct RedisClaim {
     /// Who refused the last attempt, and how long the holder's lease had left.
     refusal: Option<(Arc<Node>, Duration)>,
     front: Option<OwnedMutexGuard<Option<Subscription>>>,
-    line: Share<Line>,
+    lines: ByName<Line>,
+    /// Joined at the first wait.
+    line: Option<Share<Line>>,
 }
 
 impl RedisClaim {
@@ -169,7 +173,8 @@ impl Claim for RedisClaim {
         let front = match &mut self.front {
             Some(front) => front,
             None => {
-                let front = self.front.insert(Arc::clone(&self.line).lock_owned().await);
+                let line = self.line.get_or_insert_with(|| self.lines.share(&self.terms.name));
+                let front = self.front.insert(Arc::clone(line).lock_owned().await);
                 if front.is_some() {
                     // The waiter before us may have used up a wake-up.
                     return Ok(());

@@ -4,12 +4,9 @@
 //! go out in batches, and one `WAIT` answers for a whole batch: a lagging replica delays each
 //! caller once, and not once for every caller ahead of it.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
-use redis::{
-    AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisError, Value,
-    aio::MultiplexedConnection, cmd,
-};
+use redis::{Cmd, FromRedisValue, RedisError, Value, cmd};
 use tokio::{
     sync::{mpsc, oneshot},
     time::timeout,
@@ -18,12 +15,15 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     endpoint::{Endpoint, SILENCE_LIMIT},
+    session::Session,
     wakeups::Wakeups,
 };
 use crate::locks::BackendError;
 
 /// The most commands in a batch, and in the queue behind it. Further callers wait their turn.
 const BATCH: usize = 1024;
+
+static INFO: LazyLock<Cmd> = LazyLock::new(|| cmd("INFO").arg("replication").take());
 
 pub(super) struct Request {
     pub(super) command: Cmd,
@@ -113,15 +113,7 @@ struct Worker {
 impl Worker {
     async fn run(mut self) {
         while self.next_batch().await {
-            let failure = match self.endpoint.connect(AsyncConnectionConfig::new()).await {
-                Ok((connection, driver)) => tokio::select! {
-                    biased;
-                    served = self.serve(connection) => served.err(),
-                    () = driver => Some(self.endpoint.transient("the connection was closed")),
-                },
-                Err(failure) => Some(failure),
-            };
-            if let Some(failure) = failure {
+            if let Err(failure) = self.serve().await {
                 self.batch.drain(..).for_each(|job| _ = job.reply.send(Err(failure.clone())));
             }
         }
@@ -137,11 +129,11 @@ impl Worker {
         true
     }
 
-    /// Serves batches for as long as the connection is of use.
-    async fn serve(&mut self, mut connection: MultiplexedConnection) -> Result<(), BackendError> {
-        while self.next_batch().await {
-            let exchange =
-                timeout(SILENCE_LIMIT + self.replica_wait, self.exchange(&mut connection));
+    /// Connects, and serves batches for as long as the connection is of use.
+    async fn serve(&mut self) -> Result<(), BackendError> {
+        let mut session = Session::open(&self.endpoint).await?;
+        loop {
+            let exchange = timeout(SILENCE_LIMIT + self.replica_wait, self.exchange(&mut session));
             let (values, replication) = exchange.await.map_err(|_| self.endpoint.silent())??;
             let mut values = values.into_iter();
             let mut demoted = false;
@@ -158,63 +150,59 @@ impl Worker {
             }
             if demoted {
                 // Its host name may by now lead to the new primary.
-                break;
+                return Ok(());
+            }
+            tokio::select! {
+                biased;
+                () = session.closed() => return Ok(()),
+                more = self.next_batch() => if !more { return Ok(()) },
             }
         }
-        Ok(())
     }
 
     /// Sends the batch. Returns its replies, and how far its writes got.
     async fn exchange(
         &mut self,
-        connection: &mut MultiplexedConnection,
+        session: &mut Session,
     ) -> Result<(Vec<Value>, Result<Replication, BackendError>), BackendError> {
-        let mut pipeline = Pipeline::with_capacity(self.batch.len() + 2);
-        for Job { request, .. } in &mut self.batch {
+        for Job { request, .. } in &self.batch {
             if request.asking {
-                pipeline.cmd("ASKING");
+                session.queue(&cmd("ASKING"));
             }
-            pipeline.add_command(request.command.take());
+            session.queue(&request.command);
         }
+        let broken = |error| self.endpoint.failure(&error);
         let wanted = self.batch.iter().any(|job| job.request.replicated);
         if !wanted || self.replica_wait.is_zero() {
-            return Ok((self.send(connection, &pipeline).await?, Ok(Replication::Done)));
+            return Ok((session.exchange().await.map_err(broken)?, Ok(Replication::Done)));
         }
 
         // Replicas come and go, so they are counted with every batch.
-        let commands = pipeline.len();
-        pipeline.cmd("INFO").arg("replication");
+        session.queue(&INFO);
         let wait = || cmd("WAIT").arg(1).arg(self.replica_wait.as_millis() as u64).take();
         if self.has_replicas {
-            pipeline.add_command(wait());
+            session.queue(&wait());
         }
-        let mut values = self.send(connection, &pipeline).await?;
-        let mut extras = values.split_off(commands).into_iter().map(Value::extract_error);
-        let info = parse::<String>(&self.endpoint, extras.next().unwrap_or(Ok(Value::Nil)));
+        let mut values = session.exchange().await.map_err(broken)?;
+        let waited = if self.has_replicas { values.pop() } else { None };
+        let info = values.pop().unwrap_or(Value::Nil).extract_error();
+        let info = parse::<String>(&self.endpoint, info);
         // A replica that is still receiving its first copy cannot acknowledge anything.
         let has_replicas = info.as_ref().is_ok_and(|info| info.contains(",state=online"));
-        let acknowledged = match extras.next() {
+        let acknowledged = match waited {
             None if has_replicas => {
-                Some(connection.send_packed_command(&wait()).await.and_then(Value::extract_error))
+                session.queue(&wait());
+                session.exchange().await.map_err(broken)?.pop()
             }
             sent_with_the_batch => sent_with_the_batch,
         };
         self.has_replicas = has_replicas;
-        let replication = info.and_then(|_| match acknowledged {
+        let replication = info.and_then(|_| match acknowledged.map(Value::extract_error) {
             None | Some(Ok(Value::Int(1..))) => Ok(Replication::Done),
             Some(Ok(_)) if has_replicas => Ok(Replication::Lagging),
             Some(Ok(_)) => Ok(Replication::Deserted),
             Some(Err(error)) => Err(self.endpoint.transient(error)),
         });
         Ok((values, replication))
-    }
-
-    async fn send(
-        &self,
-        connection: &mut MultiplexedConnection,
-        pipeline: &Pipeline,
-    ) -> Result<Vec<Value>, BackendError> {
-        let values = connection.send_packed_commands(pipeline, 0, pipeline.len()).await;
-        values.map_err(|error| self.endpoint.failure(&error))
     }
 }

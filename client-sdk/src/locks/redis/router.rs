@@ -140,10 +140,14 @@ impl Map {
         let routes = self.routes.lock();
         let index = routes.primaries.partition_point(|(slots, _)| *slots.end() < slot);
         let route = routes.primaries.get(index).filter(|(slots, _)| slots.contains(&slot));
-        let address = route.map(|(_, address)| address.clone());
-        drop(routes);
         let unserved = || BackendError::transient(format_args!("no Redis node serves slot {slot}"));
-        Ok(self.node(address.ok_or_else(unserved)?))
+        let (_, address) = route.ok_or_else(unserved)?;
+        if let Some(node) = routes.nodes.get(address) {
+            return Ok(node.clone());
+        }
+        let address = address.clone();
+        drop(routes);
+        Ok(self.node(address))
     }
 
     fn node(&self, address: Address) -> Arc<Node> {

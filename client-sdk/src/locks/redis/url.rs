@@ -95,12 +95,8 @@ impl FromStr for RedisUrl {
 }
 
 fn address(text: &str, default_port: u16, secure: bool) -> Result<Address, BackendError> {
-    let url = url::Url::parse(&format!("redis://{}", text.trim())).ok();
-    let address = url.as_ref().and_then(|url| {
-        let host = url.host_str().filter(|_| url.fragment().is_none())?;
-        Some(Address::new(host, url.port().unwrap_or(default_port), secure))
-    });
-    address.ok_or_else(|| invalid("must list its servers as HOST[:PORT], between commas"))
+    Address::of_authority(text.trim(), default_port, secure)
+        .map_err(|_| invalid("must list its servers as HOST[:PORT], between commas"))
 }
 
 fn login(user: &str, password: &str) -> RedisConnectionInfo {
