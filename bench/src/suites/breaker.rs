@@ -21,8 +21,8 @@ use crate::{
 /// Calls between two looks at the clock.
 const BATCH: u32 = 10_000;
 
-pub(super) async fn run(plan: Plan) -> Result<()> {
-    let time = Duration::from_millis(plan.pick(2000, 200));
+pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
+    let time = Duration::from_millis(plan.pick(1000, 200));
     // A breaker picks its clock by the runtime that builds it, and this one is current-thread.
     let build = || Breaker::builder("bench").build();
     let (pausable, usual) =
@@ -32,11 +32,11 @@ pub(super) async fn run(plan: Plan) -> Result<()> {
     for (label, threads) in [("one thread", 1), ("two threads", 2)] {
         let ours = plan.sample(async || muster(&usual, threads, time)).await?;
         let theirs = plan.sample(async || resilience4j(plan, threads, time).await).await?;
-        report.figure(&format!("Call on {label}, ns"), [ours, theirs]).target(Target::Ratio(2.0));
+        report.figure(&format!("Call on {label}, ns"), [ours, theirs]).target(Target::Share(0.5));
     }
     let ours = plan.sample(async || muster(&pausable, 1, time)).await?;
     report.figure("Call on a current-thread runtime's clock, ns", [ours]);
-    print!("{report}");
+    reports.push(report);
     Ok(())
 }
 
@@ -45,9 +45,12 @@ fn muster(breaker: &Breaker, threads: u32, time: Duration) -> Result<f64> {
     let drive = || {
         let (began, mut calls) = (Instant::now(), 0);
         while began.elapsed() < time {
-            for _ in 0..BATCH {
-                black_box(breaker.call(async { Ok::<_, ()>(black_box(7)) }).now_or_never());
-            }
+            let batch = async {
+                for _ in 0..BATCH {
+                    black_box(breaker.call(async { Ok::<_, ()>(black_box(7)) }).await.is_ok());
+                }
+            };
+            batch.now_or_never();
             calls += u64::from(BATCH);
         }
         (began.elapsed().as_nanos() as f64 / calls as f64, calls)

@@ -21,7 +21,7 @@ use crate::{
 
 const REDISSON_LEASE: Duration = Duration::from_secs(30);
 
-pub(super) async fn run(plan: Plan) -> Result<()> {
+pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
     let mut redis = Redis::start(&[]).await?;
     redis.process.keep_quiet();
     let mut java = lock_worker(Jvm::Default, "single", redis.addr, REDISSON_LEASE)?.start().await?;
@@ -31,7 +31,7 @@ pub(super) async fn run(plan: Plan) -> Result<()> {
     for callers in [32, 1, 32, 1] {
         cycle_in_java(&java, callers, Duration::from_millis(plan.pick(25_000, 200))).await?;
     }
-    let time = Duration::from_millis(plan.pick(3000, 500));
+    let time = Duration::from_millis(plan.pick(1500, 500));
     for (callers, label) in [(1, "1 caller"), (32, "32 callers")] {
         let [mut cpu, mut rate, mut trips] = [(); 3].map(|()| [Vec::new(), Vec::new()]);
         for _ in 0..plan.rounds() {
@@ -49,8 +49,8 @@ pub(super) async fn run(plan: Plan) -> Result<()> {
         }
         report
             .figure(&format!("Lock and release, {label}: CPU, µs"), cpu)
-            .target(Target::Ratio(2.0));
-        report.figure(&format!("Lock and release, {label}: per second"), rate);
+            .target(Target::Share(0.5));
+        report.rate(&format!("Lock and release, {label}"), rate);
         if callers == 1 {
             report.figure("Lock and release: round trips", trips).target(Target::AtMost(2.0));
         }
@@ -62,7 +62,7 @@ pub(super) async fn run(plan: Plan) -> Result<()> {
         plan.sample(async || in_application(&redis, move |locks| hand_over(locks, times)).await);
     let theirs = plan.sample(async || Ok(text_of(java.post(&path)).await?.parse::<f64>()? / 1e6));
     report.figure("Hand-over to a waiter: median, ms", [ours.await?, theirs.await?]);
-    print!("{report}");
+    reports.push(report);
     Ok(())
 }
 

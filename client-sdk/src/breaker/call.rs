@@ -142,7 +142,7 @@ async fn guard<T, E>(
     call: impl Future<Output = Result<T, E>>,
 ) -> Result<T, Failure<E>> {
     let shared = &*breaker.0;
-    let admitted = Admitted::new(shared).map_err(Failure::Open)?;
+    let mut admitted = Admitted::new(shared).map_err(Failure::Open)?;
     let _slot = match &shared.bulkhead {
         None => None,
         Some(bulkhead) => match bulkhead.acquire().await {

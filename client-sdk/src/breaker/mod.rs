@@ -70,6 +70,7 @@ pub enum Outcome {
 
 /// A change of a breaker's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Transition {
     /// The state that it left.
     pub from: State,
@@ -97,7 +98,7 @@ impl Permit {
     }
 
     /// Records how the call ended.
-    pub fn finish(self, outcome: Outcome) {
+    pub fn finish(mut self, outcome: Outcome) {
         self.0.finish(outcome);
     }
 }

@@ -316,8 +316,9 @@ impl<H: Deref<Target = Shared>> Admitted<H> {
         self.ticket.stopped.get_or_insert_with(|| self.shared.clock.now());
     }
 
+    /// Call it once. It borrows, because copying a ticket that was just written stalls the processor.
     #[inline(always)]
-    pub(super) fn finish(mut self, outcome: Outcome) {
+    pub(super) fn finish(&mut self, outcome: Outcome) {
         self.finished = true;
         self.shared.record(&self.ticket, Some(outcome));
     }
