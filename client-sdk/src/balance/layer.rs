@@ -40,21 +40,21 @@ impl BalanceLayer {
 }
 
 impl<S> Layer<S> for BalanceLayer {
-    type Service = Balance<S>;
+    type Service = BalanceService<S>;
 
-    fn layer(&self, inner: S) -> Balance<S> {
-        Balance { balancer: self.0.clone(), inner }
+    fn layer(&self, inner: S) -> BalanceService<S> {
+        BalanceService { balancer: self.0.clone(), inner }
     }
 }
 
 /// The service that [`BalanceLayer`] makes. It fails with [`NoInstance`](super::NoInstance) or the inner error.
 #[derive(Clone, Debug)]
-pub struct Balance<S> {
+pub struct BalanceService<S> {
     balancer: Balancer,
     inner: S,
 }
 
-impl<S, B, R> Service<Request<B>> for Balance<S>
+impl<S, B, R> Service<Request<B>> for BalanceService<S>
 where
     S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>, Future: Send>,
     S: Clone + Send + 'static,

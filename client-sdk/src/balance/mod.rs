@@ -54,7 +54,7 @@ pub use self::{
     builder::BalancerBuilder,
     candidate::Candidate,
     choice::{Choice, Outcome},
-    layer::{Balance, BalanceLayer},
+    layer::{BalanceLayer, BalanceService},
     policy::{Subset, Zones},
     rule::{CustomRule, Rule},
     skipped::{NoInstance, Reason, Skipped},

@@ -2,12 +2,11 @@
 
 use std::fmt;
 
-use http::{HeaderMap, HeaderName, Response, StatusCode};
+use http::{HeaderMap, Response, StatusCode};
 use tonic::Code;
 
 use super::Protocol;
-
-const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+use crate::grpc::{code_in, is_server_fault};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Answer {
@@ -36,13 +35,10 @@ impl Answer {
 
     /// Whether the fault is the instance's, and not the request's.
     pub(super) fn is_failure(self) -> bool {
-        use Code::{DataLoss, DeadlineExceeded, Internal, Unavailable, Unknown};
         match self {
             Self::Http(StatusCode::NOT_IMPLEMENTED) | Self::InTrailers => false,
             Self::Http(status) => status.is_server_error(),
-            Self::Grpc(code) => {
-                matches!(code, Unknown | DeadlineExceeded | Internal | Unavailable | DataLoss)
-            }
+            Self::Grpc(code) => is_server_fault(code),
         }
     }
 
@@ -64,8 +60,4 @@ impl fmt::Display for Answer {
             Self::InTrailers => f.write_str("began to answer"),
         }
     }
-}
-
-fn code_in(headers: &HeaderMap) -> Option<Code> {
-    headers.get(GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes()))
 }

@@ -26,7 +26,10 @@ type Next<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
 ///
 /// The call lasts until this ends or is dropped. Until then it holds its place in the bulkhead and is under its
 /// deadline, and only then is it judged.
-pub struct ResponseBody {
+pub struct ResponseBody(Box<Flight>);
+
+/// A response under way. It is boxed, since each layer would otherwise copy it on the way out.
+pub(super) struct Flight {
     source: Incoming,
     /// Frames that were read before the caller asked.
     ahead: VecDeque<Frame<Bytes>>,
@@ -70,9 +73,21 @@ impl Holds {
 }
 
 impl ResponseBody {
-    pub(super) fn new(source: Incoming, answer: Answer, call: &mut Call<'_>) -> Self {
+    /// The instance that answered.
+    pub fn instance(&self) -> &Arc<Instance> {
+        &self.0.instance
+    }
+
+    /// An error about this response, after any attempts that came before it.
+    pub(crate) fn error(&self, kind: ErrorKind) -> CallError {
+        self.0.error(kind)
+    }
+}
+
+impl Flight {
+    pub(super) fn new(source: Incoming, answer: Answer, call: &mut Call<'_>) -> Box<Self> {
         let ended = source.is_end_stream();
-        Self {
+        Box::new(Self {
             source,
             ahead: VecDeque::new(),
             ended,
@@ -82,16 +97,10 @@ impl ResponseBody {
             timer: None,
             instance: call.chosen().instance().clone(),
             trail: Trail::new(&call.trail.service),
-        }
+        })
     }
 
-    /// The instance that answered.
-    pub fn instance(&self) -> &Arc<Instance> {
-        &self.instance
-    }
-
-    /// An error about this response, after any attempts that came before it.
-    pub(crate) fn error(&self, kind: ErrorKind) -> CallError {
+    fn error(&self, kind: ErrorKind) -> CallError {
         let mut trail = self.trail.clone();
         trail.note(&self.instance, true, &kind);
         trail.end_with(kind)
@@ -112,9 +121,10 @@ impl ResponseBody {
     }
 
     /// The response is leaving the stack, so every layer has added its hold.
-    pub(super) fn hand_over(&mut self, earlier: Vec<Attempt>) {
+    pub(super) fn hand_over(mut self: Box<Self>, earlier: Vec<Attempt>) -> ResponseBody {
         self.trail.attempts = earlier;
         self.release_if_ended();
+        ResponseBody(self)
     }
 
     /// Gives the response up for another attempt, or because it broke off before the caller saw it.
@@ -161,35 +171,36 @@ impl Body for ResponseBody {
     type Error = CallError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Next<CallError> {
-        if let Some(frame) = self.ahead.pop_front() {
+        let flight = &mut *self.0;
+        if let Some(frame) = flight.ahead.pop_front() {
             return Poll::Ready(Some(Ok(frame)));
         }
-        let next = match self.poll_source(cx) {
+        let next = match flight.poll_source(cx) {
             Poll::Ready(next) => next,
-            Poll::Pending => ready!(self.poll_deadline(cx)),
+            Poll::Pending => ready!(flight.poll_deadline(cx)),
         };
         if let Some(Err(kind)) = &next {
-            self.ended = true;
-            self.holds.release(kind.into(), kind);
+            flight.ended = true;
+            flight.holds.release(kind.into(), kind);
         }
-        self.release_if_ended();
-        Poll::Ready(next.map(|next| next.map_err(|kind| self.error(kind))))
+        flight.release_if_ended();
+        Poll::Ready(next.map(|next| next.map_err(|kind| flight.error(kind))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.ended && self.ahead.is_empty()
+        self.0.ended && self.0.ahead.is_empty()
     }
 
     fn size_hint(&self) -> SizeHint {
-        let ahead = self.bytes_ahead() as u64;
-        match self.source.size_hint().exact() {
+        let ahead = self.0.bytes_ahead() as u64;
+        match self.0.source.size_hint().exact() {
             Some(left) => SizeHint::with_exact(left + ahead),
             None => SizeHint::new(),
         }
     }
 }
 
-impl Drop for ResponseBody {
+impl Drop for Flight {
     fn drop(&mut self) {
         // An HTTP status is a verdict though the body goes unread. A gRPC call that is left before its status has none.
         if self.answer != Answer::InTrailers {
@@ -200,6 +211,8 @@ impl Drop for ResponseBody {
 
 impl fmt::Debug for ResponseBody {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseBody").field("instance", &self.instance.id).finish_non_exhaustive()
+        f.debug_struct("ResponseBody")
+            .field("instance", &self.instance().id)
+            .finish_non_exhaustive()
     }
 }

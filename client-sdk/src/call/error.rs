@@ -1,6 +1,6 @@
 //! Why a call failed, and how that is passed on over gRPC and HTTP.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{error::Error, fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::StatusCode;

@@ -29,6 +29,11 @@ pub use self::{
     options::CallOptions,
 };
 pub(crate) use self::{
-    builder::Parts, error::Trail, limit::Limit, policy::Policy, replay::Replay, stack::Stack,
-    state::Protocol,
+    builder::Parts,
+    error::Trail,
+    limit::Limit,
+    policy::Policy,
+    replay::Replay,
+    stack::Stack,
+    state::{Head, Protocol},
 };

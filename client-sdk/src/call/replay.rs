@@ -4,7 +4,10 @@ use std::{
     collections::VecDeque,
     fmt,
     pin::Pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::{Context, Poll, Waker, ready},
 };
 
@@ -23,6 +26,8 @@ pub(crate) struct Replay(Content);
 pub(super) struct Playback {
     content: Content,
     take: u32,
+    /// If present, it is set at the first read, and even an empty body must be read.
+    pub(super) begun: Option<Arc<AtomicBool>>,
 }
 
 #[derive(Clone, Debug)]
@@ -106,7 +111,7 @@ impl Replay {
     /// The body, from where [`rewind`](Self::rewind) left it.
     pub(super) fn play(&self) -> Playback {
         let take = if let Content::Stream(tape) = &self.0 { tape.lock().take } else { 0 };
-        Playback { content: self.0.clone(), take }
+        Playback { content: self.0.clone(), take, begun: None }
     }
 
     /// The error with which the caller's own stream failed, if it did.
@@ -180,6 +185,9 @@ impl Body for Playback {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if let Some(begun) = self.begun.take() {
+            begun.store(true, Relaxed);
+        }
         let take = self.take;
         match &mut self.content {
             Content::Whole { bytes, .. } => {
@@ -193,7 +201,8 @@ impl Body for Playback {
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(&self.content, Content::Whole { bytes, .. } if bytes.is_empty())
+        self.begun.is_none()
+            && matches!(&self.content, Content::Whole { bytes, .. } if bytes.is_empty())
     }
 
     /// Right only before the first frame, which is when hyper asks.
@@ -259,6 +268,14 @@ mod tests {
         assert!(replay.rewind());
         assert!(read(abandoned).is_err());
         assert_eq!(read(replay.play()).unwrap(), [1, 2, 3]);
+    }
+
+    #[test]
+    fn even_an_empty_body_shows_whether_its_sending_began() {
+        let (mut playback, begun) = (Replay::whole(Bytes::new()).play(), Arc::default());
+        playback.begun = Some(Arc::clone(&begun));
+        assert!(!playback.is_end_stream() && !begun.load(Relaxed));
+        assert!(read(playback).unwrap().is_empty() && begun.load(Relaxed));
     }
 
     #[test]

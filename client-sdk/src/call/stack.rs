@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{Request, Response, request};
+use http::{Request, Response};
 use http_body::Body;
 use tower::{BoxError, ServiceBuilder};
 
 use super::{
-    CallError, CallOptions, ErrorKind, Parts, Policy, Protocol, Replay, ResponseBody, Trail,
+    CallError, CallOptions, ErrorKind, Head, Parts, Policy, Protocol, Replay, ResponseBody, Trail,
     connection::Connections,
     layers::{Attempt, Balance, Break, Confine, Deadline, Retry, Step, Trace},
     state::Call,
@@ -48,17 +48,18 @@ impl Stack {
         Arc::new(Self { layers, policy, balancer })
     }
 
-    /// Sends a request with any body, and with [`CallOptions`] in its extensions if it has any.
+    /// Sends a request with any body.
     pub(crate) fn forward<B>(
         self: Arc<Self>,
         protocol: Protocol,
         request: Request<B>,
+        options: CallOptions,
     ) -> impl Future<Output = Result<Response<ResponseBody>, CallError>> + Send + use<B>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
-        let (mut head, body) = request.into_parts();
-        let options = head.extensions.remove().unwrap_or_default();
+        let (head, body) = request.into_parts();
+        let head = Head::from(head);
         async move {
             let body = self.replay(body).map_err(|error| self.invalid(error))?;
             self.send(protocol, head, options, body).await
@@ -68,7 +69,7 @@ impl Stack {
     pub(crate) async fn send(
         &self,
         protocol: Protocol,
-        head: request::Parts,
+        head: Head,
         options: CallOptions,
         body: Replay,
     ) -> Result<Response<ResponseBody>, CallError> {
@@ -76,10 +77,7 @@ impl Stack {
         let trail = Trail::new(self.balancer.service());
         let mut call = Call::new(&policy, trail, protocol, head, options, body);
         match self.layers.call(&mut call).await {
-            Ok(mut response) => {
-                response.body_mut().hand_over(call.trail.attempts);
-                Ok(response)
-            }
+            Ok(response) => Ok(response.map(|flight| flight.hand_over(call.trail.attempts))),
             Err(kind) => Err(call.trail.end_with(kind)),
         }
     }

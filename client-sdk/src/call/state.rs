@@ -19,6 +19,20 @@ pub(crate) enum Protocol {
     Http,
 }
 
+/// What is sent of a request's head. The balancer supplies the rest.
+pub(crate) struct Head {
+    pub(crate) method: Method,
+    pub(crate) path: PathAndQuery,
+    pub(crate) headers: HeaderMap,
+}
+
+impl From<request::Parts> for Head {
+    fn from(request::Parts { method, uri, headers, .. }: request::Parts) -> Self {
+        let path = uri.into_parts().path_and_query.unwrap_or(PathAndQuery::from_static("/"));
+        Self { method, path, headers }
+    }
+}
+
 /// The layers borrow this in turn, so nothing is moved or cloned between them.
 pub(super) struct Call<'a> {
     pub(super) policy: &'a Policy,
@@ -54,12 +68,11 @@ impl<'a> Call<'a> {
         policy: &'a Policy,
         trail: Trail,
         protocol: Protocol,
-        head: request::Parts,
+        head: Head,
         options: CallOptions,
         body: Replay,
     ) -> Self {
-        let request::Parts { method, uri, headers, .. } = head;
-        let path = uri.into_parts().path_and_query.unwrap_or(PathAndQuery::from_static("/"));
+        let Head { method, path, headers } = head;
         let name = if protocol == Protocol::Grpc { path.path() } else { method.as_str() };
         let header_key = || {
             let value = headers.get(policy.hash_header.as_ref()?)?;

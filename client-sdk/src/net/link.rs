@@ -17,6 +17,7 @@ use hyper::{
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::sync::Mutex;
 use tonic::{Status, body::Body};
+use tower::BoxError;
 
 use super::{Alpn, Dialer, ServerUrl};
 use crate::cause::WithCauses;
@@ -79,10 +80,7 @@ impl Link {
         &self.0.dialer
     }
 
-    async fn send(
-        &self,
-        mut request: Request<Body>,
-    ) -> Result<Response<Incoming>, Box<dyn Error + Send + Sync>> {
+    async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
         let address = self.url().address();
         *request.uri_mut() = Uri::builder()
             .scheme(address.scheme())
@@ -107,7 +105,7 @@ impl Link {
         Ok(sender.send_request(request).await.inspect_err(|error| note(was_unprocessed(error)))?)
     }
 
-    async fn sender(&self) -> Result<SendRequest<Body>, Box<dyn Error + Send + Sync>> {
+    async fn sender(&self) -> Result<SendRequest<Body>, BoxError> {
         let mut slot = self.0.sender.lock().await;
         if let Some(sender) = slot.as_ref().filter(|sender| !sender.is_closed()) {
             return Ok(sender.clone());

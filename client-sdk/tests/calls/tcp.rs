@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use muster_sdk::balance::Rule;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -33,4 +35,19 @@ async fn open_connections_are_an_instances_load() {
     let freed = second.instance().clone();
     drop(second);
     assert_eq!(*client.connect().await.unwrap().instance(), freed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_always_connects_to_the_same_instance() {
+    let world = World::new().await;
+    let _listeners = [world.listen(), world.listen(), world.listen()];
+    let client = world.muster.tcp("stock").balance(|b| b.rule(Rule::ConsistentHash)).client();
+    let port_of = async |key: u8| client.connect_by([key]).await.unwrap().instance().address.port();
+    let mut ports = BTreeSet::new();
+    for key in 0..50 {
+        let port = port_of(key).await;
+        assert_eq!(port_of(key).await, port);
+        ports.insert(port);
+    }
+    assert_eq!(ports.len(), 3);
 }

@@ -121,8 +121,13 @@ impl Connection {
         target: &Target,
         call: &mut Call<'_>,
     ) -> Result<Response<Incoming>, Fault> {
+        // hyper also reports a GOAWAY that came just after it had opened the stream, which the server may have accepted.
+        // It has then not begun on the body. A gRPC call is nothing without its message, and any other can run without.
+        let harmless = call.protocol == Protocol::Grpc || call.idempotent || call.reconnects;
+        let body_begun = (!harmless).then(Arc::<AtomicBool>::default);
         let response = self.sender.try_send_request({
             let mut request = super::request(call);
+            request.body_mut().begun.clone_from(&body_begun);
             let host = request.headers_mut().remove(HOST);
             let host = host.and_then(|host| host.as_bytes().try_into().ok());
             let mut uri = uri::Parts::default();
@@ -144,8 +149,10 @@ impl Connection {
             let waiting = error.is_canceled() && call.protocol == Protocol::Grpc;
             if returned || going_away || waiting {
                 self.retired.store(true, Ordering::Relaxed);
-                Fault::Unsent(error)
-            } else if remote.and_then(h2::Error::reason) == Some(h2::Reason::REFUSED_STREAM) {
+            }
+            let beyond_last = going_away && body_begun.is_none_or(|it| it.load(Ordering::Relaxed));
+            let refused = remote.and_then(h2::Error::reason) == Some(h2::Reason::REFUSED_STREAM);
+            if returned || beyond_last || waiting || refused {
                 Fault::Unsent(error)
             } else {
                 Fault::Broken(error)

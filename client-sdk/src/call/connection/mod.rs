@@ -16,8 +16,9 @@ use hyper::body::Incoming;
 
 pub(super) use self::http1::Lease;
 use super::{
-    ErrorKind, Limit, Protocol, ResponseBody,
+    ErrorKind, Limit, Protocol,
     answer::Answer,
+    body::Flight,
     layers::{Reply, Step},
     replay::Playback,
     state::Call,
@@ -178,9 +179,9 @@ fn respond(
     response: Response<Incoming>,
     connection: Connection,
     call: &mut Call<'_>,
-) -> Response<ResponseBody> {
+) -> Response<Box<Flight>> {
     let answer = Answer::of_head(call.protocol, &response);
-    let mut response = response.map(|body| ResponseBody::new(body, answer, call));
+    let mut response = response.map(|body| Flight::new(body, answer, call));
     if let Connection::Http1(lease) = connection {
         response.body_mut().holds.connection = Some(lease);
     }

@@ -117,7 +117,11 @@ impl AsyncWrite for Wire {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         self.latch.before_write(&self.io)?;
-        Pin::new(&mut self.io).poll_write_vectored(cx, slices)
+        match slices {
+            // A request without a body. `send` costs less than `writev`.
+            [only] => Pin::new(&mut self.io).poll_write(cx, only),
+            _ => Pin::new(&mut self.io).poll_write_vectored(cx, slices),
+        }
     }
 
     fn is_write_vectored(&self) -> bool {

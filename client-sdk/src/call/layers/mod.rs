@@ -17,10 +17,10 @@ pub(super) use self::{
     retry::Retry,
     trace::Trace,
 };
-use super::{ErrorKind, ResponseBody, Timer, answer::Answer, limit::FAIR_CHANCE, state::Call};
+use super::{ErrorKind, Timer, answer::Answer, body::Flight, limit::FAIR_CHANCE, state::Call};
 use crate::{balance::Outcome, breaker};
 
-pub(super) type Reply = Result<Response<ResponseBody>, ErrorKind>;
+pub(super) type Reply = Result<Response<Box<Flight>>, ErrorKind>;
 
 /// What each layer makes. Unlike a `tower::Service` its future may borrow the service and the call, so the whole stack
 /// is one future with no boxes or clones inside.
