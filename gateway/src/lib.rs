@@ -17,6 +17,9 @@ mod admin;
 mod cors;
 mod file;
 mod filter;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod proxy;
 mod resources;
 mod services;
@@ -25,7 +28,6 @@ mod table;
 
 use std::sync::Arc;
 
-use muster_properties::Environment;
 use muster_server_kit::{Running, Server};
 pub use settings::{Flags, GatewaySettings, Settings};
 
@@ -58,10 +60,5 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
     admin::mount(&mut server, &gateway);
     let resources = gateway.resources.clone();
     server.on_stop(async move { resources.close().await });
-    server.run_open(move |request, peer| gateway.clone().answer(request, peer))
-}
-
-/// Reads the routes among `keys` as a gateway would, and returns its warnings about them.
-pub fn check_routes(keys: &Environment) -> anyhow::Result<Vec<String>> {
-    Ok(file::read(&keys.reader(), &Surroundings::default())?.warnings)
+    server.run_open(move |request, peer| gateway.answer(request, peer))
 }

@@ -11,14 +11,15 @@ use std::{
 };
 
 use axum::response::Response;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use http::{HeaderValue, Request, Version, header::CONNECTION};
 use http_body::Body;
-use hyper::{body::Incoming, service::service_fn};
+use hyper::{body::Incoming, service::service_fn, upgrade::OnUpgrade};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
 };
+use socket2::{SockRef, TcpKeepalive};
 use tokio::{io::DuplexStream, net::TcpListener, sync::mpsc, task::JoinSet};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -29,6 +30,9 @@ const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// For the head of a connection's next request. Longer than clients keep idle connections, so they close first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const HTTP2_KEEP_ALIVE: Duration = Duration::from_secs(30);
+/// When the kernel begins to ask whether a silent client is still there. Nothing else would end the WebSocket of one
+/// that has vanished.
+const TCP_KEEP_ALIVE: Duration = Duration::from_secs(60);
 const MAX_HEAD_BYTES: u32 = 64 * 1024;
 const MAX_STREAMS_PER_CONNECTION: u32 = 2048;
 /// A failed accept usually means that file descriptors ran out, which trying again at once does not cure.
@@ -63,6 +67,11 @@ impl Listener {
 
     /// Serves a bound socket.
     pub fn tcp(socket: TcpListener, tls: Option<ServerTls>) -> Self {
+        // Accepted sockets inherit it.
+        let keep_alive = TcpKeepalive::new().with_time(TCP_KEEP_ALIVE);
+        if let Err(error) = SockRef::from(&socket).set_tcp_keepalive(&keep_alive) {
+            tracing::warn!(%error, "cannot turn TCP keep-alive on");
+        }
         Self { source: Source::Tcp(socket), tls, max_connections: Self::DEFAULT_MAX_CONNECTIONS }
     }
 
@@ -75,7 +84,8 @@ impl Listener {
         }
     }
 
-    /// Closes each connection past this many as soon as it is accepted.
+    /// Closes each connection past this many as soon as it is accepted. An upgraded one counts for as long as its
+    /// request's extensions are kept.
     #[must_use]
     pub fn max_connections(mut self, limit: usize) -> Self {
         self.max_connections = limit;
@@ -93,17 +103,18 @@ impl Listener {
         let stopping = CancellationToken::new();
         let mut connections = JoinSet::new();
         let mut stop = pin!(stop);
-        let mut refusing = false;
+        let (seats, mut refusing) = (Arc::new(()), false);
         loop {
             tokio::select! {
                 biased;
                 () = &mut stop => break,
                 Some(_) = connections.join_next() => {}
                 (io, address) = self.source.accept() => {
-                    let full = connections.len() >= self.max_connections;
+                    let full = Arc::strong_count(&seats) > self.max_connections;
                     if !full {
                         // A token for each connection, since polling one takes its lock.
-                        connections.spawn(shared.clone().serve(io, address, stopping.child_token()));
+                        let seat = Seat { _count: seats.clone() };
+                        connections.spawn(shared.clone().serve(io, address, seat, stopping.child_token()));
                     } else if !refusing {
                         tracing::warn!(limit = self.max_connections, "refusing connections: the limit is reached");
                     }
@@ -159,6 +170,12 @@ fn protocols() -> auto::Builder<TokioExecutor> {
     builder
 }
 
+/// A connection's place under the limit.
+#[derive(Clone)]
+struct Seat {
+    _count: Arc<()>,
+}
+
 struct Shared<H> {
     handle: H,
     protocols: auto::Builder<TokioExecutor>,
@@ -170,7 +187,13 @@ where
     H: Fn(Request<Incoming>, Peer) -> F + Send + Sync + 'static,
     F: Future<Output = Response> + Send + 'static,
 {
-    async fn serve(self: Arc<Self>, mut io: Io, address: SocketAddr, stopping: CancellationToken) {
+    async fn serve(
+        self: Arc<Self>,
+        mut io: Io,
+        address: SocketAddr,
+        seat: Seat,
+        stopping: CancellationToken,
+    ) {
         if let Some(tls) = &self.tls {
             io = match Box::pin(stopping.run_until_cancelled(accept_tls(tls, io))).await {
                 Some(Ok(session)) => session,
@@ -182,8 +205,11 @@ where
         }
         let peer = Peer { address, secure: self.tls.is_some() };
         let was_used = AtomicBool::new(false);
-        let service = service_fn(|request: Request<Incoming>| {
+        let service = service_fn(|mut request: Request<Incoming>| {
             was_used.store(true, Ordering::Relaxed);
+            if request.extensions().get::<OnUpgrade>().is_some() {
+                request.extensions_mut().insert(seat.clone());
+            }
             let has_http1_body =
                 request.version() < Version::HTTP_2 && !request.body().is_end_stream();
             (self.handle)(request, peer).map(move |mut response| {
@@ -204,11 +230,15 @@ where
                 std::future::pending().await
             }
         };
+        // A set polls these only when they wake, and not with each of the connection's requests.
+        let mut ending = FuturesUnordered::from_iter([stopping.run_until_cancelled(never_used)]);
         let result = tokio::select! {
             biased;
             result = connection.as_mut() => result,
-            () = never_used => return,
-            () = stopping.cancelled() => {
+            _ = ending.next() => {
+                if !stopping.is_cancelled() {
+                    return;
+                }
                 connection.as_mut().graceful_shutdown();
                 connection.await
             }

@@ -38,7 +38,7 @@ impl RequestEdit {
         exchange.target = match self {
             Self::Strip(parts) => {
                 let start =
-                    |part| path.match_indices('/').nth(part).map_or(path.len(), |(at, _)| at);
+                    |part| path.match_indices(['/']).nth(part).map_or(path.len(), |(at, _)| at);
                 match (&path[..start(parts.start)], &path[start(parts.end)..]) {
                     ("", "") => exchange.with_path("/")?,
                     ("", rest) => exchange.with_path(rest)?,

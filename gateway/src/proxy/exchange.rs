@@ -4,7 +4,7 @@ use std::{borrow::Cow, net::IpAddr, sync::Arc};
 
 use axum::{body::Body, response::Response};
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode,
+    Extensions, HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode,
     header::{HOST, UPGRADE},
     uri::PathAndQuery,
 };
@@ -29,8 +29,8 @@ pub(crate) struct Exchange {
     /// The breakers whose fallbacks are being served.
     pub(crate) tripped: Vec<Arc<str>>,
     pub(super) forwards: u8,
-    /// Present if the client asks for a WebSocket.
-    pub(super) upgrade: Option<OnUpgrade>,
+    /// Present if the client asks for a WebSocket. The extensions keep it under the limit on connections.
+    pub(super) upgrade: Option<(OnUpgrade, Extensions)>,
 
     // As it arrived.
     pub(crate) received: PathAndQuery,
@@ -69,7 +69,7 @@ impl Exchange {
             notes: Vec::new(),
             tripped: Vec::new(),
             forwards: 0,
-            upgrade: head.extensions.remove().filter(|_| websocket),
+            upgrade: head.extensions.remove().filter(|_| websocket).map(|it| (it, head.extensions)),
             received,
             host: head.headers.get(HOST).cloned(),
             headers: head.headers,
@@ -114,7 +114,7 @@ impl Exchange {
     /// The target with another path, which is checked again: a rewrite can make `..` out of harmless parts.
     pub(crate) fn with_path(&self, path: &str) -> Result<PathAndQuery, Refusal> {
         // A rewrite may bring a query of its own.
-        match (path.split_once('?'), self.query()) {
+        match (path.split_once(['?']), self.query()) {
             (None, query) => join(&path::clean(path)?, query),
             (Some((path, own)), None) => join(&path::clean(path)?, Some(own)),
             (Some((path, own)), Some(query)) => {

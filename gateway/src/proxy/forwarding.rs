@@ -1,7 +1,8 @@
 //! Telling a backend who the client is and what it asked for: `Forwarded` and `X-Forwarded-*`.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, ops::Range};
 
+use bytes::BytesMut;
 use http::{
     HeaderMap, HeaderName, HeaderValue,
     header::{Entry, FORWARDED},
@@ -49,54 +50,89 @@ impl Forwarding {
     /// Adds this hop after what a trusted proxy, or a filter, has said.
     pub(crate) fn write(&self, exchange: &Exchange, headers: &mut HeaderMap) {
         let (peer, scheme) = (exchange.peer.address, exchange.scheme());
-        let host = exchange.host.as_ref().and_then(|host| host.to_str().ok());
-        let ip = peer.ip().to_canonical().to_string();
-        let port =
-            match host.map(|host| host.rsplit_once(':').and_then(|(_, port)| port.parse().ok())) {
-                Some(Some(port)) => port,
-                Some(None) if exchange.peer.secure => 443,
-                Some(None) => 80,
-                None => exchange.port,
-            };
+        let host = exchange.host.as_ref().map(HeaderValue::as_bytes);
+        let port = match host.map(port_of) {
+            Some(Some(port)) => port,
+            Some(None) if exchange.peer.secure => 443,
+            Some(None) => 80,
+            None => exchange.port,
+        };
         let stripped = match exchange.path() {
             "/" => Some(exchange.received.path()),
             sent => exchange.received.path().strip_suffix(sent),
         };
-        let stripped = stripped.map(|it| it.trim_end_matches('/')).filter(|it| !it.is_empty());
+        let stripped = stripped.unwrap_or_default().trim_end_matches(['/']);
+
+        // All the values are cut from one buffer, since each allocation shows in what a request costs.
+        let host = host.unwrap_or_default();
+        let mut text = Text(BytesMut::with_capacity(96 + host.len() + stripped.len()));
+        text.add("proto=").add(scheme).add(";host=\"").add(host).add("\";for=\"");
+        let address = text.add_address(peer.ip().to_canonical());
+        let forwarded = 0..text.add(":").add_number(peer.port()).add("\"").len();
+        let port = forwarded.end..text.add_number(port).len();
+        let prefix = port.end..text.add(stripped).len();
+        let text = text.0.freeze();
+        let part = |range: Range<usize>| {
+            (!range.is_empty()).then(|| HeaderValue::from_maybe_shared(text.slice(range)).ok())?
+        };
 
         headers.reserve(8);
-        let mut add = |name: HeaderName, value: Option<HeaderValue>| {
-            let Some(value) = value.filter(|_| !self.omitted.contains(&name)) else { return };
-            match headers.entry(name) {
-                Entry::Vacant(entry) => drop(entry.insert(value)),
-                Entry::Occupied(mut entry) => {
-                    let lines: Vec<_> =
-                        entry.iter().chain([&value]).map(HeaderValue::as_bytes).collect();
-                    let joined = HeaderValue::try_from(lines.join(&b','));
-                    entry.insert(joined.expect("its parts were valid"));
-                }
+        self.add(headers, FORWARDED, part(forwarded));
+        self.add(headers, FOR, part(address));
+        self.add(headers, PROTO, Some(HeaderValue::from_static(scheme)));
+        self.add(headers, HOST, exchange.host.clone());
+        self.add(headers, PORT, part(port));
+        self.add(headers, PREFIX, part(prefix));
+    }
+
+    fn add(&self, headers: &mut HeaderMap, name: HeaderName, value: Option<HeaderValue>) {
+        let Some(value) = value.filter(|_| !self.omitted.contains(&name)) else { return };
+        match headers.entry(name) {
+            Entry::Vacant(entry) => drop(entry.insert(value)),
+            Entry::Occupied(mut entry) => {
+                let lines: Vec<_> =
+                    entry.iter().chain([&value]).map(HeaderValue::as_bytes).collect();
+                let joined = HeaderValue::try_from(lines.join(&b','));
+                entry.insert(joined.expect("its parts were valid"));
             }
-        };
-        let (open, close) = if ip.contains(':') { ("[", "]") } else { ("", "") };
-        let (named, peer_port) = (host.unwrap_or_default(), peer.port().to_string());
-        let forwarded = [
-            "proto=",
-            scheme,
-            ";host=\"",
-            named,
-            "\";for=\"",
-            open,
-            &ip,
-            close,
-            ":",
-            &peer_port,
-            "\"",
-        ];
-        add(FORWARDED, forwarded.concat().try_into().ok());
-        add(FOR, ip.try_into().ok());
-        add(PROTO, Some(HeaderValue::from_static(scheme)));
-        add(HOST, exchange.host.clone());
-        add(PORT, Some(port.into()));
-        add(PREFIX, stripped.and_then(|prefix| prefix.as_bytes().try_into().ok()));
+        }
+    }
+}
+
+fn port_of(host: &[u8]) -> Option<u16> {
+    let colon = host.iter().rposition(|&byte| byte == b':')?;
+    str::from_utf8(&host[colon + 1..]).ok()?.parse().ok()
+}
+
+struct Text(BytesMut);
+
+impl Text {
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn add(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
+        self.0.extend_from_slice(text.as_ref());
+        self
+    }
+
+    fn add_number(&mut self, number: u16) -> &mut Self {
+        self.add(itoa::Buffer::new().format(number))
+    }
+
+    /// Returns where the address is, without the brackets of IPv6.
+    fn add_address(&mut self, address: IpAddr) -> Range<usize> {
+        let start = self.len();
+        match address {
+            IpAddr::V4(address) => {
+                let [first, rest @ ..] = address.octets();
+                self.add_number(first.into());
+                for octet in rest {
+                    self.add(".").add_number(octet.into());
+                }
+                start..self.len()
+            }
+            IpAddr::V6(address) => start + 1..self.add(format!("[{address}]")).len() - 1,
+        }
     }
 }

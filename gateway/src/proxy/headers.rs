@@ -27,32 +27,38 @@ pub(crate) fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderNam
 }
 
 pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    if headers.contains_key(TRANSFER_ENCODING) {
-        headers.remove(CONTENT_LENGTH);
+    let mut unwanted = Vec::new();
+    for (name, value) in headers.iter().filter(|(name, _)| is_hop_by_hop(name)) {
+        unwanted.push(name.clone());
+        if name == TRANSFER_ENCODING {
+            unwanted.push(CONTENT_LENGTH);
+        } else if name == CONNECTION && !value.as_bytes().eq_ignore_ascii_case(b"keep-alive") {
+            let named = value.as_bytes().split(|&byte| byte == b',');
+            let named = named.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok());
+            unwanted.extend(named.filter(|name| name != HOST));
+        }
     }
-    let named =
-        list_items(headers, &CONNECTION).filter(|name| !name.eq_ignore_ascii_case("keep-alive"));
-    let named: Vec<HeaderName> = named.filter_map(|name| name.parse().ok()).collect();
-    for name in named.into_iter().filter(|name| name != HOST) {
+    for name in unwanted {
         headers.remove(name);
     }
-    remove_where(headers, |name| {
-        matches!(
-            name.as_str(),
-            "connection"
-                | "expect"
-                | "http2-settings"
-                | "keep-alive"
-                | "proxy-authenticate"
-                | "proxy-authorization"
-                | "proxy-connection"
-                | "te"
-                | "trailer"
-                | "transfer-encoding"
-                | "upgrade"
-                | "x-application-context"
-        )
-    });
+}
+
+fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "expect"
+            | "http2-settings"
+            | "keep-alive"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "proxy-connection"
+            | "te"
+            | "trailer"
+            | "transfer-encoding"
+            | "upgrade"
+            | "x-application-context"
+    )
 }
 
 pub(super) fn clean_request(headers: &mut HeaderMap) {

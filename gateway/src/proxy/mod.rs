@@ -9,13 +9,18 @@ mod refusal;
 mod target;
 mod upstream;
 
-use std::{convert::Infallible, sync::Arc, time::Instant};
+use std::{borrow::Cow, convert::Infallible, sync::Arc, time::Instant};
 
 use axum::{body::Body, response::Response};
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{Method, Request, StatusCode, header::HOST};
 use hyper::body::Incoming;
-use muster_sdk::{config::Live, context::InboundLayer, grpc::is_grpc, net::Peer};
+use muster_sdk::{
+    config::Live,
+    context::{InboundFuture, InboundLayer},
+    grpc::is_grpc,
+    net::Peer,
+};
 use tower::{Layer, Service};
 
 pub(crate) use self::{
@@ -62,40 +67,40 @@ struct Found<'a> {
 
 impl Gateway {
     pub(crate) fn answer(
-        self: Arc<Self>,
+        self: &Arc<Self>,
         request: Request<Incoming>,
         peer: Peer,
-    ) -> impl Future<Output = Response> + Send {
+    ) -> impl Future<Output = Response> + Send + use<> {
         // Boxed, since the wrappers above would each copy a future of this size.
-        let serve = tower::service_fn(move |request| self.clone().serve(request, peer).boxed());
-        InboundLayer::new().layer(serve).call(request).map(|Ok(response)| response.map(Body::new))
+        let serve = |request| {
+            let (gateway, table) = (self.clone(), self.table.get());
+            let mut exchange = Exchange::new(request, peer, self.port, &table.forwarding);
+            async move { Ok::<_, Infallible>(gateway.serve(&table, &mut exchange).await) }.boxed()
+        };
+        let response: InboundFuture<BoxFuture<'static, _>> =
+            InboundLayer::new().layer(tower::service_fn(serve)).call(request);
+        response.map(|Ok(response)| response.map(Body::new))
     }
 
-    async fn serve(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-        peer: Peer,
-    ) -> Result<Response, Infallible> {
-        let started = self.access_log.then(|| (Instant::now(), request.method().clone()));
-        let table = self.table.get();
-        let scope = Scope { table: &table, resources: &self.resources };
-        let mut exchange = Exchange::new(request, peer, self.port, &table.forwarding);
+    async fn serve(&self, table: &Table, exchange: &mut Exchange) -> Response {
+        let started = self.access_log.then(|| (Instant::now(), exchange.method.clone()));
+        let scope = Scope { table, resources: &self.resources };
         let grpc = is_grpc(&exchange.headers);
 
         let (mut route, mut granted) = (None, None);
         let reply: Reply = async {
             exchange.enter(&self.prefix)?;
-            if let Some(method) = cors::preflight_method(&exchange)
-                && let Some(cors) = scope.find(&exchange, &method).cors
+            if let Some(method) = cors::preflight_method(exchange)
+                && let Some(cors) = scope.find(exchange, &method).cors
             {
-                granted = Some(cors.preflight(&exchange, &method)?);
+                granted = Some(cors.preflight(exchange, &method)?);
                 return Ok(Response::default());
             }
-            let found = scope.find(&exchange, &exchange.method);
-            granted = found.cors.map(|cors| cors.admit(&exchange, &exchange.method)).transpose()?;
+            let found = scope.find(exchange, &exchange.method);
+            granted = found.cors.map(|cors| cors.admit(exchange, &exchange.method)).transpose()?;
             let (found, variables) = found.route.ok_or(Refusal::NoRoute)?;
             (route, exchange.variables) = (Some(found), variables);
-            filter::run(scope, &found.filters, &found.target, &mut exchange).await
+            filter::run(scope, &found.filters, &found.target, exchange).await
         }
         .await;
 
@@ -117,16 +122,20 @@ impl Gateway {
                 status = response.status().as_u16(), took = ?started.elapsed(),
             );
         }
-        Ok(response)
+        response
     }
 }
 
 impl<'a> Scope<'a> {
     fn find(self, exchange: &Exchange, method: &Method) -> Found<'a> {
         let host = exchange.headers.get(HOST).and_then(|host| host.to_str().ok());
+        let mut host = Cow::Borrowed(host.unwrap_or_default());
+        if host.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            host.to_mut().make_ascii_lowercase();
+        }
         let facts = Facts {
             method,
-            host: &host.unwrap_or_default().to_ascii_lowercase(),
+            host: &host,
             path: &path::segments(exchange.path()),
             query: exchange.query().unwrap_or_default(),
             headers: &exchange.headers,

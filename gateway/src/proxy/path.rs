@@ -30,6 +30,10 @@ const WRITTEN: &AsciiSet = &SEGMENTS.remove(b'%').remove(b';').remove(b'?');
 ///
 /// It is refused if an escape is broken, or if any backend could read a part of it as `.` or `..`.
 pub(crate) fn clean(path: &str) -> Result<Cow<'_, str>, Refusal> {
+    let suspect = |pair: &[u8]| matches!(pair, [b'/' | b'\\', b'.' | b'/'] | [_, b'%']);
+    if path.starts_with('/') && !path.as_bytes().windows(2).any(suspect) {
+        return Ok(path.into());
+    }
     let is_escape = |rest: &str| {
         rest.as_bytes().get(..2).is_some_and(|it| it.iter().all(u8::is_ascii_hexdigit))
     };
@@ -50,7 +54,11 @@ pub(crate) fn clean(path: &str) -> Result<Cow<'_, str>, Refusal> {
 
 /// The decoded segments of a clean path, without their `;` parameters. A slash at the end leaves an empty one.
 pub(crate) fn segments(path: &str) -> Vec<Cow<'_, str>> {
-    let mut raw = path.split('/').skip(1).peekable();
+    // An array of one is the quicker pattern for so short a text.
+    let mut raw = path.split(['/']).skip(1).peekable();
+    if !path.bytes().any(|byte| matches!(byte, b'%' | b';')) {
+        return raw.map(Cow::Borrowed).collect();
+    }
     let mut segments = Vec::new();
     while let Some(segment) = raw.next() {
         let name = segment.split(';').next().unwrap_or_default();

@@ -1,10 +1,11 @@
 //! Handing a request to the SDK's client, and its response back.
 
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use axum::{body::Body, response::Response};
+use futures_util::FutureExt;
 use http::{
-    HeaderMap, HeaderValue, Method, Request, StatusCode, Version,
+    Extensions, HeaderMap, HeaderValue, Method, Request, StatusCode, Version,
     header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING, UPGRADE},
 };
 use http_body::Body as _;
@@ -15,7 +16,6 @@ use muster_sdk::{
     retry::Backoff,
 };
 use parking_lot::RwLock;
-use tower::Service;
 
 use super::{Exchange, Refusal, Reply, Scope, headers};
 use crate::resources::{Resources, Slot};
@@ -115,23 +115,23 @@ impl Upstream {
     pub(crate) fn prepare(&self, resources: &Resources) {
         match self.client.key.backend {
             Backend::Captured => resources.services.want(),
-            _ => drop(self.client(resources, "")),
+            _ => _ = self.client(resources, ""),
         }
     }
 
-    fn client(&self, resources: &Resources, captured: &str) -> HttpClient {
+    fn client(&self, resources: &Resources, captured: &str) -> Cow<'_, HttpClient> {
         let build = |plan: &ClientPlan| plan.build(resources);
         if self.client.key.backend != Backend::Captured {
-            return self.client.get(&resources.clients, build).clone();
+            return Cow::Borrowed(self.client.get(&resources.clients, build));
         }
         if let Some(client) = self.captured.read().get(captured) {
-            return HttpClient::clone(client);
+            return Cow::Owned(HttpClient::clone(client));
         }
         let backend = Backend::Service(captured.to_lowercase());
         let client =
             resources.clients.share(&ClientPlan { backend, ..self.client.key.clone() }, build);
         self.captured.write().insert(captured.to_owned(), client.clone());
-        HttpClient::clone(&client)
+        Cow::Owned(HttpClient::clone(&client))
     }
 
     /// Sends a request, and returns the response without its connection's headers. A `Host` in it is kept.
@@ -148,15 +148,13 @@ impl Upstream {
         let options = CallOptions::default()
             .idempotent(retry.is_some_and(|retry| retry.methods.contains(method)))
             .reconnecting(method.is_safe());
-        request.extensions_mut().insert(options);
-        let response = self.client(resources, captured).call(request);
-        async {
-            let mut response = response.await?.map(Body::new);
+        self.client(resources, captured).forward(request, options).map(|response| {
+            let mut response = response?.map(Body::new);
             headers::remove_hop_by_hop(response.headers_mut());
             // The client's own connection decides, and an HTTP/1.0 backend must not close that.
             *response.version_mut() = Version::default();
             Ok(response)
-        }
+        })
     }
 
     pub(super) async fn proxy(&self, scope: Scope<'_>, exchange: &mut Exchange) -> Reply {
@@ -208,10 +206,15 @@ fn announce_websocket(headers: &mut HeaderMap) {
 
 /// Joins the two connections once the client has the response. Frames pass unread, so close codes, pings and extensions
 /// are between the two ends.
-fn tunnel(resources: &Resources, client: OnUpgrade, response: &mut Response) {
+fn tunnel(
+    resources: &Resources,
+    (client, counted): (OnUpgrade, Extensions),
+    response: &mut Response,
+) {
     announce_websocket(response.headers_mut());
     let backend = hyper::upgrade::on(response);
     tokio::spawn(resources.closed.child_token().run_until_cancelled_owned(async {
+        let _counted = counted;
         let Ok((client, backend)) = tokio::try_join!(client, backend) else { return };
         let (mut client, mut backend) = (TokioIo::new(client), TokioIo::new(backend));
         if let Err(error) = tokio::io::copy_bidirectional(&mut client, &mut backend).await {

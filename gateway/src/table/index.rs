@@ -71,6 +71,9 @@ impl<T: Default> Tree<T> {
         visit: &mut impl FnMut(&T),
     ) {
         visit(&self.here);
+        if self.named.is_empty() && self.any.is_none() {
+            return;
+        }
         let Some(step) = steps.next() else { return };
         for child in [self.named.get(step), self.any.as_deref()].into_iter().flatten() {
             child.walk(steps.clone(), visit);

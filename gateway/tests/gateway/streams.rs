@@ -129,6 +129,32 @@ async fn a_websockets_close_code_reaches_each_end() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn a_websocket_counts_towards_the_limit_on_connections() -> Result<()> {
+    let accept = async |request: Request| {
+        tokio::spawn(async {
+            let mut socket = TokioIo::new(hyper::upgrade::on(request).await?);
+            anyhow::Ok(socket.read_to_end(&mut Vec::new()).await?)
+        });
+        let response = Response::builder().status(101).header("connection", "upgrade");
+        response.header("upgrade", "websocket").body(Body::empty()).unwrap()
+    };
+    let backend = Backend::serving(Router::new().fallback(accept)).await?;
+    let gateway = Gateway::with(&backend.url(), &everything(""), |settings| {
+        settings.server.limits.max_connections = 1;
+        Ok(())
+    })
+    .await?;
+    let open = async || {
+        let request = http().get(gateway.url("/chat")).header("connection", "upgrade");
+        anyhow::Ok(request.header("upgrade", "websocket").send().await?.upgrade().await?)
+    };
+    let first = open().await?;
+    assert!(open().await.is_err());
+    drop(first);
+    muster_harness::eventually("a free place", open).await.map(drop)
+}
+
 /// Answers once on each connection. It then closes it at once, or else when the next request has arrived.
 async fn closing_backend(at_once: bool) -> Result<String> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
