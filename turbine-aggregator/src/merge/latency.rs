@@ -46,7 +46,7 @@ impl Spread {
 fn percentiles<'a>(
     timings: impl Iterator<Item = &'a Timing> + Clone,
 ) -> Option<[Percentile; COUNT]> {
-    let mut sum = Histogram([(0.0, 0); breaker::Latency::BUCKETS]);
+    let mut sum = Histogram::EMPTY;
     for timing in timings.clone() {
         if let Shape::Histogram(buckets) = &timing.shape {
             buckets.iter().for_each(|&(micros, count)| sum.add(micros, f64::from(count) * PARTS));
@@ -76,18 +76,30 @@ fn percentiles<'a>(
     }))
 }
 
-/// For each of the SDK's buckets, the weight of its calls and the greatest time that was given for them.
-struct Histogram([(f64, u32); breaker::Latency::BUCKETS]);
+const BUCKETS: usize = breaker::Latency::BUCKETS;
+
+struct Histogram {
+    /// For each of the SDK's buckets, the weight of its calls and the greatest time that was given for them.
+    buckets: [(f64, u32); BUCKETS],
+    /// A command's calls fill few of the buckets, and only those from the first to the last are read.
+    first: usize,
+    last: usize,
+}
 
 impl Histogram {
+    const EMPTY: Self = Self { buckets: [(0.0, 0); BUCKETS], first: BUCKETS, last: 0 };
+
     #[inline]
     fn add(&mut self, micros: u32, weight: f64) {
-        let bucket = &mut self.0[breaker::Latency::bucket_of(micros)];
+        let index = breaker::Latency::bucket_of(micros);
+        (self.first, self.last) = (self.first.min(index), self.last.max(index));
+        let bucket = &mut self.buckets[index];
         *bucket = (bucket.0 + weight, bucket.1.max(micros));
     }
 
     fn percentiles(&self) -> Option<[u32; COUNT]> {
-        let used = self.0.iter().filter(|(weight, _)| *weight > 0.0);
+        let used =
+            self.buckets.get(self.first..=self.last)?.iter().filter(|(weight, _)| *weight > 0.0);
         let total: f64 = used.clone().map(|(weight, _)| weight).sum();
         let (mut found, mut next, mut seen) = ([0; COUNT], 0, 0.0);
         for (weight, micros) in used {

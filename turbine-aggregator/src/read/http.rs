@@ -3,6 +3,7 @@
 use std::{fmt::Display, time::Duration};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use muster_proto::turbine::{Problem, ProblemKind};
@@ -66,10 +67,23 @@ impl<'a> Client<'a> {
         url: &str,
     ) -> Result<Option<Bytes>, Problem> {
         match timeout(PATIENCE, self.link.next_chunk(body)).await {
-            Ok(chunk) => chunk.map_err(|_| unreadable(url, "the connection broke")),
+            Ok(chunk) => chunk.map_err(|_| broken(url)),
             Err(_) => Err(unreadable(url, format_args!("it sent nothing for {PATIENCE:?}"))),
         }
     }
+
+    /// The same, unless that would mean waiting.
+    pub(super) fn ready_chunk(
+        &mut self,
+        body: &mut Incoming,
+        url: &str,
+    ) -> Option<Result<Option<Bytes>, Problem>> {
+        Some(self.link.next_chunk(body).now_or_never()?.map_err(|_| broken(url)))
+    }
+}
+
+fn broken(url: &str) -> Problem {
+    unreadable(url, "the connection broke")
 }
 
 pub(super) fn content_type<B>(response: &Response<B>) -> Option<String> {

@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    iter,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
 };
@@ -34,6 +35,7 @@ const RETRY_OTHERWISE: Duration = Duration::from_secs(30);
 const IDLE_POLL: Duration = Duration::from_secs(5);
 /// What a stream may send within [`PATIENCE`]: room for its most commands twice a second.
 const MAX_STREAM_BYTES: usize = 48 << 20;
+const MAX_CHUNKS_TOGETHER: usize = 64;
 const MAX_PAGE_BYTES: usize = 16 << 20;
 
 /// Why reading ended.
@@ -139,17 +141,27 @@ impl Session<'_> {
         let settled = AtomicBool::new(process.is_some() || self.target.given);
         let reading = async {
             let (mut lines, mut allowance) = (Lines::default(), (Instant::now(), MAX_STREAM_BYTES));
-            while let Some(chunk) = client.next_chunk(&mut body, &url).await? {
+            loop {
+                let first = client.next_chunk(&mut body, &url).await;
                 if allowance.0.elapsed() >= PATIENCE {
                     allowance = (Instant::now(), MAX_STREAM_BYTES);
                 }
-                allowance.1 = spend(allowance.1, &chunk, MAX_STREAM_BYTES)?;
-                let mut batch = Batch::default();
-                lines.push(&chunk, |line| hystrix::read_line(line, &mut batch))?;
-                settled.fetch_or(!batch.commands.is_empty(), Relaxed);
-                feed.send(batch)?;
+                let (mut batch, heard) = (Batch::default(), matches!(first, Ok(Some(_))));
+                // Hystrix makes each record a chunk. Those that have arrived together are stored together.
+                let ready = iter::from_fn(|| client.ready_chunk(&mut body, &url));
+                let read = iter::once(first).chain(ready).take(MAX_CHUNKS_TOGETHER).try_for_each(
+                    |chunk| {
+                        let chunk = chunk?.ok_or_else(|| unreadable(&url, "the stream ended"))?;
+                        allowance.1 = spend(allowance.1, &chunk, MAX_STREAM_BYTES)?;
+                        lines.push(&chunk, |line| hystrix::read_line(line, &mut batch))
+                    },
+                );
+                if heard {
+                    settled.fetch_or(!batch.commands.is_empty(), Relaxed);
+                    feed.send(batch)?;
+                }
+                read?;
             }
-            Err(End::from(unreadable(&url, "the stream ended")))
         };
         let looking_elsewhere = async {
             let mut wait = IDLE_POLL;

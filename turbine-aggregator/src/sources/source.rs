@@ -113,7 +113,10 @@ impl<T: PartialEq> Named<T> {
         for (name, value) in all {
             if let Some(slot) = self.0.get_mut(&*name) {
                 changed |= slot.as_ref().is_none_or(|earlier| earlier.0 != value);
-                *slot = Some(Box::new((value, now)));
+                match slot {
+                    Some(earlier) => **earlier = (value, now),
+                    None => *slot = Some(Box::new((value, now))),
+                }
             } else if !is_name(&name) {
                 let message = format!(
                     "a name is empty, holds a control character or is over {MAX_NAME_BYTES} bytes, and is left out"
