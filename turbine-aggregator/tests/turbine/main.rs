@@ -2,6 +2,7 @@
 
 mod access;
 mod bad_input;
+mod paging;
 mod reading;
 mod reported_faults;
 mod sdk;

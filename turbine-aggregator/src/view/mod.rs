@@ -1,5 +1,7 @@
 //! The part of a board that one reader asked for and may see.
 
+mod page;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use muster_proto::turbine::{
@@ -17,6 +19,9 @@ use crate::{
 };
 
 const MAX_INSTANCES_LISTED: u32 = 10_000;
+
+/// A command, with the cluster that it is in.
+type Placed<'a> = (&'a Cluster, &'a Command);
 
 #[derive(Debug)]
 pub(crate) struct Selection {
@@ -39,12 +44,20 @@ impl Selection {
         let ViewRequest { service, cluster, .. } = &self.request;
         let mut clusters = board.visible_to(&self.caller);
         clusters.retain(|it| selects(service, &it.service) && selects(cluster, &it.name));
-        let commands = self.commands(hub, &clusters);
+        let commands = clusters
+            .iter()
+            .flat_map(|&cluster| cluster.commands.iter().map(move |command| (cluster, command)))
+            .filter(|(_, command)| selects(&self.request.command, &command.name));
+        let edges =
+            if self.request.without_edges { Vec::new() } else { self.edges(commands.clone()) };
+        let (listed, commands_found) =
+            page::of_commands(commands, self.request.command_page.as_ref());
         let (instances, instances_omitted) = self.instances(hub, &clusters);
         View {
             services: clusters.iter().map(|cluster| cluster.summary.clone()).collect(),
-            edges: edges(&commands),
-            commands,
+            edges,
+            commands: self.commands(hub, &listed),
+            commands_found,
             instances,
             instances_omitted,
             registry_problem: board.registry_problem.clone(),
@@ -55,25 +68,43 @@ impl Selection {
         self.caller.may(Grant::Discover, service)
     }
 
-    fn commands(&self, hub: &Hub, clusters: &[&Cluster]) -> Vec<proto::Command> {
+    fn callee<'a>(&self, command: &'a Command) -> Option<&'a str> {
+        command.callee.as_deref().filter(|callee| self.may_see(callee))
+    }
+
+    fn commands(&self, hub: &Hub, listed: &[Placed<'_>]) -> Vec<proto::Command> {
         let history = self.request.sparklines.then(|| hub.history());
-        let describe = |cluster: &Cluster, command: &Command| proto::Command {
+        let describe = |&(cluster, command): &Placed<'_>| proto::Command {
             service: cluster.service.to_string(),
             cluster: cluster.name.to_string(),
             name: command.name.to_string(),
-            callee: command.callee.clone().filter(|it| self.may_see(it)).unwrap_or_default(),
+            callee: self.callee(command).unwrap_or_default().to_owned(),
             figures: Some(command.merged.figures()),
             stale: command.stale,
             sparkline: history
                 .as_ref()
                 .map_or_else(Vec::new, |history| history.sparkline(cluster, &command.name)),
         };
-        clusters
-            .iter()
-            .flat_map(|cluster| cluster.commands.iter().map(move |command| (*cluster, command)))
-            .filter(|(_, command)| selects(&self.request.command, &command.name))
-            .map(|(cluster, command)| describe(cluster, command))
-            .collect()
+        listed.iter().map(describe).collect()
+    }
+
+    fn edges<'a>(&self, commands: impl Iterator<Item = Placed<'a>>) -> Vec<Edge> {
+        let mut edges = BTreeMap::<_, (Edge, Counts)>::new();
+        for (cluster, command) in commands {
+            let Some(callee) = self.callee(command) else { continue };
+            let (edge, counts) = edges.entry((&*cluster.service, callee)).or_default();
+            *counts = zip_counts(counts, &command.merged.counts, |a, b| a + b);
+            edge.rate += command.merged.rate;
+            edge.breakers += command.merged.readings;
+            edge.open_breakers += command.merged.open();
+        }
+        let edges = edges.into_iter().map(|((caller, callee), (edge, counts))| Edge {
+            caller: caller.to_owned(),
+            callee: callee.to_owned(),
+            error_percent: error_percent(&counts),
+            ..edge
+        });
+        edges.collect()
     }
 
     /// Also returns how many are left out.
@@ -93,10 +124,11 @@ impl Selection {
             }));
         }
         found.sort_by_cached_key(|(_, source)| self.rank(source));
-        let limit = (*instance_limit).min(MAX_INSTANCES_LISTED);
-        let listed = found.iter().take(limit as usize);
-        let instances = listed.map(|(cluster, source)| self.instance(cluster, source)).collect();
-        (instances, (found.len() as u32).saturating_sub(limit))
+        let size = (*instance_limit).min(MAX_INSTANCES_LISTED);
+        let listed = &found[page::range(found.len(), size, self.request.instance_page)];
+        let instances =
+            listed.iter().map(|(cluster, source)| self.instance(cluster, source)).collect();
+        (instances, (found.len() - listed.len()) as u32)
     }
 
     /// Lowest for what most needs a look.
@@ -143,24 +175,4 @@ impl Selection {
 
 fn selects(wanted: &str, name: &str) -> bool {
     wanted.is_empty() || wanted == name
-}
-
-fn edges(commands: &[proto::Command]) -> Vec<Edge> {
-    let mut edges = BTreeMap::<_, (Edge, Counts)>::new();
-    for command in commands.iter().filter(|command| !command.callee.is_empty()) {
-        let (edge, counts) = edges.entry((&command.service, &command.callee)).or_default();
-        let figures = command.figures.unwrap_or_default();
-        let states = figures.states.unwrap_or_default();
-        *counts = zip_counts(counts, &figures.counts.unwrap_or_default(), |a, b| a + b);
-        edge.rate += figures.rate;
-        edge.breakers += figures.instances;
-        edge.open_breakers += states.open + states.half_open + states.forced_open;
-    }
-    let edges = edges.into_iter().map(|((caller, callee), (edge, counts))| Edge {
-        caller: caller.clone(),
-        callee: callee.clone(),
-        error_percent: error_percent(&counts),
-        ..edge
-    });
-    edges.collect()
 }
