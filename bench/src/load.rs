@@ -8,7 +8,9 @@ use std::{
 use anyhow::{Context, Result};
 use futures_util::future::{LocalBoxFuture, try_join_all};
 use hdrhistogram::Histogram;
-use muster_harness::Process;
+use muster_harness::{PATIENCE, Process};
+
+use crate::servers::Contender;
 
 /// The usual number of connections, each with one request in flight.
 pub(crate) const CONNECTIONS: usize = 32;
@@ -43,36 +45,57 @@ impl Round {
 }
 
 /// One operation, repeated in a closed loop on several connections.
-pub(crate) struct Load<'a>(Box<dyn Drive + 'a>);
+pub(crate) struct Load<'a> {
+    contender: &'a str,
+    connections: usize,
+    driver: Box<dyn Drive + 'a>,
+}
 
 impl<'a> Load<'a> {
-    /// Each round opens `connections` with `connect`, outside the measurement, and charges the
+    /// Each round opens its connections with `connect`, outside the measurement, and charges the
     /// operations to the CPU time of `server`.
     ///
-    /// `operation` must check its reply; one failure ends the benchmark. Its number counts up from
+    /// `operation` must check its reply; one failure ends the load. Its number counts up from
     /// 0 across connections and rounds.
     pub(crate) fn new<C: 'a>(
-        server: &'a Process,
-        connections: usize,
+        server: &'a Contender,
         connect: impl AsyncFn() -> Result<C> + 'a,
         operation: impl AsyncFn(&mut C, u64) -> Result<()> + 'a,
     ) -> Self {
-        Self(Box::new(Driver { server, connections, connect, operation, next: Cell::new(0) }))
+        let driver = Box::new(Driver { server, connect, operation, next: Cell::new(0) });
+        Self { contender: server.name(), connections: CONNECTIONS, driver }
+    }
+
+    /// Uses this many connections in place of the usual number.
+    pub(crate) fn connections(self, connections: usize) -> Self {
+        Self { connections, ..self }
+    }
+
+    /// Puts its figures in another column than its server's.
+    pub(crate) fn named(self, contender: &'a str) -> Self {
+        Self { contender, ..self }
+    }
+
+    pub(crate) fn contender(&self) -> &str {
+        self.contender
     }
 
     pub(crate) async fn run(&self, until: Until) -> Result<Round> {
-        self.0.round(until).await
+        self.run_on(self.connections, until).await
+    }
+
+    pub(crate) async fn run_on(&self, connections: usize, until: Until) -> Result<Round> {
+        self.driver.round(connections, until).await
     }
 }
 
 /// Erases a [`Driver`]'s types, so that unlike loads can take turns.
 trait Drive {
-    fn round(&self, until: Until) -> LocalBoxFuture<'_, Result<Round>>;
+    fn round(&self, connections: usize, until: Until) -> LocalBoxFuture<'_, Result<Round>>;
 }
 
 struct Driver<'a, Connect, Operation> {
     server: &'a Process,
-    connections: usize,
     connect: Connect,
     operation: Operation,
     next: Cell<u64>,
@@ -83,10 +106,10 @@ where
     Connect: AsyncFn() -> Result<C>,
     Operation: AsyncFn(&mut C, u64) -> Result<()>,
 {
-    fn round(&self, until: Until) -> LocalBoxFuture<'_, Result<Round>> {
+    fn round(&self, connections: usize, until: Until) -> LocalBoxFuture<'_, Result<Round>> {
         Box::pin(async move {
-            let round = self.measure(until).await;
-            round.with_context(|| {
+            let round = tokio::time::timeout(PATIENCE, self.measure(connections, until)).await;
+            round.context("a round hung").flatten().with_context(|| {
                 format!("{}, which logged:\n{}", self.server.name(), self.server.log_tail())
             })
         })
@@ -98,8 +121,8 @@ where
     Connect: AsyncFn() -> Result<C>,
     Operation: AsyncFn(&mut C, u64) -> Result<()>,
 {
-    async fn measure(&self, until: Until) -> Result<Round> {
-        let mut connections = try_join_all((0..self.connections).map(|_| (self.connect)())).await?;
+    async fn measure(&self, connections: usize, until: Until) -> Result<Round> {
+        let mut connections = try_join_all((0..connections).map(|_| (self.connect)())).await?;
         let latency_nanos = RefCell::new(Histogram::new(3)?);
         let (first, cpu_before, started) =
             (self.next.get(), self.server.cpu_time()?, Instant::now());

@@ -1,19 +1,94 @@
-//! Starting the contenders on equal terms: default settings, and logs at `WARN`.
+//! Starting the contenders, and reading what they use.
 
-use std::time::Instant;
+use std::{
+    fs,
+    ops::{Deref, DerefMut},
+    time::{Duration, Instant},
+};
 
-use anyhow::Result;
-use muster_harness::{Launch, Server};
+use anyhow::{Context, Result};
+use muster_harness::{Launch, Process, Server};
+
+use crate::{plan::millis_since, report::MUSTER};
+
+/// How a peer is set up. Targets are judged against whichever does better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Settings {
+    Defaults,
+    /// Its best ordinary settings.
+    Tuned,
+}
+
+impl Settings {
+    pub(crate) const BOTH: [Self; 2] = [Self::Defaults, Self::Tuned];
+
+    pub(crate) fn name(self, peer: &str) -> String {
+        match self {
+            Self::Defaults => format!("{peer}, defaults"),
+            Self::Tuned => format!("{peer}, tuned"),
+        }
+    }
+}
+
+/// A server, with the name of its column.
+#[derive(Debug)]
+pub(crate) struct Contender {
+    name: String,
+    server: Server,
+    pub(crate) start_millis: f64,
+}
+
+impl Contender {
+    pub(crate) async fn start(name: impl Into<String>, launch: Launch) -> Result<Self> {
+        let started = Instant::now();
+        let server = start(launch).await?;
+        Ok(Self { name: name.into(), server, start_millis: millis_since(started) })
+    }
+
+    /// One of Muster's servers, logging at `WARN` as a tuned peer does.
+    pub(crate) async fn muster(launch: Launch) -> Result<Self> {
+        Self::start(MUSTER, quiet(launch)).await
+    }
+
+    pub(crate) async fn registry() -> Result<Self> {
+        Self::muster(Launch::muster("muster-registry")?).await
+    }
+
+    pub(crate) fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Deref for Contender {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.server
+    }
+}
+
+impl DerefMut for Contender {
+    fn deref_mut(&mut self) -> &mut Server {
+        &mut self.server
+    }
+}
 
 /// Starts one of Muster's servers.
 pub(crate) async fn muster(launch: Launch) -> Result<Server> {
-    start(launch.env("RUST_LOG", "warn")).await
+    start(quiet(launch)).await
 }
 
-/// Starts a Spring server. Unlike by default, it keeps a connection for more than 100 requests.
+/// Starts a Spring server on its best ordinary settings.
 pub(crate) async fn spring(launch: Launch) -> Result<Server> {
-    start(launch.args(["--logging.level.root=warn", "--server.tomcat.max-keep-alive-requests=-1"]))
-        .await
+    start(crate::jvm::set_up(launch, Settings::Tuned)).await
+}
+
+fn quiet(launch: Launch) -> Launch {
+    launch.env("RUST_LOG", "warn")
 }
 
 async fn start(launch: Launch) -> Result<Server> {
@@ -23,14 +98,33 @@ async fn start(launch: Launch) -> Result<Server> {
     Ok(server)
 }
 
-/// How many milliseconds a server takes to be ready.
-pub(crate) async fn start_millis(starting: impl Future<Output = Result<Server>>) -> Result<f64> {
-    let started = Instant::now();
-    let _running = starting.await?;
-    Ok(started.elapsed().as_secs_f64() * 1e3)
+/// Resident memory in MiB.
+pub(crate) fn mebibytes(process: &Process) -> Result<f64> {
+    Ok(process.rss()? as f64 / f64::from(1 << 20))
 }
 
 /// Each server's resident memory in MiB, as one sample.
 pub(crate) fn memory<const N: usize>(servers: [&Server; N]) -> Result<Vec<Vec<f64>>> {
-    servers.iter().map(|server| Ok(vec![server.rss()? as f64 / f64::from(1 << 20)])).collect()
+    servers.iter().map(|server| Ok(vec![mebibytes(server)?])).collect()
+}
+
+/// The CPU time of the living threads whose name contains `name`. Unlike [`Process::cpu_time`], it
+/// is not rounded to the kernel's ticks.
+pub(crate) fn thread_time(process: &Process, name: &str) -> Result<Duration> {
+    let mut total = Duration::ZERO;
+    for thread in fs::read_dir(format!("/proc/{}/task", process.pid()))? {
+        let thread = thread?.path();
+        // A thread may end at any moment.
+        let read = |file| fs::read_to_string(thread.join(file)).ok();
+        if let Some((_, stats)) = read("comm").filter(|it| it.contains(name)).zip(read("schedstat"))
+        {
+            total += running_time(&stats)?;
+        }
+    }
+    Ok(total)
+}
+
+/// The CPU time in a thread's `schedstat`.
+pub(crate) fn running_time(schedstat: &str) -> Result<Duration> {
+    Ok(Duration::from_nanos(schedstat.split(' ').next().context("schedstat is empty")?.parse()?))
 }

@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, fs, hint::black_box, net::SocketAddr, thread, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use axum::{routing::get, serve::ListenerExt};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
@@ -25,26 +25,27 @@ use crate::{
     connection::{self, Http},
     load::CONNECTIONS,
     plan::Plan,
-    report::{Report, Target},
+    report::{MUSTER, Report, Target},
+    servers::running_time,
 };
 
 const GREETING: &str = "hello";
 
-pub(super) async fn run(plan: Plan) -> Result<()> {
-    overhead(plan).await?;
-    choosing(plan)
+pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
+    overhead(plan, reports).await?;
+    choosing(plan, reports)
 }
 
-async fn overhead(plan: Plan) -> Result<()> {
+async fn overhead(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
     let addr = serve()?;
     let roster = Roster::fixed([Address::from(addr)]);
     let muster = Muster::builder("bench").discovery(move |_: &str| roster.clone());
     let muster = muster.without_config_server().connect().await?;
 
-    let mut report = Report::new(
+    let report = reports.push_mut(Report::new(
         "The default call stack: the caller's CPU for each call",
-        &["Muster", "tonic's channel, or hyper's pooled client", "One hyper connection each"],
-    );
+        &[MUSTER, "Floor, tonic's channel or hyper's pool", "Floor, one hyper connection each"],
+    ));
     for callers in [1, CONNECTIONS] {
         let ours = EchoClient::new(muster.grpc("echo").channel());
         let bare = EchoClient::new(connection::grpc(addr).await?);
@@ -56,7 +57,7 @@ async fn overhead(plan: Plan) -> Result<()> {
             let bare = async |_| Ok(bare.clone().say(request()).await?.into_inner().text.into());
             without.push(cpu_micros_each(plan, callers, bare).await?);
         }
-        add(&mut report, &format!("gRPC, {callers} at once"), vec![with, without]);
+        add(report, &format!("gRPC, {callers} at once"), vec![with, without]);
 
         let ours = muster.http("echo").client();
         let mut connector = HttpConnector::new();
@@ -78,9 +79,8 @@ async fn overhead(plan: Plan) -> Result<()> {
             };
             samples[2].push(cpu_micros_each(plan, callers, unpooled).await?);
         }
-        add(&mut report, &format!("HTTP/1.1, {callers} at once"), samples);
+        add(report, &format!("HTTP/1.1, {callers} at once"), samples);
     }
-    print!("{report}");
     Ok(())
 }
 
@@ -118,7 +118,7 @@ async fn cpu_micros_each(
 ) -> Result<f64> {
     let calls = Cell::new(0u32);
     let (cpu_before, until) =
-        (thread_cpu()?, Instant::now() + Duration::from_millis(plan.pick(400, 50)));
+        (thread_cpu()?, Instant::now() + Duration::from_millis(plan.pick(150, 30)));
     try_join_all((0..callers).map(async |caller| {
         while Instant::now() < until {
             ensure!(call(caller).await? == GREETING, "the reply was not the greeting");
@@ -134,16 +134,15 @@ async fn cpu_micros_each(
 fn thread_cpu() -> Result<Duration> {
     // The kernel brings the figure up to date when the thread leaves its core.
     thread::yield_now();
-    let stats = fs::read_to_string("/proc/thread-self/schedstat")?;
-    Ok(Duration::from_nanos(stats.split(' ').next().context("schedstat is empty")?.parse()?))
+    running_time(&fs::read_to_string("/proc/thread-self/schedstat")?)
 }
 
-fn choosing(plan: Plan) -> Result<()> {
-    let mut report = Report::new(
+fn choosing(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
+    let report = reports.push_mut(Report::new(
         "Choosing an instance and reporting the outcome",
         &["1,000 instances", "10 instances"],
-    );
-    let choices: u32 = plan.pick(2_000_000, 100_000);
+    ));
+    let choices: u32 = plan.pick(500_000, 100_000);
     for rule in [Rule::BetterOfTwo, Rule::RoundRobin, Rule::Weighted, Rule::ConsistentHash] {
         let mut samples = [Vec::new(), Vec::new()];
         for _ in 0..plan.rounds() {
@@ -162,6 +161,5 @@ fn choosing(plan: Plan) -> Result<()> {
         }
         report.figure(&format!("{rule:?}, ns"), samples);
     }
-    print!("{report}");
     Ok(())
 }

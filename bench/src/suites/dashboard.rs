@@ -11,8 +11,8 @@ use tonic::transport::Channel;
 
 use crate::{
     connection,
-    plan::Plan,
-    report::{Report, Target},
+    plan::{Plan, millis_since},
+    report::{MUSTER, Report, Target},
     servers,
 };
 
@@ -33,7 +33,7 @@ const AWAIT_TEXT: &str = "async (text) => {
     do await new Promise(requestAnimationFrame); while (!list.textContent.includes(text));
 }";
 
-pub(super) async fn run(plan: Plan) -> Result<()> {
+pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
     let registry = servers::muster(Launch::muster("muster-registry")?).await?;
     let dashboard = Launch::muster("muster-dashboard")?.args(["--registry", &registry.url()]);
     let dashboard = servers::muster(dashboard).await?;
@@ -44,20 +44,20 @@ pub(super) async fn run(plan: Plan) -> Result<()> {
     let mut browser = Browser::start()?;
     browser.open(dashboard.url() + "/fleet").await?;
     browser.sees(".stat", "10,001").await?;
-    let mut report =
-        Report::new("Dashboard, with 10,000 instances and 100 changes a second", &["Muster"]);
+    let report = reports.push_mut(Report::new(
+        "Dashboard, with 10,000 instances and 100 changes a second",
+        &[MUSTER],
+    ));
     let (started, cpu_before) = (Instant::now(), dashboard.cpu_time()?);
     tokio::select! {
-        measured = measure(plan, &mut browser, &client, &mut report) => measured?,
+        measured = measure(plan, &mut browser, &client, report) => measured?,
         failed = churn(&client) => failed?,
     }
     let cores =
         (dashboard.cpu_time()? - cpu_before).as_secs_f64() / started.elapsed().as_secs_f64();
     report.figure("The dashboard's CPU, % of a core", [vec![cores * 100.0]]);
     report.figure("The dashboard's memory, MiB", servers::memory([&dashboard])?);
-    browser.check_console(&[]).await?;
-    print!("{report}");
-    Ok(())
+    browser.check_console(&[]).await
 }
 
 async fn measure(
@@ -68,18 +68,18 @@ async fn measure(
 ) -> Result<()> {
     let (mut changes, mut loads) = (Vec::new(), Vec::new());
     browser.evaluate(TIME_FRAMES).await?;
-    for round in 0..plan.pick(40, 10) {
+    for round in 0..plan.times(25) {
         let (started, version) = (Instant::now(), format!("round-{round}."));
         register(client.clone(), 0, version.clone()).await?;
         browser.evaluate(&format!("({AWAIT_TEXT})('{version}')")).await?;
-        changes.push(started.elapsed().as_secs_f64() * 1e3);
+        changes.push(millis_since(started));
     }
     let gap =
         browser.evaluate("gaps.sort((a, b) => a - b)[Math.floor(gaps.length * 0.99)]").await?;
-    for _ in 0..plan.pick(10, 3) {
+    for _ in 0..plan.rounds() {
         let started = Instant::now();
         browser.call(json!(["reload"])).await?;
-        loads.push(started.elapsed().as_secs_f64() * 1e3);
+        loads.push(millis_since(started));
     }
     let slowest = changes.iter().copied().fold(0.0, f64::max);
     report.figure("From a registration to the screen, ms", [changes]);

@@ -14,16 +14,19 @@ use tonic::{Streaming, transport::Channel};
 
 use crate::{
     connection,
-    plan::Plan,
-    report::{Report, Target, quantile},
+    plan::{Plan, millis_since},
+    report::{MUSTER, Report, Target},
     servers,
 };
 
+/// In each round.
+const EVENTS: usize = 25;
 const TARGET: Target = Target::AtMost(25.0);
 
-pub(super) async fn run(plan: Plan) -> Result<()> {
-    let (count, events) = (plan.pick(1_000, 100), plan.pick(50, 5));
-    let mut report = Report::new(format!("Events: one event to {count} subscribers"), &["Muster"]);
+pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
+    let count = plan.pick(1_000, 100);
+    let report =
+        reports.push_mut(Report::new(format!("One event to {count} subscribers"), &[MUSTER]));
     let node = servers::muster(Launch::muster("muster-registry")?).await?;
     let mut subscribers = Vec::new();
     for _ in 0..count {
@@ -32,15 +35,15 @@ pub(super) async fn run(plan: Plan) -> Result<()> {
 
     let (mut publisher, cpu_before) = (connect(&node).await?, node.cpu_time()?);
     let millis =
-        plan.sample(async || fan_out(&mut publisher, &mut subscribers, events).await).await?;
-    let cpu =
-        (node.cpu_time()? - cpu_before).as_secs_f64() / (plan.rounds() * events * count) as f64;
+        plan.medians(EVENTS, async || fan_out(&mut publisher, &mut subscribers).await).await?;
+    let cpu = (node.cpu_time()? - cpu_before).as_secs_f64()
+        / (plan.rounds() * plan.times(EVENTS) * count) as f64;
     report.figure("From publishing until the last has it, ms", [millis]).target(TARGET);
     report.figure("Server CPU for each subscriber, µs", [vec![cpu * 1e6]]);
 
     let _stalled = stall_a_subscriber(&node, &mut publisher).await?;
     let millis =
-        plan.sample(async || fan_out(&mut publisher, &mut subscribers, events).await).await?;
+        plan.medians(EVENTS, async || fan_out(&mut publisher, &mut subscribers).await).await?;
     report
         .figure("The same time beside a subscriber that has stalled, ms", [millis])
         .target(TARGET);
@@ -54,29 +57,21 @@ pub(super) async fn run(plan: Plan) -> Result<()> {
     })
     .await?;
     let millis =
-        plan.sample(async || fan_out(&mut publisher, &mut subscribers, events).await).await?;
+        plan.medians(EVENTS, async || fan_out(&mut publisher, &mut subscribers).await).await?;
     report.figure("The same when published through another node, ms", [millis]).target(TARGET);
-    println!("{report}");
     Ok(())
 }
 
-/// The median time that an event of about 300 bytes takes to reach them all.
+/// The milliseconds that an event of about 300 bytes takes to reach them all.
 async fn fan_out(
     publisher: &mut EventsClient<Channel>,
     subscribers: &mut [Streaming<proto::Delivery>],
-    events: usize,
 ) -> Result<f64> {
-    let mut millis = Vec::new();
-    for _ in 0..events {
-        let (request, count) = (event("bench.small", 200), subscribers.len());
-        let sent = Instant::now();
-        let arrivals = try_join_all(subscribers.iter_mut().map(next_event));
-        let (receipt, _) =
-            tokio::try_join!(async { Ok(publisher.publish(request).await?) }, arrivals)?;
-        millis.push(sent.elapsed().as_secs_f64() * 1e3);
-        ensure!(receipt.get_ref().subscribers as usize >= count, "{receipt:?}");
-    }
-    Ok(quantile(&millis, 0.5))
+    let (request, count, sent) = (event("bench.small", 200), subscribers.len(), Instant::now());
+    let arrivals = try_join_all(subscribers.iter_mut().map(next_event));
+    let (receipt, _) = tokio::try_join!(async { Ok(publisher.publish(request).await?) }, arrivals)?;
+    ensure!(receipt.get_ref().subscribers as usize >= count, "{receipt:?}");
+    Ok(millis_since(sent))
 }
 
 /// Opens a tail that never reads, and fills its socket and its queue.

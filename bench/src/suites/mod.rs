@@ -1,57 +1,107 @@
-//! The suites. Each prints its own reports.
+//! The suites. Each adds a report before it fills it, so that a failure keeps the rows before it.
 
 mod breaker;
 mod calls;
+mod clients;
+mod cluster;
 mod config;
 mod dashboard;
 mod events;
+mod footprint;
 mod gateway;
+mod grpc;
 mod locks;
+mod memory;
+mod operator;
 mod registry;
+mod scale;
+mod sdk;
+mod tls;
 mod turbine;
+mod up;
+mod watch;
 
 use anyhow::Result;
 use clap::ValueEnum;
 
-use crate::plan::Plan;
+use crate::{plan::Plan, report::Report};
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub(crate) enum Suite {
-    /// One registry node against Eureka
+    /// One registry node over HTTP, against Eureka and r-nacos
     Registry,
+    /// Small gRPC calls, against an empty tonic call and r-nacos
+    Grpc,
+    /// A change's way to 1 and to 1,000 watchers, against etcd
+    Watch,
+    /// A node with 100,000 instances, against r-nacos
+    Memory,
+    /// 10,000 SDK applications: idle, against r-nacos, and reconnecting at once
+    Clients,
     /// Three registry nodes against a Eureka cluster
     Cluster,
-    /// The config server against Spring Cloud Config
+    /// The config server against Spring Cloud Config and r-nacos
     Config,
-    /// The dashboard in Chromium, with a large fleet
-    Dashboard,
-    /// A circuit breaker against Resilience4j's
-    Breaker,
-    /// The SDK's call stack against bare tonic and hyper
-    Calls,
-    /// An event's way to many subscribers
-    Events,
-    /// A Redis lock against Redisson's
-    Locks,
+    /// The gateway against nginx, Spring Cloud Gateway and a bare hyper proxy
+    Gateway,
     /// The aggregator against Netflix's Turbine
     Turbine,
-    /// The gateway against nginx and Spring Cloud Gateway
-    Gateway,
+    /// A circuit breaker against Resilience4j's
+    Breaker,
+    /// A Redis lock against Redisson's
+    Locks,
+    /// The SDK's call stack against bare tonic and hyper
+    Calls,
+    /// Lookups and config reads through the SDK
+    Sdk,
+    /// An event's way to many subscribers
+    Events,
+    /// TLS with a hashed password, against neither
+    Tls,
+    /// The registry and the config server at ten times the usual size, warm and cold
+    Scale,
+    /// The command line and every dashboard page at ten times the usual size
+    Operator,
+    /// The dashboard in Chromium, while a large fleet changes
+    Dashboard,
+    /// `muster up` at rest
+    Up,
+    /// A minimal SDK application's crates and cold build
+    Footprint,
 }
 
 impl Suite {
-    pub(crate) async fn run(self, plan: Plan) -> Result<()> {
+    pub(crate) fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    /// Whether it cannot leave out its Java peer.
+    pub(crate) fn needs_jvm(self) -> bool {
+        matches!(self, Self::Breaker | Self::Locks)
+    }
+
+    pub(crate) async fn run(self, plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
         match self {
-            Self::Registry => registry::run(plan).await,
-            Self::Calls => calls::run(plan).await,
-            Self::Cluster => registry::cluster::run(plan).await,
-            Self::Config => config::run(plan).await,
-            Self::Dashboard => dashboard::run(plan).await,
-            Self::Breaker => breaker::run(plan).await,
-            Self::Events => events::run(plan).await,
-            Self::Gateway => gateway::run(plan).await,
-            Self::Locks => locks::run(plan).await,
-            Self::Turbine => turbine::run(plan).await,
+            Self::Breaker => breaker::run(plan, reports).await,
+            Self::Calls => calls::run(plan, reports).await,
+            Self::Clients => clients::run(plan, reports).await,
+            Self::Cluster => cluster::run(plan, reports).await,
+            Self::Config => config::run(plan, reports).await,
+            Self::Dashboard => dashboard::run(plan, reports).await,
+            Self::Events => events::run(plan, reports).await,
+            Self::Footprint => footprint::run(plan, reports).await,
+            Self::Gateway => gateway::run(plan, reports).await,
+            Self::Grpc => grpc::run(plan, reports).await,
+            Self::Locks => locks::run(plan, reports).await,
+            Self::Memory => memory::run(plan, reports).await,
+            Self::Operator => operator::run(plan, reports).await,
+            Self::Registry => registry::run(plan, reports).await,
+            Self::Scale => scale::run(plan, reports).await,
+            Self::Sdk => sdk::run(plan, reports).await,
+            Self::Tls => tls::run(plan, reports).await,
+            Self::Turbine => turbine::run(plan, reports).await,
+            Self::Up => up::run(plan, reports).await,
+            Self::Watch => watch::run(plan, reports).await,
         }
     }
 }

@@ -1,103 +1,111 @@
-//! The config server against Spring Cloud Config, both on their default settings.
+//! The config server against Spring Cloud Config and r-nacos.
 
-mod repository;
+mod spring;
 mod watchers;
 
-use anyhow::{Context, Result, ensure};
-use http::{Method, StatusCode};
-use muster_harness::{
-    Launch, Server,
-    spring::{self, Jvm},
-};
-use serde_json::Value;
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use muster_harness::{GitDaemon, Launch};
 
-use self::repository::{Repository, Shape};
+use self::spring::{SPRING, Spring};
 use crate::{
-    connection::{Http, KnownGood},
-    load::{CONNECTIONS, Load},
+    api::{
+        config::{self, read},
+        floor::Floor,
+        nacos::{NACOS, Nacos},
+    },
+    jvm::Compilers,
+    load::Until,
     plan::Plan,
-    report::{Report, Target},
-    servers::{self, memory, start_millis},
+    report::{MUSTER, Report, Target},
+    repository::{Repository, Shape},
+    servers::Contender,
 };
 
-pub(super) async fn run(plan: Plan) -> Result<()> {
-    let mut report = Report::new("Config: reading an environment", &["Muster", "Spring"]);
-    let small = Shape { applications: 100, branches: 1, commits: 1 };
-    let large = plan.pick(
-        Shape { applications: 2_000, branches: 400, commits: 5_000 },
-        Shape { applications: 200, branches: 40, commits: 500 },
-    );
-    let local = Repository::generate("local", small)?;
-    let remote = Repository::generate("remote", small)?;
-    let big = Repository::generate("large", large)?;
-    let (remote_daemon, big_daemon) = (remote.git.serve().await?, big.git.serve().await?);
+const BESIDE_SPRING: Target = Target::ShareOf(SPRING, 0.01);
 
-    // One JVM serves all three repositories, by pattern, so that it needs warming only once.
-    let spring = spring::config_server(Jvm::Default, &local.git.uri())?.args(
-        [("remote", remote_daemon.uri()), ("large", big_daemon.uri())].iter().flat_map(
-            |(name, uri)| {
-                let prefix = format!("--spring.cloud.config.server.git.repos.{name}");
-                [format!("{prefix}.uri={uri}"), format!("{prefix}.pattern={name}-*")]
-            },
-        ),
-    );
-    let spring = servers::spring(spring).await?;
-    for repository in [&local, &remote] {
-        plan.warm_up(50, &[&read(&spring, repository, CONNECTIONS)]).await?;
+/// A repository behind a `git daemon`.
+struct Remote {
+    repository: Repository,
+    daemon: GitDaemon,
+}
+
+impl Remote {
+    async fn generate(name: &str, shape: Shape) -> Result<Self> {
+        let repository = Repository::generate(name, shape)?;
+        Ok(Self { daemon: repository.git.serve().await?, repository })
+    }
+}
+
+pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
+    let report = reports.push_mut(Report::new("Config reads over HTTP", &[MUSTER]));
+    let local = Repository::generate("local", Shape::SMALL)?;
+    let small = Remote::generate("small", Shape::SMALL).await?;
+    let large = Remote::generate("large", Shape::tenfold(plan)).await?;
+    let spring = match plan.jvms() {
+        true => Some(Spring::start(&local, [&small, &large]).await?),
+        false => None,
+    };
+    let spring = spring.as_ref();
+    if let Some(spring) = spring {
+        let [in_git, native] = spring.read_local(&local);
+        let in_git = [in_git].into_iter().chain(spring.read_remote(&small)).collect();
+        plan.warm_up(&[in_git, vec![native]]).await?;
+    }
+    let jvms = || spring.into_iter().flat_map(Spring::jvms);
+    let compilers = Compilers::watch(jvms())?;
+
+    let in_git = config::start(&local.git.uri()).await?;
+    let folder = Launch::muster("muster-config")?.arg("--config-dir").arg(local.git.path());
+    let folder = Contender::muster(folder).await?.named("Muster, folder");
+    let theirs = spring.into_iter().flat_map(|it| it.read_local(&local));
+    let loads = [read(&in_git, &local), read(&folder, &local)].into_iter().chain(theirs);
+    plan.compare(report, "Local repository", loads).await.target(BESIDE_SPRING);
+    for server in [&in_git].into_iter().chain(jvms()) {
+        report.row("Start to ready, ms").set(server.name(), [server.start_millis]);
     }
 
-    let cases = [
-        ("Local repository".into(), &local, local.git.uri()),
-        ("Remote repository".into(), &remote, remote_daemon.uri()),
-        (format!("Remote, {large}"), &big, big_daemon.uri()),
-    ];
-    for (label, repository, uri) in cases {
-        let muster = start_muster(&uri).await?;
-        let compare = async |readers| {
-            let loads = [&muster, &spring].map(|server| read(server, repository, readers));
-            plan.compare(loads.each_ref()).await
-        };
-        let many = compare(CONNECTIONS).await?;
-        report.load(&format!("{label}, {CONNECTIONS} readers"), &many).target(Target::Ratio(100.0));
-        report.load(&format!("{label}, 1 reader"), &compare(1).await?);
-        let memory = memory([&muster, &spring])?;
-        report.figure(&format!("{label}: memory, MiB"), memory).target(Target::Ratio(10.0));
+    let of_small = config::start(&small.daemon.uri()).await?;
+    let of_large = config::start(&large.daemon.uri()).await?;
+    for (label, server, remote) in [
+        ("Remote repository".into(), &of_small, &small),
+        (format!("Remote, {}", large.repository.shape), &of_large, &large),
+    ] {
+        let ours = read(server, &remote.repository);
+        // Unlike Spring, Muster has a cache to fill, which the suite `scale` times.
+        ours.run(Until::Operations(remote.repository.shape.applications as u64)).await?;
+        let theirs = spring.into_iter().flat_map(|it| it.read_remote(remote));
+        plan.compare(report, &label, [ours].into_iter().chain(theirs)).await.target(BESIDE_SPRING);
     }
-    drop(spring);
+    let theirs = spring.into_iter().flat_map(|it| it.read_remote(&small));
+    let loads = [read(&of_small, &small.repository)].into_iter().chain(theirs);
+    plan.compare(report, "Remote repository, 1 reader", loads.map(|it| it.connections(1))).await;
+    report
+        .memory("Memory after the large repository", [&of_large].into_iter().chain(jvms()))
+        .target(Target::Share(0.1));
 
-    let uri = local.git.uri();
-    let start_spring = async || servers::spring(spring::config_server(Jvm::Default, &uri)?).await;
-    let starts = [
-        plan.sample(async || start_millis(start_muster(&uri)).await).await?,
-        plan.sample(async || start_millis(start_spring()).await).await?,
-    ];
-    report.figure("Start to ready, ms", starts);
+    with_refresh_rate(plan, &small, spring, report).await?;
+    compilers.report(report)?;
+    watchers::measure(plan, &of_small, &small.repository, report).await
+}
 
-    let muster = start_muster(&remote_daemon.uri()).await?;
-    watchers::measure(plan, &muster, &remote, &mut report).await?;
-    print!("{report}");
+/// r-nacos holds Muster's replies as its texts, and the floor's reply is as long.
+async fn with_refresh_rate(
+    plan: Plan,
+    remote: &Remote,
+    spring: Option<&Spring>,
+    report: &mut Report,
+) -> Result<()> {
+    let ours = config::start_with_refresh_rate(&remote.daemon.uri()).await?;
+    let (nacos, floor) = (Nacos::both().await?, Floor::start().await?);
+    let texts = config::replies(&ours, &remote.repository).await?;
+    try_join_all(nacos.iter().map(|it| it.publish(&texts))).await?;
+    let loads = [read(&ours, &remote.repository)]
+        .into_iter()
+        .chain(spring.map(|it| it.read_with_refresh_rate(remote)))
+        .chain(nacos.iter().map(|it| it.read(&texts)))
+        .chain([floor.reply(texts[0].len())]);
+    let row = plan.compare(report, "Remote repository, with a refresh rate", loads).await;
+    row.target(BESIDE_SPRING).target(Target::ShareOf(NACOS, 0.5));
     Ok(())
-}
-
-async fn start_muster(git_uri: &str) -> Result<Server> {
-    servers::muster(Launch::muster("muster-config")?.args(["--git-uri", git_uri])).await
-}
-
-/// Reads each application's `prod` environment in turn.
-fn read<'a>(server: &'a Server, repository: &'a Repository, readers: usize) -> Load<'a> {
-    let known: Vec<_> = (0..repository.shape.applications).map(|_| KnownGood::default()).collect();
-    let connect = async || Http::connect(server.addr()).await;
-    Load::new(server, readers, connect, async move |http: &mut Http, number| {
-        let index = number as usize % known.len();
-        let application = repository.application(index);
-        let request = Http::request(Method::GET, &format!("/{application}/prod"));
-        known[index].check(http.send(request, "", StatusCode::OK).await?, |body| {
-            let reply: Value = serde_json::from_slice(body)?;
-            let sources = reply["propertySources"].as_array().context("no sources")?;
-            let is_own = |source: &Value| source["source"]["service.name"] == application;
-            let complete = sources.len() == 3 && sources.iter().any(is_own);
-            ensure!(complete && reply["version"] == repository.head, "wrong reply: {reply}");
-            Ok(())
-        })
-    })
 }

@@ -6,16 +6,17 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, future::try_join_all, stream};
 use muster_harness::Server;
 use muster_proto::config::{
-    Selector, Subscribe, WatchRequest, WatchResponse, config_client::ConfigClient,
-    watch_request::Request, watch_response::Response,
+    Subscribe, WatchRequest, WatchResponse, config_client::ConfigClient, watch_request::Request,
+    watch_response::Response,
 };
 use tonic::Streaming;
 
-use super::repository::Repository;
 use crate::{
+    api::config,
     connection,
-    plan::Plan,
+    plan::{Plan, millis_since},
     report::{Report, Target},
+    repository::Repository,
 };
 
 /// The watchers are the instances of this many applications, which all share the changed file.
@@ -40,9 +41,9 @@ pub(super) async fn measure(
         let asked = Instant::now();
         let arrivals = try_join_all(watches.iter_mut().map(async |watch| {
             ensure!(next_version(watch).await? == commit, "a watcher got another commit");
-            Ok(asked.elapsed().as_secs_f64() * 1e3)
+            Ok(millis_since(asked))
         }));
-        let read = format!("/{}/prod", repository.application(0));
+        let read = config::path(repository, 0);
         let (_, arrivals) = tokio::try_join!(server.get_text(&read), arrivals)?;
         let last = arrivals.iter().copied().fold(0.0, f64::max);
         whole.push(last);
@@ -61,7 +62,7 @@ async fn watch(
     application: String,
     index: usize,
 ) -> Result<Streaming<WatchResponse>> {
-    let selector = Selector { application, profiles: vec!["prod".into()], label: String::new() };
+    let selector = config::selector(application);
     let instance = format!("watcher-{index}");
     let subscribe = Subscribe { selector: Some(selector), instance, ..Subscribe::default() };
     let requests = stream::iter([WatchRequest { request: Some(Request::Subscribe(subscribe)) }]);

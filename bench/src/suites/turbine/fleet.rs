@@ -33,7 +33,7 @@ const BUCKETS: u32 = 100;
 const PERIOD: Duration = Duration::from_millis(500);
 
 /// It stops when dropped.
-pub(super) struct Fleet(#[expect(dead_code, reason = "it owns the tasks")] JoinSet<Result<()>>);
+pub(crate) struct Fleet(#[expect(dead_code, reason = "it owns the tasks")] JoinSet<Result<()>>);
 
 impl Fleet {
     /// Registered instances that each serve a Hystrix stream.
@@ -75,7 +75,7 @@ impl Fleet {
     }
 
     /// Instances that each report on a connection of their own, as the SDK does.
-    pub(super) fn reporting(turbine: &Server, size: usize, services: usize) -> Result<Self> {
+    pub(crate) fn reporting(turbine: &Server, size: usize, services: usize) -> Result<Self> {
         let mut tasks = JoinSet::new();
         for index in 0..size {
             let mut reporter = Some(proto::Reporter {

@@ -1,6 +1,6 @@
 //! The aggregator against Netflix's Turbine, and alone with a large fleet.
 
-mod fleet;
+pub(super) mod fleet;
 
 use std::time::{Duration, Instant};
 
@@ -24,8 +24,11 @@ use crate::{
 /// Netflix's Turbine looks for instances once a minute.
 const SETTLING: Duration = Duration::from_secs(180);
 
-pub(super) async fn run(plan: Plan) -> Result<()> {
-    print!("{}{}", beside_netflix(plan).await?, at_scale(plan).await?);
+pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
+    reports.push(at_scale(plan).await?);
+    if plan.jvms() {
+        reports.push(beside_netflix(plan).await?);
+    }
     Ok(())
 }
 
@@ -58,7 +61,7 @@ async fn beside_netflix(plan: Plan) -> Result<Report> {
     sleep(Duration::from_secs(plan.pick(60, 0))).await;
     report
         .figure("CPU, % of a core", cpu(plan, [&ours, &theirs]).await?)
-        .target(Target::Ratio(2.0));
+        .target(Target::Share(0.5));
     report.figure("Memory, MiB", memory([&ours, &theirs])?);
     ensure!(readers.try_join_next().is_none(), "a reader lost its stream");
     Ok(report)

@@ -9,12 +9,30 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use muster_harness::GitRepo;
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Shape {
+use crate::plan::Plan;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Shape {
     /// Each has one file, beside the two that all share.
-    pub(super) applications: usize,
-    pub(super) branches: usize,
-    pub(super) commits: usize,
+    pub(crate) applications: usize,
+    pub(crate) branches: usize,
+    pub(crate) commits: usize,
+}
+
+impl Shape {
+    pub(crate) const SMALL: Self = Self { applications: 100, branches: 1, commits: 1 };
+
+    pub(crate) fn usual(plan: Plan) -> Self {
+        Self::scaled(plan.pick(10, 1))
+    }
+
+    pub(crate) fn tenfold(plan: Plan) -> Self {
+        Self::scaled(plan.pick(100, 10))
+    }
+
+    fn scaled(scale: usize) -> Self {
+        Self { applications: 20 * scale, branches: 4 * scale, commits: 50 * scale }
+    }
 }
 
 impl Display for Shape {
@@ -28,18 +46,19 @@ impl Display for Shape {
 }
 
 #[derive(Debug)]
-pub(super) struct Repository {
-    pub(super) git: GitRepo,
-    pub(super) shape: Shape,
+pub(crate) struct Repository {
+    pub(crate) git: GitRepo,
+    pub(crate) shape: Shape,
     /// The commit of `main` as generated.
-    pub(super) head: String,
-    name: &'static str,
+    pub(crate) head: String,
+    pub(crate) name: String,
 }
 
 impl Repository {
     /// A repository whose applications are called `NAME-0`, `NAME-1` and so on.
-    pub(super) fn generate(name: &'static str, shape: Shape) -> Result<Self> {
-        let mut repository = Self { git: GitRepo::new()?, shape, head: String::new(), name };
+    pub(crate) fn generate(name: &str, shape: Shape) -> Result<Self> {
+        let mut repository =
+            Self { git: GitRepo::new()?, shape, head: String::new(), name: name.into() };
         let mut command = repository.git.command();
         let mut import = command.args(["fast-import", "--quiet"]).stdin(Stdio::piped()).spawn()?;
         repository.write_history(BufWriter::new(import.stdin.take().context("no input")?))?;
@@ -50,7 +69,7 @@ impl Repository {
         Ok(repository)
     }
 
-    pub(super) fn application(&self, index: usize) -> String {
+    pub(crate) fn application(&self, index: usize) -> String {
         format!("{}-{index}", self.name)
     }
 

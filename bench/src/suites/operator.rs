@@ -1,0 +1,152 @@
+//! The command line and every page of the dashboard, at ten times the usual size and at the usual size.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use muster_harness::{Launch, Server, binary, eventually};
+use tokio::process::Command;
+
+use super::turbine::fleet::Fleet as Reporters;
+use crate::{
+    api::{config, grpc::GrpcApi},
+    fleet::Fleet,
+    plan::{Plan, millis_since},
+    report::{Report, TENFOLD, Target, USUAL},
+    repository::{Repository, Shape},
+    servers::{self, Contender},
+};
+
+/// A page's path or a command's arguments, some text that it must show, and how its job grows.
+type View = (&'static str, &'static str, Target);
+
+const VIEWS: &[View] = &[
+    ("/fleet", "service-0", Target::LINEAR),
+    ("/fleet?q=service-42", "service-42", Target::LINEAR),
+    ("/instance?service=service-0&id=127.1.0.0:service-0:8080", "management.port", Target::FLAT),
+    ("/changes", "service-", Target::FLAT),
+    ("/nodes", "127.0.0.1", Target::FLAT),
+    ("/events", "Events", Target::FLAT),
+    ("/config", "main", Target::LINEAR),
+    ("/application?name=app-2&profiles=prod", "own.setting-0", Target::FLAT),
+    ("/application?name=app-2&view=history", "Change", Target::LINEAR),
+    ("services", "service-10", Target::LINEAR),
+    ("instances", "127.1.0.200", Target::LINEAR),
+    ("instances --json", "management.port", Target::LINEAR),
+    ("instances service-0", "127.1.0.99", Target::FLAT),
+    ("weight service-0 127.1.0.1:8080 2", "127.1.0.1", Target::FLAT),
+    ("cluster", "127.0.0.1", Target::FLAT),
+    ("config get app-2", "own.setting-0", Target::FLAT),
+    ("config explain app-2 service.name", "app-2.yml", Target::FLAT),
+    ("config history app-2", "own.setting-0", Target::LINEAR),
+    ("config diff app-2 topic-1", "own.setting-0", Target::FLAT),
+    ("config status", "main", Target::FLAT),
+    ("config check", "files", Target::LINEAR),
+];
+
+/// These come last, since the reports keep the aggregator and the driver busy.
+const BREAKER_VIEWS: &[View] = &[
+    ("/breakers", "command-", Target::LINEAR),
+    ("/breaker?service=service-0&command=command-0", "instance-0", Target::FLAT),
+    ("/sources", "instance-", Target::LINEAR),
+    ("/map", "service-1", Target::LINEAR),
+    ("breakers", "command-19", Target::LINEAR),
+    ("breakers --instances", "instance-1", Target::LINEAR),
+];
+
+/// The instances of each service that reports.
+const REPORTERS_EACH: usize = 20;
+
+pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
+    let (fleet, shape, reporters) =
+        (Fleet::tenfold(plan), Shape::tenfold(plan), plan.pick(1_000, 400));
+    let title = format!(
+        "Commands and pages with {fleet}, {reporters} reporters and {shape}, beside a tenth of each"
+    );
+    let report = reports.push_mut(Report::new(title, &[TENFOLD, USUAL]));
+    let usual = (USUAL, Fleet::usual(plan), Shape::usual(plan), reporters / 10);
+    for (size, fleet, shape, reporters) in [usual, (TENFOLD, fleet, shape, reporters)] {
+        let system = System::start(fleet, shape).await?;
+        system.measure(plan, VIEWS, size, report).await;
+        let _reporters =
+            Reporters::reporting(&system.turbine, reporters, reporters / REPORTERS_EACH)?;
+        eventually("the last instance to report", async || {
+            let last = format!("instance-{}", reporters - 1);
+            let arguments =
+                format!("breakers service-{} --instances", reporters / REPORTERS_EACH - 1);
+            system.millis_to_show(&arguments, &last).await
+        })
+        .await?;
+        system.measure(plan, BREAKER_VIEWS, size, report).await;
+        report
+            .memory("The dashboard's memory", [&system.dashboard.named(size)])
+            .target(Target::LINEAR);
+    }
+    Ok(())
+}
+
+struct System {
+    registry: Contender,
+    config: Contender,
+    turbine: Server,
+    dashboard: Contender,
+    repository: Repository,
+}
+
+impl System {
+    async fn start(fleet: Fleet, shape: Shape) -> Result<Self> {
+        let (registry, repository) =
+            (Contender::registry().await?, Repository::generate("app", shape)?);
+        let config = config::start(&repository.git.uri()).await?;
+        let turbine = servers::muster(Launch::muster("muster-turbine")?).await?;
+        let dashboard = Launch::muster("muster-dashboard")?
+            .args(["--registry", &registry.url(), "--config-server", &config.url()])
+            .args(["--turbine", &turbine.url()]);
+        let dashboard = Contender::muster(dashboard).await?;
+        GrpcApi::filled(&registry, fleet).await?;
+        let last = fleet.member(fleet.size - 1);
+        let system = Self { registry, config, turbine, dashboard, repository };
+        eventually("the dashboard to have the fleet", async || {
+            system.millis_to_show(&format!("/fleet?service={}", last.service), &last.id).await
+        })
+        .await?;
+        Ok(system)
+    }
+
+    async fn measure(&self, plan: Plan, views: &[View], size: &str, report: &mut Report) {
+        for &(view, expected, target) in views {
+            let (label, times) = match view.starts_with('/') {
+                true => (format!("Page `{view}`, ms"), 9),
+                false => (format!("`muster {view}`, ms"), 1),
+            };
+            let samples = plan.medians(times, async || self.millis_to_show(view, expected).await);
+            report.sampled(&label, size, samples.await).target(target);
+        }
+    }
+
+    async fn millis_to_show(&self, view: &str, expected: &str) -> Result<f64> {
+        let started = Instant::now();
+        let shown = match view.starts_with('/') {
+            true => self.dashboard.get_text(view).await?,
+            false => self.command(view).await?,
+        };
+        let took = millis_since(started);
+        ensure!(shown.contains(expected), "{view} does not show {expected:?}: {shown:.2000}");
+        Ok(took)
+    }
+
+    async fn command(&self, arguments: &str) -> Result<String> {
+        let output = Command::new(binary("muster")?)
+            .args(arguments.split(' '))
+            .current_dir(self.repository.git.path())
+            .env("MUSTER_REGISTRY_URL", self.registry.url())
+            .env("MUSTER_CONFIG_URL", self.config.url())
+            .env("MUSTER_TURBINE_URL", self.turbine.url())
+            .kill_on_drop(true)
+            .output()
+            .await?;
+        // 1 is for a command that found something, such as a difference.
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        ensure!(matches!(output.status.code(), Some(0 | 1)), "{}: {complaint}", output.status);
+        Ok(String::from_utf8(output.stdout)? + &complaint)
+    }
+}
