@@ -32,13 +32,15 @@ mod merge;
 mod name;
 mod parse;
 mod placeholder;
+mod secrets;
 mod value;
 
 pub use bind::{BindError, DataSize, Environment, Layer, Reader, Reading, Setting};
 pub use error::{Fault, LoadError, ParseError, Problem};
-pub use load::{Disk, Files, Loaded, Request, Role, Source, load};
+pub use load::{Disk, Files, Loaded, Request, Role, Source, is_profile_name, load};
 pub use merge::merge;
-pub use name::canonical as canonical_key;
+pub use name::{canonical as canonical_key, list_of};
 pub use parse::{Charset, File, Format, MAX_FILE_BYTES};
 pub use placeholder::{PlaceholderError, Placeholders, Unknown};
+pub use secrets::{MASK, mask_secrets};
 pub use value::{Position, Properties, Property, Typed, Value};

@@ -111,7 +111,7 @@ pub(crate) fn strip_prefix<'a>(key: &'a str, prefix: &str) -> Option<&'a str> {
 }
 
 /// The key of the outermost list that `key` is in: `a.b` for `a.b[2].c[0]`.
-pub(crate) fn list_of(key: &str) -> Option<&str> {
+pub fn list_of(key: &str) -> Option<&str> {
     let mut rest = key;
     loop {
         let (segment, after) = split_first(rest)?;

@@ -11,12 +11,7 @@ use crate::{Charset, Fault, File, Files, Format, MAX_FILE_BYTES};
 pub struct Disk;
 
 impl Files for Disk {
-    fn read(
-        &mut self,
-        path: &str,
-        format: Format,
-        _imported: bool,
-    ) -> Result<Option<Arc<File>>, Fault> {
+    fn read(&mut self, path: &str, format: Format) -> Result<Option<Arc<File>>, Fault> {
         let file = match fs::File::open(path) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>

@@ -45,7 +45,7 @@ impl Evaluator<'_> {
 
     fn operand(&mut self, depth: usize) -> Result<bool, &'static str> {
         if depth > MAX_DEPTH {
-            return Err("is nested too deeply");
+            return Err("is nested more than 32 deep");
         }
         if self.eat('!') {
             return Ok(!self.operand(depth + 1)?);

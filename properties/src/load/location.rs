@@ -6,8 +6,6 @@ use crate::Format;
 /// A folder to search by name, or one file with its variants for profiles.
 #[derive(Clone, Debug)]
 pub(super) struct Location {
-    /// As the request or the import spells it.
-    pub(super) written: String,
     /// Whether its plain file must exist.
     pub(super) required: bool,
     kind: Kind,
@@ -32,7 +30,7 @@ pub(super) enum Target {
 
 impl Location {
     /// `path` is a folder if it is empty or ends in a slash.
-    pub(super) fn new(written: &str, path: &str, required: bool) -> Result<Self, &'static str> {
+    pub(super) fn new(path: &str, required: bool) -> Result<Self, &'static str> {
         let kind = if path.is_empty() || path.ends_with('/') {
             Kind::Folder(path.to_owned())
         } else if let Some((stem, hint)) =
@@ -44,11 +42,7 @@ impl Location {
             let (format, dot) = Format::of_path(path).zip(path.rfind('.')).ok_or(UNKNOWN_FORMAT)?;
             Kind::File { stem: path[..dot].to_owned(), suffix: path[dot..].to_owned(), format }
         };
-        Ok(Self {
-            written: written.to_owned(),
-            required: required && matches!(kind, Kind::File { .. }),
-            kind,
-        })
+        Ok(Self { required: required && matches!(kind, Kind::File { .. }), kind })
     }
 
     /// The files to try for one profile or for none, lowest precedence first.
@@ -102,7 +96,7 @@ pub(super) fn target(
     if written.contains('*') {
         return Err("has a wildcard, which is not supported; list the files");
     }
-    match Location::new(written, &normalise(&path), !optional && role == Role::Application) {
+    match Location::new(&normalise(&path), !optional && role == Role::Application) {
         Ok(location) => Ok(Target::Files(location)),
         Err(_) if optional => Ok(Target::Nothing),
         Err(reason) => Err(reason),

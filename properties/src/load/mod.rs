@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 pub use self::disk::Disk;
 pub(crate) use self::document::Document;
+pub use self::profiles::is_profile_name;
 use self::tree::Tree;
 use crate::{Fault, File, Format, LoadError, Properties};
 
@@ -20,13 +21,8 @@ pub trait Files {
     /// The file at `path`, or `None` if there is none.
     ///
     /// The path has `/` between its steps and no needless `.` or `..`. In [`Role::Server`] it is relative and never
-    /// leads above the root. `imported` says that a file asked for it, rather than the request.
-    fn read(
-        &mut self,
-        path: &str,
-        format: Format,
-        imported: bool,
-    ) -> Result<Option<Arc<File>>, Fault>;
+    /// leads above the root.
+    fn read(&mut self, path: &str, format: Format) -> Result<Option<Arc<File>>, Fault>;
 }
 
 /// Whose rules to follow. The two differ in Spring, and so they do here.
@@ -109,8 +105,6 @@ pub struct Loaded {
 pub struct Source {
     /// Its file.
     pub path: String,
-    /// The request's location, or the import, that led to the file.
-    pub location: String,
     /// Its number, from 0, if the file has several documents.
     pub document: Option<usize>,
     /// Its content, without the legacy selector `spring.profiles`.

@@ -124,16 +124,18 @@ fn from_variable(tree: &Tree<'_>, key: &str) -> Option<Vec<String>> {
 fn names(tree: &Tree<'_>, node: &Node, directive: &Directive) -> Result<Vec<String>, LoadError> {
     let names = tree.list(node, directive)?;
     limit(names.len(), node, directive)?;
-    let is_valid = |name: &String| {
-        name.starts_with(char::is_alphanumeric)
-            && name.ends_with(char::is_alphanumeric)
-            && name.chars().all(|c| c.is_alphanumeric() || "-_.+@".contains(c))
-    };
-    if names.iter().all(is_valid) {
+    if names.iter().all(|name| is_profile_name(name)) {
         return Ok(names);
     }
     let rule = "must list profiles of letters, digits and `-_.+@` that begin and end with a letter or digit";
     Err(node.error(directive.misuse(rule)))
+}
+
+/// Whether Spring allows a profile of this name: letters, digits and `-_.+@`, with a letter or digit at each end.
+pub fn is_profile_name(name: &str) -> bool {
+    name.starts_with(char::is_alphanumeric)
+        && name.ends_with(char::is_alphanumeric)
+        && name.chars().all(|c| c.is_alphanumeric() || "-_.+@".contains(c))
 }
 
 fn limit(count: usize, node: &Node, directive: &Directive) -> Result<(), LoadError> {

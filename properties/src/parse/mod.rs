@@ -33,7 +33,7 @@ pub enum Format {
 
 impl Format {
     /// Each extension, from the lowest precedence to the highest.
-    pub(crate) const EXTENSIONS: [(&str, Self); 4] = [
+    pub const EXTENSIONS: [(&str, Self); 4] = [
         ("yaml", Self::Yaml),
         ("yml", Self::Yaml),
         ("xml", Self::Xml),

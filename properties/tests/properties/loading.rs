@@ -8,7 +8,7 @@ use crate::parse;
 struct Folder(HashMap<String, String>);
 
 impl Files for Folder {
-    fn read(&mut self, path: &str, format: Format, _: bool) -> Result<Option<Arc<File>>, Fault> {
+    fn read(&mut self, path: &str, format: Format) -> Result<Option<Arc<File>>, Fault> {
         Ok(self.0.get(path).map(|text| parse(text, format)).transpose()?.map(Arc::new))
     }
 }

@@ -113,12 +113,7 @@ async fn runtime_properties() -> Layer {
 struct Found(Vec<PathBuf>);
 
 impl Files for Found {
-    fn read(
-        &mut self,
-        path: &str,
-        format: Format,
-        imported: bool,
-    ) -> Result<Option<Arc<File>>, Fault> {
-        Ok(Disk.read(path, format, imported)?.inspect(|_| self.0.push(path.into())))
+    fn read(&mut self, path: &str, format: Format) -> Result<Option<Arc<File>>, Fault> {
+        Ok(Disk.read(path, format)?.inspect(|_| self.0.push(path.into())))
     }
 }

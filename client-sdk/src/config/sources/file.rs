@@ -146,14 +146,9 @@ impl Recorder {
 }
 
 impl Files for Recorder {
-    fn read(
-        &mut self,
-        path: &str,
-        format: Format,
-        imported: bool,
-    ) -> Result<Option<Arc<File>>, Fault> {
+    fn read(&mut self, path: &str, format: Format) -> Result<Option<Arc<File>>, Fault> {
         self.seen.push((path.to_owned(), Stamp::of(path)));
-        Disk.read(path, format, imported)
+        Disk.read(path, format)
     }
 }
 

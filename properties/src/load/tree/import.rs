@@ -36,7 +36,7 @@ impl Tree<'_> {
     fn requested_locations(&self) -> Result<Vec<Location>, LoadError> {
         let required = self.request.role == Role::Application;
         let parse = |path: &String| {
-            Location::new(path, path, required)
+            Location::new(path, required)
                 .map_err(|reason| LoadError::new(path, Fault::read(format!("the path {reason}"))))
         };
         self.request.locations.iter().map(parse).collect()
@@ -102,9 +102,8 @@ impl Tree<'_> {
             {
                 continue;
             }
-            let Some(file) = files
-                .read(&path, format, importer.is_some())
-                .map_err(|fault| LoadError::new(&path, fault))?
+            let Some(file) =
+                files.read(&path, format).map_err(|fault| LoadError::new(&path, fault))?
             else {
                 if location.required && profile.is_none() {
                     return Err(LoadError::new(&path, Fault::read("no such file")));
@@ -115,7 +114,6 @@ impl Tree<'_> {
             for (number, document) in file.documents.iter().enumerate().rev() {
                 let source = Source {
                     path: path.clone(),
-                    location: location.written.clone(),
                     document: (file.documents.len() > 1).then_some(number),
                     properties: document.properties.clone(),
                 };
