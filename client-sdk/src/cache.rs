@@ -26,6 +26,7 @@ struct Stored {
 
 /// One message in one file, which only its owner can read. Failures are logged and go no further: an application works
 /// without its cache.
+#[derive(Clone, Debug)]
 pub(crate) struct CacheFile {
     folder: PathBuf,
     path: PathBuf,
@@ -45,7 +46,7 @@ impl CacheFile {
 
     pub(crate) async fn read<M: Message + Default + 'static>(self) -> Option<M> {
         let reading = spawn_blocking(move || {
-            let read = self.read_blocking().inspect_err(|error| {
+            let read = self.load().inspect_err(|error| {
                 if error.kind() != ErrorKind::NotFound {
                     tracing::warn!(path = %self.path.display(), %error, "cannot use the cache");
                 }
@@ -56,15 +57,16 @@ impl CacheFile {
     }
 
     pub(crate) async fn write(self, content: impl Message + 'static) {
-        let writing = spawn_blocking(move || {
-            if let Err(error) = self.write_blocking(content.encode_to_vec()) {
-                tracing::warn!(path = %self.path.display(), %error, "cannot write the cache");
-            }
-        });
-        _ = writing.await;
+        _ = spawn_blocking(move || self.write_blocking(&content)).await;
     }
 
-    fn read_blocking<M: Message + Default>(&self) -> io::Result<M> {
+    pub(crate) fn write_blocking(&self, content: &impl Message) {
+        if let Err(error) = self.store(content.encode_to_vec()) {
+            tracing::warn!(path = %self.path.display(), %error, "cannot write the cache");
+        }
+    }
+
+    fn load<M: Message + Default>(&self) -> io::Result<M> {
         let mut file = File::open(&self.path)?;
         #[cfg(unix)]
         if std::os::unix::fs::MetadataExt::mode(&file.metadata()?) & 0o022 != 0 {
@@ -85,7 +87,7 @@ impl CacheFile {
         M::decode(&content[..]).map_err(|_| damaged())
     }
 
-    fn write_blocking(&self, content: Vec<u8>) -> io::Result<()> {
+    fn store(&self, content: Vec<u8>) -> io::Result<()> {
         let mut folders = DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);

@@ -117,6 +117,18 @@ async fn commits_arrive_by_themselves_and_the_server_hears_the_outcome() -> Resu
 }
 
 #[tokio::test]
+async fn a_watcher_goes_by_its_instance_id_once_it_registers() -> Result<()> {
+    let repo = repository()?;
+    let mut server = server(&repo)?.start().await?;
+    let muster = orders(&server.url()).connect().await?;
+    let lease = muster.register("127.0.0.1:81".parse()?).await?;
+    watcher_where(&server, |watcher| watcher.instance == lease.id()).await?;
+    server.kill()?;
+    server.respawn()?;
+    watcher_where(&server, |watcher| watcher.instance == lease.id()).await.map(drop)
+}
+
+#[tokio::test]
 async fn a_refresh_sees_a_push_that_no_poll_has() -> Result<()> {
     let repo = repository()?;
     let daemon = repo.serve().await?;
@@ -188,6 +200,32 @@ async fn a_start_without_a_server_needs_a_cache_or_an_explicit_choice() -> Resul
         late.get().as_ref().clone().context("none yet")
     })
     .await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn values_that_fail_to_bind_at_a_start_leave_the_last_good_ones_in_the_cache() -> Result<()> {
+    let repo = repository()?;
+    let server = server(&repo)?.start().await?;
+    let proxy = Proxy::to(server.addr()).await?;
+    let cached = || orders(&proxy.url()).cache_dir(server.dir().join("cache"));
+    let from_cache = async || {
+        proxy.cut();
+        let max_items = limits(cached()).await?.get().max_items;
+        proxy.heal();
+        anyhow::Ok(max_items)
+    };
+    limits(cached()).await?;
+
+    set_max_items(&repo, "bad")?;
+    assert!(limits(cached()).await.is_err());
+    assert!(cached().connect().await?.config().get::<u32>("limits.max-items").is_err());
+    assert_eq!(from_cache().await?, 1);
+
+    // The older values would not bind to this either, so the newer ones are not at fault.
+    set_max_items(&repo, "2")?;
+    assert!(cached().connect().await?.config().bind::<u32>("absent").is_err());
+    assert_eq!(from_cache().await?, 2);
     Ok(())
 }
 

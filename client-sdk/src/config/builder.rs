@@ -52,23 +52,23 @@ impl ConfigBuilder {
 
     /// Reads every source, and starts to follow them. It fails if any cannot be read.
     pub async fn load(self) -> Result<Config, ConfigError> {
-        let mut layers = Vec::new();
+        let mut snapshots = Vec::new();
         let mut followed = Vec::new();
         for (rank, part) in self.parts.into_iter().enumerate() {
             match part {
-                Part::Fixed(snapshot) => layers.push(snapshot?.layers),
+                Part::Fixed(snapshot) => snapshots.push(snapshot?),
                 Part::Followed(mut source) => {
-                    layers.push(source.first_load().await?.layers);
+                    snapshots.push(source.first_load().await?);
                     followed.push((rank, source));
                 }
             }
         }
-        let store = Arc::new(Store::new(layers));
+        let store = Arc::new(Store::new(snapshots));
         let mut drivers = Drivers::default();
         for (rank, source) in followed {
             source.follow(&mut drivers, rank, store.clone());
         }
-        Ok(Config { store, drivers: Arc::new(drivers) })
+        Ok(Config { store, drivers: Arc::new(drivers), instance: None })
     }
 }
 
@@ -90,7 +90,7 @@ impl<S: Source> AnySource for S {
             let name = self.name();
             let snapshot =
                 self.load().await.map_err(|error| ConfigError::unreadable(&name, &*error))?;
-            // Nothing is bound yet, so nothing can reject it.
+            // Nothing is bound yet, so nothing can reject it. The store deals with what fails to bind later.
             self.settled(None).await;
             tracing::info!(source = name, version = snapshot.version, "configuration loaded");
             Ok(snapshot)

@@ -25,7 +25,7 @@ impl Changes {
 
     /// The next notice, or `None` once the configuration has been dropped. A reader that falls 64 behind loses the
     /// oldest. This is cancel-safe.
-    pub async fn next(&mut self) -> Option<Arc<Change>> {
+    pub async fn recv(&mut self) -> Option<Arc<Change>> {
         loop {
             match self.0.recv().await {
                 Err(RecvError::Lagged(_)) => {}

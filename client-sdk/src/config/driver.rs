@@ -65,7 +65,7 @@ async fn follow(
         tokio::select! {
             () = source.changed() => {}
             1.. = refreshes.recv_many(&mut waiting, WAITING_REFRESHES) => {}
-            Some(_) = async { super::Changes::next(second_chance.as_mut()?).await } => {}
+            Some(_) = async { super::Changes::recv(second_chance.as_mut()?).await } => {}
         }
         let other_changes = store.changes();
         let outcome = match source.load().await {

@@ -1,9 +1,9 @@
-use std::error::Error;
+use tonic::Code;
 
-use crate::cause::{Cause, WithCauses};
-
-/// Any error, from a source or from a function that derives a value.
-pub type BoxError = Box<dyn Error + Send + Sync>;
+use crate::{
+    cause::{Cause, WithCauses},
+    status::{ToStatus, answerable},
+};
 
 /// Why configuration could not be read or applied.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,15 +36,14 @@ impl ConfigError {
     }
 }
 
-impl From<ConfigError> for tonic::Status {
-    fn from(error: ConfigError) -> Self {
-        Self::internal(error.to_string())
+impl ToStatus for ConfigError {
+    fn code(&self) -> Code {
+        Code::Internal
+    }
+
+    fn summary(&self) -> Option<&'static str> {
+        Some("the configuration cannot be used")
     }
 }
 
-#[cfg(feature = "server")]
-impl axum::response::IntoResponse for ConfigError {
-    fn into_response(self) -> axum::response::Response {
-        (http::StatusCode::INTERNAL_SERVER_ERROR, self.to_string()).into_response()
-    }
-}
+answerable!(ConfigError);

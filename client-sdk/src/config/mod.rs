@@ -39,13 +39,15 @@ use std::{fmt, sync::Arc};
 
 pub use builder::ConfigBuilder;
 pub use change::{Change, Changes};
-pub use error::{BoxError, ConfigError};
+pub use error::ConfigError;
 pub use live::Live;
 pub use log_levels::LogLevels;
 pub use muster_properties::{BindError, DataSize, Layer, Reader};
 use serde::de::DeserializeOwned;
 pub(crate) use setup::Setup;
 pub use sources::{ConfigFile, ConfigServer, MemorySource, Snapshot, Source};
+use tokio::sync::watch;
+pub use tower::BoxError;
 
 use self::{driver::Drivers, store::Store};
 
@@ -57,6 +59,8 @@ use self::{driver::Drivers, store::Store};
 pub struct Config {
     store: Arc<Store>,
     drivers: Arc<Drivers>,
+    /// Renames the watcher that a [`MusterBuilder`](crate::MusterBuilder) has on the config server.
+    instance: Option<watch::Sender<String>>,
 }
 
 impl Config {
@@ -72,7 +76,7 @@ impl Config {
 
     /// The current value at and under `key`, if there is one. It searches every key, so on a hot path use a [`Live`].
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, ConfigError> {
-        self.store.environment().get(key).map_err(|error| ConfigError::invalid(&error))
+        self.store.read(|values| values.get(key)).map_err(|error| ConfigError::invalid(&error))
     }
 
     /// Binds the keys under `prefix`, now and after each change. If there are none, a struct gets its serde defaults.
@@ -113,7 +117,7 @@ impl Config {
     }
 
     /// Like [`derive`](Self::derive), but an error now is logged, and the value is `fallback` until its keys are mended.
-    pub fn derive_or<T: Send + Sync + 'static>(
+    pub(crate) fn derive_or<T: Send + Sync + 'static>(
         &self,
         fallback: T,
         make: impl Fn(&Reader<'_>) -> Result<T, BoxError> + Send + Sync + 'static,
@@ -131,6 +135,13 @@ impl Config {
     /// listed again. A source that fails or is rejected keeps its values and gives the error; the others still apply.
     pub async fn refresh(&self) -> Result<Vec<String>, ConfigError> {
         self.drivers.refresh().await
+    }
+
+    /// Has the config server show this application to operators under its id in the registry.
+    pub(crate) fn registered_as(&self, id: &str) {
+        if let Some(instance) = &self.instance {
+            instance.send_replace(id.to_owned());
+        }
     }
 
     pub(crate) fn has_sources(&self) -> bool {

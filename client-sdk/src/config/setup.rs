@@ -6,6 +6,8 @@ use std::{
     time::Duration,
 };
 
+use tokio::sync::watch;
+
 use super::{Config, ConfigBuilder, ConfigError, ConfigFile, ConfigServer, Source};
 use crate::{
     MusterBuilder,
@@ -126,10 +128,11 @@ impl Setup {
         for path in self.files {
             builder = builder.source(ConfigFile::new(path).profiles(&profiles));
         }
+        let (instance, renames) = watch::channel(String::new());
         if let Some(server) = server {
             let label =
                 self.label.or_else(|| variable_value("MUSTER_CONFIG_LABEL")).unwrap_or_default();
-            let mut server = server.profiles(&profiles).label(label);
+            let mut server = server.profiles(&profiles).label(label).renamed_by(renames);
             if let Some(folder) = cache_dir {
                 server = server.cache(folder);
             }
@@ -138,6 +141,7 @@ impl Setup {
             }
             builder = builder.source(if self.optional { server.optional() } else { server });
         }
-        builder.under(self.sources).environment().load().await
+        let config = builder.under(self.sources).environment().load().await?;
+        Ok(Config { instance: Some(instance), ..config })
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use muster_properties::{Environment, Layer, Reader, Reading};
+use muster_properties::{Environment, Reader, Reading};
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
@@ -22,15 +22,15 @@ pub(super) struct Store {
 
 #[derive(Default)]
 struct State {
-    /// The layers last applied from each source, lowest source first.
-    sources: Vec<Vec<Layer>>,
+    /// What was last applied from each source, lowest source first.
+    sources: Vec<Snapshot>,
     bindings: Vec<Weak<dyn Binding>>,
     /// Bindings that no [`Live`](super::Live) holds.
     kept: Vec<Arc<dyn Binding>>,
 }
 
 impl Store {
-    pub(super) fn new(sources: Vec<Vec<Layer>>) -> Self {
+    pub(super) fn new(sources: Vec<Snapshot>) -> Self {
         Self {
             environment: ArcSwap::from_pointee(stack(&sources)),
             state: Mutex::new(State { sources, ..State::default() }),
@@ -54,6 +54,9 @@ impl Store {
     ) -> Result<Arc<Cell<T>>, E> {
         let mut state = self.state.lock();
         let (made, basis) = attempt(&make, &self.environment());
+        if made.is_err() {
+            state.restore_caches(|earlier| attempt(&make, earlier).0.is_ok());
+        }
         let cell =
             Cell::new(made.or_else(recover)?, Some(Recipe { make, basis: Mutex::new(basis) }));
         if state.bindings.len() == state.bindings.capacity() {
@@ -61,6 +64,12 @@ impl Store {
         }
         state.bindings.push(Arc::downgrade(&cell) as _);
         Ok(cell)
+    }
+
+    /// Reads once from the current values.
+    pub(super) fn read<T, E>(&self, read: impl Fn(&Environment) -> Result<T, E>) -> Result<T, E> {
+        read(&self.environment())
+            .inspect_err(|_| self.state.lock().restore_caches(|earlier| read(earlier).is_ok()))
     }
 
     /// Keeps a binding alive for as long as the store.
@@ -77,7 +86,8 @@ impl Store {
     ) -> Result<Arc<Change>, ConfigError> {
         let mut state = self.state.lock();
         let mut sources = state.sources.clone();
-        sources[rank] = snapshot.layers;
+        let version = snapshot.version.clone();
+        sources[rank] = snapshot;
         let environment = stack(&sources);
         let bindings = state.bindings.iter().filter_map(Weak::upgrade);
         let commits: Vec<_> = bindings
@@ -85,12 +95,8 @@ impl Store {
             .collect::<Result<_, _>>()?;
 
         let keys = environment.changed_keys(&self.environment());
-        let change = Arc::new(Change {
-            keys,
-            time: SystemTime::now(),
-            source: name.to_owned(),
-            version: snapshot.version,
-        });
+        let change =
+            Arc::new(Change { keys, time: SystemTime::now(), source: name.to_owned(), version });
         state.sources = sources;
         self.environment.store(Arc::new(environment));
         let announcements: Vec<_> = commits.into_iter().map(|commit| commit()).collect();
@@ -104,14 +110,28 @@ impl Store {
     }
 }
 
+impl State {
+    /// After something failed to bind, puts back each cache whose displaced values would have done.
+    fn restore_caches(&self, binds: impl Fn(&Environment) -> bool) {
+        for (rank, source) in self.sources.iter().enumerate() {
+            let Some(displaced) = &source.displaced else { continue };
+            let mut earlier = self.sources.clone();
+            earlier[rank].layers = displaced.layers();
+            if binds(&stack(&earlier)) {
+                displaced.restore();
+            }
+        }
+    }
+}
+
 impl Default for Store {
     fn default() -> Self {
         Self::new(Vec::new())
     }
 }
 
-fn stack(sources: &[Vec<Layer>]) -> Environment {
-    Environment::new(sources.iter().rev().flatten().cloned())
+fn stack(sources: &[Snapshot]) -> Environment {
+    Environment::new(sources.iter().rev().flat_map(|source| &source.layers).cloned())
 }
 
 pub(super) type Make<T> = Box<dyn Fn(&Reader<'_>) -> Result<T, BoxError> + Send + Sync>;

@@ -39,8 +39,8 @@ async fn later_sources_win_and_hide_changes_below_them() {
     lower.set("{a: 1, b: 1}").await.unwrap();
     assert!(a.changed().now_or_never().is_none());
     assert_eq!((*a.get(), a.generation()), (2, 1));
-    assert_eq!(changes.next().await.unwrap().source, "memory");
-    assert_eq!(changes.next().await.unwrap().keys, ["b"]);
+    assert_eq!(changes.recv().await.unwrap().source, "memory");
+    assert_eq!(changes.recv().await.unwrap().keys, ["b"]);
 }
 
 #[tokio::test]
@@ -123,7 +123,7 @@ async fn a_refresh_reads_every_source_and_the_last_handle_stops_them() {
     assert_eq!(error.to_string(), "cannot read configuration from the counter: out of order");
     assert_eq!(*count.get(), 1);
     drop((config, count));
-    assert!(changes.next().await.is_some() && changes.next().await.is_none());
+    assert!(changes.recv().await.is_some() && changes.recv().await.is_none());
     assert_eq!(Arc::strong_count(&reads), 1);
 }
 

@@ -1,6 +1,6 @@
 //! Between the core's types and the contract's.
 
-use muster_properties::{Property, Typed};
+use muster_properties::{MASK, Property, Typed};
 use muster_proto::config as proto;
 
 use crate::{
@@ -70,7 +70,7 @@ pub(super) fn setting(key: &str, winner: Winner<'_>) -> proto::Setting {
     let secret = text.starts_with(MARKER);
     proto::Setting {
         key: key.to_owned(),
-        text: if secret { "******" } else { text }.to_owned(),
+        text: if secret { MASK } else { text }.to_owned(),
         secret,
         source: winner.source.name.clone(),
         file: winner.source.path().to_owned(),

@@ -2,67 +2,34 @@
 
 use std::convert::Infallible;
 
-use bytes::{Buf, BufMut, Bytes};
 use muster_proto::config::{WatchResponse, watch_response::Response};
-use prost::{
-    DecodeError, Message,
-    encoding::{DecodeContext, WireType, skip_field},
-};
+use muster_server_kit::Encoded;
+use prost::Message;
 
 use super::convert;
-use crate::environment::Environment;
+use crate::environment::{Encoding, Environment};
 
-/// The bytes of some message.
-#[derive(Clone, Debug)]
-pub(super) struct Encoded(Bytes);
-
-impl Encoded {
-    pub(super) fn environment(environment: &Environment) -> Self {
-        Self::kept(environment, "Environment", || convert::environment(environment))
-    }
-
-    pub(super) fn update(environment: &Environment) -> Self {
-        let response = || Some(Response::Environment(convert::environment(environment)));
-        Self::kept(environment, "WatchResponse", || WatchResponse { response: response() })
-    }
-
-    fn kept<M: Message>(
-        environment: &Environment,
-        name: &'static str,
-        message: impl FnOnce() -> M,
-    ) -> Self {
-        let Ok(bytes) =
-            environment.encoded(name, || Ok::<_, Infallible>(message().encode_to_vec()));
-        Self(bytes)
-    }
+/// The answer to `Get`.
+pub(super) fn environment(environment: &Environment) -> Encoded {
+    kept(environment, "Environment", || convert::environment(environment))
 }
 
-impl From<Response> for Encoded {
-    fn from(response: Response) -> Self {
-        Self(WatchResponse { response: Some(response) }.encode_to_vec().into())
-    }
+/// The same for a watcher.
+pub(super) fn update(environment: &Environment) -> Encoded {
+    let response = || Some(Response::Environment(convert::environment(environment)));
+    kept(environment, "WatchResponse", || WatchResponse { response: response() })
 }
 
-impl Message for Encoded {
-    fn encode_raw(&self, buffer: &mut impl BufMut) {
-        buffer.put_slice(&self.0);
-    }
+/// Any other response to a watcher.
+pub(super) fn notice(response: Response) -> Encoded {
+    Encoded::of(&WatchResponse { response: Some(response) })
+}
 
-    fn encoded_len(&self) -> usize {
-        self.0.len()
-    }
-
-    fn merge_field(
-        &mut self,
-        tag: u32,
-        wire_type: WireType,
-        buffer: &mut impl Buf,
-        context: DecodeContext,
-    ) -> Result<(), DecodeError> {
-        skip_field(wire_type, tag, buffer, context)
-    }
-
-    fn clear(&mut self) {
-        self.0.clear();
-    }
+fn kept<M: Message>(
+    environment: &Environment,
+    name: Encoding,
+    message: impl FnOnce() -> M,
+) -> Encoded {
+    let Ok(bytes) = environment.encoded(name, || Ok::<_, Infallible>(message().encode_to_vec()));
+    Encoded(bytes)
 }

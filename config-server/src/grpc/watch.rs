@@ -11,11 +11,11 @@ use futures_util::{
 use muster_proto::config::{
     Failure, Outcome, Subscribe, Unchanged, WatchRequest, watch_request, watch_response,
 };
-use muster_server_kit::Caller;
+use muster_server_kit::{Caller, Encoded};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Encoded, convert};
+use super::{convert, encoded};
 use crate::{
     access::Access,
     environment::Environment,
@@ -23,7 +23,7 @@ use crate::{
     git::Freshness,
     selector::Selector,
     service::Service,
-    watch::{Follower, WatcherEntry},
+    watch::{Follower, MAX_WATCHERS, WatcherEntry},
 };
 
 pub(super) async fn open(
@@ -47,13 +47,16 @@ pub(super) async fn open(
     service.note_read(&selector, &environment);
 
     let entry = service.watchers.add(selector, &instance, (!digest.is_empty()).then_some(&version));
+    let entry = entry.ok_or_else(|| {
+        Status::resource_exhausted(format!("this server has its limit of {MAX_WATCHERS} watchers"))
+    })?;
     let stopping = service.stopping.child_token();
     let watch = Watch { service, caller, requests: requests.fuse(), follower, entry, stopping };
     let first = if digest == environment.digest()[..] {
         let version = environment.version();
         watch.entry.offered(version.clone());
         watch.entry.applied(&version);
-        watch_response::Response::Unchanged(Unchanged { version }).into()
+        encoded::notice(watch_response::Response::Unchanged(Unchanged { version }))
     } else {
         watch.offer(&environment)
     };
@@ -134,12 +137,12 @@ impl Watch {
             },
             Err(error) => error.to_string(),
         };
-        Some(watch_response::Response::Failure(Failure { message }).into())
+        Some(encoded::notice(watch_response::Response::Failure(Failure { message })))
     }
 
     fn offer(&self, environment: &Environment) -> Encoded {
         self.entry.offered(environment.version());
-        Encoded::update(environment)
+        encoded::update(environment)
     }
 
     fn record(&self, request: WatchRequest) -> Result<(), Status> {
@@ -150,6 +153,7 @@ impl Watch {
             Some(watch_request::Request::Outcome(Outcome { version, rejection: Some(reason) })) => {
                 self.entry.rejected(&version, &reason);
             }
+            Some(watch_request::Request::Instance(instance)) => self.entry.renamed(&instance),
             Some(watch_request::Request::Subscribe(_)) => {
                 return Err(Status::invalid_argument("a watch subscribes only once"));
             }

@@ -7,12 +7,15 @@
 mod folders;
 mod watchers;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use tokio::{sync::watch, time::sleep};
 
 use self::folders::FolderWatch;
-pub(crate) use self::watchers::{Rejection, Watcher, WatcherEntry, Watchers};
+pub(crate) use self::watchers::{MAX_WATCHERS, Rejection, Watcher, WatcherEntry, Watchers};
 use crate::{
     catalog::{Answer, Catalog},
     environment::Environment,
@@ -41,7 +44,7 @@ impl Changes {
             changes: Arc::clone(self),
             selector,
             signal: self.signal.subscribe(),
-            covered: None,
+            covered: Weak::new(),
             told: None,
         }
     }
@@ -90,8 +93,8 @@ pub(crate) struct Follower {
     changes: Arc<Changes>,
     selector: Selector,
     signal: watch::Receiver<()>,
-    /// The answer whose folders are being watched.
-    covered: Option<Arc<Answer>>,
+    /// The answer whose folders are being watched. Weak, so that the cache alone decides what is kept.
+    covered: Weak<Answer>,
     /// The digest or error that was last returned.
     told: Option<Result<[u8; 32], ReadError>>,
 }
@@ -128,11 +131,10 @@ impl Follower {
         let mut answer = catalog.answer(&self.selector, freshness).await?;
         for _ in 0..MAX_SETTLE_WAITS {
             let stamps = answer.witnesses.iter().map(|witness| &witness.stamps);
-            let is_covered =
-                self.covered.as_ref().is_some_and(|covered| Arc::ptr_eq(covered, &answer));
+            let is_covered = self.covered.as_ptr() == Arc::as_ptr(&answer);
             // What happened in a folder before it was watched takes another read to see.
             let watches_more = !is_covered && self.changes.folders.cover(stamps.clone());
-            self.covered = Some(Arc::clone(&answer));
+            self.covered = Arc::downgrade(&answer);
             match stamps.filter_map(|stamps| stamps.unsettled_for()).max() {
                 Some(wait) => sleep(wait).await,
                 None if watches_more => {}

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use crate::{metrics::Metrics, selector::Selector};
 
+pub(crate) const MAX_WATCHERS: usize = 100_000;
 /// The longest text that is kept from a watcher.
 const MAX_TEXT: usize = 1024;
 
@@ -37,13 +38,13 @@ impl Watchers {
         Self { entries: Mutex::default(), metrics }
     }
 
-    /// Lists a watcher until the entry is dropped. `applied` is the version that it came with.
+    /// Lists a watcher until the entry is dropped, unless there are too many. `applied` is the version that it came with.
     pub(crate) fn add(
         self: &Arc<Self>,
         selector: Selector,
         instance: &str,
         applied: Option<&str>,
-    ) -> WatcherEntry {
+    ) -> Option<WatcherEntry> {
         let watcher = Watcher {
             selector,
             instance: cut(instance),
@@ -53,10 +54,13 @@ impl Watchers {
             rejection: None,
         };
         let mut entries = self.entries.lock();
+        if entries.len() >= MAX_WATCHERS {
+            return None;
+        }
         let id = entries.last_key_value().map_or(0, |(last, _)| last + 1);
         entries.insert(id, watcher);
         self.metrics.watchers.inc();
-        WatcherEntry { watchers: Arc::clone(self), id }
+        Some(WatcherEntry { watchers: Arc::clone(self), id })
     }
 
     pub(crate) fn list(&self) -> Vec<Watcher> {
@@ -71,6 +75,10 @@ pub(crate) struct WatcherEntry {
 }
 
 impl WatcherEntry {
+    pub(crate) fn renamed(&self, instance: &str) {
+        self.update(|watcher| watcher.instance = cut(instance));
+    }
+
     pub(crate) fn offered(&self, version: String) {
         self.update(|watcher| watcher.offered = version);
     }
@@ -103,4 +111,20 @@ impl Drop for WatcherEntry {
 
 fn cut(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_TEXT)].to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_watcher_past_the_limit_waits_for_another_to_leave() {
+        let watchers = Arc::new(Watchers::new(Metrics::register(&mut Default::default())));
+        let selector = Selector::new("shop".into(), "default".into(), None).unwrap();
+        let add = || watchers.add(selector.clone(), "", None);
+        let mut entries: Vec<_> = std::iter::from_fn(add).take(MAX_WATCHERS + 1).collect();
+        assert_eq!(entries.len(), MAX_WATCHERS);
+        entries.pop();
+        assert!(add().is_some());
+    }
 }

@@ -4,12 +4,13 @@ mod file;
 mod memory;
 mod server;
 
-use std::future;
+use std::{future, sync::Arc};
 
 pub use file::ConfigFile;
 pub use memory::MemorySource;
 use muster_properties::{Charset, File, Format, Layer, Properties, Value};
 pub use server::ConfigServer;
+use server::Displaced;
 
 use super::{BoxError, ConfigError};
 
@@ -59,12 +60,14 @@ pub trait Source: Send + 'static {
 pub struct Snapshot {
     pub(super) layers: Vec<Layer>,
     pub(super) version: Option<String>,
+    /// The cached values that these take the place of.
+    pub(super) displaced: Option<Arc<Displaced>>,
 }
 
 impl Snapshot {
     /// Layers from the highest precedence to the lowest.
     pub fn new(layers: impl IntoIterator<Item = Layer>) -> Self {
-        Self { layers: layers.into_iter().collect(), version: None }
+        Self { layers: layers.into_iter().collect(), ..Self::default() }
     }
 
     /// Flat keys, such as `hosts[0].name`, with their text. Errors about them mention `name`.

@@ -1,14 +1,19 @@
 //! The config server as a source.
 
+mod displaced;
 mod watch;
 mod wire;
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use muster_proto::config::{self as proto, watch_response::Response};
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::watch::Receiver,
+    time::{Instant, sleep},
+};
 use tonic::{Code, Status};
 
+pub(in crate::config) use self::displaced::Displaced;
 use self::{watch::Watch, wire::snapshot};
 use super::{Snapshot, Source};
 use crate::{
@@ -30,6 +35,8 @@ pub struct ConfigServer {
     rotation: Rotation,
     /// Its version and digest are those of the values last applied.
     subscription: proto::Subscribe,
+    /// Later names for `subscription.instance`.
+    renames: Option<Receiver<String>>,
     cache: Option<PathBuf>,
     optional: bool,
     wait: Duration,
@@ -37,6 +44,8 @@ pub struct ConfigServer {
     watch: Option<Watch>,
     /// Received, and neither applied nor rejected yet.
     offered: Option<proto::Environment>,
+    /// What the cache holds, if `offered` has other values.
+    displaced: Option<Arc<Displaced>>,
     /// What was last logged about having no server, so that an outage is not logged at every try.
     lost: Option<Code>,
 }
@@ -54,12 +63,14 @@ impl ConfigServer {
                 instance,
                 ..Default::default()
             },
+            renames: None,
             cache: None,
             optional: false,
             wait: Duration::from_secs(5),
             started: false,
             watch: None,
             offered: None,
+            displaced: None,
             lost: None,
         }
     }
@@ -108,6 +119,12 @@ impl ConfigServer {
         self
     }
 
+    /// Goes by each name that `renames` is sent, from then on.
+    pub(in crate::config) fn renamed_by(mut self, renames: Receiver<String>) -> Self {
+        self.renames = Some(renames);
+        self
+    }
+
     fn selector(&mut self) -> &mut proto::Selector {
         self.subscription.selector.get_or_insert_default()
     }
@@ -122,25 +139,21 @@ impl ConfigServer {
     async fn start(&mut self) -> Result<Snapshot, BoxError> {
         let (begun, mut backoff) = (Instant::now(), Backoff::default());
         loop {
-            let Err(status) = self.fetch().await else { return Ok(self.offered_values()) };
+            let Err(status) = self.fetch().await else { return Ok(self.offered_values().await) };
             let error = status.message();
             // A fault in the repository leaves running instances on their last values, and so it does a restarted one.
-            if !is_refusal(&status) || status.code() == Code::FailedPrecondition {
-                let cached = match self.open_cache() {
-                    Some(cache) => cache.read::<proto::Environment>().await,
-                    None => None,
-                };
-                if let Some(cached) = cached {
-                    tracing::warn!(
-                        error,
-                        version = cached.version,
-                        "starting from the cached configuration"
-                    );
-                    (self.subscription.version, self.subscription.digest) =
-                        (cached.version.clone(), cached.digest.clone());
-                    self.lost = Some(status.code());
-                    return Ok(snapshot(&cached));
-                }
+            if (!is_refusal(&status) || status.code() == Code::FailedPrecondition)
+                && let Some(cached) = cached(self.open_cache()).await
+            {
+                tracing::warn!(
+                    error,
+                    version = cached.version,
+                    "starting from the cached configuration"
+                );
+                (self.subscription.version, self.subscription.digest) =
+                    (cached.version.clone(), cached.digest.clone());
+                self.lost = Some(status.code());
+                return Ok(snapshot(&cached));
             }
             if is_refusal(&status) {
                 return Err(error.into());
@@ -208,11 +221,24 @@ impl ConfigServer {
         }
     }
 
-    /// Takes in one response, or makes one try at getting a stream.
+    /// Takes in one response, passes on a new name, or makes one try at getting a stream.
     async fn follow(&mut self) -> Result<(), Status> {
         if let Some(watch) = &mut self.watch {
-            let response = watch.next().await.inspect_err(|_| self.watch = None)?;
-            self.receive(response);
+            let renamed = async {
+                let renames = self.renames.as_mut()?;
+                renames.changed().await.ok()?;
+                Some(renames.borrow_and_update().clone())
+            };
+            tokio::select! {
+                response = watch.next() => {
+                    let response = response.inspect_err(|_| self.watch = None)?;
+                    self.receive(response);
+                }
+                Some(instance) = renamed => {
+                    watch.rename(instance.clone());
+                    self.subscription.instance = instance;
+                }
+            }
         } else {
             let link = self.rotation.next().await;
             self.subscribe(link, self.subscription.clone()).await?;
@@ -221,9 +247,18 @@ impl ConfigServer {
         Ok(())
     }
 
-    fn offered_values(&self) -> Snapshot {
-        self.offered.as_ref().map(snapshot).unwrap_or_default()
+    async fn offered_values(&mut self) -> Snapshot {
+        let cached = cached(self.open_cache()).await;
+        let Some(offered) = &self.offered else { return Snapshot::default() };
+        let differing = cached.filter(|cached| cached.digest != offered.digest);
+        let displaced = self.open_cache().zip(differing);
+        self.displaced = displaced.map(|(cache, cached)| Arc::new(Displaced::new(cache, cached)));
+        Snapshot { displaced: self.displaced.clone(), ..snapshot(offered) }
     }
+}
+
+async fn cached(cache: Option<CacheFile>) -> Option<proto::Environment> {
+    cache?.read().await
 }
 
 impl Source for ConfigServer {
@@ -238,7 +273,7 @@ impl Source for ConfigServer {
         if self.offered.is_none() {
             self.fetch().await.map_err(|status| status.message().to_owned())?;
         }
-        Ok(self.offered_values())
+        Ok(self.offered_values().await)
     }
 
     async fn changed(&mut self) {
@@ -256,13 +291,16 @@ impl Source for ConfigServer {
 
     async fn settled(&mut self, rejection: Option<&ConfigError>) {
         let Some(environment) = self.offered.take() else { return };
+        let displaced = self.displaced.take();
         if let Some(watch) = &self.watch {
             watch.answer(environment.version.clone(), rejection.map(ToString::to_string));
         }
         if rejection.is_none() {
             (self.subscription.version, self.subscription.digest) =
                 (environment.version.clone(), environment.digest.clone());
-            if let Some(cache) = self.open_cache() {
+            if let Some(displaced) = displaced {
+                displaced.give_way(environment).await;
+            } else if let Some(cache) = self.open_cache() {
                 cache.write(environment).await;
             }
         }

@@ -18,7 +18,7 @@ const MAX_ENVIRONMENT_BYTES: usize = 128 << 20;
 #[derive(Debug)]
 pub(super) struct Watch {
     url: ServerUrl,
-    /// Unbounded, but each request after the first answers a response.
+    /// Unbounded, but each request after the first answers a response or a registration.
     requests: mpsc::UnboundedSender<proto::WatchRequest>,
     responses: Streaming<proto::WatchResponse>,
 }
@@ -65,8 +65,15 @@ impl Watch {
     }
 
     pub(super) fn answer(&self, version: String, rejection: Option<String>) {
-        let outcome = Request::Outcome(proto::Outcome { version, rejection });
-        _ = self.requests.send(proto::WatchRequest { request: Some(outcome) });
+        self.send(Request::Outcome(proto::Outcome { version, rejection }));
+    }
+
+    pub(super) fn rename(&self, instance: String) {
+        self.send(Request::Instance(instance));
+    }
+
+    fn send(&self, request: Request) {
+        _ = self.requests.send(proto::WatchRequest { request: Some(request) });
     }
 }
 
