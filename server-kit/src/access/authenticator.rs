@@ -24,6 +24,8 @@ const HASHES_WAITING: usize = 256;
 #[derive(Debug)]
 pub(crate) struct Authenticator {
     users: HashMap<String, (User, Arc<Identity>)>,
+    /// By the digest of the token, so that the time a look-up takes says nothing of any token.
+    bearers: HashMap<[u8; 32], Arc<Identity>>,
     /// Who a caller without credentials is.
     anonymous: Arc<Identity>,
     /// Everyone has every grant, so wrong credentials are no reason to refuse.
@@ -43,18 +45,20 @@ impl Authenticator {
             ..User::default()
         });
         let mut users = HashMap::<String, (User, Arc<Identity>)>::new();
+        let mut bearers = HashMap::new();
         for user in administrator.into_iter().chain(settings.users.iter().cloned()) {
             let name = user.name.clone();
             user.validate().with_context(|| format!("the user {name:?}"))?;
-            let shares_token =
-                user.token.is_some() && users.values().any(|(other, _)| other.token == user.token);
-            ensure!(!shares_token, "the user {name:?} has another user's token");
             let grants = if user.admin || settings.allow_anonymous {
                 Grants::everything()
             } else {
                 user.grants.clone()
             };
             let identity = Arc::new(Identity { name: name.clone(), grants, admitted: true });
+            if let Some(token) = &user.token {
+                let other = bearers.insert(digest(token.expose()), identity.clone());
+                ensure!(other.is_none(), "the user {name:?} has another user's token");
+            }
             ensure!(
                 users.insert(name.clone(), (user, identity)).is_none(),
                 "there are two users called {name:?}"
@@ -69,11 +73,16 @@ impl Authenticator {
         Ok(Self {
             verdicts: Cache::new(if users.is_empty() { 0 } else { REMEMBERED_CREDENTIALS }),
             users,
+            bearers,
             anonymous,
             open,
             hashing: Arc::new(Semaphore::new(HASHES_AT_ONCE)),
             waiting_to_hash: Semaphore::new(HASHES_WAITING),
         })
+    }
+
+    pub(crate) fn anonymous(&self) -> super::Caller {
+        super::Caller::new(self.anonymous.clone(), ([0, 0, 0, 0], 0).into())
     }
 
     /// The identity, if it is known without work: nearly always.
@@ -107,10 +116,7 @@ impl Authenticator {
         let (scheme, value) =
             header.to_str().ok().and_then(|text| text.split_once(' ')).unwrap_or_default();
         if scheme.eq_ignore_ascii_case("bearer") {
-            let mut users = self.users.values();
-            let user = users
-                .find(|(user, _)| matches_secret(value.trim().as_bytes(), user.token.as_ref()));
-            return Ok(user.map(|(_, identity)| identity.clone()));
+            return Ok(self.bearers.get(&digest(value.trim())).cloned());
         }
         let pair = BASE64_STANDARD
             .decode(value.trim())
@@ -168,6 +174,6 @@ impl Users {
     }
 }
 
-fn digest(header: &HeaderValue) -> [u8; 32] {
-    Sha256::digest(header.as_bytes()).into()
+fn digest(secret: impl AsRef<[u8]>) -> [u8; 32] {
+    Sha256::digest(secret).into()
 }

@@ -60,6 +60,11 @@ impl Caller {
         &self.identity.name
     }
 
+    /// Whether it showed no user's credentials.
+    pub fn is_anonymous(&self) -> bool {
+        self.name() == ANONYMOUS
+    }
+
     /// Where the connection came from.
     pub fn address(&self) -> SocketAddr {
         self.address

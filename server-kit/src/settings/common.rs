@@ -160,7 +160,6 @@ impl ClientTlsSettings {
     /// Reads the files.
     pub fn load(&self) -> anyhow::Result<ClientTls> {
         match self {
-            Self { ca: None, cert: None, key: None } => Ok(ClientTls::default()),
             Self { ca, cert: Some(cert), key: Some(key) } => {
                 Ok(ClientTls::new(ca.as_deref(), Some((cert, key)))?)
             }

@@ -6,10 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use http::{Request, header};
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper_util::rt::TokioIo;
 use muster_properties::{Layer, Properties, Value};
-use muster_sdk::net::{Alpn, Credentials, Dialer, ServerUrl};
+use muster_sdk::net::{Credentials, Dialer, HttpLink, ServerUrl};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
@@ -176,24 +174,13 @@ fn segment(text: &str) -> String {
 }
 
 async fn get(server: &ServerUrl, path: &str, dialer: &Dialer) -> anyhow::Result<Bytes> {
-    let mut request = Request::get(format!("{}{path}", server.path()))
-        .header(header::HOST, server.address().to_string())
-        .header(header::ACCEPT, "application/json");
-    if let Some(credentials) = server.credentials() {
-        request = request.header(header::AUTHORIZATION, credentials.header());
-    }
-    let connection = dialer.dial(server.address(), Alpn::Http1, Dialer::DEFAULT_TIMEOUT).await?;
-    let (mut sender, driver) =
-        hyper::client::conn::http1::handshake(TokioIo::new(connection.io)).await?;
-    // Ends by itself once the sender and the response are gone.
-    tokio::spawn(driver);
-    let response = sender.send_request(request.body(Empty::<Bytes>::new())?).await?;
+    let request = Request::get(format!("{}{path}", server.path()))
+        .header(header::ACCEPT, "application/json")
+        .body(Bytes::new())?;
+    let mut link = HttpLink::new(server.clone(), dialer.clone());
+    let response = link.fetch(request, MAX_BYTES).await.map_err(anyhow::Error::from_boxed)?;
     ensure!(response.status() == http::StatusCode::OK, "it answered {}", response.status());
-    Ok(Limited::new(response.into_body(), MAX_BYTES)
-        .collect()
-        .await
-        .map_err(anyhow::Error::from_boxed)?
-        .to_bytes())
+    Ok(response.into_body())
 }
 
 fn layers(body: &[u8]) -> anyhow::Result<Vec<Layer>> {
