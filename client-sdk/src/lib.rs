@@ -1,4 +1,29 @@
 //! Discovery, configuration, load balancing and resilience for Rust services.
+//!
+//! ```no_run
+//! use muster_sdk::Muster;
+//!
+//! # #[tokio::main] async fn main() -> anyhow::Result<()> {
+//! let muster = Muster::builder("orders").connect().await?;
+//! // Balanced over the instances that the registry lists, with a breaker, a deadline and retries.
+//! let stock = muster.http("stock").client();
+//! let count: u32 = stock.get("/count").send().await?.json().await?;
+//! muster.close().await;
+//! # Ok(()) }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Call a service by name | [`grpc`], [`http`], [`http_client`], [`tcp`]; what they share is in [`call`] and [`balance`] |
+//! | Serve, register and drain | `server`, or [`registration`] for a server of your own |
+//! | Follow configuration | [`config`] |
+//! | Guard any other work | [`mod@breaker`], [`bulkhead`], [`mod@retry`], [`rate_limit`], [`context::Timeout`] |
+//! | Trace and log | [`telemetry`], [`context`] |
+//! | Tell or exclude other instances | [`events`], [`locks`] |
+//! | Test with no servers | `testing`, with the cargo feature of that name |
+//!
+//! The SDK installs nothing global, and each handle is cheap to clone. An error's message includes its cause, and each
+//! error that a request can meet converts into a [`tonic::Status`] and an axum response.
 
 pub mod balance;
 pub mod breaker;
@@ -22,6 +47,7 @@ mod reporter;
 pub mod retry;
 #[cfg(feature = "server")]
 pub mod server;
+mod status;
 pub mod tcp;
 pub mod telemetry;
 #[cfg(feature = "testing")]

@@ -1,52 +1,92 @@
 //! How the policies' errors are answered over gRPC and HTTP.
 
+use std::time::Duration;
+
 #[cfg(feature = "server")]
 use axum::response::{IntoResponse, Response};
 use tonic::{Code, Status};
 
 use super::{NoError, PolicyError};
 use crate::{
+    balance::NoInstance,
     breaker::{BreakerOpen, Failure},
     bulkhead::BulkheadFull,
     context::DeadlineExceeded,
     rate_limit::RateLimited,
-    retry::{Exhausted, Pushback, StatefulError},
+    retry::{Exhausted, KeySpent, StatefulError},
+    status::{ToStatus, answerable},
 };
 
-macro_rules! answer {
-    ($error:ty => $code:ident, $status:ident) => {
-        answer!($error => $code, $status, |_| None);
-    };
-    ($error:ty => $code:ident, $status:ident, $wait:expr) => {
-        impl From<$error> for Status {
-            fn from(error: $error) -> Self {
-                let mut status = Status::new(Code::$code, error.to_string());
-                if let Some(wait) = $wait(&error) {
-                    Pushback::write_grpc(wait, status.metadata_mut());
-                }
-                status
-            }
-        }
+answerable!(
+    BreakerOpen,
+    BulkheadFull,
+    DeadlineExceeded,
+    KeySpent,
+    NoError,
+    NoInstance,
+    PolicyError,
+    RateLimited
+);
 
-        #[cfg(feature = "server")]
-        impl IntoResponse for $error {
-            fn into_response(self) -> Response {
-                let mut response = (http::StatusCode::$status, self.to_string()).into_response();
-                if let Some(wait) = $wait(&self) {
-                    Pushback::write_http(wait, response.headers_mut());
-                }
-                response
-            }
-        }
-    };
+impl ToStatus for BreakerOpen {
+    fn code(&self) -> Code {
+        Code::Unavailable
+    }
 }
 
-answer!(BreakerOpen => Unavailable, SERVICE_UNAVAILABLE);
-answer!(BulkheadFull => Unavailable, SERVICE_UNAVAILABLE);
-answer!(DeadlineExceeded => DeadlineExceeded, GATEWAY_TIMEOUT);
-answer!(RateLimited => ResourceExhausted, TOO_MANY_REQUESTS, RateLimited::retry_after);
-answer!(PolicyError => Internal, INTERNAL_SERVER_ERROR);
-answer!(NoError => Internal, INTERNAL_SERVER_ERROR);
+impl ToStatus for BulkheadFull {
+    fn code(&self) -> Code {
+        Code::Unavailable
+    }
+}
+
+impl ToStatus for DeadlineExceeded {
+    fn code(&self) -> Code {
+        Code::DeadlineExceeded
+    }
+}
+
+impl ToStatus for KeySpent {
+    fn code(&self) -> Code {
+        Code::FailedPrecondition
+    }
+}
+
+impl ToStatus for NoError {
+    fn code(&self) -> Code {
+        match *self {}
+    }
+}
+
+impl ToStatus for NoInstance {
+    fn code(&self) -> Code {
+        Code::Unavailable
+    }
+
+    fn summary(&self) -> Option<&'static str> {
+        Some("no instance can be called")
+    }
+}
+
+impl ToStatus for PolicyError {
+    fn code(&self) -> Code {
+        Code::Internal
+    }
+
+    fn summary(&self) -> Option<&'static str> {
+        Some("a policy's settings cannot be used")
+    }
+}
+
+impl ToStatus for RateLimited {
+    fn code(&self) -> Code {
+        Code::ResourceExhausted
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        RateLimited::retry_after(self)
+    }
+}
 
 impl<E: Into<Status>> From<Failure<E>> for Status {
     fn from(failure: Failure<E>) -> Self {
@@ -88,7 +128,7 @@ impl<E: Into<Status>> From<StatefulError<E>> for Status {
     fn from(error: StatefulError<E>) -> Self {
         match error {
             StatefulError::Failed(error) => error.into(),
-            StatefulError::Exhausted(spent) => Status::failed_precondition(spent.to_string()),
+            StatefulError::Exhausted(spent) => spent.into(),
         }
     }
 }
@@ -98,9 +138,7 @@ impl<E: IntoResponse> IntoResponse for StatefulError<E> {
     fn into_response(self) -> Response {
         match self {
             Self::Failed(error) => error.into_response(),
-            Self::Exhausted(spent) => {
-                (http::StatusCode::UNPROCESSABLE_ENTITY, spent.to_string()).into_response()
-            }
+            Self::Exhausted(spent) => spent.into_response(),
         }
     }
 }

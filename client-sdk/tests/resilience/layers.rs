@@ -10,9 +10,12 @@ use std::{
 
 use futures_util::future::join;
 use muster_sdk::{
+    balance::{BalanceLayer, Balancer, Rule},
     breaker::{Breaker, BreakerLayer, BreakerOpen, Outcome},
     bulkhead::{Bulkhead, BulkheadFull, BulkheadLayer},
     context::{DeadlineExceeded, Timeout, TimeoutLayer},
+    discovery::Roster,
+    net::Address,
     rate_limit::{Rate, RateLimitLayer, RateLimited, RateLimiter},
     retry::{Backoff, Pushback, Retry, RetryLayer},
 };
@@ -85,6 +88,23 @@ async fn a_rate_limit_refuses_by_key_or_waits() {
     assert_eq!(began.elapsed(), ms(1_000));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_balance_layer_leaves_an_instance_that_keeps_failing() {
+    let roster = Roster::fixed([1, 2, 3].map(|port| Address::new("127.0.0.1", port, false)));
+    let balancer = Balancer::builder("stock", roster).rule(Rule::RoundRobin).eject_after(2);
+    let backends = service_fn(async |request: http::Request<()>| {
+        let status = if request.uri() == "http://127.0.0.1:2/count?all" { 500 } else { 200 };
+        http::Response::builder().status(status).body(())
+    });
+    let service = BalanceLayer::new(balancer.build().unwrap()).layer(backends);
+    let mut failures = 0;
+    for _ in 0..30 {
+        let request = http::Request::get("/count?all").body(()).unwrap();
+        failures += u32::from(service.clone().oneshot(request).await.unwrap().status() == 500);
+    }
+    assert_eq!(failures, 2);
+}
+
 fn rate_limited() -> RateLimited {
     let limiter = RateLimiter::builder("l", Rate::per_minute(40)).burst(1).build().unwrap();
     limiter.try_acquire().and_then(|()| limiter.try_acquire()).unwrap_err()
@@ -120,6 +140,12 @@ async fn errors_become_responses() {
         (limited.status().as_u16(), limited.headers()["retry-after"].as_bytes()),
         (429, &b"2"[..])
     );
+    let balancer =
+        Balancer::builder("stock", Roster::fixed(Vec::<Address>::new())).build().unwrap();
+    let nobody = balancer.choose().unwrap_err().into_response();
+    assert_eq!(nobody.status(), 503);
+    let body = axum::body::to_bytes(nobody.into_body(), 1024).await.unwrap();
+    assert_eq!(body, "no instance can be called");
     let open = Breaker::builder("b").mode(Mode::ForcedOpen).build().unwrap();
     assert_eq!(open.call(async { Ok::<(), String>(()) }).await.into_response().status(), 503);
 }

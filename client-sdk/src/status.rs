@@ -1,0 +1,80 @@
+//! How the SDK's errors are answered when `?` passes them out of a tonic or axum handler.
+
+use std::{fmt, time::Duration};
+
+use tonic::{Code, Status};
+
+use crate::retry::Pushback;
+
+/// What an error means to the caller of the handler that met it.
+pub(crate) trait ToStatus: fmt::Display {
+    /// The HTTP status follows from this.
+    fn code(&self) -> Code;
+
+    /// When the caller may try again.
+    fn retry_after(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Stands in for a message that may name addresses or files, since an HTTP response may leave the network that
+    /// they belong to. The message then goes to the log.
+    #[cfg_attr(not(feature = "server"), allow(dead_code, reason = "only HTTP responses use it"))]
+    fn summary(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+/// Makes each of these [`ToStatus`] errors convert into a [`Status`] and an axum response.
+macro_rules! answerable {
+    ($($error:ty),+) => {$(
+        impl From<$error> for tonic::Status {
+            fn from(error: $error) -> Self {
+                $crate::status::grpc_status(&error)
+            }
+        }
+
+        #[cfg(feature = "server")]
+        impl axum::response::IntoResponse for $error {
+            fn into_response(self) -> axum::response::Response {
+                $crate::status::http_response(&self)
+            }
+        }
+    )+};
+}
+
+pub(crate) use answerable;
+
+pub(crate) fn grpc_status(error: &dyn ToStatus) -> Status {
+    let mut status = Status::new(error.code(), error.to_string());
+    if let Some(wait) = error.retry_after() {
+        Pushback::write_grpc(wait, status.metadata_mut());
+    }
+    status
+}
+
+#[cfg(feature = "server")]
+pub(crate) fn http_response(error: &dyn ToStatus) -> axum::response::Response {
+    use axum::response::IntoResponse;
+    use http::StatusCode;
+
+    let status = match error.code() {
+        Code::InvalidArgument => StatusCode::BAD_REQUEST,
+        Code::Aborted => StatusCode::CONFLICT,
+        Code::FailedPrecondition => StatusCode::UNPROCESSABLE_ENTITY,
+        Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
+        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        Code::DeadlineExceeded => StatusCode::GATEWAY_TIMEOUT,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    };
+    let mut response = match error.summary() {
+        Some(summary) => {
+            tracing::warn!("{error}");
+            (status, summary).into_response()
+        }
+        None => (status, error.to_string()).into_response(),
+    };
+    if let Some(wait) = error.retry_after() {
+        Pushback::write_http(wait, response.headers_mut());
+    }
+    response
+}
