@@ -1,6 +1,6 @@
 use std::{fmt, net::SocketAddr, str::FromStr, sync::Arc};
 
-use url::{Host, Url};
+use super::url::Url;
 
 /// Where to connect, and whether with TLS.
 ///
@@ -37,41 +37,17 @@ impl Address {
     pub fn scheme(&self) -> &'static str {
         if self.secure { "https" } else { "http" }
     }
-
-    pub(super) fn of_url(url: &Url) -> Result<Self, InvalidAddress> {
-        let secure = match url.scheme() {
-            "http" => false,
-            "https" => true,
-            _ => return Err(InvalidAddress::Scheme),
-        };
-        let (Some(host), Some(port)) = (url.host(), url.port_or_known_default()) else {
-            return Err(InvalidAddress::Syntax(url::ParseError::EmptyHost));
-        };
-        Ok(Self::new(&Host::to_string(&host), port, secure))
-    }
-}
-
-/// Reads a URL whose `http://` may be left out.
-pub(super) fn parse_url(text: &str) -> Result<Url, InvalidAddress> {
-    let text = text.trim();
-    let url =
-        if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
-    url.map_err(InvalidAddress::Syntax)
 }
 
 impl FromStr for Address {
     type Err = InvalidAddress;
 
     fn from_str(text: &str) -> Result<Self, InvalidAddress> {
-        let url = parse_url(text)?;
-        if url.path() != "/"
-            || url.query().is_some()
-            || !url.username().is_empty()
-            || url.password().is_some()
-        {
+        let url = Url::split(text)?;
+        if url.has_login() || !matches!(url.rest, "" | "/") {
             return Err(InvalidAddress::NotBare);
         }
-        Self::of_url(&url)
+        url.address()
     }
 }
 
@@ -99,9 +75,14 @@ impl fmt::Display for Address {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum InvalidAddress {
-    /// It is not a URL.
-    #[error("{0}; expected host:port or http(s)://host:port")]
-    Syntax(url::ParseError),
+    /// The host is missing or malformed.
+    #[error(
+        "the host must be a name in ASCII, an IPv4 address, or an IPv6 address in brackets; expected host:port or http(s)://host:port"
+    )]
+    Host,
+    /// The port is malformed.
+    #[error("the port must be a number up to 65535; expected host:port or http(s)://host:port")]
+    Port,
     /// It is a URL of another kind.
     #[error("the scheme must be http or https")]
     Scheme,
@@ -128,8 +109,35 @@ mod tests {
     }
 
     #[test]
-    fn refuses_what_it_would_have_to_ignore() {
-        assert_eq!("stock:81/api".parse::<Address>(), Err(InvalidAddress::NotBare));
-        assert_eq!("ftp://stock".parse::<Address>(), Err(InvalidAddress::Scheme));
+    fn one_host_has_one_spelling() {
+        assert_eq!("HTTP://[0:0::1]/".parse(), Ok(Address::new("::1", 80, false)));
+        assert_eq!("My_Stock.local:".parse(), Ok(Address::new("my_stock.local", 80, false)));
+    }
+
+    #[test]
+    fn refuses_what_it_would_have_to_ignore_or_guess() {
+        use InvalidAddress::{Host, NotBare, Port, Scheme};
+
+        let hosts =
+            ["", ":81", "8761", "10.0.0.256", "::1", "[::g]", "[::1]81", "a[b]", "a b", "bü"];
+        for (texts, error) in [
+            (&["stock:81/api", "stock?a", "stock#a", "ann@stock"][..], NotBare),
+            (&["ftp://stock"], Scheme),
+            (&["stock:65536", "stock:8o", "[::1]:x"], Port),
+            (&hosts, Host),
+        ] {
+            for text in texts {
+                assert_eq!(text.parse::<Address>(), Err(error.clone()), "{text}");
+            }
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn what_is_read_prints_as_what_reads_the_same(text in r"[\[\]:.@/%01aF]{0,12}") {
+            if let Ok(address) = text.parse::<Address>() {
+                assert_eq!(address.to_string().parse(), Ok(address));
+            }
+        }
     }
 }

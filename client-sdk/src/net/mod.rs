@@ -15,6 +15,7 @@ mod rotation;
 mod secret;
 mod server_url;
 mod tls;
+mod url;
 
 pub use address::{Address, InvalidAddress};
 pub(crate) use dialer::socket_of;

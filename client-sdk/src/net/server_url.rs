@@ -1,8 +1,11 @@
 use std::{fmt, str::FromStr};
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use super::{Address, Credentials, InvalidAddress, address::parse_url};
+use super::{Address, Credentials, InvalidAddress, url::Url};
+
+const NOT_IN_A_PATH: &AsciiSet =
+    &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}');
 
 /// A server's URL, such as `https://user:password@registry:8761`. Its credentials never print or serialise.
 ///
@@ -54,18 +57,16 @@ impl FromStr for ServerUrl {
     type Err = InvalidAddress;
 
     fn from_str(text: &str) -> Result<Self, InvalidAddress> {
-        let url = parse_url(text)?;
-        if url.query().is_some() || url.fragment().is_some() || url.path().contains('@') {
+        let url = Url::split(text)?;
+        if url.rest.contains(['?', '#', '@']) {
             return Err(InvalidAddress::Ambiguous);
         }
-        let decode = |part| percent_decode_str(part).decode_utf8_lossy();
-        let credentials = (!url.username().is_empty() || url.password().is_some()).then(|| {
-            Credentials::basic(&decode(url.username()), &decode(url.password().unwrap_or_default()))
-        });
+        let [user, password] =
+            [url.user, url.password].map(|part| percent_decode_str(part).decode_utf8_lossy());
         Ok(Self {
-            address: Address::of_url(&url)?,
-            path: url.path().trim_end_matches('/').to_owned(),
-            credentials,
+            address: url.address()?,
+            path: utf8_percent_encode(url.rest.trim_end_matches('/'), NOT_IN_A_PATH).to_string(),
+            credentials: url.has_login().then(|| Credentials::basic(&user, &password)),
         })
     }
 }
@@ -107,6 +108,13 @@ mod tests {
             "https://registry:8761/eureka https://registry:8761/eureka"
         );
         assert_eq!(format!("{:?}", url.credentials()), "Some(Credentials(Sensitive))");
+    }
+
+    #[test]
+    fn a_password_needs_encoding_only_where_it_would_end_the_host() {
+        let url: ServerUrl = "ann:p@s:s ^[wö|rd@[::1]:81/a b".parse().unwrap();
+        assert_eq!(url.credentials(), Some(&Credentials::basic("ann", "p@s:s ^[wö|rd")));
+        assert_eq!(url.to_string(), "http://[::1]:81/a%20b");
     }
 
     #[test]
