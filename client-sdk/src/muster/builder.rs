@@ -1,13 +1,16 @@
-use std::{env, fmt, path::PathBuf, sync::Arc};
+use std::{fmt, path::PathBuf, sync::Arc};
 
 use muster_proto::{registry::Watcher, turbine};
 
-use super::{Muster, Registry, Shared};
+use super::{
+    Muster, Registry, Shared,
+    variables::{self, Lookup, UrlSetting, Urls, variable_value},
+};
 use crate::{
     config::{ConfigError, ConfigServer, Setup},
     discovery::{Discovery, Problem, RegistryWatcher, Roster},
     events::{Bus, Events, RemoteBus},
-    net::{ClientTls, Credentials, Dialer, ServerUrl, Servers},
+    net::{ClientTls, Credentials, Dialer, ServerUrl},
     policies::Policies,
     registration::{Host, Profile, Registrar},
     reporter::Reporter,
@@ -30,8 +33,10 @@ pub enum ConnectError {
     Config(#[from] ConfigError),
 }
 
-fn invalid(setting: &'static str, reason: impl fmt::Display) -> ConnectError {
-    ConnectError::Setting { setting, reason: reason.to_string() }
+impl ConnectError {
+    pub(super) fn setting(setting: &'static str, reason: impl fmt::Display) -> Self {
+        Self::Setting { setting, reason: reason.to_string() }
+    }
 }
 
 /// Describes an application. See [`Muster::builder`].
@@ -42,38 +47,13 @@ pub struct MusterBuilder {
     pub(crate) config: Setup,
     cache_dir: Option<PathBuf>,
     credentials: Option<Credentials>,
-    dialer: Dialer,
+    dialer: Option<Dialer>,
     profile: Profile,
 }
 
 enum Choice {
     Remote(Urls),
     Local(Registry, Option<Arc<dyn Bus>>),
-}
-
-/// Where some servers are: given in code, or else left to a variable.
-#[derive(Default)]
-pub(crate) struct Urls(pub(crate) Option<Result<Vec<ServerUrl>, crate::net::InvalidAddress>>);
-
-impl Urls {
-    fn resolve(
-        self,
-        variable: &'static str,
-        default: &str,
-        credentials: Option<&Credentials>,
-        dialer: &Dialer,
-    ) -> Result<Servers, ConnectError> {
-        let urls = self.0.unwrap_or_else(|| {
-            ServerUrl::parse_list(variable_value(variable).as_deref().unwrap_or(default))
-        });
-        let urls = urls.map_err(|error| invalid(variable, error))?;
-        Servers::new(urls.into_iter().map(|url| url.or_credentials(credentials)), dialer)
-            .ok_or_else(|| invalid(variable, "it lists no server"))
-    }
-}
-
-pub(crate) fn variable_value(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 impl MusterBuilder {
@@ -84,7 +64,7 @@ impl MusterBuilder {
             config: Setup::default(),
             cache_dir: None,
             credentials: None,
-            dialer: Dialer::default(),
+            dialer: None,
             profile: Profile::default(),
         }
     }
@@ -142,14 +122,15 @@ impl MusterBuilder {
         self
     }
 
-    /// What to trust and show on TLS connections, to Muster's servers and to other services.
+    /// What to trust and show on TLS connections, to Muster's servers and to other services. The default is
+    /// [`ClientTls::from_env`].
     pub fn tls(self, tls: ClientTls) -> Self {
         self.dialer(Dialer::new(tls))
     }
 
-    /// Opens every connection through `dialer`.
+    /// Opens every connection through `dialer`, with its TLS settings.
     pub fn dialer(mut self, dialer: Dialer) -> Self {
-        self.dialer = dialer;
+        self.dialer = Some(dialer);
         self
     }
 
@@ -194,30 +175,35 @@ impl MusterBuilder {
     /// It fails if no config server answers, unless there is a [cache](Self::cache_dir) or the server is
     /// [optional](Self::config_optional) or [switched off](Self::without_config_server).
     pub async fn connect(self) -> Result<Muster, ConnectError> {
+        self.connect_with(&variable_value).await
+    }
+
+    pub(super) async fn connect_with(self, lookup: Lookup<'_>) -> Result<Muster, ConnectError> {
         let Self { name, registry, mut config, cache_dir, credentials, dialer, profile } = self;
         if name.trim().is_empty() {
-            return Err(invalid("the application's name", "it is empty"));
+            return Err(ConnectError::setting("the application's name", "it is empty"));
         }
-        let credentials =
-            credentials.map_or_else(Credentials::from_variables, |given| Ok(Some(given)))?;
+        let credentials = match credentials {
+            Some(given) => Some(given),
+            None => variables::credentials(lookup)?,
+        };
+        let dialer = match dialer {
+            Some(given) => given,
+            None => Dialer::new(variables::client_tls(lookup)?),
+        };
+        let find =
+            |urls: Urls, setting| urls.resolve(setting, lookup, credentials.as_ref(), &dialer);
         let process_id = format!(
             "{}:{}:{:08x}",
             gethostname::gethostname().display(),
             std::process::id(),
             fastrand::u32(..)
         );
-        let config_server = config.take_servers().map(|urls| {
-            urls.resolve(
-                "MUSTER_CONFIG_URL",
-                "http://localhost:8888",
-                credentials.as_ref(),
-                &dialer,
-            )
-        });
+        let config_server = config.take_servers().map(|urls| find(urls, UrlSetting::CONFIG));
         let config_server = config_server.transpose()?.map(|servers| {
             ConfigServer::new(&name, servers).instance(profile.id.as_ref().unwrap_or(&process_id))
         });
-        let cache_dir = cache_dir.or_else(|| variable_value("MUSTER_CACHE_DIR").map(PathBuf::from));
+        let cache_dir = cache_dir.or_else(|| lookup("MUSTER_CACHE_DIR").map(PathBuf::from));
         let config = config.load(config_server, cache_dir.as_deref()).await?;
         let policies = Policies::default();
         let identity = turbine::Reporter {
@@ -229,12 +215,7 @@ impl MusterBuilder {
         let (registry, bus) = match registry {
             Choice::Local(registry, bus) => (registry, bus),
             Choice::Remote(urls) => {
-                let servers = urls.resolve(
-                    "MUSTER_REGISTRY_URL",
-                    "http://localhost:8761",
-                    credentials.as_ref(),
-                    &dialer,
-                )?;
+                let servers = find(urls, UrlSetting::REGISTRY)?;
                 let identity = Watcher { name: name.clone(), id: process_id, observer: false };
                 let watcher =
                     Arc::new(RegistryWatcher::spawn(servers.clone(), identity, cache_dir));
@@ -253,20 +234,6 @@ impl MusterBuilder {
             policies,
             reporter,
         })))
-    }
-}
-
-impl Credentials {
-    /// `MUSTER_TOKEN`, or else `MUSTER_USER` with `MUSTER_PASSWORD`.
-    pub fn from_variables() -> Result<Option<Self>, ConnectError> {
-        match ["MUSTER_TOKEN", "MUSTER_USER", "MUSTER_PASSWORD"].map(variable_value) {
-            [Some(token), ..] => Self::bearer(&token)
-                .map(Some)
-                .map_err(|_| invalid("MUSTER_TOKEN", "it holds a control character")),
-            [None, Some(user), Some(password)] => Ok(Some(Self::basic(&user, &password))),
-            [None, None, None] => Ok(None),
-            [None, ..] => Err(invalid("MUSTER_USER and MUSTER_PASSWORD", "set both or neither")),
-        }
     }
 }
 

@@ -1,11 +1,14 @@
 //! The handle that ties the SDK's parts together.
 
 mod builder;
+#[cfg(test)]
+mod tests;
+mod variables;
 
 use std::{fmt, sync::Arc};
 
 pub use builder::{ConnectError, MusterBuilder};
-pub(crate) use builder::{Urls, variable_value};
+pub(crate) use variables::{Urls, variable_value};
 
 use crate::{
     config::Config,

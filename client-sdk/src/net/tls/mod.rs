@@ -46,6 +46,9 @@ impl ClientTls {
     /// Trusts the authorities in `ca` in place of the system's, and shows `identity`, a certificate chain and its
     /// private key, to servers that ask for one.
     pub fn new(ca: Option<&Path>, identity: Option<(&Path, &Path)>) -> Result<Self, TlsError> {
+        if ca.is_none() && identity.is_none() {
+            return Ok(Self::default());
+        }
         let paths = [ca, identity.map(|(chain, _)| chain), identity.map(|(_, key)| key)];
         let reloading = Reloading::new(paths, |[ca, chain, key]| {
             let roots = ca.as_ref().map_or_else(|| Ok(SYSTEM_ROOTS.clone()), PemFile::roots)?;
