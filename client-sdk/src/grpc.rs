@@ -19,7 +19,7 @@ use std::{
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{HeaderMap, Request, Response, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, combinators::MapErr};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::{
     CallError, Muster,
@@ -35,6 +35,17 @@ pub fn is_grpc(headers: &HeaderMap) -> bool {
         .get(CONTENT_TYPE)
         .and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
     rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'+' | b';')))
+}
+
+/// The status in a gRPC response's trailers, or in its head if it has no body.
+pub(crate) fn code_in(headers: &HeaderMap) -> Option<Code> {
+    headers.get(Status::GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes()))
+}
+
+/// Whether the fault is the server's, and not the request's.
+pub(crate) fn is_server_fault(code: Code) -> bool {
+    use Code::{DataLoss, DeadlineExceeded, Internal, Unavailable, Unknown};
+    matches!(code, Unknown | DeadlineExceeded | Internal | Unavailable | DataLoss)
 }
 
 impl Muster {
@@ -87,16 +98,11 @@ impl tower::Service<Request<tonic::body::Body>> for Channel {
     }
 
     fn call(&mut self, mut request: Request<tonic::body::Body>) -> Self::Future {
+        let mut options: CallOptions = request.extensions_mut().remove().unwrap_or_default();
         // This is where `tonic::Request::set_timeout` ends up.
-        if let Some(timeout) = context::read_timeout(request.headers()) {
-            request
-                .extensions_mut()
-                .get_or_insert_default::<CallOptions>()
-                .timeout
-                .get_or_insert(timeout);
-        }
+        options.timeout = options.timeout.or_else(|| context::read_timeout(request.headers()));
         let to_status: fn(CallError) -> Status = Status::from;
-        let response = self.0.clone().forward(Protocol::Grpc, request);
+        let response = self.0.clone().forward(Protocol::Grpc, request, options);
         Box::pin(response.map(move |response| Ok(response?.map(|body| body.map_err(to_status)))))
     }
 }

@@ -12,7 +12,7 @@ use tonic::Code;
 use tower::{Layer, Service};
 
 use super::{Context, Scoped, read_timeout};
-use crate::telemetry::Span;
+use crate::{grpc, telemetry::Span};
 
 /// Runs each gRPC or HTTP request, and its response body, in a [`Context`] with the caller's trace,
 /// baggage and deadline. A request without a trace starts one.
@@ -30,18 +30,18 @@ impl InboundLayer {
 }
 
 impl<S> Layer<S> for InboundLayer {
-    type Service = Inbound<S>;
+    type Service = InboundService<S>;
 
-    fn layer(&self, inner: S) -> Inbound<S> {
-        Inbound(inner)
+    fn layer(&self, inner: S) -> InboundService<S> {
+        InboundService(inner)
     }
 }
 
 /// The service that [`InboundLayer`] makes.
 #[derive(Clone, Debug)]
-pub struct Inbound<S>(S);
+pub struct InboundService<S>(S);
 
-impl<S, B, R> Service<Request<B>> for Inbound<S>
+impl<S, B, R> Service<Request<B>> for InboundService<S>
 where
     S: Service<Request<B>, Response = Response<R>>,
 {
@@ -61,17 +61,19 @@ where
             context = context.with_timeout(timeout);
         }
         let response = context.clone().in_scope(|| self.0.call(request));
-        InboundFuture { response: context.scope(response), span: Some(span) }
+        let span = span.is_recording().then(|| Box::new(span));
+        InboundFuture { response: context.scope(response), span }
     }
 }
 
 pin_project! {
-    /// The response future of [`Inbound`].
+    /// The response future of [`InboundService`].
     #[derive(Debug)]
     pub struct InboundFuture<F> {
         #[pin]
         response: Scoped<F>,
-        span: Option<Span>,
+        // Kept only if it is recorded, since this future and the body are moved often.
+        span: Option<Box<Span>>,
     }
 }
 
@@ -81,17 +83,14 @@ impl<F: Future<Output = Result<Response<R>, E>>, R, E> Future for InboundFuture<
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let result = ready!(this.response.as_mut().poll(cx));
-        let mut span = this.span.take().expect("polled after completion");
-        let response = result.inspect_err(|_| span.fail("the service failed"))?;
-        if span.is_recording() {
-            span.record("http.response.status_code", i64::from(response.status().as_u16()));
-            if response.status().is_server_error() {
-                span.fail(response.status());
-            }
-            record_grpc_status(&mut span, response.headers());
+        let mut span = this.span.take();
+        match (&mut span, &result) {
+            (None, _) => {}
+            (Some(span), Ok(response)) => record_head(span, response),
+            (Some(span), Err(_)) => span.fail("the service failed"),
         }
         let context = this.response.take_value().unwrap_or_default();
-        Poll::Ready(Ok(response.map(|body| InboundBody { body, context, span })))
+        Poll::Ready(result.map(|response| response.map(|body| InboundBody { body, context, span })))
     }
 }
 
@@ -102,7 +101,7 @@ pin_project! {
         #[pin]
         body: B,
         context: Context,
-        span: Span,
+        span: Option<Box<Span>>,
     }
 }
 
@@ -116,12 +115,12 @@ impl<B: Body> Body for InboundBody<B> {
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let this = self.project();
         let frame = ready!(this.context.clone().in_scope(|| this.body.poll_frame(cx)));
-        match frame.as_ref().map(|frame| frame.as_ref().map(Frame::trailers_ref)) {
-            Some(Ok(Some(trailers))) if this.span.is_recording() => {
-                record_grpc_status(this.span, trailers)
+        if let (Some(span), Some(frame)) = (this.span, &frame) {
+            match frame.as_ref().map(Frame::trailers_ref) {
+                Ok(Some(trailers)) => record_grpc_status(span, trailers),
+                Ok(None) => {}
+                Err(_) => span.fail("the response body failed"),
             }
-            Some(Err(_)) => this.span.fail("the response body failed"),
-            _ => {}
         }
         Poll::Ready(frame)
     }
@@ -135,19 +134,19 @@ impl<B: Body> Body for InboundBody<B> {
     }
 }
 
-fn record_grpc_status(span: &mut Span, headers: &HeaderMap) {
-    use Code::{DataLoss, DeadlineExceeded, Internal, Unavailable, Unimplemented, Unknown};
+fn record_head<R>(span: &mut Span, response: &Response<R>) {
+    span.record("http.response.status_code", i64::from(response.status().as_u16()));
+    if response.status().is_server_error() {
+        span.fail(response.status());
+    }
+    record_grpc_status(span, response.headers());
+}
 
-    let Some(code) = headers.get("grpc-status").map(|code| Code::from_bytes(code.as_bytes()))
-    else {
-        return;
-    };
+fn record_grpc_status(span: &mut Span, headers: &HeaderMap) {
+    let Some(code) = grpc::code_in(headers) else { return };
     span.record("rpc.grpc.status_code", code as i64);
-    // The other codes are the caller's fault, which does not fail a server's span.
-    if matches!(
-        code,
-        Unknown | DeadlineExceeded | Unimplemented | Internal | Unavailable | DataLoss
-    ) {
+    // OpenTelemetry's conventions count a missing method against the server too.
+    if grpc::is_server_fault(code) || code == Code::Unimplemented {
         span.fail(code);
     }
 }

@@ -33,7 +33,7 @@ use tokio::{task::futures::TaskLocalFuture, time::Instant};
 pub(crate) use self::{baggage::Baggage, timeout::limit};
 pub use self::{
     header::{read_timeout, write_timeout},
-    inbound::{Inbound, InboundBody, InboundFuture, InboundLayer},
+    inbound::{InboundBody, InboundFuture, InboundLayer, InboundService},
     timeout::{DeadlineExceeded, Timeout, TimeoutBuilder, TimeoutLayer, TimeoutService},
 };
 use crate::telemetry::{self, SpanId, Trace, TraceId};
@@ -161,7 +161,7 @@ impl Context {
 
     /// Whether a [`Retry`](crate::retry::Retry) encloses this code. The SDK's clients then resend
     /// only what never left, so that attempts do not multiply.
-    pub fn is_retrying(&self) -> bool {
+    pub(crate) fn is_retrying(&self) -> bool {
         self.attempt.is_some()
     }
 

@@ -29,7 +29,7 @@ pub use self::{request::RequestBuilder, response::Response};
 use crate::{
     CallError, Muster,
     balance::Balancer,
-    call::{ClientBuilder, Protocol, ResponseBody, SendsRequests, Stack},
+    call::{CallOptions, ClientBuilder, Protocol, ResponseBody, SendsRequests, Stack},
     discovery::Roster,
     grpc::is_grpc,
 };
@@ -45,8 +45,8 @@ impl Muster {
 ///
 /// It speaks HTTP/1.1, or HTTP/2 where TLS agrees on it. It follows no redirects and asks for no compression.
 ///
-/// It is also a [`tower::Service`] that forwards any request to an instance, as a proxy needs: it streams bodies both
-/// ways, passes upgrades and gRPC through, and reads [`CallOptions`](crate::call::CallOptions) from the extensions.
+/// It is also a [`tower::Service`] that [forwards](Self::forward) requests, with the [`CallOptions`] in their
+/// extensions.
 #[derive(Clone, Debug)]
 pub struct HttpClient(Arc<Stack>);
 
@@ -64,6 +64,20 @@ impl HttpClient {
     /// Starts a request. `path` begins with `/`, and may have a query, and `{names}` for [`RequestBuilder::param`].
     pub fn request(&self, method: Method, path: impl Into<String>) -> RequestBuilder {
         RequestBuilder::new(self.0.clone(), method, path.into())
+    }
+
+    /// Sends any request to an instance, as a proxy needs: it streams bodies both ways, and passes upgrades and gRPC
+    /// through.
+    pub fn forward<B>(
+        &self,
+        request: http::Request<B>,
+        options: CallOptions,
+    ) -> BoxFuture<'static, Result<http::Response<ResponseBody>, CallError>>
+    where
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
+        let protocol = if is_grpc(request.headers()) { Protocol::Grpc } else { Protocol::Http };
+        Box::pin(self.0.clone().forward(protocol, request, options))
     }
 
     /// Starts a `GET`.
@@ -127,8 +141,8 @@ where
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: http::Request<B>) -> Self::Future {
-        let protocol = if is_grpc(request.headers()) { Protocol::Grpc } else { Protocol::Http };
-        Box::pin(self.0.clone().forward(protocol, request))
+    fn call(&mut self, mut request: http::Request<B>) -> Self::Future {
+        let options = request.extensions_mut().remove().unwrap_or_default();
+        self.forward(request, options)
     }
 }

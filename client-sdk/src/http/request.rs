@@ -13,7 +13,7 @@ use tower::BoxError;
 use super::Response;
 use crate::{
     CallError,
-    call::{CallOptions, Protocol, Replay, Stack},
+    call::{CallOptions, Head, Protocol, Replay, Stack},
 };
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -142,9 +142,8 @@ impl RequestBuilder {
         let path = mistake.map_or_else(|| parse_path(path), Err);
         // Boxed, or every future that awaits a call would be as large as the whole stack.
         Box::pin(async move {
-            let (mut head, ()) = http::Request::new(()).into_parts();
-            head.uri = path.map_err(|mistake| stack.invalid(mistake))?.into();
-            (head.method, head.headers) = (method, headers);
+            let head =
+                Head { method, path: path.map_err(|mistake| stack.invalid(mistake))?, headers };
             let response = stack.send(Protocol::Http, head, options, body).await?;
             Ok(Response::new(response, stack.policy.with(|policy| policy.max_response_size)))
         })

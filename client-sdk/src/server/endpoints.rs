@@ -6,7 +6,6 @@ use axum::{
     routing::{get, post},
 };
 use futures_util::StreamExt;
-
 use http_body_util::BodyExt;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;

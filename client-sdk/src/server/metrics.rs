@@ -7,10 +7,14 @@ use prometheus_client::{
     metrics::{
         counter::Counter,
         family::Family,
+        gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
     registry::{Registry, Unit},
 };
+use tonic::Code;
+
+use crate::grpc::{code_in, is_server_fault};
 
 const PROTOCOLS: [&str; 2] = ["http", "grpc"];
 const OUTCOMES: [&str; 3] = ["ok", "client_error", "server_error"];
@@ -52,17 +56,9 @@ impl RequestMetrics {
 
     /// Records one answer, by its head. A gRPC stream that fails later still counts as `ok`.
     pub fn record(&self, grpc: bool, response: &Response, elapsed: Duration) {
-        use tonic::Code;
-        let grpc_code = grpc.then(|| response.headers().get(tonic::Status::GRPC_STATUS)).flatten();
-        let outcome = match grpc_code.map(|code| Code::from_bytes(code.as_bytes())) {
+        let outcome = match grpc.then(|| code_in(response.headers())).flatten() {
             Some(Code::Ok) => 0,
-            Some(
-                Code::Unknown
-                | Code::DeadlineExceeded
-                | Code::Internal
-                | Code::Unavailable
-                | Code::DataLoss,
-            ) => 2,
+            Some(code) if is_server_fault(code) => 2,
             Some(_) => 1,
             None if response.status().is_server_error() => 2,
             None => usize::from(response.status().is_client_error()),
@@ -72,10 +68,13 @@ impl RequestMetrics {
     }
 }
 
-/// Serves `registry` to Prometheus at `/metrics` and `/actuator/prometheus`.
-pub fn metrics_routes(registry: Registry) -> Router {
+/// Serves `registry` to Prometheus at `/metrics` and `/actuator/prometheus`, with the gauge `muster_tasks`.
+pub fn metrics_routes(mut registry: Registry) -> Router {
+    let tasks: Gauge = Gauge::default();
+    registry.register("muster_tasks", "Tasks that are alive", tasks.clone());
     let registry = Arc::new(registry);
     let scrape = get(async move || {
+        tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
         let mut body = String::new();
         text::encode(&mut body, &registry).map_err(|_| http::StatusCode::INTERNAL_SERVER_ERROR)?;
         Ok::<_, http::StatusCode>((

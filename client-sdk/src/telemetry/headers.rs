@@ -19,9 +19,10 @@ const B3_TRACE: HeaderName = HeaderName::from_static("x-b3-traceid");
 const B3_SPAN: HeaderName = HeaderName::from_static("x-b3-spanid");
 const B3_PARENT: HeaderName = HeaderName::from_static("x-b3-parentspanid");
 const B3_SAMPLED: HeaderName = HeaderName::from_static("x-b3-sampled");
-const B3_FLAGS: HeaderName = HeaderName::from_static("x-b3-flags");
 /// The length that W3C asks every participant to pass on.
 const MAX_TRACESTATE: usize = 512;
+/// That of `traceparent`.
+const LONGEST_VALUE: usize = 55;
 
 /// The formats to write. If either form of B3 is written, both are read.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,6 +39,47 @@ pub(super) struct Caller {
     pub(super) ids: Option<(TraceId, SpanId)>,
     pub(super) sampled: Option<bool>,
     pub(super) state: Option<Arc<HeaderValue>>,
+    pub(super) has_baggage: bool,
+}
+
+/// The first line of each header that a trace may come in.
+#[derive(Default)]
+struct Lines<'a> {
+    traceparent: Option<&'a [u8]>,
+    tracestate: Option<&'a [u8]>,
+    baggage: Option<&'a [u8]>,
+    b3: Option<&'a [u8]>,
+    b3_trace: Option<&'a [u8]>,
+    b3_span: Option<&'a [u8]>,
+    b3_sampled: Option<&'a [u8]>,
+    b3_flags: Option<&'a [u8]>,
+}
+
+impl<'a> Lines<'a> {
+    /// One pass over a request's few headers costs less than hashing each of these names.
+    fn of(headers: &'a HeaderMap) -> Self {
+        let mut lines = Self::default();
+        for (name, value) in headers {
+            let line = match name.as_str() {
+                // W3C takes a repeated one for malformed.
+                "traceparent" if lines.traceparent.is_some() => {
+                    lines.traceparent = Some(&[]);
+                    continue;
+                }
+                "traceparent" => &mut lines.traceparent,
+                "tracestate" => &mut lines.tracestate,
+                "baggage" => &mut lines.baggage,
+                "b3" => &mut lines.b3,
+                "x-b3-traceid" => &mut lines.b3_trace,
+                "x-b3-spanid" => &mut lines.b3_span,
+                "x-b3-sampled" => &mut lines.b3_sampled,
+                "x-b3-flags" => &mut lines.b3_flags,
+                _ => continue,
+            };
+            line.get_or_insert(value.as_bytes());
+        }
+        lines
+    }
 }
 
 impl Formats {
@@ -51,16 +93,24 @@ impl Formats {
 
     /// The first format that is well-formed: W3C, single B3, multiple B3.
     pub(super) fn read(self, headers: &HeaderMap) -> Caller {
-        let b3 = || read_b3_single(headers).or_else(|| read_b3_multi(headers));
-        let w3c = self.w3c.then(|| read_w3c(headers)).flatten();
-        w3c.or_else(|| (self.b3_single || self.b3_multi).then(b3).flatten()).unwrap_or_default()
+        let lines = Lines::of(headers);
+        let w3c = lines.traceparent.filter(|_| self.w3c).and_then(read_w3c).map(|caller| Caller {
+            state: lines.tracestate.and_then(|_| read_state(headers)),
+            ..caller
+        });
+        let b3 = || lines.b3.and_then(read_b3_single).or_else(|| read_b3_multi(&lines));
+        let caller = w3c.or_else(|| (self.b3_single || self.b3_multi).then(b3).flatten());
+        Caller {
+            has_baggage: self.baggage && lines.baggage.is_some(),
+            ..caller.unwrap_or_default()
+        }
     }
 
     pub(super) fn write(self, trace: &Trace, parent: Option<SpanId>, headers: &mut HeaderMap) {
         let id = hex::<32>(trace.id.0.get());
         let b3_id = &id[if trace.id.is_short() { 16 } else { 0 }..];
         let span = hex::<16>(trace.span.0.get().into());
-        let sampled: &[u8] = if trace.sampled { b"1" } else { b"0" };
+        let sampled = if trace.sampled { b"1" } else { b"0" };
         if self.w3c {
             headers.insert(TRACEPARENT, unique(&[b"00-", &id, b"-", &span, b"-0", sampled]));
             if let Some(state) = &trace.state {
@@ -84,10 +134,8 @@ impl Formats {
     }
 }
 
-fn read_w3c(headers: &HeaderMap) -> Option<Caller> {
-    let mut lines = headers.get_all(TRACEPARENT).into_iter();
-    let (Some(line), None) = (lines.next(), lines.next()) else { return None };
-    let mut parts = line.as_bytes().split(|byte| *byte == b'-');
+fn read_w3c(line: &[u8]) -> Option<Caller> {
+    let mut parts = line.split(|byte| *byte == b'-');
     let version = unhex(parts.next()?, 2)?;
     let id = TraceId(NonZeroU128::new(unhex(parts.next()?, 32)?)?);
     let span = span_id(parts.next()?)?;
@@ -96,14 +144,17 @@ fn read_w3c(headers: &HeaderMap) -> Option<Caller> {
     if version == 0xff || (version == 0 && parts.next().is_some()) {
         return None;
     }
-    let lines: Vec<_> = headers.get_all(TRACESTATE).iter().map(HeaderValue::as_bytes).collect();
-    let state = Some(lines.join(&b',')).filter(|state| (1..=MAX_TRACESTATE).contains(&state.len()));
-    let state = state.and_then(|state| HeaderValue::try_from(state).ok()).map(Arc::new);
-    Some(Caller { ids: Some((id, span)), sampled: Some(flags & 1 == 1), state })
+    Some(Caller { ids: Some((id, span)), sampled: Some(flags & 1 == 1), ..Caller::default() })
 }
 
-fn read_b3_single(headers: &HeaderMap) -> Option<Caller> {
-    let mut parts = headers.get(B3)?.as_bytes().split(|byte| *byte == b'-');
+fn read_state(headers: &HeaderMap) -> Option<Arc<HeaderValue>> {
+    let lines: Vec<_> = headers.get_all(TRACESTATE).iter().map(HeaderValue::as_bytes).collect();
+    let state = Some(lines.join(&b',')).filter(|state| (1..=MAX_TRACESTATE).contains(&state.len()));
+    HeaderValue::try_from(state?).ok().map(Arc::new)
+}
+
+fn read_b3_single(line: &[u8]) -> Option<Caller> {
+    let mut parts = line.split(|byte| *byte == b'-');
     let (ids, decision) = match (parts.next()?, parts.next()) {
         (decision, None) => (None, Some(decision)),
         (id, Some(span)) => (Some((b3_trace_id(id)?, span_id(span)?)), parts.next()),
@@ -112,18 +163,17 @@ fn read_b3_single(headers: &HeaderMap) -> Option<Caller> {
         Some(decision) => Some(b3_decision(decision)?),
         None => None,
     };
-    Some(Caller { ids, sampled, state: None })
+    Some(Caller { ids, sampled, ..Caller::default() })
 }
 
-fn read_b3_multi(headers: &HeaderMap) -> Option<Caller> {
-    let get = |name| headers.get(name).map(HeaderValue::as_bytes);
-    let ids = match get(B3_TRACE) {
-        Some(id) => Some((b3_trace_id(id)?, span_id(get(B3_SPAN)?)?)),
+fn read_b3_multi(lines: &Lines<'_>) -> Option<Caller> {
+    let ids = match lines.b3_trace {
+        Some(id) => Some((b3_trace_id(id)?, span_id(lines.b3_span?)?)),
         None => None,
     };
-    let debug = get(B3_FLAGS) == Some(b"1");
-    let sampled = if debug { Some(true) } else { get(B3_SAMPLED).and_then(b3_decision) };
-    Some(Caller { ids, sampled, state: None })
+    let debug = matches!(lines.b3_flags, Some(b"1"));
+    let sampled = if debug { Some(true) } else { lines.b3_sampled.and_then(b3_decision) };
+    Some(Caller { ids, sampled, ..Caller::default() })
 }
 
 fn b3_decision(text: &[u8]) -> Option<bool> {
@@ -144,23 +194,33 @@ fn span_id(text: &[u8]) -> Option<SpanId> {
 
 /// Both formats allow only lower case.
 fn unhex(text: &[u8], digits: usize) -> Option<u128> {
-    let valid =
-        text.len() == digits && text.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    valid.then(|| u128::from_str_radix(str::from_utf8(text).ok()?, 16).ok())?
+    let append = |value: u128, byte: &u8| match byte {
+        b'0'..=b'9' => Some(value << 4 | u128::from(byte - b'0')),
+        b'a'..=b'f' => Some(value << 4 | u128::from(byte - b'a' + 10)),
+        _ => None,
+    };
+    (text.len() == digits).then(|| text.iter().try_fold(0, append))?
 }
 
 fn hex<const DIGITS: usize>(value: u128) -> [u8; DIGITS] {
-    let mut text = [0; DIGITS];
-    hex::encode_to_slice(&value.to_be_bytes()[16 - DIGITS / 2..], &mut text)
-        .expect("two digits a byte");
-    text
+    let bytes = &value.to_be_bytes()[16 - DIGITS / 2..];
+    std::array::from_fn(|at| {
+        let digit = if at % 2 == 0 { bytes[at / 2] >> 4 } else { bytes[at / 2] & 0xf };
+        b"0123456789abcdef"[usize::from(digit)]
+    })
 }
 
 /// A value that never repeats. Marking it sensitive keeps it out of HTTP/2's header table, from
 /// which it would evict those that do.
+#[inline(always)] // So that each part is copied by its known length.
 fn unique(parts: &[&[u8]]) -> HeaderValue {
+    let (mut text, mut length) = ([0; LONGEST_VALUE], 0);
+    for part in parts {
+        text[length..][..part.len()].copy_from_slice(part);
+        length += part.len();
+    }
     let mut value =
-        HeaderValue::try_from(parts.concat()).expect("hex digits and dashes are a valid value");
+        HeaderValue::from_bytes(&text[..length]).expect("hex digits and dashes are a valid value");
     value.set_sensitive(true);
     value
 }

@@ -19,6 +19,7 @@ use crate::context::Context;
 
 /// How log lines are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum LogFormat {
     /// `TIME LEVEL [app,traceId,spanId] target: message key=value`, as Sleuth writes the ids.
     #[default]

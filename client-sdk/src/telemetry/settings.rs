@@ -7,7 +7,7 @@ use tracing_subscriber::filter::Targets;
 use super::{Formats, LogFormat, Sink, Telemetry, TraceId, Tracer};
 
 /// A variable for [`Telemetry`] cannot be used.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{variable}: {problem}")]
 pub struct TelemetryError {
     variable: &'static str,

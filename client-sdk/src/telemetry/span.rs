@@ -26,7 +26,12 @@ pub struct Span {
     parent: Option<SpanId>,
     baggage: Baggage,
     formats: Formats,
-    recording: Option<(Box<Record>, Arc<dyn Sink>)>,
+    recording: Option<Box<Recording>>,
+}
+
+struct Recording {
+    record: Record,
+    sink: Arc<dyn Sink>,
 }
 
 /// The value of a span's attribute.
@@ -96,10 +101,10 @@ impl Span {
         let mut span = Self::untraced(self.formats);
         span.baggage = self.baggage.clone();
         if let Some(trace) = &self.trace {
-            let sink = self.recording.as_ref().map(|(_, sink)| sink);
+            let sink = self.recording.as_ref().map(|recording| &recording.sink);
             span.begin(trace.child(), Some(trace.span), Kind::Client, sink);
         }
-        if let Some((record, _)) = &self.recording {
+        if let Some(Recording { record, .. }) = self.recording.as_deref() {
             span.rename(|| record.name.clone());
         }
         span
@@ -109,13 +114,15 @@ impl Span {
     pub(crate) fn server(method: &Method, uri: &Uri, headers: &HeaderMap) -> Self {
         let path = uri.path();
         let mut span = with_tracer(|tracer| {
-            Self::called(tracer, tracer.formats.read(headers), Kind::Server, |decided| {
+            let caller = tracer.formats.read(headers);
+            let baggage =
+                if caller.has_baggage { Baggage::read(headers) } else { Baggage::default() };
+            let mut span = Self::called(tracer, caller, Kind::Server, |decided| {
                 decided.is_some() || !UNSAMPLED_PATHS.iter().any(|prefix| path.starts_with(prefix))
-            })
+            });
+            span.baggage = baggage;
+            span
         });
-        if span.formats.baggage {
-            span.baggage = Baggage::read(headers);
-        }
         if !span.is_recording() {
             return span;
         }
@@ -134,7 +141,7 @@ impl Span {
     /// Opens the span of publishing an event.
     pub(crate) fn producer(context: &Context, name: impl FnOnce() -> String) -> Self {
         let mut span = Self::call(context, name);
-        if let Some((record, _)) = &mut span.recording {
+        if let Some(Recording { record, .. }) = span.recording.as_deref_mut() {
             record.kind = Kind::Producer;
         }
         span
@@ -161,7 +168,7 @@ impl Span {
     /// A span under another process's. `may_sample` is given that process's decision.
     fn called(
         tracer: &Tracer,
-        Caller { ids, sampled, state }: Caller,
+        Caller { ids, sampled, state, .. }: Caller,
         kind: Kind,
         may_sample: impl FnOnce(Option<bool>) -> bool,
     ) -> Self {
@@ -213,14 +220,14 @@ impl Span {
                 attributes: Vec::new(),
                 error: None,
             };
-            (Box::new(record), sink.clone())
+            Box::new(Recording { record, sink: sink.clone() })
         });
         self.trace = Some(trace);
         self.parent = parent;
     }
 
     pub(super) fn rename(&mut self, name: impl FnOnce() -> String) {
-        if let Some((record, _)) = &mut self.recording {
+        if let Some(Recording { record, .. }) = self.recording.as_deref_mut() {
             record.name = name();
         }
     }
@@ -249,7 +256,7 @@ impl Span {
 
     /// Sets an attribute.
     pub fn record(&mut self, key: &'static str, value: impl Into<Value>) {
-        if let Some((record, _)) = &mut self.recording {
+        if let Some(Recording { record, .. }) = self.recording.as_deref_mut() {
             record.attributes.retain(|(earlier, _)| *earlier != key);
             record.attributes.push((key, value.into()));
         }
@@ -257,7 +264,7 @@ impl Span {
 
     /// Marks the span as failed.
     pub fn fail(&mut self, why: impl fmt::Display) {
-        if let Some((record, _)) = &mut self.recording {
+        if let Some(Recording { record, .. }) = self.recording.as_deref_mut() {
             record.error = Some(why.to_string());
         }
     }
@@ -265,8 +272,9 @@ impl Span {
 
 impl Drop for Span {
     fn drop(&mut self) {
-        if let Some((record, sink)) = self.recording.take() {
-            sink.export(*record);
+        if let Some(recording) = self.recording.take() {
+            let Recording { record, sink } = *recording;
+            sink.export(record);
         }
     }
 }

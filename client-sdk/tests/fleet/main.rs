@@ -79,6 +79,8 @@ async fn requests_past_the_limit_are_shed_but_health_still_answers() -> Result<(
         metrics.contains(r#"muster_requests_total{protocol="http",outcome="server_error"} 1"#),
         "{metrics}"
     );
+    let tasks = metrics.lines().find_map(|line| line.strip_prefix("muster_tasks "));
+    assert!(tasks.unwrap().parse::<u32>()? > 0, "{metrics}");
     Ok(())
 }
 
@@ -162,5 +164,17 @@ async fn a_shutdown_waits_for_its_timeouts_or_its_hurry() -> Result<()> {
         assert_eq!((started.elapsed().as_secs(), drained.laggards.len()), (expected_seconds, 1));
         assert!(muster.discover("stock").view().instances().is_empty());
     }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_application_is_listed_as_it_described_itself() -> Result<()> {
+    let fleet = Fleet::new();
+    let stock = fleet.join_as(Muster::builder("stock").zone("east").version("2.0")).await?;
+    let _lease = stock.register_tls("127.0.0.1:8443".parse()?).await?;
+    let view = fleet.join("orders").await?.discover("stock").view();
+    let [listed] = view.instances() else { anyhow::bail!("{view:?}") };
+    assert_eq!((&*listed.zone, &*listed.version), ("east", "2.0"));
+    assert_eq!((listed.address.port(), listed.address.is_secure()), (8443, true));
     Ok(())
 }
