@@ -10,6 +10,7 @@ use super::Settings;
 
 /// A full table is searched for keys to forget at most this often.
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
+const SMALLEST_TABLE: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Refusal {
@@ -86,6 +87,8 @@ impl<K: Hash + Eq + Clone> Meter<K> {
         if keys > self.sweep_above || (keys >= max_keys && now >= self.next_sweep) {
             self.whole_at.retain(|_, whole_at| *whole_at > now);
             self.sweep_above = 2 * self.whole_at.len();
+            // A sweep walks the whole table, so one that stayed large after a flood would slow every later key.
+            self.whole_at.shrink_to(self.sweep_above.max(SMALLEST_TABLE));
             self.next_sweep = now + SWEEP_EVERY;
         }
         if self.whole_at.len() < max_keys { Ok(()) } else { Err(Refusal::TooManyKeys) }
@@ -126,5 +129,25 @@ impl StateStore for Debt {
         let (outcome, debt) = decide(Some(self.0.get()))?;
         self.0.set(debt);
         Ok(outcome)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rate_limit::{Rate, RateLimiter};
+
+    #[test]
+    fn a_flood_of_keys_leaves_no_large_table_behind() {
+        let (settings, start) =
+            (RateLimiter::builder("l", Rate::per_second(1)).draft.defaults, Instant::now());
+        let mut meter = Meter::new(settings, start);
+        for key in 0..5_000_u64 {
+            meter.take(&key, start).unwrap();
+        }
+        for second in 5_000..20_000 {
+            meter.take(&second, start + Duration::from_secs(second)).unwrap();
+        }
+        assert!(meter.whole_at.capacity() < 4 * SMALLEST_TABLE);
     }
 }
