@@ -128,6 +128,11 @@ impl Process {
         Ok(pages * rustix::param::page_size() as u64)
     }
 
+    /// How many file descriptors it has open. Linux only.
+    pub fn descriptors(&self) -> Result<u64> {
+        Ok(fs::read_dir(format!("/proc/{}/fd", self.pid()))?.count() as u64)
+    }
+
     fn read_proc(&self, file: &str) -> Result<String> {
         let path = format!("/proc/{}/{file}", self.pid());
         fs::read_to_string(&path).with_context(|| format!("cannot read {path} of {}", self.name))

@@ -1,0 +1,180 @@
+//! The processes, and the links and disks that can be made to fail.
+
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    net::{Ipv4Addr, SocketAddr},
+    path::Path,
+    sync::{Arc, atomic::AtomicBool},
+};
+
+use anyhow::{Result, bail};
+use muster_harness::{GitDaemon, Launch, Proxy, Server, binary, free_port};
+
+use crate::{
+    disk::Disk,
+    member::{Kind, Member},
+};
+
+const LOG_LINES_SHOWN: usize = 12;
+
+pub(crate) struct Fleet {
+    servers: BTreeMap<Member, Server>,
+    /// The way from clients to each registry node, config server and aggregator, which advertises it.
+    pub(crate) fronts: BTreeMap<Member, Proxy>,
+    /// The way from one registry node to another.
+    pub(crate) peer_links: BTreeMap<(Member, Member), Proxy>,
+    pub(crate) git_link: Proxy,
+    pub(crate) disks: BTreeMap<Member, Disk>,
+    pub(crate) entrances: BTreeMap<Member, Arc<Entrance>>,
+}
+
+/// A gateway's public port. Its `Server` has the admin port.
+pub(crate) struct Entrance {
+    pub(crate) addr: SocketAddr,
+    /// Whether calls through it must succeed: not from when it is ended until the fleet has converged again.
+    pub(crate) open: AtomicBool,
+}
+
+impl Entrance {
+    pub(crate) fn url(&self) -> String {
+        format!("http://{}", self.addr)
+    }
+}
+
+impl Fleet {
+    /// Starts every process at once, as after a power cut, and waits for none.
+    pub(crate) async fn spawn(remote: &GitDaemon) -> Result<Self> {
+        let mut fleet = Self {
+            servers: BTreeMap::new(),
+            fronts: BTreeMap::new(),
+            peer_links: BTreeMap::new(),
+            git_link: Proxy::to(remote.addr()).await?,
+            disks: BTreeMap::new(),
+            entrances: BTreeMap::new(),
+        };
+        let addrs = Member::all_of(&Kind::ALL).map(|member| Ok((member, free_addr()?)));
+        let addrs: BTreeMap<_, _> = addrs.collect::<Result<_>>()?;
+        for member in Member::all_of(&[Kind::Registry, Kind::Config, Kind::Aggregator]) {
+            fleet.fronts.insert(member, Proxy::to(addrs[&member]).await?);
+        }
+        for from in Kind::Registry.members() {
+            for to in Kind::Registry.members().filter(|to| *to != from) {
+                fleet.peer_links.insert((from, to), Proxy::to(addrs[&to]).await?);
+            }
+        }
+        for member in Member::all_of(&[Kind::Registry, Kind::Config]) {
+            fleet.disks.insert(member, Disk::mount(&member.to_string())?);
+        }
+        for member in Kind::Gateway.members() {
+            let entrance = Entrance { addr: free_addr()?, open: false.into() };
+            fleet.entrances.insert(member, entrance.into());
+        }
+        for (member, addr) in addrs {
+            let mut server = fleet.launch(member)?.port(addr.port()).spawn()?;
+            server.keep_quiet();
+            fleet.servers.insert(member, server);
+        }
+        Ok(fleet)
+    }
+
+    fn launch(&self, member: Member) -> Result<Launch> {
+        let registry = self.urls_of(Kind::Registry, member.index).join(",");
+        if Kind::APPS.contains(&member.kind) {
+            return Ok(Launch::program(member.to_string(), env::current_exe()?)
+                .args(["app", member.kind.service(), &member.to_string(), "{port}"])
+                .env("MUSTER_REGISTRY_URL", registry)
+                .env("MUSTER_CONFIG_URL", self.urls_of(Kind::Config, member.index).join(","))
+                .env("MUSTER_CACHE_DIR", "{dir}"));
+        }
+
+        let data_dir = self.disks.get(&member).map_or(Path::new("{dir}"), Disk::path);
+        let advertise =
+            self.fronts.get(&member).map(|front| format!("--advertise={}", front.url()));
+        let launch = Launch::program(member.to_string(), binary(member.kind.service())?)
+            .arg("--data-dir")
+            .arg(data_dir)
+            .args(advertise);
+        let launch = match self.entrances.get(&member) {
+            None => launch.arg("--listen=127.0.0.1:{port}"),
+            Some(entrance) => {
+                let routes = env::temp_dir().join(format!("{member}.yml"));
+                fs::write(&routes, include_str!("routes.yml"))?;
+                let launch = launch.arg(format!("--listen={}", entrance.addr));
+                launch.args(["--admin-listen=127.0.0.1:{port}", "--routes"]).arg(routes)
+            }
+        };
+        Ok(match member.kind {
+            Kind::Registry => {
+                let own = self.peer_links.iter().filter(|((from, _), _)| *from == member);
+                let peers: Vec<_> = own.map(|(_, link)| link.url()).collect();
+                // Views cannot converge while a lapsed instance is kept, which by default is for minutes.
+                launch
+                    .args(["--peers", &peers.join(",")])
+                    .env("MUSTER_SELF_PRESERVATION_HOLD", "40s")
+            }
+            Kind::Config => {
+                let remote = format!("git://{}/config", self.git_link.addr());
+                launch.args(["--registry", &registry, "--git-uri", &remote])
+            }
+            _ => launch.args(["--registry", &registry]),
+        })
+    }
+
+    /// The URLs by which clients reach the servers of a kind. Clients are spread by the one that comes first.
+    pub(crate) fn urls_of(&self, kind: Kind, first: usize) -> Vec<String> {
+        let members = kind.members().cycle().skip(first).take(kind.count());
+        members.map(|member| self.fronts[&member].url()).collect()
+    }
+
+    /// A process, whose own address bypasses the links that can be cut.
+    pub(crate) fn get(&self, member: Member) -> &Server {
+        &self.servers[&member]
+    }
+
+    pub(crate) fn get_mut(&mut self, member: Member) -> &mut Server {
+        self.servers.get_mut(&member).expect("every member was started")
+    }
+
+    /// Fails if a process has ended by itself, as an application does when a promise to it is broken.
+    pub(crate) fn ensure_running(&mut self, member: Member) -> Result<()> {
+        let server = self.get_mut(member);
+        match server.status()? {
+            Some(status) => bail!("{member} ended, {status}:\n{}", log_end(server)),
+            None => Ok(()),
+        }
+    }
+
+    /// Fails if a task has panicked, which ends no process.
+    pub(crate) fn ensure_no_panic(&self) -> Result<()> {
+        for (member, server) in &self.servers {
+            if let Some(line) = server.log().lines().find(|line| line.contains("panicked at")) {
+                bail!("{member} logged: {line}");
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn save_logs(&self, folder: &Path) -> Result<()> {
+        for (member, server) in &self.servers {
+            fs::write(folder.join(format!("{member}.log")), server.log())?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn print_log_ends(&self) {
+        for (member, server) in &self.servers {
+            eprintln!("---- end of the log of {member} ----\n{}", log_end(server));
+        }
+    }
+}
+
+fn free_addr() -> Result<SocketAddr> {
+    Ok((Ipv4Addr::LOCALHOST, free_port()?).into())
+}
+
+fn log_end(server: &Server) -> String {
+    let log = server.log();
+    let lines: Vec<_> = log.lines().collect();
+    lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n")
+}

@@ -1,0 +1,63 @@
+//! Runs the whole system as real processes, under steady load and seeded faults. `docs/soak.md` says what is checked.
+
+mod app;
+mod author;
+mod calls;
+mod disk;
+mod eureka;
+mod faults;
+mod fleet;
+mod journal;
+mod listing;
+mod load;
+mod member;
+mod namespaces;
+mod operator;
+mod schedule;
+mod soak;
+mod stall;
+mod ticks;
+mod usage;
+mod views;
+
+use std::{env, time::Duration};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use tokio::runtime::Runtime;
+
+/// Runs the whole system under load and seeded faults.
+#[derive(Parser)]
+struct Arguments {
+    /// How long to go on. Every kind of fault happens at least once, however short this is.
+    #[arg(long, default_value = "30m", value_parser = humantime::parse_duration)]
+    time: Duration,
+    /// Chooses the faults. The default is a random one.
+    #[arg(long)]
+    seed: Option<u64>,
+    #[command(subcommand)]
+    part: Option<Part>,
+}
+
+/// What the program starts itself as.
+#[derive(Subcommand)]
+enum Part {
+    #[command(hide = true)]
+    InNamespaces,
+    #[command(hide = true)]
+    App(app::Arguments),
+}
+
+fn main() -> Result<()> {
+    let Arguments { time, seed, part } = Arguments::parse();
+    let output = env::current_exe()?.with_file_name("soak-output");
+    match part {
+        None => Err(namespaces::enter(&output)),
+        Some(Part::InNamespaces) => {
+            namespaces::furnish()?;
+            let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
+            Runtime::new()?.block_on(soak::run(time, seed, &output))
+        }
+        Some(Part::App(arguments)) => Runtime::new()?.block_on(app::run(arguments)),
+    }
+}

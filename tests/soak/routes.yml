@@ -1,0 +1,11 @@
+spring.cloud.gateway.routes:
+  - id: calls
+    uri: lb://backend
+    predicates: ["Path=/hello, /muster.test.v1.Echo/Say"]
+    filters:
+      - CircuitBreaker=calls
+      - { name: Retry, args: { methods: [GET, POST] } }
+    metadata: { response-timeout: 3s }
+  - id: streams
+    uri: lb://backend
+    predicates: ["Path=/endless, /muster.test.v1.Echo/Repeat"]

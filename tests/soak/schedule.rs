@@ -1,0 +1,170 @@
+//! Which faults happen together, to whom and for how long. It depends on the seed alone.
+
+use std::{fmt, time::Duration};
+
+use fastrand::Rng;
+
+use crate::member::{Kind, Member};
+
+const FAULTS_PER_ROUND: usize = 3;
+
+/// From a blink to longer than a lease (14 s), yet within a call's deadline (30 s).
+const HOLD_MILLIS: std::ops::Range<u64> = 500..18_000;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Fault {
+    Kill(Member),
+    /// `SIGTERM`, and a new start once it has ended.
+    Stop(Member),
+    Pause(Member),
+    /// Breaks the links between a registry node and these others.
+    Partition(Break, Member, Vec<Member>),
+    /// Breaks the links from all clients to these servers.
+    CutOff(Break, Vec<Member>),
+    HungRemote,
+    BadCommits,
+    FullDisk(Member),
+    StalledReaders,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Break {
+    /// Connections are closed.
+    Cut,
+    /// Nothing passes, and nobody is told.
+    Hang,
+}
+
+pub(crate) struct Round {
+    /// In the order in which they begin.
+    pub(crate) faults: Vec<Fault>,
+    pub(crate) hold: Duration,
+    /// The same faults, in the order in which they end.
+    pub(crate) heals: Vec<Fault>,
+    /// The pause after each beginning and each end.
+    pub(crate) stagger: Duration,
+}
+
+/// Makes a fault, given the processes that this round has not yet killed, stopped or paused.
+type Card = fn(&mut Rng, &mut Vec<Member>) -> Fault;
+
+const SERVERS: &[Kind] = &[Kind::Config, Kind::Aggregator, Kind::Dashboard, Kind::Gateway];
+
+const DECK: [Card; 12] = [
+    |rng, free| Fault::Kill(take_mortal(rng, free, &[Kind::Registry])),
+    |rng, free| Fault::Kill(take_mortal(rng, free, SERVERS)),
+    |rng, free| Fault::Kill(take_mortal(rng, free, &Kind::APPS)),
+    |rng, free| Fault::Stop(take_mortal(rng, free, &Kind::ALL)),
+    |rng, free| Fault::Pause(take(rng, free, |it| !Kind::APPS.contains(&it.kind))),
+    |rng, free| Fault::Pause(take(rng, free, |it| Kind::APPS.contains(&it.kind))),
+    |rng, _| {
+        let mut nodes = shuffled(rng, &[Kind::Registry]);
+        let node = nodes.remove(0);
+        // Mostly it is alone. Otherwise the third node has to relay.
+        nodes.truncate(rng.usize(1..=3));
+        Fault::Partition(any_break(rng), node, nodes)
+    },
+    |rng, _| {
+        let kinds = [Kind::Registry, Kind::Registry, Kind::Config, Kind::Aggregator];
+        let kind = kinds[rng.usize(..kinds.len())];
+        let mut servers = shuffled(rng, &[kind]);
+        servers.truncate(if rng.bool() { 1 } else { kind.count() });
+        Fault::CutOff(any_break(rng), servers)
+    },
+    |_, _| Fault::HungRemote,
+    |_, _| Fault::BadCommits,
+    |rng, _| Fault::FullDisk(shuffled(rng, &[Kind::Registry, Kind::Config])[0]),
+    |_, _| Fault::StalledReaders,
+];
+
+/// Deals rounds from a shuffled deck that has every kind of fault, and then from another.
+pub(crate) struct Schedule {
+    rng: Rng,
+    cards: Vec<Card>,
+}
+
+impl Schedule {
+    /// How many rounds it takes to have seen every kind of fault.
+    pub(crate) const ROUNDS_PER_DECK: usize = DECK.len() / FAULTS_PER_ROUND;
+
+    pub(crate) fn new(seed: u64) -> Self {
+        Self { rng: Rng::with_seed(seed), cards: Vec::new() }
+    }
+
+    pub(crate) fn next_round(&mut self) -> Round {
+        let Self { rng, cards } = self;
+        if cards.is_empty() {
+            cards.extend(DECK);
+            rng.shuffle(cards);
+        }
+        let mut free = Member::all_of(&Kind::ALL).collect();
+        let mut faults: Vec<_> =
+            cards.drain(..FAULTS_PER_ROUND).map(|card| card(rng, &mut free)).collect();
+        // Readers need every server, to open their streams.
+        faults.sort_by_key(|fault| !matches!(fault, Fault::StalledReaders));
+        let mut heals = faults.clone();
+        rng.shuffle(&mut heals);
+        // The wait for a process to end must not lengthen a pause.
+        heals.sort_by_key(|fault| matches!(fault, Fault::Stop(_)));
+        let hold = Duration::from_millis(rng.u64(HOLD_MILLIS));
+        Round { faults, hold, heals, stagger: Duration::from_millis(rng.u64(..700)) }
+    }
+}
+
+fn any_break(rng: &mut Rng) -> Break {
+    if rng.bool() { Break::Cut } else { Break::Hang }
+}
+
+fn shuffled(rng: &mut Rng, kinds: &[Kind]) -> Vec<Member> {
+    let mut members: Vec<_> = Member::all_of(kinds).collect();
+    rng.shuffle(&mut members);
+    members
+}
+
+fn take_mortal(rng: &mut Rng, free: &mut Vec<Member>, kinds: &[Kind]) -> Member {
+    take(rng, free, |it| kinds.contains(&it.kind) && *it != it.kind.elder())
+}
+
+/// If earlier faults have taken all who fit, any other process that may be ended stands in.
+fn take(rng: &mut Rng, free: &mut Vec<Member>, fits: impl Fn(&Member) -> bool) -> Member {
+    rng.shuffle(free);
+    free.sort_by_key(|it| (fits(it), *it != it.kind.elder()));
+    free.pop().expect("there are more processes than faults")
+}
+
+impl Fault {
+    pub(crate) fn kind(&self) -> &'static str {
+        match self {
+            Self::Kill(_) => "kill -9",
+            Self::Stop(_) => "SIGTERM",
+            Self::Pause(_) => "pause",
+            Self::Partition(..) => "partition",
+            Self::CutOff(..) => "clients cut off",
+            Self::HungRemote => "hung git remote",
+            Self::BadCommits => "bad commits",
+            Self::FullDisk(_) => "full disk",
+            Self::StalledReaders => "stalled readers",
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list =
+            |members: &[Member]| Vec::from_iter(members.iter().map(Member::to_string)).join(", ");
+        f.write_str(self.kind())?;
+        match self {
+            Self::Kill(member)
+            | Self::Stop(member)
+            | Self::Pause(member)
+            | Self::FullDisk(member) => {
+                write!(f, " of {member}")
+            }
+            Self::Partition(how, node, others) => {
+                write!(f, " of {node} from {} ({how:?})", list(others))
+            }
+            Self::CutOff(how, servers) => write!(f, " from {} ({how:?})", list(servers)),
+            Self::HungRemote | Self::BadCommits | Self::StalledReaders => Ok(()),
+        }
+    }
+}

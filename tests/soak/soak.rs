@@ -1,0 +1,148 @@
+//! The run: rounds of faults, each followed by a wait for all views to converge, and then a verdict.
+
+use std::{cell::Cell, path::Path, sync::atomic::Ordering, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use muster_harness::{eventually, eventually_within};
+use tokio::{signal::ctrl_c, time::Instant};
+
+use crate::{
+    author::Author,
+    calls::Tally,
+    faults,
+    fleet::Fleet,
+    journal::Journal,
+    load::Load,
+    member::{Kind, Member},
+    operator::Operators,
+    schedule::{Round, Schedule},
+    usage::Usage,
+    views::{Truth, report_of},
+};
+
+/// It covers a lease and the hold after it, with room for a busy machine.
+const CONVERGENCE_LIMIT: Duration = Duration::from_secs(120);
+
+pub(crate) async fn run(time: Duration, seed: u64, output: &Path) -> Result<()> {
+    println!("Seed {seed}. The faults, samples and logs go to {}", output.display());
+    let author = Author::new()?;
+    let remote = author.serve().await?;
+    let fleet = Fleet::spawn(&remote).await?;
+    let load = Load::new(&fleet);
+    let mut soak = Soak {
+        operators: Operators::new(&fleet)?,
+        journal: Journal::create(output)?,
+        usage: Usage::create(output)?,
+        load: &load,
+        author,
+        fleet,
+        waits: Vec::new(),
+    };
+    let outcome = tokio::select! {
+        outcome = soak.run(time, Schedule::new(seed)) => outcome,
+        failure = load.run() => failure,
+        _ = ctrl_c() => Err(anyhow!("interrupted")),
+    };
+    soak.fleet.save_logs(output)?;
+    if outcome.is_err() {
+        soak.fleet.print_log_ends();
+        eprintln!("---- the faults so far ----\n{}", soak.journal.text()?);
+    }
+    outcome.with_context(|| format!("the soak failed with --seed {seed}"))
+}
+
+struct Soak<'a> {
+    fleet: Fleet,
+    load: &'a Load,
+    author: Author,
+    operators: Operators,
+    journal: Journal,
+    usage: Usage,
+    /// How long each round's views took to converge.
+    waits: Vec<Duration>,
+}
+
+impl Soak<'_> {
+    async fn run(&mut self, time: Duration, mut schedule: Schedule) -> Result<()> {
+        let started = Instant::now();
+        self.converge().await?;
+        while self.waits.len() < Schedule::ROUNDS_PER_DECK || started.elapsed() < time {
+            self.disturb(&schedule.next_round()).await?;
+            let wait = self.converge().await?;
+            self.waits.push(wait);
+            self.usage.sample_after_round(&self.fleet).await?;
+        }
+        eventually("usage to be flat", async || self.usage.ensure_flat(&self.fleet).await).await?;
+        self.fleet.ensure_no_panic()?;
+        self.print(started.elapsed()).await
+    }
+
+    /// Edits, commits and churn go on during the faults, and stop with them so that views can be compared.
+    async fn disturb(&mut self, round: &Round) -> Result<()> {
+        let done = Cell::new(false);
+        let faults = async {
+            tokio::select! {
+                // The author mends the head before a fault can break it again.
+                biased;
+                failure = self.author.keep_committing() => failure?,
+                healed = faults::inflict(round, &mut self.fleet, &self.author, &mut self.journal) => healed?,
+                () = self.load.legacy.churn() => {}
+            }
+            done.set(true);
+            // An edit has no timeout of its own.
+            tokio::time::sleep(CONVERGENCE_LIMIT).await;
+            Err(anyhow!("an edit was never answered"))
+        };
+        tokio::select! {
+            failure = faults => failure,
+            () = self.operators.edit_until(&done) => Ok(()),
+        }
+    }
+
+    async fn converge(&mut self) -> Result<Duration> {
+        let started = Instant::now();
+        let (history, tick) = (self.author.history(), self.load.last_tick.load(Ordering::Relaxed));
+        eventually_within(CONVERGENCE_LIMIT, "the views to converge", async || {
+            // Waiting will not bring a process back.
+            if let Err(ended) =
+                Member::all_of(&Kind::ALL).try_for_each(|it| self.fleet.ensure_running(it))
+            {
+                return Ok(Err(ended));
+            }
+            let truth =
+                Truth { fleet: &self.fleet, legacy: &self.load.legacy, history: &history, tick };
+            self.operators.ensure_kept_in(&truth.ensure_seen_by_all().await?).await.map(Ok)
+        })
+        .await??;
+        self.fleet.entrances.values().for_each(|it| it.open.store(true, Ordering::SeqCst));
+        self.journal.note(format_args!("converged after {:.1?}", started.elapsed()))?;
+        Ok(started.elapsed())
+    }
+
+    async fn print(&mut self, took: Duration) -> Result<()> {
+        let calls =
+            |it: Tally| format!("{} answered, the slowest in {:.1?}", it.answered, it.slowest);
+        let direct = report_of(self.fleet.get(Kind::Caller.elder())).await?.calls;
+        let history = self.author.history();
+        self.waits.sort();
+        let (median, longest) =
+            (self.waits[self.waits.len() / 2], self.waits[self.waits.len() - 1]);
+        println!("\n| Passed | {} rounds in {took:.0?} |\n|---|---|", self.waits.len());
+        for (what, figures) in [
+            ("Faults", self.journal.summary()),
+            ("Calls by caller-0", calls(direct)),
+            ("Calls through the gateways", calls(*self.load.gateway_calls.lock())),
+            ("Edits", self.operators.summary()),
+            ("Commits", format!("{}, of which {} bad", history.commits, history.bad_commits)),
+            ("Events", self.load.last_tick.load(Ordering::Relaxed).to_string()),
+            (
+                "Views converged",
+                format!("in {median:.1?} at the median, and {longest:.1?} at most"),
+            ),
+        ] {
+            println!("| {what} | {figures} |");
+        }
+        println!();
+        self.usage.print(&self.fleet)
+    }
+}
