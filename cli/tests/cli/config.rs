@@ -53,6 +53,32 @@ async fn gets_and_explains_values_and_keeps_secrets_until_asked() -> Result<()> 
 }
 
 #[tokio::test]
+async fn masks_a_secret_that_is_in_clear_in_its_file() -> Result<()> {
+    let file = |secret| format!("db.password: {secret}\ndb.url: postgres://ann:{secret}@db/shop");
+    let repository = GitRepo::with_files([("shop.yml", file("hush1"))])?;
+    repository.git(&["tag", "old"])?;
+    repository.commit_files([("shop.yml", file("hush2"))])?;
+    let up = serving(&repository).await?;
+    for (words, status) in
+        [("get shop", 0), ("explain shop db.url", 0), ("diff shop old", 1), ("history shop", 0)]
+    {
+        let printed = async |flags: &str| {
+            anyhow::Ok(up.muster(&format!("config {words} {flags}")).exits(status).await?.out)
+        };
+        let table = printed("").await?;
+        ensure!(
+            table.contains("postgres://ann:******@db/shop") && !table.contains("hush"),
+            "{table}"
+        );
+        ensure!(!printed("--json").await?.contains("hush"), "{words}");
+        ensure!(printed("--reveal").await?.contains("ann:hush2@"), "{words}");
+    }
+    up.muster("config get shop db.url").fails(2, &["--reveal"]).await?;
+    assert_eq!(up.muster("config get shop db.password --reveal").out().await?, "hush2\n");
+    Ok(())
+}
+
+#[tokio::test]
 async fn shows_history_diffs_and_a_bad_commit() -> Result<()> {
     let repository = GitRepo::new()?;
     let first = repository.commit_files([("shop.yml", "a: 1\nb: 1")])?;

@@ -3,6 +3,7 @@
 
 use anyhow::Result;
 use muster_harness::GitRepo;
+use serde_json::json;
 
 use super::{
     git_settings,
@@ -50,6 +51,17 @@ async fn the_servers_differ_where_the_manual_says() -> Result<()> {
     expect(&pair, "/control-default.yml", (200, "!!binary"), (200, "u000C")).await?;
     expect(&pair, "/shop/default/main/WEB-INF/web.xml", (404, ""), (200, "<web-app/>")).await?;
     expect(&pair, "/orphan/default", (200, "overrides"), (503, "")).await?;
+
+    let (status, found) = pair.compare_command(&["shop", "tabbed", "chinese"]).await?;
+    let found = found["differences"].as_array().into_iter().flatten();
+    let found: Vec<_> = found.map(|it| json!([it["request"], it["difference"]])).collect();
+    let expected = json!([
+        ["tabbed/default", "no answer"],
+        ["chinese/default", "only new"],
+        ["chinese/default", "only old"],
+    ]);
+    assert_eq!((status, json!(found)), (Some(1), expected));
+
     repo.git(&["branch", "--delete", "doomed"])?;
     expect(&pair, "/shop/default/doomed", (200, ""), (404, "")).await
 }

@@ -95,6 +95,9 @@ async fn the_servers_agree_on_labels_paths_and_media_types() -> Result<()> {
     }
     requests.push(Request::get("/shop/dev/main/logo.png").accept("application/octet-stream"));
     pair.agree_on(&requests).await?;
+    let (status, found) = pair.compare_command(&["--dir", &repo.path().to_string_lossy()]).await?;
+    assert!(status == Some(0) && found["requests"].as_u64() >= Some(2), "{found}");
+    assert_eq!(pair.compare_command(&["shop/dev/release/1"]).await?.0, Some(0));
 
     // A push shows in the very next read, and so does a force push.
     let read = Request::environment("shop", "dev", None);

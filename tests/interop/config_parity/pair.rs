@@ -2,12 +2,13 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use muster_harness::{
-    Launch, Server,
+    Launch, Server, binary,
     spring::{self, Jvm},
 };
 use reqwest::header::ACCEPT;
+use serde_json::Value;
 use tempfile::TempDir;
 
 use super::reply::Reply;
@@ -72,6 +73,21 @@ impl Pair {
     /// Spring's reply and Muster's.
     pub(super) async fn ask(&self, request: &Request) -> Result<(Reply, Reply)> {
         tokio::try_join!(request.send(&self.spring), request.send(&self.muster))
+    }
+
+    /// The exit status and JSON of `muster config compare`, with Spring's as the old server.
+    pub(super) async fn compare_command(&self, args: &[&str]) -> Result<(Option<i32>, Value)> {
+        let mut command = tokio::process::Command::new(binary("muster")?);
+        command.env_clear().args([
+            "config",
+            "compare",
+            "--json",
+            "--timeout=1m",
+            &self.spring.url(),
+        ]);
+        let output = command.args(args).args(["--config-url", &self.muster.url()]).output().await?;
+        let json = serde_json::from_slice(&output.stdout).with_context(|| format!("{output:?}"))?;
+        Ok((output.status.code(), json))
     }
 
     /// Fails with a list of the requests that were answered differently.

@@ -22,11 +22,12 @@ struct Change {
     after: Option<Setting>,
 }
 
-fn read(changes: Vec<proto::Change>) -> Vec<Change> {
+fn read(changes: Vec<proto::Change>, reveal: bool) -> Vec<Change> {
+    let setting = |sent| Setting::described(sent, reveal);
     let change = |proto::Change { key, before, after }| Change {
         key,
-        before: before.map(Setting::from),
-        after: after.map(Setting::from),
+        before: before.map(setting),
+        after: after.map(setting),
     };
     changes.into_iter().map(change).collect()
 }
@@ -61,7 +62,7 @@ impl Diff {
         let request = DiffRequest { selector: subject.at(to.as_deref()), from_label: from };
         let server = subject.server.open()?;
         let diff = server.call(async |link| insight(link).diff(request.clone()).await).await?;
-        let changes = read(diff.changes);
+        let changes = read(diff.changes, subject.reveal);
         let json = json!({ "from": diff.from_version, "to": diff.to_version, "changes": changes });
         subject.output.show(&json, |screen| print(screen, "", &changes))?;
         Ok(Exit::found_if(!changes.is_empty()))
@@ -90,15 +91,15 @@ struct Revision {
     fault: Option<Fault>,
 }
 
-impl From<proto::Revision> for Revision {
-    fn from(revision: proto::Revision) -> Self {
+impl Revision {
+    fn new(revision: proto::Revision, reveal: bool) -> Self {
         let commit = revision.commit.unwrap_or_default();
         Self {
             commit: commit.id,
             author: commit.author,
             time: time(commit.time),
             subject: commit.subject,
-            changes: read(revision.changes),
+            changes: read(revision.changes, reveal),
             fault: revision.fault.map(Fault::from),
         }
     }
@@ -114,7 +115,8 @@ impl History {
             let request = HistoryRequest { selector: subject.at(label.as_deref()), limit };
             let page =
                 server.call(async |link| insight(link).history(request.clone()).await).await?;
-            revisions.extend(page.revisions.into_iter().map(Revision::from));
+            let read = |revision| Revision::new(revision, subject.reveal);
+            revisions.extend(page.revisions.into_iter().map(read));
             if label.insert(page.next_label).is_empty() {
                 break;
             }

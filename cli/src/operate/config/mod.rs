@@ -9,6 +9,7 @@ mod values;
 
 use std::fmt;
 
+use muster_properties::{MASK, mask_secrets};
 use muster_proto::config::{self as proto, Selector, config_insight_client::ConfigInsightClient};
 use muster_sdk::net::Link;
 use serde::Serialize;
@@ -18,8 +19,6 @@ use super::{
     output::Output,
     remote::{ConfigFlags, MAX_ANSWER},
 };
-
-const MASK: &str = "******";
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -64,6 +63,9 @@ struct Subject {
     /// Its active profiles, of which the last wins
     #[arg(short, long, value_name = "P[,P]", value_delimiter = ',')]
     profile: Vec<String>,
+    /// Print secrets in clear. Only `get` and `explain` can print those that are encrypted
+    #[arg(long)]
+    reveal: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -95,26 +97,36 @@ fn insight(link: Link) -> ConfigInsightClient<Link> {
 #[derive(Serialize)]
 struct Setting {
     key: String,
-    /// Absent for a secret that was not asked for.
+    /// Absent if it holds a secret that was not asked for.
     value: Option<String>,
     secret: bool,
+    #[serde(skip)]
+    masked: String,
     #[serde(flatten)]
     place: Place,
 }
 
 impl Setting {
+    /// From a value whose text is in clear, even if it is encrypted in its file.
+    fn decrypted(sent: proto::Setting, reveal: bool) -> Self {
+        let proto::Setting { key, text, secret: encrypted, source, file, line } = sent;
+        let place = Place::new(if file.is_empty() { source } else { file }, line);
+        let masked = if encrypted { MASK.into() } else { mask_secrets(&key, &text).into_owned() };
+        let secret = encrypted || masked != text;
+        Self { key, value: (reveal || !secret).then_some(text), secret, masked, place }
+    }
+
+    /// From an answer of `ConfigInsight`, which leaves out what is encrypted.
+    fn described(sent: proto::Setting, reveal: bool) -> Self {
+        let reveal = reveal && !sent.secret;
+        Self::decrypted(sent, reveal)
+    }
+
     fn shown(&self) -> &str {
         match self.value.as_deref() {
             Some("") => "\"\"",
-            value => value.unwrap_or(MASK),
+            value => value.unwrap_or(&self.masked),
         }
-    }
-}
-
-impl From<proto::Setting> for Setting {
-    fn from(proto::Setting { key, text, secret, source, file, line }: proto::Setting) -> Self {
-        let place = Place::new(if file.is_empty() { source } else { file }, line);
-        Self { key, value: (!secret).then_some(text), secret, place }
     }
 }
 

@@ -22,9 +22,6 @@ use crate::operate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Get {
-    /// Print encrypted values in clear
-    #[arg(long)]
-    reveal: bool,
     #[command(flatten)]
     label: Label,
     #[command(flatten)]
@@ -41,7 +38,7 @@ impl Get {
         if let Some(key) = &self.key {
             let wanted = canonical_key(key);
             if described.settings.iter().any(|setting| canonical_key(&setting.key) == wanted) {
-                let definitions = reader.definitions(key, &described, self.reveal).await?;
+                let definitions = reader.definitions(key, &described).await?;
                 let winner = definitions.iter().find(|definition| definition.wins);
                 return self.print_one(&winner.ok_or_else(|| unknown(key, &described))?.setting);
             }
@@ -51,11 +48,13 @@ impl Get {
                 return Err(missing);
             }
         }
-        let mut plaintexts = if self.reveal { reader.plaintexts().await? } else { HashMap::new() };
+        let mut plaintexts =
+            if reader.reveal { reader.plaintexts().await? } else { HashMap::new() };
         let settings = described.settings.into_iter().map(|sent| {
-            let plaintext = plaintexts.remove(&(sent.source.clone(), sent.key.clone()));
-            let setting = Setting::from(sent);
-            Setting { value: setting.value.or(plaintext), ..setting }
+            match plaintexts.remove(&(sent.source.clone(), sent.key.clone())) {
+                Some(text) => Setting::decrypted(proto::Setting { text, ..sent }, true),
+                None => Setting::described(sent, reader.reveal),
+            }
         });
         let settings: Vec<_> = settings.collect();
         let faults: Vec<_> = described.faults.into_iter().map(Fault::from).collect();
@@ -77,7 +76,7 @@ impl Get {
         // A script would take a mask for the value.
         let value = setting.value.as_deref().ok_or_else(|| {
             Exit::Usage
-                .because(format!("`{}` is encrypted", setting.key))
+                .because(format!("`{}` holds a secret", setting.key))
                 .hint("--reveal prints it.")
         })?;
         let mut out = io::stdout();
@@ -89,9 +88,6 @@ impl Get {
 
 #[derive(clap::Args)]
 pub(crate) struct Explain {
-    /// Print encrypted values in clear
-    #[arg(long)]
-    reveal: bool,
     #[command(flatten)]
     label: Label,
     #[command(flatten)]
@@ -105,7 +101,7 @@ impl Explain {
     pub(super) async fn run(self) -> Outcome {
         let reader = Reader::new(&self.subject, &self.label)?;
         let described = reader.describe().await?;
-        let definitions = reader.definitions(&self.key, &described, self.reveal).await?;
+        let definitions = reader.definitions(&self.key, &described).await?;
         if definitions.is_empty() {
             return Err(unknown(&self.key, &described));
         }
@@ -138,14 +134,16 @@ struct Definition {
 struct Reader {
     server: Remote,
     selector: Option<Selector>,
+    reveal: bool,
 }
 
 impl Reader {
     fn new(subject: &Subject, Label { label }: &Label) -> Result<Self, Failure> {
-        Ok(Self { server: subject.server.open()?, selector: subject.at(label.as_deref()) })
+        let (server, selector) = (subject.server.open()?, subject.at(label.as_deref()));
+        Ok(Self { server, selector, reveal: subject.reveal })
     }
 
-    /// The values that win, with no secret among them. It warns if they may not be those that were meant.
+    /// The values that win, with the encrypted ones left out. It warns if they may not be those that were meant.
     async fn describe(&self) -> Result<DescribeResponse, Failure> {
         let request = DescribeRequest { selector: self.selector.clone() };
         let described =
@@ -190,7 +188,6 @@ impl Reader {
         &self,
         key: &str,
         described: &DescribeResponse,
-        reveal: bool,
     ) -> Result<Vec<Definition>, Failure> {
         let wanted = canonical_key(key);
         let standing: HashSet<_> = described.settings.iter().map(|own| own.key.as_str()).collect();
@@ -203,17 +200,16 @@ impl Reader {
                 }
                 let wins = !decided && standing.contains(property.key.as_str());
                 decided |= wins;
-                let plaintext = reveal.then(|| property.text.clone());
-                let setting = Setting::from(proto::Setting {
+                let sent = proto::Setting {
                     key: property.key,
                     text: property.text,
                     secret: property.secret,
                     source: source.name.clone(),
                     file: source.file.clone(),
                     line: property.line,
-                });
-                let setting = Setting { value: setting.value.or(plaintext), ..setting };
-                definitions.push(Definition { wins, setting });
+                };
+                definitions
+                    .push(Definition { wins, setting: Setting::decrypted(sent, self.reveal) });
             }
         }
         Ok(definitions)
