@@ -52,7 +52,15 @@ impl Args {
             let mut client = TurbineClient::new(link).max_decoding_message_size(MAX_ANSWER);
             client.get_view(request.clone()).await
         };
-        let view = self.aggregator().await?.call(read).await?;
+        let view = self.aggregator().await?.call(read).await.map_err(|failure| {
+            match (failure.exit, self.named_aggregator()) {
+                (Exit::Denied, None) => failure.hint(format!(
+                    "Sign in with --user NAME. If you did, name the aggregator with {GIVEN_BY}: \
+                     one found in the registry gets credentials only if a named user registered it."
+                )),
+                _ => failure,
+            }
+        })?;
         let unknown = match (&self.service, &self.breaker) {
             (Some(service), _) if view.services.is_empty() => {
                 Some(format!("the service `{service}`"))
@@ -73,22 +81,25 @@ impl Args {
         Ok(Exit::found_if(shown? > 0 && self.open))
     }
 
+    fn named_aggregator(&self) -> Option<String> {
+        or_variable(&self.turbine, "MUSTER_TURBINE_URL")
+    }
+
     async fn aggregator(&self) -> Result<Remote, Failure> {
-        if let Some(urls) = or_variable(&self.turbine, "MUSTER_TURBINE_URL") {
+        if let Some(urls) = self.named_aggregator() {
             return self.registry.access.open(&urls, WHAT, GIVEN_BY);
         }
         let registry = self.registry.open()?;
         let own = registry.urls().remove(0);
         let listed = instances_of(&registry, "muster-turbine").await?;
-        // The credentials go along, so never to a plain port from a secure one.
-        let usable = listed.iter().filter(|instance| {
-            instance.status == "UP" && (instance.secure || !own.address().is_secure())
-        });
-        let urls = usable.filter_map(|instance| {
-            let plain: Address = instance.address.parse().ok()?;
-            let address = Address::new(plain.host(), plain.port(), instance.secure);
-            Some(ServerUrl::from(address).or_credentials(own.credentials()))
-        });
+        let urls =
+            listed.iter().filter(|instance| instance.status == "UP").filter_map(|instance| {
+                let plain: Address = instance.address.parse().ok()?;
+                let address = Address::new(plain.host(), plain.port(), instance.secure);
+                // Credentials go to nothing that a stranger could have listed, and never from a secure port to a plain one.
+                let trusted = instance.vouched && (instance.secure || !own.address().is_secure());
+                Some(ServerUrl::from(address).or_credentials(own.credentials().filter(|_| trusted)))
+            });
         registry.elsewhere(urls, WHAT, GIVEN_BY).map_err(|_| {
             Exit::Unavailable
                 .because("the registry lists no usable `muster-turbine`")

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Result, ensure};
 use muster_harness::eventually;
@@ -7,7 +7,7 @@ use muster_sdk::{
     breaker::{Mode, Outcome},
 };
 
-use crate::support::{Up, muster, rows};
+use crate::support::{Run, Up, instance, muster, rows};
 
 #[tokio::test]
 async fn shows_what_applications_report_and_exits_by_what_is_open() -> Result<()> {
@@ -49,4 +49,26 @@ async fn shows_what_applications_report_and_exits_by_what_is_open() -> Result<()
     assert!(stock["forced_open"] == 1 && stock["p99_ms"][0].as_f64() >= Some(1.0), "{stock}");
     up.muster("breakers absent").fails(66, &["the service `absent`"]).await?;
     up.muster("breakers shop absent").fails(66, &["the breaker `absent`"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn credentials_go_only_to_an_aggregator_that_a_named_user_registered() -> Result<()> {
+    let as_ann = |run: Run| run.env("MUSTER_USER", "ann").env("MUSTER_PASSWORD", "hush");
+    let guarded =
+        Up::start_with(|launch| launch.env("MUSTER_USER", "ann").env("MUSTER_PASSWORD", "hush"));
+    let (guarded, open) = tokio::try_join!(guarded, Up::start())?;
+    eventually("its own aggregator", async || as_ann(guarded.muster("breakers")).out().await)
+        .await?;
+
+    // A stranger lists that aggregator in a registry that lets everyone in, and takes that one's own out.
+    let only_aggregator = async |up: &Up| {
+        let listed = async || as_ann(up.muster("instances muster-turbine")).json(0).await;
+        let listed = eventually("an aggregator", listed).await?;
+        Ok::<_, anyhow::Error>(listed[0]["address"].as_str().unwrap_or_default().to_owned())
+    };
+    open.muster("disable muster-turbine").arg(only_aggregator(&open).await?).out().await?;
+    let address: SocketAddr = only_aggregator(&guarded).await?.parse()?;
+    open.register(instance("muster-turbine", "stranger", address.port().into())).await?;
+    as_ann(open.muster("breakers")).fails(77, &["--turbine"]).await?;
+    as_ann(open.muster("breakers --turbine")).arg(address.to_string()).out().await.map(drop)
 }

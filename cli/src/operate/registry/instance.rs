@@ -26,6 +26,9 @@ pub(in crate::operate) struct Instance {
     edited: Vec<&'static str>,
     lease: &'static str,
     suspect: bool,
+    /// It may be shown credentials.
+    #[serde(skip)]
+    pub(in crate::operate) vouched: bool,
     up_since: Option<String>,
 }
 
@@ -56,6 +59,7 @@ impl From<Listing> for Instance {
             edited: edited.into_iter().filter_map(|(field, set)| set.then_some(field)).collect(),
             lease,
             suspect: listing.suspect,
+            vouched: listing.vouched,
             up_since: time(listing.up_since),
         }
     }

@@ -55,14 +55,8 @@ pub(super) async fn open(link: Link, services: &[String]) -> Opened {
     client(link).watch(stream::iter(requests).chain(stream::pending())).await
 }
 
-pub(super) fn refused(Refusal { service, reason }: Refusal) -> Failure {
-    let cause = format!("cannot follow `{service}`: {reason}");
-    // A refusal has no code of its own.
-    match reason.contains("grant") {
-        true if reason.starts_with("credentials") => Status::unauthenticated(cause).into(),
-        true => Status::permission_denied(cause).into(),
-        false => Exit::Usage.because(cause),
-    }
+pub(super) fn refused(Refusal { service, reason, code }: Refusal) -> Failure {
+    Status::new(code.into(), format!("cannot follow `{service}`: {reason}")).into()
 }
 
 /// The instances seen so far, by service and id. It turns a fresh snapshot into changes.
