@@ -11,6 +11,7 @@ use muster_sdk::shutdown_signal;
 use muster_server_kit::{
     Overrides, OwnSettings, Running, Settings, default_data_root, run_process,
 };
+use serde_json::{Value, json};
 
 use crate::{
     demo::{self, Demo},
@@ -66,28 +67,28 @@ pub(crate) fn main(args: Args) -> ExitCode {
             .map_or_else(|| default_data_root().map(|root| root.join("up")), Ok)?;
         let data = std::path::absolute(data)?;
 
-        let registry_settings = args.settings(args.registry_port, &data, |_| {})?;
-        let registry =
-            muster_registry::start(registry_settings.clone()).await.context("the registry")?;
+        let settings = args.settings(args.registry_port, &data, &json!({}))?;
+        let client_tls = settings.server.client_tls.clone();
+        let registry = muster_registry::start(settings).await.context("the registry")?;
         let (config, sample) =
             args.start_config(&data, &registry).await.context("the configuration server")?;
-        let turbine_settings = args.settings(args.turbine_port, &data, |overrides| {
-            overrides.set("registry", registry.url().to_string());
-        })?;
-        let turbine = muster_turbine::start(turbine_settings).await.context("the aggregator")?;
-        let dashboard_settings = args.settings(args.dashboard_port, &data, |overrides| {
-            overrides.set("registry", registry.url().to_string());
-            overrides.set("config_server", config.url().to_string());
-            overrides.set("turbine", turbine.url().to_string());
-        })?;
-        let dashboard =
-            muster_dashboard::start(dashboard_settings).await.context("the dashboard")?;
-        let gateway_settings = args.settings(args.gateway_port, &data, |overrides| {
-            overrides.set("discovery", registry.url().to_string());
-            overrides.set("service_routes", true);
-            args.routes.iter().for_each(|file| overrides.set("routes", file.as_str()));
-        })?;
-        let gateway = muster_gateway::start(gateway_settings).await.context("the gateway")?;
+
+        let own = json!({ "registry": url(&registry) });
+        let turbine = muster_turbine::start(args.settings(args.turbine_port, &data, &own)?);
+        let turbine = turbine.await.context("the aggregator")?;
+
+        let own = json!({
+            "registry": url(&registry),
+            "config_server": url(&config),
+            "turbine": url(&turbine),
+        });
+        let dashboard = muster_dashboard::start(args.settings(args.dashboard_port, &data, &own)?);
+        let dashboard = dashboard.await.context("the dashboard")?;
+
+        let own =
+            json!({ "discovery": url(&registry), "service_routes": true, "routes": args.routes });
+        let gateway = muster_gateway::start(args.settings(args.gateway_port, &data, &own)?);
+        let gateway = gateway.await.context("the gateway")?;
 
         println!("dashboard   {}", dashboard.url());
         println!("registry    {}", registry.url());
@@ -96,9 +97,7 @@ pub(crate) fn main(args: Args) -> ExitCode {
         println!("gateway     {}", gateway.url());
         let demo = match args.demo {
             true => Some(
-                Demo::start(registry.url(), config.url(), &registry_settings.server)
-                    .await
-                    .context("the demo")?,
+                Demo::start(registry.url(), config.url(), &client_tls).await.context("the demo")?,
             ),
             false => None,
         };
@@ -130,16 +129,21 @@ pub(crate) fn main(args: Args) -> ExitCode {
     })
 }
 
+fn url(server: &Running) -> String {
+    server.url().to_string()
+}
+
 impl Args {
+    /// `own` holds the settings that tie this server to the others, and its flags.
     fn settings<T: OwnSettings>(
         &self,
         port: Option<u16>,
         data: &Path,
-        add_own: impl FnOnce(&mut Overrides),
+        own: &Value,
     ) -> anyhow::Result<Settings<T>> {
         let mut overrides = Overrides::default();
         Settings::<T>::add_variables(&mut overrides, |name| std::env::var(name).ok())?;
-        add_own(&mut overrides);
+        overrides.add_flags(own);
         let port = port.unwrap_or(if self.any_ports { 0 } else { T::PORT });
         overrides.set("listen", std::net::SocketAddr::new(self.listen, port).to_string());
         overrides.set("data_dir", data.join(T::NAME).to_string_lossy());
@@ -155,11 +159,9 @@ impl Args {
         data: &Path,
         registry: &Running,
     ) -> anyhow::Result<(Running, Option<PathBuf>)> {
-        let mut settings: muster_config::Settings =
-            self.settings(self.config_port, data, |overrides| {
-                overrides.add_flags(&self.config);
-                overrides.set("registry", registry.url().to_string());
-            })?;
+        let mut own = json!(self.config);
+        own["registry"] = url(registry).into();
+        let mut settings: muster_config::Settings = self.settings(self.config_port, data, &own)?;
         let sample = (!settings.own.has_source()).then(|| data.join("sample-config"));
         if let Some(folder) = &sample {
             sample_config::unpack(folder)?;

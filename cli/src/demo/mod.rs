@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use axum::Router;
 use futures_util::FutureExt;
 use muster_sdk::{Muster, net::ServerUrl, server::Hurry};
-use muster_server_kit::ServerSettings;
+use muster_server_kit::ClientTlsSettings;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -35,14 +35,14 @@ impl Demo {
     pub(crate) async fn start(
         registry: &ServerUrl,
         config: &ServerUrl,
-        settings: &ServerSettings,
+        tls: &ClientTlsSettings,
     ) -> anyhow::Result<Self> {
         let mut demo = Self {
             storefront: String::new(),
             stop: CancellationToken::new(),
             tasks: JoinSet::new(),
         };
-        let tls = settings.client_tls.load()?;
+        let tls = tls.load()?;
         let connect = async |name: &str, zone: &str| {
             let builder = Muster::builder(name)
                 .registry(registry.to_string())

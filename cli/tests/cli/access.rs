@@ -76,12 +76,3 @@ async fn refuses_a_password_that_could_not_be_meant() -> Result<()> {
     muster("hash-password").input("one\ntwo\n").fails(2, &["one line"]).await?;
     muster("hash-password").input(*b"caf\xe9").fails(2, &["UTF-8"]).await.map(drop)
 }
-
-#[tokio::test]
-async fn completes_in_each_shell() -> Result<()> {
-    for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
-        let script = muster("completions").arg(shell).out().await?;
-        ensure!(script.contains("hash-password") && script.contains("no-decrypt"), "{shell}");
-    }
-    Ok(())
-}

@@ -2,6 +2,7 @@
 
 mod access;
 mod breakers;
+mod completions;
 mod config;
 mod events;
 mod register;
