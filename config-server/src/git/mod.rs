@@ -1,6 +1,7 @@
 //! Git: a bare clone of each remote, kept fresh, and the names that lead to its commits.
 
 mod clone;
+mod handles;
 mod labels;
 mod mirror;
 mod options;
@@ -11,9 +12,10 @@ mod transport;
 pub use options::configure_git;
 
 pub(crate) use self::{
+    handles::{Handles, Lease},
     labels::{DefaultLabel, Named, find_commit},
     mirror::{Freshness, Mirror, MirrorContext},
     options::seal_options,
     remote::Remote,
-    snapshot::{Lease, Snapshot},
+    snapshot::Snapshot,
 };

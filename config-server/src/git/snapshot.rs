@@ -1,22 +1,21 @@
 //! What readers see of a clone.
 
-use std::{collections::HashMap, fmt, ops::Deref, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use git2::{Oid, RemoteHead, Repository};
-use parking_lot::Mutex;
 
-use super::labels::is_served;
+use super::{Handles, Lease, labels::is_served};
 
 /// The remote's branches and tags as of one fetch, and the objects behind them.
 #[derive(Debug)]
 pub(crate) struct Snapshot {
     pub(super) refs: Refs,
-    objects: Arc<Objects>,
+    objects: Arc<Handles>,
 }
 
 impl Snapshot {
     pub(super) fn new(clone: PathBuf, refs: Refs) -> Self {
-        Self { refs, objects: Arc::new(Objects { path: clone, idle: Mutex::default() }) }
+        Self { refs, objects: Handles::new(clone) }
     }
 
     /// The same clone, after a fetch.
@@ -34,9 +33,7 @@ impl Snapshot {
     }
 
     pub(crate) fn open(&self) -> Result<Lease, git2::Error> {
-        let idle = self.objects.idle.lock().pop();
-        let repository = idle.map_or_else(|| Repository::open_bare(&self.objects.path), Ok)?;
-        Ok(Lease { repository: Some(repository), home: Some(Arc::clone(&self.objects)) })
+        self.objects.lease()
     }
 }
 
@@ -92,48 +89,4 @@ fn served<'a, 'b>(heads: &'a [RemoteHead<'b>]) -> impl Iterator<Item = &'a Remot
 
 fn default_branch<'a>(heads: &'a [RemoteHead<'_>]) -> Option<&'a str> {
     heads.first().filter(|head| head.name() == "HEAD")?.symref_target()
-}
-
-/// Open handles on a clone. A handle serves one thread at a time, and is slow to open.
-struct Objects {
-    path: PathBuf,
-    idle: Mutex<Vec<Repository>>,
-}
-
-impl fmt::Debug for Objects {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.path.fmt(f)
-    }
-}
-
-/// A repository handle, which returns to its pool if it has one.
-pub(crate) struct Lease {
-    repository: Option<Repository>,
-    home: Option<Arc<Objects>>,
-}
-
-impl From<Repository> for Lease {
-    fn from(repository: Repository) -> Self {
-        Self { repository: Some(repository), home: None }
-    }
-}
-
-impl Deref for Lease {
-    type Target = Repository;
-
-    fn deref(&self) -> &Repository {
-        self.repository.as_ref().expect("it is taken only on drop")
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        const MAX_IDLE: usize = 2;
-        if let Some(home) = &self.home {
-            let mut idle = home.idle.lock();
-            if idle.len() < MAX_IDLE {
-                idle.extend(self.repository.take());
-            }
-        }
-    }
 }

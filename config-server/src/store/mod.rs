@@ -2,12 +2,14 @@
 
 mod backend;
 mod checkout;
+mod local;
 mod open;
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use git2::{Oid, Repository};
 
+use self::local::{Local, Located};
 pub(crate) use self::{
     backend::Backend,
     checkout::{Checkout, CommitSummary},
@@ -42,20 +44,9 @@ pub(crate) struct Layout {
 
 #[derive(Debug)]
 enum Kind {
-    Mirror {
-        mirror: Mirror,
-        default: DefaultLabel,
-    },
-    /// A repository without an origin, read in place.
-    Local {
-        folder: Folder,
-        default: DefaultLabel,
-    },
-    Folder {
-        folder: Folder,
-        default_label: String,
-        version: Option<String>,
-    },
+    Mirror { mirror: Mirror, default: DefaultLabel },
+    Local(Local),
+    Folder { folder: Folder, default_label: String, version: Option<String> },
 }
 
 /// What an answer from one store was made from. While this holds, so does the answer.
@@ -73,7 +64,7 @@ impl Store {
     pub(crate) fn mirror(&self) -> Option<&Mirror> {
         match &self.kind {
             Kind::Mirror { mirror, .. } => Some(mirror),
-            Kind::Local { .. } | Kind::Folder { .. } => None,
+            Kind::Local(_) | Kind::Folder { .. } => None,
         }
     }
 
@@ -99,7 +90,7 @@ impl Store {
                         find_in(&snapshot, default, label.as_deref()) == *named
                     })
                 }),
-                Kind::Local { .. } | Kind::Folder { .. } => witness.stamps.still_hold(),
+                Kind::Local(_) | Kind::Folder { .. } => witness.stamps.still_hold(),
             }
     }
 
@@ -116,9 +107,7 @@ impl Store {
                 witness.labels.push((label.map(str::to_owned), named.clone()));
                 self.at(snapshot.open()?, named, default.or(label))
             }
-            Kind::Local { folder, default } => {
-                self.check_out_local(folder, default, label, &mut witness.stamps)
-            }
+            Kind::Local(local) => self.check_out_local(local, label, &mut witness.stamps),
             Kind::Folder { folder, default_label, version } => {
                 Ok(Checkout::of_folder(folder, label.unwrap_or(default_label), version.clone()))
             }
@@ -127,46 +116,20 @@ impl Store {
 
     fn check_out_local<'a>(
         &self,
-        folder: &'a Folder,
-        default: &DefaultLabel,
+        local: &'a Local,
         label: Option<&str>,
         stamps: &mut Stamps,
     ) -> Result<Checkout<'a>, ReadError> {
-        let repository = Repository::open(&folder.root)?;
-        // libgit2 resolves links, but a stamp must see a link that is swapped.
-        let real_root = folder.root.canonicalize().unwrap_or_default();
-        let as_given =
-            |path: &Path| folder.root.join(path.strip_prefix(&real_root).unwrap_or(path));
-        let common = as_given(repository.commondir());
-        stamps.note(&as_given(repository.path()).join("HEAD"));
-        let head = repository.find_reference("HEAD")?.symbolic_target()?.map(str::to_owned);
-        let named = default.find(label, head.as_deref(), |reference| {
-            if !stamps.note(&common.join(reference)) {
-                stamps.note(&common.join("packed-refs"));
-                stamps.note(&common.join("reftable/tables.list"));
-            }
-            repository.refname_to_id(reference).ok()
-        });
-        let label = default.or(label);
-        let checked_out = match &named {
-            Some(named) => head.as_ref() == Some(&named.reference),
-            // No commit yet, or a detached `HEAD` with no usual branch beside it.
-            None => label.is_none_or(|label| label == "HEAD"),
-        };
-        let work_tree = (checked_out && !repository.is_bare()).then_some(folder);
-        match (work_tree, named) {
-            (Some(folder), None) => {
-                let commit = repository.refname_to_id("HEAD").ok();
-                Ok(Checkout::of_work_tree(folder, repository.into(), commit, "HEAD"))
-            }
-            (Some(folder), Some(named)) => Ok(Checkout::of_work_tree(
-                folder,
-                repository.into(),
-                Some(named.target),
-                named.short_name(),
-            )),
-            (None, named) => self.at(repository.into(), named, label),
+        let repository = local.open()?;
+        let Located { named, in_work_tree } = local.locate(&repository, label, stamps)?;
+        if !in_work_tree {
+            return self.at(repository, named, local.default.or(label));
         }
+        let (commit, label) = match &named {
+            Some(named) => (Some(named.target), named.short_name()),
+            None => (repository.refname_to_id("HEAD").ok(), "HEAD"),
+        };
+        Ok(Checkout::of_work_tree(&local.folder, repository, commit, label))
     }
 
     fn at(
@@ -199,7 +162,7 @@ impl Store {
             Kind::Mirror { mirror, .. } => {
                 mirror.snapshot().ok().and_then(|snapshot| snapshot.open().ok())
             }
-            Kind::Local { folder, .. } => Repository::open(&folder.root).ok().map(Lease::from),
+            Kind::Local(local) => local.open().ok(),
             Kind::Folder { .. } => None,
         };
         repository.is_some_and(|repository| matches!(find_commit(&repository, id), Ok(Some(_))))

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, ensure};
 use git2::{ErrorCode, Repository};
 
-use super::{Kind, Layout, Store};
+use super::{Kind, Layout, Local, Store};
 use crate::{
     error::ReadError,
     git::{DefaultLabel, Mirror, MirrorContext, Remote},
@@ -95,7 +95,7 @@ impl Store {
                     root,
                     hidden: Arc::clone(&context.hidden),
                 };
-                Kind::Local { folder, default: DefaultLabel::new(settings, !repository.is_bare()) }
+                Kind::Local(Local::new(folder, DefaultLabel::new(settings, !repository.is_bare())))
             }
         };
         Ok(Self::new(layout, kind))

@@ -1,10 +1,13 @@
 //! Branches, tags and commits, and how soon a read sees them move.
 
+use std::{fs, os::unix::fs::symlink, time::Duration};
+
 use anyhow::Result;
 use muster_harness::{GitRepo, eventually};
 use serde_json::json;
+use tokio::time::sleep;
 
-use crate::support::{Config, Remote};
+use crate::support::{Config, Remote, value};
 
 #[tokio::test]
 async fn a_read_sees_every_commit_made_before_it() -> Result<()> {
@@ -15,6 +18,27 @@ async fn a_read_sees_every_commit_made_before_it() -> Result<()> {
             let commit = remote.repo.commit_files([("shop.yml", format!("n: {n}"))])?;
             assert_eq!(config.server.get_json("/shop/default").await?["version"], commit, "{uri}");
         }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_local_repository_may_be_repacked_or_swapped_for_another() -> Result<()> {
+    let (first, second) = (GitRepo::new()?, GitRepo::new()?);
+    let place = tempfile::tempdir()?;
+    let (current, next) = (place.path().join("current"), place.path().join("next"));
+    symlink(first.path(), &current)?;
+    let config = Config::of(&current.to_string_lossy()).await?;
+    for (n, repo) in [&first, &first, &second, &first].into_iter().enumerate() {
+        let commit = repo.commit_files([("shop.yml", format!("n: {n}"))])?;
+        repo.git(&["tag", "--force", "live"])?;
+        repo.git(&["gc", "--quiet", "--prune=now"])?;
+        // Nothing is kept of a repository that has only just changed.
+        sleep(Duration::from_millis(50)).await;
+        symlink(repo.path(), &next)?;
+        fs::rename(&next, &current)?;
+        let environment = config.server.get_json("/shop/default/live").await?;
+        assert_eq!((&environment["version"], value(&environment, "n")), (&json!(commit), json!(n)));
     }
     Ok(())
 }
