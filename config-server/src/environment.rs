@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use muster_properties::{self as properties, Properties, Property, Typed, Value};
+use muster_properties::{self as properties, Properties, Property, Typed, Value, list_of};
 use openssl::sha::Sha256;
 use parking_lot::RwLock;
 
@@ -135,6 +135,8 @@ pub(crate) struct Environment {
     pub(crate) sources: Vec<Source>,
     /// For each store in order, for each label in the request's order.
     pub(crate) origins: Vec<Vec<Origin>>,
+    /// The users whose grants have been found to cover every source.
+    pub(crate) cleared: RwLock<HashSet<String>>,
     digest: OnceLock<[u8; 32]>,
     encodings: RwLock<Vec<(Encoding, Bytes)>>,
 }
@@ -157,7 +159,13 @@ impl Environment {
             origins.push(store_origins.collect());
             sources.extend(lowest_first.into_iter().rev());
         }
-        Self { sources, origins, digest: OnceLock::new(), encodings: RwLock::default() }
+        Self {
+            sources,
+            origins,
+            cleared: RwLock::default(),
+            digest: OnceLock::new(),
+            encodings: RwLock::default(),
+        }
     }
 
     /// The commits that the values come from, with commas between them. Empty for a plain folder.
@@ -222,23 +230,26 @@ impl Environment {
         self.sources.iter().map(|source| 256 + weigh(&source.properties)).sum()
     }
 
+    /// The bytes of an encoding, if they have been made and kept.
+    pub(crate) fn kept(&self, encoding: Encoding) -> Option<Bytes> {
+        let kept = self.encodings.read();
+        kept.iter().find(|(name, _)| *name == encoding).map(|(_, bytes)| bytes.clone())
+    }
+
     /// Returns the bytes of an encoding, which `encode` makes the first time.
     pub(crate) fn encoded<E>(
         &self,
         encoding: Encoding,
         encode: impl FnOnce() -> Result<Vec<u8>, E>,
     ) -> Result<Bytes, E> {
-        let find = |kept: &[(Encoding, Bytes)]| {
-            kept.iter().find(|(name, _)| *name == encoding).map(|(_, bytes)| bytes.clone())
-        };
-        if let Some(bytes) = find(&self.encodings.read()) {
+        if let Some(bytes) = self.kept(encoding) {
             return Ok(bytes);
         }
         let bytes = Bytes::from(encode()?.into_boxed_slice());
         let mut kept = self.encodings.write();
         // The cache allowed for this much. Placeholders can make a view far larger.
         let size = bytes.len() + kept.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
-        if size <= self.room_for_encodings() && find(&kept).is_none() {
+        if size <= self.room_for_encodings() && kept.iter().all(|(name, _)| *name != encoding) {
             kept.push((encoding, bytes.clone()));
         }
         Ok(bytes)
@@ -247,13 +258,4 @@ impl Environment {
     pub(crate) fn room_for_encodings(&self) -> usize {
         4096 + 3 * self.weight()
     }
-}
-
-/// The part of a key before its first numeric index.
-fn list_of(key: &str) -> Option<&str> {
-    let mut brackets = key.match_indices('[').map(|(at, _)| key.split_at(at));
-    let is_index = |rest: &str| {
-        rest[1..].split_once(']').is_some_and(|(index, _)| index.parse::<u32>().is_ok())
-    };
-    brackets.find(|(_, rest)| is_index(rest)).map(|(list, _)| list)
 }

@@ -21,7 +21,9 @@ use crate::{
 };
 
 /// Room for a certificate chain or a key store in base64.
-const MAX_BODY: usize = 1 << 20;
+const MAX_PLAINTEXT: usize = 1 << 20;
+/// Hexadecimal doubles a plaintext.
+const MAX_CIPHERTEXT: usize = 3 * MAX_PLAINTEXT;
 
 /// The keys are the same for every application, so the longer paths only mirror Spring's.
 pub(super) fn routes() -> Router<Arc<Service>> {
@@ -56,7 +58,7 @@ async fn encrypt(
     body: Body,
 ) -> Result<Response, Refusal> {
     caller.require_any(Grant::ReadConfig)?;
-    let mut text = read_text(body).await?;
+    let mut text = read_text(body, MAX_PLAINTEXT).await?;
     // `curl -d secret` sends a form with one name and no value, which Spring decodes.
     if is_form(&headers) && !text.contains(['=', '&']) {
         text = percent_decode(&text.replace('+', " ")).unwrap_or(text);
@@ -72,7 +74,7 @@ async fn decrypt(
 ) -> Result<Response, Refusal> {
     // A ciphertext does not say whose it is.
     caller.require_all(Grant::ReadConfig)?;
-    let mut text = read_text(body).await?;
+    let mut text = read_text(body, MAX_CIPHERTEXT).await?;
     if is_form(&headers) {
         text = percent_decode(&text).unwrap_or(text);
     }
@@ -81,8 +83,8 @@ async fn decrypt(
     Ok(respond(TEXT, plaintext))
 }
 
-async fn read_text(body: Body) -> Result<String, HttpError> {
-    let text = String::from_utf8(read_body(body, MAX_BODY).await?.into());
+async fn read_text(body: Body, limit: usize) -> Result<String, HttpError> {
+    let text = String::from_utf8(read_body(body, limit).await?.into());
     text.ok()
         .filter(|text| !text.is_empty())
         .ok_or_else(|| HttpError::bad_request("send the value as the body, in UTF-8"))

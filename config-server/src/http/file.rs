@@ -95,25 +95,35 @@ fn text(
             let plaintext = cipher.decrypt(ciphertext).map_err(|error| {
                 fault(Some(number), format!("a value does not decrypt: {error}"))
             })?;
-            decrypted.extend([before, &escape(&plaintext, before.chars().last(), path)]);
-            line = rest;
+            decrypted.push_str(before);
+            line = insert(&plaintext, &mut decrypted, rest, path);
         }
         decrypted.push_str(line);
     }
     Ok(Some(decrypted))
 }
 
-/// Keeps a plaintext from ending the quotes or the line that its ciphertext stood in.
-fn escape(plaintext: &str, opening: Option<char>, path: &str) -> String {
-    match opening {
-        _ if path.ends_with(".properties") => {
-            plaintext.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r")
+/// Writes a plaintext between `out` and `rest`, so that it reads back the same. Returns what is left of `rest`.
+fn insert<'a>(plaintext: &str, out: &mut String, rest: &'a str, path: &str) -> &'a str {
+    let quoted = serde_json::Value::from(plaintext).to_string();
+    if path.ends_with(".properties") {
+        if plaintext.starts_with([' ', '\t']) {
+            out.push('\\');
         }
-        Some('\'') => plaintext.replace('\'', "''"),
-        Some('"') => {
-            let quoted = serde_json::Value::from(plaintext).to_string();
-            quoted[1..quoted.len() - 1].to_owned()
-        }
-        _ => plaintext.to_owned(),
+        out.push_str(&plaintext.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r"));
+    } else if out.ends_with('"') {
+        out.push_str(&quoted[1..quoted.len() - 1]);
+    } else if !out.ends_with('\'') {
+        out.push_str(plaintext);
+    } else if let Some(rest) = rest.strip_prefix('\'')
+        && plaintext.contains(char::is_control)
+    {
+        // Single quotes have no escapes, and fold a line break into a space.
+        out.pop();
+        out.push_str(&quoted);
+        return rest;
+    } else {
+        out.push_str(&plaintext.replace('\'', "''"));
     }
+    rest
 }

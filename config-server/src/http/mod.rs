@@ -67,9 +67,18 @@ async fn read(State(service): State<Arc<Service>>, request: Request) -> Result<R
                 View::Yaml => (TEXT, ["yaml", "resolved yaml"]),
                 View::Json => (JSON, ["json", "resolved json"]),
             };
-            let render = || view.render(&environment, resolve, &service.http);
-            let body = environment.encoded(encodings[usize::from(resolve)], render);
-            Ok(respond(media_type, body.map_err(|error| ReadError::Invalid(error.to_string()))?))
+            let encoding = encodings[usize::from(resolve)];
+            if let Some(body) = environment.kept(encoding) {
+                return Ok(respond(media_type, body));
+            }
+            // The largest views take a second and hundreds of megabytes, so they wait their turn off the async threads.
+            let owned = Arc::clone(&service);
+            let body = service.catalog.offload(&[], move |_, _| {
+                let render = || view.render(&environment, resolve, &owned.http);
+                let body = environment.encoded(encoding, render);
+                body.map_err(|error| ReadError::Invalid(error.to_string()))
+            });
+            Ok(respond(media_type, Box::pin(body).await?))
         }
         Route::File { selector, path, resolve } => {
             Box::pin(file::serve(&service, caller, selector, path, resolve, &request.headers)).await

@@ -33,9 +33,6 @@ impl Route {
                     .into(),
             )
         };
-        let select = |application, profiles, label: Option<&str>| {
-            Selector::new(name(application)?, decode(profiles)?, label.map(name).transpose()?)
-        };
         let file = |selector, path| {
             let path = name(path)?;
             check_file(&path)?;
@@ -45,11 +42,7 @@ impl Route {
             let (stem, extension) = segment.rsplit_once('.')?;
             let view = View::of_extension(extension)?;
             Some(stem.rsplit_once('-').ok_or_else(unknown).and_then(|(application, profiles)| {
-                let selector = Selector::new(
-                    name(application)?,
-                    decode(profiles)?,
-                    Option::map(label, name).transpose()?,
-                )?;
+                let selector = select(application, profiles, label)?;
                 Ok(Self::View { selector, view, resolve: resolve()? })
             }))
         };
@@ -70,6 +63,10 @@ impl Route {
             },
         }
     }
+}
+
+fn select(application: &str, profiles: &str, label: Option<&str>) -> Result<Selector, ReadError> {
+    Selector::new(name(application)?, decode(profiles)?, label.map(name).transpose()?)
 }
 
 fn decode(segment: &str) -> Result<String, ReadError> {

@@ -23,6 +23,8 @@ pub(crate) enum View {
 pub(crate) enum ViewError {
     #[error("the key `{key}` {reason}")]
     Key { key: String, reason: &'static str },
+    #[error("the view is over the limit of {limit} {what}")]
+    Limit { limit: usize, what: &'static str },
     #[error(transparent)]
     Placeholder(#[from] PlaceholderError),
 }
@@ -58,9 +60,9 @@ impl View {
             (Self::Json, _) => serde_json::to_vec(&root).expect("every key is a string"),
             // A file that is a list or a scalar was put under this key.
             (_, Node::Map(map)) if settings.unwrap_document && map.len() == 1 => {
-                yaml::write(map.get("document").unwrap_or(&root))
+                yaml::write(map.get("document").unwrap_or(&root))?
             }
-            _ => yaml::write(&root),
+            _ => yaml::write(&root)?,
         })
     }
 }

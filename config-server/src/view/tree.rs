@@ -8,6 +8,8 @@ use muster_properties::Value;
 use super::ViewError;
 
 const MAX_DEPTH: usize = 200;
+/// The names and indexes in all of one view's keys. Each may take a map of its own, of some 350 bytes.
+const MAX_PARTS: usize = 1_000_000;
 /// The nulls that may pad one view's lists. A map keyed by port numbers reads as a list of up to 65,536.
 const MAX_PADDING: usize = 200_000;
 
@@ -33,10 +35,15 @@ type Part<'a> = (Step<'a>, usize);
 pub(super) fn build<'a>(values: &IndexMap<&'a str, Value>) -> Result<Node<'a>, ViewError> {
     let refuse =
         |key: &str, reason| ViewError::Key { key: key.chars().take(200).collect(), reason };
-    let keys = values
-        .keys()
-        .map(|&key| split(key).map(|parts| (key, parts)).map_err(|reason| refuse(key, reason)));
-    let keys: Vec<_> = keys.collect::<Result<_, _>>()?;
+    let (mut keys, mut all_parts) = (Vec::with_capacity(values.len()), 0);
+    for &key in values.keys() {
+        let parts = split(key).map_err(|reason| refuse(key, reason))?;
+        all_parts += parts.len();
+        if all_parts > MAX_PARTS {
+            return Err(ViewError::Limit { limit: MAX_PARTS, what: "parts in all its keys" });
+        }
+        keys.push((key, parts));
+    }
     let mut lists = HashSet::new();
     for (key, parts) in &keys {
         let before_index = parts.windows(2).filter(|pair| matches!(pair[1].0, Step::Index(_)));
@@ -51,8 +58,9 @@ pub(super) fn build<'a>(values: &IndexMap<&'a str, Value>) -> Result<Node<'a>, V
         let mut node = &mut root;
         for step in around_clashes(key, parts, is_taken) {
             let child = node.enter(step, &mut padding);
-            node =
-                child.ok_or_else(|| refuse(key, "has a list index far beyond the list's end"))?;
+            node = child.ok_or_else(|| {
+                refuse(key, "has an index that takes the nulls in lists past 200000")
+            })?;
         }
         *node = Node::Leaf(value.clone());
     }
@@ -134,7 +142,7 @@ fn split(key: &str) -> Result<Vec<Part<'_>>, &'static str> {
             steps.push((Step::Index(number.unsigned_abs() as usize), end));
         }
         if steps.len() > MAX_DEPTH {
-            return Err("is nested too deeply");
+            return Err("is nested more than 200 deep");
         }
         start = end + 1;
     }
@@ -186,6 +194,14 @@ mod tests {
         for key in ["[7]", ".b", "a..b", "c[-1]", "b[0]c", "a[2000000000]", &deep] {
             assert!(json(&[key]).is_err(), "{key}");
         }
+    }
+
+    #[test]
+    fn many_deep_keys_are_refused() {
+        let tail = ".a".repeat(MAX_DEPTH - 1);
+        let keys = Vec::from_iter((0..=MAX_PARTS / MAX_DEPTH).map(|n| format!("k{n}{tail}")));
+        let error = json(&Vec::from_iter(keys.iter().map(String::as_str))).unwrap_err();
+        assert!(matches!(error, ViewError::Limit { limit: MAX_PARTS, .. }));
     }
 
     proptest! {

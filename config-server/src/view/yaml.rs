@@ -1,24 +1,35 @@
 //! Writes a tree as block-style YAML 1.1, laid out as Spring's SnakeYAML does it.
 
-use std::{borrow::Cow, fmt::Write};
+use std::borrow::Cow;
 
 use muster_properties::{Typed, Value};
 
-use super::tree::Node;
+use super::{ViewError, tree::Node};
 
 /// A line is folded at the first space past this column.
 const WIDTH: usize = 80;
+const MAX_BYTES: usize = 64 << 20;
 
-pub(super) fn write(root: &Node<'_>) -> Vec<u8> {
+pub(super) fn write(root: &Node<'_>) -> Result<Vec<u8>, ViewError> {
     let mut out = String::new();
     block(&mut out, root, if matches!(root, Node::Leaf(_)) { 2 } else { 0 });
-    out.into_bytes()
+    if out.len() > MAX_BYTES {
+        return Err(ViewError::Limit { limit: MAX_BYTES, what: "bytes" });
+    }
+    Ok(out.into_bytes())
+}
+
+/// Indents a line. Nothing else can make a view much larger than its values, so this stops at the limit.
+fn pad(out: &mut String, indent: usize) {
+    if out.len() <= MAX_BYTES {
+        out.extend(std::iter::repeat_n(' ', indent));
+    }
 }
 
 /// Writes a node whose first line has been begun.
 fn block(out: &mut String, node: &Node<'_>, indent: usize) {
     let begin_line = |out: &mut String, number: usize, indent: usize| {
-        out.extend(std::iter::repeat_n(' ', if number == 0 { 0 } else { indent }));
+        pad(out, if number == 0 { 0 } else { indent });
     };
     match node {
         Node::Null => out.push_str("null\n"),
@@ -53,7 +64,8 @@ fn key(out: &mut String, name: &str, indent: usize) {
     if name.len() > 128 {
         out.push_str("? ");
         out.push_str(&quoted(name));
-        let _ = write!(out, "\n{:indent$}", "");
+        out.push('\n');
+        pad(out, indent);
     } else {
         out.push_str(&quoted(name));
     }
@@ -92,8 +104,8 @@ fn literal(out: &mut String, text: &str, indent: usize) {
     };
     out.extend(["|", indentation, ending, "\n"]);
     for line in text.lines() {
-        let indent = if line.is_empty() { 0 } else { indent };
-        let _ = writeln!(out, "{:indent$}{line}", "");
+        pad(out, if line.is_empty() { 0 } else { indent });
+        out.extend([line, "\n"]);
     }
 }
 
@@ -108,7 +120,8 @@ fn fold(out: &mut String, text: &str, indent: usize) {
         let Some(next) = words.peek() else { break };
         let is_lone = ![word, *next].iter().any(|word| matches!(*word, "" | "'"));
         if column > WIDTH && is_lone && !text.starts_with('"') {
-            let _ = write!(out, "\n{:indent$}", "");
+            out.push('\n');
+            pad(out, indent);
             column = indent;
         } else {
             out.push(' ');
@@ -167,7 +180,14 @@ mod tests {
         let keys = ["a.b", "a.c[0].d", "a.c[0].e", "a.c[1][0]", "a.c[1][1]", "on"];
         let values = keys.into_iter().map(|key| (key, Value::text("8080"))).collect();
         let expected = "a:\n  b: '8080'\n  c:\n  - d: '8080'\n    e: '8080'\n  - - '8080'\n    - '8080'\n'on': '8080'\n";
-        assert_eq!(String::from_utf8(write(&build(&values).unwrap())).unwrap(), expected);
+        assert_eq!(write(&build(&values).unwrap()).unwrap(), expected.as_bytes());
+    }
+
+    #[test]
+    fn indentation_cannot_multiply_a_view_without_end() {
+        let key = ["a"; 200].join(".");
+        let values = IndexMap::from([(key.as_str(), Value::text("x\n".repeat(MAX_BYTES / 400)))]);
+        assert!(matches!(write(&build(&values).unwrap()), Err(ViewError::Limit { .. })));
     }
 
     proptest! {
@@ -180,7 +200,7 @@ mod tests {
         ) {
             let key = format!("top.{name}");
             let values = IndexMap::from([(key.as_str(), Value::text(text.as_str()))]);
-            let file = File::parse(&write(&build(&values).unwrap()), Format::Yaml, Charset::Utf8).unwrap();
+            let file = File::parse(&write(&build(&values).unwrap()).unwrap(), Format::Yaml, Charset::Utf8).unwrap();
             let read = file.documents().next().unwrap();
             prop_assert_eq!(read.get(&key).map(|property| &property.value), Some(&Value::text(text)));
         }

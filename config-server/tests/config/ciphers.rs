@@ -72,6 +72,12 @@ async fn values_can_pass_through_and_files_can_be_decrypted() -> Result<()> {
     )?;
     let file = config.get("/shop/default/master/db.yml").await?.1;
     assert_eq!(file, "a: 'it''s \"x\"'\nb: \"it's \\\"x\\\"\"\n# {cipher}00\n");
+
+    let (_, lines) = post(&config, "/encrypt", " one\ntwo").await?;
+    std::fs::write(local.path().join("db.yml"), format!("a: '{{cipher}}{lines}'"))?;
+    std::fs::write(local.path().join("db.properties"), format!("a={{cipher}}{lines}"))?;
+    assert_eq!(config.get("/shop/default/master/db.yml").await?.1, r#"a: " one\ntwo""#);
+    assert_eq!(config.get("/shop/default/master/db.properties").await?.1, r"a=\ one\ntwo");
     Ok(())
 }
 
