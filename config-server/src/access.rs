@@ -5,19 +5,15 @@
 
 use std::path::Path;
 
+use muster_properties::Format;
 use muster_server_kit::{Caller, Denied, Grant::ReadConfig, User};
 
 use crate::{
     environment::{Environment, SourceFile},
-    selector::{Selector, fill},
+    selector::{SHARED, Selector, fill},
     store::Layout,
     tree::{SearchPaths, fixed_part},
 };
-
-/// The name of the files that every application loads.
-const SHARED: &str = "application";
-
-pub(crate) const PROPERTY_EXTENSIONS: [&str; 4] = [".yml", ".yaml", ".properties", ".xml"];
 
 #[derive(Debug)]
 pub(crate) struct Access {
@@ -40,17 +36,21 @@ impl Access {
         })
     }
 
+    /// `environment` must be the one that was loaded for `selector`.
     pub(crate) fn check_environment(
         &self,
         caller: &Caller,
         selector: &Selector,
         environment: &Environment,
     ) -> Result<(), Denied> {
-        if caller.may_all(ReadConfig) {
+        // Grants never change, and a file's check may go through every user's.
+        if caller.may_all(ReadConfig) || environment.cleared.read().contains(caller.name()) {
             return Ok(());
         }
         let mut files = environment.sources.iter().filter_map(|source| source.file.as_ref());
-        files.try_for_each(|file| self.check_file(caller, selector, file, &[]))
+        files.try_for_each(|file| self.check_file(caller, selector, file, &[]))?;
+        environment.cleared.write().insert(caller.name().to_owned());
+        Ok(())
     }
 
     /// `namesakes` are applications that surely exist, whether or not a grant names them.
@@ -153,7 +153,9 @@ fn prefixes(stem: &str) -> impl DoubleEndedIterator<Item = &str> {
 /// A file's name without its extension, and whether it holds properties. So does an editor's `.shop.yml.swp`.
 fn stem(name: &str) -> (&str, bool) {
     let lower = name.to_ascii_lowercase();
-    let extension = PROPERTY_EXTENSIONS.iter().filter_map(|extension| lower.rfind(extension)).max();
+    let extension = lower.rmatch_indices('.').map(|(dot, _)| dot).find(|&dot| {
+        Format::EXTENSIONS.iter().any(|(extension, _)| lower[dot + 1..].starts_with(extension))
+    });
     let end = extension.or_else(|| name.rfind('.').filter(|&dot| dot > 0)).unwrap_or(name.len());
     (name[..end].trim_start_matches('.'), extension.is_some())
 }

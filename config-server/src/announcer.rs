@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use muster_sdk::events::{ConfigChanged, Events, PublishError, To};
 use quick_cache::sync::Cache;
-use tokio::sync::Notify;
+use tokio::sync::mpsc;
 
 use crate::{
     environment::Environment,
@@ -20,52 +20,66 @@ const MAX_SELECTORS: usize = 10_000;
 pub(crate) struct Announcer {
     /// The digest that each selector had when it was first read, or last announced.
     digests: Cache<Selector, [u8; 32]>,
-    newcomer: Notify,
+    newcomers: mpsc::Sender<Selector>,
 }
 
 impl Announcer {
-    pub(crate) fn new() -> Self {
-        Self { digests: Cache::new(MAX_SELECTORS), newcomer: Notify::new() }
+    /// The announcer, and the task that does its work.
+    pub(crate) fn new(
+        changes: Arc<Changes>,
+        events: Events,
+    ) -> (Arc<Self>, impl Future<Output = ()>) {
+        let (newcomers, arrivals) = mpsc::channel(MAX_SELECTORS);
+        let announcer = Arc::new(Self { digests: Cache::new(MAX_SELECTORS), newcomers });
+        (Arc::clone(&announcer), announcer.run(arrivals, changes, events))
     }
 
     /// Follows a selector that someone has read.
     pub(crate) fn note(&self, selector: &Selector, environment: &Environment) {
         if self.digests.get(selector).is_none() {
             self.digests.insert(selector.clone(), *environment.digest());
-            self.newcomer.notify_one();
+            // If the queue is full, the next poll finds it.
+            let _ = self.newcomers.try_send(selector.clone());
         }
     }
 
-    pub(crate) async fn run(self: Arc<Self>, changes: Arc<Changes>, events: Events) {
+    async fn run(
+        self: Arc<Self>,
+        mut newcomers: mpsc::Receiver<Selector>,
+        changes: Arc<Changes>,
+        events: Events,
+    ) {
         let mut signal = changes.subscribe();
         let mut followers: HashMap<Selector, Follower> = HashMap::new();
         let mut last_problem = None;
         loop {
-            let signalled = tokio::select! {
-                _ = signal.changed() => true,
-                () = self.newcomer.notified() => false,
+            let due: Vec<_> = tokio::select! {
+                _ = signal.changed() => {
+                    followers.retain(|selector, _| self.digests.peek(selector).is_some());
+                    self.digests.iter().map(|(selector, _)| selector).collect()
+                }
+                Some(selector) = newcomers.recv() => vec![selector],
             };
-            let mut earlier = std::mem::take(&mut followers);
-            for (selector, digest) in self.digests.iter().collect::<Vec<_>>() {
-                let known = earlier.remove(&selector);
-                let is_due = signalled || known.is_none();
-                let mut follower = known.unwrap_or_else(|| changes.follow(selector.clone()));
-                match if is_due { Some(follower.read(Freshness::Polled).await) } else { None } {
-                    Some(Ok(environment)) if *environment.digest() != digest => {
+            for selector in due {
+                let Some(digest) = self.digests.peek(&selector) else { continue };
+                let follower = followers
+                    .entry(selector.clone())
+                    .or_insert_with(|| changes.follow(selector.clone()));
+                match follower.read(Freshness::Polled).await {
+                    Ok(environment) if *environment.digest() != digest => {
                         let problem = announce(&events, &selector, &environment).await.err();
                         // While the registry is away the change stays news, and is tried at the next poll.
                         if !matches!(problem, Some(PublishError::Unavailable(_))) {
-                            self.digests.insert(selector.clone(), *environment.digest());
+                            self.digests.insert(selector, *environment.digest());
                         }
                         if let Some(error) = problem.as_ref().filter(|_| problem != last_problem) {
                             tracing::warn!(%error, "cannot announce changes of configuration");
                         }
                         last_problem = problem;
                     }
-                    Some(Err(ReadError::NotFound(_))) => drop(self.digests.remove(&selector)),
+                    Err(ReadError::NotFound(_)) => drop(self.digests.remove(&selector)),
                     _ => {}
                 }
-                followers.insert(selector, follower);
             }
         }
     }

@@ -38,7 +38,9 @@ pub(crate) struct Answer {
 
 impl Weigh for Answer {
     fn weight(&self) -> usize {
-        4096 + self.outcome.as_ref().map_or(0, |found| found.weight() + found.room_for_encodings())
+        let values = |found: &Arc<Environment>| found.weight() + found.room_for_encodings();
+        let stamps = self.witnesses.iter().map(|witness| witness.stamps.weight());
+        4096 + self.outcome.as_ref().map_or(0, values) + stamps.sum::<usize>()
     }
 }
 

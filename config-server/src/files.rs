@@ -3,15 +3,15 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use indexmap::IndexSet;
+use muster_properties::Format;
 
 use crate::{
-    access::{PROPERTY_EXTENSIONS, names_in},
+    access::names_in,
     environment::{Environment, SourceFile},
     error::ReadError,
     selector::Selector,
     store::Store,
-    tree::Tree,
-    tree::TreeError,
+    tree::{Tree, TreeError},
 };
 
 #[derive(Debug)]
@@ -75,7 +75,7 @@ pub(crate) fn find(
 fn namesakes(tree: &mut dyn Tree, folders: &[String], file: &SourceFile) -> Vec<String> {
     let mut has_properties = |name: &&str| {
         let mut paths = folders.iter().flat_map(|folder| {
-            PROPERTY_EXTENSIONS.map(|extension| format!("{folder}{name}{extension}"))
+            Format::EXTENSIONS.map(|(extension, _)| format!("{folder}{name}.{extension}"))
         });
         // A file that cannot be read is there all the same.
         paths.any(|path| !matches!(tree.find(&path), Ok(None)))

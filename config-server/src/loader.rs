@@ -120,7 +120,7 @@ impl Loader {
         format: Format,
     ) -> Result<Option<Arc<File>>, Fault> {
         let mut files = TreeFiles { loader: self, tree, real_paths: HashMap::new(), failure: None };
-        properties::Files::read(&mut files, path, format, false)
+        properties::Files::read(&mut files, path, format)
             .map_err(|cause| fault(LoadError { path: path.to_owned(), fault: cause }, None))
     }
 
@@ -210,12 +210,7 @@ impl TreeFiles<'_> {
 }
 
 impl properties::Files for TreeFiles<'_> {
-    fn read(
-        &mut self,
-        path: &str,
-        format: Format,
-        _: bool,
-    ) -> Result<Option<Arc<File>>, properties::Fault> {
+    fn read(&mut self, path: &str, format: Format) -> Result<Option<Arc<File>>, properties::Fault> {
         let parsed = self.parse(path, format).map_err(|error| {
             if let TreeError::Storage(failure) = &error {
                 self.failure = Some(failure.clone());

@@ -4,7 +4,12 @@
 
 use std::fmt;
 
+use muster_properties::is_profile_name;
+
 use crate::error::ReadError;
+
+/// The name of the files that every application loads.
+pub(crate) const SHARED: &str = "application";
 
 const MAX_BYTES: usize = 1024;
 const MAX_ITEMS: usize = 32;
@@ -132,11 +137,7 @@ fn check_name(name: &str) -> Rule {
 }
 
 fn check_profile(profile: &str) -> Rule {
-    let plain = profile.chars().all(|c| c.is_alphanumeric() || "-_.+@".contains(c));
-    if plain
-        && profile.starts_with(char::is_alphanumeric)
-        && profile.ends_with(char::is_alphanumeric)
-    {
+    if is_profile_name(profile) {
         Ok(())
     } else {
         Err("must start and end with a letter or digit, and hold only those and -_.+@")

@@ -59,8 +59,8 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         server.spawn(refresher.run());
     }
     let announcer = server.muster().map(Muster::events).map(|events| {
-        let announcer = Arc::new(Announcer::new());
-        server.spawn(Arc::clone(&announcer).run(Arc::clone(&changes), events));
+        let (announcer, task) = Announcer::new(Arc::clone(&changes), events);
+        server.spawn(task);
         announcer
     });
     report_status(&mut server, &catalog, &changes, &metrics);

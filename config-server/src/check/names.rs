@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::selector::Selector;
+use crate::selector::{SHARED, Selector};
 
-const SHARED: &str = "application";
 const DEFAULT: &str = "default";
 
 /// By each file's name without its extension, the profiles that its documents name.

@@ -3,14 +3,14 @@
 use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Context, ensure};
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{Request, StatusCode, header, uri::PathAndQuery};
-use hyper_util::rt::TokioIo;
 use muster_proto::registry::{
     GetServiceRequest, Instance, LeaseKind, ListServicesRequest, Listing,
     registry_client::RegistryClient,
 };
-use muster_sdk::net::{Address, Alpn, Credentials, Dialer, Link, Servers};
+use muster_sdk::net::{Address, Credentials, Dialer, HttpLink, Link, ServerUrl, Servers};
 use muster_server_kit::Server;
 use tokio::time::{sleep, timeout};
 
@@ -153,21 +153,13 @@ impl Fleet {
             || self.settings.path.clone(),
             |base| format!("/{base}/refresh").replace("//", "/"),
         );
-        let mut request = Request::post(path)
-            .header(header::HOST, format!("{}:{}", instance.host, address.port()))
+        let request = Request::post(path)
             .header(header::CONTENT_TYPE, "application/json")
-            .header(header::CONTENT_LENGTH, 0);
-        if let Some(credentials) = &self.credentials {
-            request = request.header(header::AUTHORIZATION, credentials.header());
-        }
-        let connection = self.dialer.dial(&address, Alpn::Http1, Dialer::DEFAULT_TIMEOUT).await?;
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(connection.io)).await?;
-        let request = request.body(String::new())?;
-        // The connection ends by itself once the sender and the response are gone.
-        let status =
-            async move { sender.send_request(request).await.map(|response| response.status()) };
-        Ok(tokio::join!(status, connection).0?)
+            .header(header::CONTENT_LENGTH, 0)
+            .body(Bytes::new())?;
+        let url = ServerUrl::from(address).or_credentials(self.credentials.as_ref());
+        let response = HttpLink::new(url, self.dialer.clone()).send(request).await;
+        Ok(response.map_err(anyhow::Error::from_boxed)?.status())
     }
 }
 

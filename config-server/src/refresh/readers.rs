@@ -28,6 +28,8 @@ pub(crate) struct Readers {
 struct State {
     readers: BTreeMap<Selector, Reader>,
     unsaved: bool,
+    /// The last save failed, and that has been logged.
+    failing: bool,
 }
 
 #[derive(Debug)]
@@ -63,7 +65,7 @@ impl Readers {
                     Reader { digest, wanted_at: Instant::now() },
                 ))
             });
-        Self { file, state: Mutex::new(State { readers: readers.collect(), unsaved: false }) }
+        Self { file, state: Mutex::new(State { readers: readers.collect(), ..State::default() }) }
     }
 
     /// Records a read. It moves no digest: one instance's reading the new values leaves the others on the old.
@@ -108,10 +110,17 @@ impl Readers {
         before.is_some() && before != reader.digest
     }
 
+    /// Writes what has changed. After a failure, the next call tries again.
     pub(crate) async fn save(&self) {
         let Some(saved) = self.state.lock().take_unsaved() else { return };
         let file = self.file.clone();
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || write(&file, &saved)).await {
+        let Ok(written) = tokio::task::spawn_blocking(move || write(&file, &saved)).await else {
+            return;
+        };
+        let state = &mut *self.state.lock();
+        state.unsaved |= written.is_err();
+        let was_failing = std::mem::replace(&mut state.failing, written.is_err());
+        if let (Err(error), false) = (written, was_failing) {
             tracing::warn!(%error, "cannot write {}", self.file.display());
         }
     }
@@ -145,4 +154,22 @@ fn write(file: &Path, saved: &[Saved]) -> io::Result<()> {
     next.as_file().sync_all()?;
     next.persist(file)?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_save_that_failed_is_made_up_for() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = root.path().join("data");
+        let readers = Readers::restore(folder.join("readers.json"));
+        readers.align_with(&HashSet::from(["shop".to_owned()]));
+        readers.save().await;
+        fs::create_dir(&folder).unwrap();
+        readers.save().await;
+        let restored = Readers::restore(folder.join("readers.json")).selectors();
+        assert_eq!(Vec::from_iter(restored.iter().map(Selector::application)), ["shop"]);
+    }
 }

@@ -95,6 +95,11 @@ impl Stamps {
         !self.inconclusive && self.seen.iter().all(|(path, stamp)| stamp_now(path) == *stamp)
     }
 
+    /// Roughly the memory that it takes, which a wildcard in a search path can make large.
+    pub(crate) fn weight(&self) -> usize {
+        self.seen.keys().map(|path| 2 * (96 + path.as_os_str().len())).sum()
+    }
+
     /// How much longer an edit may still be under way.
     pub(crate) fn unsettled_for(&self) -> Option<Duration> {
         let left = (self.last_edit? + SETTLE_TIME).duration_since(SystemTime::now()).ok()?;
