@@ -1,8 +1,5 @@
 //! Takes any bytes through parsing, loading, merging, placeholders and binding, in every format.
-//!
-//! ```sh
-//! cargo +nightly fuzz run properties -- -dict=fuzz/properties.dict -max_len=1024 -timeout=10 -max_total_time=300
-//! ```
+
 #![no_main]
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
@@ -17,7 +14,7 @@ use muster_properties::{
 struct OneFile(Arc<File>);
 
 impl Files for OneFile {
-    fn read(&mut self, path: &str, _: Format, _: bool) -> Result<Option<Arc<File>>, Fault> {
+    fn read(&mut self, path: &str, _: Format) -> Result<Option<Arc<File>>, Fault> {
         assert!(!path.starts_with('/') && !path.split('/').rev().skip(1).any(|step| step == ".."));
         let name = path.rsplit('/').next().unwrap_or_default();
         Ok(matches!(name, "application.yml" | "application-b.yml" | "a.yml")
