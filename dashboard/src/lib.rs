@@ -8,7 +8,6 @@ mod actions;
 mod assets;
 mod feed;
 mod pages;
-mod secrets;
 mod serve;
 mod session;
 mod settings;
@@ -36,7 +35,7 @@ use crate::{session::Sessions, upstream::Upstreams};
 
 const MAX_LIVE_PAGES: usize = 1024;
 const MAX_FORM_BYTES: usize = 16 * 1024;
-const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";

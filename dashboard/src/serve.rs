@@ -13,7 +13,7 @@ use maud::Markup;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::{
-    App,
+    App, MAX_LIVE_PAGES,
     pages::Page,
     sign_in,
     view::{Changes, Href, Scene, shell},
@@ -107,7 +107,8 @@ impl LivePage {
 
 fn live(page: LivePage) -> Response {
     let Ok(permit) = page.app.live_pages.clone().try_acquire_owned() else {
-        return (StatusCode::SERVICE_UNAVAILABLE, "too many pages are open").into_response();
+        let refusal = format!("the limit of {MAX_LIVE_PAGES} open pages is reached; close some");
+        return (StatusCode::SERVICE_UNAVAILABLE, refusal).into_response();
     };
     let stopping = page.app.stopping.clone().cancelled_owned();
     let events = stream::unfold((page, permit), |(mut page, permit)| async move {

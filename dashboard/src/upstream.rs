@@ -79,7 +79,6 @@ enum Location {
 /// Where the servers are. No visitor has a say in that.
 pub(crate) struct Upstreams {
     locations: [Location; 3],
-
     dialer: Dialer,
 }
 

@@ -12,10 +12,7 @@ use muster_sdk::net::Link;
 use tonic::Status;
 
 use super::{Ended, Feed, Outlet, POLL};
-use crate::{
-    secrets,
-    upstream::{MAX_MESSAGE_BYTES, Trouble, Upstream, reply},
-};
+use crate::upstream::{MAX_MESSAGE_BYTES, Trouble, Upstream, reply};
 
 /// A read makes the server fetch from its remote, so an open page repeats one only this often, or when a head moves.
 const REREAD: Duration = Duration::from_secs(10);
@@ -136,7 +133,7 @@ impl Read for DiffRequest {
 }
 
 fn mask(setting: &mut Setting) {
-    secrets::mask(&setting.key, &mut setting.text);
+    super::mask(&setting.key, &mut setting.text);
 }
 
 fn mask_change(change: &mut Change) {

@@ -13,11 +13,8 @@ use muster_proto::registry::{
 };
 use muster_sdk::net::Link;
 
-use super::{Ended, Feed, Outlet};
-use crate::{
-    secrets,
-    upstream::{MAX_MESSAGE_BYTES, Upstream, next_message, reply},
-};
+use super::{Ended, Feed, Outlet, mask};
+use crate::upstream::{MAX_MESSAGE_BYTES, Upstream, next_message, reply};
 
 const MAX_CHANGES: usize = 1000;
 
@@ -71,7 +68,7 @@ impl Member {
     fn new(listing: Listing) -> Self {
         let (reported_status, lease) = (listing.reported_status(), listing.lease());
         let mut instance = listing.instance.unwrap_or_default();
-        instance.metadata.iter_mut().for_each(|(key, value)| secrets::mask(key, value));
+        instance.metadata.iter_mut().for_each(|(key, value)| mask(key, value));
         let Instance { service, id, host, ip, port, zone, version, .. } = &instance;
         let mut search_text = format!("{service} {id} {host}:{port} {ip} {zone} {version}");
         for (key, value) in &instance.metadata {
@@ -200,7 +197,7 @@ impl Feed for WholeFleet {
                     }
                 }
                 Some(Response::Refusal(refusal)) => {
-                    return Err(tonic::Status::permission_denied(refusal.reason));
+                    return Err(tonic::Status::new(refusal.code.into(), refusal.reason));
                 }
                 _ => {}
             }

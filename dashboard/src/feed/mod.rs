@@ -6,8 +6,9 @@ pub(crate) mod fleet;
 pub(crate) mod nodes;
 pub(crate) mod turbine;
 
-use std::{convert::Infallible, fmt::Debug, sync::Arc, time::Duration};
+use std::{borrow::Cow, convert::Infallible, fmt::Debug, sync::Arc, time::Duration};
 
+use muster_properties::mask_secrets;
 use muster_sdk::net::Link;
 use tokio::sync::watch;
 use tonic::Status;
@@ -81,6 +82,13 @@ impl<T: Clone + Default> Outlet<T> {
                 }
             });
         });
+    }
+}
+
+/// Feeds mask what they take in, so that no page can show a secret and no search can find one.
+fn mask(key: &str, value: &mut String) {
+    if let Cow::Owned(masked) = mask_secrets(key, value) {
+        *value = masked;
     }
 }
 

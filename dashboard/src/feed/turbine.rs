@@ -1,5 +1,7 @@
 //! The aggregator's figures.
 
+use std::time::Duration;
+
 use muster_proto::turbine::{
     GetHistoryRequest, History, View, ViewRequest, turbine_client::TurbineClient,
 };
@@ -11,6 +13,8 @@ use crate::upstream::{MAX_MESSAGE_BYTES, Upstream, next_message, reply};
 impl Feed for ViewRequest {
     type Value = View;
     const UPSTREAM: Upstream = Upstream::Turbine;
+    /// Short, since each pause in typing a search starts another.
+    const LINGER: Duration = Duration::from_secs(5);
 
     async fn follow(&self, link: Link, out: &Outlet<View>) -> Ended {
         let mut client = TurbineClient::new(link).max_decoding_message_size(MAX_MESSAGE_BYTES);

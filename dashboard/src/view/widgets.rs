@@ -103,6 +103,11 @@ pub(crate) fn select<'a>(
     }
 }
 
+/// The page that the parameter `name` asks for, counted from 0. It may be past the last.
+pub(crate) fn page_index(here: &Href, name: &str) -> u32 {
+    here.get(name).parse().unwrap_or(1_u32).saturating_sub(1)
+}
+
 /// The page of `items` that the parameter `name` asks for, and the links to its neighbours.
 pub(crate) fn paged<'a, T>(
     here: &Href,
@@ -110,19 +115,23 @@ pub(crate) fn paged<'a, T>(
     items: &'a [T],
     size: usize,
 ) -> (&'a [T], Markup) {
-    let last = items.len().div_ceil(size).max(1);
-    let page = here.get(name).parse().unwrap_or(1_usize).clamp(1, last);
-    let (from, to) = ((page - 1) * size, (page * size).min(items.len()));
-    let pager = html! {
+    let page = items.chunks(size).take(page_index(here, name) as usize + 1).next_back();
+    (page.unwrap_or_default(), pager(here, name, items.len(), size))
+}
+
+/// The links to the neighbouring pages of a list of `total` items.
+pub(crate) fn pager(here: &Href, name: &str, total: usize, size: usize) -> Markup {
+    let last = total.div_ceil(size).max(1);
+    let page = (page_index(here, name) as usize + 1).min(last);
+    html! {
         @if last > 1 {
             nav.pager aria-label="Pages" {
-                span.muted { (whole(from + 1)) "–" (whole(to)) " of " (whole(items.len())) }
+                span.muted { (whole((page - 1) * size + 1)) "–" (whole(total.min(page * size))) " of " (whole(total)) }
                 a.button.quiet rel="prev" href=[(page > 1).then(|| here.with(name, page - 1))] { "Previous" }
                 a.button.quiet rel="next" href=[(page < last).then(|| here.with(name, page + 1))] { "Next" }
             }
         }
-    };
-    (&items[from..to], pager)
+    }
 }
 
 /// A button, and the dialog in which its action is confirmed. `fields` has the explanation and the action's inputs.

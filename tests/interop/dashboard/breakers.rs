@@ -1,14 +1,18 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use axum::{Router, http::StatusCode};
 use futures_util::{StreamExt, stream};
 use muster_harness::{Browser, Launch, Server};
-use muster_proto::turbine::{
-    BreakerState, CommandReport, Counts, Histogram, ReportRequest, Reporter, Skipped, SkippedList,
-    turbine_client::TurbineClient,
+use muster_proto::{
+    registry::Instance,
+    turbine::{
+        BreakerState, CommandReport, Counts, Histogram, ReportRequest, Reporter, Skipped,
+        SkippedList, turbine_client::TurbineClient,
+    },
 };
 use serde_json::json;
-use tokio::sync::watch;
+use tokio::{net::TcpListener, sync::watch};
 
 use super::{MARKUP, check_on_a_phone, dashboard, instance, link, register};
 
@@ -96,5 +100,45 @@ async fn a_failing_callee_shows_on_the_tiles_and_the_map() -> Result<()> {
     browser.sees(".notice.bad", "The aggregator is down").await?;
     turbine.restart().await?;
     browser.sees(".empty", "No calls yet").await?;
+    browser.check_console(&[]).await
+}
+
+#[tokio::test]
+async fn each_bad_source_is_named_and_a_long_list_comes_in_pages() -> Result<()> {
+    let registry = Launch::muster("muster-registry")?.start().await?;
+    let turbine =
+        Launch::muster("muster-turbine")?.args(["--registry", &registry.url()]).start().await?;
+    let dashboard = dashboard(&registry.url())?.start().await?;
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let guarded =
+        Instance { port: listener.local_addr()?.port().into(), ..instance("old", "guarded") };
+    let refusing = Router::new().fallback(async || StatusCode::UNAUTHORIZED);
+    tokio::spawn(axum::serve(listener, refusing).into_future());
+    register(&link(&registry.url())?, guarded).await?;
+    let (garbled, greedy) = (report(&turbine, "garbled").await?, report(&turbine, "greedy").await?);
+    garbled.send(Some(vec![CommandReport { window_ms: 0, ..command("charge", "", 1, 0) }]))?;
+    greedy.send(Some((0..1001).map(|it| command(&format!("call-{it:04}"), "", 1, 0)).collect()))?;
+
+    let mut browser = Browser::start()?;
+    browser.open(dashboard.url() + "/map").await?;
+    browser.sees(".empty", "No links yet").await?;
+    browser.click(".notice.info:has-text('Figures of 3 instances are missing') a").await?;
+    for (id, badge, remark) in [
+        ("garbled", "Malformed", "its window is zero"),
+        ("greedy", "Over a limit", "1000"),
+        ("guarded", "Refused", "401"),
+    ] {
+        browser.sees(&format!("tr:has(th:has-text('{id}')) .badge"), badge).await?;
+        browser.sees(&format!("tr:has(th:has-text('{id}')) + .remark"), remark).await?;
+    }
+
+    browser.click(".tabs a:text('Commands')").await?;
+    browser.sees(".pager", "1–48 of 1,000").await?;
+    browser.click("a[rel=next]").await?;
+    browser.sees(".tile:first-child", "call-0048").await?;
+    browser.fill("[name=q]", "CALL-099").await?;
+    browser.sees(".tile:last-child:nth-child(10)", "call-0999").await?;
+    browser.fill("[name=q]", "absent").await?;
+    browser.sees(".empty", "Nothing matches").await?;
     browser.check_console(&[]).await
 }

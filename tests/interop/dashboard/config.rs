@@ -1,6 +1,6 @@
 use anyhow::Result;
-use muster_harness::{Browser, GitRepo, Launch};
-use muster_sdk::Muster;
+use muster_harness::{Browser, GitRepo, Launch, Proxy};
+use muster_sdk::{Muster, discovery::Status};
 use serde::Deserialize;
 
 use super::{MARKUP, check_on_a_phone, dashboard};
@@ -34,6 +34,8 @@ async fn a_change_is_followed_from_its_commit_to_each_instance() -> Result<()> {
         |limits: &Limits| if limits.items > 0 { Ok(()) } else { Err("items must be positive") };
     let _limits = orders.config().bind_checked("limits", positive)?;
 
+    let lease = orders.register_at("127.0.0.1:9".parse()?, Status::Up).await?;
+
     let mut browser = Browser::start()?;
     browser.open(dashboard.url() + "/config").await?;
     browser.sees("tr:has-text('orders')", "Applied").await?;
@@ -48,7 +50,10 @@ async fn a_change_is_followed_from_its_commit_to_each_instance() -> Result<()> {
     browser.sees("tr:has-text('Rejected') td:nth-child(3)", &first).await?;
     browser.sees(".remark:has-text('items must be positive')", &rejected[..7]).await?;
 
-    browser.click(".tabs a:text('Values')").await?;
+    browser.click(&format!("tbody a:text-is('{}')", lease.id())).await?;
+    browser.sees("[data-key='Its configuration'] .remark", "items must be positive").await?;
+
+    browser.click("[data-key='Its configuration'] a:text-is('orders')").await?;
     let broken = repository.commit_files([("orders.yml", "limits:\n  items: [7\n")])?;
     browser
         .sees(".notice:has-text('A broken commit'):has-text('orders.yml:')", &broken[..7])
@@ -67,4 +72,29 @@ async fn a_change_is_followed_from_its_commit_to_each_instance() -> Result<()> {
     browser.sees(".notice.bad", "no-such-branch").await?;
     let pages = ["/config", "/application?name=orders", "/application?name=orders&view=history"];
     check_on_a_phone(&mut browser, &dashboard, &pages).await
+}
+
+#[tokio::test]
+async fn a_remote_that_cannot_be_fetched_shows_until_it_is_back() -> Result<()> {
+    let repository = GitRepo::with_files([("orders.yml", "limits.items: 5")])?;
+    let remote = repository.serve().await?;
+    let proxy = Proxy::to(remote.addr()).await?;
+    let uri = proxy.url().replace("http://", "git://") + "/config";
+    let config = Launch::muster("muster-config")?.args(["--git-uri", &uri]).start().await?;
+    let dashboard = Launch::muster("muster-dashboard")?.args(["--config-server", &config.url()]);
+    let dashboard = dashboard.start().await?;
+    let mut browser = Browser::start()?;
+    browser.open(dashboard.url() + "/config").await?;
+    browser.sees("dt", "Fetched").await?;
+
+    proxy.cut();
+    config.get_json("/orders/default").await?;
+    browser.sees(".notice.warn", "the repository cannot be fetched").await?;
+    browser.open(dashboard.url() + "/application?name=orders").await?;
+    browser.sees(".notice.warn", "the repository cannot be fetched").await?;
+    browser.sees("tr:has-text('limits.items')", "5").await?;
+    proxy.heal();
+    config.get_json("/orders/default").await?;
+    browser.misses("#page .notice").await?;
+    browser.check_console(&[]).await
 }

@@ -1,10 +1,13 @@
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
 use muster_harness::{Browser, Launch};
 use muster_proto::registry::Instance;
 use muster_tests::{application, registry_cluster, urls_of};
 use serde_json::json;
 
-use super::{MARKUP, check_on_a_phone, confirm, dashboard, instance, link, register};
+use super::{MARKUP, check_on_a_phone, confirm, dashboard, instance, link, register, register_for};
 
 #[tokio::test]
 async fn an_operator_finds_an_instance_and_acts_on_it_under_a_path_prefix() -> Result<()> {
@@ -111,6 +114,31 @@ async fn pages_recover_from_the_loss_of_any_server() -> Result<()> {
     browser.sees("tbody th", "in-the-meantime").await?;
     browser.misses("#offline").await?;
     browser.check_console(&["ERR_CONNECTION_REFUSED"]).await
+}
+
+#[tokio::test]
+async fn a_registry_in_trouble_says_so_until_it_is_well() -> Result<()> {
+    let registry = Launch::muster("muster-registry")?.start().await?;
+    let dashboard = dashboard(&registry.url())?.start().await?;
+    let (mut browser, link) = (Browser::start()?, link(&registry.url())?);
+    browser.open(dashboard.url()).await?;
+
+    let elsewhere = tempfile::tempdir()?;
+    let moved = elsewhere.path().join("data");
+    std::fs::rename(registry.dir(), &moved)?;
+    let instances = (0..8).map(|index| instance("orders", &format!("orders-{index}")));
+    let briefly = instances.clone().map(|it| register_for(&link, it, Duration::from_secs(3)));
+    try_join_all(briefly).await?;
+    browser.sees(".notice.bad:has-text('cannot write to its disk') .cause", "snapshot").await?;
+    browser.click(".notice.warn:has-text('Self-preservation') a:text('8 unconfirmed')").await?;
+    browser.sees("tr:has-text('orders-7')", "Unconfirmed").await?;
+    browser.click(".tabs a:text('Registry nodes')").await?;
+    browser.sees("dd .badge.warn", "On for").await?;
+
+    std::fs::rename(&moved, registry.dir())?;
+    try_join_all(instances.map(|it| register(&link, it))).await?;
+    browser.misses("#page .notice").await?;
+    browser.check_console(&[]).await
 }
 
 #[tokio::test]

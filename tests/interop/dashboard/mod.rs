@@ -5,6 +5,8 @@ mod config;
 mod fleet;
 mod sign_in;
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use muster_harness::{Browser, Launch, Server};
 use muster_proto::registry::{Instance, RegisterRequest, registry_client::RegistryClient};
@@ -33,7 +35,11 @@ fn instance(service: &str, id: &str) -> Instance {
 }
 
 async fn register(registry: &Link, instance: Instance) -> Result<()> {
-    let lease = Some(std::time::Duration::from_secs(600).try_into()?);
+    register_for(registry, instance, Duration::from_secs(600)).await
+}
+
+async fn register_for(registry: &Link, instance: Instance, lease: Duration) -> Result<()> {
+    let lease = Some(lease.try_into()?);
     let request = RegisterRequest { instance: Some(instance), lease, last_stamp: None };
     RegistryClient::new(registry.clone()).register(request).await?;
     Ok(())

@@ -1,9 +1,9 @@
 //! One command: its tile, its history and each instance's share.
 
 use maud::{Markup, html};
-use muster_proto::turbine::{GetHistoryRequest, History, Point, ViewRequest};
+use muster_proto::turbine::{CommandPage, GetHistoryRequest, History, Point, ViewRequest};
 
-use super::{no_calls_yet, scope, sources, tile::tile};
+use super::{no_calls_yet, sources, tile::tile};
 use crate::view::{
     Href, Scene, Tone,
     chart::{Series, chart},
@@ -19,8 +19,8 @@ pub(in crate::pages) fn breaker(scene: &Scene<'_>) -> Markup {
         (service, Href::new("breakers").with("service", service)),
     ];
     let title = heading(&trail, &command, &html! {});
-    let request =
-        ViewRequest { command, sparklines: true, instance_limit: sources::LISTED, ..scope(here) };
+    let command_page = Some(CommandPage { size: 1, ..CommandPage::default() });
+    let request = ViewRequest { command, command_page, sparklines: true, ..sources::request(here) };
     html! {
         (title)
         (scene.show(request, |view| {

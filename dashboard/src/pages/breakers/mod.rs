@@ -6,37 +6,29 @@ mod tile;
 
 pub(super) use detail::breaker;
 use maud::{Markup, html};
-use muster_proto::turbine::{Command, Figures, Latency, Percentile, View, ViewRequest};
+use muster_proto::turbine::{CommandOrder, CommandPage, ViewRequest};
 pub(super) use sources::{of_caller, source_warnings, sources};
 pub(super) use tile::error_tone;
 
 use crate::view::{
     Href, Scene, empty,
-    widgets::{self, filters, heading, paged, search, select},
+    widgets::{self, filters, heading, page_index, pager, search, select},
 };
 
-const TILES_A_PAGE: usize = 48;
+const TILES_A_PAGE: u32 = 48;
 
-/// Each order's value and text, and the figure by which the highest come first. Ties go by name.
-type Order = (&'static str, &'static str, fn(&Figures) -> f64);
-const ORDERS: [Order; 9] = [
-    // In coarse steps, so that tiles do not trade places with every call.
-    ("", "Trouble first", |it| {
-        f64::from(tile::not_closed(it).min(1)) * 100.0 + (it.error_percent / 10.0).ceil()
-    }),
-    ("name", "By name", |_| 0.0),
-    ("rate", "By volume", |it| it.rate),
-    ("errors", "By error rate", |it| it.error_percent),
-    ("mean", "By mean latency", |it| it.latency.map_or(0.0, |latency| latency.mean_ms.into())),
-    ("p50", "By median", |it| percentile(it, |latency| latency.p50)),
-    ("p90", "By p90", |it| percentile(it, |latency| latency.p90)),
-    ("p99", "By p99", |it| percentile(it, |latency| latency.p99)),
-    ("p99.5", "By p99.5", |it| percentile(it, |latency| latency.p99_5)),
+/// Each order's value in a link, and its text.
+const ORDERS: [(&str, &str, CommandOrder); 9] = [
+    ("", "Trouble first", CommandOrder::Trouble),
+    ("name", "By name", CommandOrder::Unspecified),
+    ("rate", "By volume", CommandOrder::Rate),
+    ("errors", "By error rate", CommandOrder::Errors),
+    ("mean", "By mean latency", CommandOrder::Mean),
+    ("p50", "By median", CommandOrder::P50),
+    ("p90", "By p90", CommandOrder::P90),
+    ("p99", "By p99", CommandOrder::P99),
+    ("p99.5", "By p99.5", CommandOrder::P995),
 ];
-
-fn percentile(figures: &Figures, pick: fn(Latency) -> Option<Percentile>) -> f64 {
-    figures.latency.and_then(pick).map_or(0.0, |percentile| percentile.value.into())
-}
 
 fn tabs(current: &str, here: &Href) -> Markup {
     let to = |page| {
@@ -53,9 +45,15 @@ fn scoped_heading(here: &Href, beside: &Markup) -> Markup {
     }
 }
 
+/// Asks for no list, since a whole one grows with the fleet. Each page adds the part that it shows.
+pub(super) fn summaries() -> ViewRequest {
+    let command_page = Some(CommandPage::default());
+    ViewRequest { command_page, without_edges: true, ..ViewRequest::default() }
+}
+
 fn scope(here: &Href) -> ViewRequest {
     let (service, cluster) = (here.get("service").to_owned(), here.get("cluster").to_owned());
-    ViewRequest { service, cluster, ..ViewRequest::default() }
+    ViewRequest { service, cluster, ..summaries() }
 }
 
 pub(super) fn no_calls_yet() -> Markup {
@@ -72,29 +70,23 @@ pub(super) fn tiles(scene: &Scene<'_>) -> Markup {
         (search(here, "Search services and commands"))
         (select(here, "sort", ORDERS.map(|(value, text, _)| (value, text))))
     };
+    let (.., order) = ORDERS.into_iter().find(|it| it.0 == here.get("sort")).unwrap_or(ORDERS[0]);
+    let page = CommandPage {
+        search: here.get("q").trim().to_owned(),
+        order: order.into(),
+        size: TILES_A_PAGE,
+        index: page_index(here, "page"),
+    };
+    let searching = !page.search.is_empty();
     html! {
         (scoped_heading(here, &html! { (tabs("Commands", here)) (filters(here, &["service", "cluster"], &fields)) }))
-        (scene.show(ViewRequest { sparklines: true, ..scope(here) }, |view| {
-            let commands = sorted(here, view);
-            let (shown, pager) = paged(here, "page", &commands, TILES_A_PAGE);
-            html! {
-                (source_warnings(view))
-                @if view.commands.is_empty() { (no_calls_yet()) }
-                @else if commands.is_empty() { (empty("Nothing matches", "Try fewer words.")) }
-                div.tiles data-key="tiles" { @for command in shown { (tile::tile(command)) } }
-                (pager)
+        (scene.show(ViewRequest { sparklines: true, command_page: Some(page), ..scope(here) }, |view| html! {
+            (source_warnings(view))
+            @if view.commands.is_empty() {
+                @if searching { (empty("Nothing matches", "Try fewer words.")) } @else { (no_calls_yet()) }
             }
+            div.tiles data-key="tiles" { @for command in &view.commands { (tile::tile(command)) } }
+            (pager(here, "page", view.commands_found as usize, TILES_A_PAGE as usize))
         }))
     }
-}
-
-fn sorted<'a>(here: &Href, view: &'a View) -> Vec<&'a Command> {
-    let (_, _, figure) =
-        ORDERS.into_iter().find(|it| it.0 == here.get("sort")).unwrap_or(ORDERS[0]);
-    let search = here.search_in();
-    let found = view.commands.iter().filter(|it| search(&[&it.service, &it.cluster, &it.name]));
-    let mut ranked: Vec<_> =
-        found.map(|it| (it.figures.as_ref().map_or(0.0, figure), it)).collect();
-    ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.name.cmp(&b.1.name)));
-    ranked.into_iter().map(|(_, command)| command).collect()
 }

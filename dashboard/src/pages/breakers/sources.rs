@@ -5,23 +5,27 @@ use muster_proto::turbine::{
     Instance, ProblemKind, ServiceSummary, SourceKind, SourceState, View, ViewRequest,
 };
 
-use super::{error_tone, scope, scoped_heading, tabs, tile};
+use super::{error_tone, scope, scoped_heading, summaries, tabs, tile};
 use crate::view::{
     Href, Scene, Tone, empty,
     format::{counted, percent, rate, span, whole},
     notice,
-    widgets::{badge, card, paged, table},
+    widgets::{badge, card, page_index, paged, pager, table},
 };
 
-/// The aggregator lists the instances in trouble first.
-pub(super) const LISTED: u32 = 1000;
 const ROWS_A_PAGE: usize = 50;
+
+/// Asks for the page of instances that the link names. Those in trouble come first.
+pub(super) fn request(here: &Href) -> ViewRequest {
+    let instance_page = page_index(here, "page");
+    ViewRequest { instance_limit: ROWS_A_PAGE as u32, instance_page, ..scope(here) }
+}
 
 pub(in crate::pages) fn sources(scene: &Scene<'_>) -> Markup {
     let here = scene.here;
     html! {
         (scoped_heading(here, &tabs("Sources", here)))
-        (scene.show(ViewRequest { instance_limit: LISTED, ..scope(here) }, |view| html! {
+        (scene.show(request(here), |view| html! {
             @if view.instances.is_empty() {
                 (empty("No sources yet", "Give muster-turbine the registry's URL, and it finds each instance as it registers."))
             } @else {
@@ -35,12 +39,7 @@ pub(in crate::pages) fn sources(scene: &Scene<'_>) -> Markup {
 /// What the aggregator knows of one instance, for that instance's page.
 pub(in crate::pages) fn of_caller(scene: &Scene<'_>, service: &str, id: &str) -> Markup {
     let (service, instance_id) = (service.to_owned(), id.to_owned());
-    let view = scene.peek(ViewRequest {
-        service,
-        instance_id,
-        instance_limit: 1,
-        ..ViewRequest::default()
-    });
+    let view = scene.peek(ViewRequest { service, instance_id, instance_limit: 1, ..summaries() });
     html! {
         @if let Some(view) = view.filter(|view| !view.instances.is_empty()) {
             (card("Its calls", &html! {}, &rows(&view.instances)))
@@ -75,17 +74,8 @@ pub(in crate::pages) fn source_warnings(view: &View) -> Markup {
 }
 
 pub(super) fn instances(here: &Href, view: &View) -> Markup {
-    let (shown, pager) = paged(here, "page", &view.instances, ROWS_A_PAGE);
-    card(
-        "Instances",
-        &pager,
-        &html! {
-            (rows(shown))
-            @if view.instances_omitted > 0 {
-                p.note { (whole(view.instances_omitted)) " more are not listed. Those in trouble come first." }
-            }
-        },
-    )
+    let total = view.instances.len() + view.instances_omitted as usize;
+    card("Instances", &pager(here, "page", total, ROWS_A_PAGE), &rows(&view.instances))
 }
 
 fn rows(instances: &[Instance]) -> Markup {
@@ -158,7 +148,7 @@ pub(super) fn skipped(here: &Href, callers: &[Instance]) -> Markup {
         return html! {};
     }
     pairs.sort_by_key(|(_, skipped)| !skipped.unhealthy);
-    let (pairs, pager) = paged(here, "skipped", &pairs, ROWS_A_PAGE);
+    let (pairs, corner) = paged(here, "skipped", &pairs, ROWS_A_PAGE);
     let rows = html! {
         @for (caller, skipped) in pairs {
             tr {
@@ -171,9 +161,9 @@ pub(super) fn skipped(here: &Href, callers: &[Instance]) -> Markup {
     };
     card(
         "Skipped instances",
-        &pager,
+        &corner,
         &html! {
-            @if pairs.is_empty() { p.note { "None: every instance that they call gets its share." } }
+            @if pairs.is_empty() { p.note { "None: every instance that these call gets its share." } }
             @else { (table(&["Caller", "Skips", "Of service", "Why"], &rows)) }
         },
     )

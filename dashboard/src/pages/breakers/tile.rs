@@ -21,7 +21,7 @@ pub(in crate::pages) fn error_tone(error_percent: f64) -> Tone {
 }
 
 /// The instances whose breaker turns calls away.
-pub(super) fn not_closed(figures: &Figures) -> u32 {
+fn not_closed(figures: &Figures) -> u32 {
     figures.states.map_or(0, |states| states.open + states.half_open + states.forced_open)
 }
 

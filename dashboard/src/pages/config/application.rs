@@ -1,16 +1,20 @@
 //! One application's configuration.
 
 use maud::{Markup, html};
-use muster_proto::config::{DescribeRequest, ListWatchersRequest, Selector, Setting, Watcher};
+use muster_proto::config::{DescribeRequest, GetStatusRequest, Selector, Setting};
 
-use super::{ROWS_A_PAGE, broken, history, link_to, place, version};
+use super::{
+    broken, history,
+    instances::{instances, watchers_of},
+    link_to, place, unfetched, version,
+};
 use crate::{
     feed::config::Reread,
     view::{
         Href, Scene, Tone, empty,
-        format::{counted, moment},
+        format::counted,
         notice,
-        widgets::{badge, card, filters, heading, paged, search, table, tabs, value},
+        widgets::{card, filters, heading, paged, search, table, tabs, value},
     },
 };
 
@@ -49,9 +53,11 @@ pub(in crate::pages) fn application(scene: &Scene<'_>) -> Markup {
             (field("label", "Branch, tag, commit"))
         }
     };
+    let status = scene.peek(GetStatusRequest {}).unwrap_or_default();
     let beside = html! { (tabs(title, &links)) (filters(here, &["name", "view"], &fields)) };
     html! {
         (heading(&[("Config", Href::new("config"))], &selector.application, &beside))
+        @if let Some(repository) = status.repositories.iter().find(|it| !it.error.is_empty()) { (unfetched(repository)) }
         (content(scene, selector))
     }
 }
@@ -64,13 +70,9 @@ pub(super) fn origin(setting: &Setting) -> Markup {
     html! { span title=(setting.source) { (place(if setting.file.is_empty() { &setting.source } else { &setting.file }, setting.line)) } }
 }
 
-fn watchers_of(selector: &Selector) -> ListWatchersRequest {
-    ListWatchersRequest { application: selector.application.clone() }
-}
-
 fn values(scene: &Scene<'_>, selector: Selector) -> Markup {
     let (here, search) = (scene.here, scene.here.search_in());
-    let watchers = scene.peek(watchers_of(&selector)).unwrap_or_default();
+    let watchers = scene.peek(watchers_of(&selector.application)).unwrap_or_default();
     let rejections: Vec<_> = watchers.iter().flat_map(|watcher| &watcher.rejection).collect();
     scene.show(Reread(DescribeRequest { selector: Some(selector.clone()) }), |answer| {
         let found: Vec<_> = answer.settings.iter().filter(|it| search(&[&it.key, &it.text, &it.file])).collect();
@@ -99,42 +101,4 @@ fn values(scene: &Scene<'_>, selector: Selector) -> Markup {
             }
         }
     })
-}
-
-pub(super) fn is_current(watcher: &Watcher) -> bool {
-    watcher.rejection.is_none()
-        && watcher.applied_version.as_ref() == Some(&watcher.offered_version)
-}
-
-fn instances(scene: &Scene<'_>, selector: Selector) -> Markup {
-    scene.show(watchers_of(&selector), |watchers| {
-        if watchers.is_empty() {
-            return empty("No instance is watching", "SDK applications watch, and say what they applied. Spring applications only read, so they are not listed.");
-        }
-        let mut watchers: Vec<_> = watchers.iter().collect();
-        watchers.sort_by_key(|it| (it.rejection.is_none(), is_current(it), &it.instance));
-        let (shown, pager) = paged(scene.here, "page", &watchers, ROWS_A_PAGE);
-        let rows = html! { @for watcher in shown { (watcher_row(watcher)) } };
-        card("Instances", &pager, &table(&["Instance", "State", "Runs on", "Offered", "Profiles", "Connected"], &rows))
-    })
-}
-
-fn watcher_row(watcher: &Watcher) -> Markup {
-    html! {
-        tr {
-            th scope="row" { (watcher.instance) }
-            td {
-                @if watcher.rejection.is_some() { (badge(Tone::Bad, "Rejected")) }
-                @else if is_current(watcher) { (badge(Tone::Good, "Applied")) }
-                @else { (badge(Tone::Info, "Applying")) }
-            }
-            td { @match &watcher.applied_version { Some(applied) => (version(applied)), None => span.muted { "nothing yet" }, } }
-            td { (version(&watcher.offered_version)) }
-            td { (value(&watcher.selector.as_ref().map(|it| it.profiles.join(", ")).unwrap_or_default())) }
-            td { (moment(watcher.connected)) }
-        }
-        @if let Some(rejection) = &watcher.rejection {
-            tr.remark { td colspan="6" { "Rejected " (version(&rejection.version)) ": " (rejection.reason) } }
-        }
-    }
 }

@@ -2,20 +2,22 @@
 
 mod application;
 mod history;
+mod instances;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 pub(super) use application::application;
+pub(super) use instances::of_instance;
 use maud::{Markup, html};
 use muster_proto::config::{
-    Fault, GetStatusRequest, GetStatusResponse, ListWatchersRequest, Repository, Selector, Watcher,
+    Fault, GetStatusRequest, GetStatusResponse, ListWatchersRequest, Repository, Selector,
 };
 
 use crate::{
     feed::fleet::WholeFleet,
     view::{
         Href, Scene, Tone, empty,
-        format::{moment, whole},
+        format::{counted, moment, whole},
         notice,
         widgets::{badge, card, filters, heading, paged, search, table},
     },
@@ -23,7 +25,7 @@ use crate::{
 
 const ROWS_A_PAGE: usize = 50;
 const SHOWN_FAULTS: usize = 5;
-const SHOWN_REPOSITORIES: usize = 20;
+const SHOWN_REPOSITORIES: usize = 5;
 const SHORT_ID: usize = 7;
 
 /// A version, with its commit ids shortened.
@@ -35,11 +37,14 @@ fn version(version: &str) -> Markup {
     }
 }
 
+/// Without the profile that stands for none.
+fn profiles(selector: &Selector) -> &[String] {
+    if selector.profiles == ["default"] { &[] } else { &selector.profiles }
+}
+
 fn link_to(selector: &Selector) -> Href {
-    let profiles = selector.profiles.join(",");
-    let profiles = if profiles == "default" { "" } else { &profiles };
     Href::application(&selector.application)
-        .with("profiles", profiles)
+        .with("profiles", profiles(selector).join(","))
         .with("label", &selector.label)
 }
 
@@ -78,20 +83,36 @@ pub(super) fn overview(scene: &Scene<'_>) -> Markup {
                     (broken(&selector.application, fault, it.served_version.as_deref()))
                 }
             }
-            @for repository in status.repositories.iter().take(SHOWN_REPOSITORIES) { (source(repository)) }
+            (sources(&status.repositories))
             (applications(scene, status))
         }))
     }
 }
 
-fn source(repository: &Repository) -> Markup {
+fn sources(repositories: &[Repository]) -> Markup {
+    let mut repositories: Vec<_> = repositories.iter().collect();
+    repositories.sort_by_key(|it| it.error.is_empty());
+    let others = repositories.split_off(repositories.len().min(SHOWN_REPOSITORIES));
+    html! {
+        @for repository in repositories { (source(repository)) }
+        @if !others.is_empty() { p.muted { "And " (counted(others.len(), "more source")) ". " code { "muster config status" } " lists them all." } }
+    }
+}
+
+fn unfetched(repository: &Repository) -> Markup {
     html! {
         @if !repository.error.is_empty() {
             (notice(Tone::Warn, "Stale: the repository cannot be fetched", &html! {
-                p.cause { (repository.error) }
+                p.cause { (repository.location) ": " (repository.error) }
                 p { "The last copy is served. Check the remote, and the server's credentials for it." }
             }))
         }
+    }
+}
+
+fn source(repository: &Repository) -> Markup {
+    html! {
+        (unfetched(repository))
         section.card data-key=(repository.location) {
             dl.facts {
                 dt { "Source" } dd { code { (repository.location) } }
@@ -105,9 +126,18 @@ fn source(repository: &Repository) -> Markup {
     }
 }
 
+/// An application's name, profiles and label.
+type Key<'a> = (&'a str, &'a [String], &'a str);
+
+fn key(selector: &Selector) -> Key<'_> {
+    (&selector.application, profiles(selector), &selector.label)
+}
+
 #[derive(Default)]
-struct Application<'a> {
-    watchers: Vec<&'a Watcher>,
+struct Standing {
+    watchers: usize,
+    current: usize,
+    rejected: usize,
     broken: bool,
 }
 
@@ -116,46 +146,45 @@ fn applications(scene: &Scene<'_>, status: &GetStatusResponse) -> Markup {
     let (here, search) = (scene.here, scene.here.search_in());
     let watchers = scene.peek(ListWatchersRequest::default()).unwrap_or_default();
     let fleet = scene.peek(WholeFleet).unwrap_or_default();
-    let mut all = BTreeMap::<_, Application<'_>>::new();
-    let key = |it: &Selector| {
-        (it.application.clone(), link_to(it).get("profiles").to_owned(), it.label.clone())
-    };
+    let mut all = BTreeMap::<Key<'_>, Standing>::new();
     for watcher in watchers.iter() {
-        all.entry(watcher.selector.as_ref().map(key).unwrap_or_default())
-            .or_default()
-            .watchers
-            .push(watcher);
+        let standing =
+            all.entry(watcher.selector.as_ref().map(key).unwrap_or_default()).or_default();
+        standing.watchers += 1;
+        standing.current += usize::from(instances::is_current(watcher));
+        standing.rejected += usize::from(watcher.rejection.is_some());
     }
     for selector in status.faults.iter().flat_map(|fault| &fault.selector) {
         all.entry(key(selector)).or_default().broken = true;
     }
-    for name in fleet.services.keys().filter(|name| !name.starts_with("muster-")) {
-        let plain = (name.clone(), String::new(), String::new());
-        if all.range(&plain..).next().is_none_or(|((next, ..), _)| next != name) {
-            all.insert(plain, Application::default());
-        }
+    // The registry's names are in lower case.
+    let known: HashSet<_> = all.keys().map(|(name, ..)| name.to_lowercase()).collect();
+    for name in
+        fleet.services.keys().filter(|it| !it.starts_with("muster-") && !known.contains(*it))
+    {
+        all.insert((name, &[], ""), Standing::default());
     }
-    let found: Vec<_> = all
-        .iter()
-        .filter(|((name, profiles, label), _)| search(&[name, profiles, label]))
-        .collect();
+    let all =
+        all.into_iter().map(|((name, profiles, label), it)| (name, profiles.join(","), label, it));
+    let mut found: Vec<_> =
+        all.filter(|(name, profiles, label, _)| search(&[name, profiles, label])).collect();
+    found.sort_by_key(|(.., standing)| !standing.broken && standing.rejected == 0);
     let (shown, pager) = paged(here, "page", &found, ROWS_A_PAGE);
     let rows = html! {
-        @for ((name, profiles, label), application) in shown {
+        @for (name, profiles, label, standing) in shown {
             @let href = Href::application(name).with("profiles", profiles).with("label", label);
-            @let rejected = application.watchers.iter().filter(|it| it.rejection.is_some()).count();
             tr data-key=(href) {
                 th scope="row" { a href=(href) { (name) } }
                 td {
-                    @if application.broken { (badge(Tone::Bad, "Broken")) " " }
-                    @if rejected > 0 { a href=(href.with("view", "instances")) { (badge(Tone::Bad, format!("{rejected} rejected"))) } }
-                    @else if application.watchers.is_empty() { (badge(Tone::Plain, "Not watched")) }
-                    @else if application.watchers.iter().all(|it| application::is_current(it)) { (badge(Tone::Good, "Applied")) }
+                    @if standing.broken { (badge(Tone::Bad, "Broken")) " " }
+                    @if standing.rejected > 0 { a href=(href.with("view", "instances")) { (badge(Tone::Bad, format!("{} rejected", whole(standing.rejected)))) } }
+                    @else if standing.watchers == 0 { (badge(Tone::Plain, "Not watched")) }
+                    @else if standing.current == standing.watchers { (badge(Tone::Good, "Applied")) }
                     @else { (badge(Tone::Info, "Applying")) }
                 }
                 td { @if profiles.is_empty() { span.muted { "default" } } @else { (profiles) } }
                 td { @if label.is_empty() { span.muted { "default" } } @else { (label) } }
-                td.number { (whole(application.watchers.len())) }
+                td.number { (whole(standing.watchers)) }
             }
         }
     };

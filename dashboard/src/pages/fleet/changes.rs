@@ -1,3 +1,5 @@
+//! How the fleet changed, newest first.
+
 use std::sync::Arc;
 
 use maud::{Markup, html};

@@ -1,10 +1,12 @@
+//! One instance, and what an operator can do to it.
+
 use maud::{Markup, html};
 use muster_proto::registry::Status;
 
 use super::{changes, lease, status, status_words};
 use crate::{
     feed::fleet::{Member, WholeFleet},
-    pages::breakers,
+    pages::{breakers, config},
     view::{
         Href, Scene, empty,
         format::moment,
@@ -33,6 +35,7 @@ pub(in crate::pages) fn instance(scene: &Scene<'_>) -> Markup {
                 }
                 (card("Recent changes", &html! {}, &changes::list(recent.take(RECENT_CHANGES))))
             }
+            (config::of_instance(scene, &service, id))
             (breakers::of_caller(scene, &service, id))
         }
     })

@@ -1,3 +1,5 @@
+//! The registry's nodes, and what is wrong with them.
+
 use maud::{Markup, html};
 use muster_proto::cluster::{Node, NodeDescription, NodeState};
 

@@ -1,3 +1,5 @@
+//! Every service and instance.
+
 use std::collections::BTreeSet;
 
 use maud::{Markup, html};

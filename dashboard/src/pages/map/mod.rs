@@ -8,7 +8,7 @@ use layout::{LABEL_WIDTH, NODE_HEIGHT, NODE_WIDTH, Spot, lay_out};
 use maud::{Markup, html};
 use muster_proto::turbine::{Edge, ViewRequest};
 
-use super::breakers::{error_tone, no_calls_yet, source_warnings};
+use super::breakers::{error_tone, no_calls_yet, source_warnings, summaries};
 use crate::{
     feed::fleet::{Fleet, WholeFleet},
     view::{
@@ -32,14 +32,17 @@ pub(super) fn page(scene: &Scene<'_>) -> Markup {
     html! {
         @if focus.is_empty() { (heading(&[], "Map", &filters)) }
         @else { (heading(&[("Map", Href::new("map"))], &focus, &filters)) }
-        (scene.show(ViewRequest::default(), |view| {
+        (scene.show(ViewRequest { without_edges: false, ..summaries() }, |view| {
             let search = here.search_in();
             let in_focus = |it: &&Edge| focus.is_empty() || it.caller == focus || it.callee == focus;
             let mut edges: Vec<_> = view.edges.iter().filter(in_focus).filter(|it| search(&[&it.caller, &it.callee])).collect();
             edges.sort_by_key(|it| (it.open_breakers == 0, error_tone(it.error_percent) == Tone::Good));
             html! {
                 (source_warnings(view))
-                @if view.edges.is_empty() { (no_calls_yet()) }
+                @if view.commands_found == 0 { (no_calls_yet()) }
+                @else if view.edges.is_empty() {
+                    (empty("No links yet", "No breaker says whom it calls. The SDK's clients do, and so does a Java breaker or its group if it is named after a registered service."))
+                }
                 @else if edges.is_empty() { (empty("Nothing matches", "No such service calls or is called.")) }
                 @else { (drawing(&edges, &fleet, &focus)) (list(here, &edges)) }
             }
@@ -62,6 +65,9 @@ fn breakers_of(edge: &Edge) -> Href {
 fn drawing(edges: &[&Edge], fleet: &Fleet, focus: &str) -> Markup {
     let mut drawn: Vec<_> =
         edges.iter().filter(|it| it.caller != it.callee).take(MAX_DRAWN).collect();
+    if drawn.is_empty() {
+        return html! {};
+    }
     drawn.sort_by_key(|it| (&it.caller, &it.callee));
     let names: BTreeSet<_> =
         drawn.iter().flat_map(|it| [it.caller.as_str(), it.callee.as_str()]).collect();
@@ -80,7 +86,7 @@ fn drawing(edges: &[&Edge], fleet: &Fleet, focus: &str) -> Markup {
                 }
             }
             @if edges.len() > MAX_DRAWN {
-                p.note { (MAX_DRAWN) " of " (whole(edges.len())) " links are drawn, those in trouble first. Search, or choose a service, to see others." }
+                p.note { (drawn.len()) " of " (whole(edges.len())) " links are drawn, those in trouble first. Search, or choose a service, to see others." }
             }
         }
     }
