@@ -30,6 +30,9 @@ use std::sync::Arc;
 
 use muster_sdk::{Muster, config::Config, discovery::Status, net::Servers};
 use muster_server_kit::{OwnSettings, Running, Server};
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use read::fuzzing;
 pub use settings::{Clusters, Flags, Rule, Settings, StaticSource, TurbineSettings};
 
 use crate::{hub::Hub, read::Readers};

@@ -3,6 +3,8 @@
 //! [`http`] checks each request's grants and hands it to [`lists`] or [`writes`]. [`record`] translates between the
 //! registry's records and the documents of [`wire`]. [`peers`] replicates with real Eureka servers during a migration.
 
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod http;
 mod lists;
 mod own_listing;

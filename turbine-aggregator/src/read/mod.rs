@@ -1,5 +1,7 @@
 //! Reading Java applications: one task for each place where the registry or the settings say that one listens.
 
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod http;
 mod hystrix;
 mod lines;
