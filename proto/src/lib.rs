@@ -4,6 +4,10 @@
 
 #![allow(missing_docs, clippy::allow_attributes_without_reason, reason = "the code is generated")]
 
+mod codec;
+
+pub use codec::Codec;
+
 /// The registry's cluster: `muster.cluster.v1`.
 pub mod cluster {
     pub use self::generated::v1::*;

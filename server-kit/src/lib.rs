@@ -44,6 +44,7 @@
 mod access;
 mod body;
 mod data_dir;
+mod encoded;
 mod endpoints;
 mod front_door;
 mod http_error;
@@ -56,6 +57,7 @@ mod spring;
 pub use access::{Caller, Denied, Grant, Grants, User, Users};
 pub use body::read_body;
 pub use data_dir::default_data_root;
+pub use encoded::{Encoded, GrpcMethods, GrpcReply, Handwritten};
 pub use http_error::HttpError;
 pub use process::{run_main, run_process};
 pub use running::Running;
