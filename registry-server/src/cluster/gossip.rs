@@ -12,11 +12,12 @@ use chitchat::{Chitchat, ChitchatConfig, ChitchatId, FailureDetectorConfig, spaw
 use futures_util::{FutureExt, future::BoxFuture};
 use muster_proto::cluster::Identity;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
-    beacon::Tally,
+    beacon::{self, Tally},
     intake::Intake,
+    push::Push,
     switchboard::{NOWHERE, Switchboard},
     topics,
 };
@@ -31,8 +32,8 @@ const COLLECTION_INTERVAL: Duration = Duration::from_secs(5);
 /// How long the mark of a withdrawn key is kept. A peer that misses one is sent the whole state again.
 const WITHDRAWAL_LIFE: Duration = Duration::from_secs(120);
 
-/// A round looks at every key, so the pause between eager rounds grows with their number.
-const PAUSE_PER_INSTANCE: Duration = Duration::from_nanos(200);
+/// The pause after each push, which lets the next carry more.
+const PAUSE: Duration = Duration::from_millis(1);
 
 /// Pauses are put off until they add up to this, so that only a steady stream of changes is slowed.
 const PAUSE_CREDIT: Duration = Duration::from_millis(250);
@@ -96,36 +97,42 @@ impl Gossip {
         ))
     }
 
-    /// Publishes each change at once, and a beacon when there has been none for a while.
+    /// Publishes each change at once. Rounds at intervals relay what other nodes say, and make up for any lost push.
     pub(super) async fn keep_publishing(&self) {
-        let (registry, mut paid_until) = (&self.registry, Instant::now());
+        let (mut paid_until, mut next_round) = (Instant::now(), Instant::now());
         loop {
             self.publish(&mut *self.engine.lock().await);
-            self.switchboard.start_rounds();
-            let pause = PAUSE_PER_INSTANCE * registry.with(|state| state.size());
-            paid_until = paid_until.max(Instant::now()) + pause;
+            if next_round <= Instant::now() {
+                next_round = Instant::now() + BEACON_INTERVAL;
+                self.switchboard.start_rounds();
+            }
+            paid_until = paid_until.max(Instant::now()) + PAUSE;
             let owed = paid_until.saturating_duration_since(Instant::now() + PAUSE_CREDIT);
             if !owed.is_zero() {
                 sleep(owed).await;
             }
-            _ = timeout(BEACON_INTERVAL, registry.facts_waiting()).await;
+            _ = timeout_at(next_round, self.registry.facts_waiting()).await;
         }
     }
 
-    /// Writes the core's unpublished facts, and a beacon after them.
+    /// Writes the core's unpublished facts and a beacon after them, and sends them on.
     pub(super) fn publish(&self, engine: &mut Chitchat) {
         let (own, mut tally) = (engine.self_node_state(), self.tally.lock());
+        let mut push = Push::after(own);
         loop {
             let facts = self.registry.with(|state| state.take_facts(BATCH));
             self.facts_published.fetch_add(facts.len() as u64, Ordering::Relaxed);
             for (key, value) in facts.iter().map(topics::encode) {
                 tally.write(own, &key, value);
+                push.add(own, &key);
             }
             if facts.len() < BATCH {
                 break;
             }
         }
         tally.write_beacon(own);
+        push.add(own, beacon::KEY);
+        self.switchboard.push(push.finish().as_ref());
     }
 
     /// Gives peers what is left, waiting only briefly for any that is slow.

@@ -12,6 +12,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use async_trait::async_trait;
+use bytes::Bytes;
 use chitchat::{
     ChitchatHandle, ChitchatMessage, Deserializable, Serializable,
     transport::{Socket, Transport},
@@ -30,8 +31,8 @@ pub(super) const NOWHERE: SocketAddr =
 /// Every line carries a round with each beacon, so one that is quiet for this long is broken.
 pub(super) const LINE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A line has one round under way in each direction, which is at most three messages.
-const LINE_BACKLOG: usize = 16;
+/// Pushes may fill half of it. A line has one round under way in each direction, which is at most three messages.
+const LINE_BACKLOG: usize = 32;
 
 /// Chitchat stops a message at the first value that would take it past 64 kB, and a value can be nearly that large. So
 /// even a message of this size may have more behind it.
@@ -44,9 +45,11 @@ struct Line {
     dialled: bool,
     outbound: mpsc::Sender<GossipFrame>,
     round: Round,
+    /// All that this node has published has been sent on it, so the other end can use a push.
+    in_step: bool,
 }
 
-/// One round at a time is what makes eager gossip back off: the busier the nodes, the more each round carries.
+/// One round at a time is what makes catching up back off: the busier the nodes, the more each round carries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Round {
     Idle,
@@ -65,6 +68,26 @@ pub(super) struct Switchboard {
 struct Lines {
     open: BTreeMap<SocketAddr, Line>,
     ever_opened: u128,
+}
+
+impl Lines {
+    /// For each linked node, the line that this node opened to it, or else those that it opened.
+    fn leading_out(&mut self) -> impl Iterator<Item = (SocketAddr, &mut Line)> {
+        let dialled: Vec<_> =
+            self.open.values().filter(|line| line.dialled).map(|line| line.node).collect();
+        self.open.iter_mut().filter_map(move |(address, line)| {
+            let is_used = line.dialled || !dialled.contains(&line.node);
+            line.in_step &= is_used;
+            is_used.then_some((*address, line))
+        })
+    }
+}
+
+impl Line {
+    /// Says whether there was room.
+    fn send(&self, message: Bytes) -> bool {
+        self.outbound.try_send(GossipFrame { frame: Some(Frame::Message(message)) }).is_ok()
+    }
 }
 
 impl Switchboard {
@@ -109,7 +132,7 @@ impl Switchboard {
         outbound: mpsc::Sender<GossipFrame>,
         mut frames: Streaming<GossipFrame>,
     ) -> anyhow::Error {
-        let line = self.open(Line { node, dialled, outbound, round: Round::Idle });
+        let line = self.open(Line { node, dialled, outbound, round: Round::Idle, in_step: false });
         self.start_rounds();
         let carried = async {
             loop {
@@ -129,15 +152,21 @@ impl Switchboard {
         error
     }
 
-    /// Starts a round with each linked node: on the line that this node opened to it, or else on those that it opened.
+    /// Starts a round with each linked node.
     pub(super) fn start_rounds(&self) {
-        let lines = &mut self.lines.lock().open;
-        let dialled: Vec<_> =
-            lines.values().filter(|line| line.dialled).map(|line| line.node).collect();
-        for (address, line) in
-            lines.iter_mut().filter(|(_, line)| line.dialled || !dialled.contains(&line.node))
-        {
-            self.start_round(*address, line);
+        for (address, line) in self.lines.lock().leading_out() {
+            self.start_round(address, line);
+        }
+    }
+
+    /// Sends each linked node a [push](super::push), or starts a round with it if it is behind or there is no push.
+    pub(super) fn push(&self, push: Option<&Bytes>) {
+        for (address, line) in self.lines.lock().leading_out() {
+            let can_use = line.in_step && line.outbound.capacity() > LINE_BACKLOG / 2;
+            line.in_step = push.is_some_and(|push| can_use && line.send(push.clone()));
+            if !line.in_step {
+                self.start_round(address, line);
+            }
         }
     }
 
@@ -205,18 +234,17 @@ impl Socket for Port {
             return Ok(());
         }
         let bytes = message.serialize_to_vec();
-        let has_more = matches!(message, ChitchatMessage::Ack { .. }) && bytes.len() > MAY_BE_CUT;
+        let (ends_round, may_be_cut) =
+            (matches!(message, ChitchatMessage::Ack { .. }), bytes.len() > MAY_BE_CUT);
         let lines = &mut self.switchboard.lines.lock().open;
         let Some(line) = lines.get_mut(&to) else { return Ok(()) };
-        if line
-            .outbound
-            .try_send(GossipFrame { frame: Some(Frame::Message(bytes.into())) })
-            .is_err()
-        {
+        if !line.send(bytes.into()) {
             // Dropping the sender ends the stream, and whoever dialled it will dial again.
             lines.remove(&to);
-        } else if has_more {
+        } else if ends_round && may_be_cut {
             self.switchboard.start_round(to, line);
+        } else if ends_round {
+            line.in_step = true;
         }
         Ok(())
     }
