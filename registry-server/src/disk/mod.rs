@@ -86,15 +86,20 @@ impl Disk {
         })
     }
 
-    pub(crate) fn save_snapshot(&self, snapshot: &Snapshot, taken_at: u64) -> anyhow::Result<()> {
-        let polled = snapshot
-            .polled
+    /// Writes the parts of a [`Snapshot`].
+    pub(crate) fn save_snapshot(
+        &self,
+        polled: &[Option<ServiceName>],
+        instances: impl IntoIterator<Item = SavedInstance>,
+        taken_at: u64,
+    ) -> anyhow::Result<()> {
+        let polled = polled
             .iter()
             .map(|service| ServiceName::text_or_all(service.as_ref()).into())
             .collect();
         file::replace(&self.snapshot, |file| {
             file.push(&cluster::SnapshotHeader { taken_at, polled })?;
-            snapshot.instances.iter().try_for_each(|saved| {
+            instances.into_iter().try_for_each(|saved| {
                 file.push(&cluster::SavedInstance {
                     key: Some((&saved.key).into()),
                     record: saved.record.as_deref().map(Into::into),

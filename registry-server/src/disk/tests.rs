@@ -29,6 +29,7 @@ fn record() -> Arc<Record> {
         weight: Some(2),
         metadata: [("a".into(), "b".into())].into(),
         attachment: vec![0, 255],
+        by_user: true,
         ..Registration::default()
     };
     Arc::new(
@@ -47,7 +48,7 @@ fn filled() -> TempDir {
         changed_at: 3,
         expires_at: None,
     };
-    disk.save_snapshot(&Snapshot { instances: vec![instance], polled: vec![None] }, 100).unwrap();
+    disk.save_snapshot(&[None], [instance], 100).unwrap();
     disk.save_edits(&key(), Some(&edits())).unwrap();
     disk.mark_alive(200).unwrap();
     folder

@@ -31,6 +31,44 @@ struct Attachment {
     unused_port: u32,
     #[prost(uint32, tag = "3")]
     unused_secure_port: u32,
+    /// A bit for each of [`usual_starts`], set if the field is stored without it.
+    #[prost(uint32, tag = "4")]
+    shortened: u32,
+}
+
+impl Attachment {
+    fn shorten(&mut self, service: &str, origin: &str) {
+        for (bit, (field, start)) in usual_starts(&mut self.details, service, origin).enumerate() {
+            if let Some(text) = field.as_mut().filter(|text| text.starts_with(start)) {
+                text.drain(..start.len());
+                self.shortened |= 1 << bit;
+            }
+        }
+    }
+
+    fn lengthen(&mut self, service: &str, origin: &str) {
+        for (bit, (field, start)) in usual_starts(&mut self.details, service, origin).enumerate() {
+            if let Some(text) = field.as_mut().filter(|_| self.shortened & (1 << bit) != 0) {
+                *text = [start, text.as_str()].concat();
+            }
+        }
+    }
+}
+
+/// The fields that repeat what the record says, which would be a fifth of an instance's memory.
+fn usual_starts<'a>(
+    details: &'a mut Details,
+    service: &'a str,
+    origin: &'a str,
+) -> impl Iterator<Item = (&'a mut Option<String>, &'a str)> {
+    let Details { vip, secure_vip, home_page_url, status_page_url, health_check_url, .. } = details;
+    let names = [vip, secure_vip].map(|field| (field, service));
+    let urls = [home_page_url, status_page_url, health_check_url].map(|field| (field, origin));
+    names.into_iter().chain(urls)
+}
+
+fn origin(host: &str, port: u16) -> String {
+    format!("http://{host}:{port}")
 }
 
 /// The one field of an [`Attachment`] that a heartbeat needs, which decodes without allocating.
@@ -68,7 +106,11 @@ pub(super) fn details(service: &ServiceName, record: &Record) -> Details {
 }
 
 fn attachment(service: &ServiceName, record: &Record) -> Attachment {
-    attached(record).unwrap_or_else(|| Attachment {
+    if let Some(mut attachment) = attached::<Attachment>(record) {
+        attachment.lengthen(service, &origin(record.host(), record.port));
+        return attachment;
+    }
+    Attachment {
         // Spring finds a service by its VIP, and not by its name.
         details: Details {
             vip: Some(service.to_string()),
@@ -77,7 +119,8 @@ fn attachment(service: &ServiceName, record: &Record) -> Attachment {
         },
         unused_port: 80,
         unused_secure_port: 443,
-    })
+        shortened: 0,
+    }
 }
 
 /// How long an instance stays listed without a heartbeat.
@@ -89,18 +132,26 @@ pub(super) fn lease(details: &Details) -> Duration {
     Duration::from_secs(asked.max(margin).into())
 }
 
-pub(super) fn registration(instance: InstanceInfo) -> Registration {
+pub(super) fn registration(service: &ServiceName, instance: InstanceInfo) -> Registration {
     let InstanceInfo { host, ip, status, port, secure_port, metadata, details, .. } = instance;
     let used = |port: Port| if port.enabled { port.number } else { 0 };
     let unused = |port: Port| u32::from(port.number - used(port));
     let zone = metadata.get(ZONE).map(AsRef::as_ref);
     let zone = zone.or(details.amazon_metadata.get("availability-zone").map(String::as_str));
+    let zone = zone.unwrap_or_default().to_owned();
+    let mut attachment = Attachment {
+        details,
+        unused_port: unused(port),
+        unused_secure_port: unused(secure_port),
+        shortened: 0,
+    };
+    attachment.shorten(service, &origin(&host, used(port)));
     Registration {
         host: host.into_owned(),
         ip: ip.into_owned(),
         port: used(port),
         secure_port: used(secure_port),
-        zone: zone.unwrap_or_default().to_owned(),
+        zone,
         version: metadata.get(VERSION).map(ToString::to_string).unwrap_or_default(),
         weight: metadata.get(WEIGHT).and_then(|weight| parse_weight(weight)),
         metadata: metadata
@@ -108,11 +159,9 @@ pub(super) fn registration(instance: InstanceInfo) -> Registration {
             .map(|(key, value)| (key.into_owned(), value.into_owned()))
             .collect(),
         status: status.into(),
-        attachment: encode(&Attachment {
-            details,
-            unused_port: unused(port),
-            unused_secure_port: unused(secure_port),
-        }),
+        attachment: encode(&attachment),
+        // A record of this API can also be written by an Eureka server or an operator.
+        by_user: false,
     }
 }
 
@@ -145,7 +194,7 @@ pub(super) fn describe<'a>(
     action: Action,
 ) -> InstanceInfo<'a> {
     let record = &*listing.record;
-    let Attachment { details, unused_port, unused_secure_port } = attachment(service, record);
+    let Attachment { details, unused_port, unused_secure_port, .. } = attachment(service, record);
     let port = |number, unused: u32| match number {
         0 => Port { number: unused.try_into().unwrap_or_default(), enabled: false },
         number => Port { number, enabled: true },

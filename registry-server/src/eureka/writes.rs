@@ -57,7 +57,7 @@ impl Writes<'_> {
     /// Returns whether the registration took effect.
     fn store(self, key: &InstanceKey, instance: InstanceInfo) -> Result<bool, Refusal> {
         let (sent, lease) = (instance.details.last_dirty, record::lease(&instance.details));
-        let registration = record::registration(instance);
+        let registration = record::registration(&key.service, instance);
         self.registry.with(|state| {
             // A client's latest word always counts, whatever its clock says. Peers' copies arrive in any order.
             let outranks = |stored: &Listing| {

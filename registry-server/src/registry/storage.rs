@@ -1,6 +1,6 @@
 //! Keeping the disk in step with the state.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, iter, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::spawn_blocking, time::sleep};
@@ -9,11 +9,15 @@ use super::Registry;
 use crate::{
     disk::Disk,
     model::{Edit, InstanceKey, Listing, Rejection},
+    state::SavedInstance,
 };
 
 /// The pause after a snapshot grows with the registry, so that snapshots take the same small share of a core at any size.
 const PAUSE_PER_INSTANCE: Duration = Duration::from_micros(200);
 const MIN_PAUSE: Duration = Duration::from_millis(100);
+
+/// How many instances to read under the lock at a time.
+const BATCH: usize = 256;
 
 const ALIVE_INTERVAL: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(1);
@@ -150,12 +154,25 @@ impl Registry {
         self.blocking(|registry| {
             let storage = &registry.0.storage;
             let _turn = storage.snapshot_turn.lock();
-            let (snapshot, now) = registry.with(|state| (state.snapshot(), state.now()));
-            let _span =
-                tracing::debug_span!("snapshot", instances = snapshot.instances.len()).entered();
-            storage.note(Part::Snapshot, storage.disk.save_snapshot(&snapshot, now.wall))
+            let (polled, now, instances) =
+                registry.with(|state| (state.polled_services(), state.now(), state.size()));
+            let _span = tracing::debug_span!("snapshot", instances).entered();
+            let saved = storage.disk.save_snapshot(&polled, registry.saved_instances(), now.wall);
+            storage.note(Part::Snapshot, saved)
         })
         .await
+    }
+
+    /// Read in batches, so that a snapshot neither holds up requests nor copies the registry.
+    fn saved_instances(&self) -> impl Iterator<Item = SavedInstance> {
+        let mut last = None;
+        let batches = iter::from_fn(move || {
+            let batch: Vec<_> =
+                self.with(|state| state.saved_after(last.as_ref()).take(BATCH).collect());
+            last = Some(batch.last()?.key.clone());
+            Some(batch)
+        });
+        batches.flatten()
     }
 
     async fn keep_marking_alive(&self) {

@@ -110,7 +110,8 @@ impl State {
         }
     }
 
-    pub(super) fn polled_services(&self) -> Vec<Option<ServiceName>> {
+    /// The services that callers are polling, where `None` is all of them.
+    pub(crate) fn polled_services(&self) -> Vec<Option<ServiceName>> {
         let polled = self.callers.present.iter().filter(|(_, presence)| presence.caller.polls);
         polled.map(|(key, _)| key.service.clone()).collect()
     }

@@ -57,7 +57,7 @@ pub(crate) struct Effects {
     pub(crate) drains_moved: bool,
     /// [`State::node_urls`] has changed.
     pub(crate) nodes_changed: bool,
-    /// [`State::snapshot`] has changed.
+    /// What a [`Snapshot`] holds has changed.
     pub(crate) snapshot_stale: bool,
     /// [`State::next_unsaved_edits`] has something new.
     pub(crate) edits_unsaved: bool,

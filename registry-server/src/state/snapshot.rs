@@ -1,6 +1,10 @@
 //! The view as a restarted node would want to find it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    ops::Bound::{Excluded, Included, Unbounded},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{Origin, State, entry::Hold};
 use crate::model::{InstanceKey, Record, ServiceName, Tombstone};
@@ -26,8 +30,25 @@ pub(crate) struct SavedInstance {
 }
 
 impl State {
+    #[cfg(test)]
     pub(crate) fn snapshot(&self) -> Snapshot {
-        let saved = self.entries().filter_map(|(service, entry)| {
+        Snapshot { instances: self.saved_after(None).collect(), polled: self.polled_services() }
+    }
+
+    /// A snapshot's instances in order, from the one after `last`. Each stands alone, so they may be read in parts.
+    pub(crate) fn saved_after<'a>(
+        &'a self,
+        last: Option<&'a InstanceKey>,
+    ) -> impl Iterator<Item = SavedInstance> {
+        let first_service = last.map_or(Unbounded, |last| Included(&*last.service));
+        let services = self.services.range::<str, _>((first_service, Unbounded));
+        let entries = services.flat_map(move |(name, service)| {
+            let last = last.filter(|last| last.service == *name);
+            let first_id = last.map_or(Unbounded, |last| Excluded(&*last.id));
+            let entries = service.entries.range::<str, _>((first_id, Unbounded));
+            entries.map(move |(_, entry)| (name, entry))
+        });
+        entries.filter_map(|(service, entry)| {
             let (record, tombstone) =
                 (entry.listing().map(|listing| listing.record.clone()), entry.tombstone());
             let restored = entry.hold.as_ref().filter(|hold| hold.restored);
@@ -40,10 +61,7 @@ impl State {
                     expires_at: restored.map(|hold| self.now.wall_at(hold.deadline)),
                 }
             })
-        });
-        let mut instances = Vec::with_capacity(self.entries);
-        instances.extend(saved);
-        Snapshot { instances, polled: self.polled_services() }
+        })
     }
 
     /// Whether the view lists anything that peers have not been told of.

@@ -19,7 +19,7 @@ use muster_server_kit::{Caller, Grant, read_body};
 use self::request::{Query, accepts_gzip, body_text, inflate, origin, reply_format};
 use self::route::{Operation, Route};
 use super::Eureka;
-use super::lists::{Encoding, List};
+use super::lists::{Document, Encoding, List};
 use super::peers::{MUSTER_NODE, SERVING, apply_batch};
 use super::record::{describe, last_action, vips};
 use super::refusal::Refusal;
@@ -76,20 +76,13 @@ impl<'a> Call<'a> {
         self.caller.require_any(Grant::Discover)?;
         let gzip = !matches!(list, List::Vip(_)) && accepts_gzip(&self.head.headers);
         let encoding = Encoding { format: self.format(), gzip };
-        let document = self.eureka.lists.list(list, encoding, self.caller).await?;
-        let length = document.length();
-        let mut response = document_reply(encoding.format, document.into_body());
-        response.headers_mut().insert(CONTENT_LENGTH, length.into());
-        if gzip {
-            response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-        }
-        Ok(response)
+        Ok(list_reply(encoding, self.eureka.lists.list(list, encoding, self.caller).await?))
     }
 
     async fn application(self, name: ServiceName) -> Reply {
         self.caller.require(Grant::Discover, &name)?;
-        let format = self.format();
-        Ok(document_reply(format, self.eureka.lists.application(name, format).await?))
+        let encoding = Encoding { format: self.format(), gzip: false };
+        Ok(list_reply(encoding, self.eureka.lists.application(name, encoding).await?))
     }
 
     async fn register(self, name: ServiceName, body: Body) -> Reply {
@@ -239,6 +232,16 @@ impl<'a> Call<'a> {
     fn format(self) -> Format {
         reply_format(&self.head.headers)
     }
+}
+
+fn list_reply(encoding: Encoding, document: Document) -> Response {
+    let length = document.length();
+    let mut response = document_reply(encoding.format, document.into_body());
+    response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    if encoding.gzip {
+        response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+    }
+    response
 }
 
 fn document_reply(format: Format, body: impl Into<Body>) -> Response {

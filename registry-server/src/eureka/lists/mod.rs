@@ -12,19 +12,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use bytes::Bytes;
 use muster_server_kit::{Caller, Grant};
 use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
 
 pub(super) use self::pages::{Document, Encoding};
-use self::pages::{Draft, Pages};
+use self::pages::{Draft, Envelope, Pages};
 use self::recent::Recent;
 pub(super) use self::select::Vip;
 use self::select::{View, VipIndex};
-use super::record::{describe, last_action};
 use super::refusal::Refusal;
-use super::wire::{Format, Writer};
-use crate::model::{Listing, ServiceName, Tick};
+use crate::model::{ServiceName, Tick};
 use crate::registry::Registry;
 use crate::state::{CHANGE_WINDOW, State};
 
@@ -75,15 +73,21 @@ struct CachedList {
     pages: Pages,
 }
 
-/// With the version of the service that it shows.
-type CachedApplication = Option<(u64, Bytes)>;
+impl CachedList {
+    fn current(&self, asked: Moment) -> Option<Document> {
+        let (document, shows) = self.document.as_ref()?;
+        (shows.version >= asked.version && asked.tick < shows.tick).then(|| document.clone())
+    }
+}
+
+/// Each list has its own lock, so that concurrent requests share one rebuild.
+type Cache<K> = Mutex<Recent<K, Arc<tokio::sync::Mutex<CachedList>>>>;
 
 /// The caches of all list replies.
 pub(super) struct Lists {
     registry: Registry,
-    /// Each list has its own lock, so that concurrent requests share one rebuild.
-    lists: Mutex<Recent<ListKey, Arc<tokio::sync::Mutex<CachedList>>>>,
-    applications: Mutex<Recent<(ServiceName, Format), CachedApplication>>,
+    lists: Cache<ListKey>,
+    applications: Cache<(ServiceName, Encoding)>,
     /// When each address last fetched the registry.
     pollers: Mutex<Recent<IpAddr, Option<Moment>>>,
     vips: Mutex<VipIndex>,
@@ -135,12 +139,9 @@ impl Lists {
         let user = (!caller.may_all(Grant::Discover)).then(|| caller.name().to_owned());
         let key = ListKey { list, encoding, user };
         let cached = self.lists.lock().with(&key, |cached| Arc::clone(cached));
-        let mut cached = cached.lock_owned().await;
-        if let Some((document, shows)) = &cached.document
-            && shows.version >= asked.version
-            && asked.tick < shows.tick
-        {
-            return Ok(document.clone());
+        let cached = cached.lock_owned().await;
+        if let Some(document) = cached.current(asked) {
+            return Ok(document);
         }
 
         let (draft, hash, shows) = self
@@ -151,13 +152,7 @@ impl Lists {
             List::Delta | List::CatchUp => self.next_delta_version.fetch_add(1, Ordering::Relaxed),
             List::Vip(_) => -1,
         };
-        let rows = draft.changed_rows();
-        let encode = move || {
-            let (document, pages) = draft.encode(encoding, version, &hash);
-            *cached = CachedList { document: Some((document.clone(), shows)), pages };
-            document
-        };
-        Ok(encode_rows(rows, encode).await)
+        Ok(rebuild(cached, draft, encoding, Envelope::Applications { version, hash }, shows).await)
     }
 
     fn draft(&self, list: &List, view: View, pages: &Pages) -> (Draft, String, Moment) {
@@ -183,27 +178,27 @@ impl Lists {
     pub(super) async fn application(
         &self,
         name: ServiceName,
-        format: Format,
-    ) -> Result<Bytes, Refusal> {
-        let key = (name, format);
-        let version = self.registry.with(|state| {
-            poll(state, Some(&key.0))?;
-            state.service(&key.0).map(|service| service.version()).ok_or(Refusal::NotFound)
+        encoding: Encoding,
+    ) -> Result<Document, Refusal> {
+        let asked = self.registry.with(|state| {
+            poll(state, Some(&name))?;
+            let version = state.service(&name).ok_or(Refusal::NotFound)?.version();
+            Ok::<_, Refusal>(Moment { version, tick: state.now().tick })
         })?;
-        let cached = self.applications.lock().with(&key, |cached| cached.clone());
-        if let Some((_, document)) = cached.filter(|&(shows, _)| shows >= version) {
+        let key = (name, encoding);
+        let cached = self.applications.lock().with(&key, |cached| Arc::clone(cached));
+        let cached = cached.lock_owned().await;
+        if let Some(document) = cached.current(asked) {
             return Ok(document);
         }
 
-        let (version, listings) = self.registry.with(|state| {
+        let (draft, version) = self.registry.with(|state| {
             let service = state.service(&key.0).ok_or(Refusal::NotFound)?;
-            Ok::<_, Refusal>((service.version(), service.listings().cloned().collect::<Vec<_>>()))
+            let rows: Vec<_> = select::rows(&key.0, service).collect();
+            Ok::<_, Refusal>((cached.pages.draft(&rows), service.version()))
         })?;
-        let name = key.0.clone();
-        let document =
-            encode_rows(listings.len(), move || encode_application(&name, &listings, format)).await;
-        self.applications.lock().with(&key, |cached| *cached = Some((version, document.clone())));
-        Ok(document)
+        let shows = Moment { version, tick: Tick::NEVER };
+        Ok(rebuild(cached, draft, encoding, Envelope::Application, shows).await)
     }
 }
 
@@ -216,24 +211,20 @@ fn poll(state: &mut State, service: Option<&ServiceName>) -> Result<(), Refusal>
     Ok(())
 }
 
-fn encode_application(name: &ServiceName, listings: &[Listing], format: Format) -> Bytes {
-    let mut writer = Writer::new(format);
-    writer.application_document(&name.to_uppercase(), |writer| {
-        for (index, listing) in listings.iter().enumerate() {
-            if index > 0 {
-                writer.separator();
-            }
-            writer.instance(&describe(name, listing, last_action(listing)));
-        }
-    });
-    Bytes::copy_from_slice(writer.finish().as_bytes())
-}
-
-async fn encode_rows<T: Send + 'static>(
-    rows: usize,
-    encode: impl FnOnce() -> T + Send + 'static,
-) -> T {
-    if rows <= MAX_INLINE_ROWS {
+async fn rebuild(
+    mut cached: OwnedMutexGuard<CachedList>,
+    draft: Draft,
+    encoding: Encoding,
+    envelope: Envelope,
+    shows: Moment,
+) -> Document {
+    let is_quick = draft.changed_rows() <= MAX_INLINE_ROWS;
+    let encode = move || {
+        let (document, pages) = draft.encode(encoding, &envelope);
+        *cached = CachedList { document: Some((document.clone(), shows)), pages };
+        document
+    };
+    if is_quick {
         return encode();
     }
     tokio::task::spawn_blocking(encode).await.expect("encoding does not panic")

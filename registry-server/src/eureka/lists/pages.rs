@@ -23,6 +23,19 @@ const PAGE_BITS: u32 = 6;
 /// versions of a list share its pages.
 const MAX_JOINED_BYTES: usize = 1024 * 1024;
 
+/// A list of up to this many rows keeps no pages, since they would double its memory and save little.
+const MAX_UNPAGED_ROWS: usize = 128;
+
+/// What a list's rows are wrapped in.
+pub(super) enum Envelope {
+    Applications {
+        version: i64,
+        hash: String,
+    },
+    /// For the rows of one service, of which there is at least one.
+    Application,
+}
+
 /// How a list is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Encoding {
@@ -55,11 +68,11 @@ struct Contents {
 }
 
 impl Contents {
-    /// Listings that share their `Arc`s compare equal without being read.
+    /// A record belongs to one instance, so the names need no comparing. Shared `Arc`s are equal without being read.
     fn is(&self, after: Option<&ServiceName>, rows: &[Row]) -> bool {
-        let kept = self.rows.iter().map(|(service, listing, action)| (service, listing, *action));
+        let kept = self.rows.iter().map(|(_, it, action)| (&it.record, &it.edits, *action));
         self.after.as_ref() == after
-            && kept.eq(rows.iter().map(|row| (row.service, row.listing, row.action)))
+            && kept.eq(rows.iter().map(|it| (&it.listing.record, &it.listing.edits, it.action)))
     }
 
     fn encode(self, encoding: Encoding) -> Page {
@@ -141,8 +154,8 @@ impl Draft {
         self.0.iter().map(changed).sum()
     }
 
-    /// Returns the `applications` document, and the pages to draft its next version from.
-    pub(super) fn encode(self, encoding: Encoding, version: i64, hash: &str) -> (Document, Pages) {
+    /// Returns the document, and the pages to draft its next version from.
+    pub(super) fn encode(self, encoding: Encoding, envelope: &Envelope) -> (Document, Pages) {
         let encode = |page| match page {
             DraftPage::Kept(page) => page,
             DraftPage::Changed(contents) => Arc::new(contents.encode(encoding)),
@@ -150,11 +163,19 @@ impl Draft {
         let pages: Vec<_> = self.0.into_iter().map(encode).collect();
 
         let (mut head, mut tail) = (Writer::new(encoding.format), Writer::new(encoding.format));
-        head.open_applications(version, hash);
         if !pages.is_empty() {
             tail.close_application();
         }
-        tail.close_applications();
+        match envelope {
+            Envelope::Applications { version, hash } => {
+                head.open_applications(*version, hash);
+                tail.close_applications();
+            }
+            Envelope::Application => {
+                head.open_application_document();
+                tail.close_application_document();
+            }
+        }
         let (head, tail) = (head.finish(), tail.finish());
         let (head, tail) = if encoding.gzip {
             gzip::enclose(&head, pages.iter().map(|page| &page.checksum), &tail)
@@ -165,15 +186,11 @@ impl Draft {
         let parts =
             [head].into_iter().chain(pages.iter().map(|page| page.bytes.clone())).chain([tail]);
         let document = Document::new(parts.collect());
-        (
-            document,
-            Pages(
-                pages
-                    .into_iter()
-                    .map(|page| (page.contents.rows[0].1.record.stamp, page))
-                    .collect(),
-            ),
-        )
+        if pages.iter().map(|page| page.contents.rows.len()).sum::<usize>() <= MAX_UNPAGED_ROWS {
+            return (document, Pages::default());
+        }
+        let by_stamp = pages.into_iter().map(|page| (page.contents.rows[0].1.record.stamp, page));
+        (document, Pages(by_stamp.collect()))
     }
 }
 

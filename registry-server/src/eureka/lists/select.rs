@@ -51,7 +51,9 @@ pub(super) struct View<'a> {
 
 impl<'a> View<'a> {
     pub(super) fn everything(self) -> Vec<Row<'a>> {
-        self.services().flat_map(|(name, service)| rows(name, service)).collect()
+        let mut all = Vec::with_capacity(self.state.counts().total());
+        self.services().for_each(|(name, service)| all.extend(rows(name, service)));
+        all
     }
 
     pub(super) fn at_vip(self, vip: &Vip, index: &mut VipIndex) -> Vec<Row<'a>> {
@@ -102,7 +104,10 @@ impl<'a> View<'a> {
     }
 }
 
-fn rows<'a>(name: &'a ServiceName, service: &'a Service) -> impl Iterator<Item = Row<'a>> {
+pub(super) fn rows<'a>(
+    name: &'a ServiceName,
+    service: &'a Service,
+) -> impl Iterator<Item = Row<'a>> {
     service.listings().map(move |listing| Row {
         service: name,
         listing,

@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST};
+use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::rt::TokioIo;
-use muster_sdk::net::{Alpn, Dialer, ServerUrl};
+use muster_sdk::net::{Dialer, HttpLink, ServerUrl};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tower::BoxError;
 
 use super::batch::{Answer, Answers, Batch};
 use super::{MUSTER_NODE, SERVING};
@@ -22,12 +20,10 @@ const COPY_TIMEOUT: Duration = Duration::from_secs(60);
 /// Room for 250,000 usual instances.
 const MAX_REPLY_BYTES: usize = 256 * 1024 * 1024;
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
-
 #[derive(Debug, thiserror::Error)]
 pub(super) enum PeerError {
     #[error("cannot reach it: {0}")]
-    Unreachable(Cause),
+    Unreachable(BoxError),
     #[error("it answered {0}; check the user and password in its URL")]
     Denied(StatusCode),
     #[error("it answered {0}")]
@@ -45,19 +41,15 @@ pub(super) enum Reply {
     },
 }
 
-pub(super) struct Client {
-    url: ServerUrl,
-    dialer: Dialer,
-    idle: Option<SendRequest<Full<Bytes>>>,
-}
+pub(super) struct Client(HttpLink);
 
 impl Client {
     pub(super) fn new(url: ServerUrl, dialer: Dialer) -> Self {
-        Self { url, dialer, idle: None }
+        Self(HttpLink::new(url, dialer))
     }
 
     pub(super) fn url(&self) -> &ServerUrl {
-        &self.url
+        self.0.url()
     }
 
     /// Sends a batch. An empty one only asks who is there.
@@ -107,6 +99,8 @@ impl Client {
         let outcome = tokio::time::timeout(limit, self.exchange(method, path, body)).await;
         let response = outcome
             .unwrap_or_else(|elapsed| Err(elapsed.into()))
+            // Half an exchange may be left on the connection.
+            .inspect_err(|_| self.0.close())
             .map_err(PeerError::Unreachable)?;
         match response.status() {
             StatusCode::OK => Ok(response),
@@ -122,38 +116,15 @@ impl Client {
         method: Method,
         path: &str,
         body: Bytes,
-    ) -> Result<Response<Bytes>, Cause> {
-        let prefix = if self.url.path().is_empty() { "/eureka" } else { self.url.path() };
-        let mut request = Request::builder()
+    ) -> Result<Response<Bytes>, BoxError> {
+        let prefix = Some(self.url().path()).filter(|path| !path.is_empty()).unwrap_or("/eureka");
+        let request = Request::builder()
             .method(method)
             .uri(format!("{prefix}/{path}"))
-            .header(HOST, self.url.address().to_string())
             .header(ACCEPT, Format::Json.media_type())
             .header(CONTENT_TYPE, Format::Json.media_type())
-            .header(MUSTER_NODE, "peer");
-        if let Some(credentials) = self.url.credentials() {
-            request = request.header(AUTHORIZATION, credentials.header());
-        }
-
-        let mut connection = self.connection().await?;
-        let (head, body) =
-            connection.send_request(request.body(Full::new(body))?).await?.into_parts();
-        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes();
-        self.idle = Some(connection);
-        Ok(Response::from_parts(head, body))
-    }
-
-    async fn connection(&mut self) -> Result<SendRequest<Full<Bytes>>, Cause> {
-        if let Some(mut connection) = self.idle.take()
-            && connection.ready().await.is_ok()
-        {
-            return Ok(connection);
-        }
-        let socket =
-            self.dialer.dial(self.url.address(), Alpn::Http1, Dialer::DEFAULT_TIMEOUT).await?;
-        let (connection, driver) = http1::handshake(TokioIo::new(socket.io)).await?;
-        // Ends when its sender is dropped. A failure reaches the call.
-        tokio::spawn(driver);
-        Ok(connection)
+            .header(MUSTER_NODE, "peer")
+            .body(body)?;
+        self.0.fetch(request, MAX_REPLY_BYTES).await
     }
 }

@@ -12,14 +12,21 @@ use crate::model::InstanceKey;
 pub(crate) async fn apply_batch(writes: Writes<'_>, json: &str) -> Result<String, Refusal> {
     let batch: Batch = serde_json::from_str(json)
         .map_err(|error| Refusal::Invalid(format!("cannot parse the batch: {error}")))?;
-    let mut answers = Answers::default();
+    let (mut answers, mut first_refused, mut refused) = (Answers::default(), None, 0);
     for item in &batch.replication_list {
         answers.response_list.push(apply(writes, item).await.unwrap_or_else(|refusal| {
+            let status_code = refusal.status().as_u16();
             if !matches!(refusal, Refusal::NotFound) {
-                tracing::warn!(app = ?item.app_name, id = ?item.id, %refusal, "refused an Eureka server's {:?}", item.action);
+                refused += 1;
+                first_refused.get_or_insert((item, refusal));
             }
-            Answer { status_code: refusal.status().as_u16(), response_entity: None }
+            Answer { status_code, response_entity: None }
         }));
+        tokio::task::consume_budget().await;
+    }
+    if let Some((Item { app_name, id, action, .. }, refusal)) = first_refused {
+        let first = format!("{action:?} of {app_name:.255}/{id:.512}");
+        tracing::warn!(refused, first, %refusal, "refused writes in an Eureka server's batch");
     }
     Ok(serde_json::to_string(&answers).expect("answers are plain data"))
 }

@@ -45,6 +45,7 @@ fn from_raw(raw: &RawValue, depth: usize) -> serde_json::Result<Node<'_>> {
             items.into_iter().try_for_each(|item| from_raw(item, depth + 1).map(drop))?;
             Ok(Node::List)
         }
+        Some(b'"') if !text.contains('\\') => Ok(Node::Text(text[1..text.len() - 1].into())),
         Some(b'"') => serde_json::from_str(text).map(|Borrowed(text)| Node::Text(text)),
         Some(b'n') => Ok(Node::Null),
         _ => Ok(Node::Text(text.into())),
@@ -53,6 +54,15 @@ fn from_raw(raw: &RawValue, depth: usize) -> serde_json::Result<Node<'_>> {
 
 #[derive(Deserialize)]
 struct Borrowed<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// The `instance` wrapper's object. It is most of a body, so it is read in place and not from its raw text.
+struct Wrapped<'a>(Fields<'a>);
+
+impl<'a> Deserialize<'a> for Wrapped<'a> {
+    fn deserialize<D: de::Deserializer<'a>>(json: D) -> Result<Self, D::Error> {
+        json.deserialize_map(Object { depth: 2 }).map(Self)
+    }
+}
 
 struct Object {
     depth: usize,
@@ -67,8 +77,14 @@ impl<'a> de::Visitor<'a> for Object {
 
     fn visit_map<M: de::MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
         let mut fields = Vec::new();
-        while let Some((Borrowed(name), raw)) = map.next_entry()? {
-            fields.push((name, from_raw(raw, self.depth + 1).map_err(de::Error::custom)?));
+        while let Some(Borrowed(name)) = map.next_key()? {
+            let node = if self.depth == 1 && name == "instance" {
+                let wrapped: Option<Wrapped> = map.next_value()?;
+                wrapped.map_or(Node::Null, |Wrapped(fields)| Node::Object(fields))
+            } else {
+                from_raw(map.next_value()?, self.depth + 1).map_err(de::Error::custom)?
+            };
+            fields.push((name, node));
         }
         Ok(fields)
     }

@@ -26,12 +26,12 @@ impl Writer {
         self.either("}", "");
     }
 
-    /// Writes the document that `GET apps/{app}` answers with, around the instances that `body` writes.
-    pub(crate) fn application_document(&mut self, app: &str, body: impl FnOnce(&mut Self)) {
+    /// Goes before the one application that `GET apps/{app}` answers with.
+    pub(crate) fn open_application_document(&mut self) {
         self.either(r#"{"application":"#, "");
-        self.open_application(app);
-        body(self);
-        self.close_application();
+    }
+
+    pub(crate) fn close_application_document(&mut self) {
         self.either("}", "");
     }
 

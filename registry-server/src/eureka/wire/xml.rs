@@ -92,6 +92,10 @@ impl Element {
 
 /// Appends text, with U+FFFD for each character that XML 1.0 cannot carry at all.
 pub(super) fn push_text(out: &mut String, text: &str) {
+    let is_plain = |byte| matches!(byte, b' '..=b'~') && !b"<>&\"'".contains(&byte);
+    if text.bytes().all(is_plain) {
+        return out.push_str(text);
+    }
     for character in text.chars() {
         match character {
             '<' => out.push_str("&lt;"),

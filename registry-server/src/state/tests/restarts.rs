@@ -77,3 +77,18 @@ fn callers_that_poll_are_still_expected_after_a_restart() {
     let since = node.report("x", Status::Draining);
     assert!(node.holdouts(&key("x"), since).unwrap().polled);
 }
+
+#[test]
+fn a_snapshot_read_in_parts_goes_on_from_an_instance_that_has_since_gone() {
+    let mut node = Node::new();
+    let keys = [("a", "2"), ("b", "1"), ("b", "3"), ("d", "1")]
+        .map(|(service, id)| InstanceKey::new(service, id).unwrap());
+    for key in &keys {
+        node.register(key, reporting(Status::Up), LEASE, Origin::Direct, None).unwrap();
+    }
+    for (service, id, done) in [("a", "2", 1), ("b", "2", 2), ("c", "9", 3), ("d", "1", 4)] {
+        let last = InstanceKey::new(service, id).unwrap();
+        let rest: Vec<_> = node.saved_after(Some(&last)).map(|saved| saved.key).collect();
+        assert_eq!(rest, keys[done..]);
+    }
+}

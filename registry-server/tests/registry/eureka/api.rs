@@ -203,6 +203,49 @@ async fn a_list_of_many_pages_stays_whole_as_it_changes() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_service_of_many_pages_stays_whole_as_it_changes() -> Result<()> {
+    let (_server, eureka) = start().await?;
+    let check = async |ids: std::ops::Range<usize>| {
+        let document = eureka.get("apps/cart").await?;
+        let listed = document["application"]["instance"].as_array().into_iter().flatten();
+        let listed: Vec<_> = listed.map(|instance| instance["instanceId"].clone()).collect();
+        assert_eq!(listed, ids.clone().map(|id| id.to_string()).collect::<Vec<_>>());
+        let xml = eureka.request("GET apps/cart").header("accept", "application/xml");
+        let xml = text_of(xml).await?;
+        assert!(xml.starts_with("<application><name>CART<") && xml.ends_with("></application>"));
+        assert_eq!(xml.matches("application>").count(), 2);
+        assert_eq!(xml.matches("<instance>").count(), ids.len());
+        anyhow::Ok(())
+    };
+    for id in 100..400 {
+        eureka.register("cart", &id.to_string(), json!({})).await?;
+    }
+    for id in 100..400 {
+        if id % 50 == 0 || id == 399 {
+            check(id..400).await?;
+        }
+        eureka.ok(&format!("DELETE apps/cart/{id}")).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn addresses_come_back_as_sent_whether_or_not_they_repeat_the_instances_own() -> Result<()> {
+    let (_server, eureka) = start().await?;
+    let fields =
+        ["vipAddress", "secureVipAddress", "homePageUrl", "statusPageUrl", "healthCheckUrl"];
+    for sent in [
+        ["cart", "cart,shop", "http://localhost:8080", "http://localhost:80801/", "/health"],
+        ["CART", "", "", "https://localhost:8080/", "http://localhost:8080/http://localhost:8080"],
+    ] {
+        eureka.register("cart", "a", fields.into_iter().zip(sent).collect()).await?;
+        let served = eureka.instance("CART/a").await?;
+        assert_eq!(fields.map(|field| served[field].as_str()), sent.map(Some));
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_page_of_latest_changes_shows_ids_as_text() -> Result<()> {
     let (server, eureka) = start().await?;
     eureka.register("cart", "<b>", json!({})).await?;

@@ -18,9 +18,14 @@ async fn bad_input_is_refused_with_its_cause_and_changes_nothing() -> Result<()>
         (json, String::new(), 400, "EOF"),
         (json, with(json!({}))[..100].into(), 400, "line 1 column 100"),
         (json, "[]".into(), 400, "expected an object"),
+        (json, r#"{"instance":7}"#.into(), 400, "expected an object"),
         (
             json,
-            format!(r#"{{"instance":{}{}}}"#, "[".repeat(50_000), "]".repeat(50_000)),
+            format!(
+                r#"{{"instance":{{"metadata":{}{}}}}}"#,
+                "[".repeat(50_000),
+                "]".repeat(50_000)
+            ),
             400,
             "nested",
         ),
