@@ -47,7 +47,7 @@ impl Pick {
         if self.0.lapsed.load(Ordering::Relaxed)
             && let Some(roster) = self.0.roster.upgrade()
         {
-            roster.forget_lapsed(&self.0);
+            roster.forget_lapsed(std::slice::from_ref(&self.0));
         }
     }
 }

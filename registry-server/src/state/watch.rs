@@ -227,7 +227,10 @@ impl State {
         let Some(stamp) = watcher.subscriptions.remove(&service) else { return };
         let Watcher { subscriptions, feeds, queue, .. } = watcher;
         if !subscriptions.contains_key(&None) {
-            feeds.retain(|name, _| subscriptions.contains_key(&Some(name.clone())));
+            match &service {
+                Some(name) => _ = feeds.remove(name),
+                None => feeds.retain(|name, _| subscriptions.contains_key(&Some(name.clone()))),
+            }
             queue.retain(|name| name.as_ref().is_some_and(|name| feeds.contains_key(name)));
         }
         let key = watcher.caller_key(service.clone());

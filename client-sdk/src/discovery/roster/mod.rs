@@ -170,10 +170,9 @@ impl Roster {
         for id in &update.cancelled {
             state.remove(id);
         }
-        for id in &update.lapsed {
-            if let Some(gate) = state.lapse(id) {
-                tokio::spawn(review_lapse(Arc::downgrade(&self.shared), gate));
-            }
+        let lapsed: Vec<_> = update.lapsed.iter().filter_map(|id| state.lapse(id)).collect();
+        if !lapsed.is_empty() {
+            tokio::spawn(review_lapses(Arc::downgrade(&self.shared), lapsed));
         }
         for instance in update.listed {
             state.list(instance, &self.shared);
@@ -197,14 +196,15 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn forget_lapsed(&self, gate: &Arc<Gate>) {
+    pub(super) fn forget_lapsed(&self, gates: &[Arc<Gate>]) {
+        let gates: HashSet<_> = gates.iter().map(Arc::as_ptr).collect();
         let mut state = self.state.lock();
-        let entry = state
-            .entries
-            .values()
-            .find(|entry| entry.lapsed_gate().is_some_and(|own| Arc::ptr_eq(own, gate)));
-        if let Some(id) = entry.map(|entry| entry.instance.id.clone()) {
-            state.remove(&id);
+        let entries = state.entries.values().filter(|entry| {
+            entry.lapsed_gate().is_some_and(|own| gates.contains(&Arc::as_ptr(own)))
+        });
+        let ids: Vec<_> = entries.map(|entry| entry.instance.id.clone()).collect();
+        if !ids.is_empty() {
+            ids.iter().for_each(|id| state.remove(id));
             self.publish(&mut state, None);
         }
     }
@@ -308,15 +308,13 @@ impl State {
     }
 }
 
-async fn review_lapse(roster: Weak<Shared>, gate: Arc<Gate>) {
-    loop {
+/// Instances that lapsed together are reviewed together, since each new view costs as much as the whole service.
+async fn review_lapses(roster: Weak<Shared>, mut gates: Vec<Arc<Gate>>) {
+    while !gates.is_empty() {
         tokio::time::sleep(LAPSE_REVIEW).await;
-        if !gate.succeeded.swap(false, Ordering::Relaxed) {
-            break;
-        }
-    }
-    if let Some(roster) = roster.upgrade() {
-        roster.forget_lapsed(&gate);
+        let Some(roster) = roster.upgrade() else { return };
+        let unused = gates.extract_if(.., |gate| !gate.succeeded.swap(false, Ordering::Relaxed));
+        roster.forget_lapsed(&unused.collect::<Vec<_>>());
     }
 }
 

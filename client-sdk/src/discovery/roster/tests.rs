@@ -97,3 +97,13 @@ async fn neither_an_empty_registry_nor_an_absent_one_wipes_the_roster() {
     roster.report(Problem::Unreachable("refused".into()));
     assert_eq!((callable(&roster), roster.view().problem()), (vec!["a".to_owned()], None));
 }
+
+#[tokio::test(start_paused = true)]
+async fn instances_that_lapse_together_go_in_one_change() {
+    let roster = Roster::fixed((1..=1000).map(|port| up(&port.to_string(), port)));
+    drop(roster.apply(Update { snapshot: true, ..Update::default() }));
+    roster.view().members()[0].pick().unwrap().succeeded();
+    let version = roster.version();
+    tokio::time::sleep(LAPSE_REVIEW + Duration::from_millis(1)).await;
+    assert_eq!((callable(&roster), roster.version()), (vec!["1".to_owned()], version + 1));
+}
