@@ -23,6 +23,9 @@ mod settings;
 mod state;
 
 pub use eureka::EurekaSettings;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use eureka::fuzzing;
 use muster_server_kit::{Running, Server};
 pub use settings::{Capacity, Drain, Flags, Leases, RegistrySettings, SelfPreservation, Settings};
 
@@ -37,8 +40,9 @@ use crate::{
 ///
 /// Fails if the settings are wrong, the port is taken, or the data folder is in use or damaged.
 pub async fn start(settings: Settings) -> anyhow::Result<Running> {
-    let rules = settings.own.rules()?;
+    let mut rules = settings.own.rules()?;
     let mut server = Server::bind(&settings).await?;
+    rules.peers_are_users = server.anonymous().require_peer().is_err();
     let folder = server.data_dir()?.to_owned();
     let (disk, Saved { edits, snapshot, current_at }) =
         tokio::task::spawn_blocking(move || Disk::open(&folder)).await??;

@@ -179,6 +179,11 @@ impl Server {
         self.credentials.as_ref()
     }
 
+    /// A caller without credentials, to ask what such a one may do.
+    pub fn anonymous(&self) -> Caller {
+        self.authenticator.anonymous()
+    }
+
     /// The SDK's handle on the registry, if the server was given one.
     pub fn muster(&self) -> Option<&Muster> {
         self.listing.as_ref().map(|listing| &listing.muster)

@@ -55,7 +55,7 @@ impl RosterCache {
 
 /// The reverse of [`Instance::from_listing`].
 fn listing(instance: &Instance) -> proto::Listing {
-    let Instance { id, address, status, zone, weight, version, metadata, up_since } =
+    let Instance { id, address, status, zone, weight, version, metadata, up_since, vouched } =
         instance.clone();
     let (port, secure_port) =
         if address.is_secure() { (0, address.port()) } else { (address.port(), 0) };
@@ -74,6 +74,7 @@ fn listing(instance: &Instance) -> proto::Listing {
     proto::Listing {
         instance: Some(instance),
         up_since: up_since.map(Into::into),
+        vouched,
         ..Default::default()
     }
 }

@@ -42,6 +42,8 @@ pub struct Instance {
     pub metadata: BTreeMap<String, String>,
     /// When it first became [`Status::Up`], if that is known.
     pub up_since: Option<SystemTime>,
+    /// The registry vouches that a user with credentials registered it. Show yours to no other instance.
+    pub vouched: bool,
 }
 
 impl Instance {
@@ -56,6 +58,7 @@ impl Instance {
             version: String::new(),
             metadata: BTreeMap::new(),
             up_since: None,
+            vouched: false,
         }
     }
 
@@ -73,6 +76,7 @@ impl Instance {
             version: instance.version,
             metadata: instance.metadata,
             up_since: listing.up_since.and_then(|time| time.try_into().ok()),
+            vouched: listing.vouched,
         })
     }
 }

@@ -201,8 +201,12 @@ impl Feeder {
         link: &Link,
     ) -> Option<impl Future<Output = proto::Acknowledgement> + use<>> {
         match response {
-            Response::Update(update) => {
+            Response::Update(mut update) => {
                 self.reached(link);
+                if link.url().credentials().is_none() {
+                    // A node that is not trusted with the credentials must not say who is.
+                    update.listings.iter_mut().for_each(|listing| listing.vouched = false);
+                }
                 let acknowledgement = proto::Acknowledgement {
                     service: update.service.clone(),
                     revision: update.revision,
@@ -213,12 +217,12 @@ impl Feeder {
                     acknowledgement
                 });
             }
-            Response::Refusal(proto::Refusal { service, reason }) => {
+            Response::Refusal(proto::Refusal { service, reason, .. }) => {
                 self.reached(link);
                 tracing::warn!(service, reason, "the registry refuses to list a service");
                 self.rosters.get(&service)?.report(Problem::Refused(reason));
             }
-            Response::Nodes(nodes) => self.servers.learn(link, &nodes.urls),
+            Response::Nodes(nodes) => self.servers.learn(link, &nodes.urls, nodes.vouched),
             Response::CaughtUp(_) | Response::Pong(_) => {}
         }
         None

@@ -1,6 +1,8 @@
 use muster_proto::events as proto;
 use tonic::{Code, Status};
 
+use crate::status::{ToStatus, answerable};
+
 /// Why an event was not published.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -29,31 +31,23 @@ impl PublishError {
             _ => Self::Unavailable(reason),
         }
     }
+}
 
-    /// Whether a later try may succeed. If not, the fault is the publisher's, and none of its own caller's.
-    fn may_pass(&self) -> bool {
-        matches!(self, Self::UnknownTarget(_) | Self::Unavailable(_))
+impl ToStatus for PublishError {
+    fn code(&self) -> Code {
+        match self {
+            Self::UnknownTarget(_) | Self::Unavailable(_) => Code::Unavailable,
+            // The fault is the publisher's, and none of its own caller's.
+            Self::Invalid(_) | Self::Denied(_) => Code::Internal,
+        }
+    }
+
+    fn summary(&self) -> Option<&'static str> {
+        Some("an event could not be published")
     }
 }
 
-impl From<PublishError> for Status {
-    fn from(error: PublishError) -> Self {
-        let code = if error.may_pass() { Code::Unavailable } else { Code::Internal };
-        Self::new(code, error.to_string())
-    }
-}
-
-#[cfg(feature = "server")]
-impl axum::response::IntoResponse for PublishError {
-    fn into_response(self) -> axum::response::Response {
-        let status = if self.may_pass() {
-            http::StatusCode::SERVICE_UNAVAILABLE
-        } else {
-            http::StatusCode::INTERNAL_SERVER_ERROR
-        };
-        (status, self.to_string()).into_response()
-    }
-}
+answerable!(PublishError);
 
 /// A subscriber has, or may have, missed events at this point. The subscription goes on.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -33,6 +33,7 @@ mod event;
 mod inbox;
 mod remote;
 mod subscription;
+#[doc(hidden)]
 pub mod transit;
 
 use std::{fmt, sync::Arc};

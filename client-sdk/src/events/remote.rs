@@ -183,10 +183,10 @@ impl Feeder {
         Err(failure)
     }
 
-    fn on_subscribed(&mut self, link: &Link, Subscribed { refusal, nodes }: Subscribed) {
+    fn on_subscribed(&mut self, link: &Link, subscribed: Subscribed) {
         self.rotation.reached();
-        self.servers.learn(link, &nodes);
-        self.complain(refusal);
+        self.servers.learn(link, &subscribed.nodes, subscribed.nodes_vouched);
+        self.complain(subscribed.refusal);
         if let Some(gap) = self.gap.take() {
             self.inbox.deliver_gap(&gap);
         }

@@ -60,16 +60,16 @@ impl Servers {
         }
     }
 
-    /// Replaces the learnt servers with those that `teller` names. They get the teller's credentials, so one without
-    /// TLS is left out if the teller has it.
-    pub(crate) fn learn(&self, teller: &Link, urls: &[String]) {
+    /// Replaces the learnt servers with those that `teller` names. They get its credentials if it vouches for them. One
+    /// without TLS is left out if the teller has it.
+    pub(crate) fn learn(&self, teller: &Link, urls: &[String], vouched: bool) {
         let mut links = self.links.lock();
         links.truncate(self.configured);
         for url in urls.iter().filter_map(|url| url.parse::<ServerUrl>().ok()) {
             let downgrades = teller.url().address().is_secure() && !url.address().is_secure();
             if !downgrades && links.iter().all(|link| link.url().address() != url.address()) {
                 links.push(Link::new(
-                    url.or_credentials(teller.url().credentials()),
+                    url.or_credentials(teller.url().credentials().filter(|_| vouched)),
                     teller.dialer().clone(),
                 ));
             }
@@ -169,12 +169,16 @@ mod tests {
     }
 
     #[test]
-    fn learnt_servers_get_credentials_but_never_without_tls() {
+    fn learnt_servers_get_credentials_only_if_vouched_for_and_never_without_tls() {
         let servers = servers("https://ann:pw@a:1");
         let teller = &servers.links()[0];
-        servers.learn(teller, &["https://gone:1".into()]);
-        servers
-            .learn(teller, &["https://a:1".into(), "http://plain:1".into(), "https://b:1".into()]);
+        servers.learn(teller, &["https://stranger:1".into()], false);
+        assert!(servers.links()[1].url().credentials().is_none());
+        servers.learn(
+            teller,
+            &["https://a:1", "http://plain:1", "https://b:1"].map(Into::into),
+            true,
+        );
         let urls: Vec<_> = servers.links().iter().map(|link| link.url().clone()).collect();
         assert_eq!(urls, ServerUrl::parse_list("https://ann:pw@a:1,https://ann:pw@b:1").unwrap());
     }

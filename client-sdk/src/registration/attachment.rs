@@ -129,7 +129,7 @@ impl Attachment {
                             }
                         }
                         Some(Response::Drain(progress)) => _ = self.standing.send_replace(Standing::Draining(progress)),
-                        Some(Response::Nodes(nodes)) => self.servers.learn(link, &nodes.urls),
+                        Some(Response::Nodes(nodes)) => self.servers.learn(link, &nodes.urls, nodes.vouched),
                         Some(Response::Pong(_)) | None => {}
                     }
                 }

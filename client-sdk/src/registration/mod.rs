@@ -19,7 +19,7 @@ pub const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_secs(70);
 const DRAIN_WITHOUT_REGISTRY: Duration = Duration::from_secs(5);
 
 /// The registry will not list this instance, and trying again would not help.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("the registry refused to list {service}: {reason}")]
 pub struct RegisterError {
     service: String,
@@ -96,6 +96,7 @@ impl Muster {
     ) -> Result<Lease, RegisterError> {
         let instance = self.profile().instance(self.name(), &address, status);
         self.reporter().registered_as(&instance.id);
+        self.config().registered_as(&instance.id);
         let presence = self.events().listen_as(&instance.id);
         let (wish, wishes) = watch::channel(Wish { instance, drain_until: None });
         let (report, mut standing) = watch::channel(Standing::Connecting);

@@ -54,7 +54,7 @@ impl Reporter {
         Self { subject: Arc::new(subject), running: Arc::new(stop.clone().drop_guard()), stop }
     }
 
-    /// Aggregators are shown the credentials of `registry`.
+    /// The aggregators that the registry vouches for are shown the credentials of `registry`.
     pub(crate) fn start(&self, watcher: Arc<RegistryWatcher>, registry: ServerUrl, dialer: Dialer) {
         let reporting = report_to_all(self.subject.clone(), watcher, registry, dialer);
         tokio::spawn(self.stop.clone().run_until_cancelled_owned(reporting));
@@ -88,15 +88,15 @@ impl Reporter {
 
 async fn report_to_all(
     subject: Arc<Subject>,
-    watcher: Arc<RegistryWatcher>,
+    discovery: Arc<dyn Discovery>,
     registry: ServerUrl,
     dialer: Dialer,
 ) {
     subject.breakers.in_use().cancelled().await;
-    let aggregators = watcher.roster(AGGREGATORS);
-    let report_to = |address: &Address| {
+    let aggregators = discovery.roster(AGGREGATORS);
+    let report_to = |(address, vouched): &(Address, bool)| {
         // What is kept under TLS on the way to the registry is not given away in the clear.
-        let safe = address.is_secure() || !registry.address().is_secure();
+        let safe = *vouched && (address.is_secure() || !registry.address().is_secure());
         let url = ServerUrl::from(address.clone())
             .or_credentials(registry.credentials().filter(|_| safe));
         let link = Link::new(url, dialer.clone());
@@ -107,11 +107,62 @@ async fn report_to_all(
     loop {
         let mut earlier = std::mem::take(&mut streams);
         for instance in view.instances().iter().filter(|instance| instance.status == Status::Up) {
-            streams.entry(instance.address.clone()).or_insert_with_key(|address| {
-                earlier.remove(address).unwrap_or_else(|| report_to(address))
+            let aggregator = (instance.address.clone(), instance.vouched);
+            streams.entry(aggregator).or_insert_with_key(|aggregator| {
+                earlier.remove(aggregator).unwrap_or_else(|| report_to(aggregator))
             });
         }
         drop(earlier);
         view = aggregators.newer_than(view.version()).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        sync::atomic::{AtomicUsize, Ordering::Relaxed},
+        time::Duration,
+    };
+
+    use futures_util::{FutureExt, future::poll_fn};
+
+    use super::*;
+    use crate::{breaker::Breaker, discovery::Roster, net::MemoryNetwork};
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    #[tokio::test(start_paused = true)]
+    async fn nothing_runs_until_there_is_a_breaker_and_an_aggregator() {
+        let (network, address) = (MemoryNetwork::default(), Address::new("turbine", 1, false));
+        let mut connections = network.listen(address.clone());
+        let (aggregators, breakers) = (Roster::fixed(Vec::<Address>::new()), Breakers::default());
+        let (lookups, polls) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+        let (roster, looked_up, polled) = (aggregators.clone(), lookups.clone(), polls.clone());
+        let discovery = move |_: &str| {
+            looked_up.fetch_add(1, Relaxed);
+            roster.clone()
+        };
+        let mut reporting = Box::pin(report_to_all(
+            Reporter::new(proto::Reporter::default(), breakers.clone()).subject,
+            Arc::new(discovery),
+            "http://registry:1".parse().unwrap(),
+            Dialer::in_memory(network),
+        ));
+        tokio::spawn(poll_fn(move |context| {
+            polled.fetch_add(1, Relaxed);
+            reporting.poll_unpin(context)
+        }));
+        let activity = || {
+            let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+            (lookups.load(Relaxed), polls.load(Relaxed), tasks)
+        };
+
+        tokio::time::sleep(HOUR).await;
+        assert_eq!(activity(), (0, 1, 1));
+        breakers.insert(&Breaker::builder("rank").build().unwrap());
+        tokio::time::sleep(HOUR).await;
+        assert_eq!(activity(), (1, 2, 1));
+        aggregators.replace([address]);
+        assert!(tokio::time::timeout(HOUR, connections.recv()).await.unwrap().is_some());
     }
 }

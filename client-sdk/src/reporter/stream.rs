@@ -16,6 +16,9 @@ const QUIET_PERIODS: u32 = 3;
 /// A refusal lasts until someone changes a setting.
 const AFTER_REFUSAL: Duration = Duration::from_secs(30);
 
+const WITHOUT_CREDENTIALS: &str = "an aggregator is shown credentials only if it registered with its own, \
+    at a registry whose peers need them too, and has TLS if the registry has";
+
 pub(super) async fn keep_reporting(subject: Arc<Subject>, link: Link) {
     let mut identity = subject.identity.subscribe();
     let (mut backoff, mut warned) = (Backoff::default(), false);
@@ -28,7 +31,8 @@ pub(super) async fn keep_reporting(subject: Arc<Subject>, link: Link) {
         let (aggregator, reason) = (link.url(), failure.message());
         if matches!(failure.code(), Code::Unauthenticated | Code::PermissionDenied) {
             if !std::mem::replace(&mut warned, true) {
-                tracing::warn!(%aggregator, reason, "the aggregator refuses this application's figures");
+                let hint = aggregator.credentials().is_none().then_some(WITHOUT_CREDENTIALS);
+                tracing::warn!(%aggregator, reason, hint, "the aggregator refuses this application's figures");
             }
             sleep(AFTER_REFUSAL).await;
         } else {

@@ -48,6 +48,14 @@ impl Health {
         });
     }
 
+    /// Records that `part` does not work yet, which is no cause for a warning. A [`report`](Self::report) ends that.
+    pub fn starting(&self, part: &str, awaited: &str) {
+        tracing::info!(part, awaited, "starting");
+        self.0.send_modify(|state| {
+            _ = state.problems.insert(part.into(), format!("waiting for {awaited}"))
+        });
+    }
+
     /// Fails readiness for good.
     pub fn stop(&self) {
         self.0.send_modify(|state| state.stopping = true);

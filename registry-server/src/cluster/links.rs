@@ -58,7 +58,7 @@ impl LinkStatus {
 pub(super) struct Links {
     targets: Mutex<Vec<Arc<Target>>>,
     dialer: Dialer,
-    /// For nodes that are not configured.
+    /// For nodes that are not configured. There are none if anyone can pose as a node.
     credentials: Option<Credentials>,
     /// Credentials are not sent without TLS to a node that is not configured, if this one has it.
     secure: bool,
@@ -72,11 +72,13 @@ impl Links {
         own: &ServerUrl,
         dialer: &Dialer,
         credentials: Option<&Credentials>,
+        peers_are_users: bool,
     ) -> Self {
+        let for_others = peers.iter().find_map(ServerUrl::credentials).or(credentials);
         let links = Self {
             targets: Mutex::default(),
             dialer: dialer.clone(),
-            credentials: peers.iter().find_map(ServerUrl::credentials).or(credentials).cloned(),
+            credentials: for_others.filter(|_| peers_are_users).cloned(),
             secure: own.address().is_secure(),
             redial: Notify::new(),
         };

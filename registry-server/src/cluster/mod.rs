@@ -10,6 +10,7 @@ mod join;
 mod links;
 mod neighbours;
 mod nodes;
+mod push;
 mod service;
 mod switchboard;
 mod topics;
@@ -64,6 +65,7 @@ impl Cluster {
                 server.url(),
                 server.dialer(),
                 server.credentials(),
+                registry.rules().peers_are_users,
             ),
             masked_settings: format!("{:#}", settings.masked()),
             joined: OnceLock::new(),

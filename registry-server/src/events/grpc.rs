@@ -18,7 +18,7 @@ use muster_server_kit::{Caller, Server};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Events, hub::Feed, invalid, subscriber::Filter};
-use crate::grpc::{Reply, split, until_stopping};
+use crate::grpc::{Reply, split, until_stopping, write_nodes};
 
 type Deliveries = BoxStream<'static, Result<proto::Delivery, Status>>;
 
@@ -49,8 +49,7 @@ impl Service {
         let deliveries = stream::iter([Ok::<_, Status>(first)])
             .chain(rest)
             .map(|next| next.map(|delivery| proto::Delivery { delivery: Some(delivery) }));
-        // A token of its own, or every delivery would take one lock that all streams share.
-        Ok(until_stopping(deliveries, &self.0.stopping.child_token()))
+        Ok(until_stopping(deliveries, &self.0.stopping))
     }
 }
 
@@ -78,9 +77,11 @@ impl Session {
 }
 
 fn subscribed(events: &Events, filter: &Filter) -> Delivery {
+    let nodes = write_nodes(&events.registry, &events.registry.nodes().borrow());
     Delivery::Subscribed(Subscribed {
         refusal: filter.check_service().err().map(|denied| denied.to_string()).unwrap_or_default(),
-        nodes: events.registry.nodes().borrow().iter().map(ToString::to_string).collect(),
+        nodes: nodes.urls,
+        nodes_vouched: nodes.vouched,
     })
 }
 

@@ -5,6 +5,7 @@ use muster_sdk::events::transit::{MAX_TYPE_BYTES, MAX_TYPES, type_matches};
 use muster_server_kit::{Caller, Denied, Grant, HttpError};
 
 use super::read_target;
+use crate::model::check_name;
 
 /// How many instances one process may register.
 const MAX_INSTANCES: usize = 1024;
@@ -44,6 +45,9 @@ impl Filter {
         if instances.len() > MAX_INSTANCES {
             let fault = format!("a subscriber may name at most {MAX_INSTANCES} instances");
             return Err(HttpError::bad_request(fault));
+        }
+        for id in &instances {
+            check_name("instance", id).map_err(HttpError::bad_request)?;
         }
         let Target { service, .. } = read_target(Target { service, instance: String::new() })?;
         Self::new(caller, types, Some(service), Some(instances))

@@ -60,7 +60,9 @@ impl Session {
             let timeout = self.registry.rules().ping_timeout();
             let request = tokio::select! {
                 biased;
-                Ok(()) = self.nodes.changed(), if self.lease.is_some() => break Response::Nodes(write_nodes(&mut self.nodes)),
+                Ok(()) = self.nodes.changed(), if self.lease.is_some() => {
+                    break Response::Nodes(write_nodes(&self.registry, &self.nodes.borrow_and_update()));
+                }
                 Some(progress) = OptionFuture::from(self.drain.as_mut().map(|drain| drain.next())) => {
                     self.drain.take_if(|_| progress.finished);
                     break Response::Drain(progress);

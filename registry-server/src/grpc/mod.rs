@@ -17,7 +17,7 @@ use muster_proto::registry::{
     RenewRequest, RenewResponse, ServiceSummary, WatchRequest, WatchResponse, edit_request::Weight,
     registry_server,
 };
-use muster_server_kit::{Caller, Grant, Server};
+use muster_server_kit::{Caller, Grant, Handwritten, Server};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Streaming};
 
@@ -45,7 +45,7 @@ pub(crate) fn mount(server: &mut Server, registry: &Registry, cluster: &Arc<Clus
         stopping: server.stopping(),
         cache: lookup::ReplyCache::default(),
     };
-    server.grpc(lookup::Routes::new(service));
+    server.grpc(Handwritten(Arc::new(service)));
 }
 
 struct Service {
@@ -152,9 +152,9 @@ impl registry_server::Registry for Service {
         Ok(Response::new(ListServicesResponse { services: services.collect() }))
     }
 
-    /// [`lookup::Routes`] takes this call first, and spares it the decoding.
+    /// [`lookup`] takes this call first, and spares it the decoding.
     async fn get_service(&self, request: Request<GetServiceRequest>) -> Reply<GetServiceResponse> {
-        let reply = prost::Message::decode(self.look_up(request)?.into_inner());
+        let reply = prost::Message::decode(self.look_up(request)?.into_inner().0);
         reply.map(Response::new).map_err(|error| tonic::Status::from_error(error.into()))
     }
 
@@ -224,7 +224,8 @@ pub(crate) fn until_stopping<T: Send + 'static>(
     replies: impl Stream<Item = Result<T, tonic::Status>> + Send + 'static,
     stopping: &CancellationToken,
 ) -> Response<Replies<T>> {
-    let stopping = stopping.clone();
+    // A token of its own, or every reply would take one lock that all streams share.
+    let stopping = stopping.child_token();
     let replies = replies.take_until(stopping.clone().cancelled_owned());
     let farewell = stream::once(async {
         Err(tonic::Status::unavailable("this registry node is stopping; try another"))
@@ -247,15 +248,18 @@ fn read_instance(
     let instance = wire::required("instance", instance)?;
     let key = InstanceKey::new(&instance.service, &instance.id)?;
     caller.require(Grant::Register, &key.service)?;
-    Ok((key, instance.try_into()?))
+    Ok((key, Registration { by_user: !caller.is_anonymous(), ..instance.try_into()? }))
 }
 
 fn drain_timeout(timeout: Option<prost_types::Duration>) -> Result<Duration, Rejection> {
     Ok(wire::read_span("timeout", timeout)?.unwrap_or(DEFAULT_DRAIN_TIMEOUT).min(MAX_DRAIN_TIMEOUT))
 }
 
-fn write_nodes(nodes: &mut tokio::sync::watch::Receiver<NodeUrls>) -> Nodes {
-    Nodes { urls: nodes.borrow_and_update().iter().map(ToString::to_string).collect() }
+pub(crate) fn write_nodes(registry: &Registry, urls: &NodeUrls) -> Nodes {
+    Nodes {
+        urls: urls.iter().map(ToString::to_string).collect(),
+        vouched: registry.rules().peers_are_users,
+    }
 }
 
 impl From<Rejection> for tonic::Status {

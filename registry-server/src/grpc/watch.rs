@@ -59,7 +59,9 @@ impl Session {
             let update = self.watcher.map(|watcher| next_update(&self.registry, watcher));
             let request = tokio::select! {
                 biased;
-                Ok(()) = self.nodes.changed(), if self.watcher.is_some() => break Response::Nodes(write_nodes(&mut self.nodes)),
+                Ok(()) = self.nodes.changed(), if self.watcher.is_some() => {
+                    break Response::Nodes(write_nodes(&self.registry, &self.nodes.borrow_and_update()));
+                }
                 request = self.requests.message() => request?,
                 Some(update) = OptionFuture::from(update) => break write_update(update),
                 () = sleep_until(self.last_heard + PATIENCE), if self.pings || self.watcher.is_none() => {
@@ -84,7 +86,8 @@ impl Session {
             (Request::Subscribe(service), Some(watcher)) => {
                 let refusal = self.subscribe(watcher, &service).err();
                 return Ok(refusal.map(|refusal| {
-                    Response::Refusal(Refusal { service, reason: refusal.message().into() })
+                    let (reason, code) = (refusal.message().into(), refusal.code().into());
+                    Response::Refusal(Refusal { service, reason, code })
                 }));
             }
             // A name that could not have been subscribed to needs nothing undone.

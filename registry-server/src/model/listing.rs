@@ -64,6 +64,8 @@ pub(crate) struct Listing {
     pub(crate) edits: Option<Arc<Edits>>,
     /// No node can confirm the lease, and the instance is being kept for a bounded time.
     pub(crate) suspect: bool,
+    /// No caller without credentials can have made the record, so clients may show the instance theirs.
+    pub(crate) vouched: bool,
 }
 
 impl Listing {

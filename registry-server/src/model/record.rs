@@ -35,6 +35,8 @@ pub(crate) struct Registration {
     pub(crate) status: Status,
     /// Whatever else the edge's protocol says about the instance. It is stored and replicated, and never read.
     pub(crate) attachment: Vec<u8>,
+    /// A caller with credentials sent it, at first hand.
+    pub(crate) by_user: bool,
 }
 
 impl Registration {
@@ -70,6 +72,7 @@ pub(crate) struct Record {
     /// The status that the instance reported. [`Listing::status`](super::Listing::status) is the one in effect.
     pub(crate) status: Status,
     pub(crate) attachment: Box<[u8]>,
+    pub(crate) by_user: bool,
     lease_millis: u32,
     /// Host, IP address, zone, version, then metadata keys and values in key order. Each follows one character whose
     /// code is its length in bytes, which keeps them all in one allocation that is valid UTF-8.
@@ -104,6 +107,7 @@ impl Record {
             weight: registration.weight,
             status: registration.status,
             attachment: registration.attachment.as_slice().into(),
+            by_user: registration.by_user,
             lease_millis: lease.as_millis().try_into().unwrap_or(u32::MAX),
             texts: texts.into(),
         })

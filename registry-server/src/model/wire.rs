@@ -102,6 +102,7 @@ impl TryFrom<registry::Instance> for Registration {
             weight: instance.weight,
             metadata: instance.metadata,
             attachment: Vec::new(),
+            by_user: false,
         })
     }
 }
@@ -152,6 +153,7 @@ pub(crate) fn write_listing(service: &str, listing: &Listing) -> registry::Listi
         edits: edits.filter(|edits| *edits != registry::Edits::default()),
         lease: lease.into(),
         suspect: listing.suspect,
+        vouched: listing.vouched,
         up_since: (record.up_since > 0)
             .then(|| (std::time::UNIX_EPOCH + Duration::from_millis(record.up_since)).into()),
     }
@@ -166,6 +168,7 @@ impl From<&Record> for cluster::Record {
             up_since: record.up_since,
             instance: Some(record.into()),
             attachment: record.attachment.to_vec().into(),
+            by_user: record.by_user,
         }
     }
 }
@@ -173,6 +176,7 @@ impl From<&Record> for cluster::Record {
 pub(crate) fn read_record(record: cluster::Record) -> Result<Arc<Record>, Rejection> {
     let registration = Registration {
         attachment: record.attachment.into(),
+        by_user: record.by_user,
         ..required("instance", record.instance)?.try_into()?
     };
     let kind = if record.stream { LeaseKind::Stream } else { LeaseKind::Heartbeat };

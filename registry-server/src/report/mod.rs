@@ -38,10 +38,11 @@ pub(crate) fn mount(server: &mut Server, registry: &Registry, cluster: &Arc<Clus
 
     let (health, mut serving) = (server.health().clone(), registry.serving());
     let show = move |serving: bool| {
-        health.report(
-            "registry",
-            if serving { Ok(()) } else { Err("waiting for a whole view of the registry".into()) },
-        );
+        if serving {
+            health.report("registry", Ok(()));
+        } else {
+            health.starting("registry", "a whole view of the registry");
+        }
     };
     show(*serving.borrow_and_update());
     server.spawn(async move {

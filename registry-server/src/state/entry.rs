@@ -234,7 +234,8 @@ impl Entry {
                 hold.deadline = hold.deadline.min(context.now.tick + context.rules.leases.grace);
             }
         }
-        Some(Listing { id: self.id.clone(), record, edits: self.edits.clone(), suspect })
+        let vouched = record.by_user && context.rules.peers_are_users;
+        Some(Listing { id: self.id.clone(), record, edits: self.edits.clone(), suspect, vouched })
     }
 
     /// Lets go of what is no longer needed, and says when to look again.

@@ -29,6 +29,8 @@ pub(crate) struct Rules {
     pub(crate) self_preservation: SelfPreservation,
     pub(crate) drain: Drain,
     pub(crate) capacity: Capacity,
+    /// Only a caller with credentials can act as a peer. Otherwise anyone can make up a record, or a node.
+    pub(crate) peers_are_users: bool,
 }
 
 impl Rules {

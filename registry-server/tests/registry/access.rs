@@ -73,7 +73,11 @@ async fn a_user_can_do_and_see_only_what_it_is_granted() -> Result<()> {
     assert_eq!(services.iter().map(|service| &*service.name).collect::<Vec<_>>(), ["stock"]);
     assert_eq!(stock.watch("w", "*").await?.update().await?.service, "stock");
     let mut watch = stock.watch("w", "cart").await?;
-    watch.until(|reply| matches!(reply.response, Some(Response::Refusal(_))).then_some(())).await?;
+    let refused = watch.until(|reply| match reply.response {
+        Some(Response::Refusal(refusal)) => Some(Code::from(refusal.code)),
+        _ => None,
+    });
+    assert_eq!(refused.await?, Code::PermissionDenied);
     let page = server.get("/").basic_auth("stock", Some("hunter2")).send().await?.text().await?;
     assert!(page.contains("stock") && !page.contains("cart"));
     Ok(())

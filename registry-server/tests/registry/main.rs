@@ -9,3 +9,4 @@ mod eureka;
 mod events;
 mod leases;
 mod support;
+mod vouching;

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use http::StatusCode;
 use muster_proto::turbine::{CommandReport, GetHistoryRequest, ViewRequest};
+use muster_sdk::Muster;
 use serde_json::json;
 use tonic::Code;
 
-use crate::support::{Registry, Reporting, Stream, Turbine, report, until};
+use crate::support::{Reporting, Stream, Turbine, report, settings, until};
 
 fn users() -> serde_json::Value {
     json!({ "drop_after": "10m", "users": [
@@ -29,10 +30,15 @@ async fn reporting_needs_the_register_grant_for_that_service() -> Result<()> {
 
 #[tokio::test]
 async fn the_sdk_reports_with_the_credentials_that_it_shows_the_registry() -> Result<()> {
-    let registry = Registry::start().await?;
-    let turbine = registry.turbine(users()).await?;
-    let credentials = muster_sdk::net::Credentials::basic("shop", "secret");
-    let shop = registry.application("shop").credentials(credentials).connect().await?;
+    let (data, mut given) = (tempfile::TempDir::new()?, users());
+    given["users"][1]["grants"]["discover"] = "muster-turbine".into();
+    let guarded = settings(json!({ "data_dir": data.path(), "users": given["users"] }))?;
+    let registry = muster_registry::start(guarded).await?;
+    let url_for = |user| format!("http://{user}:secret@{}", registry.local_addr());
+    given["registry"] = url_for("admin").into();
+    let turbine = Turbine::start(given).await?;
+    let shop = Muster::builder("shop").registry(url_for("shop")).without_config_server();
+    let shop = shop.connect().await?;
     shop.breaker("rank");
     until(turbine.client_as("admin"), |view| view.commands.len() == 1).await.map(drop)
 }

@@ -175,9 +175,7 @@ fn check(name: &str, value: &RawValue) -> Result<(), &'static str> {
         _ if text.is_empty() => (false, "must not be empty"),
         "specversion" => (text == "1.0", "must be \"1.0\""),
         "source" => (is_uri_reference(&text), "must be a URI reference, such as /orders"),
-        "dataschema" => {
-            (is_uri_reference(&text) && url::Url::parse(&text).is_ok(), "must be an absolute URI")
-        }
+        "dataschema" => (is_uri_reference(&text) && has_scheme(&text), "must be an absolute URI"),
         "datacontenttype" => (text.contains('/'), "must be a media type, such as text/plain"),
         "time" => (is_rfc_3339(&text), "must be an RFC 3339 time, such as 2030-01-31T09:00:00Z"),
         _ => return Ok(()),
@@ -190,6 +188,13 @@ fn is_uri_reference(text: &str) -> bool {
     let is_escape = |rest: &str| rest.get(..2).is_some_and(|code| hex::decode(code).is_ok());
     text.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"<>\\^`{|}".contains(&byte))
         && text.split('%').skip(1).all(is_escape)
+}
+
+fn has_scheme(uri: &str) -> bool {
+    uri.split_once(':').is_some_and(|(scheme, _)| {
+        scheme.starts_with(|first: char| first.is_ascii_alphabetic())
+            && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte))
+    })
 }
 
 /// `jiff` checks the values, but it also takes ISO 8601's other shapes, which consumers need not.

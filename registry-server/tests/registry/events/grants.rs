@@ -68,6 +68,10 @@ async fn grants_cover_both_ends_and_the_sender_cannot_be_forged() -> Result<()> 
     let first = namesake.message().await?.and_then(|first| first.delivery);
     assert!(matches!(first, Some(Delivery::Subscribed(it)) if it.refusal.contains("`register`")));
 
+    let interest = Interest { instances: vec!["i".repeat(513)], ..Interest::default() };
+    let refused = events.subscribe(tokio_stream::once(interest)).await.unwrap_err();
+    assert!(refused.message().contains("the limit is 512"), "{refused}");
+
     let mut forged = event("note", "secret");
     forged["mustersender"] = "admin".into();
     assert_eq!(json_of(by("sender", post(&node, "?instance=a", &forged))).await?["subscribers"], 1);
