@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use futures_util::future::{LocalBoxFuture, try_join_all};
 use hdrhistogram::Histogram;
 use muster_harness::{PATIENCE, Process};
@@ -14,6 +14,9 @@ use crate::servers::Contender;
 
 /// The usual number of connections, each with one request in flight.
 pub(crate) const CONNECTIONS: usize = 32;
+
+/// Of a server's log, when a round fails.
+const LINES_SHOWN: usize = 8;
 
 /// When a round ends.
 #[derive(Clone, Copy, Debug)]
@@ -109,8 +112,11 @@ where
     fn round(&self, connections: usize, until: Until) -> LocalBoxFuture<'_, Result<Round>> {
         Box::pin(async move {
             let round = tokio::time::timeout(PATIENCE, self.measure(connections, until)).await;
-            round.context("a round hung").flatten().with_context(|| {
-                format!("{}, which logged:\n{}", self.server.name(), self.server.log_tail())
+            round.context("a round hung").flatten().map_err(|error| {
+                let log = self.server.log_tail();
+                let last =
+                    log.rmatch_indices('\n').nth(LINES_SHOWN).map_or(&*log, |(at, _)| &log[at..]);
+                anyhow!("{error:#}\nThe log of {} ends: {last}", self.server.name())
             })
         })
     }

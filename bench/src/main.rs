@@ -17,10 +17,11 @@ mod suites;
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
+    process::ExitCode,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use clap::{Parser, ValueEnum};
 
 use crate::{plan::Plan, report::Report, suites::Suite};
@@ -40,7 +41,7 @@ struct Args {
     suites: Vec<Suite>,
 }
 
-fn main() -> Result<()> {
+fn main() -> Result<ExitCode> {
     let Args { plan, record, mut suites } = Args::parse();
     if suites.is_empty() {
         suites.extend(Suite::value_variants().iter().filter(|it| plan.jvms() || !it.needs_jvm()));
@@ -62,8 +63,11 @@ fn main() -> Result<()> {
             failed.push(name);
         }
     }
-    ensure!(failed.is_empty(), "rows failed in: {}", failed.join(", "));
-    Ok(())
+    if failed.is_empty() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    eprintln!("rows failed in: {}", failed.join(", "));
+    Ok(ExitCode::FAILURE)
 }
 
 /// Each suite has a runtime of its own, so that none of its tasks runs beside the next. That has one

@@ -43,7 +43,7 @@ impl Plan {
 
     /// Drives each JVM with its loads in turn, unmeasured, for the 100 s that it needs to reach its best.
     ///
-    /// The JVMs warm up together. Few connections leave the cores to their compilers, and the last
+    /// The JVMs warm up together. One connection each leaves the cores to their compilers, and the last
     /// fifth has them all, so that contended paths are compiled too.
     pub(crate) async fn warm_up(self, jvms: &[Vec<Load<'_>>]) -> Result<()> {
         let (time, started) = (Duration::from_secs(self.pick(100, 1)), Instant::now());
@@ -51,7 +51,7 @@ impl Plan {
         let warm = async |loads: &Vec<Load<'_>>| {
             for load in loads.iter().cycle().take_while(|_| started.elapsed() < time) {
                 match started.elapsed() < time * 4 / 5 {
-                    true => load.run_on(2, turn).await?,
+                    true => load.run_on(1, turn).await?,
                     false => load.run(turn).await?,
                 };
             }

@@ -1,6 +1,9 @@
 //! A report as Markdown tables.
 
-use std::fmt::{self, Display, Formatter};
+use std::{
+    collections::BTreeSet,
+    fmt::{self, Display, Formatter},
+};
 
 use super::{Report, Row, Table, number};
 
@@ -30,7 +33,9 @@ impl Report {
             columns.push(column(name, &rows, text));
         }
         if table != Table::Rate {
-            columns.push(column("÷ best peer", &rows, |row| Some(number(row.share()?.0))));
+            let peers: BTreeSet<_> = rows.iter().filter_map(|row| Some(row.share()?.1)).collect();
+            let peer = peers.first().filter(|_| peers.len() == 1).unwrap_or(&"best peer");
+            columns.push(column(&format!("÷ {peer}"), &rows, |row| Some(number(row.share()?.0))));
         }
         columns.push(column("Target", &rows, |row| Some(row.verdicts())));
         columns.retain(|cells| cells[2..].iter().any(|cell| !cell.is_empty()));
@@ -67,7 +72,7 @@ mod tests {
         let expected = "
 ## Start
 
-| Figure | Muster | Peer, defaults | Peer, tuned | Floor | ÷ best peer | Target |
+| Figure | Muster | Peer, defaults | Peer, tuned | Floor | ÷ Peer | Target |
 | --- | --- | --- | --- | --- | --- | --- |
 | Memory | 12.0 (10.0–30.0) | 200 | 100 | 10.0 | 0.12 | ≤ 0.10 × Peer: **missed** at 0.12; ≤ 1.25 × Floor: met at 1.20 |
 | Time | 1.50 |  | **failed** |  |  | ≤ 2: met |

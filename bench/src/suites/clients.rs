@@ -19,8 +19,6 @@ use crate::{
 };
 
 const MEMORY: &str = "Memory for each, KiB";
-/// A service with no instances, so that no application's arrival is news to another.
-const FOLLOWED: &str = "followed";
 
 /// Reading the metrics of a large registry more often would add to what is measured.
 const POLL: Duration = Duration::from_millis(100);
@@ -63,17 +61,22 @@ async fn join_all<T>(fleet: Fleet, join: impl AsyncFn(Member) -> Result<T>) -> R
 async fn join(registry: &Contender, member: Member) -> Result<(Muster, Lease, Roster)> {
     let application = sdk::application(&member.service, registry).await?;
     let lease = application.register((member.ip, 8080).into()).await?;
-    let roster = application.discover(FOLLOWED);
+    let roster = application.discover(&followed(&member));
     roster.settled().await;
     Ok((application, lease, roster))
+}
+
+/// A service with no instances and ten followers, so that no application's arrival is news to many others.
+fn followed(member: &Member) -> String {
+    format!("called-by-{}", member.service)
 }
 
 async fn idle_in_nacos(plan: Plan, nacos: &Nacos, fleet: Fleet) -> Result<Vec<f64>> {
     let empty = mebibytes(&nacos.server)?;
     let join = async |member| {
         let session = Session::open(nacos).await?;
-        session.register(member, 0).await?;
-        session.subscribe(FOLLOWED).await.map(|()| session)
+        session.subscribe(&followed(&member)).await?;
+        session.register(member, 0).await.map(|()| session)
     };
     let _sessions = join_all(fleet, join).await?;
     settle(plan).await;

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::future::try_join_all;
 
 use crate::{
     api::{
@@ -14,27 +13,28 @@ use crate::{
     fleet::Fleet,
     plan::Plan,
     report::{MUSTER, Report, Target},
-    servers::Contender,
+    servers::{Contender, Settings},
 };
 
 pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
     let fleet = Fleet::tenfold(plan);
     let report = reports.push_mut(Report::new(format!("A lone node with {fleet}"), &[MUSTER]));
-    let mut measure = async |label, ours: &Contender, theirs: &[Nacos]| {
+    // On its defaults r-nacos writes each new instance's metadata to disk, and needs more memory and most of a minute.
+    let start = async || tokio::try_join!(Contender::registry(), Nacos::start(Settings::Tuned));
+    let mut measure = async |label, servers: [&Contender; 2]| {
         settle(plan).await;
-        let servers = [ours].into_iter().chain(theirs.iter().map(|it| &it.server));
         report.memory(label, servers).target(Target::Share(0.5));
     };
     {
-        let (ours, theirs) = (Contender::registry().await?, Nacos::both().await?);
+        let (ours, theirs) = start().await?;
         EurekaApi::filled(&ours, fleet).await?;
-        try_join_all(theirs.iter().map(|it| NacosHttp::filled(it, fleet))).await?;
-        measure("Memory when they came over HTTP", &ours, &theirs).await;
+        NacosHttp::filled(&theirs, fleet).await?;
+        measure("Memory when they came over HTTP", [&ours, &theirs.server]).await;
     }
-    let (ours, theirs) = (Contender::registry().await?, Nacos::both().await?);
+    let (ours, theirs) = start().await?;
     GrpcApi::filled(&ours, fleet).await?;
-    let _sessions = try_join_all(theirs.iter().map(|it| NacosGrpc::filled(it, fleet))).await?;
-    measure("Memory when they came over gRPC", &ours, &theirs).await;
+    let _sessions = NacosGrpc::filled(&theirs, fleet).await?;
+    measure("Memory when they came over gRPC", [&ours, &theirs.server]).await;
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use crate::{
     api::{config, grpc::GrpcApi},
     fleet::Fleet,
     plan::{Plan, millis_since},
-    report::{Report, TENFOLD, Target, USUAL},
+    report::{Report, TENFOLD, Target, USUAL, quantile},
     repository::{Repository, Shape},
     servers::{self, Contender},
 };
@@ -63,25 +63,51 @@ pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
         "Commands and pages with {fleet}, {reporters} reporters and {shape}, beside a tenth of each"
     );
     let report = reports.push_mut(Report::new(title, &[TENFOLD, USUAL]));
-    let usual = (USUAL, Fleet::usual(plan), Shape::usual(plan), reporters / 10);
-    for (size, fleet, shape, reporters) in [usual, (TENFOLD, fleet, shape, reporters)] {
-        let system = System::start(fleet, shape).await?;
-        system.measure(plan, VIEWS, size, report).await;
-        let _reporters =
-            Reporters::reporting(&system.turbine, reporters, reporters / REPORTERS_EACH)?;
-        eventually("the last instance to report", async || {
-            let last = format!("instance-{}", reporters - 1);
-            let arguments =
-                format!("breakers service-{} --instances", reporters / REPORTERS_EACH - 1);
-            system.millis_to_show(&arguments, &last).await
-        })
-        .await?;
-        system.measure(plan, BREAKER_VIEWS, size, report).await;
-        report
-            .memory("The dashboard's memory", [&system.dashboard.named(size)])
-            .target(Target::LINEAR);
-    }
+    let systems = [
+        System::start(TENFOLD, fleet, shape).await?,
+        System::start(USUAL, Fleet::usual(plan), Shape::usual(plan)).await?,
+    ];
+    measure(plan, VIEWS, &systems, report).await;
+    let _reporters =
+        [systems[0].report(reporters).await?, systems[1].report(reporters / 10).await?];
+    measure(plan, BREAKER_VIEWS, &systems, report).await;
+    report
+        .memory("The dashboard's memory", systems.iter().map(|it| &it.dashboard))
+        .target(Target::LINEAR);
     Ok(())
+}
+
+async fn measure(plan: Plan, views: &[View], systems: &[System; 2], report: &mut Report) {
+    for &(view, expected, target) in views {
+        let label = if view.starts_with('/') {
+            format!("Page `{view}`, ms")
+        } else {
+            format!("`muster {view}`, ms")
+        };
+        // A small job's time is mostly noise, so it is taken more often.
+        let times = if target == Target::FLAT { 15 } else { 1 };
+        match in_turns(plan, times, systems, view, expected).await {
+            Ok(samples) => report.figure(&label, samples).target(target),
+            Err(error) => report.sampled(&label, TENFOLD, Err(error)),
+        };
+    }
+}
+
+/// For each system, each round's median time.
+async fn in_turns(
+    plan: Plan,
+    times: usize,
+    systems: &[System; 2],
+    view: &str,
+    expected: &str,
+) -> Result<[Vec<f64>; 2]> {
+    let mut millis = [Vec::new(), Vec::new()];
+    for _ in 0..plan.rounds() * times {
+        for (system, millis) in systems.iter().zip(&mut millis) {
+            millis.push(system.millis_to_show(view, expected).await?);
+        }
+    }
+    Ok(millis.map(|millis| millis.chunks(times).map(|round| quantile(round, 0.5)).collect()))
 }
 
 struct System {
@@ -93,7 +119,7 @@ struct System {
 }
 
 impl System {
-    async fn start(fleet: Fleet, shape: Shape) -> Result<Self> {
+    async fn start(size: &str, fleet: Fleet, shape: Shape) -> Result<Self> {
         let (registry, repository) =
             (Contender::registry().await?, Repository::generate("app", shape)?);
         let config = config::start(&repository.git.uri()).await?;
@@ -101,7 +127,7 @@ impl System {
         let dashboard = Launch::muster("muster-dashboard")?
             .args(["--registry", &registry.url(), "--config-server", &config.url()])
             .args(["--turbine", &turbine.url()]);
-        let dashboard = Contender::muster(dashboard).await?;
+        let dashboard = Contender::muster(dashboard).await?.named(size);
         GrpcApi::filled(&registry, fleet).await?;
         let last = fleet.member(fleet.size - 1);
         let system = Self { registry, config, turbine, dashboard, repository };
@@ -112,26 +138,38 @@ impl System {
         Ok(system)
     }
 
-    async fn measure(&self, plan: Plan, views: &[View], size: &str, report: &mut Report) {
-        for &(view, expected, target) in views {
-            let (label, times) = match view.starts_with('/') {
-                true => (format!("Page `{view}`, ms"), 9),
-                false => (format!("`muster {view}`, ms"), 1),
-            };
-            let samples = plan.medians(times, async || self.millis_to_show(view, expected).await);
-            report.sampled(&label, size, samples.await).target(target);
-        }
+    /// Starts this many reporters, and waits for the last.
+    async fn report(&self, count: usize) -> Result<Reporters> {
+        let services = count / REPORTERS_EACH;
+        let reporters = Reporters::reporting(&self.turbine, count, services)?;
+        let arguments = format!("breakers service-{} --instances", services - 1);
+        let last = format!("instance-{}", count - 1);
+        eventually("the last instance to report", async || {
+            self.millis_to_show(&arguments, &last).await
+        })
+        .await?;
+        Ok(reporters)
     }
 
     async fn millis_to_show(&self, view: &str, expected: &str) -> Result<f64> {
         let started = Instant::now();
         let shown = match view.starts_with('/') {
-            true => self.dashboard.get_text(view).await?,
+            true => self.page(view).await?,
             false => self.command(view).await?,
         };
         let took = millis_since(started);
         ensure!(shown.contains(expected), "{view} does not show {expected:?}: {shown:.2000}");
         Ok(took)
+    }
+
+    /// A page that has waited long for a server says so, and shows the answer when it is asked again.
+    async fn page(&self, path: &str) -> Result<String> {
+        eventually("the page to have its data", async || {
+            let page = self.dashboard.get_text(path).await?;
+            ensure!(!page.contains(r#"class="waiting""#), "it is still waiting");
+            Ok(page)
+        })
+        .await
     }
 
     async fn command(&self, arguments: &str) -> Result<String> {

@@ -1,11 +1,11 @@
 //! Nacos's first HTTP API.
 
-use std::cell::Cell;
+use std::{cell::Cell, time::Duration};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use http::{Method, StatusCode, header};
-use muster_harness::eventually;
+use muster_harness::eventually_within;
 
 use super::{GROUP, MARKER, Nacos};
 use crate::{
@@ -68,17 +68,23 @@ impl<'a> NacosHttp<'a> {
 }
 
 impl Nacos {
-    /// Stores each text under its index.
+    /// Stores each text under its index, and reads them back.
     pub(crate) async fn publish(&self, texts: &[Bytes]) -> Result<()> {
+        let mut http = Http::connect(self.server.addr()).await?;
         for (index, text) in texts.iter().enumerate() {
             let (id, text) = (index.to_string(), str::from_utf8(text)?);
-            let form = [("dataId", &*id), ("group", GROUP), ("content", text)];
-            eventually("r-nacos to elect itself", async || {
-                post(&mut Http::connect(self.server.addr()).await?, CONFIGS, &form, "true").await
-            })
+            post(
+                &mut http,
+                CONFIGS,
+                &[("dataId", &id), ("group", GROUP), ("content", text)],
+                "true",
+            )
             .await?;
         }
-        Ok(())
+        eventually_within(Duration::from_secs(2), "r-nacos to store the texts", async || {
+            self.read(texts).run(Until::Operations(texts.len() as u64)).await.map(drop)
+        })
+        .await
     }
 
     /// Reads each published text in turn.

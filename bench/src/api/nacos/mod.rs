@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use muster_harness::{Launch, free_port, installed};
+use muster_harness::{Launch, eventually, free_port, installed};
 
 pub(crate) use self::{
     grpc::{NacosGrpc, Session},
@@ -26,7 +26,7 @@ const GROUP: &str = "DEFAULT_GROUP";
 /// What a lookup's reply has once for each instance.
 const MARKER: &str = r#""ip":"#;
 
-/// A write within milliseconds of the start can make it panic.
+/// A write soon after the start can leave it acknowledging texts that it never stores.
 const SETTLING: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
@@ -41,7 +41,17 @@ impl Nacos {
         try_join_all(Settings::BOTH.map(Self::start)).await
     }
 
-    async fn start(settings: Settings) -> Result<Self> {
+    /// Starts one after another until one stores what it is given.
+    pub(crate) async fn start(settings: Settings) -> Result<Self> {
+        eventually("r-nacos to start well", async || {
+            let nacos = Self::spawn(settings).await?;
+            tokio::time::sleep(SETTLING).await;
+            nacos.publish(&["a probe".into()]).await.map(|()| nacos)
+        })
+        .await
+    }
+
+    async fn spawn(settings: Settings) -> Result<Self> {
         let (grpc, lease) = (free_port()?, LEASE_SECONDS.to_string());
         let mut launch = Launch::program(NACOS, installed("rnacos/bin/rnacos")?)
             .env("RNACOS_SDK_HOST", "127.0.0.1")
@@ -61,7 +71,6 @@ impl Nacos {
                 .env("RNACOS_NAMING_INSTANCE_METADATA_PERSISTENCE_ENABLE", "false"),
         };
         let server = Contender::start(settings.name(NACOS), launch).await?;
-        tokio::time::sleep(SETTLING).await;
         Ok(Self { server, grpc: (Ipv4Addr::LOCALHOST, grpc).into() })
     }
 }
