@@ -18,6 +18,7 @@ pub(crate) const SERVICE: &str = "legacy";
 
 /// The ids are used over and over, as the registry rightly remembers each one that has gone for over an hour.
 const INSTANCES: usize = 20;
+const RUNNING: usize = 14;
 /// These never leave. They are enough to count as a mass loss when they are cut off.
 const STEADY: usize = 8;
 
@@ -42,16 +43,17 @@ pub(crate) struct Legacy {
 
 impl Legacy {
     pub(crate) fn new() -> Self {
-        Self { running: Mutex::new(ids().take(STEADY).collect()), copy: Mutex::default() }
+        Self { running: Mutex::new(ids().take(RUNNING).collect()), copy: Mutex::default() }
     }
 
-    /// Starts and stops instances, for ever.
+    /// Replaces one instance with another, for ever. Their number stays the same, and so should what they cost.
     pub(crate) async fn churn(&self) {
         loop {
             sleep(PACE).await;
-            let (id, mut running) = (id(fastrand::usize(STEADY..INSTANCES)), self.running.lock());
-            if !running.remove(&id) {
-                running.insert(id);
+            let [old, new] = [(); 2].map(|()| id(fastrand::usize(STEADY..INSTANCES)));
+            let mut running = self.running.lock();
+            if !running.contains(&new) && running.remove(&old) {
+                running.insert(new);
             }
         }
     }

@@ -145,6 +145,10 @@ impl Fleet {
         }
     }
 
+    pub(crate) fn ensure_all_running(&mut self) -> Result<()> {
+        Member::all_of(&Kind::ALL).try_for_each(|member| self.ensure_running(member))
+    }
+
     /// Fails if a task has panicked, which ends no process.
     pub(crate) fn ensure_no_panic(&self) -> Result<()> {
         for (member, server) in &self.servers {

@@ -13,7 +13,7 @@ use crate::{
     fleet::Fleet,
     journal::Journal,
     load::Load,
-    member::{Kind, Member},
+    member::Kind,
     operator::Operators,
     schedule::{Round, Schedule},
     usage::Usage,
@@ -72,7 +72,8 @@ impl Soak<'_> {
             self.waits.push(wait);
             self.usage.sample_after_round(&self.fleet).await?;
         }
-        eventually("usage to be flat", async || self.usage.ensure_flat(&self.fleet).await).await?;
+        self.ensure_flat().await?;
+
         self.fleet.ensure_no_panic()?;
         self.print(started.elapsed()).await
     }
@@ -102,21 +103,37 @@ impl Soak<'_> {
     async fn converge(&mut self) -> Result<Duration> {
         let started = Instant::now();
         let (history, tick) = (self.author.history(), self.load.last_tick.load(Ordering::Relaxed));
+        let mut slowest = String::new();
         eventually_within(CONVERGENCE_LIMIT, "the views to converge", async || {
             // Waiting will not bring a process back.
-            if let Err(ended) =
-                Member::all_of(&Kind::ALL).try_for_each(|it| self.fleet.ensure_running(it))
-            {
+            if let Err(ended) = self.fleet.ensure_all_running() {
                 return Ok(Err(ended));
             }
             let truth =
                 Truth { fleet: &self.fleet, legacy: &self.load.legacy, history: &history, tick };
-            self.operators.ensure_kept_in(&truth.ensure_seen_by_all().await?).await.map(Ok)
+            let seen =
+                async { self.operators.ensure_kept_in(&truth.ensure_seen_by_all().await?).await };
+            seen.await
+                .inspect_err(|failure| slowest = format!("; last waited for: {failure:#}"))
+                .map(Ok)
         })
         .await??;
         self.fleet.entrances.values().for_each(|it| it.open.store(true, Ordering::SeqCst));
-        self.journal.note(format_args!("converged after {:.1?}", started.elapsed()))?;
+        self.journal
+            .note(format_args!("converged after {:.1?}{slowest:.200}", started.elapsed()))?;
         Ok(started.elapsed())
+    }
+
+    async fn ensure_flat(&mut self) -> Result<()> {
+        if self.usage.ensure_flat(&self.fleet).await.is_ok() {
+            return Ok(());
+        }
+        // Clients gather at the server that never ends. What leaves with them is no leak.
+        for kind in [Kind::Registry, Kind::Config] {
+            self.fleet.fronts[&kind.elder()].cut();
+        }
+        self.journal.note("clients sent away from the elders, to judge what stays")?;
+        eventually("usage to be flat", async || self.usage.ensure_flat(&self.fleet).await).await
     }
 
     async fn print(&mut self, took: Duration) -> Result<()> {

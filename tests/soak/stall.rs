@@ -19,6 +19,7 @@ use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpSocket,
+    sync::oneshot,
     time::timeout,
 };
 use tonic::transport::{Channel, Endpoint};
@@ -90,7 +91,8 @@ impl StalledReaders {
             registry::Watcher { name: "stalled".into(), id: "stalled".into(), observer: false };
         let requests = [Watcher(watcher), Subscribe("*".into())]
             .map(|request| registry::WatchRequest { request: Some(request) });
-        self.hold(RegistryClient::new(elder(Kind::Registry)?).watch(left_open(requests)).await?);
+        let requests = self.left_open(requests);
+        self.hold(RegistryClient::new(elder(Kind::Registry)?).watch(requests).await?);
 
         let mut events = EventsClient::new(elder(Kind::Registry)?);
         self.hold(events.tail(TailRequest::default()).await?);
@@ -99,7 +101,8 @@ impl StalledReaders {
             service: "stalled".into(),
             ..Interest::default()
         };
-        self.hold(events.subscribe(left_open([interest])).await?);
+        let requests = self.left_open([interest]);
+        self.hold(events.subscribe(requests).await?);
 
         let selector =
             config::Selector { application: "stalled".into(), ..config::Selector::default() };
@@ -108,7 +111,8 @@ impl StalledReaders {
         let request = config::WatchRequest {
             request: Some(config::watch_request::Request::Subscribe(subscribe)),
         };
-        self.hold(ConfigClient::new(elder(Kind::Config)?).watch(left_open([request])).await?);
+        let requests = self.left_open([request]);
+        self.hold(ConfigClient::new(elder(Kind::Config)?).watch(requests).await?);
 
         self.hold(
             TurbineClient::new(elder(Kind::Aggregator)?).watch(ViewRequest::default()).await?,
@@ -124,6 +128,16 @@ impl StalledReaders {
         Ok(())
     }
 
+    /// Requests that end only with the readers. Were they never to end, their call would outlive its dropped response.
+    fn left_open<T, const N: usize>(
+        &mut self,
+        requests: [T; N],
+    ) -> impl Stream<Item = T> + use<T, N> {
+        let (open, closed) = oneshot::channel::<()>();
+        self.hold(open);
+        stream::iter(requests).chain(stream::pending()).take_until(closed)
+    }
+
     fn hold(&mut self, stream: impl Any) {
         self.0.push(Box::new(stream));
     }
@@ -131,10 +145,6 @@ impl StalledReaders {
 
 fn narrow_channel(url: String) -> Result<Channel> {
     Ok(Endpoint::new(url)?.initial_stream_window_size(WINDOW).connect_lazy())
-}
-
-fn left_open<T, const N: usize>(requests: [T; N]) -> impl Stream<Item = T> {
-    stream::iter(requests).chain(stream::pending())
 }
 
 /// Overflows the stalled subscribers' queues.
