@@ -82,7 +82,7 @@ impl Fetcher {
             match self.update(&snapshot) {
                 Ok(true) if self.has_too_many_packs() => {}
                 Ok(_) => return Ok(()),
-                Err(Failure::Remote(error)) => return Err(error),
+                Err(Failure::Elsewhere(error)) => return Err(error),
                 Err(Failure::Clone(error)) => {
                     tracing::warn!(error = error.message(), "the clone is damaged")
                 }
@@ -103,7 +103,7 @@ impl Fetcher {
     fn update(&mut self, snapshot: &Snapshot) -> Result<bool, Failure> {
         let clone = snapshot.open()?;
         let mut remote = clone.remote_anonymous(&self.transport.remote.uri)?;
-        let mut connection = self.transport.connect(&mut remote).map_err(Failure::Remote)?;
+        let mut connection = self.transport.connect(&mut remote).map_err(Failure::Elsewhere)?;
         if snapshot.refs.matches(connection.list()?) {
             return Ok(false);
         }
@@ -111,7 +111,8 @@ impl Fetcher {
         let mut options = self.transport.fetch_options()?;
         connection.remote().download(&REFSPECS, Some(&mut options))?;
         refs.write(&clone, &snapshot.refs)?;
-        self.snapshot = Some(Arc::new(snapshot.with(refs)));
+        drop((connection, options));
+        self.adopt(refs);
         Ok(true)
     }
 
@@ -156,14 +157,18 @@ impl Fetcher {
         remove(&next)?;
         let mut options = RepositoryInitOptions::new();
         options.bare(true).external_template(false).object_format(format);
-        let clone = Repository::init_opts(&next, &options)?;
-        let refs = download(&clone)?;
-        refs.write(&clone, &Refs::default())?;
+        let filled = Repository::init_opts(&next, &options).and_then(|clone| {
+            let refs = download(&clone)?;
+            refs.write(&clone, &Refs::default()).map(|()| refs)
+        });
+        // Half a clone is of no use, and may have taken the last of the disk.
+        let refs = filled.inspect_err(|_| drop(remove(&next)))?;
         remove(&self.path)?;
         fs::rename(&next, &self.path).map_err(|error| disk_error(&self.path, &error))?;
         Ok(refs)
     }
 
+    /// The snapshot gets handles of its own, since a handle keeps each pack that it has read open.
     fn adopt(&mut self, refs: Refs) {
         self.snapshot = Some(Arc::new(Snapshot::new(self.path.clone(), refs)));
     }
@@ -177,16 +182,21 @@ impl Fetcher {
 
 /// Whose fault a failed update is.
 enum Failure {
-    Remote(git2::Error),
+    /// The remote's or the disk's, so that a new clone would not help.
+    Elsewhere(git2::Error),
     Clone(git2::Error),
 }
 
 impl From<git2::Error> for Failure {
     fn from(error: git2::Error) -> Self {
+        // libgit2 passes on the system's words, but not its error number.
+        let is_full =
+            ["No space left", "quota exceeded"].map(|words| error.message().contains(words));
         match error.class() {
             ErrorClass::Net | ErrorClass::Http | ErrorClass::Ssh | ErrorClass::Ssl => {
-                Self::Remote(error)
+                Self::Elsewhere(error)
             }
+            _ if is_full.contains(&true) => Self::Elsewhere(error),
             _ => Self::Clone(error),
         }
     }

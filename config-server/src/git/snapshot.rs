@@ -18,11 +18,6 @@ impl Snapshot {
         Self { refs, objects: Handles::new(clone) }
     }
 
-    /// The same clone, after a fetch.
-    pub(super) fn with(&self, refs: Refs) -> Self {
-        Self { refs, objects: Arc::clone(&self.objects) }
-    }
-
     pub(crate) fn target(&self, reference: &str) -> Option<Oid> {
         self.refs.targets.get(reference).copied()
     }

@@ -160,3 +160,18 @@ async fn a_clone_does_not_gather_packs_for_ever() -> Result<()> {
     assert_eq!(fs::read_dir(&packs)?.count(), 2);
     Ok(())
 }
+
+#[tokio::test]
+async fn fetches_leave_no_files_open() -> Result<()> {
+    let remote = Remote::with_files(&[("shop.yml", "n: 0")]).await?;
+    let config = Config::of(&remote.uri()).await?;
+    eventually_serves(&config, 0).await?;
+    let before = config.server.descriptors()?;
+    for n in 1..=16 {
+        remote.repo.commit_files([("shop.yml", format!("n: {n}"))])?;
+        eventually_serves(&config, n).await?;
+    }
+    let after = config.server.descriptors()?;
+    assert!(after < before + 8, "from {before} descriptors to {after}");
+    Ok(())
+}
