@@ -17,6 +17,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use axum::{Router, routing::get};
 use muster_harness::{GitRepo, Process, binary, eventually, http, json_of, text_of};
+use reqwest::{Client, redirect::Policy};
 use serde_json::Value;
 use tokio::net::TcpListener;
 
@@ -151,6 +152,30 @@ async fn use_every_server(servers: &[Running]) -> Result<()> {
     for program in ["config", "dashboard", "gateway", "turbine"] {
         text_of(signed_in(format!("{}/eureka/apps/muster-{program}", registries[0]))).await?;
     }
+    for dashboard in urls("muster-dashboard", 7979) {
+        use_dashboard(&dashboard).await?;
+    }
     serving.abort();
+    Ok(())
+}
+
+/// Signs in, and waits until a page shows each server's answer.
+async fn use_dashboard(url: &str) -> Result<()> {
+    let client = Client::builder().no_proxy().redirect(Policy::none()).build()?;
+    let form =
+        client.post(format!("{url}/sign-in")).body(format!("user={USER}&password={PASSWORD}"));
+    let answer = form.header("content-type", "application/x-www-form-urlencoded").send().await?;
+    let cookie = answer.headers().get("set-cookie").context("the sign-in failed")?;
+    for (page, server) in
+        [("fleet", "registry"), ("config", "configuration server"), ("breakers", "aggregator")]
+    {
+        eventually(server, async || {
+            let html =
+                text_of(client.get(format!("{url}/{page}")).header("cookie", cookie)).await?;
+            ensure!(html.contains(&format!(r#"class="stack" data-key="{server}""#)), "{html}");
+            Ok(())
+        })
+        .await?;
+    }
     Ok(())
 }
