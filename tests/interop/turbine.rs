@@ -1,10 +1,10 @@
-//! The aggregator between real Hystrix, Resilience4j and SDK applications, and the classic dashboard.
+//! The aggregator between real Hystrix, Resilience4j and SDK applications, and both dashboards.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use muster_harness::{
-    Browser, Launch, Server, eventually,
+    Browser, Launch, PATIENCE, Server, eventually,
     spring::{App, Jvm, Release, java_in},
 };
 use muster_proto::turbine::{
@@ -44,7 +44,7 @@ fn calls(view: &View, service: &str) -> Option<(u64, u64)> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn every_kind_of_application_adds_up_and_the_classic_dashboard_draws_it() -> Result<()> {
+async fn every_kind_of_application_adds_up_and_both_dashboards_draw_it() -> Result<()> {
     let registry = registry_cluster(1).await?.remove(0);
     let turbine = Launch::muster("muster-turbine")?.args(["--registry", &registry.url()]);
     let turbine = turbine.start().await?;
@@ -60,6 +60,9 @@ async fn every_kind_of_application_adds_up_and_the_classic_dashboard_draws_it() 
         .spawn()?;
     let classic = java_in("turbine", "classic", Jvm::QuickStart)?;
     let mut classic = classic.arg("--eureka.client.enabled=false").spawn()?;
+
+    let dashboard = Launch::muster("muster-dashboard")?.args(["--registry", &registry.url()]);
+    let dashboard = dashboard.start().await?;
 
     let mut natives = Vec::new();
     for (successes, failures) in [(12, 0), (6, 2)] {
@@ -113,8 +116,37 @@ async fn every_kind_of_application_adds_up_and_the_classic_dashboard_draws_it() 
     let latency = command(&view, "modern").and_then(|command| command.figures?.latency);
     assert!(latency.context("no latency")?.p99.is_some_and(|p99| p99.value > 0.0));
 
-    classic.ready().await?;
     let mut browser = Browser::start()?;
+    browser.open(dashboard.url() + "/breakers").await?;
+    let count = |service: &str, outcome: &str, count: u64| {
+        let tile = format!(".tile:has(header p:has-text('{service}'))");
+        format!("{tile} dt:text-is('{outcome}') + dd:text-is('{count}')")
+    };
+    for cell in [count("legacy", "Success", before + 7), count("native", "Failure", 2)] {
+        browser.sees(&cell, "").await?;
+    }
+    // Resilience4j's first calls may have left its window, so it is kept failing until that shows.
+    let keep_failing = async {
+        for _ in 0..PATIENCE.as_secs() {
+            modern.get_text("/run/legacy?fail=true").await?;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        bail!("the dashboard does not show the Resilience4j breaker's failures")
+    };
+    tokio::select! {
+        seen = browser.sees(".tile:has-text('from modern') .errors:not(.good)", "errors") => seen?,
+        failure = keep_failing => return failure,
+    }
+    browser.click(".tabs a:text('Sources')").await?;
+    for (service, kind) in [("legacy", "Hystrix"), ("modern", "Resilience4j"), ("native", "SDK")] {
+        browser.sees(&format!("tr:has(td:text-is('{service}')):has-text('Live')"), kind).await?;
+    }
+    browser.click(".top a:text('Map')").await?;
+    browser.sees(".edge[data-key='modern legacy']", "errors").await?;
+    browser.sees(".node[data-key=modern]", "1 of 1 up").await?;
+    browser.check_console(&[]).await?;
+
+    classic.ready().await?;
     let monitor =
         format!("{}/hystrix/monitor?stream={}/turbine.stream", classic.url(), turbine.url());
     browser.open(monitor).await?;
@@ -135,6 +167,6 @@ async fn every_kind_of_application_adds_up_and_the_classic_dashboard_draws_it() 
     }
     drop(natives);
     browser.misses(&rank).await?;
-    // The dashboard has no icon.
+    // The classic dashboard has no icon.
     browser.check_console(&["status of 404"]).await
 }
