@@ -134,15 +134,26 @@ impl Session<'_> {
         let (head, mut body) = response.into_parts();
         let process = head.headers.get(PROCESS_HEADER).and_then(|it| it.to_str().ok());
         let process = process.filter(|process| is_name(process));
+        let url = self.target.url(&self.target.stream_path);
+        let mut peeked = None;
+        if process.is_some() && !self.target.given {
+            // An SDK application's stream begins with all its breakers. Once it has one, it reports by itself.
+            let opening = peeked.insert(client.next_chunk(&mut body, &url).await?);
+            if opening.as_ref().is_none_or(|it| !it.windows(5).any(|word| word == b"data:")) {
+                return Err(End::Nothing);
+            }
+        }
         let origin = Origin { key: &self.target.key, kind: SourceKind::Hystrix, process };
         let feed = self.hub.open(&origin)?;
-        let url = self.target.url(&self.target.stream_path);
         // An SDK application has no Resilience4j.
         let settled = AtomicBool::new(process.is_some() || self.target.given);
         let reading = async {
             let (mut lines, mut allowance) = (Lines::default(), (Instant::now(), MAX_STREAM_BYTES));
             loop {
-                let first = client.next_chunk(&mut body, &url).await;
+                let first = match peeked.take() {
+                    Some(chunk) => Ok(chunk),
+                    None => client.next_chunk(&mut body, &url).await,
+                };
                 if allowance.0.elapsed() >= PATIENCE {
                     allowance = (Instant::now(), MAX_STREAM_BYTES);
                 }

@@ -79,6 +79,26 @@ async fn an_application_that_reports_and_serves_a_stream_counts_once() -> Result
 }
 
 #[tokio::test]
+async fn an_application_without_breakers_is_not_taken_for_a_hystrix_one() -> Result<()> {
+    let registry = Registry::start().await?;
+    let turbine = registry.turbine(json!({})).await?;
+    let shop = registry.application("shop").connect().await?;
+    tokio::spawn(
+        shop.server(TcpListener::bind("127.0.0.1:0").await?).run(std::future::pending::<()>()),
+    );
+    let listed = |view: &View| view.instances.iter().any(|it| it.service == "shop");
+    turbine.until(listed).await?;
+    // Time for the aggregator to try its stream more than once.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let view = turbine.until(listed).await?;
+    let shown: Vec<_> = view.instances.iter().map(|it| (it.kind(), it.state())).collect();
+    assert_eq!(shown, [(SourceKind::Unspecified, SourceState::NoMetrics)]);
+
+    succeed(&breaker(&shop, "rank")?, 3).await;
+    turbine.successes("rank", 3).await.map(drop)
+}
+
+#[tokio::test]
 async fn a_client_reports_its_callee_and_what_it_skips_even_after_its_handle_is_dropped()
 -> Result<()> {
     let registry = Registry::start().await?;
