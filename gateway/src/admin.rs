@@ -10,9 +10,10 @@ use axum::{
     routing::{get, post},
 };
 use futures_util::StreamExt;
+use http::StatusCode;
 use http_body_util::BodyExt;
 use maud::{Markup, html};
-use muster_server_kit::{Caller, Denied, Grant, Server};
+use muster_server_kit::{Caller, Denied, Grant, HttpError, Server};
 use serde_json::{Value, json};
 
 use crate::proxy::Gateway;
@@ -55,9 +56,15 @@ async fn list(State(gateway): State<Arc<Gateway>>, caller: Caller) -> Result<Jso
     Ok(Json(routes.collect()))
 }
 
-async fn refresh(State(gateway): State<Arc<Gateway>>, caller: Caller) -> Result<Response, Denied> {
+async fn refresh(
+    State(gateway): State<Arc<Gateway>>,
+    caller: Caller,
+) -> Result<Response, HttpError> {
     caller.require_all(Grant::Operate)?;
-    Ok(gateway.resources.muster.config().refresh().await.map(Json).into_response())
+    let changed = gateway.resources.muster.config().refresh().await;
+    // An operator may know the whole fault.
+    let fault = |error| HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, error);
+    Ok(Json(changed.map_err(fault)?).into_response())
 }
 
 fn page(gateway: &Gateway, caller: &Caller) -> Markup {
