@@ -232,7 +232,7 @@ impl Catalog {
     }
 
     fn decrypt(&self, mut layers: Vec<Layer>) -> Result<Vec<Layer>, ReadError> {
-        for Layer { origin, sources } in layers.iter_mut().filter(|_| self.decrypts) {
+        for Layer { origin, sources, .. } in layers.iter_mut().filter(|_| self.decrypts) {
             let commit = origin.version.as_ref().filter(|_| !origin.layout.is_folder);
             sources.iter_mut().try_for_each(|source| source.decrypt(&self.cipher, commit))?;
         }

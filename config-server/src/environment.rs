@@ -149,7 +149,7 @@ impl Environment {
         for layers in stores {
             let mut lowest_first = Vec::new();
             let mut names = HashSet::new();
-            let store_origins = layers.into_iter().map(|Layer { origin, sources }| {
+            let store_origins = layers.into_iter().map(|Layer { origin, sources, .. }| {
                 // A folder's labels share its base files, which keep their lowest place.
                 let is_new =
                     |source: &Source| !origin.layout.is_folder || names.insert(source.name.clone());

@@ -12,6 +12,7 @@ use crate::{
     error::{Fault, ReadError},
     selector::Selector,
     store::{CommitSummary, Store},
+    tree::Footprint,
 };
 
 /// How many commits one call looks at.
@@ -81,6 +82,8 @@ pub(crate) fn history(
     let mut newer: Option<(Oid, Arc<Environment>)> = None;
     let mut broken: Vec<(Oid, Arc<Fault>)> = Vec::new();
     let mut next = None;
+    // What the values of `newer` depend on.
+    let mut footprint: Option<Footprint> = None;
     for (seen, commit) in checkout.ancestry().enumerate() {
         let commit = commit?;
         if seen == MAX_COMMITS || found.len() > limit {
@@ -92,6 +95,13 @@ pub(crate) fn history(
             );
             break;
         }
+        if let (Some((oldest, _)), Some(footprint)) = (&mut newer, &footprint)
+            && broken.is_empty()
+            && checkout.loads_alike(footprint, [*oldest, commit])?
+        {
+            *oldest = commit;
+            continue;
+        }
         match catalog.loader.at(
             &store.layout,
             &checkout,
@@ -99,7 +109,8 @@ pub(crate) fn history(
             selector,
             &mut witness.stamps,
         ) {
-            Ok(layer) => {
+            Ok(mut layer) => {
+                footprint = layer.footprint.take();
                 let older =
                     Arc::new(Environment::new(catalog.overrides.as_ref(), vec![vec![layer]]));
                 if let Some((commit, after)) =

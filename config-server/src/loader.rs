@@ -13,7 +13,7 @@ use crate::{
     error::{Fault, ReadError},
     selector::Selector,
     store::{Checkout, Layout},
-    tree::{Stamps, Tree, TreeError},
+    tree::{Footprint, Stamps, Tree, TreeError},
 };
 
 /// How far back a commit that loads is looked for.
@@ -25,6 +25,8 @@ pub(crate) struct Layer {
     pub(crate) origin: Origin,
     /// Highest precedence first.
     pub(crate) sources: Vec<Source>,
+    /// `None` for files on disk.
+    pub(crate) footprint: Option<Footprint>,
 }
 
 /// Where a layer was read.
@@ -169,6 +171,7 @@ impl Loader {
                 fault: None,
             },
             sources,
+            footprint: tree.footprint(),
         })
     }
 }

@@ -45,6 +45,8 @@ pub fn configure_git(settings: &Settings) -> anyhow::Result<()> {
         opts::set_server_timeout_in_milliseconds(timeout)?;
         // A mounted repository often belongs to another user, and nothing in it is ever run.
         opts::set_verify_owner_validation(false)?;
+        // Objects were hashed when they were fetched, and their compression has a checksum that shows later damage.
+        opts::strict_hash_verification(false);
         // A folder of thousands of files is one large tree, which every load looks into.
         opts::set_cache_object_limit(ObjectType::Tree, MIB)?;
         opts::set_cache_max_size(4 * MIB as isize)?;

@@ -7,7 +7,7 @@ use git2::Oid;
 use crate::{
     error::ReadError,
     git::Lease,
-    tree::{CommitTree, DiskTree, Folder, Stamps, Tree},
+    tree::{CommitTree, DiskTree, Folder, Footprint, Stamps, Tree},
 };
 
 pub(crate) struct Checkout<'a> {
@@ -97,6 +97,15 @@ impl<'a> Checkout<'a> {
                 commit.id()
             }))
         })
+    }
+
+    /// Whether the load that left `footprint` in one of two commits surely gives the same in the other.
+    pub(crate) fn loads_alike(
+        &self,
+        footprint: &Footprint,
+        commits: [Oid; 2],
+    ) -> Result<bool, git2::Error> {
+        self.repository.as_ref().map_or(Ok(false), |lease| footprint.is_same_in(lease, commits))
     }
 
     pub(crate) fn summary(&self, commit: Oid) -> Option<CommitSummary> {

@@ -2,7 +2,7 @@
 
 use git2::{FileMode, ObjectType, Oid, Repository};
 
-use super::{Entry, Tree, TreeError, check_size, is_git_folder};
+use super::{Entry, Footprint, Tree, TreeError, check_size, is_git_folder};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -10,6 +10,7 @@ const MAX_LINKS: usize = 40;
 pub(crate) struct CommitTree<'a> {
     repository: &'a Repository,
     root: git2::Tree<'a>,
+    footprint: Footprint,
 }
 
 enum Node<'a> {
@@ -19,10 +20,11 @@ enum Node<'a> {
 
 impl<'a> CommitTree<'a> {
     pub(crate) fn new(repository: &'a Repository, commit: Oid) -> Result<Self, git2::Error> {
-        Ok(Self { repository, root: repository.find_commit(commit)?.tree()? })
+        let root = repository.find_commit(commit)?.tree()?;
+        Ok(Self { repository, root, footprint: Footprint::default() })
     }
 
-    fn walk(&self, path: &str) -> Result<Option<Node<'a>>, TreeError> {
+    fn walk(&mut self, path: &str) -> Result<Option<Node<'a>>, TreeError> {
         // The next part is the last.
         let mut parts: Vec<String> = path.rsplit('/').map(str::to_owned).collect();
         let mut entered: Vec<(String, git2::Tree<'a>)> = Vec::new();
@@ -35,6 +37,9 @@ impl<'a> CommitTree<'a> {
                 entered.pop().ok_or_else(TreeError::leads_outside)?;
                 continue;
             }
+            let names = entered.iter().flat_map(|(name, _)| [name.as_str(), "/"]);
+            let real_path: String = names.chain([part.as_str()]).collect();
+            self.footprint.note(real_path.clone());
             let folder = entered.last().map_or(&self.root, |(_, folder)| folder);
             let entry = folder.get_name(&part).filter(|_| !is_git_folder(&part));
             let Some((id, kind, mode)) =
@@ -51,9 +56,7 @@ impl<'a> CommitTree<'a> {
             } else if kind == Some(ObjectType::Tree) {
                 entered.push((part, self.repository.find_tree(id)?));
             } else if kind == Some(ObjectType::Blob) && parts.is_empty() {
-                let names: Vec<_> =
-                    entered.into_iter().map(|(name, _)| name).chain([part]).collect();
-                return Ok(Some(Node::File { real_path: names.join("/"), id }));
+                return Ok(Some(Node::File { real_path, id }));
             } else {
                 return Ok(None);
             }
@@ -78,7 +81,7 @@ impl<'a> CommitTree<'a> {
         Ok(self.repository.find_blob(id)?.content().to_vec())
     }
 
-    fn folder(&self, path: &str) -> Result<Option<git2::Tree<'a>>, TreeError> {
+    fn folder(&mut self, path: &str) -> Result<Option<git2::Tree<'a>>, TreeError> {
         match self.walk(path) {
             Ok(Some(Node::Folder(folder))) => Ok(Some(folder)),
             Ok(_) | Err(TreeError::Refused(_)) => Ok(None),
@@ -97,6 +100,10 @@ impl Tree for CommitTree<'_> {
 
     fn read(&mut self, entry: Entry) -> Result<Vec<u8>, TreeError> {
         self.blob(entry.id)
+    }
+
+    fn footprint(&mut self) -> Option<Footprint> {
+        Some(std::mem::take(&mut self.footprint))
     }
 
     fn is_folder(&mut self, path: &str) -> Result<bool, TreeError> {

@@ -2,6 +2,7 @@
 
 mod commit;
 mod disk;
+mod footprint;
 mod search;
 mod stamps;
 
@@ -11,6 +12,7 @@ use muster_properties::MAX_FILE_BYTES;
 pub(crate) use self::{
     commit::CommitTree,
     disk::{DiskTree, Folder},
+    footprint::Footprint,
     search::{SearchPaths, fixed_part},
     stamps::{FolderId, Stamps},
 };
@@ -27,6 +29,11 @@ pub(crate) trait Tree {
 
     /// The names in a folder that may be folders themselves, in any order.
     fn subfolders(&mut self, path: &str) -> Result<Vec<String>, TreeError>;
+
+    /// Takes what has been looked at so far, if this is a commit.
+    fn footprint(&mut self) -> Option<Footprint> {
+        None
+    }
 }
 
 /// A file.

@@ -1,5 +1,7 @@
 //! What the dashboard and the command line are shown.
 
+use std::{fs, os::unix::fs::symlink};
+
 use anyhow::Result;
 use muster_harness::GitRepo;
 use muster_proto::config::{
@@ -94,5 +96,42 @@ async fn history_lists_the_commits_that_mattered_whatever_the_page_size() -> Res
         .into_inner();
     assert_eq!(brief(&diff.changes), "n 1>2, old x>-, password ->******, shared ->1");
     assert_eq!((&diff.from_version, &diff.to_version), (&commits[1], &commits[6]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn history_sees_edits_in_folders_imports_and_the_targets_of_links() -> Result<()> {
+    let repo = GitRepo::with_files([
+        ("apps/shop.yml", "{a: 0, spring.config.import: link.yml}"),
+        ("apps/shop.yaml", "{spring.profiles: eu, b: 0}"),
+        ("apps/pay.yml", "a: 0"),
+        ("data/one.yml", "c: 0"),
+        ("data/two.yml", "c: 2"),
+    ])?;
+    let link = repo.path().join("apps/link.yml");
+    symlink("../data/one.yml", &link)?;
+    repo.commit("Link")?;
+    for edit in [
+        ("apps/shop.yml", "{a: 1, spring.config.import: link.yml}"),
+        ("apps/pay.yml", "a: 1"),
+        ("data/one.yml", "c: 1"),
+        ("data/two.yml", "c: 3"),
+        ("apps/shop.yaml", "b: 1"),
+    ] {
+        repo.commit_files([edit])?;
+    }
+    fs::remove_file(&link)?;
+    symlink("../data/two.yml", &link)?;
+    repo.commit("Relink")?;
+    repo.commit_files([("data/one.yml", "c: 4")])?;
+
+    let config =
+        Config::start(json!({ "git": { "uri": repo.uri() }, "search_paths": "apps" })).await?;
+    let request = HistoryRequest { selector: selector("shop"), limit: 5 };
+    let revisions = config.insight()?.history(request).await?.into_inner().revisions;
+    assert_eq!(
+        Vec::from_iter(revisions.iter().map(|revision| brief(&revision.changes))),
+        ["c 1>3", "b ->1", "c 0>1", "a 0>1", "c ->0"]
+    );
     Ok(())
 }
