@@ -50,6 +50,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
+pub(crate) use self::policy::Policy;
+use self::table::{Inputs, Table};
 pub use self::{
     builder::BalancerBuilder,
     candidate::Candidate,
@@ -58,10 +60,6 @@ pub use self::{
     policy::{Subset, Zones},
     rule::{CustomRule, Rule},
     skipped::{NoInstance, Reason, Skipped},
-};
-use self::{
-    policy::Policy,
-    table::{Inputs, Table},
 };
 use crate::{config::Live, discovery::Roster};
 

@@ -9,11 +9,11 @@ use super::Rule;
 use crate::{
     discovery::Instance,
     net::Address,
-    policies::{Section, Tunable, require},
+    policies::{Section, Tunable, keys_of, require},
 };
 
 #[derive(Clone, Debug)]
-pub(super) struct Policy {
+pub(crate) struct Policy {
     pub(super) addresses: Vec<Address>,
     pub(super) rule: Rule,
     pub(super) subset: Subset,
@@ -66,6 +66,10 @@ impl Tunable for Policy {
         section.set("eject-for", &mut self.eject_for)?;
         section.set("eject-for-at-most", &mut self.eject_for_at_most)?;
         section.set("eject-max-percent", &mut self.eject_max_percent)
+    }
+
+    fn keys_of_siblings() -> Vec<String> {
+        keys_of::<crate::call::Policy>()
     }
 
     fn check(&self) -> Result<(), &'static str> {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     net::Dialer,
-    policies::{Section, Tunable, require},
+    policies::{Section, Tunable, keys_of, require},
     retry::{Backoff, Budget},
 };
 
@@ -105,6 +105,10 @@ impl Tunable for Policy {
             }
         }
         Ok(())
+    }
+
+    fn keys_of_siblings() -> Vec<String> {
+        keys_of::<crate::balance::Policy>()
     }
 
     fn check(&self) -> Result<(), &'static str> {

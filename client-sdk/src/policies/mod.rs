@@ -4,7 +4,12 @@
 mod shared;
 mod status;
 
-use std::{error::Error, fmt, sync::Arc};
+use std::{
+    cell::{LazyCell, RefCell},
+    error::Error,
+    fmt,
+    sync::Arc,
+};
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tower::BoxError;
@@ -35,17 +40,42 @@ pub(crate) trait Tunable: Clone + Send + Sync + 'static {
 
     /// Names the first setting that cannot be used, by its key.
     fn check(&self) -> Result<(), &'static str>;
+
+    /// The keys that other settings of the same `KIND` read, which are therefore not misspelt.
+    fn keys_of_siblings() -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// The keys that `S` reads.
+pub(crate) fn keys_of<S: Tunable + Default>() -> Vec<String> {
+    let asked = RefCell::default();
+    let survey = Section { source: Source::Survey(&asked), prefix: String::new() };
+    S::default().read(&survey).expect("with no values, none is wrong");
+    asked.into_inner()
 }
 
 /// The keys under one prefix.
 pub(crate) struct Section<'a, 'r> {
-    reader: &'a Reader<'r>,
+    source: Source<'a, 'r>,
     prefix: String,
+}
+
+enum Source<'a, 'r> {
+    Values(&'a Reader<'r>),
+    /// Has no values, and notes the keys that it is asked for.
+    Survey(&'a RefCell<Vec<String>>),
 }
 
 impl Section<'_, '_> {
     pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, BoxError> {
-        Ok(self.reader.get(&format!("{}.{key}", self.prefix))?)
+        match self.source {
+            Source::Values(reader) => Ok(reader.get(&format!("{}.{key}", self.prefix))?),
+            Source::Survey(asked) => {
+                asked.borrow_mut().push(key.to_owned());
+                Ok(None)
+            }
+        }
     }
 
     pub(crate) fn blame(&self, problem: &str) -> String {
@@ -104,8 +134,10 @@ impl<S: Tunable> Draft<S> {
         let (name, defaults) = (self.name.clone(), self.defaults.clone());
         move |reader| {
             let mut settings = defaults.clone();
-            let section =
-                |name: &str| Section { reader, prefix: format!("muster.{}.{name}", S::KIND) };
+            let section = |name: &str| Section {
+                source: Source::Values(reader),
+                prefix: format!("muster.{}.{name}", S::KIND),
+            };
             let own = section(&name);
             // Each setting is a search of all keys, and a gateway has thousands of those and of clients.
             let mut read = |section: &Section<'_, '_>| match reader.get(&section.prefix)? {
@@ -118,16 +150,23 @@ impl<S: Tunable> Draft<S> {
             if name.contains('.') {
                 read(&section(&format!("[{name}]")))?;
             }
-            // No error, since a shared file may hold a key that only a later version of the SDK knows.
-            for key in [section("default").prefix, own.prefix.clone()]
-                .iter()
-                .flat_map(|prefix| reader.unread_in(prefix))
-            {
-                tracing::warn!(key, "this key is no setting of a {}, and has no effect", S::KIND);
-            }
+            warn_of_unknown_keys::<S>(reader, &section("default").prefix);
+            warn_of_unknown_keys::<S>(reader, &own.prefix);
             settings.check().map_err(|problem| own.blame(problem))?;
             Ok(settings)
         }
+    }
+}
+
+/// No error, since a shared file may hold a key that only a later version of the SDK knows.
+fn warn_of_unknown_keys<S: Tunable>(reader: &Reader<'_>, prefix: &str) {
+    let letters = |key: &str| key.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase();
+    let siblings = LazyCell::new(|| -> Vec<_> {
+        S::keys_of_siblings().iter().map(|key| letters(&format!("{prefix}.{key}"))).collect()
+    });
+    for key in reader.unread_in(prefix).into_iter().filter(|key| !siblings.contains(&letters(key)))
+    {
+        tracing::warn!(key, "this key is no setting of a {}, and has no effect", S::KIND);
     }
 }
 

@@ -3,7 +3,10 @@ use serde_json::{Value, json};
 use tracing::{info, info_span};
 
 use super::*;
-use crate::{breaker::Breaker, bulkhead::BlockingPool};
+use crate::{
+    breaker::Breaker, bulkhead::BlockingPool, config::Config, discovery::Roster, http::HttpClient,
+    net::Address,
+};
 
 fn request(trace: &str) -> Context {
     receive(&header_map(&[("b3", &format!("{trace}-{SPAN}"))]))
@@ -70,4 +73,18 @@ async fn a_fallback_logs_under_its_own_requests_trace() {
     for line in lines {
         assert!(line.contains(&format!("[orders,{},", line.rsplit(' ').next().unwrap())), "{line}");
     }
+}
+
+#[tokio::test]
+async fn only_a_misspelt_key_of_a_client_is_warned_of() {
+    let yaml =
+        "muster.client: { default.warmUp: 1s, stock: { attempts: 1, rule: random, atempts: 2 } }";
+    let config = Config::builder().defaults(yaml).load().await.unwrap();
+    let installed = Installed::new(&[]);
+    let roster = Roster::fixed(Vec::<Address>::new());
+    let _client = HttpClient::builder("stock", roster).config(&config).client();
+    let mut warnings = installed.lines();
+    warnings.retain(|line| line.contains("no setting"));
+    assert!(!warnings.is_empty());
+    assert!(warnings.iter().all(|line| line.contains("stock.atempts")), "{warnings:?}");
 }
