@@ -29,8 +29,6 @@ pub(crate) const EUREKA: &str = "Eureka";
 /// Muster's delta has every instance for 180 s after a start.
 const LOG_FORGETS_WITHIN: Duration = Duration::from_secs(200);
 
-const CHURN_PERIOD: Duration = Duration::from_millis(10);
-
 const APPS: &str = "/eureka/apps/";
 const DELTA: &str = "/eureka/apps/delta";
 
@@ -167,16 +165,24 @@ impl<'a> EurekaApi<'a> {
         Ok(delta)
     }
 
-    /// Full fetches, among which one instance registers again every [`CHURN_PERIOD`].
-    ///
+    /// Full fetches amid 100 writes a second.
+    pub(crate) fn full_fetch_in_churn(&self) -> Load<'_> {
+        self.full_fetch_amid_changes(Duration::from_millis(10))
+    }
+
+    /// A full fetch whose cached reply has just been outdated, with the registration that did that.
+    pub(crate) fn full_fetch_after_change(&self) -> Load<'_> {
+        self.full_fetch_amid_changes(Duration::ZERO).connections(1)
+    }
+
     /// Unpacking each new reply would slow the driver more than the server, so those after the
     /// first, fourth, sixteenth change and so on are kept for [`Self::check_churn`].
-    pub(crate) fn full_fetch_in_churn(&self) -> Load<'_> {
+    fn full_fetch_amid_changes(&self, period: Duration) -> Load<'_> {
         let (next_change, changes) = (Cell::new(Instant::now()), Cell::new(0_u64));
         http_load(self.server, async move |http, _| {
             let mut keep = false;
             if next_change.get() <= Instant::now() {
-                next_change.set(Instant::now() + CHURN_PERIOD);
+                next_change.set(Instant::now() + period);
                 changes.set(changes.get() + 1);
                 keep = changes.get() == 4_u64.pow(changes.get().ilog(4));
                 self.write(http, self.writes.get()).await?;

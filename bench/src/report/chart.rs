@@ -45,7 +45,7 @@ pub(super) fn draw(bars: &[Bar<'_>]) -> String {
     }
     let height = TOP + lines.len() * LINE;
     let chart = html! {
-        svg xmlns="http://www.w3.org/2000/svg" viewBox={ "0 0 " (WIDTH) " " (height) } width=(WIDTH) role="img" {
+        svg xmlns="http://www.w3.org/2000/svg" viewBox={ "0 0 " (WIDTH) " " (height) } width=(WIDTH) height=(height) role="img" {
             title { "Muster's cost as a share of the best peer's" }
             style { (STYLE) }
             rect.back width="100%" height="100%" rx="6" {}

@@ -53,8 +53,8 @@ async fn registry(plan: Plan, fleets: [Fleet; 2], report: &mut Report) -> Result
             Target::LINEAR,
         ),
         (
-            "Full fetch, gzip, amid 100 writes a second",
-            each.map(EurekaApi::full_fetch_in_churn),
+            "A change, and a full fetch",
+            each.map(EurekaApi::full_fetch_after_change),
             Target::LINEAR,
         ),
     ];
@@ -100,7 +100,8 @@ async fn configuration(plan: Plan, shapes: [Shape; 2], report: &mut Report) -> R
             let others = Until::Operations(shapes[1].applications as u64 - 1);
             firsts.push(read.run(others).await?.latency_millis(0.5));
         }
-        report.row("Start, clone and the first read, ms").set(size, starts).target(Target::LINEAR);
+        // No target: a clone hashes each commit's tree, and there are ten times as many of ten times the size.
+        report.row("Start, clone and the first read, ms").set(size, starts);
         report.row("An application's first read, ms").set(size, firsts).target(Target::FLAT);
         warm.push((
             config::start_with_refresh_rate(&daemon.uri()).await?.named(size),
