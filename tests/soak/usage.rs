@@ -14,16 +14,15 @@ use anyhow::{Result, ensure};
 
 use crate::{fleet::Fleet, member::Kind};
 
-/// A pool of connections is not always the same size.
-const SPARE_HANDLES: u64 = 12;
-const SPARE_KIB: u64 = 4 << 10;
-/// The first time that a fault strikes, it takes memory that the allocator then keeps. Until the first quarter is long
-/// enough to have seen them all, only a gross leak can be told from that.
-const WARM_UP: Duration = Duration::from_secs(300);
-const SPARE_KIB_WHILE_COLD: u64 = 96 << 10;
-
 const FIGURES: [&str; 3] = ["KiB", "tasks", "descriptors"];
 type Figures = [u64; FIGURES.len()];
+
+/// How far a floor may rise.
+const SPARE: Figures = [4 << 10, 12, 12];
+/// In a shorter run, faults still strike for the first time, which opens connections and takes memory that is then
+/// kept. A quarter also has too few samples to find the floor. So only a gross leak can be told.
+const LONG_RUN: Duration = Duration::from_secs(20 * 60);
+const SPARE_IN_A_SHORT_RUN: Figures = [96 << 10, 40, 20];
 
 pub(crate) struct Usage {
     started: Instant,
@@ -66,9 +65,7 @@ impl Usage {
     /// Takes a further sample, since the last fault's traces may still be fading, and judges.
     pub(crate) async fn ensure_flat(&mut self, fleet: &Fleet) -> Result<()> {
         self.sample(fleet).await?;
-        let warm = self.started.elapsed() / 4 >= WARM_UP;
-        let spare =
-            [if warm { SPARE_KIB } else { SPARE_KIB_WHILE_COLD }, SPARE_HANDLES, SPARE_HANDLES];
+        let spare = if self.started.elapsed() >= LONG_RUN { SPARE } else { SPARE_IN_A_SHORT_RUN };
         for (process, kind) in Kind::ALL.into_iter().enumerate() {
             for (figure, name) in FIGURES.into_iter().enumerate() {
                 let (early, late) = self.floors(process, figure);

@@ -16,7 +16,7 @@ use crate::{
     author::History,
     eureka::{self, Legacy},
     fleet::Fleet,
-    listing::{Listing, NOTE},
+    listing::Listing,
     member::{Kind, Member},
 };
 
@@ -174,18 +174,17 @@ async fn aggregator(server: &Server, listing: &Listing) -> Result<()> {
     Ok(())
 }
 
+/// Each instance's own page would open feeds that linger, and that would count in the samples of usage.
 async fn dashboard(server: &Server, listing: &Listing) -> Result<()> {
+    let page = server.get_text(&format!("/fleet?service={}", eureka::SERVICE)).await?;
     for id in eureka::ids() {
-        let page =
-            server.get_text(&format!("/instance?service={}&id={id}", eureka::SERVICE)).await?;
-        let shown = match listing.get(eureka::SERVICE, &id) {
-            None => page.contains("Not registered"),
-            Some(fields) => {
-                let mut notes = fields.iter().filter(|(key, _)| key.starts_with(NOTE));
-                page.contains("Registration") && notes.all(|(_, text)| page.contains(text))
-            }
+        let heading = format!(">{id}</a></th>");
+        let row = page.split("</tr>").find(|row| row.contains(&heading));
+        let is_current = match (row, listing.get(eureka::SERVICE, &id)) {
+            (Some(row), Some(fields)) => row.contains(&format!(">{}</td>", fields["weight"])),
+            (row, fields) => row.is_none() && fields.is_none(),
         };
-        ensure!(shown, "the page of {id} is out of date");
+        ensure!(is_current, "its row for {id} is out of date");
     }
     Ok(())
 }
