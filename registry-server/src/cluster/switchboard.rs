@@ -45,8 +45,16 @@ struct Line {
     dialled: bool,
     outbound: mpsc::Sender<GossipFrame>,
     round: Round,
-    /// All that this node has published has been sent on it, so the other end can use a push.
-    in_step: bool,
+    pace: Pace,
+}
+
+/// Whether the other end of a line can use a push, for which it must have been sent all that came before.
+#[derive(Debug, PartialEq, Eq)]
+enum Pace {
+    Behind,
+    /// Chitchat is working out what it lacks. These pushes may be too late for that, and wait to follow it.
+    CatchingUp(Vec<Bytes>),
+    InStep,
 }
 
 /// One round at a time is what makes catching up back off: the busier the nodes, the more each round carries.
@@ -77,7 +85,9 @@ impl Lines {
             self.open.values().filter(|line| line.dialled).map(|line| line.node).collect();
         self.open.iter_mut().filter_map(move |(address, line)| {
             let is_used = line.dialled || !dialled.contains(&line.node);
-            line.in_step &= is_used;
+            if !is_used {
+                line.pace = Pace::Behind;
+            }
             is_used.then_some((*address, line))
         })
     }
@@ -132,7 +142,8 @@ impl Switchboard {
         outbound: mpsc::Sender<GossipFrame>,
         mut frames: Streaming<GossipFrame>,
     ) -> anyhow::Error {
-        let line = self.open(Line { node, dialled, outbound, round: Round::Idle, in_step: false });
+        let line =
+            self.open(Line { node, dialled, outbound, round: Round::Idle, pace: Pace::Behind });
         self.start_rounds();
         let carried = async {
             loop {
@@ -162,9 +173,17 @@ impl Switchboard {
     /// Sends each linked node a [push](super::push), or starts a round with it if it is behind or there is no push.
     pub(super) fn push(&self, push: Option<&Bytes>) {
         for (address, line) in self.lines.lock().leading_out() {
-            let can_use = line.in_step && line.outbound.capacity() > LINE_BACKLOG / 2;
-            line.in_step = push.is_some_and(|push| can_use && line.send(push.clone()));
-            if !line.in_step {
+            self.push_on(address, line, push.cloned());
+        }
+    }
+
+    fn push_on(&self, address: SocketAddr, line: &mut Line, push: Option<Bytes>) {
+        let has_room = line.outbound.capacity() > LINE_BACKLOG / 2;
+        match (&mut line.pace, push) {
+            (Pace::InStep, Some(push)) if has_room => _ = line.send(push),
+            (Pace::CatchingUp(waiting), Some(push)) => waiting.push(push),
+            _ => {
+                line.pace = Pace::Behind;
                 self.start_round(address, line);
             }
         }
@@ -242,9 +261,14 @@ impl Socket for Port {
             // Dropping the sender ends the stream, and whoever dialled it will dial again.
             lines.remove(&to);
         } else if ends_round && may_be_cut {
+            if line.pace != Pace::InStep {
+                line.pace = Pace::Behind;
+            }
             self.switchboard.start_round(to, line);
-        } else if ends_round {
-            line.in_step = true;
+        } else if let (true, Pace::CatchingUp(waiting)) = (ends_round, &mut line.pace) {
+            let waiting = std::mem::take(waiting);
+            line.pace = Pace::InStep;
+            waiting.into_iter().for_each(|push| self.switchboard.push_on(to, line, Some(push)));
         }
         Ok(())
     }
@@ -254,6 +278,9 @@ impl Socket for Port {
         if matches!(message, ChitchatMessage::SynAck { .. })
             && let Some(line) = self.switchboard.lines.lock().open.get_mut(&from)
         {
+            if line.pace == Pace::Behind {
+                line.pace = Pace::CatchingUp(Vec::new());
+            }
             let due = std::mem::replace(&mut line.round, Round::Idle) == Round::UnderWayAndDue;
             if due || message.serialized_len() > MAY_BE_CUT {
                 self.switchboard.start_round(from, line);

@@ -57,6 +57,27 @@ async fn more_than_fits_one_gossip_message_arrives_and_so_does_a_join() -> Resul
 }
 
 #[tokio::test]
+async fn pushes_leave_no_gap_though_bursts_keep_putting_a_peer_behind() -> Result<()> {
+    let nodes = start_cluster::<2>().await?;
+    let (client, names) =
+        (&Client::of(&nodes[0]), Vec::from_iter((100..500).map(|id| id.to_string())));
+    for burst in names.chunks(40) {
+        let writes = burst.iter().enumerate().map(|(index, id)| {
+            let length = if index < 4 { 20_000 } else { 1 };
+            let filler = std::iter::repeat_with(fastrand::alphanumeric).take(length).collect();
+            let instance =
+                Instance { metadata: [("filler".into(), filler)].into(), ..instance(id) };
+            client.register(instance, Duration::from_secs(600))
+        });
+        futures_util::future::try_join_all(writes).await?;
+    }
+    Client::of(&nodes[1]).until_lists(&Vec::from_iter(names.iter().map(String::as_str))).await?;
+    // This is what chitchat says of a push that it cannot use.
+    assert!(!nodes[1].log().contains("delta from the future"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn nodes_that_name_only_a_seed_find_each_other_and_clients_hear_of_them() -> Result<()> {
     let mut seed = launch()?.start().await?;
     Client::of(&seed).add("x").await?;
@@ -114,6 +135,7 @@ async fn a_node_whose_peers_are_down_takes_writes_at_once_and_lists_after_waitin
     }
     node.ready().await?;
     node.logged("no serving peer answered").await?;
+    assert!(!node.log().contains("not ready"), "starting is no cause for a warning");
     assert_eq!(ids(&client.listings().await?), ["x"]);
     Ok(())
 }
