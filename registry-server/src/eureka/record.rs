@@ -85,12 +85,12 @@ struct LastDirty {
 }
 
 fn attached<T: Message + Default>(record: &Record) -> Option<T> {
-    T::decode(record.attachment.strip_prefix(&[ATTACHMENT_VERSION])?).ok()
+    T::decode(record.attachment().strip_prefix(&[ATTACHMENT_VERSION])?).ok()
 }
 
 /// Whether the instance registered over gRPC.
 pub(super) fn is_native(record: &Record) -> bool {
-    record.attachment.is_empty()
+    record.attachment().is_empty()
 }
 
 /// The instance's `lastDirtyTimestamp`: exactly what its client sent, or else when it registered.

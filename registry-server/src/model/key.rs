@@ -70,6 +70,11 @@ impl InstanceKey {
         check_name("id", id)?;
         Ok(Self { service, id: id.into() })
     }
+
+    /// From names that have been checked.
+    pub(crate) fn of(service: &ServiceName, id: &Arc<str>) -> Self {
+        Self { service: service.clone(), id: id.clone() }
+    }
 }
 
 impl fmt::Display for InstanceKey {

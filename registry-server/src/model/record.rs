@@ -71,12 +71,12 @@ pub(crate) struct Record {
     pub(crate) weight: Option<u32>,
     /// The status that the instance reported. [`Listing::status`](super::Listing::status) is the one in effect.
     pub(crate) status: Status,
-    pub(crate) attachment: Box<[u8]>,
     pub(crate) by_user: bool,
     lease_millis: u32,
     /// Host, IP address, zone, version, then metadata keys and values in key order. Each follows one character whose
-    /// code is its length in bytes, which keeps them all in one allocation that is valid UTF-8.
-    texts: Box<str>,
+    /// code is its length in bytes, so that together they are valid UTF-8. The attachment follows them.
+    packed: Box<[u8]>,
+    texts_length: u16,
 }
 
 impl Record {
@@ -92,12 +92,15 @@ impl Record {
             let length = u32::try_from(text.len()).ok().and_then(char::from_u32);
             length.expect("the size limit is below the first surrogate")
         };
-        let size = registration.texts().map(|text| length_of(text).len_utf8() + text.len()).sum();
-        let mut texts = String::with_capacity(size);
+        let size: usize =
+            registration.texts().map(|text| length_of(text).len_utf8() + text.len()).sum();
+        let mut texts = String::with_capacity(size + registration.attachment.len());
         for text in registration.texts() {
             texts.push(length_of(text));
             texts.push_str(text);
         }
+        let mut packed = texts.into_bytes();
+        packed.extend(&registration.attachment);
         Ok(Self {
             stamp,
             kind,
@@ -106,10 +109,10 @@ impl Record {
             secure_port: registration.secure_port,
             weight: registration.weight,
             status: registration.status,
-            attachment: registration.attachment.as_slice().into(),
             by_user: registration.by_user,
             lease_millis: lease.as_millis().try_into().unwrap_or(u32::MAX),
-            texts: texts.into(),
+            packed: packed.into(),
+            texts_length: size.try_into().expect("the size limit is half of what fits"),
         })
     }
 
@@ -140,12 +143,18 @@ impl Record {
         iter::from_fn(move || Some((texts.next()?, texts.next()?)))
     }
 
+    /// See [`Registration::attachment`].
+    pub(crate) fn attachment(&self) -> &[u8] {
+        &self.packed[self.texts_length.into()..]
+    }
+
     fn text(&self, index: usize) -> &str {
         self.texts().nth(index).unwrap_or_default()
     }
 
     fn texts(&self) -> impl Iterator<Item = &str> {
-        let mut rest = &*self.texts;
+        let texts = &self.packed[..self.texts_length.into()];
+        let mut rest = str::from_utf8(texts).expect("they were packed as a string");
         iter::from_fn(move || {
             let mut chars = rest.chars();
             let length = chars.next()? as usize;

@@ -167,7 +167,7 @@ impl From<&Record> for cluster::Record {
             lease_millis: record.lease().as_millis().try_into().unwrap_or(u64::MAX),
             up_since: record.up_since,
             instance: Some(record.into()),
-            attachment: record.attachment.to_vec().into(),
+            attachment: record.attachment().to_vec().into(),
             by_user: record.by_user,
         }
     }

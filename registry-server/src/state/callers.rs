@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{State, timers::Timers};
-use crate::model::{Caller, CallerKey, InstanceKey, NodeId, ServiceName, Stamp, Status, Tick};
+use crate::model::{Caller, CallerKey, InstanceKey, NodeId, ServiceName, Stamp, Tick};
 
 /// Where a caller was last known to be.
 #[derive(Debug)]
@@ -70,20 +70,17 @@ impl State {
     /// has seen that write, and while the instance is `UP`.
     pub(crate) fn holdouts(&self, key: &InstanceKey, since: Stamp) -> Option<Holdouts> {
         let entry = self.entry(key).filter(|entry| entry.latest_stamp() >= Some(since))?;
-        if entry.listing().is_some_and(|listing| listing.status() == Status::Up) {
-            return None;
-        }
+        let withdrawal = entry.withdrawal.as_deref()?;
         let mut holdouts = Holdouts::default();
         for (key, caller) in self.callers.of(&key.service) {
             if caller.polls {
-                holdouts.polled =
-                    self.now.tick < entry.withdrawn_at + self.rules.drain.polling_wait;
+                holdouts.polled = self.now.tick < withdrawal.at + self.rules.drain.polling_wait;
             } else {
                 holdouts.waiting.insert(key.id.clone(), caller.name.clone());
             }
         }
         for (watcher, has_acknowledged) in
-            self.watchers.callers_of(&key.service, entry.withdrawn_in)
+            self.watchers.callers_of(&key.service, withdrawal.version)
         {
             if has_acknowledged {
                 holdouts.released.insert(watcher.id.clone());

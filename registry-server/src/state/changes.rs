@@ -4,7 +4,7 @@ use std::collections::btree_map;
 
 use super::{
     CHANGE_WINDOW, Origin, State,
-    entry::{Context, Entry},
+    entry::{Context, Entry, Withdrawal},
 };
 use crate::model::{InstanceKey, Listing, ServiceName, Status, Tick};
 
@@ -99,20 +99,21 @@ impl State {
         let slot = self.services.entry(key.service.clone());
         let name = slot.key().clone();
         let service = slot.or_default();
-        let entry = match service.entries.entry(key.id.clone()) {
+        let slot = service.entries.entry(key.id.clone());
+        let key = InstanceKey::of(&name, slot.key());
+        let entry = match slot {
             btree_map::Entry::Occupied(entry) => entry.into_mut(),
             btree_map::Entry::Vacant(entry) => {
                 self.entries += 1;
-                entry.insert(Box::new(Entry::new(key.id.clone(), now)))
+                entry.insert(Box::new(Entry::new(now)))
             }
         };
-        let key = entry.key(&name);
         let claim_before = entry.claim();
         let edits_before = entry.edits().cloned();
         let held_before = entry.hold.as_ref().map(|hold| hold.origin);
 
         change(entry);
-        let listing = entry.merge(context);
+        let listing = entry.merge(&key.id, context);
 
         if listing.as_ref() != entry.listing() {
             let (from, to) =
@@ -121,8 +122,10 @@ impl State {
             self.counts.shift(from, to);
             service.counts.shift(from, to);
             service.version = self.version;
-            if from == Some(Status::Up) && to != from {
-                (entry.withdrawn_in, entry.withdrawn_at) = (self.version, now);
+            if to == Some(Status::Up) {
+                entry.withdrawal = None;
+            } else if from == Some(Status::Up) {
+                entry.withdrawal = Some(Box::new(Withdrawal { version: self.version, at: now }));
             }
             let kind = classify(entry, listing.as_ref());
             entry.latest = listing.or(entry.latest.take());

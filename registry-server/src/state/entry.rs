@@ -6,8 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{CHANGE_WINDOW, ChangeKind, Origin, Rules, peers::Peers};
 use crate::model::{
-    Claim, Edits, InstanceKey, Lease, LeaseKind, Listing, NodeId, Now, Record, ServiceName, Stamp,
-    Tick, Tombstone,
+    Claim, Edits, Lease, LeaseKind, Listing, NodeId, Now, Record, Stamp, Tick, Tombstone,
 };
 
 /// How often to look again at a tombstone that is old enough to go, but still needed.
@@ -72,9 +71,19 @@ impl PeerClaim {
     }
 }
 
+/// When an instance last stopped being `UP`, or else when its entry was made.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Withdrawal {
+    /// The version of the view in which it did, or else 0.
+    pub(super) version: u64,
+    pub(super) at: Tick,
+}
+
+/// There is one for each instance, and a byte more would put it in the allocator's next size class.
+const _: () = assert!(size_of::<Entry>() <= 128);
+
 #[derive(Debug)]
 pub(super) struct Entry {
-    pub(super) id: Arc<str>,
     pub(super) hold: Option<Hold>,
     claims: Box<[PeerClaim]>,
     /// Boxed, since few entries have one.
@@ -88,18 +97,15 @@ pub(super) struct Entry {
     pub(super) change: ChangeKind,
     /// When `change` happened, or else when the entry was made.
     pub(super) changed_at: Tick,
-    /// The version of the view in which the instance last stopped being `UP`.
-    pub(super) withdrawn_in: u64,
-    /// When that was, or else when the entry was made.
-    pub(super) withdrawn_at: Tick,
+    /// `None` while the instance is `UP`.
+    pub(super) withdrawal: Option<Box<Withdrawal>>,
     /// The earliest timer set for this entry.
     pub(super) timer: Tick,
 }
 
 impl Entry {
-    pub(super) fn new(id: Arc<str>, now: Tick) -> Self {
+    pub(super) fn new(now: Tick) -> Self {
         Self {
-            id,
             hold: None,
             claims: Box::default(),
             tombstone: None,
@@ -108,14 +114,9 @@ impl Entry {
             latest: None,
             change: ChangeKind::Lapsed,
             changed_at: now,
-            withdrawn_in: 0,
-            withdrawn_at: now,
+            withdrawal: Some(Box::new(Withdrawal { version: 0, at: now })),
             timer: Tick::NEVER,
         }
-    }
-
-    pub(super) fn key(&self, service: &ServiceName) -> InstanceKey {
-        InstanceKey { service: service.clone(), id: self.id.clone() }
     }
 
     pub(super) fn listing(&self) -> Option<&Listing> {
@@ -201,7 +202,7 @@ impl Entry {
     }
 
     /// Brings this node's own lease into line with what is known, and gives the listing that results.
-    pub(super) fn merge(&mut self, context: Context<'_>) -> Option<Listing> {
+    pub(super) fn merge(&mut self, id: &Arc<str>, context: Context<'_>) -> Option<Listing> {
         self.retain_claims(|claim| claim.deadline(context) > context.now.tick);
         if let (Some(edits), Some(Tombstone { stamp, cancelled: true })) =
             (&self.edits, self.tombstone())
@@ -235,7 +236,7 @@ impl Entry {
             }
         }
         let vouched = record.by_user && context.rules.peers_are_users;
-        Some(Listing { id: self.id.clone(), record, edits: self.edits.clone(), suspect, vouched })
+        Some(Listing { id: id.clone(), record, edits: self.edits.clone(), suspect, vouched })
     }
 
     /// Lets go of what is no longer needed, and says when to look again.

@@ -30,7 +30,7 @@ impl State {
             watchers: self.watchers.len(),
             ..Figures::default()
         };
-        for (_, entry) in self.entries() {
+        for (.., entry) in self.entries() {
             figures.suspect += usize::from(entry.listing().is_some_and(|listing| listing.suspect));
             figures.leases += usize::from(entry.hold.is_some());
             figures.preserved +=

@@ -200,16 +200,17 @@ impl State {
         self.services.get_mut(&key.service)?.entries.get_mut(&key.id).map(|entry| &mut **entry)
     }
 
-    fn entries(&self) -> impl Iterator<Item = (&ServiceName, &Entry)> {
-        self.services
-            .iter()
-            .flat_map(|(name, service)| service.entries.values().map(move |entry| (name, &**entry)))
+    /// Each entry, after its service and id.
+    fn entries(&self) -> impl Iterator<Item = (&ServiceName, &Arc<str>, &Entry)> {
+        self.services.iter().flat_map(|(name, service)| {
+            service.entries.iter().map(move |(id, entry)| (name, id, &**entry))
+        })
     }
 
     fn keys_where(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<InstanceKey> {
         self.entries()
-            .filter(|(_, entry)| wanted(entry))
-            .map(|(service, entry)| entry.key(service))
+            .filter(|(.., entry)| wanted(entry))
+            .map(|(service, id, _)| InstanceKey::of(service, id))
             .collect()
     }
 

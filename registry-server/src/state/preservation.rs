@@ -54,7 +54,7 @@ impl State {
     /// gone shows a mass loss at its first lapse, before anything has been removed.
     fn count_losses(&self) -> (usize, usize, usize) {
         let (mut lost, mut held, mut kept) = (0, 0, 0);
-        for (_, entry) in self.entries() {
+        for (.., entry) in self.entries() {
             let Some(hold) = &entry.hold else { continue };
             if hold.preserved && hold.deadline <= self.now.tick {
                 // It is on its way out, and must not start another episode.

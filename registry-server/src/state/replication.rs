@@ -123,9 +123,9 @@ impl State {
 
     /// What still stands of a long-silent peer's claims. Its tombstones and edits are among this node's own by now.
     pub(crate) fn leases_of(&self, node: NodeId) -> Vec<Fact> {
-        let leases = self.entries().filter_map(|(service, entry)| {
+        let leases = self.entries().filter_map(|(service, id, entry)| {
             let claim = Claim { lease: Some(entry.lease_of(node)?.clone()), ..Claim::default() };
-            Some(Fact::Instance(entry.key(service), claim))
+            Some(Fact::Instance(InstanceKey::of(service, id), claim))
         });
         leases.collect()
     }

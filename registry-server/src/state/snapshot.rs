@@ -46,15 +46,15 @@ impl State {
             let last = last.filter(|last| last.service == *name);
             let first_id = last.map_or(Unbounded, |last| Excluded(&*last.id));
             let entries = service.entries.range::<str, _>((first_id, Unbounded));
-            entries.map(move |(_, entry)| (name, entry))
+            entries.map(move |(id, entry)| (name, id, entry))
         });
-        entries.filter_map(|(service, entry)| {
+        entries.filter_map(|(service, id, entry)| {
             let (record, tombstone) =
                 (entry.listing().map(|listing| listing.record.clone()), entry.tombstone());
             let restored = entry.hold.as_ref().filter(|hold| hold.restored);
             (record.is_some() || tombstone.is_some() || entry.edits().is_some()).then(|| {
                 SavedInstance {
-                    key: entry.key(service),
+                    key: InstanceKey::of(service, id),
                     record,
                     tombstone,
                     changed_at: self.now.wall_at(entry.changed_at),
@@ -66,7 +66,7 @@ impl State {
 
     /// Whether the view lists anything that peers have not been told of.
     pub(crate) fn has_restored_leases(&self) -> bool {
-        self.entries().any(|(_, entry)| entry.hold.as_ref().is_some_and(|hold| hold.restored))
+        self.entries().any(|(.., entry)| entry.hold.as_ref().is_some_and(|hold| hold.restored))
     }
 
     /// Takes back what holds however old a snapshot is: its tombstones, and how long instances have been away.

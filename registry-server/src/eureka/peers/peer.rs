@@ -113,10 +113,7 @@ impl Peer {
     fn renew_ours(&self, writes: Writes, chosen: impl Fn(&Listing) -> bool) {
         let keys: Vec<_> = writes.registry.with(|state| {
             let keys = state.services().flat_map(|(name, service)| {
-                let key = |listing: &Listing| InstanceKey {
-                    service: name.clone(),
-                    id: Arc::clone(&listing.id),
-                };
+                let key = |listing: &Listing| InstanceKey::of(name, &listing.id);
                 service.listings().filter(|listing| chosen(listing)).map(key)
             });
             keys.filter(|key| state.held(key).is_some_and(|held| held.origin == Origin::Direct))
