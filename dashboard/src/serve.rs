@@ -82,26 +82,25 @@ struct LivePage {
 
 impl LivePage {
     /// Renders only when the browser is ready for more, so a slow one skips to the newest state.
-    async fn next_event(&mut self) -> Event {
+    ///
+    /// `None` once the visitor has to sign in.
+    async fn next_event(&mut self) -> Option<Event> {
         let mut patience = FIRST_ANSWER;
         if let Some((rendered, mut changes)) = self.next.take() {
             _ = timeout_at(rendered + HEARTBEAT, changes.next()).await;
             sleep_until(rendered + FRAME).await;
             patience = Duration::ZERO;
         }
-        let Some(visitor) = self.app.sessions.visitor(&self.headers) else {
-            self.next = Some((Instant::now(), Changes::default()));
-            return Event::default().event("signed-out").data("-");
-        };
+        let visitor = self.app.sessions.visitor(&self.headers)?;
         let (content, changes) = render(self.page, &self.here, &visitor.viewer, patience).await;
         self.next = Some((Instant::now(), changes));
         if content.0 == self.shown {
-            return Event::default().event("unchanged").data("-");
+            return Some(Event::default().event("unchanged").data("-"));
         }
         self.shown = content.into_string();
         // As JSON, since an event's data cannot hold a carriage return.
         let frame = serde_json::json!({ "user": visitor.name.as_deref().unwrap_or_default(), "html": self.shown });
-        Event::default().data(frame.to_string())
+        Some(Event::default().data(frame.to_string()))
     }
 }
 
@@ -112,8 +111,11 @@ fn live(page: LivePage) -> Response {
     };
     let stopping = page.app.stopping.clone().cancelled_owned();
     let events = stream::unfold((page, permit), |(mut page, permit)| async move {
-        Some((Ok::<_, Infallible>(page.next_event().await), (page, permit)))
+        Some((page.next_event().await?, (page, permit)))
     });
+    // The stream ends with the session, so that nobody holds a place without one.
+    let signed_out = stream::iter([Event::default().event("signed-out").data("-")]);
+    let events = events.chain(signed_out).map(Ok::<_, Infallible>);
     // The header keeps nginx from holding events back.
     ([("x-accel-buffering", "no")], Sse::new(events.take_until(stopping))).into_response()
 }

@@ -1,8 +1,9 @@
 //! What guards the dashboard, seen over plain HTTP. Its pages are tested in a browser, among the interop tests.
 
 use anyhow::{Context, Result, ensure};
-use muster_harness::{Launch, Server, eventually, text_of};
+use muster_harness::{Launch, PATIENCE, Server, eventually, text_of};
 use reqwest::{Client, RequestBuilder, redirect::Policy};
+use tokio::time::timeout;
 
 const FORM: &str = "application/x-www-form-urlencoded";
 
@@ -64,13 +65,8 @@ async fn an_open_page_gets_nothing_more_once_its_session_is_over() -> Result<()>
     let (dashboard, _registry) = start("1s").await?;
     let cookie = sign_in(&dashboard, "user=ann&password=hush").await?.context("no session")?;
     let request = dashboard.get("/nodes").header("accept", "text/event-stream");
-    let mut stream = request.header("cookie", &cookie).send().await?;
-    eventually("the page to be told", async || {
-        let chunk = stream.chunk().await?.context("the stream ended")?;
-        ensure!(str::from_utf8(&chunk)?.contains("event: signed-out"));
-        Ok(())
-    })
-    .await?;
+    let stream = timeout(PATIENCE, text_of(request.header("cookie", &cookie))).await??;
+    ensure!(stream.ends_with("event: signed-out\ndata: -\n\n"), "{stream}");
     ensure!(asks_to_sign_in(&dashboard, &cookie).await?);
     Ok(())
 }
