@@ -26,7 +26,7 @@ const GROUP: &str = "DEFAULT_GROUP";
 /// What a lookup's reply has once for each instance.
 const MARKER: &str = r#""ip":"#;
 
-/// A write soon after the start can leave it acknowledging texts that it never stores.
+/// A write within milliseconds of the start can make it panic.
 const SETTLING: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
@@ -41,7 +41,7 @@ impl Nacos {
         try_join_all(Settings::BOTH.map(Self::start)).await
     }
 
-    /// Starts one after another until one stores what it is given.
+    /// Now and then it starts in a state that acknowledges texts and does not serve them, so this tries until one does.
     pub(crate) async fn start(settings: Settings) -> Result<Self> {
         eventually("r-nacos to start well", async || {
             let nacos = Self::spawn(settings).await?;
