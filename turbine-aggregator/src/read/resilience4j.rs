@@ -190,9 +190,11 @@ impl Times {
             (gained > 0).then(|| (micros, gained.try_into().unwrap_or(u32::MAX)))
         });
         let buckets: Box<[_]> = gained.collect();
+        let mean_ms = (self.seconds - start.seconds).max(0.0) * 1e3 / calls;
         Some(Timing {
             calls,
-            mean_ms: (self.seconds - start.seconds).max(0.0) * 1e3 / calls,
+            // No longer than a bucket can be, or one absurd sum would make the whole fleet's mean infinite.
+            mean_ms: mean_ms.min(f64::from(u32::MAX) / 1e3),
             shape: if buckets.is_empty() { Shape::Unknown } else { Shape::Histogram(buckets) },
         })
     }
@@ -264,6 +266,16 @@ mod tests {
         assert_eq!(reading.state, BreakerState::HalfOpen);
         let buckets = [(10_000, 300), (1_000_000, 1)];
         assert_eq!(reading.timing.unwrap().shape, Shape::Histogram(buckets.into()));
+    }
+
+    #[test]
+    fn an_absurd_sum_gives_a_finite_mean() {
+        let (mut windows, start) = (Windows::default(), Instant::now());
+        windows.batch(Page::default(), start);
+        let mut page = page(1, 0);
+        page.read_line(format!(r#"{PREFIX}calls_seconds_sum{{name="pay"}} 1e308"#).as_bytes());
+        let timing = read(&mut windows, page, start + WINDOW).timing.unwrap();
+        assert_eq!(timing.mean_ms, 4_294_967.295);
     }
 
     #[test]
