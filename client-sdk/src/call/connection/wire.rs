@@ -2,7 +2,7 @@
 //! written, and whether the server has spoken.
 
 use std::{
-    io::{self, IoSlice},
+    io::{self, ErrorKind, IoSlice},
     mem::MaybeUninit,
     pin::Pin,
     sync::{
@@ -47,7 +47,7 @@ impl Latch {
             ARMED_TO_LOOK_FIRST if !is_quiet(io) => false,
             armed => self.0.compare_exchange(armed, WRITTEN, SeqCst, SeqCst).is_ok(),
         };
-        if allowed { Ok(()) } else { Err(io::ErrorKind::NotConnected.into()) }
+        if allowed { Ok(()) } else { Err(ErrorKind::NotConnected.into()) }
     }
 }
 
@@ -55,7 +55,7 @@ impl Latch {
 fn is_quiet(io: &Io) -> bool {
     net::socket_of(io).is_none_or(|socket| {
         let peeked = SockRef::from(socket).peek(&mut [MaybeUninit::uninit()]);
-        peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     })
 }
 
@@ -64,18 +64,32 @@ pub(super) struct Wire {
     io: Io,
     latch: Arc<Latch>,
     heard: Option<oneshot::Sender<io::Result<()>>>,
+    /// An HTTP/2 server closes as soon as it has sent its last answers. A failed write would end the connection with
+    /// those unread, so the write is dropped, and the reading side finds the end.
+    reads_to_the_end: bool,
 }
 
 impl Wire {
     pub(super) fn latched(io: Io) -> (Self, Arc<Latch>) {
         let latch = Arc::<Latch>::default();
-        (Self { io, latch: latch.clone(), heard: None }, latch)
+        (Self { io, latch: latch.clone(), heard: None, reads_to_the_end: false }, latch)
     }
 
     /// The receiver gets the result of the first read.
     pub(super) fn listening(io: Io) -> (Self, oneshot::Receiver<io::Result<()>>) {
         let (sender, receiver) = oneshot::channel();
-        (Self { io, latch: Arc::default(), heard: Some(sender) }, receiver)
+        (Self { io, latch: Arc::default(), heard: Some(sender), reads_to_the_end: true }, receiver)
+    }
+
+    /// `dropped` is the outcome of a write that goes nowhere.
+    fn unless_closed<T>(&self, written: io::Result<T>, dropped: T) -> Poll<io::Result<T>> {
+        let is_closed = |error: &io::Error| {
+            matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset)
+        };
+        Poll::Ready(match written {
+            Err(error) if self.reads_to_the_end && is_closed(&error) => Ok(dropped),
+            written => written,
+        })
     }
 }
 
@@ -108,7 +122,8 @@ impl AsyncWrite for Wire {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         self.latch.before_write(&self.io)?;
-        Pin::new(&mut self.io).poll_write(cx, bytes)
+        let written = ready!(Pin::new(&mut self.io).poll_write(cx, bytes));
+        self.unless_closed(written, bytes.len())
     }
 
     fn poll_write_vectored(
@@ -116,12 +131,13 @@ impl AsyncWrite for Wire {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.latch.before_write(&self.io)?;
-        match slices {
-            // A request without a body. `send` costs less than `writev`.
-            [only] => Pin::new(&mut self.io).poll_write(cx, only),
-            _ => Pin::new(&mut self.io).poll_write_vectored(cx, slices),
+        // `send` costs less than `writev`.
+        if let [only] = slices {
+            return self.poll_write(cx, only);
         }
+        self.latch.before_write(&self.io)?;
+        let written = ready!(Pin::new(&mut self.io).poll_write_vectored(cx, slices));
+        self.unless_closed(written, slices.iter().map(|slice| slice.len()).sum())
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -129,10 +145,30 @@ impl AsyncWrite for Wire {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_flush(cx)
+        let flushed = ready!(Pin::new(&mut self.io).poll_flush(cx));
+        self.unless_closed(flushed, ())
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_servers_last_answers_are_read_though_it_has_closed() {
+        let (near, mut server) = duplex(64);
+        server.write_all(b"answer").await.unwrap();
+        drop(server);
+        let (mut wire, _heard) = Wire::listening(Box::new(near));
+        wire.write_all(b"window update").await.unwrap();
+        let mut received = Vec::new();
+        wire.read_to_end(&mut received).await.unwrap();
+        assert_eq!(received, b"answer");
     }
 }
