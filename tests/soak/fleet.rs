@@ -17,6 +17,7 @@ use crate::{
 };
 
 const LOG_LINES_SHOWN: usize = 12;
+const MOST_WARNINGS_A_SECOND: usize = 100;
 
 pub(crate) struct Fleet {
     servers: BTreeMap<Member, Server>,
@@ -149,11 +150,18 @@ impl Fleet {
         Member::all_of(&Kind::ALL).try_for_each(|member| self.ensure_running(member))
     }
 
-    /// Fails if a task has panicked, which ends no process.
-    pub(crate) fn ensure_no_panic(&self) -> Result<()> {
+    /// Fails if a task has panicked, which ends no process, or if a storm of warnings shows that one has been spinning.
+    pub(crate) fn ensure_calm_logs(&self) -> Result<()> {
         for (member, server) in &self.servers {
-            if let Some(line) = server.log().lines().find(|line| line.contains("panicked at")) {
+            let log = server.log();
+            if let Some(line) = log.lines().find(|line| line.contains("panicked at")) {
                 bail!("{member} logged: {line}");
+            }
+            let warnings: Vec<_> = log.lines().filter(|line| line.contains(" WARN ")).collect();
+            // A line begins with its time, which up to the dot is its second.
+            let mut seconds = warnings.chunk_by(|a, b| a.split('.').next() == b.split('.').next());
+            if let Some(storm) = seconds.find(|lines| lines.len() > MOST_WARNINGS_A_SECOND) {
+                bail!("{member} warned {} times in a second: {}", storm.len(), storm[0]);
             }
         }
         Ok(())

@@ -74,7 +74,7 @@ impl Soak<'_> {
         }
         self.ensure_flat().await?;
 
-        self.fleet.ensure_no_panic()?;
+        self.fleet.ensure_calm_logs()?;
         self.print(started.elapsed()).await
     }
 

@@ -3,6 +3,7 @@
 //! The merge itself is in [`crate::state`]. Nothing here needs a quorum, or any peer at all.
 
 mod beacon;
+mod digest;
 mod drain;
 mod gossip;
 mod intake;

@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use tokio::{sync::mpsc, time::timeout};
 use tonic::Streaming;
 
+use super::digest;
 use crate::model::NodeId;
 
 /// The address that every node gives chitchat as its own.
@@ -150,6 +151,7 @@ impl Switchboard {
                 let Frame::Message(bytes) = next_frame(&mut frames).await? else {
                     bail!("it said hello twice")
                 };
+                let bytes = self.excuse_from_dead_nodes(bytes).await;
                 let message = ChitchatMessage::deserialize(&mut &*bytes)
                     .context("its gossip cannot be read")?;
                 self.inbound
@@ -161,6 +163,18 @@ impl Switchboard {
         };
         let Err(error): anyhow::Result<std::convert::Infallible> = carried.await;
         error
+    }
+
+    /// See [`digest`].
+    async fn excuse_from_dead_nodes(&self, message: Bytes) -> Bytes {
+        let Some(engine) = self.engine.get().filter(|_| digest::is_in(&message)) else {
+            return message;
+        };
+        let engine = engine.chitchat();
+        let engine = engine.lock().await;
+        let withheld: Vec<_> = engine.scheduled_for_deletion_nodes().collect();
+        let relayed: Vec<_> = engine.dead_nodes().filter(|it| !withheld.contains(it)).collect();
+        if relayed.is_empty() { message } else { digest::with_all_of(message, &relayed) }
     }
 
     /// Starts a round with each linked node.
