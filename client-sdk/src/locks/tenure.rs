@@ -14,7 +14,7 @@ use super::{
     BackendError, Claim, LockError, Terms, request::Wish, term::Term, ticket::Caller,
     validity::Validity,
 };
-use crate::net::Backoff;
+use crate::net::ReconnectBackoff;
 
 /// How long a backend has to answer one call.
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
@@ -74,7 +74,7 @@ impl Tenure {
             Err(None) => {}
         }
 
-        let (give_up, mut backoff) = (Instant::now() + wish.lease, Backoff::default());
+        let (give_up, mut backoff) = (Instant::now() + wish.lease, ReconnectBackoff::default());
         loop {
             let released = answered(Instant::now() + ANSWER_LIMIT, claim.release()).await;
             caller.confirm(&released);
@@ -103,7 +103,7 @@ async fn contend(
 ) -> Result<Term, Setback> {
     let limit = started + wish.wait.min(FOREVER);
     let cut_off = (limit + OVERTIME).max(started + ANSWER_LIMIT);
-    let mut backoff = Backoff::default();
+    let mut backoff = ReconnectBackoff::default();
     loop {
         if setback.is_none() && Instant::now() < limit {
             match caller.attends(timeout_at(limit, claim.wait())).await {

@@ -60,7 +60,7 @@ impl Urls {
 
 impl Credentials {
     /// `MUSTER_TOKEN`, or else `MUSTER_USER` with `MUSTER_PASSWORD`.
-    pub fn from_variables() -> Result<Option<Self>, ConnectError> {
+    pub fn from_env() -> Result<Option<Self>, ConnectError> {
         credentials(&variable_value)
     }
 }

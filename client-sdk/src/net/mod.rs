@@ -28,7 +28,7 @@ pub use listener::{Listener, Peer};
 pub(crate) use liveness::Liveness;
 pub use local::local_ip;
 pub use memory::MemoryNetwork;
-pub use rotation::{Backoff, Rotation, Servers};
+pub use rotation::{ReconnectBackoff, Rotation, Servers};
 pub use secret::{Credentials, Secret};
 pub use server_url::ServerUrl;
 pub use tls::{ClientTls, ServerTls, TlsError};

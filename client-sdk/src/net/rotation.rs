@@ -7,11 +7,11 @@ use super::{Dialer, Link, ServerUrl};
 
 /// Waits that double up to a cap. Each is cut by up to half at random, so that clients that failed together spread out.
 #[derive(Clone, Debug)]
-pub struct Backoff {
+pub struct ReconnectBackoff {
     next: Duration,
 }
 
-impl Backoff {
+impl ReconnectBackoff {
     const FIRST: Duration = Duration::from_millis(100);
     const CAP: Duration = Duration::from_secs(3);
 
@@ -23,7 +23,7 @@ impl Backoff {
     }
 }
 
-impl Default for Backoff {
+impl Default for ReconnectBackoff {
     fn default() -> Self {
         Self { next: Self::FIRST }
     }
@@ -54,7 +54,7 @@ impl Servers {
         Rotation {
             servers: self.clone(),
             untried: self.links(),
-            backoff: Backoff::default(),
+            backoff: ReconnectBackoff::default(),
             current: None,
             reached: None,
         }
@@ -90,7 +90,7 @@ impl Servers {
 pub struct Rotation {
     servers: Servers,
     untried: Vec<Link>,
-    backoff: Backoff,
+    backoff: ReconnectBackoff,
     current: Option<Link>,
     reached: Option<Instant>,
 }
@@ -103,7 +103,7 @@ impl Rotation {
     /// The server to try next: at once while some have not been tried in this round, and otherwise after a backoff.
     pub async fn next(&mut self) -> Link {
         if self.reached.take().is_some_and(|reached| reached.elapsed() >= Self::SETTLED_AFTER) {
-            self.backoff = Backoff::default();
+            self.backoff = ReconnectBackoff::default();
             self.untried = self.servers.links();
             let current = self.current.as_ref().map(Link::url);
             let after_current = self
@@ -150,7 +150,8 @@ mod tests {
         for round in 0..40 {
             assert_eq!(next_host(&mut rotation).await, ("b".into(), Duration::ZERO));
             let (host, waited) = next_host(&mut rotation).await;
-            let full = (Backoff::FIRST * 2u32.pow(round.min(8))).min(Backoff::CAP);
+            let full =
+                (ReconnectBackoff::FIRST * 2u32.pow(round.min(8))).min(ReconnectBackoff::CAP);
             assert!(
                 host == "a" && waited >= full / 2 && waited <= full + Duration::from_millis(1),
                 "{waited:?}"

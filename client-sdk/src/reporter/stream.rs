@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use tonic::{Code, Status};
 
 use super::{Subject, figures::Sent};
-use crate::net::{Backoff, Link};
+use crate::net::{Link, ReconnectBackoff};
 
 const PERIOD: Duration = Duration::from_millis(500);
 /// With nothing to tell, an empty report still shows that the application is alive.
@@ -21,7 +21,7 @@ const WITHOUT_CREDENTIALS: &str = "an aggregator is shown credentials only if it
 
 pub(super) async fn keep_reporting(subject: Arc<Subject>, link: Link) {
     let mut identity = subject.identity.subscribe();
-    let (mut backoff, mut warned) = (Backoff::default(), false);
+    let (mut backoff, mut warned) = (ReconnectBackoff::default(), false);
     loop {
         let (reporter, began) = (identity.borrow_and_update().clone(), Instant::now());
         let Err(failure) = tokio::select! {
@@ -38,7 +38,7 @@ pub(super) async fn keep_reporting(subject: Arc<Subject>, link: Link) {
         } else {
             tracing::debug!(%aggregator, reason, "reporting stopped");
             if began.elapsed() > AFTER_REFUSAL {
-                backoff = Backoff::default();
+                backoff = ReconnectBackoff::default();
             }
             sleep(backoff.next_wait()).await;
         }

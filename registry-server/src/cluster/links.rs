@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::anyhow;
 use muster_proto::cluster::{Identity, peer_client::PeerClient};
-use muster_sdk::net::{Backoff, Credentials, Dialer, Link, ServerUrl};
+use muster_sdk::net::{Credentials, Dialer, Link, ReconnectBackoff, ServerUrl};
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
@@ -177,7 +177,7 @@ impl Cluster {
     }
 
     async fn keep_dialling(&self, target: &Target) {
-        let (mut backoff, mut logged) = (Backoff::default(), None);
+        let (mut backoff, mut logged) = (ReconnectBackoff::default(), None);
         loop {
             let Err(error) = self.dial(target).await else {
                 sleep(SELF_RECHECK).await;
@@ -191,7 +191,7 @@ impl Cluster {
                 (status.link.url().clone(), status.problem.replace(problem.clone()).is_none())
             };
             if was_up {
-                backoff = Backoff::default();
+                backoff = ReconnectBackoff::default();
             }
             if logged.replace(problem.clone()).as_ref() != Some(&problem) || was_up {
                 tracing::warn!(peer = %url, "no link to a peer: {problem}");

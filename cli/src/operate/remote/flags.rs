@@ -105,7 +105,7 @@ impl Access {
             Some(user) => {
                 Some(Credentials::basic(user, &input::password(user, "MUSTER_PASSWORD")?))
             }
-            None => Credentials::from_variables().map_err(|error| Exit::Usage.because(error))?,
+            None => Credentials::from_env().map_err(|error| Exit::Usage.because(error))?,
         };
         let urls = urls.into_iter().map(|url| url.or_credentials(credentials.as_ref()));
         Remote::new(urls, tls, self.timeout, what, given_by)

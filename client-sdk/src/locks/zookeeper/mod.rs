@@ -19,7 +19,7 @@ use tokio::{task::JoinHandle, time::sleep};
 use zookeeper_client::{Client, Error};
 
 use super::{Backend, BackendError, Claim, Grant, Locks, Terms};
-use crate::net::Backoff;
+use crate::net::ReconnectBackoff;
 
 impl Locks {
     /// Locks in ZooKeeper 3.5 or later, which exclude Curator's `InterProcessMutex` and
@@ -185,7 +185,7 @@ impl Claim for ZooKeeperClaim {
 
 async fn clean_up(mut nodes: Nodes, client: Client) -> Result<bool, Error> {
     let held = nodes.lease.node().is_some();
-    let (mut backoff, mut repeated) = (Backoff::default(), false);
+    let (mut backoff, mut repeated) = (ReconnectBackoff::default(), false);
     loop {
         match nodes.leave(&client).await {
             // The unanswered request may be what removed the nodes.

@@ -19,7 +19,7 @@ use super::{Snapshot, Source};
 use crate::{
     cache::CacheFile,
     config::{BoxError, ConfigError},
-    net::{Backoff, Link, Rotation, Servers},
+    net::{Link, ReconnectBackoff, Rotation, Servers},
 };
 
 /// An application's configuration on Muster's config server, followed over a stream.
@@ -137,7 +137,7 @@ impl ConfigServer {
     }
 
     async fn start(&mut self) -> Result<Snapshot, BoxError> {
-        let (begun, mut backoff) = (Instant::now(), Backoff::default());
+        let (begun, mut backoff) = (Instant::now(), ReconnectBackoff::default());
         loop {
             let Err(status) = self.fetch().await else { return Ok(self.offered_values().await) };
             let error = status.message();
