@@ -1,6 +1,7 @@
 """A service on py-eureka-client. Usage: app.py NAME PORT EUREKA_URL"""
 
 import json
+import signal
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -41,6 +42,8 @@ client = eureka_client.init(
     renewal_interval_in_secs=1,
     metadata={"language": "python"},
 )
+# A shell starts its background jobs with SIGINT ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     server.serve_forever()
 except KeyboardInterrupt:
