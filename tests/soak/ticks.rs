@@ -2,7 +2,7 @@
 
 use std::{
     sync::atomic::{AtomicU64, Ordering},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use muster_sdk::events::{Event, Events, Subscription, To};
@@ -17,6 +17,8 @@ pub(crate) struct Tick {
     number: u64,
     /// The last earlier one that the registry confirmed.
     after: u64,
+    /// When that one was sent.
+    after_sent: SystemTime,
 }
 
 impl Event for Tick {
@@ -25,10 +27,13 @@ impl Event for Tick {
 
 /// Publishes for ever, and keeps the number of the last tick that was confirmed.
 pub(crate) async fn keep_publishing(events: &Events, confirmed: &AtomicU64) {
+    let mut after_sent = SystemTime::UNIX_EPOCH;
     for number in 1.. {
-        let tick = Tick { number, after: confirmed.load(Ordering::Relaxed) };
+        let sent = SystemTime::now();
+        let tick = Tick { number, after: confirmed.load(Ordering::Relaxed), after_sent };
         if events.publish(To::Everyone, &tick).await.is_ok() {
             confirmed.store(number, Ordering::Relaxed);
+            after_sent = sent;
         }
         sleep(PACE).await;
     }
@@ -44,19 +49,20 @@ pub(crate) struct Heard {
 
 pub(crate) async fn keep_listening(mut ticks: Subscription<Tick>, heard: &Mutex<Heard>) {
     // What was published before the subscription is not owed.
-    let mut told = true;
+    let (mut told, mut told_at) = (true, SystemTime::now());
     while let Some(next) = ticks.recv().await {
         let mut heard = heard.lock();
         match next.map(|event| event.data) {
-            Ok(Tick { number, after }) if number > heard.last => {
-                if after > heard.last && !told {
+            Ok(Tick { number, after, after_sent }) if number > heard.last => {
+                // A notice covers all that was sent before it, even if a tick that a link held up comes in between.
+                if after > heard.last && !told && after_sent > told_at {
                     heard.lost_untold = Some(after);
                 }
                 (heard.last, told) = (number, false);
             }
             // One that the publisher gave up on may come late.
             Ok(_) => {}
-            Err(_) => (heard.lost_untold, told) = (None, true),
+            Err(_) => (heard.lost_untold, told, told_at) = (None, true, SystemTime::now()),
         }
     }
 }
