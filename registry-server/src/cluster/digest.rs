@@ -7,10 +7,9 @@
 use bytes::Bytes;
 use chitchat::{ChitchatId, Serializable};
 
-/// Chitchat's magic number and protocol version, and the types of the two messages that begin with a digest.
-const SYN: [u8; 4] = [0x53, 0xb0, 0, 0];
-const SYN_ACK: [u8; 4] = [0x53, 0xb0, 0, 1];
+use super::header::{SYN, SYN_ACK};
 
+/// Whether the message is of a type that begins with a digest.
 pub(super) fn is_in(message: &[u8]) -> bool {
     message.starts_with(&SYN) || message.starts_with(&SYN_ACK)
 }

@@ -6,6 +6,7 @@ mod beacon;
 mod digest;
 mod drain;
 mod gossip;
+mod header;
 mod intake;
 mod join;
 mod links;

@@ -6,8 +6,7 @@
 use bytes::Bytes;
 use chitchat::{NodeState, Serializable};
 
-/// Chitchat's magic number, its protocol version, and the type of an `Ack`.
-const ACK: [u8; 4] = [0x53, 0xb0, 0, 2];
+use super::header::ACK;
 
 const UNCOMPRESSED_BLOCK: u8 = 2;
 const NO_MORE_BLOCKS: u8 = 0;
