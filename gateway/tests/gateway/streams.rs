@@ -96,6 +96,11 @@ async fn grpc_keeps_its_streams_and_statuses() -> Result<()> {
     Ok(())
 }
 
+fn websocket_accepted() -> Response {
+    let response = Response::builder().status(101).header("connection", "upgrade");
+    response.header("upgrade", "websocket").body(Body::empty()).unwrap()
+}
+
 #[tokio::test]
 async fn a_websockets_close_code_reaches_each_end() -> Result<()> {
     // Close frames with the code 4001, and with 4002 and a reason.
@@ -109,8 +114,7 @@ async fn a_websockets_close_code_reaches_each_end() -> Result<()> {
             assert_eq!(frame, FROM_CLIENT);
             anyhow::Ok(socket.write_all(FROM_BACKEND).await?)
         });
-        let response = Response::builder().status(101).header("connection", "upgrade");
-        response.header("upgrade", "websocket").body(Body::empty()).unwrap()
+        websocket_accepted()
     };
     let backend = Backend::serving(Router::new().fallback(accept)).await?;
     let gateway =
@@ -136,8 +140,7 @@ async fn a_websocket_counts_towards_the_limit_on_connections() -> Result<()> {
             let mut socket = TokioIo::new(hyper::upgrade::on(request).await?);
             anyhow::Ok(socket.read_to_end(&mut Vec::new()).await?)
         });
-        let response = Response::builder().status(101).header("connection", "upgrade");
-        response.header("upgrade", "websocket").body(Body::empty()).unwrap()
+        websocket_accepted()
     };
     let backend = Backend::serving(Router::new().fallback(accept)).await?;
     let gateway = Gateway::with(&backend.url(), &everything(""), |settings| {
