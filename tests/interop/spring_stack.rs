@@ -171,7 +171,9 @@ async fn three_servers_are_replaced_under_running_applications() -> Result<()> {
     let _config = start(at_config.muster("muster-config")?.arg("--allow-anonymous")).await?;
     repository.commit_files([("application.yml", "greeting: Howdy")])?;
     text_of(stock.post("/actuator/refresh").json(&serde_json::json!({}))).await?;
-    shop_works(&gateway, "Howdy").await?;
+    // A refresh makes Spring cancel and register again, and a caller that polls in between has no instance until its next poll.
+    eventually("the refreshed application", async || shop_keeps_working(&gateway, "Howdy").await)
+        .await?;
 
     gateway.stop().await?;
     let gateway = start(at_gateway.muster("muster-gateway")?.ready_path("/stock/hello")).await?;
