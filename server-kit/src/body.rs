@@ -1,7 +1,6 @@
 //! Request bodies, bounded in size and in time.
 
 use std::{
-    error::Error,
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
@@ -35,8 +34,7 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, HttpError> {
         Err(error) if error.is::<LengthLimitError>() => return Err(too_large()),
         Err(error) => error,
     };
-    let mut causes = std::iter::successors(Some(&*error as &dyn Error), |&error| error.source());
-    Err(match causes.find_map(|cause| cause.downcast_ref::<Status>()) {
+    Err(match anyhow::Chain::new(&*error).find_map(|cause| cause.downcast_ref::<Status>()) {
         Some(too_slow) => HttpError::new(StatusCode::REQUEST_TIMEOUT, too_slow.message()),
         None => HttpError::bad_request(format!("cannot read the body: {error}")),
     })

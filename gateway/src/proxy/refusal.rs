@@ -1,7 +1,5 @@
 //! The answers that the gateway gives for itself.
 
-use std::error::Error;
-
 use axum::{
     Json,
     response::{IntoResponse, Response},
@@ -26,9 +24,7 @@ impl From<CallError> for Refusal {
     fn from(error: CallError) -> Self {
         // The request's body is the client's, so its failure is no fault of the backend's.
         let ErrorKind::InvalidRequest(cause) = error.kind() else { return Self::Call(error) };
-        let cause: &(dyn Error + 'static) = &**cause;
-        let mut causes = std::iter::successors(Some(cause), |&cause| cause.source());
-        match causes.any(|cause| cause.is::<LengthLimitError>()) {
+        match anyhow::Chain::new(&**cause).any(|cause| cause.is::<LengthLimitError>()) {
             true => Self::Status(StatusCode::PAYLOAD_TOO_LARGE),
             false => Self::BAD_REQUEST,
         }
