@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use crate::{
-    KIB,
+    KIB, MIB,
     registry::node,
     requests::{http2, open, padded},
     trial::Sides,
@@ -43,10 +43,24 @@ limits! {
     };
 }
 
+/// Many clients read nothing until they have sent everything.
+#[tokio::test]
+async fn a_client_that_sends_all_of_a_refused_body_gets_the_refusal() -> Result<()> {
+    let (node, body) = (node().await?, " ".repeat(32 * MIB));
+    let head =
+        "POST /eureka/apps/cart HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json";
+    let request = format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+    assert_eq!(send(&node, request).await.unwrap_err().to_string(), "HTTP/1.1 413");
+    Ok(())
+}
+
 async fn send_head(server: &Server, lines: String) -> Result<()> {
+    send(server, lines + "\r\n").await
+}
+
+async fn send(server: &Server, request: String) -> Result<()> {
     let mut socket = TcpStream::connect(server.addr()).await?;
-    // A refusal may close the connection before all is written.
-    _ = socket.write_all((lines + "\r\n").as_bytes()).await;
+    socket.write_all(request.as_bytes()).await?;
     let mut status = [0; 12];
     socket.read_exact(&mut status).await?;
     ensure!(status == *b"HTTP/1.1 200", "{}", status.escape_ascii());

@@ -12,7 +12,6 @@ pub(crate) fn padded(text: &str, bytes: usize) -> String {
     text.to_owned() + &" ".repeat(bytes - text.len())
 }
 
-/// A server that refuses a body unread closes an HTTP/1.1 connection, and the reset can overtake the refusal.
 pub(crate) fn http2() -> Result<Client> {
     let client = Client::builder().no_proxy().tls_certs_only([]).http2_prior_knowledge();
     // Streams that are held open and never read must not use up the connection's window.

@@ -18,7 +18,7 @@ impl<T: AsyncRead + AsyncWrite + Debug + Send + Sync + Unpin + 'static> Duplex f
 pub type Io = Box<dyn Duplex>;
 
 /// The socket under a dialled connection, unless it is a pipe.
-pub(crate) fn socket_of(io: &Io) -> Option<&TcpStream> {
+pub(super) fn socket_of(io: &Io) -> Option<&TcpStream> {
     let io: &dyn Any = &**io;
     io.downcast_ref()
         .or_else(|| io.downcast_ref::<TlsStream<TcpStream>>().map(|session| session.get_ref().0))

@@ -14,12 +14,12 @@ use hyper::{
     body::Incoming,
     client::conn::http2::{self, SendRequest},
 };
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::sync::Mutex;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tokio::{sync::Mutex, time::timeout};
 use tonic::{Status, body::Body};
 use tower::BoxError;
 
-use super::{Alpn, Dialer, ServerUrl};
+use super::{Alpn, Dialer, ServerUrl, open_http2};
 use crate::cause::WithCauses;
 
 /// A server that vanishes without closing its connections is noticed within twice this time.
@@ -112,14 +112,13 @@ impl Link {
         }
         let connection =
             self.0.dialer.dial(self.url().address(), Alpn::Http2, Dialer::DEFAULT_TIMEOUT).await?;
-        let (sender, driver) = http2::Builder::new(TokioExecutor::new())
+        let mut settings = http2::Builder::new(TokioExecutor::new());
+        settings
             .timer(TokioTimer::new())
             .keep_alive_interval(KEEP_ALIVE)
-            .keep_alive_timeout(KEEP_ALIVE)
-            .handshake(TokioIo::new(connection.io))
-            .await?;
-        // Ends by itself once the senders and their streams are gone; a failure reaches the calls.
-        tokio::spawn(driver);
+            .keep_alive_timeout(KEEP_ALIVE);
+        let opened = timeout(2 * KEEP_ALIVE, open_http2(&settings, connection.io)).await;
+        let sender = opened.map_err(|_| "it took the connection, and has said nothing")??;
         Ok(slot.insert(sender).clone())
     }
 }

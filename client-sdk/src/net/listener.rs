@@ -14,7 +14,7 @@ use axum::response::Response;
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use http::{HeaderValue, Request, Version, header::CONNECTION};
 use http_body::Body;
-use hyper::{body::Incoming, service::service_fn, upgrade::OnUpgrade};
+use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
@@ -24,7 +24,10 @@ use tokio::{io::DuplexStream, net::TcpListener, sync::mpsc, task::JoinSet};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::{Io, ServerTls};
+use super::{
+    Io, ServerTls,
+    accepted::{Accepted, Seat},
+};
 
 const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// For the head of a connection's next request. Longer than clients keep idle connections, so they close first.
@@ -84,8 +87,7 @@ impl Listener {
         }
     }
 
-    /// Closes each connection past this many as soon as it is accepted. An upgraded one counts for as long as its
-    /// request's extensions are kept.
+    /// Closes each connection past this many as soon as it is accepted.
     #[must_use]
     pub fn max_connections(mut self, limit: usize) -> Self {
         self.max_connections = limit;
@@ -103,7 +105,7 @@ impl Listener {
         let stopping = CancellationToken::new();
         let mut connections = JoinSet::new();
         let mut stop = pin!(stop);
-        let (seats, mut refusing) = (Arc::new(()), false);
+        let (seats, mut refusing) = (Seat::default(), false);
         loop {
             tokio::select! {
                 biased;
@@ -113,8 +115,7 @@ impl Listener {
                     let full = Arc::strong_count(&seats) > self.max_connections;
                     if !full {
                         // A token for each connection, since polling one takes its lock.
-                        let seat = Seat { _count: seats.clone() };
-                        connections.spawn(shared.clone().serve(io, address, seat, stopping.child_token()));
+                        connections.spawn(shared.clone().serve(io, address, seats.clone(), stopping.child_token()));
                     } else if !refusing {
                         tracing::warn!(limit = self.max_connections, "refusing connections: the limit is reached");
                     }
@@ -170,12 +171,6 @@ fn protocols() -> auto::Builder<TokioExecutor> {
     builder
 }
 
-/// A connection's place under the limit.
-#[derive(Clone)]
-struct Seat {
-    _count: Arc<()>,
-}
-
 struct Shared<H> {
     handle: H,
     protocols: auto::Builder<TokioExecutor>,
@@ -205,11 +200,8 @@ where
         }
         let peer = Peer { address, secure: self.tls.is_some() };
         let was_used = AtomicBool::new(false);
-        let service = service_fn(|mut request: Request<Incoming>| {
+        let service = service_fn(|request: Request<Incoming>| {
             was_used.store(true, Ordering::Relaxed);
-            if request.extensions().get::<OnUpgrade>().is_some() {
-                request.extensions_mut().insert(seat.clone());
-            }
             let has_http1_body =
                 request.version() < Version::HTTP_2 && !request.body().is_end_stream();
             (self.handle)(request, peer).map(move |mut response| {
@@ -221,8 +213,8 @@ where
                 Ok::<_, Infallible>(response)
             })
         });
-        let mut connection =
-            pin!(self.protocols.serve_connection_with_upgrades(TokioIo::new(io), service));
+        let io = TokioIo::new(Accepted::new(io, seat));
+        let mut connection = pin!(self.protocols.serve_connection_with_upgrades(io, service));
         // hyper's own timer starts only once it knows the protocol, which a silent client never reveals.
         let never_used = async {
             tokio::time::sleep(IDLE_TIMEOUT).await;

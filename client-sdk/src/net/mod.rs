@@ -2,6 +2,8 @@
 //!
 //! Applications need little of this beyond [`ClientTls`] and [`ServerTls`].
 
+#[cfg(feature = "server")]
+mod accepted;
 mod address;
 mod dialer;
 mod http_link;
@@ -16,9 +18,9 @@ mod secret;
 mod server_url;
 mod tls;
 mod url;
+mod wire;
 
 pub use address::{Address, InvalidAddress};
-pub(crate) use dialer::socket_of;
 pub use dialer::{Alpn, Connection, Dialer, Duplex, Io};
 pub use http_link::HttpLink;
 pub use link::Link;
@@ -32,3 +34,4 @@ pub use rotation::{ReconnectBackoff, Rotation, Servers};
 pub use secret::{Credentials, Secret};
 pub use server_url::ServerUrl;
 pub use tls::{ClientTls, ServerTls, TlsError};
+pub(crate) use wire::{Latch, Wire, open_http2};

@@ -7,7 +7,7 @@ use std::{
 };
 
 use axum::{Extension, Router, body::Body, extract::Request, routing::get};
-use futures_util::future::join_all;
+use futures_util::{StreamExt, future::join_all, stream};
 use http::{StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use muster_harness::{
@@ -80,6 +80,32 @@ async fn an_idle_connection_is_closed() {
     tokio::join!(server, async {
         client.get("/").send().await.unwrap().success().await.map(drop).unwrap()
     });
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upload_goes_on_after_an_early_response_that_nobody_reads() {
+    let text = || "x".repeat(1 << 20) + "end";
+    let pieces = stream::iter([text(), "ed".into()]).map(Ok::<_, std::io::Error>);
+    // The one response is held, and the other is over at once.
+    for (body, length, end) in
+        [(Body::from_stream(pieces), 2, "ed\r\n0\r\n\r\n"), (Body::from(text()), 0, "end")]
+    {
+        let world = World::new().await;
+        let (mut connections, client) = (world.listen(), world.http().client());
+        let server = async {
+            let (mut pipe, mut received) = (connections.recv().await.unwrap(), Vec::new());
+            pipe.read_buf(&mut received).await.unwrap();
+            let head = format!("HTTP/1.1 202 Accepted\r\ncontent-length: {length}\r\n\r\n");
+            pipe.write_all(head.as_bytes()).await.unwrap();
+            tokio::time::sleep(SECOND).await;
+            while !received.ends_with(end.as_bytes()) {
+                assert!(pipe.read_buf(&mut received).await.unwrap() > 0);
+            }
+        };
+        let call = client.clone().oneshot(http::Request::post("/").body(body).unwrap());
+        let (uploaded, response) = tokio::join!(tokio::time::timeout(SECOND * 3, server), call);
+        assert_eq!((uploaded, response.unwrap().status()), (Ok(()), StatusCode::ACCEPTED));
+    }
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::{borrow::Cow, net::IpAddr, sync::Arc};
 
 use axum::{body::Body, response::Response};
 use http::{
-    Extensions, HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode,
+    HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode,
     header::{HOST, UPGRADE},
     uri::PathAndQuery,
 };
@@ -29,8 +29,8 @@ pub(crate) struct Exchange {
     /// The breakers whose fallbacks are being served.
     pub(crate) tripped: Vec<Arc<str>>,
     pub(super) forwards: u8,
-    /// Present if the client asks for a WebSocket. The extensions keep it under the limit on connections.
-    pub(super) upgrade: Option<(OnUpgrade, Extensions)>,
+    /// Present if the client asks for a WebSocket.
+    pub(super) upgrade: Option<OnUpgrade>,
 
     // As it arrived.
     pub(crate) received: PathAndQuery,
@@ -69,7 +69,7 @@ impl Exchange {
             notes: Vec::new(),
             tripped: Vec::new(),
             forwards: 0,
-            upgrade: head.extensions.remove().filter(|_| websocket).map(|it| (it, head.extensions)),
+            upgrade: head.extensions.remove().filter(|_| websocket),
             received,
             host: head.headers.get(HOST).cloned(),
             headers: head.headers,

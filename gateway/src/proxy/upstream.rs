@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::HashMap, fmt, sync::Arc, time::Duration};
 use axum::{body::Body, response::Response};
 use futures_util::FutureExt;
 use http::{
-    Extensions, HeaderMap, HeaderValue, Method, Request, StatusCode, Version,
+    HeaderMap, HeaderValue, Method, Request, StatusCode, Version,
     header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING, UPGRADE},
 };
 use http_body::Body as _;
@@ -206,15 +206,10 @@ fn announce_websocket(headers: &mut HeaderMap) {
 
 /// Joins the two connections once the client has the response. Frames pass unread, so close codes, pings and extensions
 /// are between the two ends.
-fn tunnel(
-    resources: &Resources,
-    (client, counted): (OnUpgrade, Extensions),
-    response: &mut Response,
-) {
+fn tunnel(resources: &Resources, client: OnUpgrade, response: &mut Response) {
     announce_websocket(response.headers_mut());
     let backend = hyper::upgrade::on(response);
     tokio::spawn(resources.closed.child_token().run_until_cancelled_owned(async {
-        let _counted = counted;
         let Ok((client, backend)) = tokio::try_join!(client, backend) else { return };
         let (mut client, mut backend) = (TokioIo::new(client), TokioIo::new(backend));
         if let Err(error) = tokio::io::copy_bidirectional(&mut client, &mut backend).await {

@@ -15,11 +15,8 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{
-    Call, Fault, Playback, Target,
-    wire::{Latch, Wire},
-};
-use crate::net::Io;
+use super::{Call, Fault, Playback, Target};
+use crate::net::{Io, Latch, Wire};
 
 /// An instance's connections that no call is using. There are never more than the most calls that it had at once.
 #[derive(Debug, Default)]

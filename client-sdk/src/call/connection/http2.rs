@@ -19,13 +19,13 @@ use hyper::{
     body::Incoming,
     client::conn::http2::{Builder, SendRequest},
 };
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 
-use super::{Call, Fault, Playback, Protocol, Target, wire::Wire};
+use super::{Call, Fault, Playback, Protocol, Target};
 use crate::{
     call::Policy,
-    net::{Address, Alpn, Dialer, Io},
+    net::{Address, Alpn, Dialer, Io, open_http2},
 };
 
 /// What one response may buffer while its reader is busy.
@@ -94,21 +94,13 @@ impl fmt::Debug for Slot {
 }
 
 async fn handshake(io: Io, keep_alive: Duration) -> io::Result<Connection> {
-    let (wire, heard) = Wire::listening(io);
-    let (sender, driver) = Builder::new(TokioExecutor::new())
+    let mut settings = Builder::new(TokioExecutor::new());
+    settings
         .timer(TokioTimer::new())
         .keep_alive_interval(keep_alive)
         .initial_stream_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
-        .handshake(TokioIo::new(wire))
-        .await
-        .map_err(io::Error::other)?;
-    // It ends when its senders and their streams are gone. A failure reaches the calls.
-    tokio::spawn(driver);
-    // The kernel accepts connections for a server that is frozen or closing. A request sent to one could not be told
-    // from a request that was processed, so nothing is sent until the server has spoken.
-    heard.await.unwrap_or_else(|_| Err(io::ErrorKind::ConnectionReset.into()))?;
-    Ok(Connection { sender, retired: Arc::default() })
+        .initial_connection_window_size(CONNECTION_WINDOW);
+    Ok(Connection { sender: open_http2(&settings, io).await?, retired: Arc::default() })
 }
 
 impl Connection {

@@ -2,7 +2,6 @@
 
 mod http1;
 mod http2;
-mod wire;
 
 use std::{io, sync::Arc};
 

@@ -12,13 +12,17 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use http_body::Body;
+use hyper::client::conn::http2::{self, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use socket2::SockRef;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     sync::oneshot,
 };
+use tower::BoxError;
 
-use crate::net::{self, Io};
+use super::{Io, dialer::socket_of};
 
 const WRITTEN: u8 = 0;
 const ARMED: u8 = 1;
@@ -27,16 +31,16 @@ const REVOKED: u8 = 3;
 
 /// Settles the race between a request's first write and the call's giving up on the connection: only one happens.
 #[derive(Debug, Default)]
-pub(super) struct Latch(AtomicU8);
+pub(crate) struct Latch(AtomicU8);
 
 impl Latch {
     /// A request is about to be sent. With `look_first`, the socket is checked for a close that tokio has not seen yet.
-    pub(super) fn arm(&self, look_first: bool) {
+    pub(crate) fn arm(&self, look_first: bool) {
         self.0.store(if look_first { ARMED_TO_LOOK_FIRST } else { ARMED }, SeqCst);
     }
 
     /// Returns true if none of the request was written, and then none will be.
-    pub(super) fn revoke(&self) -> bool {
+    pub(crate) fn revoke(&self) -> bool {
         self.0.swap(REVOKED, SeqCst) != WRITTEN
     }
 
@@ -53,14 +57,14 @@ impl Latch {
 
 /// A server says nothing on an idle HTTP/1 connection, except that it is closing it.
 fn is_quiet(io: &Io) -> bool {
-    net::socket_of(io).is_none_or(|socket| {
+    socket_of(io).is_none_or(|socket| {
         let peeked = SockRef::from(socket).peek(&mut [MaybeUninit::uninit()]);
         peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     })
 }
 
 #[derive(Debug)]
-pub(super) struct Wire {
+pub(crate) struct Wire {
     io: Io,
     latch: Arc<Latch>,
     heard: Option<oneshot::Sender<io::Result<()>>>,
@@ -70,13 +74,14 @@ pub(super) struct Wire {
 }
 
 impl Wire {
-    pub(super) fn latched(io: Io) -> (Self, Arc<Latch>) {
+    /// For HTTP/1.1.
+    pub(crate) fn latched(io: Io) -> (Self, Arc<Latch>) {
         let latch = Arc::<Latch>::default();
         (Self { io, latch: latch.clone(), heard: None, reads_to_the_end: false }, latch)
     }
 
-    /// The receiver gets the result of the first read.
-    pub(super) fn listening(io: Io) -> (Self, oneshot::Receiver<io::Result<()>>) {
+    /// For HTTP/2. The receiver gets the result of the first read.
+    fn listening(io: Io) -> (Self, oneshot::Receiver<io::Result<()>>) {
         let (sender, receiver) = oneshot::channel();
         (Self { io, latch: Arc::default(), heard: Some(sender), reads_to_the_end: true }, receiver)
     }
@@ -91,6 +96,26 @@ impl Wire {
             written => written,
         })
     }
+}
+
+/// Starts HTTP/2, and waits for the server to speak.
+///
+/// The kernel accepts connections for a server that is frozen or closing. A request sent to one could not be told from
+/// a request that was processed.
+pub(crate) async fn open_http2<B>(
+    settings: &http2::Builder<TokioExecutor>,
+    io: Io,
+) -> io::Result<SendRequest<B>>
+where
+    B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static,
+{
+    let (wire, heard) = Wire::listening(io);
+    let (sender, connection) =
+        settings.handshake(TokioIo::new(wire)).await.map_err(io::Error::other)?;
+    // It ends when its senders and their streams are gone. A failure reaches the calls.
+    tokio::spawn(connection);
+    heard.await.unwrap_or_else(|_| Err(ErrorKind::ConnectionReset.into()))?;
+    Ok(sender)
 }
 
 impl AsyncRead for Wire {
