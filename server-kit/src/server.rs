@@ -377,7 +377,10 @@ fn add_reflection(routes: &mut Routes) -> anyhow::Result<()> {
         let builder = tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(muster_proto::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
-        routes.grpc_names().iter().fold(builder, |builder, name| builder.with_service_name(*name))
+        routes
+            .grpc_names()
+            .into_iter()
+            .fold(builder, |builder, name| builder.with_service_name(name))
     };
     let (current, older) = (builder().build_v1()?, builder().build_v1alpha()?);
     routes.add_grpc(current);

@@ -94,11 +94,8 @@ impl Health {
     }
 
     /// The standard gRPC health service, for the whole process and for each of `services`.
-    pub fn grpc(&self, services: &[&'static str]) -> impl GrpcService + use<> {
-        health_server::HealthServer::new(GrpcHealth {
-            health: self.clone(),
-            services: services.to_vec(),
-        })
+    pub fn grpc(&self, services: Vec<&'static str>) -> impl GrpcService + use<> {
+        health_server::HealthServer::new(GrpcHealth { health: self.clone(), services })
     }
 }
 

@@ -1,14 +1,17 @@
-use std::convert::Infallible;
+use std::{collections::BTreeMap, convert::Infallible, fmt, future::ready, sync::Arc};
 
 use axum::{
     Router,
     body::Body,
     response::{IntoResponse, Response},
 };
-use futures_util::FutureExt;
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Either},
+};
 use http::Request;
-use tonic::server::NamedService;
-use tower::Service;
+use tonic::{Status, server::NamedService};
+use tower::{Service, ServiceExt};
 
 use crate::grpc::is_grpc;
 
@@ -45,16 +48,22 @@ impl<S> GrpcService for S where
 /// `UNIMPLEMENTED` from the one and 404 from the other.
 #[derive(Clone, Debug, Default)]
 pub struct Routes {
-    grpc: tonic::service::Routes,
-    grpc_names: Vec<&'static str>,
+    grpc: BTreeMap<&'static str, GrpcHandler>,
     http: Router,
 }
 
 impl Routes {
     /// Adds a gRPC service.
+    ///
+    /// # Panics
+    /// If it is already there.
     pub fn add_grpc<S: GrpcService>(&mut self, service: S) {
-        self.grpc = std::mem::take(&mut self.grpc).add_service(service);
-        self.grpc_names.push(S::NAME);
+        let handle = move |request: Request<Body>| {
+            let response = service.clone().oneshot(request.map(tonic::body::Body::new));
+            response.map(|Ok(response)| response.into_response()).boxed()
+        };
+        let earlier = self.grpc.insert(S::NAME, GrpcHandler(Arc::new(handle)));
+        assert!(earlier.is_none(), "the gRPC service {} was added twice", S::NAME);
     }
 
     /// Adds HTTP routes.
@@ -66,28 +75,41 @@ impl Routes {
     }
 
     /// The full names of the gRPC services.
-    pub fn grpc_names(&self) -> &[&'static str] {
-        &self.grpc_names
+    pub fn grpc_names(&self) -> Vec<&'static str> {
+        self.grpc.keys().copied().collect()
     }
 
     /// Ends the building, and does once what each request would otherwise repeat.
     pub fn finish(self) -> Dispatch {
-        Dispatch { grpc: self.grpc.prepare().into_axum_router(), http: self.http.with_state(()) }
+        Dispatch(Self { http: self.http.with_state(()), ..self })
     }
 }
 
 /// Finished [`Routes`].
 #[derive(Clone, Debug)]
-pub struct Dispatch {
-    grpc: Router,
-    http: Router,
-}
+pub struct Dispatch(Routes);
 
 impl Dispatch {
     /// Answers one request.
     pub fn answer(&self, request: Request<Body>) -> impl Future<Output = Response> + Send + use<> {
-        let router = if is_grpc(request.headers()) { &self.grpc } else { &self.http };
-        // A router is always ready.
-        router.clone().call(request).map(|Ok(response)| response)
+        if !is_grpc(request.headers()) {
+            // A router is always ready.
+            return Either::Left(self.0.http.clone().call(request).map(|Ok(response)| response));
+        }
+        // A router would also decode and store the path's parts, which shows in what a small call costs.
+        let name = request.uri().path().split(['/']).nth(1).unwrap_or_default();
+        Either::Right(match self.0.grpc.get(name) {
+            Some(GrpcHandler(handle)) => handle(request),
+            None => ready(Status::unimplemented("no such service").into_http()).boxed(),
+        })
+    }
+}
+
+#[derive(Clone)]
+struct GrpcHandler(Arc<dyn Fn(Request<Body>) -> BoxFuture<'static, Response> + Send + Sync>);
+
+impl fmt::Debug for GrpcHandler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GrpcHandler").finish_non_exhaustive()
     }
 }
