@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::anyhow;
+use futures_util::future::join_all;
 use muster_proto::cluster::{Identity, peer_client::PeerClient};
 use muster_sdk::net::{Credentials, Dialer, Link, ReconnectBackoff, ServerUrl};
 use parking_lot::Mutex;
@@ -31,6 +32,8 @@ const SELF_RECHECK: Duration = Duration::from_secs(60);
 pub(super) struct Target {
     configured: bool,
     status: Mutex<LinkStatus>,
+    /// A try has ended, in a link or in a failure.
+    tried: Notify,
 }
 
 #[derive(Debug, Clone)]
@@ -116,9 +119,20 @@ impl Links {
         Ok(Link::new(url.or_credentials(self.credentials.as_ref()), self.dialer.clone()))
     }
 
+    /// Dials each node to which there is no link, and waits for the outcomes.
+    pub(super) async fn try_again(&self) {
+        let targets = self.targets.lock().clone();
+        let tries = targets.iter().map(|target| (target.tried.notified(), target));
+        let unlinked = tries.filter(|(_, target)| target.status.lock().problem.is_some());
+        let tries = join_all(unlinked.map(|(tried, _)| tried));
+        self.redial.notify_waiters();
+        tries.await;
+    }
+
     fn add(&self, link: Link, configured: bool) -> Arc<Target> {
         let status = LinkStatus { link, identity: None, problem: Some("not tried yet".into()) };
-        let target = Arc::new(Target { configured, status: Mutex::new(status) });
+        let target =
+            Arc::new(Target { configured, status: Mutex::new(status), tried: Notify::new() });
         self.targets.lock().push(target.clone());
         target
     }
@@ -179,7 +193,11 @@ impl Cluster {
     async fn keep_dialling(&self, target: &Target) {
         let (mut backoff, mut logged) = (ReconnectBackoff::default(), None);
         loop {
-            let Err(error) = self.dial(target).await else {
+            // Made first, since the reason for another try may come during this one.
+            let redial = self.links.redial.notified();
+            let outcome = self.dial(target).await;
+            target.tried.notify_waiters();
+            let Err(error) = outcome else {
                 sleep(SELF_RECHECK).await;
                 continue;
             };
@@ -196,7 +214,7 @@ impl Cluster {
             if logged.replace(problem.clone()).as_ref() != Some(&problem) || was_up {
                 tracing::warn!(peer = %url, "no link to a peer: {problem}");
             }
-            _ = timeout(backoff.next_wait(), self.links.redial.notified()).await;
+            _ = timeout(backoff.next_wait(), redial).await;
         }
     }
 
@@ -213,13 +231,14 @@ impl Cluster {
         let mut frames = call.map_err(|status| anyhow!(explain(&status)))?.into_inner();
         let identity = Switchboard::hello(&mut frames).await?;
         let node = NodeId(identity.id);
+        let line = (node.0 != self.identity.id)
+            .then(|| self.gossip.switchboard.carry(node, true, outbound, frames));
         *target.status.lock() =
             LinkStatus { link: link.clone(), identity: Some(identity), problem: None };
-        if node.0 == self.identity.id {
-            return Ok(());
-        }
+        let Some(line) = line else { return Ok(()) };
+        target.tried.notify_waiters();
         tracing::info!(peer = %link.url(), "linked to a peer");
-        Err(self.gossip.switchboard.carry(node, true, outbound, frames).await)
+        Err(line.await)
     }
 }
 

@@ -26,11 +26,14 @@ pub(crate) use drain::Drain;
 use muster_proto::cluster::{Identity, cluster_server::ClusterServer, peer_server::PeerServer};
 use muster_server_kit::Server;
 pub(crate) use neighbours::Neighbour;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::{gossip::Gossip, links::Links, service::Service};
 use crate::{Settings, model::NodeId, registry::Registry, state::Snapshot};
+
+/// How long a node that is stopping waits for a link to a peer that it has none to.
+const LAST_TRY: Duration = Duration::from_millis(500);
 
 /// This node's part in the cluster.
 pub(crate) struct Cluster {
@@ -147,7 +150,12 @@ impl Cluster {
     /// Rule 5: nothing is withdrawn. A node that never filled its view leaves its last snapshot as it was.
     async fn stop(&self) {
         if self.joined.get().is_some() {
-            tokio::join!(self.gossip.flush(), self.registry.save_all());
+            // The lines that peers opened have closed with the port, so only this node's own can carry its last writes.
+            let handing_over = async {
+                _ = timeout(LAST_TRY, self.links.try_again()).await;
+                self.gossip.flush().await;
+            };
+            tokio::join!(handing_over, self.registry.save_all());
         }
     }
 }

@@ -5,6 +5,7 @@
 
 use std::{
     collections::BTreeMap,
+    convert::Infallible,
     net::{Ipv6Addr, SocketAddr},
     sync::{Arc, OnceLock},
     time::Duration,
@@ -17,6 +18,7 @@ use chitchat::{
     ChitchatHandle, ChitchatMessage, Deserializable, Serializable,
     transport::{Socket, Transport},
 };
+use futures_util::FutureExt;
 use muster_proto::cluster::{GossipFrame, Identity, gossip_frame::Frame};
 use parking_lot::Mutex;
 use tokio::{sync::mpsc, time::timeout};
@@ -135,18 +137,19 @@ impl Switchboard {
         }
     }
 
-    /// Carries gossip over a line until that fails, and says why.
-    pub(super) async fn carry(
+    /// Opens a line at once. The future carries gossip over it until that fails, and says why.
+    pub(super) fn carry(
         &self,
         node: NodeId,
         dialled: bool,
         outbound: mpsc::Sender<GossipFrame>,
         mut frames: Streaming<GossipFrame>,
-    ) -> anyhow::Error {
+    ) -> impl Future<Output = anyhow::Error> {
         let line =
             self.open(Line { node, dialled, outbound, round: Round::Idle, pace: Pace::Behind });
         self.start_rounds();
-        let carried = async {
+        let carried = async move {
+            let line = line;
             loop {
                 let Frame::Message(bytes) = next_frame(&mut frames).await? else {
                     bail!("it said hello twice")
@@ -161,8 +164,7 @@ impl Switchboard {
                     .context("gossip has stopped")?;
             }
         };
-        let Err(error): anyhow::Result<std::convert::Infallible> = carried.await;
-        error
+        carried.map(|Err(error): anyhow::Result<Infallible>| error)
     }
 
     /// See [`digest`].

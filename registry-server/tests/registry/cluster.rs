@@ -206,6 +206,28 @@ async fn through_a_rolling_kill_every_reply_is_whole_or_a_refusal() -> Result<()
     }
 }
 
+#[tokio::test]
+async fn a_stopping_nodes_last_write_reaches_a_peer_that_it_had_failed_to_dial() -> Result<()> {
+    let port = free_port()?;
+    let proxy = Proxy::to(([127, 0, 0, 1], port).into()).await?;
+    proxy.cut();
+    let stops = launch()?.args(["--peers", &proxy.url()]).env("MUSTER_EUREKA_LIST_SELF", "true");
+    let mut stops = stops.start().await?;
+    let stays = launch()?.port(port).args(["--peers", &stops.url(), "--advertise", &proxy.url()]);
+    let stays = stays.start().await?;
+    let listed =
+        async || stays.get_text("/eureka/apps").await.map(|xml| xml.contains("<instance>"));
+    assert!(listed().await?);
+
+    proxy.heal();
+    stops.stop().await?;
+    eventually("it to leave the list", async || {
+        ensure!(!listed().await?, "it is listed");
+        Ok(())
+    })
+    .await
+}
+
 /// Two nodes that reach each other only through proxies.
 pub(crate) async fn proxied_pair() -> Result<([Server; 2], [Proxy; 2])> {
     let ports = [free_port()?, free_port()?];
