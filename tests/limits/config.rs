@@ -65,7 +65,24 @@ limits! {
         break_after_first(&config.with, &branch, commits)?;
         read(config, &format!("/shop/default/{branch}")).await
     };
+    links: config_on_git(), 40, "40 links" => async |config, links| {
+        let name = |link| if link == 0 { "shop.yml".to_owned() } else { format!("{link}.yml") };
+        let chain = (0..links).map(|link| change(LINK, &name(link), &name(link + 1)));
+        let changes = String::from_iter(chain.chain([change(PLAIN, &name(links), "found: it")]));
+        import(&config.with, &(commit(&format!("of-{links}")) + &changes))?;
+        read(config, &format!("/shop/default/of-{links}")).await
+    };
+    folders_visited: config_on_git(), 100_000, "100000 folders" => async |config, visits| {
+        // The root is visited twice, `in` once, and each folder in that twice.
+        let folders = (0..(visits - 3) / 2).map(|at| change(PLAIN, &format!("in/{at:06}/other.txt"), ""));
+        let changes = String::from_iter(folders.chain([change(PLAIN, "shop.yml", "found: it")]));
+        import(&config.with, &(commit(&format!("of-{visits}")) + &changes))?;
+        read(config, &format!("/shop/default/of-{visits}")).await
+    };
 }
+
+const PLAIN: &str = "644";
+const LINK: &str = "120000";
 
 pub(crate) async fn config() -> Result<Config> {
     let folder = TempDir::new()?;
@@ -76,15 +93,28 @@ pub(crate) async fn config() -> Result<Config> {
 
 async fn config_on_git() -> Result<Capped<GitRepo>> {
     let repo = GitRepo::with_files([("application.yml", "a: b")])?;
-    Capped::start(Launch::muster("muster-config")?.args(["--git-uri", &repo.uri()]), repo).await
+    let launch = Launch::muster("muster-config")?.args(["--search-paths", "in/*/config"]);
+    Capped::start(launch.args(["--git-uri", &repo.uri()]), repo).await
 }
 
 /// Makes a branch of so many commits, of which only the first loads.
 fn break_after_first(repo: &GitRepo, branch: &str, commits: usize) -> Result<()> {
-    let header = format!("commit refs/heads/{branch}\ncommitter <> 0 +0000\ndata 0\n");
-    let file = |text: &str| format!("{header}M 644 inline shop.yml\ndata {}\n{text}\n", text.len());
+    let saving = |text| commit(branch) + &change(PLAIN, "shop.yml", text);
+    import(repo, &(saving("found: it") + &saving("[") + &commit(branch).repeat(commits - 2)))
+}
+
+fn commit(branch: &str) -> String {
+    format!("commit refs/heads/{branch}\ncommitter <> 0 +0000\ndata 0\n")
+}
+
+fn change(mode: &str, path: &str, text: &str) -> String {
+    format!("M {mode} inline {path}\ndata {}\n{text}\n", text.len())
+}
+
+/// Runs the commands of `git fast-import`.
+fn import(repo: &GitRepo, commands: &str) -> Result<()> {
     let script = NamedTempFile::new()?;
-    fs::write(&script, file("found: it") + &file("[") + &header.repeat(commits - 2))?;
+    fs::write(&script, commands)?;
     let import = repo.command().arg("fast-import").stdin(File::open(&script)?).output()?;
     ensure!(import.status.success(), "{}", String::from_utf8_lossy(&import.stderr));
     Ok(())

@@ -14,6 +14,10 @@ const fn around(mib: usize) -> Sides {
     Sides { within: mib * MIB - 64 * KIB, past: mib * MIB }
 }
 
+/// These two count the text that leads there as well.
+const NODES: Sides = Sides { within: 1_850_000, past: 2_000_001 };
+const SEARCHES: Sides = Sides { within: 950_000, past: 1_020_000 };
+
 limits! {
     file: config(), 16 * MIB, "16 MiB" => async |config, bytes| {
         load(config, "shop.properties", &padded("a=b\n#", bytes)).await
@@ -32,6 +36,16 @@ limits! {
     };
     yaml_depth: config(), 50, "50" => async |config, levels| {
         load(config, "shop.yml", &format!("{}x{}", "{a: ".repeat(levels), "}".repeat(levels))).await
+    };
+    yaml_nodes: config(), NODES, "2000000" => async |config, nodes| {
+        let keys: String = (0..1000).map(|key| format!("k{key}: x,")).collect();
+        let text = format!("a: &a {{{keys}}}\nb: {{{}}}", "<<: *a,".repeat(nodes / 1000));
+        load(config, "shop.yml", &text).await
+    };
+    files_searched: config(), SEARCHES, "1000000" => async |config, files| {
+        // A folder is searched three times for eight names, and its place in the list counts for about four more.
+        let imports: String = (0..files / 28).map(|at| format!("optional:{at}/,")).collect();
+        load(config, "shop.properties", &format!("spring.config.import={imports}")).await
     };
     included_profiles: config(), 256, "256" => async |config, count| {
         load(config, "shop.yml", &format!("spring.profiles.include: {}", list(count))).await

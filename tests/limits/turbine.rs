@@ -24,6 +24,7 @@ type Turbine = Capped<Server>;
 
 /// A small piece of a page counts for more than its bytes, and the network chooses the pieces.
 const PAGE: Sides = Sides { within: 16 * MIB - 64 * KIB, past: 16 * MIB + 1 };
+const STREAM: Sides = Sides { within: 47 * MIB, past: 48 * MIB + 64 * KIB };
 
 limits! {
     hystrix_commands: turbine(), 1000, "over 1000 commands" => async |turbine, count| {
@@ -38,6 +39,10 @@ limits! {
     };
     line: turbine(), 64 * KIB, "64 KiB" => async |turbine, bytes| {
         read_stream(turbine, padded(&record("pay"), bytes - 1) + "\n", 1).await
+    };
+    stream: turbine(), STREAM, "48 MiB" => async |turbine, bytes| {
+        let comment = padded(":", 32 * KIB - 1) + "\n";
+        read_stream(turbine, comment.repeat(bytes.div_ceil(comment.len())) + &record("pay") + "\n", 1).await
     };
     page: turbine(), PAGE, "16 MiB" => async |turbine, bytes| {
         let comment = padded("#", 32 * KIB - 1) + "\n";

@@ -1,5 +1,7 @@
 //! The files of a commit, read from git's objects.
 
+use std::collections::{HashMap, hash_map};
+
 use git2::{FileMode, ObjectType, Oid, Repository};
 
 use super::{Entry, Footprint, Tree, TreeError, check_size, is_git_folder};
@@ -10,6 +12,8 @@ const MAX_LINKS: usize = 40;
 pub(crate) struct CommitTree<'a> {
     repository: &'a Repository,
     root: git2::Tree<'a>,
+    /// libgit2 keeps only small folders, and would parse a large one again for each path through it.
+    folders: HashMap<Oid, git2::Tree<'a>>,
     footprint: Footprint,
 }
 
@@ -21,7 +25,7 @@ enum Node<'a> {
 impl<'a> CommitTree<'a> {
     pub(crate) fn new(repository: &'a Repository, commit: Oid) -> Result<Self, git2::Error> {
         let root = repository.find_commit(commit)?.tree()?;
-        Ok(Self { repository, root, footprint: Footprint::default() })
+        Ok(Self { repository, root, folders: HashMap::new(), footprint: Footprint::default() })
     }
 
     fn walk(&mut self, path: &str) -> Result<Option<Node<'a>>, TreeError> {
@@ -50,11 +54,17 @@ impl<'a> CommitTree<'a> {
             if mode == i32::from(FileMode::Link) {
                 links += 1;
                 if links > MAX_LINKS {
-                    return Err(TreeError::Refused("its links go round in a circle".into()));
+                    return Err(TreeError::Refused(format!(
+                        "it leads through over {MAX_LINKS} links, which may go round in a circle"
+                    )));
                 }
                 parts.extend(self.link_target(id)?.rsplit('/').map(str::to_owned));
             } else if kind == Some(ObjectType::Tree) {
-                entered.push((part, self.repository.find_tree(id)?));
+                let folder = match self.folders.entry(id) {
+                    hash_map::Entry::Occupied(known) => known.into_mut(),
+                    hash_map::Entry::Vacant(new) => new.insert(self.repository.find_tree(id)?),
+                };
+                entered.push((part, folder.clone()));
             } else if kind == Some(ObjectType::Blob) && parts.is_empty() {
                 return Ok(Some(Node::File { real_path, id }));
             } else {
