@@ -78,3 +78,29 @@ pub(crate) fn encode_written(text: &str) -> String {
 pub(crate) fn encode_variable(variable: &Variable) -> Cow<'_, str> {
     utf8_percent_encode(&variable.text, if variable.is_path { SEGMENTS } else { SEGMENT }).into()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 5000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        /// An escaped letter means the same to a backend, and takes a path off the short cuts.
+        #[test]
+        fn no_way_of_writing_a_path_leaves_its_route(path in r"/(a|/|\\|\.|;|%2e|%2F|%5c|%){0,8}") {
+            let escaped = format!("/%61{path}");
+            let (plain, escaped) = (format!("/a{path}"), clean(&escaped).ok());
+            let plain = clean(&plain).ok();
+            prop_assert_eq!(plain.as_deref().map(segments), escaped.as_deref().map(segments));
+            if let Some(plain) = plain {
+                prop_assert_eq!(clean(&plain).ok(), Some(plain.clone()));
+                let decoded = percent_decode_str(&plain).decode_utf8_lossy();
+                let mut names = decoded.split(['/', '\\']).flat_map(|part| part.split(';').next());
+                prop_assert!(!names.any(|name| matches!(name, "." | "..")));
+            }
+        }
+    }
+}
