@@ -5,6 +5,7 @@ use std::collections::btree_map;
 use super::{
     CHANGE_WINDOW, Origin, State,
     entry::{Context, Entry, Withdrawal},
+    figures::Census,
 };
 use crate::model::{InstanceKey, Listing, ServiceName, Status, Tick};
 
@@ -108,7 +109,7 @@ impl State {
                 entry.insert(Box::new(Entry::new(now)))
             }
         };
-        let claim_before = entry.claim();
+        let (claim_before, census_before) = (entry.claim(), Census::of(entry));
         let edits_before = entry.edits().cloned();
         let held_before = entry.hold.as_ref().map(|hold| hold.origin);
 
@@ -145,6 +146,7 @@ impl State {
 
         let due = entry.tidy(context);
         self.timers.set(&mut entry.timer, due, || key.clone());
+        self.census.shift(census_before, Census::of(entry));
         let claim = entry.claim();
         if entry.edits() != edits_before.as_ref() {
             self.unsaved_edits.insert(key.clone());

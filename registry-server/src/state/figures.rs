@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::State;
+use super::{State, entry::Entry};
 use crate::model::StatusCounts;
 
 #[derive(Debug, Default)]
@@ -20,25 +20,45 @@ pub(crate) struct Figures {
     pub(crate) preservation_left: Option<Duration>,
 }
 
+/// The figures that are kept as entries change, so that a scrape need not look at each under the lock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Census {
+    suspect: usize,
+    leases: usize,
+    preserved: usize,
+}
+
+impl Census {
+    pub(super) fn of(entry: &Entry) -> Self {
+        Self {
+            suspect: entry.listing().is_some_and(|listing| listing.suspect).into(),
+            leases: entry.hold.is_some().into(),
+            preserved: entry.hold.as_ref().is_some_and(|hold| hold.preserved).into(),
+        }
+    }
+
+    /// Replaces one entry's part.
+    pub(super) fn shift(&mut self, from: Self, to: Self) {
+        self.suspect = self.suspect + to.suspect - from.suspect;
+        self.leases = self.leases + to.leases - from.leases;
+        self.preserved = self.preserved + to.preserved - from.preserved;
+    }
+}
+
 impl State {
-    /// Looks at every entry, so it is for pages and scrapes and not for each request.
     pub(crate) fn figures(&self) -> Figures {
-        let mut figures = Figures {
+        let Census { suspect, leases, preserved } = self.census;
+        Figures {
             serving: self.is_serving(),
             services: self.services().count(),
             instances: self.counts,
+            suspect,
+            leases,
             watchers: self.watchers.len(),
-            ..Figures::default()
-        };
-        for (.., entry) in self.entries() {
-            figures.suspect += usize::from(entry.listing().is_some_and(|listing| listing.suspect));
-            figures.leases += usize::from(entry.hold.is_some());
-            figures.preserved +=
-                usize::from(entry.hold.as_ref().is_some_and(|hold| hold.preserved));
+            preserved,
+            preservation_left: (preserved > 0)
+                .then(|| self.preservation.until.since(self.now.tick)),
         }
-        figures.preservation_left =
-            (figures.preserved > 0).then(|| self.preservation.until.since(self.now.tick));
-        figures
     }
 
     /// How many instances this node knows anything of, listed or not. Background work is paced by it.

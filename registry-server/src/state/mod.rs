@@ -39,8 +39,8 @@ pub(crate) use snapshot::{SavedInstance, Snapshot};
 pub(crate) use watch::{Update, WatcherId, WatcherInfo};
 
 use self::{
-    callers::Callers, entry::Entry, peers::Peers, preservation::Preservation, replication::Outbox,
-    timers::Timers, watch::Watchers,
+    callers::Callers, entry::Entry, figures::Census, peers::Peers, preservation::Preservation,
+    replication::Outbox, timers::Timers, watch::Watchers,
 };
 use crate::model::{
     Clock, InstanceKey, Listing, NodeId, Now, Rejection, ServiceName, StatusCounts, Tick,
@@ -74,6 +74,7 @@ pub(crate) struct State {
     services: BTreeMap<ServiceName, Service>,
     entries: usize,
     counts: StatusCounts,
+    census: Census,
     version: u64,
     /// Until then, the recent changes may lack some that a client saw elsewhere.
     changes_trusted_from: Tick,
@@ -103,6 +104,7 @@ impl State {
             services: BTreeMap::new(),
             entries: 0,
             counts: StatusCounts::default(),
+            census: Census::default(),
             version: 1,
             changes_trusted_from: now.tick + CHANGE_WINDOW,
             timers: Timers::default(),

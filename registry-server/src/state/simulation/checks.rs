@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{Lease, Listing, Stamp, Status, Tick},
-    state::{Change, State, Update, WatcherId, WatcherInfo},
+    state::{Change, State, Update, WatcherId, WatcherInfo, figures::Census},
 };
 
 /// The stamp and value of an edit.
@@ -119,6 +119,9 @@ impl Readers {
             Status::ALL.into_iter().all(|status| state.counts().of(status) == counted(status)),
             "the counts are wrong"
         );
+        let mut census = Census::default();
+        state.entries().for_each(|(.., entry)| census.shift(Census::default(), Census::of(entry)));
+        ensure!(state.census == census, "the census is wrong");
         Ok(())
     }
 }
