@@ -95,7 +95,7 @@ pub(crate) fn history(
             );
             break;
         }
-        if let (Some((oldest, _)), Some(footprint)) = (&mut newer, &footprint)
+        if let (Some((oldest, _)), Some(footprint)) = (&mut newer, &mut footprint)
             && broken.is_empty()
             && checkout.loads_alike(footprint, [*oldest, commit])?
         {

@@ -102,7 +102,7 @@ impl<'a> Checkout<'a> {
     /// Whether the load that left `footprint` in one of two commits surely gives the same in the other.
     pub(crate) fn loads_alike(
         &self,
-        footprint: &Footprint,
+        footprint: &mut Footprint,
         commits: [Oid; 2],
     ) -> Result<bool, git2::Error> {
         self.repository.as_ref().map_or(Ok(false), |lease| footprint.is_same_in(lease, commits))
