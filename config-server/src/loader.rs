@@ -13,7 +13,7 @@ use crate::{
     error::{Fault, ReadError},
     selector::Selector,
     store::{Checkout, Layout},
-    tree::{Footprint, Stamps, Tree, TreeError},
+    tree::{ContentId, Footprint, Stamps, Tree, TreeError},
 };
 
 /// How far back a commit that loads is looked for.
@@ -49,7 +49,7 @@ pub(crate) struct Loader {
     charset: Charset,
     /// What `spring.config.activate.on-cloud-platform` is compared with.
     platform: Option<&'static str>,
-    parsed: Cache<(Oid, Format), Parsed>,
+    parsed: Cache<(ContentId, Format), Parsed>,
 }
 
 #[derive(Debug)]

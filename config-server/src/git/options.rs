@@ -37,7 +37,8 @@ pub fn configure_git(settings: &Settings) -> anyhow::Result<()> {
     let sealed = SEALED.lock();
     ensure!(!*sealed, "git must be configured before a configuration server starts");
     let repositories = settings.own.repositories()?;
-    let timeout = repositories.iter().map(|git| git.timeout).max().unwrap_or_default();
+    // A server of plain folders never starts libgit2, which would load OpenSSL and every CA.
+    let Some(timeout) = repositories.iter().map(|git| git.timeout).max() else { return Ok(()) };
     let timeout = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
     // SAFETY: no server has started and the lock keeps one from starting, so libgit2 is not in use.
     unsafe {

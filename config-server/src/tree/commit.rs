@@ -4,7 +4,7 @@ use std::collections::{HashMap, hash_map};
 
 use git2::{FileMode, ObjectType, Oid, Repository};
 
-use super::{Entry, Footprint, Tree, TreeError, check_size, is_git_folder};
+use super::{ContentId, Entry, Footprint, Tree, TreeError, check_size, is_git_folder};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -12,7 +12,7 @@ const MAX_LINKS: usize = 40;
 pub(crate) struct CommitTree<'a> {
     repository: &'a Repository,
     root: git2::Tree<'a>,
-    /// libgit2 keeps only small folders, and would parse a large one again for each path through it.
+    /// libgit2 does not keep the largest folders, and would parse one again for each path through it.
     folders: HashMap<Oid, git2::Tree<'a>>,
     footprint: Footprint,
 }
@@ -103,13 +103,18 @@ impl<'a> CommitTree<'a> {
 impl Tree for CommitTree<'_> {
     fn find(&mut self, path: &str) -> Result<Option<Entry>, TreeError> {
         Ok(match self.walk(path)? {
-            Some(Node::File { real_path, id }) => Some(Entry { real_path, id, content: None }),
+            Some(Node::File { real_path, id }) => {
+                Some(Entry { real_path, id: ContentId::Blob(id), content: None })
+            }
             _ => None,
         })
     }
 
     fn read(&mut self, entry: Entry) -> Result<Vec<u8>, TreeError> {
-        self.blob(entry.id)
+        match entry.id {
+            ContentId::Blob(id) => self.blob(id),
+            ContentId::Sha256(_) => unreachable!("a commit's files are blobs"),
+        }
     }
 
     fn footprint(&mut self) -> Option<Footprint> {

@@ -7,9 +7,9 @@ use std::{
     sync::Arc,
 };
 
-use git2::Oid;
+use openssl::sha::Sha256;
 
-use super::{Entry, Stamps, Tree, TreeError, check_size, is_git_folder};
+use super::{ContentId, Entry, Stamps, Tree, TreeError, check_size, is_git_folder};
 use crate::error::ReadError;
 
 /// A folder to serve. Its paths are kept as given, since a deployment may swap a link among them.
@@ -83,7 +83,9 @@ impl Tree for DiskTree<'_> {
                 check_size(metadata.len())?;
                 fs::read(&real).map_err(|error| failure(&real, &error))
             })?;
-        let id = Oid::from_bytes(&openssl::sha::sha256(&content))?;
+        let mut digest = Sha256::new();
+        digest.update(&content);
+        let id = ContentId::Sha256(digest.finish());
         let real_path =
             real.strip_prefix(&self.real_root).map_or(path.into(), Path::to_string_lossy);
         Ok(Some(Entry { real_path: real_path.into_owned(), id, content: Some(content) }))

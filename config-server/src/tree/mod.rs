@@ -41,10 +41,15 @@ pub(crate) trait Tree {
 pub(crate) struct Entry {
     /// Where it is once links are followed.
     pub(crate) real_path: String,
-    /// Identifies its content.
-    pub(crate) id: Oid,
+    pub(crate) id: ContentId,
     /// The content, if finding the id took reading it.
     content: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ContentId {
+    Blob(Oid),
+    Sha256([u8; 32]),
 }
 
 #[derive(Debug, thiserror::Error)]
