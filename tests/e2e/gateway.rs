@@ -10,6 +10,7 @@ use muster_harness::{
     mirror::check,
     text_of,
 };
+use muster_proto::turbine::{ViewRequest, turbine_client::TurbineClient};
 use muster_tests::{Ledgers, Traffic};
 use tempfile::TempDir;
 use tonic::transport::Endpoint;
@@ -107,5 +108,31 @@ async fn routes_follow_the_config_server_and_no_route_leads_to_it() -> Result<()
         save(keys)?;
         eventually(keys, async || check(gateway.addr(), script).await).await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_routes_breaker_is_counted_once_by_the_aggregator() -> Result<()> {
+    let registry = Launch::muster("muster-registry")?.start().await?;
+    let turbine = Launch::muster("muster-turbine")?.args(["--registry", &registry.url()]);
+    let turbine = turbine.start().await?;
+    let folder = TempDir::new()?;
+    let routes = folder.path().join("routes.yml");
+    let guarded = "- {uri: 'no://op', predicates: [Path=/pay], filters: [CircuitBreaker=pay]}";
+    fs::write(&routes, format!("{ROUTES}{guarded}\nmuster.breaker.pay.window: 10m"))?;
+    let gateway = gateway(&registry)?.arg("--routes").arg(routes).start().await?;
+    for _ in 0..5 {
+        gateway.get_text("/pay").await?;
+    }
+
+    let mut client = TurbineClient::new(Endpoint::new(turbine.url())?.connect_lazy());
+    let successes = eventually("all the calls", async || {
+        let commands = client.get_view(ViewRequest::default()).await?.into_inner().commands;
+        let pay = commands.iter().filter(|command| command.name == "pay");
+        let total: u64 = pay.filter_map(|it| it.figures?.counts).map(|it| it.success).sum();
+        ensure!(total >= 5, "{commands:?}");
+        Ok(total)
+    });
+    assert_eq!(successes.await?, 5);
     Ok(())
 }
