@@ -154,7 +154,7 @@ impl Switchboard {
                 let Frame::Message(bytes) = next_frame(&mut frames).await? else {
                     bail!("it said hello twice")
                 };
-                let bytes = self.excuse_from_dead_nodes(bytes).await;
+                let bytes = self.excuse_from_omitted_nodes(bytes).await;
                 let message = ChitchatMessage::deserialize(&mut &*bytes)
                     .context("its gossip cannot be read")?;
                 self.inbound
@@ -168,14 +168,16 @@ impl Switchboard {
     }
 
     /// See [`digest`].
-    async fn excuse_from_dead_nodes(&self, message: Bytes) -> Bytes {
+    async fn excuse_from_omitted_nodes(&self, message: Bytes) -> Bytes {
         let Some(engine) = self.engine.get().filter(|_| digest::is_in(&message)) else {
             return message;
         };
         let engine = engine.chitchat();
         let engine = engine.lock().await;
         let withheld: Vec<_> = engine.scheduled_for_deletion_nodes().collect();
-        let relayed: Vec<_> = engine.dead_nodes().filter(|it| !withheld.contains(it)).collect();
+        // Not only the dead ones: a node that has just started takes seconds to tell which those are.
+        let others = engine.node_states().keys().filter(|it| *it != engine.self_chitchat_id());
+        let relayed: Vec<_> = others.filter(|it| !withheld.contains(it)).collect();
         if relayed.is_empty() { message } else { digest::with_all_of(message, &relayed) }
     }
 
@@ -303,5 +305,48 @@ impl Socket for Port {
             }
         }
         Ok((from, message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use chitchat::{ChitchatConfig, ChitchatId, spawn_chitchat};
+
+    use super::*;
+    use crate::cluster::header::SYN;
+
+    /// A round's first message, whose digest names these nodes.
+    fn syn(nodes: &[&ChitchatId]) -> Bytes {
+        let mut message = SYN.to_vec();
+        0_u16.serialize(&mut message);
+        "cluster".serialize(&mut message);
+        digest::with_all_of(message.into(), nodes)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_peer_is_excused_from_a_node_that_this_one_has_only_just_heard_of()
+    -> anyhow::Result<()> {
+        let [own, other] = [1, 2].map(|id| ChitchatId::new("http://a", id, NOWHERE));
+        let config = ChitchatConfig {
+            chitchat_id: own,
+            cluster_id: "cluster".into(),
+            gossip_interval: Duration::from_secs(5),
+            listen_addr: NOWHERE,
+            seed_nodes: Vec::new(),
+            failure_detector_config: Default::default(),
+            marked_for_deletion_grace_period: Duration::from_secs(60),
+            catchup_callback: None,
+            extra_liveness_predicate: None,
+        };
+        let (switchboard, transport) = Switchboard::new();
+        switchboard.connect_engine(spawn_chitchat(config, Vec::new(), &transport).await?);
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        assert_eq!(switchboard.excuse_from_omitted_nodes(syn(&[])).await, syn(&[]));
+
+        let news = ChitchatMessage::deserialize(&mut &*syn(&[&other]))?;
+        switchboard.inbound.send((NOWHERE, news)).await?;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        assert_eq!(switchboard.excuse_from_omitted_nodes(syn(&[])).await, syn(&[&other]));
+        Ok(())
     }
 }
