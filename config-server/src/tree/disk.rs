@@ -83,6 +83,7 @@ impl Tree for DiskTree<'_> {
                 check_size(metadata.len())?;
                 fs::read(&real).map_err(|error| failure(&real, &error))
             })?;
+        // Unlike this, the one-call `sha256` loads OpenSSL's providers.
         let mut digest = Sha256::new();
         digest.update(&content);
         let id = ContentId::Sha256(digest.finish());

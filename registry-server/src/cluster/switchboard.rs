@@ -149,6 +149,7 @@ impl Switchboard {
             self.open(Line { node, dialled, outbound, round: Round::Idle, pace: Pace::Behind });
         self.start_rounds();
         let carried = async move {
+            // Otherwise only its address would move in here, and the line would close at once.
             let line = line;
             loop {
                 let Frame::Message(bytes) = next_frame(&mut frames).await? else {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{State, entry::Entry};
 use crate::model::StatusCounts;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Figures {
     pub(crate) serving: bool,
     pub(crate) services: usize,
