@@ -1,6 +1,9 @@
 //! The gRPC edge.
 
 mod report;
+mod trimmed;
+
+use std::sync::Arc;
 
 use futures_util::{
     FutureExt, StreamExt,
@@ -8,18 +11,19 @@ use futures_util::{
 };
 use muster_proto::turbine::{
     GetHistoryRequest, History, ReportRequest, ReportResponse, View, ViewRequest,
-    turbine_server::{Turbine, TurbineServer},
+    turbine_server::{SERVICE_NAME, Turbine, TurbineServer},
 };
-use muster_server_kit::{Caller, Grant, Server};
+use muster_server_kit::{Caller, Grant, GrpcMethods, GrpcReply, Handwritten, Server};
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Response, Status, Streaming, body::Body, server::Grpc};
 
+use self::trimmed::Trimmed;
 use crate::{hub::Hub, view::Selection};
 
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 pub(crate) fn mount(server: &mut Server, hub: &Hub) {
-    server.grpc(TurbineServer::new(Service { hub: hub.clone(), stopping: server.stopping() }));
+    server.grpc(Handwritten(Arc::new(Service { hub: hub.clone(), stopping: server.stopping() })));
 }
 
 struct Service {
@@ -36,6 +40,37 @@ impl Service {
         let replies = replies.take_until(self.stopping.clone().cancelled_owned());
         Response::new(replies.chain(farewell).boxed())
     }
+
+    async fn take_reports(
+        self: Arc<Self>,
+        request: Request<Streaming<Trimmed>>,
+    ) -> Result<Response<Replies<ReportResponse>>, Status> {
+        let caller = Caller::of(&request).clone();
+        caller.require_any(Grant::Register)?;
+        let mut reports = request.into_inner();
+        let feed = report::accept(&self.hub, &caller, &mut reports).await?;
+        // The replies are dropped whether the client leaves or dies. A task outlives them, and sees which it was.
+        let ending = tokio::spawn(report::follow(feed, reports)).into_stream();
+        let failure = ending.filter_map(|ending| async { ending.ok()?.err().map(Err) });
+        Ok(self.until_stopping(failure.boxed()))
+    }
+}
+
+/// The generated server, but for `Report`.
+impl GrpcMethods for Service {
+    const NAME: &'static str = SERVICE_NAME;
+
+    fn call(self: Arc<Self>, request: http::Request<Body>) -> GrpcReply {
+        if !request.uri().path().ends_with("/Report") {
+            return tower::Service::call(&mut TurbineServer::from_arc(self), request);
+        }
+        Box::pin(async move {
+            let mut grpc = Grpc::new(muster_proto::Codec::default())
+                .max_decoding_message_size(report::MAX_BYTES);
+            let take = tower::service_fn(move |request| Arc::clone(&self).take_reports(request));
+            Ok(grpc.streaming(take, request).await)
+        })
+    }
 }
 
 fn selection(request: Request<ViewRequest>) -> Result<Selection, Status> {
@@ -50,16 +85,9 @@ impl Turbine for Service {
 
     async fn report(
         &self,
-        request: Request<Streaming<ReportRequest>>,
+        _: Request<Streaming<ReportRequest>>,
     ) -> Result<Response<Self::ReportStream>, Status> {
-        let caller = Caller::of(&request).clone();
-        caller.require_any(Grant::Register)?;
-        let mut reports = request.into_inner();
-        let feed = report::accept(&self.hub, &caller, &mut reports).await?;
-        // The replies are dropped whether the client leaves or dies. A task outlives them, and sees which it was.
-        let ending = tokio::spawn(report::follow(feed, reports)).into_stream();
-        let failure = ending.filter_map(|ending| async { ending.ok()?.err().map(Err) });
-        Ok(self.until_stopping(failure.boxed()))
+        Err(Status::internal("reports are taken before they reach the generated server"))
     }
 
     async fn get_view(&self, request: Request<ViewRequest>) -> Result<Response<View>, Status> {

@@ -10,13 +10,14 @@ use muster_server_kit::{Caller, Grant};
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status, Streaming};
 
+use super::trimmed::Trimmed;
 use crate::{
     hub::{Feed, Hub},
     reading::{Batch, Group, MAX_NAME_BYTES, Reading, Shape, Timing, capped, is_name, problem},
     sources::{Key, MAX_INSTANCES, NoFeed, Origin},
 };
 
-const MAX_SKIPPED: usize = 100;
+pub(super) const MAX_BYTES: usize = 4 << 20;
 /// A stream that has been silent for this long has lost its process.
 const MAX_SILENCE: Duration = Duration::from_secs(60);
 /// A reporter that sends faster than this waits, by flow control.
@@ -26,9 +27,9 @@ const MIN_GAP: Duration = Duration::from_millis(50);
 pub(super) async fn accept(
     hub: &Hub,
     caller: &Caller,
-    reports: &mut Streaming<ReportRequest>,
+    reports: &mut Streaming<Trimmed>,
 ) -> Result<Feed, Status> {
-    let mut first = reports.message().await?.unwrap_or_default();
+    let Trimmed(mut first) = reports.message().await?.unwrap_or_default();
     let Reporter { service, instance_id, process_id } = first.reporter.take().unwrap_or_default();
     let process = Some(&*process_id).filter(|id| !id.is_empty());
     if !(is_name(&service) && is_name(&instance_id) && process.is_none_or(is_name)) {
@@ -43,14 +44,11 @@ pub(super) async fn accept(
     Ok(feed)
 }
 
-pub(super) async fn follow(
-    feed: Feed,
-    mut reports: Streaming<ReportRequest>,
-) -> Result<(), Status> {
+pub(super) async fn follow(feed: Feed, mut reports: Streaming<Trimmed>) -> Result<(), Status> {
     loop {
         let silent = |_| Status::deadline_exceeded(format!("no report came for {MAX_SILENCE:?}"));
         match timeout(MAX_SILENCE, reports.message()).await.map_err(silent)? {
-            Ok(Some(report)) => feed.send(batch(report))?,
+            Ok(Some(Trimmed(report))) => feed.send(batch(report))?,
             Ok(None) => break,
             Err(failure) if failure.code() == Code::OutOfRange => {
                 let problem = Some(problem(ProblemKind::OverLimit, "a report is over 4 MiB"));
@@ -90,7 +88,7 @@ fn batch(report: ReportRequest) -> Batch {
     }
     batch.skipped = report.skipped.map(|list| {
         let named = |it: &Skipped| [&it.service, &it.instance_id, &it.reason].map(|it| is_name(it));
-        let kept = list.instances.into_iter().filter(|it| named(it) == [true; 3]).take(MAX_SKIPPED);
+        let kept = list.instances.into_iter().filter(|it| named(it) == [true; 3]);
         let mut kept: Vec<_> =
             kept.map(|it| Skipped { service: it.service.to_lowercase(), ..it }).collect();
         kept.shrink_to_fit();
