@@ -27,6 +27,27 @@ spring.cloud.gateway.routes:
 - {uri: 'lb://ledger', predicates: [Path=/muster.test.v1.Echo/**]}
 ";
 
+#[tokio::test]
+async fn a_services_own_endpoints_do_not_answer_through_the_gateway() -> Result<()> {
+    let registry = Launch::muster("muster-registry")?.start().await?;
+    let gateway = gateway(&registry)?.ready_path("/ledger/actuator/health");
+    let mut ledgers = Ledgers::default();
+    let ledger = ledgers.start(&registry.url()).await?;
+    let gateway = gateway.start().await?;
+    for (method, path) in
+        [("GET", "metrics"), ("GET", "actuator/hystrix.stream"), ("POST", "actuator/refresh")]
+    {
+        let status = async |server: &Server, prefix: &str| {
+            anyhow::Ok(
+                server.request(method.parse()?, &format!("{prefix}/{path}")).send().await?.status(),
+            )
+        };
+        assert_eq!(status(ledger, "").await?, 200, "{path}");
+        assert_eq!(status(&gateway, "/ledger").await?, 403, "{path}");
+    }
+    Ok(())
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rolling_deploy_behind_the_gateway_fails_no_request() -> Result<()> {
     let registry = Launch::muster("muster-registry")?.start().await?;

@@ -6,7 +6,10 @@ use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    GrpcService, Health, Hurry, RequestMetrics, Routes, checks::Checks, endpoints, handler::Handler,
+    GrpcService, Health, Hurry, RequestMetrics, Routes,
+    checks::Checks,
+    endpoints::{self, Audience},
+    handler::Handler,
 };
 use crate::{
     Muster, PolicyError,
@@ -40,7 +43,7 @@ pub struct Server {
     routes: Routes,
     checks: Checks,
     metrics: Registry,
-    serves_endpoints: bool,
+    audience: Audience,
     max_concurrent: u32,
     drain_timeout: Duration,
     finish_timeout: Duration,
@@ -56,8 +59,8 @@ impl Muster {
     /// Serves gRPC and HTTP on `listener`, and keeps the instance listed while it does.
     ///
     /// Beside the application's routes it answers gRPC health checks, `/actuator/health` (with `/liveness` and
-    /// `/readiness` under it), `/metrics`, `/actuator/prometheus`, `/actuator/hystrix.stream` and
-    /// `POST /actuator/refresh`.
+    /// `/readiness` under it). Callers that come straight from a private address also get `/metrics`,
+    /// `/actuator/prometheus`, `/actuator/hystrix.stream` and `POST /actuator/refresh`.
     pub fn server(&self, listener: TcpListener) -> Server {
         Server::new(self.clone(), Port::Tcp(listener))
     }
@@ -72,7 +75,7 @@ impl Server {
             routes: Routes::default(),
             checks: Checks::new(),
             metrics: Registry::default(),
-            serves_endpoints: true,
+            audience: Audience::Insiders,
             max_concurrent: 4096,
             drain_timeout: DEFAULT_DRAIN_TIMEOUT,
             finish_timeout: Duration::from_secs(30),
@@ -133,9 +136,15 @@ impl Server {
         self
     }
 
-    /// Serves only health beside the application's routes, for a port that strangers can reach.
+    /// Serves only health beside the application's routes.
     pub fn without_endpoints(mut self) -> Self {
-        self.serves_endpoints = false;
+        self.audience = Audience::Nobody;
+        self
+    }
+
+    /// Serves metrics, the Hystrix stream and refresh to anyone, for a fleet with public addresses behind a firewall.
+    pub fn public_endpoints(mut self) -> Self {
+        self.audience = Audience::Anyone;
         self
     }
 
@@ -229,7 +238,7 @@ impl Server {
         Ok(Handler {
             application: application.finish(),
             own: own.finish(),
-            serves_endpoints: self.serves_endpoints,
+            audience: self.audience,
             limit,
             metrics,
         })

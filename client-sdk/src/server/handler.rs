@@ -12,14 +12,17 @@ use http::{Request, StatusCode};
 use hyper::body::Incoming;
 use tower::{Layer, Service, service_fn};
 
-use super::{Dispatch, RequestMetrics, endpoints};
+use super::{
+    Dispatch, RequestMetrics,
+    endpoints::{self, Audience},
+};
 use crate::{bulkhead::Bulkhead, context::InboundLayer, grpc::is_grpc, net::Peer};
 
 pub(super) struct Handler {
     pub(super) application: Dispatch,
     /// Health and the other endpoints, which are never shed, traced or counted: an overloaded service must still show it.
     pub(super) own: Dispatch,
-    pub(super) serves_endpoints: bool,
+    pub(super) audience: Audience,
     pub(super) limit: Bulkhead,
     pub(super) metrics: RequestMetrics,
 }
@@ -32,7 +35,12 @@ impl Handler {
     ) -> Response {
         let mut request = request.map(Body::new);
         let path = request.uri().path();
-        if endpoints::is_health(path) || self.serves_endpoints && endpoints::is_endpoint(path) {
+        let is_endpoint = self.audience != Audience::Nobody && endpoints::is_endpoint(path);
+        if is_endpoint && !self.audience.admits(peer.address.ip(), request.headers()) {
+            let reason = "this path answers only a private address, with no proxy between";
+            return (StatusCode::FORBIDDEN, reason).into_response();
+        }
+        if is_endpoint || endpoints::is_health(path) {
             return self.own.answer(request).await;
         }
         let (started, grpc) = (Instant::now(), is_grpc(request.headers()));
