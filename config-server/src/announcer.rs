@@ -30,7 +30,8 @@ impl Announcer {
         events: Events,
     ) -> (Arc<Self>, impl Future<Output = ()>) {
         let (newcomers, arrivals) = mpsc::channel(MAX_SELECTORS);
-        let announcer = Arc::new(Self { digests: Cache::new(MAX_SELECTORS), newcomers });
+        let announcer =
+            Arc::new(Self { digests: crate::cache::counting(MAX_SELECTORS), newcomers });
         (Arc::clone(&announcer), announcer.run(arrivals, changes, events))
     }
 

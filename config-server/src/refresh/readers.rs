@@ -30,6 +30,8 @@ struct State {
     unsaved: bool,
     /// The last save failed, and that has been logged.
     failing: bool,
+    /// The last new selector found no room, and that has been logged.
+    full: bool,
 }
 
 #[derive(Debug)]
@@ -134,6 +136,9 @@ impl State {
             self.readers
                 .insert(selector.clone(), Reader { digest: digest(), wanted_at: Instant::now() });
             self.unsaved = true;
+            self.full = false;
+        } else if !std::mem::replace(&mut self.full, true) {
+            tracing::warn!(%selector, "{MAX_SELECTORS} reads are followed, so this one and further ones get no refresh");
         }
     }
 

@@ -9,6 +9,7 @@ use wildmatch::WildMatch;
 
 use super::{Layout, Store, StoreContext};
 use crate::{
+    cache,
     error::ReadError,
     git::{Freshness, Remote},
     selector::{Selector, fill},
@@ -124,7 +125,7 @@ impl Route {
                 .iter()
                 .flat_map(|pattern| variants(pattern.trim()))
                 .collect(),
-            stores: Cache::new(if remote.uri.contains('{') { MAX_FILLED_IN } else { 2 }),
+            stores: cache::counting(if remote.uri.contains('{') { MAX_FILLED_IN } else { 2 }),
             remote,
             search_paths: SearchPaths::new(true, &settings.search_paths, false)?,
             settings: Arc::new(settings),
