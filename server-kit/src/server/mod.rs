@@ -1,43 +1,31 @@
+mod bind;
+mod launch;
+
 use std::{
     fmt,
     net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
-    time::Instant,
 };
 
-use anyhow::{Context, ensure};
-use axum::{Router, response::Response};
-use futures_util::{
-    FutureExt,
-    future::{OptionFuture, join},
-};
-use http::Request;
-use hyper::body::Incoming;
+use axum::Router;
 use maud::Markup;
 use muster_sdk::{
     Muster,
-    grpc::is_grpc,
-    net::{Address, Credentials, Dialer, Listener, Peer, ServerUrl, local_ip},
-    server::{GrpcService, Health, RequestMetrics, Routes, metrics_routes},
+    net::{Credentials, Dialer, Listener, ServerUrl},
+    server::{GrpcService, Health, Routes},
 };
-use prometheus_client::{metrics::info::Info, registry::Registry};
+use prometheus_client::registry::Registry;
 use serde_json::Value;
-use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Caller, Grant, OwnSettings, Running, ServerSettings, Settings,
+    Caller, ServerSettings,
     access::{Authenticator, Users},
     data_dir::{DataDir, default_data_root},
-    endpoints::{Endpoints, PUBLIC_PATHS},
-    front_door::FrontDoor,
+    endpoints::Endpoints,
     running::{Lifecycle, Listing},
-    settings::socket_address,
 };
-
-/// Room for a whole fleet to reconnect at once. The kernel caps it at its own limit.
-const BACKLOG: u32 = 16_384;
 
 /// A bound port to which a server adds its services, routes and tasks before it [runs](Self::run).
 ///
@@ -63,102 +51,6 @@ pub struct Server {
 }
 
 impl Server {
-    /// Checks the settings and binds the port. Connections wait until the server runs.
-    pub async fn bind<T: OwnSettings>(settings: &Settings<T>) -> anyhow::Result<Self> {
-        let guarded = settings.server.listen_address(T::PORT)?;
-        Self::bind_guarding(settings, Some(guarded)).await
-    }
-
-    /// Like [`bind`](Self::bind), for a server that will [`run_open`](Self::run_open). Its port needs no credentials.
-    /// Its services, routes and endpoints are served at `admin`, or else nowhere.
-    pub async fn bind_open<T: OwnSettings>(
-        settings: &Settings<T>,
-        admin: Option<&str>,
-    ) -> anyhow::Result<Self> {
-        let admin = admin.map(|text| socket_address("admin_listen", text, T::PORT + 1));
-        let admin = admin.transpose()?;
-        let mut server = Self::bind_guarding(settings, admin).await?;
-        if let Some(admin) = admin {
-            let socket = listen(admin).with_context(|| format!("cannot listen on {admin}"))?;
-            tracing::info!(address = %socket.local_addr()?, "serving the admin endpoints");
-            server.admin = Some(Listener::tcp(socket, settings.server.tls.load()?));
-        }
-        Ok(server)
-    }
-
-    /// `guarded` is where callers will be checked for credentials.
-    async fn bind_guarding<T: OwnSettings>(
-        settings: &Settings<T>,
-        guarded: Option<SocketAddr>,
-    ) -> anyhow::Result<Self> {
-        let settings = settings.server.clone();
-        let authenticator = Arc::new(Authenticator::new(&settings)?);
-        let wanted = settings.listen_address(T::PORT)?;
-        let unguarded =
-            !settings.allow_anonymous && settings.user.is_none() && settings.users.is_empty();
-        if let Some(guarded) = guarded {
-            ensure!(
-                !unguarded || guarded.ip().is_loopback(),
-                "refusing to listen on {guarded} with no credentials set: set MUSTER_USER and MUSTER_PASSWORD, or list \
-                 `users` in the settings, or pass --allow-anonymous to give every grant to everyone who can reach the port"
-            );
-        }
-        let tls = settings.tls.load()?;
-        let dialer = Dialer::new(settings.client_tls.load()?);
-        let prefix = settings.prefix()?;
-        let credentials = settings.own_credentials()?;
-        let socket = listen(wanted).with_context(|| format!("cannot listen on {wanted}"))?;
-        let address = socket.local_addr()?;
-        let url = match &settings.advertise {
-            Some(url) => url.clone(),
-            None => default_url(address, tls.is_some(), &prefix, &settings).await?,
-        };
-        let listing = if settings.registry.is_empty() {
-            None
-        } else {
-            let nodes = settings
-                .registry
-                .iter()
-                .map(|node| node.clone().or_credentials(credentials.as_ref()));
-            let muster = Muster::builder(settings.name.as_deref().unwrap_or(T::NAME))
-                .registry_urls(nodes.collect())
-                .dialer(dialer.clone())
-                .config(muster_sdk::config::Config::empty())
-                .version(env!("CARGO_PKG_VERSION"))
-                .connect();
-            Some(Listing {
-                muster: muster.await?,
-                address: url.address().clone(),
-                metadata: Vec::new(),
-                required: true,
-            })
-        };
-        Ok(Self {
-            listener: Listener::tcp(socket, tls).max_connections(settings.limits.max_connections),
-            admin: None,
-            lifecycle: Lifecycle::new(settings.limits.shutdown_timeout),
-            endpoints: Endpoints {
-                binary: T::NAME,
-                health: Health::default(),
-                details: Vec::new(),
-                sections: Vec::new(),
-                has_status_page: true,
-            },
-            local_hosts_only: unguarded,
-            routes: Routes::default(),
-            public_paths: PUBLIC_PATHS.to_vec(),
-            metrics: Registry::default(),
-            settings,
-            address,
-            url,
-            prefix,
-            dialer,
-            credentials,
-            authenticator,
-            listing,
-        })
-    }
-
     /// The bound address.
     pub fn local_addr(&self) -> SocketAddr {
         self.address
@@ -284,108 +176,6 @@ impl Server {
     pub fn on_stop(&mut self, work: impl Future<Output = ()> + Send + 'static) {
         self.lifecycle.last_work.push(Box::pin(work));
     }
-
-    /// Starts to serve, and registers with the registry if there is one.
-    pub fn run(self) -> anyhow::Result<Running> {
-        self.launch(|front_door, listener, stopping| front_door.serve(listener, stopping))
-    }
-
-    /// Like [`run`](Self::run), but `handle` answers every request on the port, whoever sends it.
-    pub fn run_open<H, F>(mut self, handle: H) -> anyhow::Result<Running>
-    where
-        H: Fn(Request<Incoming>, Peer) -> F + Send + Sync + 'static,
-        F: Future<Output = Response> + Send + 'static,
-    {
-        let admin = self.admin.take();
-        self.launch(|front_door, listener, stopping| {
-            let admin = admin.map(|admin| front_door.clone().serve(admin, stopping.clone()));
-            let counted = move |request: Request<Incoming>, peer| {
-                let (started, grpc) = (Instant::now(), is_grpc(request.headers()));
-                let front_door = front_door.clone();
-                handle(request, peer).inspect(move |response| {
-                    front_door.metrics.record(grpc, response, started.elapsed());
-                })
-            };
-            join(listener.serve(counted, stopping.cancelled_owned()), OptionFuture::from(admin))
-                .map(drop)
-        })
-    }
-
-    fn launch<F: Future<Output = ()> + Send + 'static>(
-        mut self,
-        serve: impl FnOnce(Arc<FrontDoor>, Listener, CancellationToken) -> F,
-    ) -> anyhow::Result<Running> {
-        let (binary, health) = (self.endpoints.binary, self.health().clone());
-        let labels = [("server", binary), ("version", env!("CARGO_PKG_VERSION"))];
-        self.metrics.register("muster_build", "The server and its version", Info::new(labels));
-        let request_metrics = RequestMetrics::register(&mut self.metrics);
-        self.routes.add_http(
-            metrics_routes(self.metrics).route_layer(axum::middleware::from_fn(guard_metrics)),
-        );
-        self.routes.add_http(self.endpoints.into_router());
-        self.routes.add_grpc(health.grpc(self.routes.grpc_names()));
-        add_reflection(&mut self.routes)?;
-        let front_door = Arc::new(FrontDoor {
-            routes: self.routes.finish(),
-            authenticator: self.authenticator,
-            local_hosts_only: self.local_hosts_only,
-            advertised: self.url.address().clone(),
-            prefix: self.prefix,
-            public_paths: self.public_paths,
-            body_timeout: self.settings.limits.body_timeout,
-            metrics: request_metrics,
-        });
-        let serving = serve(front_door, self.listener, self.lifecycle.stopping.clone());
-        tracing::info!(server = binary, address = %self.address, url = %self.url, "listening");
-        Ok(self.lifecycle.start(serving, health, self.listing, self.address, self.url))
-    }
-}
-
-fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // Lets a restarted server have its port back at once. On Windows it would let two servers share the port.
-    socket.set_reuseaddr(cfg!(unix))?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
-}
-
-async fn default_url(
-    bound: SocketAddr,
-    secure: bool,
-    prefix: &str,
-    settings: &ServerSettings,
-) -> anyhow::Result<ServerUrl> {
-    let registry = settings.registry.first().map(ServerUrl::address);
-    let ip = if bound.ip().is_unspecified() { local_ip(registry).await } else { bound.ip() };
-    let address = Address::new(&ip.to_string(), bound.port(), secure);
-    Ok(format!("{}://{address}{prefix}", address.scheme()).parse()?)
-}
-
-/// Metrics name services and applications.
-async fn guard_metrics(
-    caller: Caller,
-    request: axum::extract::Request,
-    next: axum::middleware::Next,
-) -> Result<axum::response::Response, crate::Denied> {
-    caller.require_all(Grant::Operate).or_else(|_| caller.require_all(Grant::Discover))?;
-    Ok(next.run(request).await)
-}
-
-/// Both versions, since tools are split between them.
-fn add_reflection(routes: &mut Routes) -> anyhow::Result<()> {
-    let builder = || {
-        let builder = tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(muster_proto::FILE_DESCRIPTOR_SET)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
-        routes
-            .grpc_names()
-            .into_iter()
-            .fold(builder, |builder, name| builder.with_service_name(name))
-    };
-    let (current, older) = (builder().build_v1()?, builder().build_v1alpha()?);
-    routes.add_grpc(current);
-    routes.add_grpc(older);
-    Ok(())
 }
 
 impl fmt::Debug for Server {
