@@ -27,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Io, ServerTls,
     accepted::{Accepted, Seat},
+    cork::Corkable,
 };
 
 const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -200,10 +201,13 @@ where
         }
         let peer = Peer { address, secure: self.tls.is_some() };
         let was_used = AtomicBool::new(false);
+        let io = Corkable::new(Accepted::new(io, seat));
         let service = service_fn(|request: Request<Incoming>| {
-            was_used.store(true, Ordering::Relaxed);
-            let has_http1_body =
-                request.version() < Version::HTTP_2 && !request.body().is_end_stream();
+            let is_http1 = request.version() < Version::HTTP_2;
+            if !was_used.swap(true, Ordering::Relaxed) && !is_http1 {
+                io.cork();
+            }
+            let has_http1_body = is_http1 && !request.body().is_end_stream();
             (self.handle)(request, peer).map(move |mut response| {
                 // A refusal may leave the body unread, and hyper then closes the connection without a word. The client
                 // would lose its next request to that.
@@ -213,8 +217,8 @@ where
                 Ok::<_, Infallible>(response)
             })
         });
-        let io = TokioIo::new(Accepted::new(io, seat));
-        let mut connection = pin!(self.protocols.serve_connection_with_upgrades(io, service));
+        let mut connection =
+            pin!(self.protocols.serve_connection_with_upgrades(TokioIo::new(io.clone()), service));
         // hyper's own timer starts only once it knows the protocol, which a silent client never reveals.
         let never_used = async {
             tokio::time::sleep(IDLE_TIMEOUT).await;
@@ -226,13 +230,13 @@ where
         let mut ending = FuturesUnordered::from_iter([stopping.run_until_cancelled(never_used)]);
         let result = tokio::select! {
             biased;
-            result = connection.as_mut() => result,
+            result = io.drive(connection.as_mut()) => result,
             _ = ending.next() => {
                 if !stopping.is_cancelled() {
                     return;
                 }
                 connection.as_mut().graceful_shutdown();
-                connection.await
+                io.drive(connection).await
             }
         };
         if let Err(error) = result {

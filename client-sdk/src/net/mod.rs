@@ -5,6 +5,8 @@
 #[cfg(feature = "server")]
 mod accepted;
 mod address;
+#[cfg(feature = "server")]
+mod cork;
 mod dialer;
 mod http_link;
 mod link;
