@@ -9,8 +9,8 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::{
     KIB, MIB,
+    caps::Capped,
     requests::{call_padded, open, padded, post},
-    trial::Capped,
 };
 
 /// A config server, with the folder that it serves.
@@ -47,6 +47,17 @@ limits! {
         save(config, "shop.properties", &String::from_iter(long.chain(short)))?;
         read(config, "/shop-default.json").await
     };
+    yaml_view: config(), 64 * MIB, "67108864" => async |config, bytes| {
+        // Indentation makes a key of 200 parts take this much.
+        const EACH: usize = "k0000:\n".len() + 199 * 200 + 199 * "a:\n".len() + " x".len();
+        let rest = bytes - "found: it\nz: x\n".len();
+        let deep = (0..rest / EACH).map(|key| format!("k{key:04}{}=x\n", ".a".repeat(199)));
+        let last = format!("z=x{}", "x".repeat(rest % EACH));
+        save(config, "shop.properties", &String::from_iter(deep.chain([last])))?;
+        let view = config.get_text("/shop-default.yml").await?;
+        ensure!(view.len() == bytes, "it has {} bytes", view.len());
+        Ok(())
+    };
     encrypt: config(), MIB, "1048576" => async |config, bytes| {
         decrypts(config, ciphertext_of(config, "s".repeat(bytes)).await?, bytes).await
     };
@@ -81,7 +92,7 @@ limits! {
     };
 }
 
-const PLAIN: &str = "644";
+pub(crate) const PLAIN: &str = "644";
 const LINK: &str = "120000";
 
 pub(crate) async fn config() -> Result<Config> {
@@ -91,7 +102,7 @@ pub(crate) async fn config() -> Result<Config> {
     Capped::start(launch.env("ENCRYPT_KEY", "hush"), folder).await
 }
 
-async fn config_on_git() -> Result<Capped<GitRepo>> {
+pub(crate) async fn config_on_git() -> Result<Capped<GitRepo>> {
     let repo = GitRepo::with_files([("application.yml", "a: b")])?;
     let launch = Launch::muster("muster-config")?.args(["--search-paths", "in/*/config"]);
     Capped::start(launch.args(["--git-uri", &repo.uri()]), repo).await
@@ -103,16 +114,16 @@ fn break_after_first(repo: &GitRepo, branch: &str, commits: usize) -> Result<()>
     import(repo, &(saving("found: it") + &saving("[") + &commit(branch).repeat(commits - 2)))
 }
 
-fn commit(branch: &str) -> String {
+pub(crate) fn commit(branch: &str) -> String {
     format!("commit refs/heads/{branch}\ncommitter <> 0 +0000\ndata 0\n")
 }
 
-fn change(mode: &str, path: &str, text: &str) -> String {
+pub(crate) fn change(mode: &str, path: &str, text: &str) -> String {
     format!("M {mode} inline {path}\ndata {}\n{text}\n", text.len())
 }
 
 /// Runs the commands of `git fast-import`.
-fn import(repo: &GitRepo, commands: &str) -> Result<()> {
+pub(crate) fn import(repo: &GitRepo, commands: &str) -> Result<()> {
     let script = NamedTempFile::new()?;
     fs::write(&script, commands)?;
     let import = repo.command().arg("fast-import").stdin(File::open(&script)?).output()?;

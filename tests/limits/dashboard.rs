@@ -1,15 +1,26 @@
 //! The dashboard.
 
-use anyhow::{Context, Result, ensure};
-use futures_util::future::try_join_all;
-use muster_harness::{Launch, Server, text_of};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use axum::{Router, body::Body};
+use futures_util::{StreamExt, future::try_join_all};
+use muster_harness::{Launch, Server, eventually, text_of};
+use muster_proto::turbine::{Edge, View};
+use serde_json::json;
+use tokio::{sync::watch, time::sleep};
 
 use crate::{
-    KIB,
-    requests::{http2, open},
-    trial::Capped,
+    KIB, MIB,
+    caps::Capped,
+    crowd::each,
+    registry::{instance, register},
+    requests::{http2, open, post, reply_padded, serve},
+    trial::Sides,
 };
 
+/// An event is shown with its attributes.
+const SHOWN: Sides = Sides { within: 8 * KIB - 256, past: 8 * KIB };
 const SIGN_IN: &str = "user=ann&password=hush&unused=";
 
 limits! {
@@ -33,6 +44,81 @@ limits! {
         });
         try_join_all(pages).await.map(drop)
     };
+    changes: open_dashboard(), 1000, "the first is gone" => async |dashboard, count| {
+        keeps_the_first(dashboard, "/changes", count, async |id| register(&dashboard.with, instance(id)).await).await
+    };
+    events: open_dashboard(), 500, "the first is gone" => async |dashboard, count| {
+        keeps_the_first(dashboard, "/events", count, async |data| publish(&dashboard.with, data, "").await).await
+    };
+    event_shown: open_dashboard(), SHOWN, "it is cut" => async |dashboard, bytes| {
+        let name = format!("of-{bytes}");
+        dashboard.get_text("/events").await?;
+        publish(&dashboard.with, &name, &"~".repeat(bytes)).await?;
+        let page = shown(dashboard, "/events", &name).await?;
+        ensure!(page.contains(&"~".repeat(bytes)), "it is cut");
+        Ok(())
+    };
+    links_drawn: with_aggregator(), 60, "some are not drawn" => async |dashboard, count| {
+        let page = map(dashboard, count, MIB).await?;
+        ensure!(!page.contains("links are drawn"), "some are not drawn");
+        Ok(())
+    };
+    #[ignore = "needs a release build"]
+    views: with_aggregator(), 256, "256 are followed" => async |dashboard, count| {
+        let before = Instant::now();
+        each(0..count, async |at| dashboard.get_text(&format!("/breakers?q={at}")).await).await?;
+        ensure!(before.elapsed() < Duration::from_secs(4), "the first views may have run out");
+        sleep(Duration::from_millis(300)).await;
+        // The stand-in holds one receiver itself.
+        let followed = dashboard.with.0.receiver_count() - 1;
+        ensure!(followed >= count, "{followed} are followed");
+        Ok(())
+    };
+    answer: with_aggregator(), 256 * MIB, "268435456" => async |dashboard, bytes| {
+        map(dashboard, 1, bytes).await.map(drop)
+    };
+}
+
+/// Makes `count` entries of a log, each by its name, and looks for the first.
+async fn keeps_the_first(
+    dashboard: &Server,
+    path: &str,
+    count: usize,
+    add: impl AsyncFn(&str) -> Result<()>,
+) -> Result<()> {
+    let name = |at: usize| format!("entry-{at}-of-{count}.");
+    dashboard.get_text(path).await?;
+    add(&name(0)).await?;
+    shown(dashboard, path, &name(0)).await?;
+    each(1..count - 1, async |at| add(&name(at)).await).await?;
+    add(&name(count)).await?;
+    shown(dashboard, path, &name(count)).await?;
+    let found = dashboard.get_text(&format!("{path}?page=1000")).await?;
+    ensure!(count < 100 || found.contains(&name(0)), "the first is gone");
+    Ok(())
+}
+
+/// The page, once it holds `text`.
+async fn shown(dashboard: &Server, path: &str, text: &str) -> Result<String> {
+    eventually(text, async || {
+        let page = dashboard.get_text(path).await?;
+        ensure!(page.contains(text), "it is not shown");
+        Ok(page)
+    })
+    .await
+}
+
+async fn publish(registry: &Server, subject: &str, data: &str) -> Result<()> {
+    let event = json!({ "specversion": "1.0", "id": "1", "source": "/shop", "type": "sale", "subject": subject, "data": data });
+    let request = post(registry, "/events", "application/cloudevents+json")?;
+    text_of(request.body(event.to_string())).await.map(drop)
+}
+
+/// A dashboard where nobody signs in, with its registry.
+async fn open_dashboard() -> Result<Capped<Server>> {
+    let registry = Launch::muster("muster-registry")?.start().await?;
+    let launch = Launch::muster("muster-dashboard")?.args(["--registry", &registry.url()]);
+    Capped::start(launch, registry).await
 }
 
 /// A dashboard, with its registry.
@@ -49,4 +135,44 @@ async fn sign_in(dashboard: &Server, form: String) -> Result<String> {
     let response = request.send().await?.error_for_status()?;
     let cookie = response.headers().get("set-cookie").context("no session began")?.to_str()?;
     Ok(cookie.split(';').next().unwrap_or(cookie).to_owned())
+}
+
+/// The view that a stand-in for the aggregator gives, and its size in bytes.
+type Answer = watch::Sender<(View, usize)>;
+
+async fn with_aggregator() -> Result<Capped<(Answer, Server)>> {
+    let (answer, answers) = watch::channel((View::default(), KIB));
+    let watch = async move || {
+        let mut answers = answers.clone();
+        let (view, bytes) = answers.borrow_and_update().clone();
+        // The dashboard asks again when the stream ends.
+        let until_changed =
+            |body: Body| body.into_data_stream().take_until(async move { answers.changed().await });
+        reply_padded(&view, bytes).map(|body| Body::from_stream(until_changed(body)))
+    };
+    let turbine = format!("http://127.0.0.1:{}", serve(Router::new().fallback(watch)).await?);
+    let registry = Launch::muster("muster-registry")?.start().await?;
+    let launch = Launch::muster("muster-dashboard")?.args(["--registry", &registry.url()]);
+    Capped::start(launch.env("MUSTER_TURBINE", turbine), (answer, registry)).await
+}
+
+/// The map of a view that has so many links, and takes so many bytes.
+async fn map(dashboard: &Capped<(Answer, Server)>, links: usize, bytes: usize) -> Result<String> {
+    let caller = format!("of-{links}-in-{}", bytes % 1000);
+    let edge =
+        |at| Edge { caller: caller.clone(), callee: format!("callee-{at}"), ..Edge::default() };
+    dashboard.with.0.send((
+        View { edges: (0..links).map(edge).collect(), commands_found: 1, ..View::default() },
+        bytes,
+    ))?;
+    let page = eventually("the view or a refusal", async || {
+        let page = dashboard.get_text("/map").await?;
+        ensure!(page.contains(&caller) || page.contains(&bytes.to_string()), "neither is shown");
+        Ok(page)
+    })
+    .await?;
+    let refusal = page
+        .split(['<', '>'])
+        .find(|text| text.contains("too large") && text.contains(&bytes.to_string()));
+    refusal.map_or_else(|| Ok(page.clone()), |refusal| Err(anyhow!("{refusal}")))
 }

@@ -59,7 +59,14 @@ async fn send_head(server: &Server, lines: String) -> Result<()> {
 }
 
 async fn send(server: &Server, request: String) -> Result<()> {
-    let mut socket = TcpStream::connect(server.addr()).await?;
+    exchange(&mut TcpStream::connect(server.addr()).await?, request).await
+}
+
+pub(crate) async fn ask_for_health(socket: &mut TcpStream) -> Result<()> {
+    exchange(socket, HEAD.to_owned() + "\r\n").await
+}
+
+async fn exchange(socket: &mut TcpStream, request: String) -> Result<()> {
     socket.write_all(request.as_bytes()).await?;
     let mut status = [0; 12];
     socket.read_exact(&mut status).await?;

@@ -8,12 +8,13 @@ use muster_proto::registry::{
     WatchResponse, Watcher, registry_client::RegistryClient, watch_request::Request,
     watch_response::Response,
 };
+use muster_sdk::net::Link;
 use tonic::Streaming;
 
 use crate::{
     KIB,
+    caps::Capped,
     requests::{call_padded, link},
-    trial::Capped,
 };
 
 const HOST: &str = "127.0.0.1";
@@ -39,7 +40,7 @@ limits! {
         edit(node, "k".into(), "v".repeat(bytes - "k".len() - 32)).await
     };
     watcher_name: node(), 512, "the limit is 512" => async |node, bytes| {
-        watch(node, "w".repeat(bytes), 1).await.map(drop)
+        watch(link(node)?, "w".repeat(bytes), 1).await.map(drop)
     };
     grpc_request: node(), 64 * KIB, "65536" => async |node, bytes| {
         call_padded(node, "/muster.registry.v1.Registry/ListServices", ListServicesRequest {}, bytes).await
@@ -53,12 +54,12 @@ limits! {
     watchers: node_for_ten("WATCHERS"), 10, "capacity.watchers" => async |node, count| {
         let mut open = Vec::new();
         for _ in 0..count {
-            open.push(watch(node, "shop".into(), 1).await?);
+            open.push(watch(link(node)?, "shop".into(), 1).await?);
         }
         Ok(())
     };
     subscriptions: node(), 10_000, "capacity.subscriptions" => async |node, count| {
-        watch(node, "shop".into(), count).await.map(drop)
+        watch(link(node)?, "shop".into(), count).await.map(drop)
     };
 }
 
@@ -99,14 +100,18 @@ async fn edit(node: &Server, key: String, value: String) -> Result<()> {
 }
 
 /// An open watch, once the node has taken its subscriptions to so many services.
-async fn watch(node: &Server, name: String, services: usize) -> Result<Streaming<WatchResponse>> {
+pub(crate) async fn watch(
+    link: Link,
+    name: String,
+    services: usize,
+) -> Result<Streaming<WatchResponse>> {
     let requests = [Request::Watcher(Watcher { name, ..Watcher::default() })]
         .into_iter()
         .chain((0..services).map(|number| Request::Subscribe(format!("service-{number}"))))
         .chain([Request::Ping(Ping {})])
         .map(|request| WatchRequest { request: Some(request) });
     let requests = stream::iter(Vec::from_iter(requests)).chain(stream::pending());
-    let mut replies = RegistryClient::new(link(node)?).watch(requests).await?.into_inner();
+    let mut replies = RegistryClient::new(link).watch(requests).await?.into_inner();
     loop {
         match replies.message().await?.context("the watch ended")?.response {
             Some(Response::Pong(_)) => return Ok(replies),

@@ -1,6 +1,9 @@
 //! What the aggregator reads from applications, and what they report to it.
 
-use std::convert::Infallible;
+use std::{
+    convert::Infallible,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, bail, ensure};
 use axum::{Router, body::Body, routing::get};
@@ -8,15 +11,19 @@ use futures_util::{StreamExt, stream};
 use muster_harness::{Launch, Server, eventually};
 use muster_proto::{
     registry::Instance,
-    turbine::{ReportRequest, Reporter, ViewRequest, turbine_client::TurbineClient},
+    turbine::{
+        CommandReport, ReportRequest, Reporter, Skipped, SkippedList, ViewRequest,
+        turbine_client::TurbineClient,
+    },
 };
 use serde_json::json;
 
 use crate::{
     KIB, MIB,
+    caps::Capped,
     registry::{instance, register},
     requests::{call_padded, link, padded, serve},
-    trial::{Capped, Sides},
+    trial::{Sides, capped},
 };
 
 /// An aggregator, with the registry in which it finds applications.
@@ -51,10 +58,43 @@ limits! {
         read_page(turbine, page, 1).await
     };
     report: turbine(), 4 * MIB, "4194304" => async |turbine, bytes| {
-        let reporter = Reporter { service: "cart".into(), instance_id: "a".into(), ..Reporter::default() };
-        let report = ReportRequest { reporter: Some(reporter), ..ReportRequest::default() };
-        call_padded(turbine, "/muster.turbine.v1.Turbine/Report", report, bytes).await
+        call_padded(turbine, "/muster.turbine.v1.Turbine/Report", first_report(), bytes).await
     };
+}
+
+#[tokio::test]
+async fn a_report_of_nothing_but_empty_entries_takes_little_memory() -> Result<()> {
+    let turbine = Capped::start_within(96 * MIB, Launch::muster("muster-turbine")?, ()).await?;
+    let count = MIB - 100;
+    let skipped = Some(SkippedList { instances: vec![Skipped::default(); count] });
+    let report = ReportRequest {
+        commands: vec![CommandReport::default(); count],
+        skipped,
+        ..first_report()
+    };
+    capped(&turbine, 2 * count, send(&turbine, vec![report])).await?
+}
+
+#[tokio::test]
+async fn reports_are_slowed_to_twenty_a_second() -> Result<()> {
+    let turbine = turbine().await?;
+    let began = Instant::now();
+    capped(&turbine, 41, send(&turbine, vec![first_report(); 41])).await??;
+    assert!(began.elapsed() >= Duration::from_secs(2), "it took {:?}", began.elapsed());
+    Ok(())
+}
+
+pub(crate) fn first_report() -> ReportRequest {
+    let reporter =
+        Reporter { service: "cart".into(), instance_id: "a".into(), ..Reporter::default() };
+    ReportRequest { reporter: Some(reporter), ..ReportRequest::default() }
+}
+
+/// Returns once the aggregator has read them all.
+async fn send(turbine: &Server, reports: Vec<ReportRequest>) -> Result<()> {
+    let replies = TurbineClient::new(link(turbine)?).report(stream::iter(reports)).await?;
+    replies.into_inner().message().await?;
+    Ok(())
 }
 
 async fn turbine() -> Result<Turbine> {

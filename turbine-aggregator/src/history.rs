@@ -140,8 +140,12 @@ mod tests {
 
     #[test]
     fn more_commands_each_keep_less() {
-        let mut history = History::new(1_000 * STEP);
+        let mut history = History::new(300 * STEP);
         (0..300).for_each(|_| history.record(&board(1, 1.0), SystemTime::now()));
+        for (commands, points) in [(3_333, 300), (3_334, 299)] {
+            history.record(&board(commands, 1.0), SystemTime::now());
+            assert_eq!(rates(&history).unwrap().len(), points);
+        }
         history.record(&board(10_000, 1.0), SystemTime::now());
         let room: usize = history.series.values().map(|series| series.points.capacity()).sum();
         assert!(room <= MAX_POINTS);

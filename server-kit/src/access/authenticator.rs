@@ -177,3 +177,23 @@ impl Users {
 fn digest(secret: impl AsRef<[u8]>) -> [u8; 32] {
     Sha256::digest(secret).into()
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, future::join_all};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_password_past_those_that_wait_is_refused_until_they_are_checked() {
+        let authenticator = Authenticator::new(&ServerSettings::default()).unwrap();
+        let busy = authenticator.hashing.acquire().await.unwrap();
+        let check = || Box::pin(authenticator.run_hash(|| true));
+        let mut waiting = Vec::from_iter((0..HASHES_WAITING).map(|_| check()));
+        assert!(waiting.iter_mut().all(|check| check.now_or_never().is_none()));
+        assert!(check().now_or_never().unwrap().is_err());
+        drop(busy);
+        assert!(join_all(waiting).await.into_iter().all(|verdict| verdict.unwrap()));
+        assert!(check().await.unwrap());
+    }
+}

@@ -198,3 +198,17 @@ fn applications(scene: &Scene<'_>, status: &GetStatusResponse) -> Markup {
         @if !typed.is_empty() { p { a href=(Href::application(typed)) { "Open the configuration of " b { (typed) } } } }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sources_past_the_limit_are_counted_and_those_in_trouble_are_shown() {
+        let mut all = vec![Repository::default(); SHOWN_REPOSITORIES];
+        assert!(!sources(&all).0.contains("more source"));
+        all.push(Repository { error: "it is gone".into(), ..Repository::default() });
+        let page = sources(&all).0;
+        assert!(page.contains("1 more source") && page.contains("it is gone"), "{page}");
+    }
+}
