@@ -7,6 +7,7 @@ use quick_cache::sync::Cache;
 use tokio::sync::mpsc;
 
 use crate::{
+    cache,
     environment::Environment,
     error::ReadError,
     git::Freshness,
@@ -30,8 +31,7 @@ impl Announcer {
         events: Events,
     ) -> (Arc<Self>, impl Future<Output = ()>) {
         let (newcomers, arrivals) = mpsc::channel(MAX_SELECTORS);
-        let announcer =
-            Arc::new(Self { digests: crate::cache::counting(MAX_SELECTORS), newcomers });
+        let announcer = Arc::new(Self { digests: cache::counting(MAX_SELECTORS), newcomers });
         (Arc::clone(&announcer), announcer.run(arrivals, changes, events))
     }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     net::Dialer,
-    policies::{Section, Tunable, keys_of, require},
+    policies::{Section, Tunable, require},
     retry::{Backoff, Budget},
 };
 
@@ -73,6 +73,8 @@ impl Policy {
 
 impl Tunable for Policy {
     const KIND: &'static str = "client";
+    /// Every client has a balancer, which reads the same section.
+    const WARNS_OF_UNKNOWN_KEYS: bool = false;
 
     fn read(&mut self, section: &Section<'_, '_>) -> Result<(), BoxError> {
         section.set("timeout", &mut self.timeout)?;
@@ -105,10 +107,6 @@ impl Tunable for Policy {
             }
         }
         Ok(())
-    }
-
-    fn keys_of_siblings() -> Vec<String> {
-        keys_of::<crate::balance::Policy>()
     }
 
     fn check(&self) -> Result<(), &'static str> {

@@ -35,6 +35,7 @@ impl PolicyError {
 /// Settings that the keys under `muster.KIND.default` and `muster.KIND.NAME` override.
 pub(crate) trait Tunable: Clone + Send + Sync + 'static {
     const KIND: &'static str;
+    const WARNS_OF_UNKNOWN_KEYS: bool = true;
 
     fn read(&mut self, section: &Section<'_, '_>) -> Result<(), BoxError>;
 
@@ -150,8 +151,10 @@ impl<S: Tunable> Draft<S> {
             if name.contains('.') {
                 read(&section(&format!("[{name}]")))?;
             }
-            warn_of_unknown_keys::<S>(reader, &section("default").prefix);
-            warn_of_unknown_keys::<S>(reader, &own.prefix);
+            if S::WARNS_OF_UNKNOWN_KEYS {
+                warn_of_unknown_keys::<S>(reader, &section("default").prefix);
+                warn_of_unknown_keys::<S>(reader, &own.prefix);
+            }
             settings.check().map_err(|problem| own.blame(problem))?;
             Ok(settings)
         }

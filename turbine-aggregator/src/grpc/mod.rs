@@ -83,6 +83,7 @@ impl Turbine for Service {
     type ReportStream = Replies<ReportResponse>;
     type WatchStream = Replies<View>;
 
+    /// Never called: [`Service::take_reports`] gets this method first.
     async fn report(
         &self,
         _: Request<Streaming<ReportRequest>>,

@@ -85,6 +85,5 @@ async fn only_a_misspelt_key_of_a_client_is_warned_of() {
     let _client = HttpClient::builder("stock", roster).config(&config).client();
     let mut warnings = installed.lines();
     warnings.retain(|line| line.contains("no setting"));
-    assert!(!warnings.is_empty());
-    assert!(warnings.iter().all(|line| line.contains("stock.atempts")), "{warnings:?}");
+    assert!(matches!(&warnings[..], [only] if only.contains("stock.atempts")), "{warnings:?}");
 }
