@@ -69,8 +69,7 @@ limits! {
         each(0..count, async |at| dashboard.get_text(&format!("/breakers?q={at}")).await).await?;
         ensure!(before.elapsed() < Duration::from_secs(4), "the first views may have run out");
         sleep(Duration::from_millis(300)).await;
-        // The stand-in holds one receiver itself.
-        let followed = dashboard.with.0.receiver_count() - 1;
+        let followed = dashboard.with.0.receiver_count();
         ensure!(followed >= count, "{followed} are followed");
         Ok(())
     };
@@ -94,6 +93,7 @@ async fn keeps_the_first(
     add(&name(count)).await?;
     shown(dashboard, path, &name(count)).await?;
     let found = dashboard.get_text(&format!("{path}?page=1000")).await?;
+    // At an everyday size, the oldest entries are those of earlier attempts.
     ensure!(count < 100 || found.contains(&name(0)), "the first is gone");
     Ok(())
 }
@@ -118,7 +118,10 @@ async fn publish(registry: &Server, subject: &str, data: &str) -> Result<()> {
 async fn open_dashboard() -> Result<Capped<Server>> {
     let registry = Launch::muster("muster-registry")?.start().await?;
     let launch = Launch::muster("muster-dashboard")?.args(["--registry", &registry.url()]);
-    Capped::start(launch, registry).await
+    let dashboard = Capped::start(launch, registry).await?;
+    // Its own registration must not come between the entries that are counted.
+    dashboard.with.logged(r#"status="UP""#).await?;
+    Ok(dashboard)
 }
 
 /// A dashboard, with its registry.
@@ -141,9 +144,10 @@ async fn sign_in(dashboard: &Server, form: String) -> Result<String> {
 type Answer = watch::Sender<(View, usize)>;
 
 async fn with_aggregator() -> Result<Capped<(Answer, Server)>> {
-    let (answer, answers) = watch::channel((View::default(), KIB));
+    let answer = Answer::new((View::default(), KIB));
+    let given = answer.clone();
     let watch = async move || {
-        let mut answers = answers.clone();
+        let mut answers = given.subscribe();
         let (view, bytes) = answers.borrow_and_update().clone();
         // The dashboard asks again when the stream ends.
         let until_changed =
@@ -161,10 +165,10 @@ async fn map(dashboard: &Capped<(Answer, Server)>, links: usize, bytes: usize) -
     let caller = format!("of-{links}-in-{}", bytes % 1000);
     let edge =
         |at| Edge { caller: caller.clone(), callee: format!("callee-{at}"), ..Edge::default() };
-    dashboard.with.0.send((
+    dashboard.with.0.send_replace((
         View { edges: (0..links).map(edge).collect(), commands_found: 1, ..View::default() },
         bytes,
-    ))?;
+    ));
     let page = eventually("the view or a refusal", async || {
         let page = dashboard.get_text("/map").await?;
         ensure!(page.contains(&caller) || page.contains(&bytes.to_string()), "neither is shown");

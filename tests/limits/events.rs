@@ -16,8 +16,8 @@ use crate::{
     trial::Sides,
 };
 
-/// Besides its queue, a stalled reader's connection holds about half a MiB.
-const QUEUED_EVENTS: Sides = Sides { within: 4096, past: 4096 + 64 };
+/// Besides its queue, a stalled reader's connection holds a few events.
+const QUEUED_EVENTS: Sides = Sides { within: 4096, past: 4096 + 256 };
 const QUEUED_BYTES: Sides = Sides { within: 16 * MIB, past: 18 * MIB };
 
 limits! {
