@@ -59,7 +59,13 @@ async fn services_call_each_other_follow_git_and_outlive_the_registry() -> Resul
     let (registry, config) = (up.url(), format!("http://127.0.0.1:{config_port}"));
 
     let spring = async |release, name| {
-        App::new(release, name).registry(&registry).config(&config).eager().launch()?.start().await
+        App::new(release, name)
+            .registry(&registry)
+            .config(&config)
+            .refreshed()
+            .launch()?
+            .start()
+            .await
     };
     let (current, hoxton, rust) = tokio::try_join!(
         spring(Release::Current, "current"),

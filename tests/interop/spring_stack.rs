@@ -141,7 +141,7 @@ async fn three_servers_are_replaced_under_running_applications() -> Result<()> {
     let mut config = start(at_config.spring("config-server")?).await?;
     eureka.ready().await?;
     let app = |release, name| {
-        App::new(release, name).registry(&eureka.url()).config(&config.url()).eager().launch()
+        App::new(release, name).registry(&eureka.url()).config(&config.url()).refreshed().launch()
     };
     let _orders = app(Release::Current, "orders")?.spawn()?;
     let mut stock = app(Release::Hoxton, "stock")?.spawn()?;

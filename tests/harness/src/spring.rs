@@ -82,12 +82,20 @@ pub struct App {
     eureka_urls: Vec<String>,
     config_url: Option<String>,
     eager: bool,
+    refreshed: bool,
 }
 
 impl App {
     /// An application called `name`.
     pub fn new(release: Release, name: &str) -> Self {
-        Self { release, name: name.into(), eureka_urls: Vec::new(), config_url: None, eager: false }
+        Self {
+            release,
+            name: name.into(),
+            eureka_urls: Vec::new(),
+            config_url: None,
+            eager: false,
+            refreshed: false,
+        }
     }
 
     /// Adds a registry, by its URL without `/eureka`.
@@ -106,6 +114,13 @@ impl App {
     pub fn eager(mut self) -> Self {
         self.eager = true;
         self
+    }
+
+    /// Like [`eager`](Self::eager), for an application that must still be `UP` after a refresh. Hoxton then reports its
+    /// status only by heartbeats: its thread for prompter reports races with a refresh, and can leave it `DOWN` for good.
+    pub fn refreshed(mut self) -> Self {
+        self.refreshed = true;
+        self.eager()
     }
 
     /// The launch, which takes any further settings.
@@ -127,6 +142,9 @@ impl App {
         });
         if self.eager {
             settings.extend(EAGER.map(String::from));
+        }
+        if self.refreshed && self.release == Release::Hoxton {
+            settings.push("eureka.client.on-demand-update-status-change=false".into());
         }
         Ok(java(module, Jvm::QuickStart)?.args(settings.iter().map(|it| format!("--{it}"))))
     }
