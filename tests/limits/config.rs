@@ -95,10 +95,15 @@ limits! {
 pub(crate) const PLAIN: &str = "644";
 const LINK: &str = "120000";
 
-pub(crate) async fn config() -> Result<Config> {
+/// A config server's launch, and the folder that it serves, in which every application has the key `found`.
+pub(crate) fn on_a_folder() -> Result<(Launch, TempDir)> {
     let folder = TempDir::new()?;
     fs::write(folder.path().join("application.yml"), "found: it")?;
-    let launch = Launch::muster("muster-config")?.arg("--config-dir").arg(folder.path());
+    Ok((Launch::muster("muster-config")?.arg("--config-dir").arg(folder.path()), folder))
+}
+
+pub(crate) async fn config() -> Result<Config> {
+    let (launch, folder) = on_a_folder()?;
     Capped::start(launch.env("ENCRYPT_KEY", "hush"), folder).await
 }
 

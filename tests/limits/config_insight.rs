@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use crate::{
     KIB, MIB,
     caps::Capped,
-    config::{PLAIN, change, commit, config, config_on_git, import, read, save},
+    config::{PLAIN, change, commit, config, config_on_git, import, on_a_folder, read, save},
     crowd::{Crowd, each},
     requests::link,
     trial::capped,
@@ -85,9 +85,8 @@ async fn history(config: &Server, branch: String, limit: usize) -> Result<Histor
 }
 
 async fn refreshing() -> Result<Capped<(Server, TempDir)>> {
-    let (registry, folder) = (Launch::muster("muster-registry")?.start().await?, TempDir::new()?);
-    fs::write(folder.path().join("application.yml"), "found: it")?;
-    let launch = Launch::muster("muster-config")?.arg("--config-dir").arg(folder.path());
+    let registry = Launch::muster("muster-registry")?.start().await?;
+    let (launch, folder) = on_a_folder()?;
     let launch = launch.args(["--registry", &registry.url()]).env("MUSTER_REFRESH_ENABLED", "true");
     Capped::start(launch, (registry, folder)).await
 }

@@ -115,10 +115,15 @@ async fn publish(registry: &Server, subject: &str, data: &str) -> Result<()> {
     text_of(request.body(event.to_string())).await.map(drop)
 }
 
+/// A dashboard's launch, and the running registry that it names.
+async fn beside_a_registry() -> Result<(Launch, Server)> {
+    let registry = Launch::muster("muster-registry")?.start().await?;
+    Ok((Launch::muster("muster-dashboard")?.args(["--registry", &registry.url()]), registry))
+}
+
 /// A dashboard where nobody signs in, with its registry.
 async fn open_dashboard() -> Result<Capped<Server>> {
-    let registry = Launch::muster("muster-registry")?.start().await?;
-    let launch = Launch::muster("muster-dashboard")?.args(["--registry", &registry.url()]);
+    let (launch, registry) = beside_a_registry().await?;
     let dashboard = Capped::start(launch, registry).await?;
     // Its own registration must not come between the entries that are counted.
     dashboard.with.logged(r#"status="UP""#).await?;
@@ -127,8 +132,7 @@ async fn open_dashboard() -> Result<Capped<Server>> {
 
 /// A dashboard, with its registry.
 async fn dashboard() -> Result<Capped<Server>> {
-    let registry = Launch::muster("muster-registry")?.start().await?;
-    let launch = Launch::muster("muster-dashboard")?.args(["--registry", &registry.url()]);
+    let (launch, registry) = beside_a_registry().await?;
     Capped::start(launch.env("MUSTER_USER", "ann").env("MUSTER_PASSWORD", "hush"), registry).await
 }
 
@@ -156,8 +160,7 @@ async fn with_aggregator() -> Result<Capped<(Answer, Server)>> {
         reply_padded(&view, bytes).map(|body| Body::from_stream(until_changed(body)))
     };
     let turbine = format!("http://127.0.0.1:{}", serve(Router::new().fallback(watch)).await?);
-    let registry = Launch::muster("muster-registry")?.start().await?;
-    let launch = Launch::muster("muster-dashboard")?.args(["--registry", &registry.url()]);
+    let (launch, registry) = beside_a_registry().await?;
     Capped::start(launch.env("MUSTER_TURBINE", turbine), (answer, registry)).await
 }
 

@@ -27,6 +27,7 @@ use tokio::{net::TcpSocket, time::sleep};
 use crate::{
     KIB, MIB,
     caps::Capped,
+    config::on_a_folder,
     crowd::{Crowd, each},
     events::subscribe,
     listener::ask_for_health,
@@ -48,7 +49,7 @@ spring.cloud.gateway.routes:
 
 limits! {
     #[ignore = "needs a release build"]
-    connections: few_connections(), most_connections(), "closed" => async |node, count| {
+    connections: node_for_most_connections(), most_connections(), "closed" => async |node, count| {
         node.with.members.resize(count, async |number| {
             // One address has too few ports.
             let socket = TcpSocket::new_v4()?;
@@ -156,7 +157,7 @@ fn most_connections() -> usize {
         .min(200_000)
 }
 
-async fn few_connections<M>() -> Result<Crowded<M>> {
+async fn node_for_most_connections<M>() -> Result<Crowded<M>> {
     let files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })?;
     // The harness keeps one open.
@@ -166,9 +167,7 @@ async fn few_connections<M>() -> Result<Crowded<M>> {
 }
 
 async fn config_server<M>() -> Result<Crowded<M, TempDir>> {
-    let folder = TempDir::new()?;
-    fs::write(folder.path().join("application.yml"), "found: it")?;
-    let launch = Launch::muster("muster-config")?.arg("--config-dir").arg(folder.path());
+    let (launch, folder) = on_a_folder()?;
     crowded_with(launch, 1024, folder).await
 }
 

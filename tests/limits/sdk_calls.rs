@@ -36,6 +36,7 @@ use tokio::{net::TcpListener, sync::Barrier, time::sleep};
 use crate::{
     KIB, MIB,
     requests::{http2, reply_padded, serve},
+    sdk_local::nothing,
     trial::Sides,
 };
 
@@ -58,13 +59,13 @@ application_limits! {
         ensure!(text_of(request).await? == state, "it is dropped");
         Ok(())
     };
-    requests_at_once: ready(), 4096, "overloaded" => async |_, count| {
+    requests_at_once: nothing(), 4096, "overloaded" => async |_, count| {
         let all_are_in = Arc::new(Barrier::new(count));
         let url = application(Router::new().fallback(async move || _ = all_are_in.wait().await)).await?;
         let clients = [http2()?, http2()?, http2()?];
         FuturesUnordered::from_iter((0..count).map(|at| text_of(clients[at % 3].get(&url)))).try_collect::<Vec<_>>().await.map(drop)
     };
-    configuration: ready(), 128 * MIB, "134217728" => async |_, bytes| {
+    configuration: nothing(), 128 * MIB, "134217728" => async |_, bytes| {
         let answer = WatchResponse { response: Some(Response::Environment(Environment::default())) };
         let port = serve(Router::new().fallback(async move || reply_padded(&answer, bytes))).await?;
         let muster = Muster::builder("shop").without_discovery().config_server(format!("http://127.0.0.1:{port}"));
@@ -75,10 +76,6 @@ application_limits! {
     queued_bytes: member(), QUEUED_BYTES, "missed" => async |member, bytes| {
         outrun(&member.0.0, bytes / (128 * KIB), 128 * KIB).await
     };
-}
-
-async fn ready() -> Result<()> {
-    Ok(())
 }
 
 fn backend() -> Router {

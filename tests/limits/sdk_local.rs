@@ -77,7 +77,7 @@ application_limits! {
     };
 }
 
-async fn nothing() -> Result<()> {
+pub(crate) async fn nothing() -> Result<()> {
     Ok(())
 }
 
