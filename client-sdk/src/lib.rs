@@ -48,6 +48,7 @@ pub mod retry;
 #[cfg(feature = "server")]
 pub mod server;
 mod status;
+pub mod task;
 pub mod tcp;
 pub mod telemetry;
 #[cfg(feature = "testing")]
