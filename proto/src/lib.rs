@@ -45,3 +45,7 @@ pub mod turbine {
 
 /// The encoded `FileDescriptorSet` of every contract, for gRPC reflection.
 pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+/// The metadata key that marks an instance as one of Muster's own servers, whatever name it registers under. Its value is
+/// the program's name, such as `muster-config`.
+pub const SERVER_MARK: &str = "muster.server";

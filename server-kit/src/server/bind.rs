@@ -90,7 +90,7 @@ impl Server {
             Some(Listing {
                 muster: muster.await?,
                 address: url.address().clone(),
-                metadata: Vec::new(),
+                metadata: vec![(muster_proto::SERVER_MARK.to_owned(), T::NAME.to_owned())],
                 required: true,
             })
         };
