@@ -9,4 +9,6 @@ mod harness;
 mod instance_cache;
 mod paced_worker;
 mod sdk_config;
+mod shares;
 mod spring_config;
+mod spring_files;

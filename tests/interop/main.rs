@@ -1,5 +1,6 @@
 //! Tests against third-party programs, a module for each topic. Run them with `tests/interop/run`.
 
+mod clocks;
 mod cloudevents;
 mod config_parity;
 mod config_refresh;
@@ -11,6 +12,7 @@ mod eureka_migration;
 mod feign_drain;
 mod gateway_differential;
 mod git_transports;
+mod key_stores;
 mod locks;
 mod main_job;
 mod spring_stack;

@@ -8,6 +8,8 @@ mod insight;
 mod labels;
 mod last_good;
 mod outages;
+mod refresh;
+mod remotes;
 mod sources;
 mod spring_file;
 mod support;

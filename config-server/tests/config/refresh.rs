@@ -1,0 +1,1 @@
+//! Refreshing Spring applications.

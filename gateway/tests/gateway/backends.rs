@@ -1,0 +1,1 @@
+//! Clients and backends that are slow, hung or unusual.

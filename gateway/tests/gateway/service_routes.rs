@@ -1,0 +1,1 @@
+//! The routes that the gateway makes for registered services.

@@ -1,0 +1,1 @@
+//! One slow or misbehaving party cannot spend what all share.

@@ -1,0 +1,1 @@
+//! Servers that start from a Spring server's file.

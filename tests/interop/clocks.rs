@@ -1,0 +1,1 @@
+//! Registry nodes whose wall clocks are wrong.

@@ -1,0 +1,1 @@
+//! Key stores that Java's `keytool` wrote.
