@@ -48,6 +48,7 @@ mod encoded;
 mod endpoints;
 mod front_door;
 mod http_error;
+pub mod instance;
 mod process;
 mod running;
 mod server;

@@ -7,6 +7,7 @@ mod accepted;
 mod address;
 #[cfg(feature = "server")]
 mod cork;
+mod descriptors;
 mod dialer;
 mod http_link;
 mod link;
@@ -23,6 +24,7 @@ mod url;
 mod wire;
 
 pub use address::{Address, InvalidAddress};
+pub use descriptors::open_file_limit;
 pub use dialer::{Alpn, Connection, Dialer, Duplex, Io};
 pub use http_link::HttpLink;
 pub use link::Link;

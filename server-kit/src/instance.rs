@@ -1,0 +1,1 @@
+//! Calling an instance that the registry lists.
