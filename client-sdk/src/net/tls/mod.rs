@@ -64,6 +64,11 @@ impl ClientTls {
         Ok(Self(Some(Arc::new(reloading))))
     }
 
+    /// The system's certificate authorities, which are read on first use.
+    pub fn system_roots() -> Arc<RootCertStore> {
+        SYSTEM_ROOTS.clone()
+    }
+
     pub(super) fn config(&self, alpn: Alpn) -> Arc<ClientConfig> {
         static DEFAULT: LazyLock<ClientConfigs> = LazyLock::new(|| {
             ClientConfigs::new(&client_builder(SYSTEM_ROOTS.clone()).with_no_client_auth())
