@@ -8,6 +8,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
+pub use pem_files::PemSource;
 use pem_files::{PemFile, Reloading};
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig, crypto::CryptoProvider, server::WebPkiClientVerifier,
@@ -46,11 +47,20 @@ impl ClientTls {
     /// Trusts the authorities in `ca` in place of the system's, and shows `identity`, a certificate chain and its
     /// private key, to servers that ask for one.
     pub fn new(ca: Option<&Path>, identity: Option<(&Path, &Path)>) -> Result<Self, TlsError> {
+        let identity = identity.map(|(chain, key)| (PemSource::file(chain), PemSource::file(key)));
+        Self::from_sources(ca.map(PemSource::file), identity)
+    }
+
+    /// Like [`new`](Self::new), for what is not in plain PEM files.
+    pub fn from_sources(
+        ca: Option<PemSource>,
+        identity: Option<(PemSource, PemSource)>,
+    ) -> Result<Self, TlsError> {
         if ca.is_none() && identity.is_none() {
             return Ok(Self::default());
         }
-        let paths = [ca, identity.map(|(chain, _)| chain), identity.map(|(_, key)| key)];
-        let reloading = Reloading::new(paths, |[ca, chain, key]| {
+        let (chain, key) = identity.unzip();
+        let reloading = Reloading::new([ca, chain, key], |[ca, chain, key]| {
             let roots = ca.as_ref().map_or_else(|| Ok(SYSTEM_ROOTS.clone()), PemFile::roots)?;
             let builder = client_builder(roots);
             let config = match chain.as_ref().zip(key.as_ref()) {
@@ -101,10 +111,20 @@ impl ServerTls {
     /// Shows the certificate chain in `chain`, whose private key is in `key`. With `client_ca`, every client must show
     /// a certificate from one of the authorities in that file.
     pub fn new(chain: &Path, key: &Path, client_ca: Option<&Path>) -> Result<Self, TlsError> {
+        let (chain, key) = (PemSource::file(chain), PemSource::file(key));
+        Self::from_sources(chain, key, client_ca.map(PemSource::file))
+    }
+
+    /// Like [`new`](Self::new), for what is not in plain PEM files.
+    pub fn from_sources(
+        chain: PemSource,
+        key: PemSource,
+        client_ca: Option<PemSource>,
+    ) -> Result<Self, TlsError> {
         let reloading =
             Reloading::new([Some(chain), Some(key), client_ca], |[chain, key, client_ca]| {
                 let (Some(chain), Some(key)) = (chain, key) else {
-                    unreachable!("both paths were given")
+                    unreachable!("both were given")
                 };
                 let verifier = match client_ca {
                     Some(ca) => {

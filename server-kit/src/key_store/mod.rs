@@ -1,0 +1,1 @@
+//! Private keys and certificates from Java's key stores.
