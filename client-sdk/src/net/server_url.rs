@@ -16,6 +16,7 @@ pub struct ServerUrl {
     address: Address,
     path: String,
     credentials: Option<Credentials>,
+    is_assumed: bool,
 }
 
 impl ServerUrl {
@@ -42,14 +43,26 @@ impl ServerUrl {
     /// Uses `fallback` unless the URL has credentials of its own.
     #[must_use]
     pub fn or_credentials(mut self, fallback: Option<&Credentials>) -> Self {
-        self.credentials = self.credentials.or_else(|| fallback.cloned());
+        self.credentials =
+            self.credentials.or_else(|| fallback.filter(|_| !self.is_assumed).cloned());
         self
+    }
+
+    /// Marks a URL that nobody gave, such as a default. Whatever listens there gets no fallback credentials.
+    #[must_use]
+    pub fn assumed(self) -> Self {
+        Self { is_assumed: true, ..self }
+    }
+
+    /// See [`assumed`](Self::assumed).
+    pub fn is_assumed(&self) -> bool {
+        self.is_assumed
     }
 }
 
 impl From<Address> for ServerUrl {
     fn from(address: Address) -> Self {
-        Self { address, path: String::new(), credentials: None }
+        Self { address, path: String::new(), credentials: None, is_assumed: false }
     }
 }
 
@@ -67,6 +80,7 @@ impl FromStr for ServerUrl {
             address: url.address()?,
             path: utf8_percent_encode(url.rest.trim_end_matches('/'), NOT_IN_A_PATH).to_string(),
             credentials: url.has_login().then(|| Credentials::basic(&user, &password)),
+            is_assumed: false,
         })
     }
 }
