@@ -1,9 +1,16 @@
 //! What only a `main` may do: logs, signals, process limits and the exit code.
 
-use std::process::ExitCode;
+use std::{
+    backtrace::{Backtrace, BacktraceStatus},
+    io::Write,
+    process::ExitCode,
+};
 
 use clap::{Args, Command, FromArgMatches};
-use muster_sdk::{shutdown_signal, telemetry::Telemetry};
+use muster_sdk::{
+    shutdown_signal,
+    telemetry::{Telemetry, stderr},
+};
 use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::{OwnSettings, Running, ServerFlags, Settings};
@@ -45,6 +52,7 @@ pub fn run_process(name: &str, work: impl Future<Output = anyhow::Result<()>>) -
         let outcome = runtime.block_on(async {
             let telemetry = Telemetry::from_env(name)?;
             telemetry.subscriber().init();
+            log_panics();
             let outcome = work.await;
             telemetry.shutdown().await;
             outcome
@@ -56,10 +64,19 @@ pub fn run_process(name: &str, work: impl Future<Output = anyhow::Result<()>>) -
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("{name}: {error:#}");
+            _ = stderr().write_all(format!("{name}: {error:#}\n").as_bytes());
             ExitCode::FAILURE
         }
     }
+}
+
+/// The usual report of a panic is written straight to standard error, so it could block, or come with every request.
+fn log_panics() {
+    std::panic::set_hook(Box::new(|panic| {
+        let backtrace =
+            Some(Backtrace::capture()).filter(|it| it.status() == BacktraceStatus::Captured);
+        tracing::error!(backtrace = backtrace.map(tracing::field::display), "{panic}");
+    }));
 }
 
 /// Each client holds a connection, and the usual soft limit is 1,024.

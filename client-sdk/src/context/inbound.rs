@@ -12,20 +12,28 @@ use tonic::Code;
 use tower::{Layer, Service};
 
 use super::{Context, Scoped, read_timeout};
-use crate::{grpc, telemetry::Span};
+use crate::{
+    grpc,
+    telemetry::{Role, Span},
+};
 
 /// Runs each gRPC or HTTP request, and its response body, in a [`Context`] with the caller's trace,
 /// baggage and deadline. A request without a trace starts one.
 ///
 /// [`Muster`](crate::Muster)'s own server has this layer already.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct InboundLayer;
+pub struct InboundLayer(Role);
 
 impl InboundLayer {
     /// The header formats and sampling are those of the installed [`Telemetry`](crate::telemetry::Telemetry).
     pub fn new() -> Self {
-        Self
+        Self::default()
+    }
+
+    /// For a proxy, which should not change how its backends are traced. It passes on a trace that it started only if it
+    /// has decided whether to sample it: by an exporter, by `OTEL_TRACES_SAMPLER`, or else by `probability`, from 0 to 1.
+    pub fn proxy(probability: Option<f64>) -> Self {
+        Self(Role::Proxy { probability })
     }
 }
 
@@ -33,13 +41,13 @@ impl<S> Layer<S> for InboundLayer {
     type Service = InboundService<S>;
 
     fn layer(&self, inner: S) -> InboundService<S> {
-        InboundService(inner)
+        InboundService(inner, self.0)
     }
 }
 
 /// The service that [`InboundLayer`] makes.
 #[derive(Clone, Debug)]
-pub struct InboundService<S>(S);
+pub struct InboundService<S>(S, Role);
 
 impl<S, B, R> Service<Request<B>> for InboundService<S>
 where
@@ -54,7 +62,7 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let span = Span::server(request.method(), request.uri(), request.headers());
+        let span = Span::server(request.method(), request.uri(), request.headers(), self.1);
         // Nothing is inherited from the task, which may serve other requests.
         let mut context = span.enter(Context::default());
         if let Some(timeout) = read_timeout(request.headers()) {

@@ -1,4 +1,7 @@
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use axum::{Router, response::Response, routing::get};
 use http::header::CONTENT_TYPE;
@@ -14,7 +17,10 @@ use prometheus_client::{
 };
 use tonic::Code;
 
-use crate::grpc::{code_in, is_server_fault};
+use crate::{
+    grpc::{code_in, is_server_fault},
+    telemetry::Stderr,
+};
 
 const PROTOCOLS: [&str; 2] = ["http", "grpc"];
 const OUTCOMES: [&str; 3] = ["ok", "client_error", "server_error"];
@@ -68,13 +74,21 @@ impl RequestMetrics {
     }
 }
 
-/// Serves `registry` to Prometheus at `/metrics` and `/actuator/prometheus`, with the gauge `muster_tasks`.
+/// Serves `registry` to Prometheus at `/metrics` and `/actuator/prometheus`, with the process's `muster_tasks` and
+/// `muster_log_lines_lost_total`.
 pub fn metrics_routes(mut registry: Registry) -> Router {
     let tasks: Gauge = Gauge::default();
     registry.register("muster_tasks", "Tasks that are alive", tasks.clone());
+    let lost: Counter = Counter::default();
+    registry.register(
+        "muster_log_lines_lost",
+        "Lines that standard error did not take",
+        lost.clone(),
+    );
     let registry = Arc::new(registry);
     let scrape = get(async move || {
         tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
+        lost.inner().fetch_max(Stderr::lost_lines(), Relaxed);
         let mut body = String::new();
         text::encode(&mut body, &registry).map_err(|_| http::StatusCode::INTERNAL_SERVER_ERROR)?;
         Ok::<_, http::StatusCode>((

@@ -110,20 +110,27 @@ impl Formats {
         let id = hex::<32>(trace.id.0.get());
         let b3_id = &id[if trace.id.is_short() { 16 } else { 0 }..];
         let span = hex::<16>(trace.span.0.get().into());
-        let sampled = if trace.sampled { b"1" } else { b"0" };
-        if self.w3c {
+        let sampled = trace.sampled.map(|sampled| if sampled { b"1" } else { b"0" });
+        // Only B3 can leave the decision to the callee.
+        if let Some(sampled) = sampled.filter(|_| self.w3c) {
             headers.insert(TRACEPARENT, unique(&[b"00-", &id, b"-", &span, b"-0", sampled]));
             if let Some(state) = &trace.state {
                 headers.insert(TRACESTATE, HeaderValue::clone(state));
             }
         }
         if self.b3_single {
-            headers.insert(B3, unique(&[b3_id, b"-", &span, b"-", sampled]));
+            let line = match sampled {
+                Some(sampled) => unique(&[b3_id, b"-", &span, b"-", sampled]),
+                None => unique(&[b3_id, b"-", &span]),
+            };
+            headers.insert(B3, line);
         }
         if self.b3_multi {
             headers.insert(B3_TRACE, unique(&[b3_id]));
             headers.insert(B3_SPAN, unique(&[&span]));
-            headers.insert(B3_SAMPLED, u16::from(trace.sampled).into());
+            if let Some(sampled) = trace.sampled {
+                headers.insert(B3_SAMPLED, u16::from(sampled).into());
+            }
             match parent {
                 Some(parent) => {
                     headers.insert(B3_PARENT, unique(&[&hex::<16>(parent.0.get().into())]))

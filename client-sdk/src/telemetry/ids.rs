@@ -22,7 +22,10 @@ pub struct SpanId(pub(super) NonZeroU64);
 pub(crate) struct Trace {
     pub(crate) id: TraceId,
     pub(crate) span: SpanId,
-    pub(super) sampled: bool,
+    /// None while no process has decided.
+    pub(super) sampled: Option<bool>,
+    /// It serves only this process's logs, and is not passed on.
+    pub(super) is_local: bool,
     /// W3C's `tracestate`, passed on as it came.
     pub(super) state: Option<Arc<HeaderValue>>,
 }

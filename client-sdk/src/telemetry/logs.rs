@@ -2,6 +2,7 @@ use std::{fmt, sync::Arc};
 
 use serde_json::{Map, json};
 use tracing::{Event, Subscriber};
+use tracing_log::NormalizeEvent;
 use tracing_subscriber::{
     fmt::{
         FmtContext, FormatEvent, FormatFields, FormattedFields,
@@ -12,7 +13,7 @@ use tracing_subscriber::{
 };
 
 use super::{
-    Value,
+    Repeats, Value,
     layer::{Fields, resolve},
 };
 use crate::context::Context;
@@ -32,6 +33,7 @@ pub enum LogFormat {
 pub(super) struct Lines {
     pub(super) app: Arc<str>,
     pub(super) format: LogFormat,
+    pub(super) repeats: Repeats,
 }
 
 impl<S, N> FormatEvent<S, N> for Lines
@@ -45,6 +47,19 @@ where
         mut out: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
+        // A line from the `log` crate has its place in the source among its fields.
+        let from_log = event.normalized_metadata();
+        let statement = from_log.as_ref().unwrap_or(event.metadata());
+        let may_repeat = Repeats::applies_to(statement);
+        let mut text = String::new();
+        if may_repeat || self.format == LogFormat::Text {
+            let plain = format().without_time().with_level(false);
+            plain.format_event(spans, Writer::new(&mut text), event)?;
+        }
+        let text = text.trim_end();
+        if may_repeat && !self.repeats.admits(statement, text) {
+            return Ok(());
+        }
         let ids = resolve(Context::scoped_trace(), spans.parent_span())
             .map(|trace| (trace.id.to_string(), trace.span.to_string()));
         let mut time = String::new();
@@ -54,7 +69,7 @@ where
             LogFormat::Text => {
                 let (trace, span) = ids.unwrap_or_default();
                 write!(out, "{time} {level:>5} [{app},{trace},{span}] ")?;
-                text(spans, &mut out, event)?;
+                write_escaped(text, &mut out)?;
             }
             LogFormat::Json => {
                 let mut line = json!({ "timestamp": time, "level": level, "app": app });
@@ -71,14 +86,8 @@ where
 }
 
 /// Control characters are escaped, so that no value can forge a line.
-fn text<S, N>(spans: &FmtContext<'_, S, N>, out: &mut Writer<'_>, event: &Event<'_>) -> fmt::Result
-where
-    S: Subscriber + for<'a> LookupSpan<'a>,
-    N: for<'a> FormatFields<'a> + 'static,
-{
-    let mut text = String::new();
-    format().without_time().with_level(false).format_event(spans, Writer::new(&mut text), event)?;
-    text.trim_end().chars().try_for_each(|c| match c.is_control() {
+fn write_escaped(text: &str, out: &mut Writer<'_>) -> fmt::Result {
+    text.chars().try_for_each(|c| match c.is_control() {
         true => write!(out, "{}", c.escape_default()),
         false => out.write_char(c),
     })

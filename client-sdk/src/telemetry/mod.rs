@@ -26,12 +26,14 @@ mod layer;
 mod logs;
 #[cfg(feature = "otlp")]
 mod otlp;
+mod repeats;
 mod settings;
 mod span;
+mod stderr;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt, io::stderr, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use parking_lot::Mutex;
 use tracing::Subscriber;
@@ -39,13 +41,14 @@ use tracing_subscriber::{
     Layer, filter::Targets, fmt::MakeWriter, layer::SubscriberExt, registry::LookupSpan,
 };
 
-use self::{headers::Formats, settings::Sampler, span::Sink};
-pub(crate) use self::{ids::Trace, layer::innermost};
+use self::{headers::Formats, repeats::Repeats, settings::Sampler, span::Sink};
+pub(crate) use self::{ids::Trace, layer::innermost, span::Role};
 pub use self::{
     ids::{SpanId, TraceId},
     logs::LogFormat,
     settings::TelemetryError,
     span::{Span, Value},
+    stderr::{Stderr, stderr},
 };
 
 use crate::config::{Config, ConfigError, LogLevels};
@@ -56,6 +59,7 @@ pub struct Telemetry {
     app: Arc<str>,
     log_levels: Targets,
     log_format: LogFormat,
+    repeats: Repeats,
     tracer: Tracer,
     /// The control of the last subscriber made, until something follows it.
     levels: Arc<Mutex<Option<LogLevels>>>,
@@ -65,12 +69,20 @@ pub struct Telemetry {
 #[derive(Clone)]
 struct Tracer {
     formats: Formats,
-    sampler: Sampler,
+    /// None unless a variable names one.
+    sampler: Option<Sampler>,
     sink: Option<Arc<dyn Sink>>,
 }
 
 impl Tracer {
-    const DEFAULT: Self = Self { formats: Formats::DEFAULT, sampler: Sampler::DEFAULT, sink: None };
+    const DEFAULT: Self = Self { formats: Formats::DEFAULT, sampler: None, sink: None };
+
+    /// Whether the trace is sampled, given its caller's decision. A process that exports nothing and was given no sampler
+    /// has no reason to decide, and a decision would overrule the sampler of every service after it.
+    fn samples(&self, id: TraceId, caller: Option<bool>) -> Option<bool> {
+        let sampler = self.sampler.or(self.sink.as_ref().map(|_| Sampler::DEFAULT));
+        sampler.map(|sampler| sampler.samples(id, caller)).or(caller)
+    }
 }
 
 impl Telemetry {
@@ -101,7 +113,7 @@ impl Telemetry {
         self
     }
 
-    /// The usual subscriber: [`layer`](Self::layer), and [`logs`](Self::logs) on standard error
+    /// The usual subscriber: [`layer`](Self::layer), and [`logs`](Self::logs) on [`stderr`]
     /// filtered by `RUST_LOG` (default: `info`).
     pub fn subscriber(&self) -> impl Subscriber + for<'a> LookupSpan<'a> + Send + Sync + use<> {
         let (filter, levels) = LogLevels::filter(self.log_levels.clone());
@@ -123,18 +135,24 @@ impl Telemetry {
         layer::TraceLayer::filtered(self.tracer.clone())
     }
 
-    /// Writes each event as one line with `[app,traceId,spanId]`, or as JSON with those fields.
+    /// Writes each event as one line with `[app,traceId,spanId]`, or as JSON with those fields. When one of
+    /// Muster's own lines repeats, the first few are written, and later one that says how many more there were.
     pub fn logs<S, W>(&self, writer: W) -> impl Layer<S> + use<S, W>
     where
         S: Subscriber + for<'a> LookupSpan<'a>,
         W: for<'a> MakeWriter<'a> + 'static,
     {
-        let lines = logs::Lines { app: self.app.clone(), format: self.log_format };
+        let lines = logs::Lines {
+            app: self.app.clone(),
+            format: self.log_format,
+            repeats: self.repeats.clone(),
+        };
         tracing_subscriber::fmt::layer().with_ansi(false).with_writer(writer).event_format(lines)
     }
 
     /// Sends the spans that are still queued, waiting at most 5 s. Later spans are dropped.
     pub async fn shutdown(&self) {
+        self.repeats.sum_up();
         if let Some(sink) = self.tracer.sink.clone() {
             // It fails only if the runtime is already gone, and the spans with it.
             let _ = tokio::task::spawn_blocking(move || sink.shutdown()).await;

@@ -21,7 +21,12 @@ pub(super) struct Sampler {
 }
 
 impl Sampler {
-    pub(super) const DEFAULT: Self = Self { ratio: 1.0, follows_caller: true };
+    pub(super) const DEFAULT: Self = Self::of_new_traces(1.0);
+
+    /// Samples this share of the traces that come with no decision.
+    pub(super) const fn of_new_traces(ratio: f64) -> Self {
+        Self { ratio, follows_caller: true }
+    }
 
     /// A ratio is applied to the id's low bits, as OpenTelemetry does, so that services agree.
     pub(super) fn samples(self, id: TraceId, caller: Option<bool>) -> bool {
@@ -76,7 +81,14 @@ pub(super) fn read(app: &str, lookup: Lookup<'_>) -> Result<Telemetry, Telemetry
             .map_err(|_| levels.expected("levels such as info,orders::db=debug"))?,
         None => Targets::new().with_default(tracing::Level::INFO),
     };
-    Ok(Telemetry { app, log_levels, log_format, tracer, levels: Arc::default() })
+    Ok(Telemetry {
+        app,
+        log_levels,
+        log_format,
+        repeats: Default::default(),
+        tracer,
+        levels: Arc::default(),
+    })
 }
 
 fn formats(lookup: Lookup<'_>) -> Result<Formats, TelemetryError> {
@@ -101,9 +113,9 @@ fn formats(lookup: Lookup<'_>) -> Result<Formats, TelemetryError> {
     Ok(formats)
 }
 
-fn sampler(lookup: Lookup<'_>) -> Result<Sampler, TelemetryError> {
+fn sampler(lookup: Lookup<'_>) -> Result<Option<Sampler>, TelemetryError> {
     let Some(sampler) = Variable::first(lookup, &["OTEL_TRACES_SAMPLER"]) else {
-        return Ok(Sampler::DEFAULT);
+        return Ok(None);
     };
     let name = sampler.value.to_ascii_lowercase();
     let root = name.strip_prefix("parentbased_");
@@ -119,7 +131,7 @@ fn sampler(lookup: Lookup<'_>) -> Result<Sampler, TelemetryError> {
                 .expected("always_on, always_off or traceidratio, alone or after parentbased_"));
         }
     };
-    Ok(Sampler { ratio, follows_caller: root.is_some() })
+    Ok(Some(Sampler { ratio, follows_caller: root.is_some() }))
 }
 
 fn sink(app: &str, lookup: Lookup<'_>) -> Result<Option<Arc<dyn Sink>>, TelemetryError> {

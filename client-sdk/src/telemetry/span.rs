@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc, time::SystemTime};
 use http::{HeaderMap, Method, Uri};
 
 use super::{
-    SpanId, Trace, TraceId, Tracer,
+    Sampler, SpanId, Trace, TraceId, Tracer,
     headers::{Caller, Formats},
     layer::with_tracer,
 };
@@ -27,6 +27,16 @@ pub struct Span {
     baggage: Baggage,
     formats: Formats,
     recording: Option<Box<Recording>>,
+}
+
+/// What a server is to the traces that it receives.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Role {
+    #[default]
+    Service,
+    Proxy {
+        probability: Option<f64>,
+    },
 }
 
 struct Recording {
@@ -111,15 +121,24 @@ impl Span {
     }
 
     /// Opens the span of a request that a server received, in the caller's trace or a new one.
-    pub(crate) fn server(method: &Method, uri: &Uri, headers: &HeaderMap) -> Self {
+    pub(crate) fn server(method: &Method, uri: &Uri, headers: &HeaderMap, role: Role) -> Self {
         let path = uri.path();
         let mut span = with_tracer(|tracer| {
             let caller = tracer.formats.read(headers);
             let baggage =
                 if caller.has_baggage { Baggage::read(headers) } else { Baggage::default() };
-            let mut span = Self::called(tracer, caller, Kind::Server, |decided| {
-                decided.is_some() || !UNSAMPLED_PATHS.iter().any(|prefix| path.starts_with(prefix))
+            let is_probe = UNSAMPLED_PATHS.iter().any(|prefix| path.starts_with(prefix));
+            let mut span = Self::called(tracer, caller, Kind::Server, |id, decided| match role {
+                _ if is_probe && decided.is_none() => Some(false),
+                Role::Proxy { probability: Some(ratio) } if tracer.sampler.is_none() => {
+                    Some(Sampler::of_new_traces(ratio).samples(id, decided))
+                }
+                _ => tracer.samples(id, decided),
             });
+            // OpenTelemetry takes ids with no decision for a decision not to sample, so a proxy sends none of its own.
+            if let (Role::Proxy { .. }, None, Some(trace)) = (role, span.parent, &mut span.trace) {
+                trace.is_local = trace.sampled.is_none();
+            }
             span.baggage = baggage;
             span
         });
@@ -150,7 +169,9 @@ impl Span {
     /// Opens the span of processing an event, in the trace that [`w3c_headers`](Self::w3c_headers) gave or a new one.
     pub(crate) fn consumer(headers: &HeaderMap, name: impl FnOnce() -> String) -> Self {
         let mut span = with_tracer(|tracer| {
-            Self::called(tracer, Formats::W3C.read(headers), Kind::Consumer, |_| true)
+            Self::called(tracer, Formats::W3C.read(headers), Kind::Consumer, |id, decided| {
+                tracer.samples(id, decided)
+            })
         });
         span.rename(name);
         span
@@ -160,21 +181,23 @@ impl Span {
     pub(crate) fn w3c_headers(&self) -> HeaderMap {
         let mut headers = HeaderMap::new();
         if let Some(trace) = &self.trace {
-            Formats::W3C.write(trace, self.parent, &mut headers);
+            // W3C's form cannot leave the decision open, and an event has no other.
+            let decided = Trace { sampled: trace.sampled.or(Some(true)), ..trace.clone() };
+            Formats::W3C.write(&decided, self.parent, &mut headers);
         }
         headers
     }
 
-    /// A span under another process's. `may_sample` is given that process's decision.
+    /// A span under another process's. `decide` is given the trace's id and that process's decision.
     fn called(
         tracer: &Tracer,
         Caller { ids, sampled, state, .. }: Caller,
         kind: Kind,
-        may_sample: impl FnOnce(Option<bool>) -> bool,
+        decide: impl FnOnce(TraceId, Option<bool>) -> Option<bool>,
     ) -> Self {
         let id = ids.map_or_else(TraceId::random, |(id, _)| id);
-        let sampled = tracer.sampler.samples(id, sampled) && may_sample(sampled);
-        let trace = Trace { id, span: SpanId::random(), sampled, state };
+        let sampled = decide(id, sampled);
+        let trace = Trace { id, span: SpanId::random(), sampled, is_local: false, state };
         let mut span = Self::untraced(tracer.formats);
         span.begin(trace, ids.map(|(_, span)| span), kind, tracer.sink.as_ref());
         span
@@ -188,7 +211,8 @@ impl Span {
                 Trace {
                     id,
                     span: SpanId::random(),
-                    sampled: tracer.sampler.samples(id, None),
+                    sampled: tracer.samples(id, None),
+                    is_local: false,
                     state: None,
                 }
             },
@@ -210,7 +234,7 @@ impl Span {
         kind: Kind,
         sink: Option<&Arc<dyn Sink>>,
     ) {
-        self.recording = sink.filter(|_| trace.sampled).map(|sink| {
+        self.recording = sink.filter(|_| trace.sampled == Some(true)).map(|sink| {
             let record = Record {
                 trace: trace.clone(),
                 parent,
@@ -241,7 +265,7 @@ impl Span {
 
     /// Writes the trace and the baggage, so that the callee continues from this span.
     pub fn write_headers(&self, headers: &mut HeaderMap) {
-        if let Some(trace) = &self.trace {
+        if let Some(trace) = self.trace.as_ref().filter(|trace| !trace.is_local) {
             self.formats.write(trace, self.parent, headers);
         }
         if self.formats.baggage {

@@ -132,3 +132,34 @@ fn with_no_propagators_nothing_is_read_or_written() {
     assert_ne!(context.trace_id().unwrap().to_string(), TRACE);
     assert!(context.baggage("a").is_none() && send(&context.with_baggage("b", "2")).is_empty());
 }
+
+#[test]
+fn a_process_that_exports_nothing_leaves_the_sampling_decision_open() {
+    let context = receive(&HeaderMap::new());
+    let sent = send(&context);
+    let ids = Vec::from_iter(sent["b3"].to_str().unwrap().split('-'));
+    assert!(matches!(ids[..], [id, _span] if id == context.trace_id().unwrap().to_string()));
+    assert!(!sent.contains_key("traceparent"));
+
+    for decision in ["00", "01"] {
+        let parent = format!("00-{TRACE}-{SPAN}-{decision}");
+        let passed_on = send(&receive(&header_map(&[("traceparent", &parent)])));
+        assert!(passed_on["traceparent"].to_str().unwrap().ends_with(decision));
+    }
+    let _exporting = Installed::new(&[]);
+    assert!(send(&receive(&sent))["traceparent"].to_str().unwrap().ends_with("01"));
+}
+
+#[test]
+fn a_proxy_passes_on_a_trace_of_its_own_only_with_a_decision() {
+    let through = |probability, headers: Pairs<'_>| {
+        let (uri, role) = (Uri::from_static("/"), Role::Proxy { probability });
+        let span = Span::server(&Method::GET, &uri, &header_map(headers), role);
+        send(&span.enter(Context::default()))
+    };
+    assert!(through(None, &[]).is_empty());
+    assert!(through(None, &[("b3", &format!("{TRACE}-{SPAN}"))]).contains_key("b3"));
+    let is_sampled = |_: &_| through(Some(0.1), &[])["traceparent"].as_bytes().ends_with(b"01");
+    let sampled = (0..10_000).filter(is_sampled).count();
+    assert!((750..1250).contains(&sampled), "{sampled}");
+}

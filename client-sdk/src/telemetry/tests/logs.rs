@@ -87,3 +87,26 @@ async fn only_a_misspelt_key_of_a_client_is_warned_of() {
     warnings.retain(|line| line.contains("no setting"));
     assert!(matches!(&warnings[..], [only] if only.contains("stock.atempts")), "{warnings:?}");
 }
+
+#[tokio::test]
+async fn repeats_of_our_own_lines_are_summed_up_and_an_applications_are_not() {
+    let installed = Installed::new(&[]);
+    let failed = |backend: u32| tracing::warn!(backend, "a call failed");
+    for _ in 0..1000 {
+        request(TRACE).in_scope(|| failed(0));
+        tracing::warn!(target: "shop", "declined");
+    }
+    (1..=100).for_each(failed);
+    installed.telemetry.shutdown().await;
+
+    let lines = installed.lines();
+    let count = |text: &str| lines.iter().filter(|line| line.contains(text)).count();
+    assert_eq!((count("shop: declined"), count("a call failed")), (1000, 50 + 2));
+    let summary = |count, backend| {
+        format!(
+            "left out {count} more lines like this: {}: a call failed backend={backend}",
+            module_path!()
+        )
+    };
+    assert_eq!((count(&summary(995, 0)), count(&summary(55, 46))), (1, 1));
+}

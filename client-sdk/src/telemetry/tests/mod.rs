@@ -11,7 +11,7 @@ use tracing::subscriber::DefaultGuard;
 use tracing_subscriber::prelude::*;
 
 use super::{
-    Span, Telemetry, TelemetryError,
+    Role, Span, Telemetry, TelemetryError,
     span::{Record, Sink},
 };
 use crate::context::Context;
@@ -30,6 +30,7 @@ fn telemetry(variables: Pairs<'_>) -> Result<Telemetry, TelemetryError> {
 
 /// A telemetry that is installed on this thread, with what it has logged and exported.
 struct Installed {
+    telemetry: Telemetry,
     output: Arc<Output>,
     _guard: DefaultGuard,
 }
@@ -47,7 +48,7 @@ impl Installed {
         let subscriber = tracing_subscriber::registry()
             .with(telemetry.layer())
             .with(telemetry.logs(output.clone()));
-        Self { output, _guard: tracing::subscriber::set_default(subscriber) }
+        Self { telemetry, output, _guard: tracing::subscriber::set_default(subscriber) }
     }
 
     fn lines(&self) -> Vec<String> {
@@ -83,7 +84,8 @@ fn header_map(headers: Pairs<'_>) -> HeaderMap {
 
 /// The context of a request with these headers.
 fn receive(headers: &HeaderMap) -> Context {
-    Span::server(&Method::GET, &Uri::from_static("/orders"), headers).enter(Context::default())
+    Span::server(&Method::GET, &Uri::from_static("/orders"), headers, Role::Service)
+        .enter(Context::default())
 }
 
 /// The headers of a call made in `context`.

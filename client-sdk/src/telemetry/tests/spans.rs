@@ -106,7 +106,7 @@ fn sampling_follows_the_caller_and_otherwise_the_ratio() {
 fn probes_and_query_strings_are_not_exported() {
     let installed = Installed::new(&[]);
     for path in ["/actuator/health", "/metrics", "/orders/7?token=hunter2"] {
-        Span::server(&Method::GET, &Uri::from_static(path), &HeaderMap::new());
+        Span::server(&Method::GET, &Uri::from_static(path), &HeaderMap::new(), Role::Service);
     }
     let [span] = &installed.spans()[..] else { panic!("one span") };
     assert_eq!(
