@@ -13,12 +13,12 @@ use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use tokio::time::Sleep;
-use tonic::Status;
+use tonic::{Code, Status};
 
-use crate::HttpError;
+use crate::{HttpError, uploads::Upload};
 
-/// Reads a whole HTTP body. It fails with 413 past `limit` bytes, 408 if the client is too slow, and 400 if the body
-/// is cut short.
+/// Reads a whole HTTP body. It fails with 413 past `limit` bytes, 408 if the client is too slow, 429 if it is sending
+/// too much at once, and 400 if the body is cut short.
 pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, HttpError> {
     let too_large = || {
         HttpError::new(
@@ -35,7 +35,10 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, HttpError> {
         Err(error) => error,
     };
     Err(match anyhow::Chain::new(&*error).find_map(|cause| cause.downcast_ref::<Status>()) {
-        Some(too_slow) => HttpError::new(StatusCode::REQUEST_TIMEOUT, too_slow.message()),
+        Some(too_slow) if too_slow.code() == Code::DeadlineExceeded => {
+            HttpError::new(StatusCode::REQUEST_TIMEOUT, too_slow.message())
+        }
+        Some(refusal) => refusal.clone().into(),
         None => HttpError::bad_request(format!("cannot read the body: {error}")),
     })
 }
@@ -49,10 +52,16 @@ pub(crate) struct TimedBody {
     /// Started only when the client makes us wait, which a well one rarely does.
     timer: Option<Pin<Box<Sleep>>>,
     grpc: Option<Framing>,
+    upload: Upload,
 }
 
 impl TimedBody {
-    pub(crate) fn wrap(inner: Incoming, grpc: bool, timeout: Duration) -> Body {
+    pub(crate) fn wrap(
+        inner: Incoming,
+        grpc: bool,
+        timeout: Duration,
+        upload: impl FnOnce() -> Upload,
+    ) -> Body {
         if inner.is_end_stream() {
             return Body::empty();
         }
@@ -61,6 +70,7 @@ impl TimedBody {
             timeout,
             timer: None,
             grpc: grpc.then(Framing::default),
+            upload: upload(),
         })
     }
 }
@@ -79,10 +89,13 @@ impl http_body::Body for TimedBody {
             if !matches!(frame, Some(Ok(_))) {
                 this.inner = None;
             }
-            if let (Some(framing), Some(Ok(frame))) = (&mut this.grpc, &frame)
-                && frame.data_ref().is_some_and(|data| framing.ends_a_message(data))
-            {
-                this.timer = None;
+            if let Some(data) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
+                if this.grpc.as_mut().is_some_and(|framing| framing.ends_a_message(data)) {
+                    this.timer = None;
+                    this.upload.finish();
+                } else {
+                    this.upload.grow(data.len())?;
+                }
             }
             return Poll::Ready(frame.map(|frame| frame.map_err(Into::into)));
         }

@@ -15,12 +15,12 @@ use http::{
 use hyper::body::Incoming;
 use muster_sdk::{
     grpc::is_grpc,
-    net::{Address, Listener, Peer},
+    net::{Address, Listener, Peer, is_proxied},
     server::{Dispatch, RequestMetrics},
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{Caller, HttpError, access::Authenticator, body::TimedBody};
+use crate::{Caller, HttpError, access::Authenticator, body::TimedBody, uploads::Uploads};
 
 const GRPC_HEALTH: &str = "/grpc.health.v1.Health/";
 
@@ -30,10 +30,13 @@ pub(crate) struct FrontDoor {
     pub(crate) authenticator: Arc<Authenticator>,
     /// Only its place on loopback protects the server, so a name that a web page has pointed there must not work.
     pub(crate) local_hosts_only: bool,
+    /// The same, and nobody has said that a proxy is meant to stand before it. One that does opens it to all its clients.
+    pub(crate) refuses_proxies: bool,
     pub(crate) advertised: Address,
     pub(crate) prefix: String,
     pub(crate) public_paths: Vec<&'static str>,
     pub(crate) body_timeout: Duration,
+    pub(crate) uploads: Uploads,
     pub(crate) metrics: RequestMetrics,
 }
 
@@ -48,9 +51,9 @@ impl FrontDoor {
         let grpc = is_grpc(request.headers());
         let response = match self.admit(&mut request, grpc, peer).await {
             Ok(()) => {
-                self.routes
-                    .answer(request.map(|body| TimedBody::wrap(body, grpc, self.body_timeout)))
-                    .await
+                let upload = || self.uploads.begin(peer.address.ip());
+                let timed = |body| TimedBody::wrap(body, grpc, self.body_timeout, upload);
+                self.routes.answer(request.map(timed)).await
             }
             Err(refusal) => {
                 tracing::debug!(address = %peer.address, %refusal, "refused a request");
@@ -75,11 +78,11 @@ impl FrontDoor {
         if !grpc {
             self.strip_prefix(request.uri_mut())?;
         }
-        let header = request.headers().get(AUTHORIZATION);
-        let identity = match (self.authenticator.recognise(header), header) {
+        let (header, from) = (request.headers().get(AUTHORIZATION), peer.address.ip());
+        let identity = match (self.authenticator.recognise(header, from), header) {
             (Some(known), _) => known?,
             // Boxed, since it is rare and would make every request's future larger.
-            (None, Some(header)) => Box::pin(self.authenticator.verify(header)).await?,
+            (None, Some(header)) => Box::pin(self.authenticator.verify(header, from)).await?,
             (None, None) => unreachable!("a caller without credentials is always recognised"),
         };
         let caller = Caller::new(identity, peer.address);
@@ -107,6 +110,13 @@ impl FrontDoor {
                 "this server has no credentials set, so it answers only to localhost and its --advertise name",
             ));
         }
+        if self.refuses_proxies && is_proxied(request.headers()) {
+            return Err(HttpError::new(
+                StatusCode::FORBIDDEN,
+                "this server has no credentials set, so it refuses what a proxy passes on: set credentials, or give the \
+                 proxy's URL as --advertise",
+            ));
+        }
         let Some(origin) = request.headers().get(ORIGIN) else { return Ok(()) };
         let origin = origin.to_str().unwrap_or_default();
         let same_as_host = origin
@@ -128,9 +138,7 @@ impl FrontDoor {
             None => authority.split(':').next(),
         };
         name.is_some_and(|name| {
-            name.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
-                || name.eq_ignore_ascii_case("localhost")
-                || name.eq_ignore_ascii_case(self.advertised.host())
+            is_loopback(name) || name.eq_ignore_ascii_case(self.advertised.host())
         })
     }
 
@@ -152,4 +160,9 @@ impl FrontDoor {
         })?;
         Ok(())
     }
+}
+
+pub(crate) fn is_loopback(host: &str) -> bool {
+    host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
+        || host.eq_ignore_ascii_case("localhost")
 }

@@ -49,13 +49,15 @@ mod endpoints;
 mod front_door;
 mod http_error;
 pub mod instance;
+pub mod key_store;
 mod process;
 mod running;
 mod server;
 mod settings;
 mod spring;
+mod uploads;
 
-pub use access::{Caller, Denied, Grant, Grants, User, Users};
+pub use access::{Caller, Denied, Grant, Grants, Guesses, TooManyGuesses, User, Users};
 pub use body::read_body;
 pub use data_dir::default_data_root;
 pub use encoded::{Encoded, GrpcMethods, GrpcReply, Handwritten};

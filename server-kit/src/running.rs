@@ -142,7 +142,7 @@ impl Lifecycle {
             () = unready_when_asked => unreachable!("it never completes"),
             listed = listed => listed.map_err(Into::into),
             () = &mut serving => unreachable!("it serves until told to stop"),
-            panic = first_panic(&mut self.tasks) => Err(panic).context("one of the server's tasks failed"),
+            panic = muster_sdk::task::panicked() => Err(panic).context("one of the server's tasks failed"),
         };
         tracing::info!("stopping");
         health.stop();
@@ -155,15 +155,5 @@ impl Lifecycle {
             work.await;
         }
         outcome
-    }
-}
-
-async fn first_panic(tasks: &mut JoinSet<()>) -> tokio::task::JoinError {
-    loop {
-        match tasks.join_next().await {
-            Some(Err(panic)) => return panic,
-            Some(Ok(())) => {}
-            None => std::future::pending().await,
-        }
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 
 const AT_ONCE: usize = 128;
 
@@ -14,6 +14,10 @@ pub(crate) struct Crowd<T>(Mutex<Vec<T>>);
 impl<T> Crowd<T> {
     pub(crate) fn new() -> Self {
         Self(Mutex::default())
+    }
+
+    pub(crate) async fn all(&self) -> MutexGuard<'_, Vec<T>> {
+        self.0.lock().await
     }
 
     /// Lets members go or join, by their numbers, until there are `count`. The last one always joins anew.

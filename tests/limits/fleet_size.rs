@@ -57,7 +57,14 @@ limits! {
             let mut connection = socket.connect(node.addr()).await?;
             ask_for_health(&mut connection).await.context("it was closed")?;
             Ok(connection)
-        }).await
+        }).await?;
+        // The connection past the limit is closed, or an idle one in its place.
+        let mut members = node.with.members.all().await;
+        for mut connection in std::mem::take(&mut *members) {
+            ask_for_health(&mut connection).await.context("it was closed")?;
+            members.push(connection);
+        }
+        Ok(())
     };
     #[ignore = "needs a release build"]
     instances: crowded(registry()?, 512), 1_000_000, "capacity.instances" => async |node, count| {

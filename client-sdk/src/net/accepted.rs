@@ -3,7 +3,6 @@
 use std::{
     io::{self, IoSlice},
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -13,43 +12,53 @@ use tokio::{
     runtime::Handle,
 };
 
-use super::Io;
+use super::{Io, admission::Slot};
 
 /// How long a client may go on sending after the last response.
 const LINGER: Duration = Duration::from_secs(5);
 
-/// A connection's place under the listener's limit.
-pub(super) type Seat = Arc<()>;
-
-/// It keeps its seat for as long as it is open, through an upgrade too.
+/// It keeps its slot for as long as it is open, through an upgrade too, and fails once the listener has closed it.
 ///
 /// A socket that is closed with bytes unread is reset, and a client that is still sending a refused body would get that
 /// in place of the refusal. So once all has been said, what the client still sends is read and dropped.
+#[derive(Debug)]
 pub(super) struct Accepted {
     /// Taken when this is dropped.
-    open: Option<(Io, Seat)>,
+    open: Option<(Io, Slot)>,
     said_all: bool,
     heard_all: bool,
 }
 
 impl Accepted {
-    pub(super) fn new(io: Io, seat: Seat) -> Self {
-        Self { open: Some((io, seat)), said_all: false, heard_all: false }
+    pub(super) fn new(io: Io, slot: Slot) -> Self {
+        Self { open: Some((io, slot)), said_all: false, heard_all: false }
     }
 
-    fn io(&mut self) -> Pin<&mut Io> {
-        Pin::new(&mut self.open.as_mut().expect("taken only on drop").0)
+    fn unless_closed<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(Pin<&mut Io>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        let (io, Slot { connection, .. }) = self.open.as_mut().expect("taken only on drop");
+        let outcome = poll(Pin::new(io), cx);
+        if outcome.is_pending() {
+            connection.wake_when_closed(cx.waker());
+        }
+        if connection.is_closed() {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+        }
+        outcome
     }
 }
 
 impl Drop for Accepted {
     fn drop(&mut self) {
-        if let Some((mut io, seat)) = self.open.take().filter(|_| self.said_all && !self.heard_all)
+        if let Some((io, slot)) = self.open.take().filter(|_| self.said_all && !self.heard_all)
             && let Ok(runtime) = Handle::try_current()
         {
+            let mut rest = Self::new(io, slot);
             runtime.spawn(tokio::time::timeout(LINGER, async move {
-                let _seat = seat;
-                tokio::io::copy(&mut io, &mut tokio::io::sink()).await
+                tokio::io::copy(&mut rest, &mut tokio::io::sink()).await
             }));
         }
     }
@@ -62,7 +71,7 @@ impl AsyncRead for Accepted {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let room = buffer.remaining();
-        let read = ready!(self.io().poll_read(cx, buffer));
+        let read = ready!(self.unless_closed(cx, |io, cx| io.poll_read(cx, buffer)));
         self.heard_all = buffer.remaining() == room;
         Poll::Ready(read)
     }
@@ -74,7 +83,7 @@ impl AsyncWrite for Accepted {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.io().poll_write(cx, bytes)
+        self.unless_closed(cx, |io, cx| io.poll_write(cx, bytes))
     }
 
     fn poll_write_vectored(
@@ -82,7 +91,7 @@ impl AsyncWrite for Accepted {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.io().poll_write_vectored(cx, slices)
+        self.unless_closed(cx, |io, cx| io.poll_write_vectored(cx, slices))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -90,11 +99,11 @@ impl AsyncWrite for Accepted {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.io().poll_flush(cx)
+        self.unless_closed(cx, |io, cx| io.poll_flush(cx))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.io().poll_shutdown(cx))?;
+        ready!(self.unless_closed(cx, |io, cx| io.poll_shutdown(cx)))?;
         self.said_all = true;
         Poll::Ready(Ok(()))
     }

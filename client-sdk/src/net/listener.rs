@@ -1,3 +1,5 @@
+//! Accepts connections on one port, and holds each client to a share of what they cost.
+
 use std::{
     convert::Infallible,
     io,
@@ -12,7 +14,7 @@ use std::{
 
 use axum::response::Response;
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
-use http::{HeaderValue, Request, Version, header::CONNECTION};
+use http::{HeaderValue, Request, StatusCode, Version, header::CONNECTION};
 use http_body::Body;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -26,19 +28,28 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Io, ServerTls,
-    accepted::{Accepted, Seat},
+    accepted::Accepted,
+    admission::{Admission, Slot},
+    connection_state::ConnectionState,
     cork::Corkable,
+    open_file_limit,
+    unsent::{Budget, CountedBody, Counting},
 };
+use crate::grpc::is_grpc;
 
 const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// For the head of a connection's next request. Longer than clients keep idle connections, so they close first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a client may take nothing of a response that waits for it. It is checked this often, so it may get twice that.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const HTTP2_KEEP_ALIVE: Duration = Duration::from_secs(30);
 /// When the kernel begins to ask whether a silent client is still there. Nothing else would end the WebSocket of one
 /// that has vanished.
 const TCP_KEEP_ALIVE: Duration = Duration::from_secs(60);
 const MAX_HEAD_BYTES: u32 = 64 * 1024;
 const MAX_STREAMS_PER_CONNECTION: u32 = 2048;
+/// Descriptors that are left for the process's own files and calls, unless that is over a quarter of all.
+const RESERVED_FILES: usize = 256;
 /// A failed accept usually means that file descriptors ran out, which trying again at once does not cure.
 const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
 
@@ -57,6 +68,7 @@ pub struct Listener {
     source: Source,
     tls: Option<ServerTls>,
     max_connections: usize,
+    budget: Option<Arc<Budget>>,
 }
 
 #[derive(Debug)]
@@ -76,22 +88,33 @@ impl Listener {
         if let Err(error) = SockRef::from(&socket).set_tcp_keepalive(&keep_alive) {
             tracing::warn!(%error, "cannot turn TCP keep-alive on");
         }
-        Self { source: Source::Tcp(socket), tls, max_connections: Self::DEFAULT_MAX_CONNECTIONS }
+        Self::new(Source::Tcp(socket), tls)
     }
 
     /// Serves the pipes from [`MemoryNetwork::listen`](super::MemoryNetwork::listen).
     pub fn memory(pipes: mpsc::Receiver<DuplexStream>) -> Self {
-        Self {
-            source: Source::Memory(pipes),
-            tls: None,
-            max_connections: Self::DEFAULT_MAX_CONNECTIONS,
-        }
+        Self::new(Source::Memory(pipes), None)
     }
 
-    /// Closes each connection past this many as soon as it is accepted.
+    fn new(source: Source, tls: Option<ServerTls>) -> Self {
+        Self { source, tls, max_connections: Self::DEFAULT_MAX_CONNECTIONS, budget: None }
+    }
+
+    /// Keeps at most this many connections, or fewer if the process may not open that many files. At the limit a new
+    /// connection takes the place of an idle one, or of one whose client has far more than its own; or else it is closed.
     #[must_use]
     pub fn max_connections(mut self, limit: usize) -> Self {
         self.max_connections = limit;
+        self
+    }
+
+    /// Closes connections once the responses that wait for their clients take this many bytes in all, the slowest first.
+    ///
+    /// With or without this, a connection is closed if its client takes nothing of an HTTP response for a minute or two.
+    /// This extends that to gRPC, which is otherwise spared because a slow consumer's flow control is no fault.
+    #[must_use]
+    pub fn max_unsent_bytes(mut self, limit: usize) -> Self {
+        self.budget = Some(Budget::new(limit));
         self
     }
 
@@ -102,25 +125,28 @@ impl Listener {
         H: Fn(Request<Incoming>, Peer) -> F + Send + Sync + 'static,
         F: Future<Output = Response> + Send + 'static,
     {
-        let shared = Arc::new(Shared { handle, protocols: protocols(), tls: self.tls.take() });
+        let (tls, budget) = (self.tls.take(), self.budget.take());
+        let shared = Arc::new(Shared { handle, protocols: protocols(), tls, budget });
         let stopping = CancellationToken::new();
         let mut connections = JoinSet::new();
         let mut stop = pin!(stop);
-        let (seats, mut refusing) = (Seat::default(), false);
+        let files = open_file_limit();
+        let admission =
+            Admission::new(self.max_connections.min(files - RESERVED_FILES.min(files / 4)));
         loop {
             tokio::select! {
                 biased;
                 () = &mut stop => break,
                 Some(_) = connections.join_next() => {}
                 (io, address) = self.source.accept() => {
-                    let full = Arc::strong_count(&seats) > self.max_connections;
-                    if !full {
+                    if let Some(slot) = admission.admit(address) {
                         // A token for each connection, since polling one takes its lock.
-                        connections.spawn(shared.clone().serve(io, address, seats.clone(), stopping.child_token()));
-                    } else if !refusing {
-                        tracing::warn!(limit = self.max_connections, "refusing connections: the limit is reached");
+                        connections.spawn(shared.clone().serve(io, slot, stopping.child_token()));
                     }
-                    refusing = full;
+                    if admission.is_full() {
+                        // A connection that was closed to make room has its descriptor until its task has run.
+                        tokio::task::yield_now().await;
+                    }
                 }
             }
         }
@@ -176,6 +202,7 @@ struct Shared<H> {
     handle: H,
     protocols: auto::Builder<TokioExecutor>,
     tls: Option<ServerTls>,
+    budget: Option<Arc<Budget>>,
 }
 
 impl<H, F> Shared<H>
@@ -183,15 +210,12 @@ where
     H: Fn(Request<Incoming>, Peer) -> F + Send + Sync + 'static,
     F: Future<Output = Response> + Send + 'static,
 {
-    async fn serve(
-        self: Arc<Self>,
-        mut io: Io,
-        address: SocketAddr,
-        seat: Seat,
-        stopping: CancellationToken,
-    ) {
+    async fn serve(self: Arc<Self>, io: Io, slot: Slot, stopping: CancellationToken) {
+        let state = slot.connection.clone();
+        let (address, mut io) = (state.address, io);
         if let Some(tls) = &self.tls {
-            io = match Box::pin(stopping.run_until_cancelled(accept_tls(tls, io))).await {
+            let handshake = stopping.run_until_cancelled(accept_tls(tls, io, &state));
+            io = match Box::pin(handshake).await {
                 Some(Ok(session)) => session,
                 Some(Err(error)) => {
                     return tracing::debug!(%address, %error, "TLS handshake failed");
@@ -201,33 +225,37 @@ where
         }
         let peer = Peer { address, secure: self.tls.is_some() };
         let was_used = AtomicBool::new(false);
-        let io = Corkable::new(Accepted::new(io, seat));
+        let io = Corkable::new(Accepted::new(io, slot));
         let service = service_fn(|request: Request<Incoming>| {
             let is_http1 = request.version() < Version::HTTP_2;
             if !was_used.swap(true, Ordering::Relaxed) && !is_http1 {
                 io.cork();
             }
             let has_http1_body = is_http1 && !request.body().is_end_stream();
+            let in_flight = state.begin_request();
+            let counting = match &self.budget {
+                Some(budget) => Counting::Against(budget.clone()),
+                None if !is_http1 && is_grpc(request.headers()) => Counting::Off,
+                None => Counting::ForConnection,
+            };
             (self.handle)(request, peer).map(move |mut response| {
                 // A refusal may leave the body unread, and hyper then closes the connection without a word. The client
                 // would lose its next request to that.
                 if has_http1_body && response.status().as_u16() >= 400 {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
-                Ok::<_, Infallible>(response)
+                if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                    in_flight.0.upgrade();
+                }
+                let counted = |body| CountedBody { body, request: in_flight, counting };
+                Ok::<_, Infallible>(response.map(counted))
             })
         });
         let mut connection =
             pin!(self.protocols.serve_connection_with_upgrades(TokioIo::new(io.clone()), service));
-        // hyper's own timer starts only once it knows the protocol, which a silent client never reveals.
-        let never_used = async {
-            tokio::time::sleep(IDLE_TIMEOUT).await;
-            if was_used.load(Ordering::Relaxed) {
-                std::future::pending().await
-            }
-        };
         // A set polls these only when they wake, and not with each of the connection's requests.
-        let mut ending = FuturesUnordered::from_iter([stopping.run_until_cancelled(never_used)]);
+        let mut ending =
+            FuturesUnordered::from_iter([stopping.run_until_cancelled(stalled(&state, &was_used))]);
         let result = tokio::select! {
             biased;
             result = io.drive(connection.as_mut()) => result,
@@ -245,7 +273,63 @@ where
     }
 }
 
-async fn accept_tls(tls: &ServerTls, io: Io) -> io::Result<Io> {
+/// Completes if the client never sends a request, or stops taking its responses.
+async fn stalled(connection: &ConnectionState, was_used: &AtomicBool) {
+    let mut was_waiting = false;
+    loop {
+        tokio::time::sleep(STALL_TIMEOUT).await;
+        // hyper's own timer starts only once it knows the protocol, which a silent client never reveals.
+        if !was_used.load(Ordering::Relaxed) && connection.idle_time() >= IDLE_TIMEOUT {
+            return;
+        }
+        let has_progressed = connection.has_progressed.swap(false, Ordering::Relaxed);
+        let is_waiting = connection.unsent.load(Ordering::Relaxed) > 0;
+        if was_waiting && is_waiting && !has_progressed {
+            let address = connection.address.ip();
+            return tracing::warn!(%address, "closing a connection: its client has stopped reading");
+        }
+        was_waiting = is_waiting;
+    }
+}
+
+async fn accept_tls(tls: &ServerTls, io: Io, connection: &ConnectionState) -> io::Result<Io> {
     let handshake = TlsAcceptor::from(tls.config()).accept(io);
-    Ok(Box::new(tokio::time::timeout(TLS_HANDSHAKE_TIMEOUT, handshake).await??))
+    tokio::select! {
+        session = tokio::time::timeout(TLS_HANDSHAKE_TIMEOUT, handshake) => Ok(Box::new(session??)),
+        () = connection.closed() => Err(io::ErrorKind::ConnectionAborted.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::response::IntoResponse;
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt, duplex},
+        time::sleep,
+    };
+
+    use super::*;
+
+    const LENGTH: usize = 100_000;
+
+    /// How much of a response arrives for a client that pauses after each fifth of it.
+    async fn received_with_pauses(pause: Duration) -> usize {
+        let ((connect, pipes), (mut client, pipe)) = (mpsc::channel(1), duplex(1000));
+        connect.send(pipe).await.unwrap();
+        let answer = |_, _| async { vec![0_u8; LENGTH].into_response() };
+        tokio::spawn(Listener::memory(pipes).serve(answer, std::future::pending()));
+        client.write_all(b"GET / HTTP/1.1\r\nconnection: close\r\n\r\n").await.unwrap();
+        let mut received = Vec::new();
+        while (&mut client).take(LENGTH as u64 / 5).read_to_end(&mut received).await.unwrap() > 0 {
+            sleep(pause).await;
+        }
+        received.len()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_reader_is_served_and_one_that_has_stopped_is_dropped() {
+        let second = Duration::from_secs(1);
+        assert!(received_with_pauses(STALL_TIMEOUT - second).await > LENGTH);
+        assert!(received_with_pauses(2 * STALL_TIMEOUT + second).await < LENGTH / 4);
+    }
 }

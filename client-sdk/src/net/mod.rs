@@ -6,6 +6,10 @@
 mod accepted;
 mod address;
 #[cfg(feature = "server")]
+mod admission;
+#[cfg(feature = "server")]
+mod connection_state;
+#[cfg(feature = "server")]
 mod cork;
 mod descriptors;
 mod dialer;
@@ -16,10 +20,13 @@ mod listener;
 mod liveness;
 mod local;
 mod memory;
+mod origin;
 mod rotation;
 mod secret;
 mod server_url;
 mod tls;
+#[cfg(feature = "server")]
+mod unsent;
 mod url;
 mod wire;
 
@@ -34,8 +41,9 @@ pub use listener::{Listener, Peer};
 pub(crate) use liveness::Liveness;
 pub use local::local_ip;
 pub use memory::MemoryNetwork;
+pub use origin::{client_of, is_proxied};
 pub use rotation::{ReconnectBackoff, Rotation, Servers};
 pub use secret::{Credentials, Secret};
 pub use server_url::ServerUrl;
-pub use tls::{ClientTls, ServerTls, TlsError};
+pub use tls::{ClientTls, PemSource, ServerTls, TlsError};
 pub(crate) use wire::{Latch, Wire, open_http2};

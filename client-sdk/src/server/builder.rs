@@ -17,9 +17,10 @@ use crate::{
     discovery::Status,
     net::{Listener, ServerTls},
     registration::{DEFAULT_DRAIN_TIMEOUT, Drained, RegisterError},
+    task::{self, Panicked},
 };
 
-/// Why a server did not start.
+/// Why a server did not start, or could not go on.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ServeError {
@@ -32,6 +33,9 @@ pub enum ServeError {
     /// The registry refused the instance.
     #[error(transparent)]
     Register(#[from] RegisterError),
+    /// One of the SDK's background tasks panicked, so the server drained and stopped.
+    #[error(transparent)]
+    Task(#[from] Panicked),
 }
 
 /// An application's server. See [`Muster::server`].
@@ -189,15 +193,17 @@ impl Server {
         };
         self.checks.run_once(&health).await;
         let answer = move |request, peer| handler.clone().answer(request, peer);
-        let serving = AbortOnDropHandle::new(tokio::spawn(
+        let serving = AbortOnDropHandle::new(task::spawn(
+            "accepts connections",
             listener.serve(answer, closing.clone().cancelled_owned()),
         ));
         tracing::info!(service = self.muster.name(), %address, "serving");
         let first_status = if health.is_ready() { Status::Up } else { Status::Down };
         let lease = self.muster.register_at(address, first_status).await?;
 
-        let hurry: Hurry = tokio::select! {
-            hurry = stop => hurry.into(),
+        let (hurry, outcome): (Hurry, _) = tokio::select! {
+            hurry = stop => (hurry.into(), Ok(())),
+            panicked = task::panicked() => (().into(), Err(panicked)),
             never = self.checks.repeat(&health) => match never {},
             never = lease.follow(&health) => match never {},
         };
@@ -216,6 +222,7 @@ impl Server {
             () = orderly => {}
         }
         lease.deregister().await;
+        outcome?;
         Ok(drained)
     }
 

@@ -8,13 +8,13 @@ use axum::{
     routing::{get, post},
 };
 use futures_util::StreamExt;
-use http::{HeaderMap, HeaderName};
+use http::HeaderMap;
 use http_body_util::BodyExt;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use super::{Health, metrics_routes};
-use crate::{Muster, breaker::hystrix};
+use crate::{Muster, breaker::hystrix, net::is_proxied};
 
 /// The paths that [`routes`] may serve, apart from those under `/actuator/health`.
 const PATHS: [&str; 4] =
@@ -31,7 +31,7 @@ pub(super) enum Audience {
 
 impl Audience {
     pub(super) fn admits(self, peer: IpAddr, headers: &HeaderMap) -> bool {
-        self == Self::Anyone || is_private(peer) && !headers.keys().any(tells_of_a_proxy)
+        self == Self::Anyone || is_private(peer) && !is_proxied(headers)
     }
 }
 
@@ -46,11 +46,6 @@ fn is_private(address: IpAddr) -> bool {
             address.is_loopback() || address.is_unique_local() || address.is_unicast_link_local()
         }
     }
-}
-
-/// A gateway has a private address, and passes on anyone's request. A sidecar adds only `X-Forwarded-Proto`.
-fn tells_of_a_proxy(header: &HeaderName) -> bool {
-    matches!(header.as_str(), "forwarded" | "x-forwarded-for" | "x-forwarded-host" | "x-real-ip")
 }
 
 pub(super) fn is_health(path: &str) -> bool {

@@ -1,4 +1,10 @@
-use std::{collections::HashMap, sync::Arc};
+//! Checks credentials against the server's users, and remembers the verdicts.
+
+use std::{
+    collections::HashMap,
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+};
 
 use anyhow::{Context, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -6,10 +12,10 @@ use http::{HeaderValue, StatusCode};
 use muster_sdk::net::Credentials;
 use quick_cache::sync::Cache;
 use sha2::{Digest, Sha256};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
 use super::{
-    Grants, User,
+    Grants, Guesses, User,
     caller::Identity,
     user::{ANONYMOUS, matches_hash, matches_secret},
 };
@@ -18,22 +24,37 @@ use crate::{HttpError, ServerSettings};
 const REMEMBERED_CREDENTIALS: usize = 16_384;
 /// One at a time leaves the other cores to callers who are already known.
 const HASHES_AT_ONCE: usize = 1;
-const HASHES_WAITING: usize = 256;
+const GUESSES_PER_SECOND: u64 = 4;
 
 /// Turns an `Authorization` header into an identity.
 #[derive(Debug)]
 pub(crate) struct Authenticator {
-    users: HashMap<String, (User, Arc<Identity>)>,
+    users: HashMap<String, Account>,
     /// By the digest of the token, so that the time a look-up takes says nothing of any token.
     bearers: HashMap<[u8; 32], Arc<Identity>>,
     /// Who a caller without credentials is.
     anonymous: Arc<Identity>,
     /// Everyone has every grant, so wrong credentials are no reason to refuse.
     open: bool,
-    /// Verdicts, by the digest of the header, so that no hash is computed twice.
-    verdicts: Cache<[u8; 32], Option<Arc<Identity>>>,
+    /// By the digest of the header, so that no hash is computed twice, and a stale password is one guess and not many.
+    verdicts: Cache<[u8; 32], Verdict>,
+    guesses: Guesses,
     hashing: Arc<Semaphore>,
-    waiting_to_hash: Semaphore,
+}
+
+#[derive(Debug)]
+struct Account {
+    user: User,
+    identity: Arc<Identity>,
+    /// Each user has one password at a time in the queue for hashing, so a crowd at one name delays others by one hash.
+    turn: Mutex<()>,
+}
+
+#[derive(Clone, Debug)]
+enum Verdict {
+    Password(Arc<Identity>),
+    Token(Arc<Identity>),
+    Wrong,
 }
 
 impl Authenticator {
@@ -44,7 +65,7 @@ impl Authenticator {
             admin: true,
             ..User::default()
         });
-        let mut users = HashMap::<String, (User, Arc<Identity>)>::new();
+        let mut users = HashMap::new();
         let mut bearers = HashMap::new();
         for user in administrator.into_iter().chain(settings.users.iter().cloned()) {
             let name = user.name.clone();
@@ -60,13 +81,15 @@ impl Authenticator {
                 ensure!(other.is_none(), "the user {name:?} has another user's token");
             }
             ensure!(
-                users.insert(name.clone(), (user, identity)).is_none(),
+                users
+                    .insert(name.clone(), Account { user, identity, turn: Mutex::default() })
+                    .is_none(),
                 "there are two users called {name:?}"
             );
         }
         let open = settings.allow_anonymous || users.is_empty();
         let anonymous =
-            users.remove(ANONYMOUS).map(|(_, identity)| identity).unwrap_or_else(|| {
+            users.remove(ANONYMOUS).map(|account| account.identity).unwrap_or_else(|| {
                 let grants = if open { Grants::everything() } else { Grants::default() };
                 Arc::new(Identity { name: ANONYMOUS.to_owned(), grants, admitted: open })
             });
@@ -76,8 +99,8 @@ impl Authenticator {
             bearers,
             anonymous,
             open,
+            guesses: Guesses::per_second(GUESSES_PER_SECOND),
             hashing: Arc::new(Semaphore::new(HASHES_AT_ONCE)),
-            waiting_to_hash: Semaphore::new(HASHES_WAITING),
         })
     }
 
@@ -89,34 +112,49 @@ impl Authenticator {
     pub(crate) fn recognise(
         &self,
         header: Option<&HeaderValue>,
+        from: IpAddr,
     ) -> Option<Result<Arc<Identity>, HttpError>> {
         match header {
             Some(header) if !self.users.is_empty() => {
-                self.verdicts.get(&digest(header)).map(|verdict| self.judge(verdict))
+                self.verdicts.get(&digest(header)).map(|verdict| self.judge(Ok(verdict), from))
             }
             _ => Some(Ok(self.anonymous.clone())),
         }
     }
 
     /// Checks credentials that [`recognise`](Self::recognise) did not know. Callers with the same ones share the work.
-    pub(crate) async fn verify(&self, header: &HeaderValue) -> Result<Arc<Identity>, HttpError> {
-        let verdict =
-            self.verdicts.get_or_insert_async(&digest(header), self.find_user(header)).await?;
-        self.judge(verdict)
+    pub(crate) async fn verify(
+        &self,
+        header: &HeaderValue,
+        from: IpAddr,
+    ) -> Result<Arc<Identity>, HttpError> {
+        let key = digest(header);
+        self.judge(self.verdicts.get_or_insert_async(&key, self.check(header, from)).await, from)
     }
 
-    fn judge(&self, verdict: Option<Arc<Identity>>) -> Result<Arc<Identity>, HttpError> {
-        let identity = verdict.or_else(|| self.open.then(|| self.anonymous.clone()));
-        identity.ok_or_else(|| {
-            HttpError::new(StatusCode::UNAUTHORIZED, "the user name, password or token is wrong")
-        })
+    fn judge(
+        &self,
+        verdict: Result<Verdict, HttpError>,
+        from: IpAddr,
+    ) -> Result<Arc<Identity>, HttpError> {
+        let identity = verdict.and_then(|verdict| match verdict {
+            Verdict::Password(identity) => {
+                self.guesses.may_answer(&identity.name, from)?;
+                Ok(identity)
+            }
+            Verdict::Token(identity) => Ok(identity),
+            Verdict::Wrong => Err(wrong()),
+        });
+        identity.or_else(|refusal| self.open.then(|| self.anonymous.clone()).ok_or(refusal))
     }
 
-    async fn find_user(&self, header: &HeaderValue) -> Result<Option<Arc<Identity>>, HttpError> {
+    /// What is wrong at a glance is an error and not a verdict, so that made-up credentials cannot fill the cache.
+    async fn check(&self, header: &HeaderValue, from: IpAddr) -> Result<Verdict, HttpError> {
         let (scheme, value) =
             header.to_str().ok().and_then(|text| text.split_once(' ')).unwrap_or_default();
         if scheme.eq_ignore_ascii_case("bearer") {
-            return Ok(self.bearers.get(&digest(value.trim())).cloned());
+            let identity = self.bearers.get(&digest(value.trim())).ok_or_else(wrong)?;
+            return Ok(Verdict::Token(identity.clone()));
         }
         let pair = BASE64_STANDARD
             .decode(value.trim())
@@ -124,38 +162,32 @@ impl Authenticator {
             .filter(|_| scheme.eq_ignore_ascii_case("basic"))
             .unwrap_or_default();
         let mut parts = pair.splitn(2, |&byte| byte == b':');
-        let user = parts.next().and_then(|name| self.users.get(str::from_utf8(name).ok()?));
-        let (Some((user, identity)), Some(password)) = (user, parts.next()) else {
-            return Ok(None);
-        };
-        let matches = match user.password_hash.clone() {
-            Some(hash) => {
-                let password = password.to_vec();
-                self.run_hash(move || matches_hash(&password, &hash)).await?
-            }
-            None => matches_secret(password, user.password.as_ref()),
-        };
-        if !matches {
-            tracing::warn!(user = user.name, "a caller gave a wrong password");
+        let account = parts.next().and_then(|name| self.users.get(str::from_utf8(name).ok()?));
+        let (account, password) = account.zip(parts.next()).ok_or_else(wrong)?;
+        let name = &account.user.name;
+        self.guesses.begin(name, from)?;
+        if !self.matches(account, password).await {
+            tracing::warn!(user = name, address = %from, "a caller gave a wrong password");
+            return Ok(Verdict::Wrong);
         }
-        Ok(matches.then(|| identity.clone()))
+        self.guesses.proven(name, from);
+        Ok(Verdict::Password(account.identity.clone()))
     }
 
-    async fn run_hash(
-        &self,
-        check: impl FnOnce() -> bool + Send + 'static,
-    ) -> Result<bool, HttpError> {
-        let busy = || {
-            HttpError::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "too many passwords are waiting to be checked; try again",
-            )
+    async fn matches(&self, account: &Account, password: &[u8]) -> bool {
+        let Some(hash) = account.user.password_hash.clone() else {
+            return matches_secret(password, account.user.password.as_ref());
         };
-        let _waiting = self.waiting_to_hash.try_acquire().map_err(|_| busy())?;
-        let turn = self.hashing.clone().acquire_owned().await.map_err(|_| busy())?;
-        // The turn goes with the work, which carries on even if its caller hangs up.
-        tokio::task::spawn_blocking(move || (check(), turn).0).await.map_err(|_| busy())
+        let _turn = account.turn.lock().await;
+        let (permit, password) = (self.hashing.clone().acquire_owned().await, password.to_vec());
+        // The permit goes with the work, which carries on even if its caller hangs up.
+        let hashing = move || (matches_hash(&password, &hash), permit).0;
+        tokio::task::spawn_blocking(hashing).await.unwrap_or(false)
     }
+}
+
+fn wrong() -> HttpError {
+    HttpError::new(StatusCode::UNAUTHORIZED, "the user name, password or token is wrong")
 }
 
 /// A server's users, for credentials that arrive in a form rather than in a header.
@@ -168,32 +200,14 @@ impl Users {
         self.0.anonymous.admitted
     }
 
-    /// Whether these are the credentials of a named user.
+    /// Whether these are the credentials of a named user. All that are checked here count as one address's, so the form
+    /// must slow its own visitors' [`Guesses`] further, or one of them could lock the others out.
     pub async fn include(&self, credentials: &Credentials) -> bool {
-        self.0.verify(credentials.header()).await.is_ok_and(|identity| identity.name != ANONYMOUS)
+        let verified = self.0.verify(credentials.header(), Ipv4Addr::UNSPECIFIED.into()).await;
+        verified.is_ok_and(|identity| identity.name != ANONYMOUS)
     }
 }
 
 fn digest(secret: impl AsRef<[u8]>) -> [u8; 32] {
     Sha256::digest(secret).into()
-}
-
-#[cfg(test)]
-mod tests {
-    use futures_util::{FutureExt, future::join_all};
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_password_past_those_that_wait_is_refused_until_they_are_checked() {
-        let authenticator = Authenticator::new(&ServerSettings::default()).unwrap();
-        let busy = authenticator.hashing.acquire().await.unwrap();
-        let check = || Box::pin(authenticator.run_hash(|| true));
-        let mut waiting = Vec::from_iter((0..HASHES_WAITING).map(|_| check()));
-        assert!(waiting.iter_mut().all(|check| check.now_or_never().is_none()));
-        assert!(check().now_or_never().unwrap().is_err());
-        drop(busy);
-        assert!(join_all(waiting).await.into_iter().all(|verdict| verdict.unwrap()));
-        assert!(check().await.unwrap());
-    }
 }

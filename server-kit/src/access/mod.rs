@@ -3,10 +3,12 @@
 mod authenticator;
 mod caller;
 mod grants;
+mod guesses;
 mod user;
 
 pub(crate) use authenticator::Authenticator;
 pub use authenticator::Users;
 pub use caller::{Caller, Denied};
 pub use grants::{Grant, Grants};
+pub use guesses::{Guesses, TooManyGuesses};
 pub use user::User;

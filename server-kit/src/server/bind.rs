@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use anyhow::{Context, ensure};
 use muster_sdk::{
     Muster,
-    net::{Address, Dialer, Listener, ServerUrl, local_ip},
+    net::{Address, Dialer, Listener, ServerUrl, local_ip, open_file_limit},
     server::{Health, Routes},
 };
 use prometheus_client::registry::Registry;
@@ -22,12 +22,17 @@ use crate::{
 
 /// Room for a whole fleet to reconnect at once. The kernel caps it at its own limit.
 const BACKLOG: u32 = 16_384;
+/// For responses that wait to be read. A port that passes requests on has no such limit, since it holds only the piece
+/// of each response that is on its way.
+const MAX_UNSENT_BYTES: usize = 128 * 1024 * 1024;
 
 impl Server {
     /// Checks the settings and binds the port. Connections wait until the server runs.
     pub async fn bind<T: OwnSettings>(settings: &Settings<T>) -> anyhow::Result<Self> {
         let guarded = settings.server.listen_address(T::PORT)?;
-        Self::bind_guarding(settings, Some(guarded)).await
+        let mut server = Self::bind_guarding(settings, Some(guarded)).await?;
+        server.listener = server.listener.max_unsent_bytes(MAX_UNSENT_BYTES);
+        Ok(server)
     }
 
     /// Like [`bind`](Self::bind), for a server that will [`run_open`](Self::run_open). Its port needs no credentials.
@@ -39,11 +44,17 @@ impl Server {
         let admin = admin.map(|text| socket_address("admin_listen", text, T::PORT + 1));
         let admin = admin.transpose()?;
         let mut server = Self::bind_guarding(settings, admin).await?;
+        let files = open_file_limit();
         if let Some(admin) = admin {
             let socket = listen(admin).with_context(|| format!("cannot listen on {admin}"))?;
             tracing::info!(address = %socket.local_addr()?, "serving the admin endpoints");
-            server.admin = Some(Listener::tcp(socket, settings.server.tls.load()?));
+            let listener = Listener::tcp(socket, settings.server.tls.load()?);
+            server.admin =
+                Some(listener.max_connections(files / 16).max_unsent_bytes(MAX_UNSENT_BYTES));
         }
+        // Each request that is passed on takes a second descriptor.
+        let limit = settings.server.limits.max_connections.min(files / 2);
+        server.listener = server.listener.max_connections(limit);
         Ok(server)
     }
 
@@ -91,7 +102,8 @@ impl Server {
                 muster: muster.await?,
                 address: url.address().clone(),
                 metadata: vec![(muster_proto::SERVER_MARK.to_owned(), T::NAME.to_owned())],
-                required: true,
+                // A refusal by a registry that nobody named must not stop the server.
+                required: !settings.registry.iter().all(ServerUrl::is_assumed),
             })
         };
         Ok(Self {

@@ -18,7 +18,11 @@ use prometheus_client::metrics::info::Info;
 use tokio_util::sync::CancellationToken;
 
 use super::Server;
-use crate::{Caller, Grant, Running, front_door::FrontDoor};
+use crate::{
+    Caller, Grant, Running,
+    front_door::{FrontDoor, is_loopback},
+    uploads::Uploads,
+};
 
 impl Server {
     /// Starts to serve, and registers with the registry if there is one.
@@ -61,14 +65,19 @@ impl Server {
         self.routes.add_http(self.endpoints.into_router());
         self.routes.add_grpc(health.grpc(self.routes.grpc_names()));
         add_reflection(&mut self.routes)?;
+        let advertised = self.url.address();
+        let advertises_a_proxy = self.settings.advertise.is_some()
+            && (advertised.port() != self.address.port() || !is_loopback(advertised.host()));
         let front_door = Arc::new(FrontDoor {
             routes: self.routes.finish(),
             authenticator: self.authenticator,
             local_hosts_only: self.local_hosts_only,
+            refuses_proxies: self.local_hosts_only && !advertises_a_proxy,
             advertised: self.url.address().clone(),
             prefix: self.prefix,
             public_paths: self.public_paths,
             body_timeout: self.settings.limits.body_timeout,
+            uploads: Uploads::default(),
             metrics: request_metrics,
         });
         let serving = serve(front_door, self.listener, self.lifecycle.stopping.clone());

@@ -169,7 +169,7 @@ impl Server {
 
     /// Runs `task` from now until the last request has finished. If it panics, the server stops and fails.
     pub fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
-        self.lifecycle.tasks.spawn(task);
+        self.lifecycle.tasks.spawn(muster_sdk::task::vital("the server started", task));
     }
 
     /// Runs `work`, such as a last snapshot, once the requests and tasks have ended.

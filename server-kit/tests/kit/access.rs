@@ -70,6 +70,33 @@ async fn without_credentials_only_local_names_work() -> Result<()> {
 }
 
 #[tokio::test]
+async fn without_credentials_a_proxy_is_refused_unless_it_is_advertised() -> Result<()> {
+    let port = muster_harness::free_port()?;
+    for (settings, expected) in [
+        (json!({}), 403),
+        // As a Spring file's `eureka.instance.hostname` gives it.
+        (
+            json!({ "listen": port.to_string(), "advertise": format!("http://localhost:{port}") }),
+            403,
+        ),
+        (json!({ "advertise": "http://localhost:1" }), 200),
+        (json!({ "allow_anonymous": true }), 200),
+    ] {
+        let server = start(settings.clone()).await?;
+        for header in ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip"] {
+            let request =
+                muster_harness::http().get(format!("http://{}/services/a", server.local_addr()));
+            assert_eq!(
+                answer(request.header(header, "x")).await.0,
+                expected,
+                "{settings} {header}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_foreign_origin_is_always_refused() -> Result<()> {
     let server = start(json!({ "allow_anonymous": true })).await?;
     let own = server.url().to_string();

@@ -60,6 +60,15 @@ async fn a_task_that_panics_fails_the_server() -> Result<()> {
 }
 
 #[tokio::test]
+async fn so_does_a_vital_task_that_the_server_did_not_start() -> Result<()> {
+    let server = start(json!({})).await?;
+    drop(muster_sdk::task::spawn("fetches", async { panic!("a name is not UTF-8") }));
+    let error = server.run_until(std::future::pending()).await.unwrap_err();
+    assert!(format!("{error:#}").contains("that fetches panicked: a name"), "{error:#}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn readiness_follows_the_parts_and_liveness_does_not() -> Result<()> {
     let server = bind(json!({})).await?;
     let health = server.health().clone();

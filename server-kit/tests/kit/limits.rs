@@ -80,7 +80,11 @@ async fn a_grpc_stream_may_rest_between_messages_but_not_inside_one() -> Result<
 #[tokio::test]
 async fn connections_past_the_limit_are_closed_and_the_others_carry_on() -> Result<()> {
     let server = start(json!({ "limits": { "max_connections": 1 } })).await?;
-    let first = TcpStream::connect(server.local_addr()).await?;
+    let mut first = TcpStream::connect(server.local_addr()).await?;
+    // An idle connection would give way to the second.
+    first
+        .write_all(b"POST /upload HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9\r\n\r\n")
+        .await?;
     let mut second = TcpStream::connect(server.local_addr()).await?;
     assert_eq!(second.read(&mut [0]).await?, 0);
     drop(first);
