@@ -12,3 +12,4 @@ mod sdk_config;
 mod shares;
 mod spring_config;
 mod spring_files;
+mod tasks;

@@ -1,0 +1,30 @@
+//! No background task dies unnoticed.
+
+use anyhow::{Result, ensure};
+use muster_harness::{Launch, eventually};
+use muster_sdk::{Muster, task};
+use tokio::net::TcpListener;
+
+#[tokio::test]
+async fn an_application_whose_background_task_panics_leaves_the_registry_and_fails() -> Result<()> {
+    let registry = Launch::muster("muster-registry")?.start().await?;
+    let muster = Muster::builder("orders").registry(registry.url()).without_config_server();
+    let muster = muster.connect().await?;
+    let server = muster.server(TcpListener::bind("127.0.0.1:0").await?);
+    let is_listed = async |wanted: bool| {
+        eventually("the listing to follow", async || {
+            ensure!(registry.get_text("/eureka/apps").await?.contains("ORDERS") == wanted);
+            Ok(())
+        })
+        .await
+    };
+    let break_a_task = async {
+        is_listed(true).await?;
+        drop(task::spawn("keeps time", async { panic!("the spring broke") }));
+        is_listed(false).await
+    };
+    let (served, broken) = tokio::join!(server.run(std::future::pending::<()>()), break_a_task);
+    let error = served.unwrap_err().to_string();
+    assert_eq!(error, "the background task that keeps time panicked: the spring broke");
+    broken
+}
