@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use crate::{
     author::Author,
-    fleet::Fleet,
+    fleet::{Fleet, install, own_programs},
     journal::Journal,
     member::Member,
     schedule::{Break, Fault, Round},
@@ -47,7 +47,9 @@ impl Faults<'_> {
     async fn begin(&mut self, fault: &Fault) -> Result<()> {
         match fault {
             Fault::Kill(member) => self.terminate(*member, Signal::KILL)?,
-            Fault::Stop(member) => self.terminate(*member, Signal::TERM)?,
+            Fault::Stop(member) | Fault::Upgrade(member) => {
+                self.terminate(*member, Signal::TERM)?
+            }
             Fault::Pause(member) => self.signal(*member, Signal::STOP)?,
             Fault::Partition(Break::Cut, ..) | Fault::CutOff(Break::Cut, _) => {
                 self.links(fault).into_iter().for_each(Proxy::cut);
@@ -65,11 +67,11 @@ impl Faults<'_> {
     async fn end(&mut self, fault: &Fault) -> Result<()> {
         match fault {
             Fault::Kill(member) => self.fleet.get_mut(*member).respawn()?,
-            Fault::Stop(member) => {
-                let server = self.fleet.get_mut(*member);
-                let status = server.exited().await?;
-                ensure!(status.success(), "{member} did not stop cleanly: {status}");
-                server.respawn()?;
+            Fault::Stop(member) => self.start_once_stopped(*member).await?,
+            Fault::Upgrade(member) => {
+                install(*member, &own_programs()?)?;
+                self.start_once_stopped(*member).await?;
+                self.fleet.get_mut(*member).ready().await?;
             }
             Fault::Pause(member) => self.signal(*member, Signal::CONT)?,
             Fault::Partition(..) | Fault::CutOff(..) | Fault::HungRemote => {
@@ -81,6 +83,13 @@ impl Faults<'_> {
             Fault::StalledReaders => self.readers = None,
         }
         Ok(())
+    }
+
+    async fn start_once_stopped(&mut self, member: Member) -> Result<()> {
+        let server = self.fleet.get_mut(member);
+        let status = server.exited().await?;
+        ensure!(status.success(), "{member} did not stop cleanly: {status}");
+        server.respawn()
     }
 
     fn terminate(&mut self, member: Member, signal: Signal) -> Result<()> {

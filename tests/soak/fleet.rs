@@ -4,12 +4,13 @@ use std::{
     collections::BTreeMap,
     env, fs,
     net::{Ipv4Addr, SocketAddr},
-    path::Path,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
     sync::{Arc, atomic::AtomicBool},
 };
 
-use anyhow::{Result, bail};
-use muster_harness::{GitDaemon, Launch, Proxy, Server, binary, free_port};
+use anyhow::{Context, Result, bail};
+use muster_harness::{GitDaemon, Launch, Proxy, Server, free_port};
 
 use crate::{
     disk::Disk,
@@ -44,8 +45,8 @@ impl Entrance {
 }
 
 impl Fleet {
-    /// Starts every process at once, as after a power cut, and waits for none.
-    pub(crate) async fn spawn(remote: &GitDaemon) -> Result<Self> {
+    /// Starts every process from the folder `programs` at once, as after a power cut, and waits for none.
+    pub(crate) async fn spawn(programs: &Path, remote: &GitDaemon) -> Result<Self> {
         let mut fleet = Self {
             servers: BTreeMap::new(),
             fronts: BTreeMap::new(),
@@ -72,17 +73,18 @@ impl Fleet {
             fleet.entrances.insert(member, entrance.into());
         }
         for (member, addr) in addrs {
-            let mut server = fleet.launch(member)?.port(addr.port()).spawn()?;
+            let mut server = fleet.launch(member, programs)?.port(addr.port()).spawn()?;
             server.keep_quiet();
             fleet.servers.insert(member, server);
         }
         Ok(fleet)
     }
 
-    fn launch(&self, member: Member) -> Result<Launch> {
+    fn launch(&self, member: Member, programs: &Path) -> Result<Launch> {
+        let launch = Launch::program(member.to_string(), install(member, programs)?);
         let registry = self.urls_of(Kind::Registry, member.index).join(",");
         if Kind::APPS.contains(&member.kind) {
-            return Ok(Launch::program(member.to_string(), env::current_exe()?)
+            return Ok(launch
                 .args(["app", member.kind.service(), &member.to_string(), "{port}"])
                 .env("MUSTER_REGISTRY_URL", registry)
                 .env("MUSTER_CONFIG_URL", self.urls_of(Kind::Config, member.index).join(","))
@@ -92,10 +94,7 @@ impl Fleet {
         let data_dir = self.disks.get(&member).map_or(Path::new("{dir}"), Disk::path);
         let advertise =
             self.fronts.get(&member).map(|front| format!("--advertise={}", front.url()));
-        let launch = Launch::program(member.to_string(), binary(member.kind.service())?)
-            .arg("--data-dir")
-            .arg(data_dir)
-            .args(advertise);
+        let launch = launch.arg("--data-dir").arg(data_dir).args(advertise);
         let launch = match self.entrances.get(&member) {
             None => launch.arg("--listen=127.0.0.1:{port}"),
             Some(entrance) => {
@@ -179,6 +178,21 @@ impl Fleet {
             eprintln!("---- end of the log of {member} ----\n{}", log_end(server));
         }
     }
+}
+
+/// The folder of today's programs.
+pub(crate) fn own_programs() -> Result<PathBuf> {
+    Ok(env::current_exe()?.parent().context("this program is in no folder")?.into())
+}
+
+/// Chooses the program that a member's next start runs, and returns the link that it is started through.
+pub(crate) fn install(member: Member, programs: &Path) -> Result<PathBuf> {
+    let name = if Kind::APPS.contains(&member.kind) { "soak" } else { member.kind.service() };
+    let link = env::temp_dir().join(format!("{member}.program"));
+    let next = link.with_extension("next");
+    symlink(programs.join(name), &next)?;
+    fs::rename(next, &link)?;
+    Ok(link)
 }
 
 fn free_addr() -> Result<SocketAddr> {

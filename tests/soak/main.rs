@@ -17,14 +17,17 @@ mod schedule;
 mod soak;
 mod stall;
 mod ticks;
+mod upgrade;
 mod usage;
 mod views;
 
-use std::{env, time::Duration};
+use std::{env, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use tokio::runtime::Runtime;
+
+use crate::soak::Plan;
 
 /// Runs the whole system under load and seeded faults.
 #[derive(Parser)]
@@ -35,6 +38,9 @@ struct Arguments {
     /// Chooses the faults. The default is a random one.
     #[arg(long)]
     seed: Option<u64>,
+    /// Starts the fleet from the programs in this folder, and replaces them one by one in place of the usual faults.
+    #[arg(long, conflicts_with_all = ["time", "seed"])]
+    upgrade_from: Option<PathBuf>,
     #[command(subcommand)]
     part: Option<Part>,
 }
@@ -49,14 +55,15 @@ enum Part {
 }
 
 fn main() -> Result<()> {
-    let Arguments { time, seed, part } = Arguments::parse();
+    let Arguments { time, seed, upgrade_from, part } = Arguments::parse();
     let output = env::current_exe()?.with_file_name("soak-output");
     match part {
         None => Err(namespaces::enter(&output)),
         Some(Part::InNamespaces) => {
             namespaces::furnish()?;
             let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
-            Runtime::new()?.block_on(soak::run(time, seed, &output))
+            let plan = upgrade_from.map_or(Plan::Faults { time, seed }, Plan::UpgradeFrom);
+            Runtime::new()?.block_on(soak::run(&plan, &output))
         }
         Some(Part::App(arguments)) => Runtime::new()?.block_on(app::run(arguments)),
     }

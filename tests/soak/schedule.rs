@@ -16,6 +16,8 @@ pub(crate) enum Fault {
     Kill(Member),
     /// `SIGTERM`, and a new start once it has ended.
     Stop(Member),
+    /// The same, with today's program in place of the one that it ran.
+    Upgrade(Member),
     Pause(Member),
     /// Breaks the links between a registry node and these others.
     Partition(Break, Member, Vec<Member>),
@@ -137,6 +139,7 @@ impl Fault {
         match self {
             Self::Kill(_) => "kill -9",
             Self::Stop(_) => "SIGTERM",
+            Self::Upgrade(_) => "upgrade",
             Self::Pause(_) => "pause",
             Self::Partition(..) => "partition",
             Self::CutOff(..) => "clients cut off",
@@ -156,6 +159,7 @@ impl fmt::Display for Fault {
         match self {
             Self::Kill(member)
             | Self::Stop(member)
+            | Self::Upgrade(member)
             | Self::Pause(member)
             | Self::FullDisk(member) => {
                 write!(f, " of {member}")

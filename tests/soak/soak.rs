@@ -1,6 +1,12 @@
 //! The run: rounds of faults, each followed by a wait for all views to converge, and then a verdict.
 
-use std::{cell::Cell, path::Path, sync::atomic::Ordering, time::Duration};
+use std::{
+    cell::Cell,
+    fmt,
+    path::{Path, PathBuf},
+    sync::atomic::Ordering,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
 use muster_harness::{eventually, eventually_within};
@@ -10,12 +16,13 @@ use crate::{
     author::Author,
     calls::Tally,
     faults,
-    fleet::Fleet,
+    fleet::{Fleet, own_programs},
     journal::Journal,
     load::Load,
     member::Kind,
     operator::Operators,
     schedule::{Round, Schedule},
+    upgrade,
     usage::Usage,
     views::{Truth, report_of},
 };
@@ -23,11 +30,34 @@ use crate::{
 /// It covers a lease and the hold after it, with room for a busy machine.
 const CONVERGENCE_LIMIT: Duration = Duration::from_secs(120);
 
-pub(crate) async fn run(time: Duration, seed: u64, output: &Path) -> Result<()> {
-    println!("Seed {seed}. The faults, samples and logs go to {}", output.display());
+/// Where the rounds come from.
+pub(crate) enum Plan {
+    Faults {
+        time: Duration,
+        seed: u64,
+    },
+    /// A rolling upgrade, from the programs in this folder to those beside this one.
+    UpgradeFrom(PathBuf),
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Faults { seed, .. } => write!(f, "--seed {seed}"),
+            Self::UpgradeFrom(folder) => write!(f, "--upgrade-from {}", folder.display()),
+        }
+    }
+}
+
+pub(crate) async fn run(plan: &Plan, output: &Path) -> Result<()> {
+    println!("Running with {plan}. The faults, samples and logs go to {}", output.display());
+    let programs = match plan {
+        Plan::Faults { .. } => own_programs()?,
+        Plan::UpgradeFrom(folder) => folder.canonicalize()?,
+    };
     let author = Author::new()?;
     let remote = author.serve().await?;
-    let fleet = Fleet::spawn(&remote).await?;
+    let fleet = Fleet::spawn(&programs, &remote).await?;
     let load = Load::new(&fleet);
     let mut soak = Soak {
         operators: Operators::new(&fleet)?,
@@ -39,7 +69,7 @@ pub(crate) async fn run(time: Duration, seed: u64, output: &Path) -> Result<()> 
         waits: Vec::new(),
     };
     let outcome = tokio::select! {
-        outcome = soak.run(time, Schedule::new(seed)) => outcome,
+        outcome = soak.run(plan) => outcome,
         failure = load.run() => failure,
         _ = ctrl_c() => Err(anyhow!("interrupted")),
     };
@@ -48,7 +78,7 @@ pub(crate) async fn run(time: Duration, seed: u64, output: &Path) -> Result<()> 
         soak.fleet.print_log_ends();
         eprintln!("---- the faults so far ----\n{}", soak.journal.text()?);
     }
-    outcome.with_context(|| format!("the soak failed with --seed {seed}"))
+    outcome.with_context(|| format!("the soak failed with {plan}"))
 }
 
 struct Soak<'a> {
@@ -63,19 +93,32 @@ struct Soak<'a> {
 }
 
 impl Soak<'_> {
-    async fn run(&mut self, time: Duration, mut schedule: Schedule) -> Result<()> {
+    async fn run(&mut self, plan: &Plan) -> Result<()> {
         let started = Instant::now();
         self.converge().await?;
-        while self.waits.len() < Schedule::ROUNDS_PER_DECK || started.elapsed() < time {
-            self.disturb(&schedule.next_round()).await?;
-            let wait = self.converge().await?;
-            self.waits.push(wait);
-            self.usage.sample_after_round(&self.fleet).await?;
+        if let Plan::Faults { time, seed } = *plan {
+            let mut schedule = Schedule::new(seed);
+            while self.waits.len() < Schedule::ROUNDS_PER_DECK || started.elapsed() < time {
+                self.play(&schedule.next_round()).await?;
+                self.usage.sample_after_round(&self.fleet).await?;
+            }
+            self.ensure_flat().await?;
+            println!();
+            self.usage.print(&self.fleet)?;
+        } else {
+            for round in upgrade::rounds() {
+                self.play(&round).await?;
+            }
         }
-        self.ensure_flat().await?;
-
         self.fleet.ensure_calm_logs()?;
         self.print(started.elapsed()).await
+    }
+
+    async fn play(&mut self, round: &Round) -> Result<()> {
+        self.disturb(round).await?;
+        let wait = self.converge().await?;
+        self.waits.push(wait);
+        Ok(())
     }
 
     /// Edits, commits and churn go on during the faults, and stop with them so that views can be compared.
@@ -159,7 +202,6 @@ impl Soak<'_> {
         ] {
             println!("| {what} | {figures} |");
         }
-        println!();
-        self.usage.print(&self.fleet)
+        Ok(())
     }
 }
