@@ -5,8 +5,8 @@
 //! 3. [`merge`] and [`Placeholders`] give the views that a config server serves; an [`Environment`] binds to serde
 //!    types as an application does.
 //!
-//! Everything is synchronous, and only [`Disk`] does I/O. Input is untrusted: each step has a limit on its work, and
-//! errors name the file, line or key but never quote a value.
+//! Everything is synchronous, and only [`Disk`] and [`saved`] do I/O. Input is untrusted: each step has a limit on its
+//! work, and errors name the file, line or key but never quote a value.
 //!
 //! ```
 //! use std::time::Duration;
@@ -32,6 +32,7 @@ mod merge;
 mod name;
 mod parse;
 mod placeholder;
+pub mod saved;
 mod secrets;
 mod value;
 

@@ -71,3 +71,26 @@ async fn the_admin_port_needs_credentials_beyond_loopback() {
     let refusal = started.err().expect("it started").to_string();
     assert!(refusal.contains("with no credentials set"), "{refusal}");
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_route_does_not_go_live_before_its_writer_has_added_the_guard() -> Result<()> {
+    use std::io::Write;
+    let backend = Backend::mirror().await?;
+    let mut path = None;
+    let gateway = Gateway::with(&backend.url(), &everything("SetStatus=401"), |settings| {
+        path = settings.own.routes.clone();
+        Ok(())
+    })
+    .await?;
+    let mut file = std::fs::File::create(path.expect("the gateway has a route file"))?;
+    let route = format!("- uri: {}\n  predicates: [Path=/**]", backend.url());
+    writeln!(file, "spring.cloud.gateway.routes:\n{route}")?;
+    for _ in 0..15 {
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        gateway.check("GET / => status 401").await?;
+    }
+    writeln!(file, "  filters: [SetStatus=403]")?;
+    drop(file);
+    eventually("the new table", async || gateway.check("GET / => status 403").await).await
+}

@@ -1,27 +1,26 @@
 //! Files on the local disk.
 
-use std::fs;
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
+use std::path::Path;
 use std::sync::Arc;
 
-use crate::{Charset, Fault, File, Files, Format, MAX_FILE_BYTES};
+use crate::{Charset, Fault, File, Files, Format, saved};
 
 /// Reads UTF-8 files wherever their paths lead, and caches nothing. It suits a program's own files.
+///
+/// A file that is [still being written](saved::read) is waited for, and is then a fault.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Disk;
 
 impl Files for Disk {
     fn read(&mut self, path: &str, format: Format) -> Result<Option<Arc<File>>, Fault> {
-        let file = match fs::File::open(path) {
+        match saved::read(Path::new(path)) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
             {
-                return Ok(None);
+                Ok(None)
             }
-            opened => opened?,
-        };
-        let mut bytes = Vec::new();
-        file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-        Ok(Some(Arc::new(File::parse(&bytes, format, Charset::Utf8)?)))
+            bytes => Ok(Some(Arc::new(File::parse(&bytes?, format, Charset::Utf8)?))),
+        }
     }
 }

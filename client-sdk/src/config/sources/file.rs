@@ -1,11 +1,11 @@
 use std::{
     fs,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
-use muster_properties::{Disk, Fault, File, Files, Format, Layer, Request};
+use muster_properties::{Disk, Fault, File, Files, Format, Layer, Request, saved};
 use tokio::{task::spawn_blocking, time::sleep};
 
 use super::{Snapshot, Source};
@@ -18,19 +18,21 @@ const POLL: Duration = Duration::from_millis(200);
 const SETTLE: Duration = Duration::from_millis(300);
 /// An empty file parses, but is far more often one that `generate > file` has yet to fill.
 const SETTLE_EMPTY: Duration = Duration::from_secs(5);
+/// After this long, a writer that neither writes nor closes is worth a warning.
+const STALLED: Duration = Duration::from_secs(5);
 
 /// A local YAML, `.properties` or XML properties file, read as a Spring application would.
 ///
 /// Its variants for the active profiles (`orders-dev.yml` for `orders.yml`) and its imports are read too. All are read
-/// again within about half a second of being saved, replaced or relinked. If one does not parse, or a required one is
-/// gone, the last values stay.
+/// again within about half a second of being saved, replaced or relinked. If one does not parse, a required one is
+/// gone, or on Linux its writer has not closed it yet, the last values stay.
 #[derive(Debug)]
 pub struct ConfigFile {
     path: PathBuf,
     profiles: Vec<String>,
     optional: bool,
     /// Each path that the last read looked for, found or not, as it was just before.
-    seen: Vec<(String, Option<Stamp>)>,
+    seen: Vec<Look>,
 }
 
 impl ConfigFile {
@@ -56,12 +58,10 @@ impl ConfigFile {
     }
 
     /// The files as they are now, in the order of `seen`.
-    async fn look(&self) -> Vec<(String, Option<Stamp>)> {
-        let mut files = self.seen.clone();
-        let looking = spawn_blocking(move || {
-            files.iter_mut().for_each(|(path, stamp)| *stamp = Stamp::of(path));
-            files
-        });
+    async fn look(&self) -> Vec<Look> {
+        let files = self.seen.clone();
+        let looking =
+            spawn_blocking(move || files.into_iter().map(|it| Look::at(it.path)).collect());
         looking.await.unwrap_or_else(|_| self.seen.clone())
     }
 }
@@ -77,6 +77,7 @@ impl Source for ConfigFile {
             .to_str()
             .ok_or("the path is not Unicode")?
             .replace(std::path::MAIN_SEPARATOR, "/");
+        let has_earlier_values = !self.seen.is_empty();
         loop {
             let (path, profiles, optional) = (path.clone(), self.profiles.clone(), self.optional);
             let reading = spawn_blocking(move || {
@@ -85,10 +86,11 @@ impl Source for ConfigFile {
             });
             let snapshot;
             (snapshot, self.seen) = reading.await?;
-            if self.look().await == self.seen {
+            // A start has no values to keep, so it waits for a writer where a refresh fails.
+            let awaits_writer = !has_earlier_values && self.seen.iter().any(|file| file.is_open);
+            if !awaits_writer && self.look().await == self.seen {
                 return snapshot;
             }
-            // A file was written while it was read.
             self.changed().await;
         }
     }
@@ -102,9 +104,17 @@ impl Source for ConfigFile {
             let now = self.look().await;
             quiet = if now == latest { quiet + pause } else { Duration::ZERO };
             latest = now;
+            if let Some(Look { path, .. }) = latest.iter().find(|file| file.is_open) {
+                if (STALLED..STALLED + pause).contains(&quiet) {
+                    tracing::warn!(
+                        path,
+                        "waiting for the program that writes this file to close it"
+                    );
+                }
+                continue;
+            }
             let mut changed = latest.iter().zip(&self.seen).filter(|(now, before)| now != before);
-            let emptied =
-                changed.any(|((_, stamp), _)| stamp.is_some_and(|stamp| stamp.length == 0));
+            let emptied = changed.any(|(now, _)| now.stamp.is_some_and(|stamp| stamp.is_empty()));
             if latest != self.seen && quiet >= if emptied { SETTLE_EMPTY } else { SETTLE } {
                 return;
             }
@@ -115,7 +125,7 @@ impl Source for ConfigFile {
 /// Reads from the disk, and notes what it was asked for.
 #[derive(Default)]
 struct Recorder {
-    seen: Vec<(String, Option<Stamp>)>,
+    seen: Vec<Look>,
 }
 
 impl Recorder {
@@ -126,7 +136,7 @@ impl Recorder {
         optional: bool,
     ) -> Result<Snapshot, BoxError> {
         if optional && matches!(fs::exists(&path), Ok(false)) {
-            self.seen.push((path, None));
+            self.seen.push(Look { stamp: None, ..Look::at(path) });
             return Ok(Snapshot::default());
         }
         let (locations, variables) = ([path], Layer::process_variables());
@@ -147,31 +157,23 @@ impl Recorder {
 
 impl Files for Recorder {
     fn read(&mut self, path: &str, format: Format) -> Result<Option<Arc<File>>, Fault> {
-        self.seen.push((path.to_owned(), Stamp::of(path)));
+        self.seen.push(Look::at(path.to_owned()));
         Disk.read(path, format)
     }
 }
 
-/// What tells one version of a file from another, with links followed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Stamp {
-    length: u64,
-    modified: Option<SystemTime>,
-    /// The inode and the time of its last change, which a copy that preserves `modified` cannot preserve.
-    #[cfg(unix)]
-    identity: (u64, i64, i64),
+/// What was at a path at one time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Look {
+    path: String,
+    stamp: Option<saved::Stamp>,
+    /// It has been changed, and not yet closed.
+    is_open: bool,
 }
 
-impl Stamp {
-    fn of(path: &str) -> Option<Self> {
-        #[cfg(unix)]
-        use std::os::unix::fs::MetadataExt;
-        let metadata = fs::metadata(path).ok()?;
-        Some(Self {
-            length: metadata.len(),
-            modified: metadata.modified().ok(),
-            #[cfg(unix)]
-            identity: (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
-        })
+impl Look {
+    fn at(path: String) -> Self {
+        let file = Path::new(&path);
+        Self { stamp: saved::Stamp::of(file), is_open: saved::is_being_written(file), path }
     }
 }
