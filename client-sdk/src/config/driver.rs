@@ -1,17 +1,20 @@
 //! One task for each source. Only that task reads the source, so an older read can never overtake a newer one.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinSet,
 };
 
-use super::{Change, ConfigError, Source, store::Store};
+use super::{Change, Changes, ConfigError, Source, store::Store};
+use crate::task::panic_message;
 
 /// Refreshes that can share one read of a source. More wait their turn.
 const WAITING_REFRESHES: usize = 64;
+/// How long after a panic a source is read again, whether or not it reports a change.
+const AFTER_PANIC: Duration = Duration::from_secs(1);
 
 type Refresh = oneshot::Sender<Result<Arc<Change>, ConfigError>>;
 
@@ -51,32 +54,25 @@ impl Drivers {
     }
 }
 
+/// A source is the application's own code, so its panic is treated as a failed read and does not end the task.
 async fn follow(
-    mut source: impl Source,
+    source: impl Source,
     rank: usize,
     store: Arc<Store>,
-    mut refreshes: mpsc::Receiver<Refresh>,
+    refreshes: mpsc::Receiver<Refresh>,
 ) {
     let name = source.name();
-    // Values that were rejected may be fine once another source has changed, say to define a placeholder.
-    let mut second_chance = None;
+    let mut driver = Driver { source, name, rank, store, refreshes, second_chance: None };
+    let mut panicked = false;
     loop {
         let mut waiting = Vec::new();
-        tokio::select! {
-            () = source.changed() => {}
-            1.. = refreshes.recv_many(&mut waiting, WAITING_REFRESHES) => {}
-            Some(_) = async { super::Changes::recv(second_chance.as_mut()?).await } => {}
-        }
-        let other_changes = store.changes();
-        let outcome = match source.load().await {
-            Ok(snapshot) => {
-                let outcome = store.apply(rank, &name, snapshot);
-                second_chance = outcome.is_err().then_some(other_changes);
-                source.settled(outcome.as_ref().err()).await;
-                outcome
-            }
-            Err(cause) => Err(ConfigError::unreadable(&name, &*cause)),
-        };
+        let outcome = AssertUnwindSafe(driver.update(&mut waiting, panicked)).catch_unwind().await;
+        panicked = outcome.is_err();
+        let name = &driver.name;
+        let outcome = outcome.unwrap_or_else(|panic| {
+            let reason = format!("it panicked: {}", panic_message(&*panic));
+            Err(ConfigError::Unreadable { name: name.clone(), reason })
+        });
         match &outcome {
             Ok(change) if change.keys.is_empty() => {}
             Ok(change) => {
@@ -89,5 +85,39 @@ async fn follow(
         for refresh in waiting {
             _ = refresh.send(outcome.clone());
         }
+    }
+}
+
+struct Driver<S> {
+    source: S,
+    name: String,
+    rank: usize,
+    store: Arc<Store>,
+    refreshes: mpsc::Receiver<Refresh>,
+    /// Values that were rejected may be fine once another source has changed, say to define a placeholder.
+    second_chance: Option<Changes>,
+}
+
+impl<S: Source> Driver<S> {
+    /// Waits for a reason to read the source, and applies what it gives. Refreshes that want the outcome go in `waiting`.
+    async fn update(
+        &mut self,
+        waiting: &mut Vec<Refresh>,
+        after_panic: bool,
+    ) -> Result<Arc<Change>, ConfigError> {
+        let Self { source, name, rank, store, refreshes, second_chance } = self;
+        tokio::select! {
+            () = async { source.changed().await }, if !after_panic => {}
+            () = async { tokio::time::sleep(AFTER_PANIC).await }, if after_panic => {}
+            1.. = refreshes.recv_many(waiting, WAITING_REFRESHES) => {}
+            Some(_) = async { second_chance.as_mut()?.recv().await } => {}
+        }
+        let other_changes = store.changes();
+        let snapshot =
+            source.load().await.map_err(|cause| ConfigError::unreadable(&*name, &*cause))?;
+        let outcome = store.apply(*rank, name, snapshot);
+        *second_chance = outcome.is_err().then_some(other_changes);
+        source.settled(outcome.as_ref().err()).await;
+        outcome
     }
 }

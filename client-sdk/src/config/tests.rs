@@ -196,6 +196,74 @@ async fn a_file_that_is_still_being_written_is_not_applied() {
     assert!(emptied.elapsed() >= Duration::from_secs(5));
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test(start_paused = true)]
+async fn a_file_is_not_applied_until_its_writer_closes_it() {
+    use std::io::Write;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("app.properties");
+    fs::write(&path, "rate=1").unwrap();
+    let config = Config::builder().file(&path).load().await.unwrap();
+    let mut rate = config.bind("rate").unwrap();
+    let mut file = fs::File::create(&path).unwrap();
+    file.write_all(b"rate=2").unwrap();
+    stays(&mut rate).await;
+    let refusal = config.refresh().await.unwrap_err().to_string();
+    assert!(refusal.contains("still being written"), "{refusal}");
+
+    let starting = tokio::spawn(follow_file(ConfigFile::new(&path)));
+    stays(&mut rate).await;
+    file.write_all(b"0").unwrap();
+    stays(&mut rate).await;
+    drop(file);
+    assert_eq!((next(&mut rate).await, rate.generation()), (Some(20), 1));
+    assert_eq!(*starting.await.unwrap().get(), Some(20));
+}
+
+/// Counts its calls, of whichever method, and panics in one of them.
+struct Faulty {
+    calls: u32,
+    panics_at: u32,
+}
+
+impl Faulty {
+    fn count(&mut self) {
+        self.calls += 1;
+        assert_ne!(self.calls, self.panics_at, "a bug in the source");
+    }
+}
+
+impl Source for Faulty {
+    fn name(&self) -> String {
+        "faulty".into()
+    }
+
+    async fn load(&mut self) -> Result<Snapshot, BoxError> {
+        self.count();
+        Ok(Snapshot::pairs("faulty", [("rate", self.calls.to_string())]))
+    }
+
+    async fn changed(&mut self) {
+        self.count();
+        sleep(Duration::from_secs(1)).await;
+    }
+
+    async fn settled(&mut self, _: Option<&ConfigError>) {
+        self.count();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_panics_is_still_followed() {
+    // The start takes two calls. Then come `changed`, `load` and `settled`.
+    for panics_at in 3..=5 {
+        let config = Config::builder().source(Faulty { calls: 0, panics_at }).load().await.unwrap();
+        let mut rate = config.bind("rate").unwrap();
+        while next(&mut rate).await < Some(panics_at) {}
+        config.refresh().await.unwrap();
+    }
+}
+
 #[cfg(unix)]
 #[tokio::test(start_paused = true)]
 async fn a_config_map_is_followed_through_its_links() {

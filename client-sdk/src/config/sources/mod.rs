@@ -16,6 +16,8 @@ use super::{BoxError, ConfigError};
 
 /// A place that configuration comes from. One task calls its methods, one at a time.
 ///
+/// After the start, a panic in one of them is logged, the last values stay, and `load` is called a second later.
+///
 /// ```
 /// use std::time::Duration;
 /// use muster_sdk::config::{BoxError, Snapshot, Source};
