@@ -4,6 +4,7 @@
 //! not does the read leave the async threads, and all who need the same answer then share one load.
 
 use std::{
+    collections::HashSet,
     hash::{BuildHasher, RandomState},
     sync::Arc,
 };
@@ -11,10 +12,11 @@ use std::{
 use tokio::sync::{Mutex, Semaphore};
 
 use crate::{
+    blame::Blame,
     cache::{self, Cache, Weigh},
     cipher::Cipher,
     environment::{Environment, Source},
-    error::ReadError,
+    error::{Fault, ReadError},
     faults::Faults,
     git::Freshness,
     loader::{Layer, Loader},
@@ -56,6 +58,8 @@ pub(crate) struct Catalog {
     turns: [Arc<Mutex<()>>; LOADS],
     hasher: RandomState,
     other_work: Arc<Semaphore>,
+    /// The ids of the stores whose clones a read has found damaged, until they are repaired.
+    damaged: parking_lot::Mutex<HashSet<u64>>,
     metrics: Metrics,
 }
 
@@ -82,6 +86,7 @@ impl Catalog {
             turns: Default::default(),
             hasher: RandomState::new(),
             other_work: Arc::new(Semaphore::new(OTHER_WORK)),
+            damaged: Default::default(),
             metrics,
         })
     }
@@ -127,7 +132,9 @@ impl Catalog {
         match self.cached(stores, selector) {
             Some(answer) => Ok(answer),
             // Boxed, to keep the future of a cached read small.
-            None => Box::pin(with_repair(stores, || self.load_in_turn(stores, selector))).await,
+            None => {
+                Box::pin(self.with_repair(stores, || self.load_in_turn(stores, selector))).await
+            }
         }
     }
 
@@ -145,7 +152,39 @@ impl Catalog {
                 blocking(permit, move || work(&catalog, &stores)).await
             }
         };
-        with_repair(stores, attempt).await
+        self.with_repair(stores, attempt).await
+    }
+
+    /// Passes on the outcome of reading `store`, and notes if it shows that the store's clone is damaged.
+    pub(crate) fn note_damage<T>(
+        &self,
+        store: &Store,
+        outcome: Result<T, ReadError>,
+    ) -> Result<T, ReadError> {
+        if matches!(outcome, Err(ReadError::Unavailable(_))) && store.mirror().is_some() {
+            self.damaged.lock().insert(store.id);
+        }
+        outcome
+    }
+
+    /// If `attempt` finds a clone damaged, has it cloned afresh and tries once more. Other stores are left alone.
+    async fn with_repair<T, F: Future<Output = Result<T, ReadError>>>(
+        &self,
+        stores: &[Arc<Store>],
+        attempt: impl Fn() -> F,
+    ) -> Result<T, ReadError> {
+        let error = match attempt().await {
+            Err(error @ ReadError::Unavailable(_)) => error,
+            other => return other,
+        };
+        let damaged = stores.iter().find(|store| self.damaged.lock().contains(&store.id));
+        let Some((id, mirror)) = damaged.and_then(|store| Some((store.id, store.mirror()?))) else {
+            return Err(error);
+        };
+        tracing::warn!(%error, "repairing the clone");
+        mirror.repair().await;
+        self.damaged.lock().remove(&id);
+        attempt().await
     }
 
     fn cached(&self, stores: &[Arc<Store>], selector: &Selector) -> Option<Arc<Answer>> {
@@ -179,9 +218,9 @@ impl Catalog {
         let mut witnesses = Vec::new();
         let layers = stores.iter().map(|store| {
             let mut witness = store.witness();
-            let layers = self.layers(store, &selector, &mut witness);
+            let layers = self.layers(store, &selector, &mut witness, self.decrypts);
             witnesses.push(witness);
-            layers.and_then(|layers| self.decrypt(layers))
+            self.note_damage(store, layers)
         });
         let outcome = layers.collect::<Result<_, _>>();
         let outcome =
@@ -202,12 +241,13 @@ impl Catalog {
         }
     }
 
-    /// One store's layers, in the order of the labels, with nothing decrypted.
+    /// One store's layers, in the order of the labels.
     pub(crate) fn layers(
         &self,
         store: &Store,
         selector: &Selector,
         witness: &mut Witness,
+        decrypt: bool,
     ) -> Result<Vec<Layer>, ReadError> {
         let mut layers = Vec::new();
         let mut unknown = None;
@@ -215,12 +255,14 @@ impl Catalog {
             match store.check_out(label, witness) {
                 Ok(checkout) => {
                     witness.saw_branch |= checkout.is_branch;
-                    layers.push(self.loader.newest_good(
-                        &store.layout,
-                        &checkout,
-                        selector,
-                        &mut witness.stamps,
-                    )?);
+                    let (loader, layout) = (&self.loader, &store.layout);
+                    let mut layer =
+                        loader.newest_good(layout, &checkout, selector, &mut witness.stamps)?;
+                    if decrypt {
+                        let blame = Blame { loader, layout, checkout: &checkout, selector };
+                        self.decrypt(&mut layer, &blame)?;
+                    }
+                    layers.push(layer);
                 }
                 Err(error @ ReadError::NotFound(_)) if store.layout.skips_unknown_labels => {
                     unknown = Some(error)
@@ -231,12 +273,14 @@ impl Catalog {
         unknown.filter(|_| layers.is_empty()).map_or(Ok(layers), Err)
     }
 
-    fn decrypt(&self, mut layers: Vec<Layer>) -> Result<Vec<Layer>, ReadError> {
-        for Layer { origin, sources, .. } in layers.iter_mut().filter(|_| self.decrypts) {
-            let commit = origin.version.as_ref().filter(|_| !origin.layout.is_folder);
-            sources.iter_mut().try_for_each(|source| source.decrypt(&self.cipher, commit))?;
+    fn decrypt(&self, layer: &mut Layer, blame: &Blame<'_>) -> Result<(), ReadError> {
+        for source in &mut layer.sources {
+            if let Err((key, fault)) = source.decrypt(&self.cipher) {
+                let commit = blame.value(source, &key)?.map(|commit| commit.to_string());
+                return Err(Fault { commit, ..fault }.into());
+            }
         }
-        Ok(layers)
+        Ok(())
     }
 }
 
@@ -253,25 +297,4 @@ async fn blocking<T: Send + 'static>(
     task.await.unwrap_or_else(|error| {
         Err(ReadError::Unavailable(format!("the read was cut short: {error}")))
     })
-}
-
-/// If `attempt` finds a clone unreadable, has it cloned afresh and tries once more.
-async fn with_repair<T, F: Future<Output = Result<T, ReadError>>>(
-    stores: &[Arc<Store>],
-    attempt: impl Fn() -> F,
-) -> Result<T, ReadError> {
-    match attempt().await {
-        Err(ReadError::Unavailable(error))
-            if stores.iter().any(|store| store.mirror().is_some()) =>
-        {
-            tracing::warn!(error, "repairing the clone");
-            for store in stores {
-                if let Some(mirror) = store.mirror() {
-                    mirror.repair().await;
-                }
-            }
-            attempt().await
-        }
-        other => other,
-    }
 }

@@ -6,14 +6,14 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
 use muster_properties::{self as properties, Properties, Property, Typed, Value, list_of};
-use openssl::sha::Sha256;
 use parking_lot::RwLock;
 
 use crate::{
     cipher::{Cipher, MARKER},
-    error::{Fault, ReadError},
+    error::Fault,
     loader::{Layer, Origin},
     store::Layout,
 };
@@ -74,15 +74,10 @@ impl Source {
         self.secrets.contains(key)
     }
 
-    /// Decrypts every `{cipher}` value. As in Spring, those move to the end.
-    pub(crate) fn decrypt(
-        &mut self,
-        cipher: &Cipher,
-        commit: Option<&String>,
-    ) -> Result<(), ReadError> {
-        let decrypted: Result<Vec<_>, _> =
-            plaintexts(&self.properties, self.path(), cipher).collect();
-        let decrypted = decrypted.map_err(|fault| Fault { commit: commit.cloned(), ..fault })?;
+    /// Decrypts every `{cipher}` value. As in Spring, those move to the end. An error comes with its key.
+    pub(crate) fn decrypt(&mut self, cipher: &Cipher) -> Result<(), (String, Fault)> {
+        let decrypted: Vec<_> =
+            plaintexts(&self.properties, self.path(), cipher).collect::<Result<_, _>>()?;
         if !decrypted.is_empty() {
             self.secrets = decrypted.iter().map(|(key, _)| key.clone()).collect();
             let properties = Arc::make_mut(&mut self.properties);
@@ -98,18 +93,21 @@ pub(crate) fn plaintexts(
     properties: &Properties,
     file: &str,
     cipher: &Cipher,
-) -> impl Iterator<Item = Result<(String, Property), Fault>> {
+) -> impl Iterator<Item = Result<(String, Property), (String, Fault)>> {
     properties.iter().filter_map(move |(key, Property { value, position })| {
         Some(match cipher.decrypt(value.written().strip_prefix(MARKER)?) {
             Ok(plaintext) => {
                 Ok((key.clone(), Property { value: Value::text(plaintext), position: *position }))
             }
-            Err(error) => Err(Fault {
-                commit: None,
-                file: file.to_owned(),
-                line: position.map(|position| position.line),
-                message: format!("the value of `{key}` does not decrypt: {error}"),
-            }),
+            Err(error) => Err((
+                key.clone(),
+                Fault {
+                    commit: None,
+                    file: file.to_owned(),
+                    line: position.map(|position| position.line),
+                    message: format!("the value of `{key}` does not decrypt: {error}"),
+                },
+            )),
         })
     })
 }
@@ -214,7 +212,7 @@ impl Environment {
     /// Changes when the [`winners`](Self::winners) do, and only then.
     pub(crate) fn digest(&self) -> &[u8; 32] {
         self.digest.get_or_init(|| {
-            let mut hash = Sha256::new();
+            let mut hash = Context::new(&SHA256);
             for (key, Winner { property: Property { value, .. }, .. }) in self.winners() {
                 for text in [key, value.written()] {
                     hash.update(&(text.len() as u64).to_be_bytes());
@@ -222,7 +220,7 @@ impl Environment {
                 }
                 hash.update(&[u8::from(*value.typed() == Typed::Text)]);
             }
-            hash.finish()
+            hash.finish().as_ref().try_into().expect("it has 32 bytes")
         })
     }
 

@@ -1,6 +1,6 @@
 //! Why a read has no answer.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, io, path::Path, sync::Arc};
 
 /// Both edges turn this into their own status.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,6 +25,12 @@ impl From<Fault> for ReadError {
     }
 }
 
+impl ReadError {
+    pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Self {
+        Self::Unavailable(format!("cannot read {}: {error}", path.display()))
+    }
+}
+
 impl From<git2::Error> for ReadError {
     fn from(error: git2::Error) -> Self {
         Self::Unavailable(format!("cannot read the repository: {}", error.message()))
@@ -35,11 +41,11 @@ impl From<git2::Error> for ReadError {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[non_exhaustive]
 pub struct Fault {
-    /// `None` for a plain folder or an uncommitted edit.
+    /// The commit that brought the fault. `None` for a plain folder or an uncommitted edit.
     pub commit: Option<String>,
     /// The path within the repository or folder.
     pub file: String,
-    /// Counted from 1.
+    /// Counted from 1, in the newest version of the file.
     pub line: Option<u32>,
     /// What is wrong.
     pub message: String,

@@ -7,11 +7,13 @@ use muster_properties::Format;
 
 use crate::{
     access::names_in,
+    catalog::Catalog,
     environment::{Environment, SourceFile},
     error::ReadError,
+    loader::Origin,
     selector::Selector,
     store::Store,
-    tree::{Tree, TreeError},
+    tree::{Folders, Tree, TreeError},
 };
 
 #[derive(Debug)]
@@ -28,52 +30,66 @@ pub(crate) struct Found {
 /// Unlike properties, the first folder and the first profile win, as in Spring; `last_folder_first` turns
 /// the former round. Blocks.
 pub(crate) fn find(
+    catalog: &Catalog,
     stores: &[Arc<Store>],
     environment: &Environment,
     selector: &Selector,
     path: &str,
     last_folder_first: bool,
 ) -> Result<Found, ReadError> {
-    let missing = |reason: &str| ReadError::NotFound(format!("{path} is not served: {reason}"));
-    let refuse = |error| match error {
-        TreeError::Refused(reason) => missing(&reason),
-        TreeError::Storage(error) => error,
-    };
-    let names = variants(path, selector);
     for (store, origins) in stores.iter().zip(&environment.origins) {
         for origin in origins.iter().rev() {
-            let mut witness = store.witness();
-            let commit = origin.commit.map(|commit| commit.to_string());
-            let checkout =
-                store.check_out(Some(commit.as_ref().unwrap_or(&origin.label)), &mut witness)?;
-            let mut tree = checkout.tree(origin.commit, &mut witness.stamps)?;
-            let mut folders: Vec<_> = origin.folders.iter().collect();
-            if last_folder_first {
-                folders.reverse();
-            }
-            for path in folders
-                .iter()
-                .flat_map(|folder| names.iter().map(move |name| format!("{folder}{name}")))
-            {
-                if let Some(entry) = tree.find(&path).map_err(refuse)? {
-                    let real_path = Some(entry.real_path.clone());
-                    let file = SourceFile { layout: Arc::clone(&store.layout), path, real_path };
-                    let namesakes = namesakes(&mut *tree, &origin.folders, &file);
-                    return Ok(Found {
-                        file,
-                        namesakes,
-                        commit,
-                        content: tree.read(entry).map_err(refuse)?,
-                    });
-                }
+            let found = find_in(store, origin, selector, path, last_folder_first);
+            if let Some(found) = catalog.note_damage(store, found)? {
+                return Ok(found);
             }
         }
     }
-    Err(missing("there is no such file"))
+    Err(missing(path, "there is no such file"))
 }
 
-fn namesakes(tree: &mut dyn Tree, folders: &[String], file: &SourceFile) -> Vec<String> {
+fn find_in(
+    store: &Store,
+    origin: &Origin,
+    selector: &Selector,
+    path: &str,
+    last_folder_first: bool,
+) -> Result<Option<Found>, ReadError> {
+    let refuse = |error| match error {
+        TreeError::Refused(reason) => missing(path, &reason),
+        TreeError::Storage(error) => error,
+    };
+    let mut witness = store.witness();
+    let commit = origin.commit.map(|commit| commit.to_string());
+    let checkout = store.check_out(Some(commit.as_ref().unwrap_or(&origin.label)), &mut witness)?;
+    let mut tree = checkout.tree(origin.commit, &mut witness.stamps)?;
+    let searched = store.layout.search_paths.expand(&mut *tree, selector, &origin.label)?;
+    let names = Vec::from_iter(variants(path, selector));
+    let mut folders = searched.that_may_hold(&names);
+    if last_folder_first {
+        folders.reverse();
+    }
+    for path in
+        folders.iter().flat_map(|folder| names.iter().map(move |it| format!("{folder}{it}")))
+    {
+        if let Some(entry) = tree.find(&path).map_err(refuse)? {
+            let real_path = Some(entry.real_path.clone());
+            let file = SourceFile { layout: Arc::clone(&store.layout), path, real_path };
+            let namesakes = namesakes(&mut *tree, &searched, &file);
+            let content = tree.read(entry).map_err(refuse)?;
+            return Ok(Some(Found { file, namesakes, commit, content }));
+        }
+    }
+    Ok(None)
+}
+
+fn missing(path: &str, reason: &str) -> ReadError {
+    ReadError::NotFound(format!("{path} is not served: {reason}"))
+}
+
+fn namesakes(tree: &mut dyn Tree, searched: &Folders, file: &SourceFile) -> Vec<String> {
     let mut has_properties = |name: &&str| {
+        let folders = searched.that_may_hold(&[format!("{name}.")]);
         let mut paths = folders.iter().flat_map(|folder| {
             Format::EXTENSIONS.map(|(extension, _)| format!("{folder}{name}.{extension}"))
         });

@@ -64,12 +64,23 @@ pub(crate) fn undecrypted(
     stores: &[Arc<Store>],
     selector: &Selector,
 ) -> Result<Environment, ReadError> {
-    let layers = stores.iter().map(|store| catalog.layers(store, selector, &mut store.witness()));
+    let layers = stores.iter().map(|store| {
+        catalog.note_damage(store, catalog.layers(store, selector, &mut store.witness(), false))
+    });
     Ok(Environment::new(catalog.overrides.as_ref(), layers.collect::<Result<_, _>>()?))
 }
 
 /// Walks back along first parents until it has `limit` revisions. Blocks.
 pub(crate) fn history(
+    catalog: &Catalog,
+    store: &Store,
+    selector: &Selector,
+    limit: usize,
+) -> Result<History, ReadError> {
+    catalog.note_damage(store, walk(catalog, store, selector, limit))
+}
+
+fn walk(
     catalog: &Catalog,
     store: &Store,
     selector: &Selector,

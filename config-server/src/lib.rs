@@ -17,6 +17,7 @@
 
 mod access;
 mod announcer;
+mod blame;
 mod cache;
 mod catalog;
 mod check;

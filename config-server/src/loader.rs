@@ -11,13 +11,13 @@ use crate::{
     cache::{self, Cache, Weigh},
     environment::{Source, weigh},
     error::{Fault, ReadError},
-    selector::Selector,
+    selector::{SHARED, Selector},
     store::{Checkout, Layout},
     tree::{ContentId, Footprint, Stamps, Tree, TreeError},
 };
 
-/// How far back a commit that loads is looked for.
-const MAX_ANCESTORS: usize = 10_000;
+/// How far back a commit that loads, or one that brought a fault, is looked for.
+pub(crate) const MAX_ANCESTORS: usize = 10_000;
 
 /// An application's files at one label of one store.
 #[derive(Debug)]
@@ -37,8 +37,6 @@ pub(crate) struct Origin {
     /// `None` for files on disk.
     pub(crate) commit: Option<Oid>,
     pub(crate) version: Option<String>,
-    /// The folders that were searched, lowest precedence first.
-    pub(crate) folders: Vec<String>,
     /// Why `commit` is not the label's newest.
     pub(crate) fault: Option<Arc<Fault>>,
 }
@@ -77,6 +75,8 @@ impl Loader {
     }
 
     /// Loads a label's newest files or, if they are at fault and the label is a branch, the last good ones.
+    ///
+    /// A fault names the oldest commit that has had it since the files last loaded.
     pub(crate) fn newest_good(
         &self,
         layout: &Arc<Layout>,
@@ -85,7 +85,7 @@ impl Loader {
         stamps: &mut Stamps,
     ) -> Result<Layer, ReadError> {
         let mut fault = match self.at(layout, checkout, checkout.newest(), selector, stamps) {
-            Err(ReadError::Broken(fault)) if checkout.is_branch => fault,
+            Err(ReadError::Broken(fault)) => Arc::unwrap_or_clone(fault),
             other => return other,
         };
         for commit in checkout.ancestry().take(MAX_ANCESTORS) {
@@ -95,23 +95,20 @@ impl Loader {
                 break;
             }
             match self.at(layout, checkout, Some(commit), selector, stamps) {
-                Ok(mut layer) => {
-                    layer.origin.fault = Some(fault);
+                Ok(mut layer) if checkout.is_branch => {
+                    layer.origin.fault = Some(Arc::new(fault));
                     return Ok(layer);
                 }
-                // A work tree's fault may be no uncommitted edit, but its commit's.
-                Err(ReadError::Broken(older)) if Some(commit) == checkout.commit => {
-                    if (&older.file, older.line, &older.message)
-                        == (&fault.file, fault.line, &fault.message)
-                    {
-                        fault = older;
+                Ok(_) => break,
+                Err(ReadError::Broken(older)) => {
+                    if (&older.file, &older.message) == (&fault.file, &fault.message) {
+                        fault.commit.clone_from(&older.commit);
                     }
                 }
-                Err(ReadError::Broken(_)) => {}
                 Err(error) => return Err(error),
             }
         }
-        Err(ReadError::Broken(fault))
+        Err(fault.into())
     }
 
     /// Parses one file, whichever requests would reach it.
@@ -137,14 +134,11 @@ impl Loader {
     ) -> Result<Layer, ReadError> {
         let id = commit.map(|commit| commit.to_string());
         let mut tree = checkout.tree(commit, stamps)?;
-        let folders =
-            layout.search_paths.expand(&mut *tree, selector, &checkout.label).map_err(|error| {
-                match error {
-                    TreeError::Refused(message) => ReadError::Invalid(message),
-                    TreeError::Storage(error) => error,
-                }
-            })?;
         let names: Vec<_> = selector.applications().map(str::to_owned).collect();
+        let stems = selector.applications().chain([SHARED]);
+        let prefixes: Vec<_> = stems.flat_map(|it| [format!("{it}."), format!("{it}-")]).collect();
+        let folders = layout.search_paths.expand(&mut *tree, selector, &checkout.label)?;
+        let folders = folders.that_may_hold(&prefixes);
         let profiles: Vec<_> = selector.profiles().map(str::to_owned).collect();
         let request =
             Request { platform: self.platform, ..Request::server(&names, &profiles, &folders) };
@@ -167,7 +161,6 @@ impl Loader {
                 label: checkout.label.clone(),
                 commit,
                 version,
-                folders,
                 fault: None,
             },
             sources,

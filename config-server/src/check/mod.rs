@@ -158,7 +158,8 @@ impl Checker<'_> {
 
     fn decrypt(&mut self, document: &Properties, path: &str) {
         if let Some(cipher) = &self.cipher {
-            self.checked.faults.extend(plaintexts(document, path, cipher).filter_map(Result::err));
+            let failures = plaintexts(document, path, cipher).filter_map(Result::err);
+            self.checked.faults.extend(failures.map(|(_, fault)| fault));
         }
     }
 }

@@ -18,12 +18,13 @@ use tonic::{Request, Response, Status, Streaming};
 use super::{convert, encoded};
 use crate::{
     access::Access,
+    blame,
     environment::Environment,
     error::ReadError,
     git::Freshness,
     selector::Selector,
     service::Service,
-    watch::{Follower, MAX_WATCHERS, WatcherEntry},
+    watch::{Follower, MAX_WATCHERS, WatcherEntry, cut},
 };
 
 pub(super) async fn open(
@@ -114,7 +115,7 @@ impl Watch {
         loop {
             tokio::select! {
                 () = self.stopping.cancelled() => return Err(Status::unavailable("the server is shutting down")),
-                Some(request) = self.requests.next() => self.record(request?)?,
+                Some(request) = self.requests.next() => Box::pin(self.record(request?)).await?,
                 () = self.follower.woken() => {
                     // Boxed, since an idle watcher should hold little memory.
                     if let Some(response) = Box::pin(self.news()).await {
@@ -145,13 +146,14 @@ impl Watch {
         encoded::update(environment)
     }
 
-    fn record(&self, request: WatchRequest) -> Result<(), Status> {
+    async fn record(&mut self, request: WatchRequest) -> Result<(), Status> {
         match request.request {
             Some(watch_request::Request::Outcome(Outcome { version, rejection: None })) => {
                 self.entry.applied(&version)
             }
             Some(watch_request::Request::Outcome(Outcome { version, rejection: Some(reason) })) => {
-                self.entry.rejected(&version, &reason);
+                let culprit = self.culprit(cut(&version), cut(&reason)).await;
+                self.entry.rejected(&culprit.unwrap_or(version), &reason);
             }
             Some(watch_request::Request::Instance(instance)) => self.entry.renamed(&instance),
             Some(watch_request::Request::Subscribe(_)) => {
@@ -161,5 +163,20 @@ impl Watch {
             None => {}
         }
         Ok(())
+    }
+
+    /// The commits that brought what the watcher rejects in `version`.
+    async fn culprit(&mut self, version: String, reason: String) -> Result<String, ReadError> {
+        let (applied, same_rejection) = self.entry.versions(&reason);
+        if let Some(culprit) = same_rejection {
+            return Ok(culprit);
+        }
+        let (catalog, selector) = (&self.service.catalog, self.follower.selector().clone());
+        let stores = catalog.stores(&selector, Freshness::Polled).await?;
+        let blamed = catalog.offload(&stores, move |catalog, stores| {
+            let versions = [applied.as_deref().unwrap_or_default(), &version];
+            Ok(blame::rejection(&catalog.loader, stores, &selector, versions, &reason))
+        });
+        blamed.await
     }
 }

@@ -10,9 +10,10 @@ use http::{
 };
 use muster_server_kit::Caller;
 
-use super::{ApiError, TEXT, listed, respond};
+use super::{ApiError, TEXT, listed, respond, shared::share};
 use crate::{
     access::Access,
+    blame,
     cipher::{Cipher, MARKER},
     environment::Environment,
     error::Fault,
@@ -20,6 +21,7 @@ use crate::{
     git::Freshness,
     selector::Selector,
     service::Service,
+    store::Store,
     view::{View, substitute},
 };
 
@@ -44,22 +46,39 @@ pub(super) async fn serve(
         listed(headers, ACCEPT_CHARSET).find_map(|name| Encoding::for_label(name.as_bytes()));
     let (owned, caller) = (Arc::clone(service), caller.clone());
     let response = service.catalog.offload(&stores, move |catalog, stores| {
-        let found =
-            files::find(stores, &environment, &selector, &path, owned.http.last_folder_first)?;
+        let found = files::find(
+            catalog,
+            stores,
+            &environment,
+            &selector,
+            &path,
+            owned.http.last_folder_first,
+        )?;
         if let Err(denied) =
             owned.access.check_file(&caller, &selector, &found.file, &found.namesakes)
         {
             return Ok(Err(denied));
         }
         let cipher = owned.decrypts_files.then_some(&catalog.cipher);
-        let text =
-            || text(&found, charset.unwrap_or(UTF_8), resolve.then_some(&environment), cipher);
+        let text = || {
+            text(&found, charset.unwrap_or(UTF_8), resolve.then_some(&environment), cipher)
+                .map_err(|fault| blamed(fault, stores, &found))
+        };
         Ok(Ok(match if wants_bytes { None } else { text()? } {
-            Some(text) => respond(TEXT, text),
-            None => respond(BINARY, found.content),
+            Some(text) => respond(TEXT, share(text.into_bytes())),
+            None => respond(BINARY, share(found.content)),
         }))
     });
     Ok(response.await??)
+}
+
+/// Names the commit that last changed the file, in place of the one that it was read from.
+fn blamed(fault: Fault, stores: &[Arc<Store>], found: &Found) -> Fault {
+    let store = stores.iter().find(|store| Arc::ptr_eq(&store.layout, &found.file.layout));
+    let culprit = store.zip(found.commit.as_ref()).and_then(|(store, commit)| {
+        Some(blame::file(store, commit, &found.file.path).ok()??.to_string())
+    });
+    Fault { commit: culprit.or(fault.commit), ..fault }
 }
 
 /// The file as text, or `None` if it is not text, which decoding would damage.

@@ -6,6 +6,7 @@ mod error;
 mod file;
 mod monitor;
 mod route;
+mod shared;
 
 use std::sync::Arc;
 

@@ -32,7 +32,7 @@ impl Backend {
         let git = match (&settings.git, &settings.folder) {
             (Some(git), None) => git,
             (None, Some(folder)) => {
-                return Ok(Self::Folder(Arc::new(Store::of_folder(folder, context)?)));
+                return Ok(Self::Folder(watched(Store::of_folder(folder, context)?)));
             }
             _ => bail!("each source needs either `git` or `folder`"),
         };
@@ -92,11 +92,21 @@ impl Backend {
         }
     }
 
-    /// Whether requests that match no pattern can be answered.
+    /// Why requests that match no pattern cannot be answered, if they cannot.
+    pub(crate) fn readiness(&self) -> Result<(), String> {
+        let store = match self {
+            Self::Folder(store) => Some(Arc::clone(store)),
+            Self::Git { default, .. } => default.stores.peek(&default.remote.uri),
+        };
+        let Some(store) = store else { return Ok(()) };
+        if store.mirror().is_some_and(|mirror| mirror.snapshot().is_err()) {
+            return Err("the repository has not been cloned yet".into());
+        }
+        store.check_folder().map_err(|error| error.to_string())
+    }
+
     pub(crate) fn has_copy(&self) -> bool {
-        let Self::Git { default, .. } = self else { return true };
-        let store = default.stores.peek(&default.remote.uri);
-        store.is_none_or(|store| store.mirror().is_none_or(|mirror| mirror.snapshot().is_ok()))
+        self.readiness().is_ok()
     }
 }
 
@@ -115,7 +125,6 @@ impl Route {
     fn new(settings: GitSettings, context: &StoreContext) -> anyhow::Result<Self> {
         let remote = Remote::parse(settings.uri.expose())?;
         if let Some(proxy) = settings.proxy.as_ref().filter(|proxy| !proxy.expose().is_empty()) {
-            // libgit2 would quote it, password and all.
             let valid = Url::parse(proxy.expose()).is_ok_and(|url| url.has_host());
             ensure!(valid, "git.proxy must be a URL such as http://proxy:3128");
         }
@@ -196,9 +205,15 @@ impl Route {
             };
             let (remote, filled_in) = (self.remote.at(uri), self.has_placeholders());
             Store::of_repository(remote, &self.settings, layout, filled_in, &self.context)
-                .map(Arc::new)
+                .map(watched)
         })
     }
+}
+
+/// A write is only known to be unfinished if its folder was watched when it began, which may be before the first read.
+fn watched(store: Store) -> Arc<Store> {
+    store.folder().into_iter().for_each(muster_properties::saved::watch);
+    Arc::new(store)
 }
 
 /// A pattern without a profile stands for every profile, and one with a profile lets more follow it.

@@ -5,7 +5,7 @@ mod checkout;
 mod local;
 mod open;
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use git2::{Oid, Repository};
 
@@ -24,7 +24,7 @@ use crate::{
 #[derive(Debug)]
 pub(crate) struct Store {
     /// Differs for each store that this process has opened.
-    id: u64,
+    pub(crate) id: u64,
     pub(crate) layout: Arc<Layout>,
     kind: Kind,
 }
@@ -68,6 +68,20 @@ impl Store {
         }
     }
 
+    /// The folder of a store that is read in place.
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        match &self.kind {
+            Kind::Mirror { .. } => None,
+            Kind::Local(Local { folder, .. }) | Kind::Folder { folder, .. } => Some(&folder.root),
+        }
+    }
+
+    /// Fails if the store is read in place and its folder has gone, as when a mount is lost.
+    pub(crate) fn check_folder(&self) -> Result<(), ReadError> {
+        let Some(folder) = self.folder() else { return Ok(()) };
+        folder.metadata().map(drop).map_err(|error| ReadError::unreadable(folder, &error))
+    }
+
     pub(crate) async fn refresh(&self, freshness: Freshness) -> Result<(), ReadError> {
         match self.mirror() {
             Some(mirror) => mirror.refresh(freshness).await,
@@ -100,6 +114,7 @@ impl Store {
         label: Option<&str>,
         witness: &mut Witness,
     ) -> Result<Checkout<'_>, ReadError> {
+        self.check_folder()?;
         match &self.kind {
             Kind::Mirror { mirror, default } => {
                 let snapshot = mirror.snapshot()?;

@@ -1,37 +1,43 @@
 //! The files of a commit, read from git's objects.
 
-use std::collections::{HashMap, hash_map};
+use std::{
+    collections::{HashMap, hash_map},
+    sync::Arc,
+};
 
 use git2::{FileMode, ObjectType, Oid, Repository};
 
-use super::{ContentId, Entry, Footprint, Tree, TreeError, check_size, is_git_folder};
+use super::{
+    ContentId, Entry, FolderVersion, Footprint, Index, Indexes, Tree, TreeError, check_size,
+    index::TreeId, is_git_folder,
+};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
 pub(crate) struct CommitTree<'a> {
     repository: &'a Repository,
-    root: git2::Tree<'a>,
+    root: Oid,
     /// libgit2 does not keep the largest folders, and would parse one again for each path through it.
     folders: HashMap<Oid, git2::Tree<'a>>,
     footprint: Footprint,
 }
 
-enum Node<'a> {
-    Folder(git2::Tree<'a>),
+enum Node {
+    Folder(Oid),
     File { real_path: String, id: Oid },
 }
 
 impl<'a> CommitTree<'a> {
     pub(crate) fn new(repository: &'a Repository, commit: Oid) -> Result<Self, git2::Error> {
-        let root = repository.find_commit(commit)?.tree()?;
+        let root = repository.find_commit(commit)?.tree_id();
         Ok(Self { repository, root, folders: HashMap::new(), footprint: Footprint::default() })
     }
 
-    fn walk(&mut self, path: &str) -> Result<Option<Node<'a>>, TreeError> {
+    fn walk(&mut self, path: &str) -> Result<Option<Node>, TreeError> {
         // The next part is the last.
         let mut parts: Vec<String> = path.rsplit('/').map(str::to_owned).collect();
-        let mut entered: Vec<(String, git2::Tree<'a>)> = Vec::new();
+        let mut entered: Vec<(String, Oid)> = Vec::new();
         let mut links = 0;
         while let Some(part) = parts.pop() {
             if matches!(part.as_str(), "" | ".") {
@@ -44,7 +50,7 @@ impl<'a> CommitTree<'a> {
             let names = entered.iter().flat_map(|(name, _)| [name.as_str(), "/"]);
             let real_path: String = names.chain([part.as_str()]).collect();
             self.footprint.note(real_path.clone());
-            let folder = entered.last().map_or(&self.root, |(_, folder)| folder);
+            let folder = self.open(entered.last().map_or(self.root, |(_, folder)| *folder))?;
             let entry = folder.get_name(&part).filter(|_| !is_git_folder(&part));
             let Some((id, kind, mode)) =
                 entry.map(|entry| (entry.id(), entry.kind(), entry.filemode()))
@@ -60,20 +66,21 @@ impl<'a> CommitTree<'a> {
                 }
                 parts.extend(self.link_target(id)?.rsplit('/').map(str::to_owned));
             } else if kind == Some(ObjectType::Tree) {
-                let folder = match self.folders.entry(id) {
-                    hash_map::Entry::Occupied(known) => known.into_mut(),
-                    hash_map::Entry::Vacant(new) => new.insert(self.repository.find_tree(id)?),
-                };
-                entered.push((part, folder.clone()));
+                entered.push((part, id));
             } else if kind == Some(ObjectType::Blob) && parts.is_empty() {
                 return Ok(Some(Node::File { real_path, id }));
             } else {
                 return Ok(None);
             }
         }
-        Ok(Some(Node::Folder(
-            entered.pop().map_or_else(|| self.root.clone(), |(_, folder)| folder),
-        )))
+        Ok(Some(Node::Folder(entered.pop().map_or(self.root, |(_, folder)| folder))))
+    }
+
+    fn open(&mut self, folder: Oid) -> Result<&git2::Tree<'a>, git2::Error> {
+        Ok(match self.folders.entry(folder) {
+            hash_map::Entry::Occupied(known) => known.into_mut(),
+            hash_map::Entry::Vacant(new) => new.insert(self.repository.find_tree(folder)?),
+        })
     }
 
     fn link_target(&self, id: Oid) -> Result<String, TreeError> {
@@ -91,12 +98,22 @@ impl<'a> CommitTree<'a> {
         Ok(self.repository.find_blob(id)?.content().to_vec())
     }
 
-    fn folder(&mut self, path: &str) -> Result<Option<git2::Tree<'a>>, TreeError> {
+    fn folder(&mut self, path: &str) -> Result<Option<Oid>, TreeError> {
         match self.walk(path) {
             Ok(Some(Node::Folder(folder))) => Ok(Some(folder)),
             Ok(_) | Err(TreeError::Refused(_)) => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    fn names_where(
+        &mut self,
+        path: &str,
+        wanted: impl Fn(&git2::TreeEntry<'_>) -> bool,
+    ) -> Result<Vec<String>, TreeError> {
+        let Some(folder) = self.folder(path)? else { return Ok(Vec::new()) };
+        let entries = self.open(folder)?.iter().filter(wanted);
+        Ok(entries.filter_map(|entry| entry.name().ok().map(str::to_owned)).collect())
     }
 }
 
@@ -126,10 +143,24 @@ impl Tree for CommitTree<'_> {
     }
 
     fn subfolders(&mut self, path: &str) -> Result<Vec<String>, TreeError> {
-        let Some(folder) = self.folder(path)? else { return Ok(Vec::new()) };
-        let candidates = folder.iter().filter(|entry| {
+        self.names_where(path, |entry| {
             entry.kind() == Some(ObjectType::Tree) || entry.filemode() == i32::from(FileMode::Link)
-        });
-        Ok(candidates.filter_map(|entry| entry.name().ok().map(str::to_owned)).collect())
+        })
+    }
+
+    fn names(&mut self, path: &str) -> Result<Vec<String>, TreeError> {
+        self.names_where(path, |_| true)
+    }
+
+    fn folder_version(&mut self, path: &str) -> Result<Option<FolderVersion>, TreeError> {
+        Ok(self.folder(path)?.map(FolderVersion::Git))
+    }
+
+    fn index(&mut self, pattern: &str, caches: &Indexes) -> Result<Arc<Index>, TreeError> {
+        self.footprint.note_every_folder();
+        let key = (TreeId::Git(self.root), pattern.to_owned());
+        caches
+            .indexes
+            .get_or_insert_with(&key, || Index::build(self, pattern, caches).map(Arc::new))
     }
 }

@@ -7,9 +7,12 @@ use std::{
     sync::Arc,
 };
 
-use openssl::sha::Sha256;
+use muster_properties::saved;
 
-use super::{ContentId, Entry, Stamps, Tree, TreeError, check_size, is_git_folder};
+use super::{
+    Entry, FolderVersion, Index, Indexes, Stamps, Tree, TreeError, check_size, index::TreeId,
+    is_git_folder, saves,
+};
 use crate::error::ReadError;
 
 /// A folder to serve. Its paths are kept as given, since a deployment may swap a link among them.
@@ -27,16 +30,20 @@ pub(crate) struct DiskTree<'a> {
     real_root: PathBuf,
     real_fences: Vec<PathBuf>,
     stamps: &'a mut Stamps,
+    /// The folder in which a file was last missed. A writer that creates one there will be seen.
+    watched: Option<PathBuf>,
 }
 
 impl<'a> DiskTree<'a> {
     /// Everything that is looked at from here on is recorded in `stamps`.
     pub(crate) fn new(folder: &'a Folder, stamps: &'a mut Stamps) -> Result<Self, ReadError> {
-        let real_root =
-            folder.root.canonicalize().map_err(|error| unreadable(&folder.root, &error))?;
+        let real_root = folder
+            .root
+            .canonicalize()
+            .map_err(|error| ReadError::unreadable(&folder.root, &error))?;
         let real_fences =
             folder.fences.iter().filter_map(|fence| fence.canonicalize().ok()).collect();
-        Ok(Self { folder, real_root, real_fences, stamps })
+        Ok(Self { folder, real_root, real_fences, stamps, watched: None })
     }
 
     /// The real path of what is at `path`, if anything is that may be served.
@@ -45,7 +52,7 @@ impl<'a> DiskTree<'a> {
         if !self.folder.fences.iter().any(|fence| given.starts_with(fence)) {
             return Ok(None);
         }
-        if given.symlink_metadata().is_err() {
+        if given.symlink_metadata().is_err() && !saves::reappears(&self.real_root.join(path)) {
             return self.absent(&given);
         }
         self.stamps.note_edited(&given);
@@ -64,7 +71,11 @@ impl<'a> DiskTree<'a> {
     /// Records an absence by the nearest folder that exists, whose one stamp covers many candidates.
     fn absent(&mut self, given: &Path) -> Result<Option<PathBuf>, TreeError> {
         let nearest = given.ancestors().skip(1).find(|path| path.symlink_metadata().is_ok());
-        self.stamps.note_edited(nearest.unwrap_or(given));
+        let nearest = nearest.unwrap_or(given);
+        if self.watched.as_deref() != Some(nearest) {
+            saved::watch(self.watched.insert(nearest.to_owned()));
+        }
+        self.stamps.note_edited(nearest);
         match given.symlink_metadata() {
             // Taking it for absent would serve the other files' values as if they were all.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -73,27 +84,39 @@ impl<'a> DiskTree<'a> {
             _ => Ok(None),
         }
     }
+
+    fn names_where(
+        &self,
+        path: &str,
+        wanted: impl Fn(&fs::DirEntry) -> bool,
+    ) -> Result<Vec<String>, TreeError> {
+        let folder = self.folder.root.join(path);
+        let entries = fs::read_dir(&folder).map_err(|error| failure(&folder, &error))?;
+        let names = entries.flatten().filter(wanted).map(|entry| entry.file_name());
+        // Kubernetes keeps a mounted folder's real files in `..data` and its like.
+        Ok(names
+            .flat_map(|name| name.into_string())
+            .filter(|name| !name.starts_with(".."))
+            .collect())
+    }
 }
 
 impl Tree for DiskTree<'_> {
     fn find(&mut self, path: &str) -> Result<Option<Entry>, TreeError> {
         let Some(real) = self.locate(path)?.filter(|real| real.is_file()) else { return Ok(None) };
-        let content =
-            real.metadata().map_err(|error| failure(&real, &error)).and_then(|metadata| {
-                check_size(metadata.len())?;
-                fs::read(&real).map_err(|error| failure(&real, &error))
-            })?;
-        // Unlike this, the one-call `sha256` loads OpenSSL's providers.
-        let mut digest = Sha256::new();
-        digest.update(&content);
-        let id = ContentId::Sha256(digest.finish());
+        check_size(real.metadata().map_or(0, |metadata| metadata.len()))?;
+        let (save, is_outdated) = saves::read(&real).map_err(|error| failure(&real, &error))?;
+        check_size(save.content.len() as u64)?;
+        if is_outdated {
+            self.stamps.note_unfinished();
+        }
         let real_path =
             real.strip_prefix(&self.real_root).map_or(path.into(), Path::to_string_lossy);
-        Ok(Some(Entry { real_path: real_path.into_owned(), id, content: Some(content) }))
+        Ok(Some(Entry { real_path: real_path.into_owned(), id: save.id, content: Some(save) }))
     }
 
     fn read(&mut self, entry: Entry) -> Result<Vec<u8>, TreeError> {
-        Ok(entry.content.unwrap_or_default())
+        Ok(entry.content.map(|save| save.content.clone()).unwrap_or_default())
     }
 
     fn is_folder(&mut self, path: &str) -> Result<bool, TreeError> {
@@ -108,24 +131,41 @@ impl Tree for DiskTree<'_> {
         if !self.is_folder(path)? {
             return Ok(Vec::new());
         }
-        let folder = self.folder.root.join(path);
-        let entries = fs::read_dir(&folder).map_err(|error| failure(&folder, &error))?;
-        let names = entries
-            .flatten()
-            .filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_file()))
-            .filter_map(|entry| entry.file_name().into_string().ok());
-        // Kubernetes keeps a mounted folder's real files in `..data` and its like.
-        Ok(names.filter(|name| !name.starts_with("..")).collect())
+        self.names_where(path, |entry| entry.file_type().is_ok_and(|kind| !kind.is_file()))
+    }
+
+    fn names(&mut self, path: &str) -> Result<Vec<String>, TreeError> {
+        self.names_where(path, |_| true)
+    }
+
+    fn folder_version(&mut self, path: &str) -> Result<Option<FolderVersion>, TreeError> {
+        Ok(self.stamps.conclusive(&self.folder.root.join(path)).map(FolderVersion::Disk))
+    }
+
+    fn index(&mut self, pattern: &str, caches: &Indexes) -> Result<Arc<Index>, TreeError> {
+        let key = (TreeId::Disk(self.real_root.clone()), pattern.to_owned());
+        let holds = |index: &Arc<Index>| index.stamps.iter().all(|stamps| stamps.still_hold());
+        let index = match caches.indexes.get(&key).filter(holds) {
+            Some(index) => index,
+            // An index that another load is still building could miss a save that this read must see.
+            None => {
+                let mut stamps = Stamps::begin();
+                let mut index =
+                    Index::build(&mut DiskTree::new(self.folder, &mut stamps)?, pattern, caches)?;
+                index.stamps = Some(Arc::new(stamps));
+                let index = Arc::new(index);
+                caches.indexes.insert(key, Arc::clone(&index));
+                index
+            }
+        };
+        index.stamps.iter().for_each(|stamps| self.stamps.include(stamps));
+        Ok(index)
     }
 }
 
 fn failure(path: &Path, error: &io::Error) -> TreeError {
     match error.kind() {
         ErrorKind::PermissionDenied => TreeError::Refused(error.to_string()),
-        _ => unreadable(path, error).into(),
+        _ => ReadError::unreadable(path, error).into(),
     }
-}
-
-fn unreadable(path: &Path, error: &io::Error) -> ReadError {
-    ReadError::Unavailable(format!("cannot read {}: {error}", path.display()))
 }

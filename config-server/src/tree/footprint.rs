@@ -11,10 +11,16 @@ use std::{
 
 use git2::{Odb, Oid, Repository};
 
+/// The modes of a tree's entries.
+const FOLDER: &str = "40000";
+const LINK: &str = "120000";
+
 #[derive(Debug, Default)]
 pub(crate) struct Footprint {
     /// The real paths of the files, links and folders that were looked for.
     paths: HashSet<String>,
+    /// A wildcard was matched, so a name in any folder, and any link, may matter.
+    every_folder: bool,
     /// Each folder as it was last compared. A walk through history asks for it again with the next commit.
     listings: HashMap<String, Listing>,
 }
@@ -22,6 +28,10 @@ pub(crate) struct Footprint {
 impl Footprint {
     pub(super) fn note(&mut self, path: String) {
         self.paths.insert(path);
+    }
+
+    pub(super) fn note_every_folder(&mut self) {
+        self.every_folder = true;
     }
 
     /// Whether two commits surely give the same: they have the same names, and differ only outside this.
@@ -60,10 +70,10 @@ impl Footprint {
                 return Ok(false);
             };
             let path = [folder, name].concat();
-            if self.paths.contains(&path) {
+            if self.paths.contains(&path) || (self.every_folder && [FOLDER, LINK].contains(&mode)) {
                 let ids =
                     [Oid::from_bytes(&ours[id_start..])?, Oid::from_bytes(&theirs[id_start..])?];
-                if mode != "40000" || !self.is_same_under(&format!("{path}/"), objects, ids)? {
+                if mode != FOLDER || !self.is_same_under(&format!("{path}/"), objects, ids)? {
                     return Ok(false);
                 }
             }

@@ -3,8 +3,12 @@
 mod commit;
 mod disk;
 mod footprint;
+mod index;
+mod saves;
 mod search;
 mod stamps;
+
+use std::sync::Arc;
 
 use git2::Oid;
 use muster_properties::MAX_FILE_BYTES;
@@ -13,8 +17,12 @@ pub(crate) use self::{
     commit::CommitTree,
     disk::{DiskTree, Folder},
     footprint::Footprint,
-    search::{SearchPaths, fixed_part},
+    search::{Folders, SearchPaths, fixed_part},
     stamps::{FolderId, Stamps},
+};
+use self::{
+    index::{FolderVersion, Index, Indexes},
+    saves::Save,
 };
 use crate::error::ReadError;
 
@@ -30,6 +38,15 @@ pub(crate) trait Tree {
     /// The names in a folder that may be folders themselves, in any order.
     fn subfolders(&mut self, path: &str) -> Result<Vec<String>, TreeError>;
 
+    /// Every name in a folder that exists, in any order.
+    fn names(&mut self, path: &str) -> Result<Vec<String>, TreeError>;
+
+    /// `None` if the folder's names could change unnoticed.
+    fn folder_version(&mut self, path: &str) -> Result<Option<FolderVersion>, TreeError>;
+
+    /// The folders that a pattern with wildcards matches.
+    fn index(&mut self, pattern: &str, caches: &Indexes) -> Result<Arc<Index>, TreeError>;
+
     /// Takes what has been looked at so far, if this is a commit.
     fn footprint(&mut self) -> Option<Footprint> {
         None
@@ -43,7 +60,7 @@ pub(crate) struct Entry {
     pub(crate) real_path: String,
     pub(crate) id: ContentId,
     /// The content, if finding the id took reading it.
-    content: Option<Vec<u8>>,
+    content: Option<Arc<Save>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,12 +1,18 @@
 //! Which folders are searched for an application's files.
 
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    sync::{Arc, LazyLock},
+};
 
 use indexmap::IndexSet;
 use wildmatch::WildMatch;
 
-use super::{Tree, TreeError};
-use crate::selector::{Selector, fill};
+use super::{Index, Indexes, Tree, TreeError};
+use crate::{
+    error::ReadError,
+    selector::{Selector, fill},
+};
 
 /// Bounds what one request's wildcards may visit.
 const MAX_VISITS: usize = 100_000;
@@ -17,6 +23,29 @@ pub(crate) struct SearchPaths {
     templates: Vec<String>,
     /// Each folder's subfolder that is named after the label is searched too.
     label_folders: bool,
+    indexes: Arc<LazyLock<Indexes>>,
+}
+
+/// The folders that are searched for one request, lowest precedence first.
+pub(crate) struct Folders(Vec<Matched>);
+
+enum Matched {
+    Named(Vec<String>),
+    Wildcard(Arc<Index>),
+}
+
+impl Folders {
+    /// Those in which a path that starts with one of `prefixes` may exist. Each ends in `/`, except for the root.
+    pub(crate) fn that_may_hold(&self, prefixes: &[String]) -> Vec<String> {
+        let mut folders = IndexSet::new();
+        for matched in &self.0 {
+            match matched {
+                Matched::Named(named) => folders.extend(named.iter().cloned()),
+                Matched::Wildcard(index) => folders.extend(index.folders_with(prefixes)),
+            }
+        }
+        folders.into_iter().collect()
+    }
 }
 
 impl SearchPaths {
@@ -28,20 +57,21 @@ impl SearchPaths {
             anyhow::ensure!(!parts.contains(&".."), "the search path {path:?} must not hold `..`");
             templates.insert(parts.join("/"));
         }
-        Ok(Self { templates: templates.into_iter().collect(), label_folders })
+        let indexes = Arc::new(LazyLock::<Indexes>::new(Indexes::new));
+        Ok(Self { templates: templates.into_iter().collect(), label_folders, indexes })
     }
 
     pub(crate) fn templates(&self) -> impl Iterator<Item = &str> {
         self.templates.iter().map(String::as_str)
     }
 
-    /// The folders that exist, lowest precedence first. Each ends in `/`, except for the root.
+    /// The folders that exist.
     pub(crate) fn expand(
         &self,
         tree: &mut dyn Tree,
         selector: &Selector,
         label: &str,
-    ) -> Result<Vec<String>, TreeError> {
+    ) -> Result<Folders, ReadError> {
         let mut patterns = IndexSet::new();
         for template in self.templates() {
             for profile in selector.profiles() {
@@ -54,12 +84,19 @@ impl SearchPaths {
             let fixed = self.templates().filter(|template| !template.contains('{'));
             patterns.extend(fixed.map(|template| format!("{template}/{label}")));
         }
-        let mut folders = IndexSet::new();
         let mut visits = 0;
-        for pattern in &patterns {
-            folders.extend(matching_folders(tree, pattern, &mut visits)?);
-        }
-        Ok(folders.into_iter().collect())
+        let matched = patterns.iter().map(|pattern| {
+            if !is_pattern(pattern) {
+                return matching_folders(tree, pattern, &mut visits).map(Matched::Named);
+            }
+            let index = tree.index(pattern, &self.indexes)?;
+            visit(&mut visits, index.visits)?;
+            Ok(Matched::Wildcard(index))
+        });
+        matched.collect::<Result<_, _>>().map(Folders).map_err(|error| match error {
+            TreeError::Refused(message) => ReadError::Invalid(message),
+            TreeError::Storage(error) => error,
+        })
     }
 
     /// Whether `folder` could be searched for some request.
@@ -100,7 +137,17 @@ fn parts(path: &str) -> impl Iterator<Item = &str> {
     path.split('/').filter(|part| !part.is_empty())
 }
 
-fn matching_folders(
+fn visit(visits: &mut usize, more: usize) -> Result<(), TreeError> {
+    *visits += more;
+    if *visits > MAX_VISITS {
+        return Err(TreeError::Refused(format!(
+            "the search paths visit over {MAX_VISITS} folders"
+        )));
+    }
+    Ok(())
+}
+
+pub(super) fn matching_folders(
     tree: &mut dyn Tree,
     pattern: &str,
     visits: &mut usize,
@@ -109,12 +156,7 @@ fn matching_folders(
     let mut found = Vec::new();
     let mut pending = vec![(String::new(), parts.as_slice())];
     while let Some((folder, parts)) = pending.pop() {
-        *visits += 1;
-        if *visits > MAX_VISITS {
-            return Err(TreeError::Refused(format!(
-                "the search paths visit over {MAX_VISITS} folders"
-            )));
-        }
+        visit(visits, 1)?;
         let inside = |name: &str| format!("{folder}{name}/");
         match parts {
             [] => {

@@ -8,7 +8,7 @@ use std::{
     fs::{self, Metadata},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::OnceLock,
+    sync::{Arc, OnceLock, Weak},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -20,7 +20,9 @@ pub(crate) struct Stamps {
     began: SystemTime,
     /// `None` where nothing was found.
     seen: BTreeMap<PathBuf, Option<Stamp>>,
-    /// Something was changed so lately that a further change might leave its stamp as it is.
+    /// Those of indexes, which many answers share. An index that was replaced or evicted no longer holds.
+    shared: Vec<Weak<Stamps>>,
+    /// Something is being written, or was changed so lately that a further change might leave its stamp as it is.
     inconclusive: bool,
     last_edit: Option<SystemTime>,
     folders: OnceLock<BTreeMap<PathBuf, FolderId>>,
@@ -29,8 +31,8 @@ pub(crate) struct Stamps {
 /// An inode, and its time of birth, since inodes are reused.
 pub(crate) type FolderId = (u64, Option<SystemTime>);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Stamp {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Stamp {
     device: u64,
     inode: u64,
     size: u64,
@@ -64,6 +66,7 @@ impl Stamps {
         Self {
             began: SystemTime::now(),
             seen: BTreeMap::new(),
+            shared: Vec::new(),
             inconclusive: false,
             last_edit: None,
             folders: OnceLock::new(),
@@ -81,6 +84,25 @@ impl Stamps {
         self.last_edit = self.last_edit.max(changed);
     }
 
+    /// Records that a file was passed over because it is being written. Its close will not change its stamp.
+    pub(super) fn note_unfinished(&mut self) {
+        self.inconclusive = true;
+    }
+
+    pub(super) fn include(&mut self, shared: &Arc<Self>) {
+        self.last_edit = self.last_edit.max(shared.last_edit);
+        self.shared.push(Arc::downgrade(shared));
+    }
+
+    pub(crate) fn shared(&self) -> impl Iterator<Item = Arc<Self>> {
+        self.shared.iter().filter_map(Weak::upgrade)
+    }
+
+    /// Records what is at `path`, and returns its stamp if any further change will alter that.
+    pub(super) fn conclusive(&mut self, path: &Path) -> Option<Stamp> {
+        self.stamp(path).filter(|stamp| stamp.ambiguous_until() < self.began)
+    }
+
     fn stamp(&mut self, path: &Path) -> Option<Stamp> {
         if let Some(stamp) = self.seen.get(path) {
             return *stamp;
@@ -92,10 +114,12 @@ impl Stamps {
     }
 
     pub(crate) fn still_hold(&self) -> bool {
-        !self.inconclusive && self.seen.iter().all(|(path, stamp)| stamp_now(path) == *stamp)
+        !self.inconclusive
+            && self.seen.iter().all(|(path, stamp)| stamp_now(path) == *stamp)
+            && self.shared.iter().all(|it| it.upgrade().is_some_and(|it| it.still_hold()))
     }
 
-    /// Roughly the memory that it takes, which a wildcard in a search path can make large.
+    /// Roughly the memory that it takes, without what is shared.
     pub(crate) fn weight(&self) -> usize {
         self.seen.keys().map(|path| 2 * (96 + path.as_os_str().len())).sum()
     }

@@ -31,7 +31,16 @@ impl FolderWatch {
     /// Watches every folder that the stamps depend on, and says whether any was not watched before.
     pub(super) fn cover<'a>(&self, stamps: impl Iterator<Item = &'a Stamps>) -> bool {
         let mut more = false;
-        for (folder, id) in stamps.flat_map(Stamps::folders) {
+        for stamps in stamps {
+            more |= self.cover_own(stamps);
+            stamps.shared().for_each(|shared| more |= self.cover_own(&shared));
+        }
+        more
+    }
+
+    fn cover_own(&self, stamps: &Stamps) -> bool {
+        let mut more = false;
+        for (folder, id) in stamps.folders() {
             let state = &mut *self.state.lock();
             // A folder that was replaced has the same path and another identity.
             if state.watched.get(folder) == Some(id) {
@@ -52,8 +61,9 @@ impl FolderWatch {
 
     fn start(&self) -> notify::Result<RecommendedWatcher> {
         let changed = Arc::clone(&self.changed);
-        // Not accesses, or each read would set off another.
-        let config = notify::Config::default().with_event_kinds(EventKindMask::CORE);
+        // Of accesses only a writer's close, or each read would set off another.
+        let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
+        let config = notify::Config::default().with_event_kinds(kinds);
         RecommendedWatcher::new(move |_| changed.notify_one(), config)
     }
 }

@@ -15,7 +15,7 @@ use std::{
 use tokio::{sync::watch, time::sleep};
 
 use self::folders::FolderWatch;
-pub(crate) use self::watchers::{MAX_WATCHERS, Rejection, Watcher, WatcherEntry, Watchers};
+pub(crate) use self::watchers::{MAX_WATCHERS, Rejection, Watcher, WatcherEntry, Watchers, cut};
 use crate::{
     catalog::{Answer, Catalog},
     environment::Environment,

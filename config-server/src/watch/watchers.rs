@@ -22,6 +22,7 @@ pub(crate) struct Watcher {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Rejection {
+    /// The commits that brought the rejected values.
     pub(crate) version: String,
     pub(crate) reason: String,
 }
@@ -87,6 +88,13 @@ impl WatcherEntry {
         self.update(|watcher| (watcher.applied, watcher.rejection) = (Some(cut(version)), None));
     }
 
+    /// The version that the watcher runs on, and the one that it has already rejected for `reason`.
+    pub(crate) fn versions(&self, reason: &str) -> (Option<String>, Option<String>) {
+        let watcher = self.watchers.entries.lock()[&self.id].clone();
+        let same = watcher.rejection.filter(|earlier| earlier.reason == cut(reason));
+        (watcher.applied, same.map(|earlier| earlier.version))
+    }
+
     pub(crate) fn rejected(&self, version: &str, reason: &str) {
         let (version, reason) = (cut(version), cut(reason));
         self.watchers.metrics.rejections.inc();
@@ -109,7 +117,7 @@ impl Drop for WatcherEntry {
     }
 }
 
-fn cut(text: &str) -> String {
+pub(crate) fn cut(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_TEXT)].to_owned()
 }
 

@@ -15,7 +15,7 @@ async fn the_last_good_commit_is_served_and_the_fault_is_shown() -> Result<()> {
     repo.git(&["branch", "master"])?;
     for uri in remote.both_uris() {
         let good = repo.commit_files([("shop.yml", "n: 1")])?;
-        repo.commit_files([("shop.yml", WITH_TAB)])?;
+        let broken = repo.commit_files([("shop.yml", WITH_TAB)])?;
         let head = repo.commit_files([("pay.yml", "n: 2")])?;
         let config = Config::of(&uri).await?;
 
@@ -27,8 +27,8 @@ async fn the_last_good_commit_is_served_and_the_fault_is_shown() -> Result<()> {
         let fault = &config.health().await?["faults"][0];
         assert_eq!(fault["serving"], good);
         let at = (&fault["fault"]["commit"], &fault["fault"]["file"], &fault["fault"]["line"]);
-        assert_eq!(at, (&json!(head), &json!("shop.yml"), &json!(3)));
-        config.server.logged(&format!("shop.yml, line 3, in commit {head}")).await?;
+        assert_eq!(at, (&json!(broken), &json!("shop.yml"), &json!(3)));
+        config.server.logged(&format!("shop.yml, line 3, in commit {broken}")).await?;
         assert!(config.get("/metrics").await?.1.contains("muster_config_faults 2"));
         assert!(config.get("/").await?.1.contains("shop.yml, line 3"));
 

@@ -1,6 +1,7 @@
 //! The `muster-config` binary, against real git repositories and folders.
 
 mod bad_input;
+mod blame;
 mod ciphers;
 mod files;
 mod grants;
@@ -10,8 +11,10 @@ mod last_good;
 mod outages;
 mod refresh;
 mod remotes;
+mod saves;
 mod sources;
 mod spring_file;
 mod support;
 mod watch;
 mod webhooks;
+mod wildcards;

@@ -2,8 +2,8 @@
 
 use std::{fs, os::unix::fs::symlink};
 
-use anyhow::Result;
-use muster_harness::GitRepo;
+use anyhow::{Result, ensure};
+use muster_harness::{GitRepo, eventually};
 use serde_json::json;
 
 use crate::support::{Config, Remote, folder, launch};
@@ -115,6 +115,38 @@ async fn the_first_source_wins_and_overrides_beat_all() -> Result<()> {
     let view = config.get("/shop-default.properties").await?.1;
     assert_eq!(view, "a: override\nb: folder\nc: git\nserver.maxThreads: ${THREADS}");
     assert!(config.server.get_json("/shop/default").await?["version"].is_null());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_folder_that_vanishes_is_shown_and_costs_the_repository_nothing() -> Result<()> {
+    let remote = Remote::with_files(&[("shop.yml", "a: git")]).await?;
+    let base = folder([("mount/shop.yml", "a: folder")])?;
+    let (mount, away) = (base.path().join("mount"), base.path().join("away"));
+    let config = Config::start(json!({
+        "sources": [{ "folder": { "path": mount } }, { "git": { "uri": remote.uri() } }],
+        "poll_interval": "50ms",
+    }))
+    .await?;
+    assert_eq!(config.value("/shop/default", "a").await?, "folder");
+    let is_ready = async |status: u16| {
+        ensure!(config.status("/actuator/health/readiness").await? == status);
+        Ok(())
+    };
+
+    fs::rename(&mount, &away)?;
+    let (status, body) = config.get("/shop/default").await?;
+    assert!(status == 503 && body.contains("mount"), "{body}");
+    let repositories = config.health().await?["repositories"].take();
+    assert!(repositories[0]["error"].to_string().contains("cannot read"), "{repositories}");
+    assert!(repositories[1]["error"].is_null());
+    eventually("the server to be unready", async || is_ready(503).await).await?;
+    assert_eq!(config.status("/actuator/health/liveness").await?, 200);
+
+    fs::rename(&away, &mount)?;
+    assert_eq!(config.value("/shop/default", "a").await?, "folder");
+    eventually("the server to be ready", async || is_ready(200).await).await?;
+    assert!(!config.server.log().contains("repairing"), "{}", config.server.log());
     Ok(())
 }
 
