@@ -1,6 +1,11 @@
 //! Serves a page: as a document, or to its script as a stream of fresh renderings.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::Duration,
+};
 
 use axum::{
     extract::{RawQuery, State},
@@ -15,9 +20,9 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use crate::{
     App, MAX_LIVE_PAGES,
     pages::Page,
+    session::Visitor,
     sign_in,
     view::{Changes, Href, Scene, shell},
-    viewer::Viewer,
 };
 
 /// How long a page waits for a feed's first answer, before it shows that it is still waiting.
@@ -37,14 +42,15 @@ pub(crate) fn page(page: &'static Page) -> MethodRouter<Arc<App>> {
                     page,
                     here,
                     headers,
-                    shown: String::new(),
+                    hasher: RandomState::new(),
+                    shown: None,
                     next: None,
                 });
             }
             let Some(visitor) = app.sessions.visitor(&headers) else {
                 return sign_in::form(&here.to_string(), None).into_response();
             };
-            let (content, _) = render(page, &here, &visitor.viewer, FIRST_ANSWER).await;
+            let (content, _) = render(page, &here, &visitor, FIRST_ANSWER).await;
             Html(shell(page, &here, visitor.name.as_deref(), &content).into_string())
                 .into_response()
         },
@@ -54,17 +60,17 @@ pub(crate) fn page(page: &'static Page) -> MethodRouter<Arc<App>> {
 async fn render(
     page: &Page,
     here: &Href,
-    viewer: &Viewer,
+    visitor: &Visitor,
     patience: Duration,
 ) -> (Markup, Changes) {
     let deadline = Instant::now() + patience;
     loop {
-        let (content, mut changes) = Scene::render(page, here, viewer);
+        let (content, mut changes) = Scene::render(page, here, visitor);
         if !changes.awaits_first_answer || timeout_at(deadline, changes.next()).await.is_err() {
             return (content, changes);
         }
         if Instant::now() >= deadline {
-            return Scene::render(page, here, viewer);
+            return Scene::render(page, here, visitor);
         }
     }
 }
@@ -74,8 +80,9 @@ struct LivePage {
     page: &'static Page,
     here: Href,
     headers: HeaderMap,
-    /// What the browser has.
-    shown: String,
+    hasher: RandomState,
+    /// The hash of what the browser has, so that an open page keeps no rendering in memory.
+    shown: Option<u64>,
     /// When the last rendering was made, and what would outdate it.
     next: Option<(Instant, Changes)>,
 }
@@ -92,14 +99,14 @@ impl LivePage {
             patience = Duration::ZERO;
         }
         let visitor = self.app.sessions.visitor(&self.headers)?;
-        let (content, changes) = render(self.page, &self.here, &visitor.viewer, patience).await;
+        let (content, changes) = render(self.page, &self.here, &visitor, patience).await;
         self.next = Some((Instant::now(), changes));
-        if content.0 == self.shown {
+        let hash = self.hasher.hash_one(&content.0);
+        if self.shown.replace(hash) == Some(hash) {
             return Some(Event::default().event("unchanged").data("-"));
         }
-        self.shown = content.into_string();
         // As JSON, since an event's data cannot hold a carriage return.
-        let frame = serde_json::json!({ "user": visitor.name.as_deref().unwrap_or_default(), "html": self.shown });
+        let frame = serde_json::json!({ "user": visitor.name.as_deref().unwrap_or_default(), "html": content.0 });
         Some(Event::default().data(frame.to_string()))
     }
 }

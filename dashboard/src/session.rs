@@ -26,6 +26,8 @@ pub(crate) struct Visitor {
     /// `None` for one who has not signed in.
     pub(crate) name: Option<Arc<str>>,
     pub(crate) viewer: Arc<Viewer>,
+    /// Whether the visitor may ask to see a secret.
+    pub(crate) may_reveal: bool,
 }
 
 struct Session {
@@ -57,9 +59,16 @@ impl Sessions {
         let own = viewer(in_url.or(server.credentials()).cloned());
         own.follow(WholeFleet);
         let anonymous = if own.links.credentials().is_none() { own.clone() } else { viewer(None) };
+        // Strangers may be able to reach the dashboard and not the servers behind it, which then let everyone in.
+        let may_reveal =
+            server.local_addr().ip().is_loopback() && settings.server.advertise.is_none();
         Self {
             sessions: Mutex::default(),
-            anonymous: admit_anonymous.then_some(Visitor { name: None, viewer: anonymous }),
+            anonymous: admit_anonymous.then_some(Visitor {
+                name: None,
+                viewer: anonymous,
+                may_reveal,
+            }),
             own,
             lifetime: settings.own.session_lifetime,
             cookie_name: format!("muster-session-{}", server.local_addr().port()),
@@ -79,7 +88,9 @@ impl Sessions {
     }
 
     /// Starts a session, and returns its `Set-Cookie` value.
-    pub(crate) fn start(&self, name: &str, links: Links) -> String {
+    ///
+    /// The request's own session ends. The browser is about to lose that cookie, and could never sign it out.
+    pub(crate) fn start(&self, name: &str, links: Links, headers: &HeaderMap) -> String {
         let mut sessions = self.sessions.lock();
         let siblings = || {
             let sessions = sessions.iter();
@@ -97,7 +108,9 @@ impl Sessions {
             None if self.own.links.credentials() == links.credentials() => self.own.clone(),
             None => Viewer::new(links),
         };
-        let (id, visitor) = (Uuid::new_v4(), Visitor { name: Some(name.into()), viewer });
+        self.ids(headers).for_each(|id| drop(sessions.remove(&id)));
+        let (id, name) = (Uuid::new_v4(), Some(name.into()));
+        let visitor = Visitor { name, viewer, may_reveal: true };
         sessions.insert(id, Session { visitor, started: Instant::now() });
         self.cookie(&id.to_string(), self.lifetime)
     }

@@ -88,6 +88,7 @@ pub(crate) fn form(next: &str, failure: Option<&str>) -> Html<String> {
 async fn sign_in(
     State(app): State<Arc<App>>,
     caller: Caller,
+    headers: HeaderMap,
     Form(form): Form<Attempt>,
 ) -> Response {
     let (user, next) = (form.user.trim(), own_page(&form.next).to_string());
@@ -100,7 +101,8 @@ async fn sign_in(
         Ok(()) => {
             let name = if user.is_empty() { "token" } else { user };
             tracing::info!(user = name, address = %caller.address().ip(), "signed in");
-            ([(SET_COOKIE, app.sessions.start(name, links))], Redirect::to(&next)).into_response()
+            ([(SET_COOKIE, app.sessions.start(name, links, &headers))], Redirect::to(&next))
+                .into_response()
         }
         Err(failure) => {
             let failure = FAILURES[failure as usize].0;

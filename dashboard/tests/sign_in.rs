@@ -72,6 +72,23 @@ async fn an_open_page_gets_nothing_more_once_its_session_is_over() -> Result<()>
 }
 
 #[tokio::test]
+async fn signing_in_ends_the_browsers_earlier_session() -> Result<()> {
+    let (dashboard, _registry) = start("1h").await?;
+    let form = "user=ann&password=hush";
+    let first = sign_in(&dashboard, form).await?.context("no session")?;
+    let other_browser = sign_in(&dashboard, form).await?.context("no session")?;
+    let again = async |form| {
+        anyhow::Ok(post(&dashboard, "/sign-in", form)?.header("cookie", &first).send().await?)
+    };
+    again("user=ann&password=guess").await?;
+    ensure!(!asks_to_sign_in(&dashboard, &first).await?, "a failed attempt ends nothing");
+    again(form).await?;
+    ensure!(asks_to_sign_in(&dashboard, &first).await?, "the first session lives on");
+    ensure!(!asks_to_sign_in(&dashboard, &other_browser).await?);
+    Ok(())
+}
+
+#[tokio::test]
 async fn needs_no_credentials_of_its_own() -> Result<()> {
     let registry = Launch::muster("muster-registry")?.env("MUSTER_USER", "ann");
     let registry = registry.env("MUSTER_PASSWORD", "hush").start().await?;

@@ -43,5 +43,5 @@ pub use merge::merge;
 pub use name::{canonical as canonical_key, list_of};
 pub use parse::{Charset, File, Format, MAX_FILE_BYTES};
 pub use placeholder::{PlaceholderError, Placeholders, Unknown};
-pub use secrets::{MASK, mask_secrets};
+pub use secrets::{MASK, is_secret, mask_event};
 pub use value::{Position, Properties, Property, Typed, Value};

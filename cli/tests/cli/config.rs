@@ -1,8 +1,9 @@
 use anyhow::{Result, ensure};
 use muster_harness::GitRepo;
+use muster_proto::registry::Instance;
 use serde_json::json;
 
-use crate::support::{Up, muster, rows};
+use crate::support::{Up, instance, muster, rows};
 
 async fn serving(repository: &GitRepo) -> Result<Up> {
     Up::start_with(|launch| launch.args(["--git-uri", &repository.uri()]).env("ENCRYPT_KEY", "k"))
@@ -54,7 +55,9 @@ async fn gets_and_explains_values_and_keeps_secrets_until_asked() -> Result<()> 
 
 #[tokio::test]
 async fn masks_a_secret_that_is_in_clear_in_its_file() -> Result<()> {
-    let file = |secret| format!("db.password: {secret}\ndb.url: postgres://ann:{secret}@db/shop");
+    let file = |secret| {
+        format!("db.password: {secret}\nmail.pass: {secret}\ndb.url: ann:{secret}@tcp(db)/shop")
+    };
     let repository = GitRepo::with_files([("shop.yml", file("hush1"))])?;
     repository.git(&["tag", "old"])?;
     repository.commit_files([("shop.yml", file("hush2"))])?;
@@ -67,7 +70,7 @@ async fn masks_a_secret_that_is_in_clear_in_its_file() -> Result<()> {
         };
         let table = printed("").await?;
         ensure!(
-            table.contains("postgres://ann:******@db/shop") && !table.contains("hush"),
+            table.contains("******") && !table.contains("hush") && !table.contains("ann:"),
             "{table}"
         );
         ensure!(!printed("--json").await?.contains("hush"), "{words}");
@@ -75,6 +78,30 @@ async fn masks_a_secret_that_is_in_clear_in_its_file() -> Result<()> {
     }
     up.muster("config get shop db.url").fails(2, &["--reveal"]).await?;
     assert_eq!(up.muster("config get shop db.password --reveal").out().await?, "hush2\n");
+    Ok(())
+}
+
+#[tokio::test]
+async fn masks_secrets_in_metadata_and_events() -> Result<()> {
+    let up = Up::start().await?;
+    let metadata = [("user.password".into(), "hush".into()), ("team".into(), "pay".into())].into();
+    up.register(Instance { metadata, ..instance("orders", "a", 7001) }).await?;
+    for words in ["instances --json", "instances orders --json", "weight orders a 2 --json"] {
+        let printed = up.muster(words).out().await?;
+        ensure!(printed.contains("pay") && !printed.contains("hush"), "{words}: {printed}");
+    }
+    ensure!(up.muster("instances --json --reveal").out().await?.contains("hush"));
+
+    for (flags, revealed) in [("--json", false), ("--json --reveal", true)] {
+        let watch = up.muster(&format!("watch orders {flags}")).spawn()?;
+        assert_eq!(watch.logged("user.password").await?.contains("hush"), revealed, "{flags}");
+    }
+    for (flags, revealed) in [("", false), ("--json", false), ("--reveal", true)] {
+        let tail = up.muster(&format!("events tail shop.* {flags}")).spawn()?;
+        tail.logged("Listening").await?;
+        up.muster(r#"events publish shop.token.issued {"token":"hush"}"#).out().await?;
+        assert_eq!(tail.logged("shop.token.issued").await?.contains("hush"), revealed, "{flags}");
+    }
     Ok(())
 }
 

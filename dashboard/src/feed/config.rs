@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use muster_proto::config::{
-    Change, DescribeRequest, DescribeResponse, DiffRequest, DiffResponse, GetStatusRequest,
-    GetStatusResponse, HistoryRequest, HistoryResponse, ListWatchersRequest, Setting, Watcher,
-    config_insight_client::ConfigInsightClient,
+    DescribeRequest, DescribeResponse, DiffRequest, DiffResponse, GetRequest, GetStatusRequest,
+    GetStatusResponse, HistoryRequest, HistoryResponse, ListWatchersRequest, Selector, Watcher,
+    config_client::ConfigClient, config_insight_client::ConfigInsightClient,
 };
 use muster_sdk::net::Link;
 use tonic::Status;
@@ -60,11 +60,7 @@ pub(crate) trait Read: std::fmt::Debug + Send + Sync + 'static {
     /// Whether an uncommitted save can change the answer.
     const SEES_SAVES: bool = true;
 
-    /// The answer, with its secrets masked.
-    fn read(
-        &self,
-        client: &mut Client,
-    ) -> impl Future<Output = Result<Self::Answer, Status>> + Send;
+    fn read(&self, link: Link) -> impl Future<Output = Result<Self::Answer, Status>> + Send;
 }
 
 /// Repeats a [`Read`] whenever its answer may have changed.
@@ -76,7 +72,7 @@ impl<R: Read> Feed for Reread<R> {
     const UPSTREAM: Upstream = Upstream::Config;
 
     async fn follow(&self, link: Link, out: &Outlet<R::Answer>) -> Ended {
-        let (mut client, mut last) = (client(link), None::<(Instant, Vec<_>)>);
+        let (mut client, mut last) = (client(link.clone()), None::<(Instant, Vec<_>)>);
         loop {
             let repositories = reply(client.get_status(GetStatusRequest {})).await?.repositories;
             let in_place =
@@ -86,7 +82,7 @@ impl<R: Read> Feed for Reread<R> {
             let fresh =
                 last.as_ref().is_some_and(|(at, seen)| *seen == heads && at.elapsed() < REREAD);
             if !fresh || (in_place && R::SEES_SAVES) {
-                match self.0.read(&mut client).await {
+                match self.0.read(link.clone()).await {
                     Ok(answer) => out.set(answer),
                     Err(status) => match Trouble::from(status.clone()) {
                         // An unknown label or a broken file is an answer too, and asking sooner would not change it.
@@ -104,10 +100,8 @@ impl<R: Read> Feed for Reread<R> {
 impl Read for DescribeRequest {
     type Answer = DescribeResponse;
 
-    async fn read(&self, client: &mut Client) -> Result<DescribeResponse, Status> {
-        let mut answer = reply(client.describe(self.clone())).await?;
-        answer.settings.iter_mut().for_each(mask);
-        Ok(answer)
+    async fn read(&self, link: Link) -> Result<DescribeResponse, Status> {
+        reply(client(link).describe(self.clone())).await
     }
 }
 
@@ -115,27 +109,34 @@ impl Read for HistoryRequest {
     type Answer = HistoryResponse;
     const SEES_SAVES: bool = false;
 
-    async fn read(&self, client: &mut Client) -> Result<HistoryResponse, Status> {
-        let mut answer = reply(client.history(self.clone())).await?;
-        answer.revisions.iter_mut().flat_map(|it| &mut it.changes).for_each(mask_change);
-        Ok(answer)
+    async fn read(&self, link: Link) -> Result<HistoryResponse, Status> {
+        reply(client(link).history(self.clone())).await
     }
 }
 
 impl Read for DiffRequest {
     type Answer = DiffResponse;
 
-    async fn read(&self, client: &mut Client) -> Result<DiffResponse, Status> {
-        let mut answer = reply(client.diff(self.clone())).await?;
-        answer.changes.iter_mut().for_each(mask_change);
-        Ok(answer)
+    async fn read(&self, link: Link) -> Result<DiffResponse, Status> {
+        reply(client(link).diff(self.clone())).await
     }
 }
 
-fn mask(setting: &mut Setting) {
-    super::mask(&setting.key, &mut setting.text);
+/// One encrypted value, as its application is sent it.
+#[derive(Debug)]
+pub(crate) struct Plaintext {
+    pub(crate) selector: Selector,
+    pub(crate) key: String,
 }
 
-fn mask_change(change: &mut Change) {
-    change.before.iter_mut().chain(&mut change.after).for_each(mask);
+impl Read for Plaintext {
+    type Answer = String;
+
+    async fn read(&self, link: Link) -> Result<String, Status> {
+        let mut client = ConfigClient::new(link).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let request = GetRequest { selector: Some(self.selector.clone()) };
+        let sources = reply(client.get(request)).await?.sources.into_iter();
+        let winner = sources.flat_map(|source| source.properties).find(|it| it.key == self.key);
+        winner.map(|it| it.text).ok_or_else(|| Status::not_found("no file sets the key any more"))
+    }
 }

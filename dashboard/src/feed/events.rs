@@ -1,13 +1,12 @@
 //! The latest events that the user may see.
 
 use std::{
-    borrow::Cow,
     collections::VecDeque,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use muster_properties::mask_secrets;
+use muster_properties::mask_event;
 use muster_proto::events::{TailRequest, delivery::Delivery, events_client::EventsClient};
 use muster_sdk::net::Link;
 use serde_json::Value;
@@ -16,7 +15,6 @@ use super::{Ended, Feed, Outlet};
 use crate::upstream::{Upstream, next_message, reply};
 
 pub(crate) const MAX_ENTRIES: usize = 500;
-const MAX_PATH_BYTES: usize = 256;
 const PREVIEW_CHARS: usize = 160;
 const MAX_SHOWN_BYTES: usize = 8 * 1024;
 
@@ -43,48 +41,39 @@ pub(crate) struct Event {
     pub(crate) preview: String,
     /// The whole event, indented, with its secrets masked.
     pub(crate) json: String,
+    /// The same in clear, if it has secrets.
+    pub(crate) revealed: Option<String>,
 }
 
 impl Event {
     fn read(bytes: &[u8]) -> Result<Self, String> {
         let mut event: Value = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
-        mask_json("", &mut event);
+        let clear = indented(&event);
+        let revealed = mask_event(&mut event).then_some(clear);
         let text = |name: &str| event[name].as_str().unwrap_or_default().to_owned();
-        let mut json = format!("{event:#}");
-        if json.len() > MAX_SHOWN_BYTES {
-            json = format!("{}…", &json[..json.floor_char_boundary(MAX_SHOWN_BYTES)]);
-        }
+        let json = indented(&event);
         let data = event.get("data").map(Value::to_string).unwrap_or_default();
         let preview = data.chars().take(PREVIEW_CHARS).collect();
         let target = format!("{} {}", text("musterservice"), text("musterinstance"));
         let (kind, subject, sender) = (text("type"), text("subject"), text("mustersender"));
-        Ok(Self { kind, subject, sender, target: target.trim().to_owned(), preview, json })
+        Ok(Self {
+            kind,
+            subject,
+            sender,
+            target: target.trim().to_owned(),
+            preview,
+            json,
+            revealed,
+        })
     }
 }
 
-/// `key` is the value's place in the document, written as in a property file.
-fn mask_json(key: &str, value: &mut Value) {
-    let text = match value {
-        Value::Object(fields) => {
-            return fields.iter_mut().for_each(|(name, it)| mask_json(&nested(key, name), it));
-        }
-        Value::Array(items) => {
-            let key = format!("{key}[]");
-            return items.iter_mut().for_each(|item| mask_json(&key, item));
-        }
-        Value::String(text) => text.clone(),
-        Value::Number(number) => number.to_string(),
-        Value::Bool(_) | Value::Null => return,
-    };
-    if let Cow::Owned(masked) = mask_secrets(key, &text) {
-        *value = masked.into();
+fn indented(event: &Value) -> String {
+    let json = format!("{event:#}");
+    if json.len() <= MAX_SHOWN_BYTES {
+        return json;
     }
-}
-
-/// Only the end of a long path is kept, so that the work stays in proportion to the event's size.
-fn nested(key: &str, name: &str) -> String {
-    let mut path = format!("{key}.{name}");
-    path.split_off(path.floor_char_boundary(path.len().saturating_sub(MAX_PATH_BYTES)))
+    format!("{}…", &json[..json.floor_char_boundary(MAX_SHOWN_BYTES)])
 }
 
 fn append(log: &mut Log, content: Result<Event, String>) {
@@ -115,30 +104,6 @@ impl Feed for Tail {
                 _ => continue,
             };
             out.update(|log| content.into_iter().for_each(|content| append(log, content)));
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn masks_secrets_of_any_type_and_depth() {
-        let event = |hidden: Value| {
-            json!({
-                "password": hidden,
-                "apiKeys": [hidden],
-                "credentials": { "id": hidden },
-                "token": { "lifetime": 60 },
-            })
-        };
-        for secret in [json!("hush"), json!(1234)] {
-            let mut shown = event(secret);
-            mask_json("", &mut shown);
-            assert_eq!(shown, event(json!("******")));
         }
     }
 }

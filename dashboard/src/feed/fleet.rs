@@ -7,13 +7,14 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
+use muster_properties::is_secret;
 use muster_proto::registry::{
     Edits, Instance, LeaseKind, Listing, ServiceUpdate, Status, WatchRequest, Watcher,
     registry_client::RegistryClient, watch_request::Request, watch_response::Response,
 };
 use muster_sdk::net::Link;
 
-use super::{Ended, Feed, Outlet, mask};
+use super::{Ended, Feed, Outlet};
 use crate::upstream::{MAX_MESSAGE_BYTES, Upstream, next_message, reply};
 
 const MAX_CHANGES: usize = 1000;
@@ -33,7 +34,6 @@ pub(crate) struct Fleet {
 /// A service's instances, by id.
 pub(crate) type Members = BTreeMap<String, Arc<Member>>;
 
-/// A listing with its secrets masked.
 pub(crate) struct Member {
     pub(crate) instance: Instance,
     pub(crate) reported_status: Status,
@@ -41,7 +41,7 @@ pub(crate) struct Member {
     pub(crate) lease: LeaseKind,
     pub(crate) suspect: bool,
     pub(crate) up_since: Option<SystemTime>,
-    /// All that a search looks at, in lower case.
+    /// All that a search looks at, in lower case. It has no secrets, so no search can confirm a guess at one.
     pub(crate) search_text: String,
 }
 
@@ -67,12 +67,11 @@ pub(crate) enum What {
 impl Member {
     fn new(listing: Listing) -> Self {
         let (reported_status, lease) = (listing.reported_status(), listing.lease());
-        let mut instance = listing.instance.unwrap_or_default();
-        instance.metadata.iter_mut().for_each(|(key, value)| mask(key, value));
+        let instance = listing.instance.unwrap_or_default();
         let Instance { service, id, host, ip, port, zone, version, .. } = &instance;
         let mut search_text = format!("{service} {id} {host}:{port} {ip} {zone} {version}");
         for (key, value) in &instance.metadata {
-            search_text.extend([" ", key, "=", value]);
+            search_text.extend([" ", key, "=", if is_secret(key, value) { "" } else { value }]);
         }
         Self {
             search_text: search_text.to_lowercase(),

@@ -6,10 +6,10 @@ pub(crate) mod fleet;
 pub(crate) mod nodes;
 pub(crate) mod turbine;
 
-use std::{borrow::Cow, convert::Infallible, fmt::Debug, sync::Arc, time::Duration};
+use std::{convert::Infallible, fmt::Debug, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use muster_properties::mask_secrets;
-use muster_sdk::net::Link;
+use futures_util::FutureExt;
+use muster_sdk::{net::Link, task::panic_message};
 use tokio::sync::watch;
 use tonic::Status;
 
@@ -85,13 +85,7 @@ impl<T: Clone + Default> Outlet<T> {
     }
 }
 
-/// Feeds mask what they take in, so that no page can show a secret and no search can find one.
-fn mask(key: &str, value: &mut String) {
-    if let Cow::Owned(masked) = mask_secrets(key, value) {
-        *value = masked;
-    }
-}
-
+/// Follows a feed for ever. A server's answer could make it panic again, so a panic is shown on its pages and it restarts.
 pub(crate) async fn run<F: Feed>(
     feed: F,
     links: Arc<Links>,
@@ -99,8 +93,57 @@ pub(crate) async fn run<F: Feed>(
 ) {
     let out = Outlet { sender, links };
     loop {
-        let Err(trouble) = out.links.call(F::UPSTREAM, |link| feed.follow(link, &out)).await;
+        let following = out.links.call(F::UPSTREAM, |link| feed.follow(link, &out));
+        let Err(trouble) =
+            AssertUnwindSafe(following).catch_unwind().await.unwrap_or_else(|panic| {
+                let message = panic_message(&*panic);
+                tracing::error!(?feed, message, "a feed panicked, and is restarted");
+                Err(Trouble::Failed(format!(
+                    "the dashboard failed while reading the answer: {message}"
+                )))
+            });
         out.fail(trouble);
         tokio::time::sleep(RETRY).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use muster_server_kit::Server;
+
+    use super::*;
+    use crate::{Settings, upstream::Upstreams};
+
+    #[derive(Debug, Default)]
+    struct PanicsOnce(AtomicBool);
+
+    impl Feed for PanicsOnce {
+        type Value = u32;
+        const UPSTREAM: Upstream = Upstream::Config;
+
+        async fn follow(&self, _: Link, out: &Outlet<u32>) -> Ended {
+            assert!(self.0.swap(true, Ordering::Relaxed), "an odd answer");
+            out.set(7);
+            std::future::pending().await
+        }
+    }
+
+    #[tokio::test]
+    async fn a_feed_that_panics_says_so_and_restarts() -> anyhow::Result<()> {
+        let mut settings = Settings::default();
+        settings.server.listen = Some("0".into());
+        // The feed never calls it.
+        settings.own.config_server = vec!["http://127.0.0.1:9".parse()?];
+        let upstreams = Upstreams::new(&settings, &Server::bind(&settings).await?)?;
+        let (sender, mut live) = watch::channel(Live::default());
+        let links = Arc::new(Links::new(Arc::new(upstreams), None));
+        tokio::spawn(run(PanicsOnce::default(), links, sender));
+
+        let trouble = live.wait_for(|live| live.trouble.is_some()).await?.trouble.clone();
+        assert!(matches!(trouble, Some(Trouble::Failed(why)) if why.contains("an odd answer")));
+        live.wait_for(|live| live.trouble.is_none() && live.value.as_deref() == Some(&7)).await?;
+        Ok(())
     }
 }

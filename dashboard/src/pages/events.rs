@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use crate::{
     feed::events::{Entry, Log, MAX_ENTRIES, Tail},
     view::{
-        Href, Scene, Tone, empty,
+        Scene, Tone, empty,
         format::moment,
         widgets::{action, badge, card, filters, heading, paged, search, select},
     },
@@ -32,11 +32,12 @@ pub(super) fn page(scene: &Scene<'_>) -> Markup {
     );
     html! {
         (heading(&[], "Events", &html! { (filters(here, &["until"], &fields)) (refresh) }))
-        (scene.show(Tail, |log| body(here, log)))
+        (scene.show(Tail, |log| body(scene, log)))
     }
 }
 
-fn body(here: &Href, log: &Log) -> Markup {
+fn body(scene: &Scene<'_>, log: &Log) -> Markup {
+    let here = scene.here;
     let Some(newest) = log.front().map(|entry| entry.number) else {
         return empty(
             "No events yet",
@@ -66,16 +67,18 @@ fn body(here: &Href, log: &Log) -> Markup {
         &corner,
         &html! {
             @if shown.is_empty() { p.note { "None of the last " (MAX_ENTRIES) " events matches." } }
-            ol.events { @for entry in shown { (row(entry)) } }
+            ol.events { @for entry in shown { (row(scene, entry)) } }
         },
     )
 }
 
-fn row(entry: &Entry) -> Markup {
+fn row(scene: &Scene<'_>, entry: &Entry) -> Markup {
+    let number = entry.number.to_string();
+    let is_revealed = scene.reveals(&number);
     html! {
         li data-key=(entry.number) {
             @match &entry.content {
-                Ok(event) => details {
+                Ok(event) => details open[is_revealed] {
                     summary {
                         code.kind.own[event.kind.starts_with(OWN_PREFIX)] { (event.kind) }
                         span.grow { b { (event.subject) } " " code.muted { (event.preview) } }
@@ -85,7 +88,8 @@ fn row(entry: &Entry) -> Markup {
                         }
                         (moment(Some(entry.at)))
                     }
-                    pre { (event.json) }
+                    pre { (event.revealed.as_ref().filter(|_| is_revealed).unwrap_or(&event.json)) }
+                    @if event.revealed.is_some() { p.note { (scene.reveal_link(&number)) } }
                 },
                 Err(reason) => p.gap { (badge(Tone::Warn, "Gap")) span.grow { "Events may be missing here: " (reason) } (moment(Some(entry.at))) },
             }

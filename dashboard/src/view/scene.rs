@@ -2,18 +2,19 @@ use std::{cell::RefCell, sync::Arc};
 
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use maud::{Markup, html};
+use muster_properties::{MASK, is_secret};
 
-use super::{Href, notice};
+use super::{Href, notice, widgets::value};
 use crate::{
     feed::{Feed, Live},
     pages::Page,
-    viewer::Viewer,
+    session::Visitor,
 };
 
 /// One rendering of a page. It notes which feeds the page reads.
 pub(crate) struct Scene<'a> {
     pub(crate) here: &'a Href,
-    viewer: &'a Viewer,
+    visitor: &'a Visitor,
     changes: RefCell<Changes>,
 }
 
@@ -34,8 +35,8 @@ impl Changes {
 }
 
 impl<'a> Scene<'a> {
-    pub(crate) fn render(page: &Page, here: &'a Href, viewer: &'a Viewer) -> (Markup, Changes) {
-        let scene = Self { here, viewer, changes: RefCell::default() };
+    pub(crate) fn render(page: &Page, here: &'a Href, visitor: &'a Visitor) -> (Markup, Changes) {
+        let scene = Self { here, visitor, changes: RefCell::default() };
         ((page.render)(&scene), scene.changes.into_inner())
     }
 
@@ -64,8 +65,28 @@ impl<'a> Scene<'a> {
         value.filter(|_| trouble.is_none())
     }
 
+    /// Whether the visitor has asked to see the secret called `name`, and may.
+    pub(crate) fn reveals(&self, name: &str) -> bool {
+        self.visitor.may_reveal && !name.is_empty() && self.here.get("reveal") == name
+    }
+
+    /// The link that reveals the secret called `name`, or hides it again. One is revealed at a time.
+    pub(crate) fn reveal_link(&self, name: &str) -> Markup {
+        let (verb, name) = if self.reveals(name) { ("Hide", "") } else { ("Reveal", name) };
+        html! { @if self.visitor.may_reveal { " " a.muted href=(self.here.with("reveal", name)) { (verb) } } }
+    }
+
+    /// The value of `key`, masked if it looks like a secret that the visitor has not asked to see.
+    pub(crate) fn masked(&self, key: &str, text: &str) -> Markup {
+        let secret = is_secret(key, text);
+        html! {
+            @if secret && !self.reveals(key) { (MASK) } @else { (value(text)) }
+            @if secret { (self.reveal_link(key)) }
+        }
+    }
+
     fn read<F: Feed>(&self, feed: F) -> Live<F::Value> {
-        let mut receiver = self.viewer.follow(feed);
+        let mut receiver = self.visitor.viewer.follow(feed);
         let live = receiver.borrow_and_update().clone();
         let mut changes = self.changes.borrow_mut();
         changes.awaits_first_answer |= live.value.is_none() && live.trouble.is_none();

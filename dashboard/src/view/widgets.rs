@@ -4,12 +4,18 @@ use maud::{Markup, Render, html};
 
 use super::{Href, Tone, format::whole};
 
+/// With the number of rows, this bounds the size of a page.
+const MAX_VALUE_BYTES: usize = 8 * 1024;
+
 pub(crate) fn badge(tone: Tone, text: impl Render) -> Markup {
     html! { span.badge.(tone) { (text) } }
 }
 
 /// Text from outside. It is a link only if it is an `http` or `https` URL.
 pub(crate) fn value(text: &str) -> Markup {
+    if text.len() > MAX_VALUE_BYTES {
+        return html! { (text[..text.floor_char_boundary(MAX_VALUE_BYTES)]) "…" };
+    }
     let url = url::Url::parse(text).ok().filter(|url| {
         matches!(url.scheme(), "http" | "https")
             && url.username().is_empty()
@@ -158,6 +164,12 @@ pub(crate) fn action(name: &str, verb: &str, question: &str, fields: &Markup) ->
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_value_is_cut() {
+        let shown = value(&"€".repeat(MAX_VALUE_BYTES)).0;
+        assert!(shown.len() <= MAX_VALUE_BYTES + 3 && shown.ends_with("€…"));
+    }
 
     #[test]
     fn only_web_urls_are_links() {

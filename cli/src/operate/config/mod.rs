@@ -9,7 +9,7 @@ mod values;
 
 use std::fmt;
 
-use muster_properties::{MASK, mask_secrets};
+use muster_properties::{MASK, is_secret};
 use muster_proto::config::{self as proto, Selector, config_insight_client::ConfigInsightClient};
 use muster_sdk::net::Link;
 use serde::Serialize;
@@ -100,8 +100,6 @@ struct Setting {
     /// Absent if it holds a secret that was not asked for.
     value: Option<String>,
     secret: bool,
-    #[serde(skip)]
-    masked: String,
     #[serde(flatten)]
     place: Place,
 }
@@ -111,9 +109,8 @@ impl Setting {
     fn decrypted(sent: proto::Setting, reveal: bool) -> Self {
         let proto::Setting { key, text, secret: encrypted, source, file, line } = sent;
         let place = Place::new(if file.is_empty() { source } else { file }, line);
-        let masked = if encrypted { MASK.into() } else { mask_secrets(&key, &text).into_owned() };
-        let secret = encrypted || masked != text;
-        Self { key, value: (reveal || !secret).then_some(text), secret, masked, place }
+        let secret = encrypted || is_secret(&key, &text);
+        Self { key, value: (reveal || !secret).then_some(text), secret, place }
     }
 
     /// From an answer of `ConfigInsight`, which leaves out what is encrypted.
@@ -125,7 +122,7 @@ impl Setting {
     fn shown(&self) -> &str {
         match self.value.as_deref() {
             Some("") => "\"\"",
-            value => value.unwrap_or(&self.masked),
+            value => value.unwrap_or(MASK),
         }
     }
 }

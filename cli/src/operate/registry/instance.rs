@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use muster_properties::{MASK, is_secret};
 use muster_proto::registry::{self as proto, Listing, Status};
 use muster_sdk::net::Address;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::operate::output::{time, variant};
 
@@ -21,7 +22,7 @@ pub(in crate::operate) struct Instance {
     pub(super) weight: u32,
     pub(super) zone: String,
     pub(super) version: String,
-    metadata: BTreeMap<String, String>,
+    metadata: Metadata,
     /// The fields that an operator has overridden.
     edited: Vec<&'static str>,
     lease: &'static str,
@@ -30,6 +31,21 @@ pub(in crate::operate) struct Instance {
     #[serde(skip)]
     pub(in crate::operate) vouched: bool,
     up_since: Option<String>,
+}
+
+/// It is printed with its secrets masked, unless they were asked for.
+#[derive(PartialEq)]
+struct Metadata {
+    entries: BTreeMap<String, String>,
+    revealed: bool,
+}
+
+impl Serialize for Metadata {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.entries.iter().map(|(key, value)| {
+            (key, if self.revealed || !is_secret(key, value) { value } else { MASK })
+        }))
+    }
 }
 
 impl From<Listing> for Instance {
@@ -55,7 +71,7 @@ impl From<Listing> for Instance {
             id: instance.id,
             zone: instance.zone,
             version: instance.version,
-            metadata: instance.metadata,
+            metadata: Metadata { entries: instance.metadata, revealed: false },
             edited: edited.into_iter().filter_map(|(field, set)| set.then_some(field)).collect(),
             lease,
             suspect: listing.suspect,
@@ -70,6 +86,10 @@ fn status_name(status: i32) -> &'static str {
 }
 
 impl Instance {
+    pub(super) fn reveal(&mut self, revealed: bool) {
+        self.metadata.revealed = revealed;
+    }
+
     /// What its status and weight alone would hide.
     pub(super) fn remarks(&self) -> String {
         let remarks = [

@@ -57,6 +57,9 @@ pub(crate) struct Instances {
     /// Only those in one of these states
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = STATUSES)]
     status: Vec<String>,
+    /// Print the secrets in metadata in clear. Only JSON has metadata
+    #[arg(long)]
+    reveal: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -78,6 +81,7 @@ impl Instances {
                 self.status.iter().any(|status| status.eq_ignore_ascii_case(instance.status))
             });
         }
+        instances.iter_mut().for_each(|instance| instance.reveal(self.reveal));
         instances.sort_unstable_by(|a, b| (&a.service, &a.id).cmp(&(&b.service, &b.id)));
         self.output.show(&instances, |screen| {
             let rows = instances.iter().map(|instance| {

@@ -28,6 +28,9 @@ pub(crate) struct Watch {
     /// Only these services, which need not exist yet
     #[arg(value_name = "SERVICE")]
     services: Vec<String>,
+    /// Print the secrets in metadata in clear. Only JSON has metadata
+    #[arg(long)]
+    reveal: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -36,8 +39,8 @@ pub(crate) struct Watch {
 
 impl Watch {
     pub(in crate::operate) async fn run(self) -> Outcome {
-        let Self { services, output, registry } = self;
-        let (fleet, unconfirmed) = Default::default();
+        let Self { services, reveal, output, registry } = self;
+        let (fleet, unconfirmed) = (Fleet { reveal, ..Fleet::default() }, HashSet::new());
         registry.open()?.follow(&mut Printer { services, output, fleet, unconfirmed }).await?;
         Ok(Exit::Done)
     }
@@ -59,9 +62,13 @@ pub(super) fn refused(Refusal { service, reason, code }: Refusal) -> Failure {
     Status::new(code.into(), format!("cannot follow `{service}`: {reason}")).into()
 }
 
-/// The instances seen so far, by service and id. It turns a fresh snapshot into changes.
+/// The instances seen so far. It turns a fresh snapshot into changes.
 #[derive(Default)]
-pub(super) struct Fleet(HashMap<String, HashMap<String, Instance>>);
+pub(super) struct Fleet {
+    /// By service and id.
+    instances: HashMap<String, HashMap<String, Instance>>,
+    reveal: bool,
+}
 
 impl Fleet {
     pub(super) fn apply(
@@ -69,7 +76,7 @@ impl Fleet {
         update: ServiceUpdate,
         mut changed: impl FnMut(&'static str, &Instance) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut known = self.0.remove(&update.service).unwrap_or_default();
+        let mut known = self.instances.remove(&update.service).unwrap_or_default();
         let mut earlier = if update.snapshot { std::mem::take(&mut known) } else { HashMap::new() };
         for removal in update.removals {
             if let Some(instance) = known.remove(&removal.id) {
@@ -77,7 +84,8 @@ impl Fleet {
             }
         }
         known.reserve(update.listings.len());
-        for instance in update.listings.into_iter().map(Instance::from) {
+        for mut instance in update.listings.into_iter().map(Instance::from) {
+            instance.reveal(self.reveal);
             match earlier.remove(&instance.id).as_ref().or(known.get(&instance.id)) {
                 None => changed("listed", &instance)?,
                 Some(before) if *before != instance => changed("changed", &instance)?,
@@ -86,13 +94,13 @@ impl Fleet {
             known.insert(instance.id.clone(), instance);
         }
         if !known.is_empty() {
-            self.0.insert(update.service, known);
+            self.instances.insert(update.service, known);
         }
         earlier.values().try_for_each(|instance| changed("removed", instance))
     }
 
     pub(super) fn into_instances(self) -> Vec<Instance> {
-        self.0.into_values().flat_map(HashMap::into_values).collect()
+        self.instances.into_values().flat_map(HashMap::into_values).collect()
     }
 }
 
@@ -149,7 +157,7 @@ impl Follower for Printer {
     }
 
     fn interrupted(&mut self) -> Result<(), Failure> {
-        self.unconfirmed = self.fleet.0.keys().cloned().collect();
+        self.unconfirmed = self.fleet.instances.keys().cloned().collect();
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! One application's configuration.
 
 use maud::{Markup, html};
+use muster_properties::{MASK, is_secret};
 use muster_proto::config::{DescribeRequest, GetStatusRequest, Selector, Setting};
 
 use super::{
@@ -9,7 +10,7 @@ use super::{
     link_to, place, unfetched, version,
 };
 use crate::{
-    feed::config::Reread,
+    feed::config::{Plaintext, Reread},
     view::{
         Href, Scene, Tone, empty,
         format::counted,
@@ -62,8 +63,21 @@ pub(in crate::pages) fn application(scene: &Scene<'_>) -> Markup {
     }
 }
 
-pub(super) fn text(setting: &Setting) -> Markup {
-    html! { (value(&setting.text)) @if setting.secret { " " span.tag { "encrypted" } } }
+pub(super) fn text(scene: &Scene<'_>, setting: &Setting) -> Markup {
+    html! {
+        @if setting.secret { (MASK) " " span.tag { "encrypted" } } @else { (scene.masked(&setting.key, &setting.text)) }
+    }
+}
+
+/// Like [`text`], but an encrypted value can be revealed too, which takes a read of the whole configuration.
+fn current_text(scene: &Scene<'_>, setting: &Setting, selector: &Selector) -> Markup {
+    let key = &setting.key;
+    html! {
+        @if setting.secret && scene.reveals(key) {
+            (scene.show(Reread(Plaintext { selector: selector.clone(), key: key.clone() }), |text| value(text)))
+        } @else { (text(scene, setting)) }
+        @if setting.secret { (scene.reveal_link(key)) }
+    }
 }
 
 pub(super) fn origin(setting: &Setting) -> Markup {
@@ -72,16 +86,20 @@ pub(super) fn origin(setting: &Setting) -> Markup {
 
 fn values(scene: &Scene<'_>, selector: Selector) -> Markup {
     let (here, search) = (scene.here, scene.here.search_in());
+    // A search must not confirm a guess at a secret.
+    let matches = |Setting { key, text, file, .. }: &Setting| {
+        search(&[key, file]) || (search(&[key, text, file]) && !is_secret(key, text))
+    };
     let watchers = scene.peek(watchers_of(&selector.application)).unwrap_or_default();
     let rejections: Vec<_> = watchers.iter().flat_map(|watcher| &watcher.rejection).collect();
     scene.show(Reread(DescribeRequest { selector: Some(selector.clone()) }), |answer| {
-        let found: Vec<_> = answer.settings.iter().filter(|it| search(&[&it.key, &it.text, &it.file])).collect();
+        let found: Vec<_> = answer.settings.iter().filter(|it| matches(it)).collect();
         let (shown, pager) = paged(here, "page", &found, VALUES_A_PAGE);
         let rows = html! {
             @for setting in shown {
                 tr data-key=(setting.key) {
                     th.code.wrap scope="row" { (setting.key) }
-                    td.code.wrap.text { (text(setting)) }
+                    td.code.wrap.text { (current_text(scene, setting, &selector)) }
                     td.muted { (origin(setting)) }
                 }
             }

@@ -24,14 +24,14 @@ pub(super) fn history(scene: &Scene<'_>, selector: Selector) -> Markup {
         @if history.revisions.is_empty() {
             (empty("No history", "No commit has changed this application's values. A plain folder keeps no history: serve a git repository to have one."))
         }
-        @for it in &history.revisions { (revision(it, &selector)) }
+        @for it in &history.revisions { (revision(scene, it, &selector)) }
         @if !history.next_label.is_empty() {
             p { a.button href=(scene.here.with("label", &history.next_label)) { "Older commits" } }
         }
     })
 }
 
-fn revision(revision: &Revision, selector: &Selector) -> Markup {
+fn revision(scene: &Scene<'_>, revision: &Revision, selector: &Selector) -> Markup {
     let (commit, page) = (revision.commit.clone().unwrap_or_default(), link_to(selector));
     let shown = &revision.changes[..revision.changes.len().min(CHANGES_OF_A_REVISION)];
     html! {
@@ -47,7 +47,7 @@ fn revision(revision: &Revision, selector: &Selector) -> Markup {
                 }
             }
             @if let Some(fault) = &revision.fault { p.note.failure { (place(&fault.file, fault.line)) " " (fault.message) } }
-            (changes(shown))
+            (changes(scene, shown))
             @if shown.len() < revision.changes.len() {
                 p.note { "And " (counted(revision.changes.len() - shown.len(), "more change")) "." }
             }
@@ -66,11 +66,11 @@ pub(super) fn diff(scene: &Scene<'_>, selector: Selector) -> Markup {
     scene.show(Reread(DiffRequest { selector: Some(selector), from_label }), |diff| {
         let (shown, pager) = paged(scene.here, "page", &diff.changes, CHANGES_A_PAGE);
         let corner = html! { (pager) span { (version(&diff.from_version)) " to " (version(&diff.to_version)) } };
-        card("Changes", &corner, &html! { @if shown.is_empty() { p.note { "The values are the same." } } (changes(shown)) })
+        card("Changes", &corner, &html! { @if shown.is_empty() { p.note { "The values are the same." } } (changes(scene, shown)) })
     })
 }
 
-fn changes(changes: &[Change]) -> Markup {
+fn changes(scene: &Scene<'_>, changes: &[Change]) -> Markup {
     html! {
         ul.diff {
             @for change in changes {
@@ -78,7 +78,7 @@ fn changes(changes: &[Change]) -> Markup {
                     @if let Some(setting) = setting {
                         li.(class) {
                             span.sign { (sign) }
-                            span.grow.text { (change.key) ": " b { (text(setting)) } }
+                            span.grow.text { (change.key) ": " b { (text(scene, setting)) } }
                             span.muted { (origin(setting)) }
                         }
                     }

@@ -101,7 +101,13 @@ fn sources(repositories: &[Repository]) -> Markup {
 
 fn unfetched(repository: &Repository) -> Markup {
     html! {
-        @if !repository.error.is_empty() {
+        @if repository.error.is_empty() {
+        } @else if repository.head.is_none() {
+            (notice(Tone::Bad, "A source cannot be read", &html! {
+                p.cause { (repository.location) ": " (repository.error) }
+                p { "There is no copy of it to serve, so the reads that need it fail." }
+            }))
+        } @else {
             (notice(Tone::Warn, "Stale: the repository cannot be fetched", &html! {
                 p.cause { (repository.location) ": " (repository.error) }
                 p { "The last copy is served. Check the remote, and the server's credentials for it." }

@@ -28,7 +28,7 @@ pub(in crate::pages) fn instance(scene: &Scene<'_>) -> Markup {
                 div.stack {
                     @if let Some(member) = member {
                         (card("Registration", &html! {}, &facts(member)))
-                        (card("Metadata", &html! {}, &metadata(member)))
+                        (card("Metadata", &html! {}, &metadata(scene, member)))
                     } @else {
                         (empty("Not registered", "This instance has left, or you may not discover its service. It shows here as soon as it is back."))
                     }
@@ -68,12 +68,12 @@ fn facts(member: &Member) -> Markup {
     }
 }
 
-fn metadata(member: &Member) -> Markup {
+fn metadata(scene: &Scene<'_>, member: &Member) -> Markup {
     html! {
         @if member.instance.metadata.is_empty() { p.note { "It reports none." } } @else {
             dl.facts.code {
                 @for (key, text) in &member.instance.metadata {
-                    dt { (key) } dd { (value(text)) (edited(member.edits.metadata.contains_key(key))) }
+                    dt { (key) } dd { (scene.masked(key, text)) (edited(member.edits.metadata.contains_key(key))) }
                 }
             }
         }
