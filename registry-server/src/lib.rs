@@ -42,7 +42,8 @@ use crate::{
 pub async fn start(settings: Settings) -> anyhow::Result<Running> {
     let mut rules = settings.own.rules()?;
     let mut server = Server::bind(&settings).await?;
-    rules.peers_are_users = server.anonymous().require_peer().is_err();
+    rules.anonymous = Some(server.anonymous());
+    rules.read_aliases = Some(eureka::aliases);
     let folder = server.data_dir()?.to_owned();
     let (disk, Saved { edits, snapshot, current_at }) =
         tokio::task::spawn_blocking(move || Disk::open(&folder)).await??;

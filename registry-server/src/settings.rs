@@ -164,6 +164,6 @@ impl RegistrySettings {
             (0.0..1.0).contains(&self_preservation.share),
             "self_preservation.share must be from 0 to below 1, such as 0.15"
         );
-        Ok(Rules { leases, self_preservation, drain, capacity, peers_are_users: false })
+        Ok(Rules { leases, self_preservation, drain, capacity, ..Rules::default() })
     }
 }

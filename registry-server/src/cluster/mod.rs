@@ -13,6 +13,7 @@ mod links;
 mod neighbours;
 mod nodes;
 mod push;
+mod refresh;
 mod service;
 mod switchboard;
 mod topics;
@@ -70,7 +71,7 @@ impl Cluster {
                 server.url(),
                 server.dialer(),
                 server.credentials(),
-                registry.rules().peers_are_users,
+                registry.rules().peers_are_users(),
             ),
             masked_settings: format!("{:#}", settings.masked()),
             joined: OnceLock::new(),

@@ -11,6 +11,7 @@ use muster_proto::cluster::{
     JoinResponse, ListNodesRequest, ListNodesResponse, NodeDescription, cluster_server,
     peer_server,
 };
+use muster_proto::registry::{MarkRefreshRequest, MarkRefreshResponse};
 use muster_server_kit::{Caller, Grant};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -93,5 +94,14 @@ impl peer_server::Peer for Service {
     async fn describe(&self, request: Request<DescribeRequest>) -> Reply<NodeDescription> {
         Caller::of(&request).require_peer()?;
         Ok(Response::new(self.0.describe()))
+    }
+
+    async fn mark_refresh(
+        &self,
+        request: Request<MarkRefreshRequest>,
+    ) -> Reply<MarkRefreshResponse> {
+        Caller::of(&request).require_peer()?;
+        self.0.copy_refresh_mark(request.get_ref()).await?;
+        Ok(Response::new(MarkRefreshResponse {}))
     }
 }

@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use self::lists::Lists;
 use self::peers::{Peers, Relay};
+pub(crate) use self::record::aliases;
 pub(crate) use self::spring_file::map_spring_file;
 use crate::registry::Registry;
 use crate::{RegistrySettings, Settings};

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use muster_server_kit::Server;
+use muster_server_kit::{OwnSettings, Server};
 
+use crate::RegistrySettings;
 use crate::model::{InstanceKey, Registration};
 use crate::registry::Registry;
 use crate::state::Origin;
@@ -25,6 +26,7 @@ pub(super) fn mount(server: &mut Server, registry: &Registry, name: &str) -> any
         port,
         secure_port,
         version,
+        metadata: [(muster_proto::SERVER_MARK.into(), RegistrySettings::NAME.into())].into(),
         ..Registration::default()
     };
 

@@ -84,13 +84,33 @@ struct LastDirty {
     time: Option<u64>,
 }
 
+/// The same for every change of a listing, which needs its `vipAddress`.
+#[derive(Clone, PartialEq, Message)]
+struct AttachedVip {
+    #[prost(message, required, tag = "1")]
+    details: VipField,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct VipField {
+    #[prost(string, optional, tag = "2")]
+    vip: Option<String>,
+}
+
 fn attached<T: Message + Default>(record: &Record) -> Option<T> {
     T::decode(record.attachment().strip_prefix(&[ATTACHMENT_VERSION])?).ok()
 }
 
-/// Whether the instance registered over gRPC.
-pub(super) fn is_native(record: &Record) -> bool {
-    record.attachment().is_empty()
+/// The names in an instance's `vipAddress`, apart from its service's own. Spring ignores their case.
+pub(crate) fn aliases(service: &ServiceName, record: &Record) -> Vec<ServiceName> {
+    let vip = attached::<AttachedVip>(record).and_then(|attached| attached.details.vip);
+    // The usual address is the service's name, of which nothing is left once it has been shortened.
+    if vip.is_none_or(|vip| vip.is_empty()) {
+        return Vec::new();
+    }
+    let vip = details(service, record).vip;
+    let names = vips(vip.as_deref()).filter_map(|vip| ServiceName::new(vip).ok());
+    names.filter(|name| name != service).collect()
 }
 
 /// The instance's `lastDirtyTimestamp`: exactly what its client sent, or else when it registered.
@@ -132,7 +152,11 @@ pub(super) fn lease(details: &Details) -> Duration {
     Duration::from_secs(asked.max(margin).into())
 }
 
-pub(super) fn registration(service: &ServiceName, instance: InstanceInfo) -> Registration {
+pub(super) fn registration(
+    service: &ServiceName,
+    instance: InstanceInfo,
+    by_user: bool,
+) -> Registration {
     let InstanceInfo { host, ip, status, port, secure_port, metadata, details, .. } = instance;
     let used = |port: Port| if port.enabled { port.number } else { 0 };
     let unused = |port: Port| u32::from(port.number - used(port));
@@ -160,8 +184,7 @@ pub(super) fn registration(service: &ServiceName, instance: InstanceInfo) -> Reg
             .collect(),
         status: status.into(),
         attachment: encode(&attachment),
-        // A record of this API can also be written by an Eureka server or an operator.
-        by_user: false,
+        by_user,
     }
 }
 
@@ -202,7 +225,7 @@ pub(super) fn describe<'a>(
 
     let mut metadata: BTreeMap<Cow<str>, Cow<str>> =
         listing.metadata().into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-    if is_native(record) {
+    if record.is_native() {
         for (key, value) in [(ZONE, record.zone()), (VERSION, record.version())] {
             if !value.is_empty() {
                 metadata.entry(key.into()).or_insert(value.into());

@@ -57,7 +57,9 @@ impl From<Rejection> for Refusal {
         match rejection {
             Rejection::Invalid(reason) => Self::Invalid(reason),
             Rejection::NotFound(_) => Self::NotFound,
-            Rejection::Full(reason) | Rejection::Unavailable(reason) => Self::Unavailable(reason),
+            Rejection::Full(reason)
+            | Rejection::OutOfTurn(reason)
+            | Rejection::Unavailable(reason) => Self::Unavailable(reason),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use super::peers::Relay;
-use super::record::{self, NATIVE_SID, WEIGHT, describe, is_native, last_dirty};
+use super::record::{self, NATIVE_SID, WEIGHT, describe, last_dirty};
 use super::refusal::Refusal;
 use super::wire::{Action, InstanceInfo, Status};
 use crate::model::{self, Edit, InstanceKey, Listing};
@@ -25,6 +25,8 @@ pub(super) struct Writes<'a> {
     pub(super) registry: &'a Registry,
     pub(super) relay: &'a Relay,
     pub(super) origin: Origin,
+    /// The caller has credentials, and is not passing on what someone else sent.
+    pub(super) by_user: bool,
     /// Who to name in the log.
     pub(super) by: &'a (dyn Display + Sync),
 }
@@ -57,11 +59,11 @@ impl Writes<'_> {
     /// Returns whether the registration took effect.
     fn store(self, key: &InstanceKey, instance: InstanceInfo) -> Result<bool, Refusal> {
         let (sent, lease) = (instance.details.last_dirty, record::lease(&instance.details));
-        let registration = record::registration(&key.service, instance);
+        let registration = record::registration(&key.service, instance, self.by_user);
         self.registry.with(|state| {
             // A client's latest word always counts, whatever its clock says. Peers' copies arrive in any order.
             let outranks = |stored: &Listing| {
-                is_native(&stored.record)
+                stored.record.is_native()
                     || sent.is_some_and(|sent| sent < last_dirty(&stored.record))
             };
             if self.origin == Origin::Relayed && state.listing(key).is_some_and(outranks) {
@@ -84,6 +86,13 @@ impl Writes<'_> {
                 // The sender knows better than we do, so have it register again.
                 _ if listing.status() == model::Status::Unknown => Err(Refusal::NotFound),
                 Some(Ordering::Greater) => Err(Refusal::NotFound),
+                // The record came by way of an Eureka server, say. Only a user's own earns the service's credentials.
+                _ if self.by_user
+                    && !listing.record.by_user
+                    && self.registry.rules().restricts(&key.service) =>
+                {
+                    Err(Refusal::NotFound)
+                }
                 Some(Ordering::Less) if self.origin == Origin::Relayed => {
                     Ok(Renewal::PeerIsBehind(listing.clone()))
                 }
@@ -135,10 +144,10 @@ impl Writes<'_> {
         if let Some(status) = fallback.and_then(Status::as_override)
             && listing.status_override().is_some()
             && listing.record.status != status.into()
-            && !is_native(&listing.record)
+            && !listing.record.is_native()
         {
-            let reported = Listing { edits: None, ..listing };
-            self.store(
+            let (by_user, reported) = (listing.record.by_user, Listing { edits: None, ..listing });
+            Self { by_user, ..self }.store(
                 key,
                 InstanceInfo { status, ..describe(&key.service, &reported, Action::Added) },
             )?;

@@ -39,7 +39,8 @@ impl Service {
     pub(super) fn look_up(&self, request: Request<GetServiceRequest>) -> Reply<Encoded> {
         enum Found {
             Encoded(Encoded),
-            Changed(u64, Vec<Listing>),
+            /// With the version to cache the reply under, if it is the same for every caller.
+            Listings(Option<u64>, Vec<Listing>),
         }
         let (caller, request) = split(request);
         let name = ServiceName::new(&request.service)?;
@@ -48,6 +49,13 @@ impl Service {
         let found = self.read(|state| {
             if request.polling {
                 state.note_poll(Some(&name));
+                let mut all = state.aliased(&name, |service| caller.may(Grant::Discover, service));
+                if !all.is_empty() {
+                    all.extend(
+                        state.service(&name).into_iter().flat_map(|own| own.listings().cloned()),
+                    );
+                    return Found::Listings(None, all);
+                }
             }
             match (state.service(&name), cached) {
                 (None, _) => Found::Encoded(Encoded::default()),
@@ -55,17 +63,19 @@ impl Service {
                     Found::Encoded(reply)
                 }
                 (Some(service), _) => {
-                    Found::Changed(service.version(), service.listings().cloned().collect())
+                    Found::Listings(Some(service.version()), service.listings().cloned().collect())
                 }
             }
         })?;
         Ok(Response::new(match found {
             Found::Encoded(reply) => reply,
-            Found::Changed(version, listings) => {
+            Found::Listings(version, listings) => {
                 let listings =
                     listings.iter().map(|listing| wire::write_listing(&name, listing)).collect();
                 let reply = Encoded::of(&GetServiceResponse { listings });
-                self.cache.0.insert(name, (version, reply.clone()));
+                if let Some(version) = version {
+                    self.cache.0.insert(name, (version, reply.clone()));
+                }
                 reply
             }
         }))

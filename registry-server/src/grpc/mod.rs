@@ -13,9 +13,9 @@ use futures_util::{
 use muster_proto::registry::{
     self as proto, AttachRequest, AttachResponse, CancelRequest, CancelResponse, DrainProgress,
     DrainRequest, EditRequest, EditResponse, GetServiceRequest, GetServiceResponse,
-    ListServicesRequest, ListServicesResponse, Nodes, RegisterRequest, RegisterResponse,
-    RenewRequest, RenewResponse, ServiceSummary, WatchRequest, WatchResponse, edit_request::Weight,
-    registry_server,
+    ListServicesRequest, ListServicesResponse, MarkRefreshRequest, MarkRefreshResponse, Nodes,
+    RegisterRequest, RegisterResponse, RenewRequest, RenewResponse, ServiceSummary, WatchRequest,
+    WatchResponse, edit_request::Weight, registry_server,
 };
 use muster_server_kit::{Caller, Grant, Handwritten, Server};
 use tokio_util::sync::CancellationToken;
@@ -217,6 +217,17 @@ impl registry_server::Registry for Service {
             });
         Ok(until_stopping(reports, &self.stopping))
     }
+
+    async fn mark_refresh(
+        &self,
+        request: Request<MarkRefreshRequest>,
+    ) -> Reply<MarkRefreshResponse> {
+        let (caller, request) = split(request);
+        caller.require(Grant::Operate, &wire::read_key(request.key.clone())?.service)?;
+        self.read(|_| ())?;
+        self.cluster.mark_refresh(request).await?;
+        Ok(Response::new(MarkRefreshResponse {}))
+    }
 }
 
 /// Ends a stream with `UNAVAILABLE` when the server stops, which tells its client to move.
@@ -258,7 +269,7 @@ fn drain_timeout(timeout: Option<prost_types::Duration>) -> Result<Duration, Rej
 pub(crate) fn write_nodes(registry: &Registry, urls: &NodeUrls) -> Nodes {
     Nodes {
         urls: urls.iter().map(ToString::to_string).collect(),
-        vouched: registry.rules().peers_are_users,
+        vouched: registry.rules().peers_are_users(),
     }
 }
 
@@ -268,6 +279,7 @@ impl From<Rejection> for tonic::Status {
             Rejection::Invalid(_) => tonic::Code::InvalidArgument,
             Rejection::NotFound(_) => tonic::Code::NotFound,
             Rejection::Full(_) => tonic::Code::ResourceExhausted,
+            Rejection::OutOfTurn(_) => tonic::Code::Aborted,
             Rejection::Unavailable(_) => tonic::Code::Unavailable,
         };
         Self::new(code, rejection.to_string())

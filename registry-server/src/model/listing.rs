@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Edits, Record};
+use super::{Edits, InstanceKey, Record, ServiceName};
 
 /// Whether an instance should be called. Only `Up` instances get traffic.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -66,9 +66,17 @@ pub(crate) struct Listing {
     pub(crate) suspect: bool,
     /// No caller without credentials can have made the record, so clients may show the instance theirs.
     pub(crate) vouched: bool,
+    /// It is vouched for, and no caller without credentials can register or edit any instance of its service.
+    pub(crate) restricted: bool,
 }
 
 impl Listing {
+    /// The instance as it is listed under a virtual address. Grants on that name say nothing of who can edit it.
+    pub(crate) fn aliased(&self, service: &ServiceName) -> Self {
+        let id = InstanceKey::of(service, &self.id).to_string().into();
+        Self { id, vouched: false, restricted: false, ..self.clone() }
+    }
+
     /// The status in effect. No override puts traffic on an instance that says it cannot take any.
     pub(crate) fn status(&self) -> Status {
         match (self.record.status, self.status_override()) {

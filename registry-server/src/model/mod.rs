@@ -27,6 +27,9 @@ pub(crate) enum Rejection {
     /// One of the registry's limits is reached. The text names it.
     #[error("{0}")]
     Full(String),
+    /// Other instances of the service are being refreshed, or this one is already.
+    #[error("{0}")]
+    OutOfTurn(String),
     /// This node cannot take the write now, though another may.
     #[error("{0}")]
     Unavailable(String),

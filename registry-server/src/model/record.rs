@@ -33,7 +33,7 @@ pub(crate) struct Registration {
     pub(crate) weight: Option<u32>,
     pub(crate) metadata: BTreeMap<String, String>,
     pub(crate) status: Status,
-    /// Whatever else the edge's protocol says about the instance. It is stored and replicated, and never read.
+    /// Whatever else the edge's protocol says about the instance. The core stores and replicates it, unread.
     pub(crate) attachment: Vec<u8>,
     /// A caller with credentials sent it, at first hand.
     pub(crate) by_user: bool,
@@ -146,6 +146,16 @@ impl Record {
     /// See [`Registration::attachment`].
     pub(crate) fn attachment(&self) -> &[u8] {
         &self.packed[self.texts_length.into()..]
+    }
+
+    /// Whether the instance registered over gRPC.
+    pub(crate) fn is_native(&self) -> bool {
+        self.attachment().is_empty()
+    }
+
+    pub(crate) fn has_address_of(&self, other: &Self) -> bool {
+        (self.port, self.secure_port) == (other.port, other.secure_port)
+            && self.host() == other.host()
     }
 
     fn text(&self, index: usize) -> &str {

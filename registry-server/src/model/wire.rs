@@ -153,7 +153,8 @@ pub(crate) fn write_listing(service: &str, listing: &Listing) -> registry::Listi
         edits: edits.filter(|edits| *edits != registry::Edits::default()),
         lease: lease.into(),
         suspect: listing.suspect,
-        vouched: listing.vouched,
+        vouched: listing.vouched && record.is_native(),
+        restricted: listing.restricted,
         up_since: (record.up_since > 0)
             .then(|| (std::time::UNIX_EPOCH + Duration::from_millis(record.up_since)).into()),
     }

@@ -72,22 +72,30 @@ impl State {
         let entry = self.entry(key).filter(|entry| entry.latest_stamp() >= Some(since))?;
         let withdrawal = entry.withdrawal.as_deref()?;
         let mut holdouts = Holdouts::default();
-        for (key, caller) in self.callers.of(&key.service) {
+        let aliases = entry.latest.as_ref().map(|it| self.rules.aliases(&key.service, &it.record));
+        let names: Vec<_> = aliases.into_iter().flatten().chain([key.service.clone()]).collect();
+        for (key, caller) in names.iter().flat_map(|name| self.callers.of(name)) {
             if caller.polls {
                 holdouts.polled = self.now.tick < withdrawal.at + self.rules.drain.polling_wait;
             } else {
                 holdouts.waiting.insert(key.id.clone(), caller.name.clone());
             }
         }
+        let mut behind = BTreeSet::new();
         for (watcher, has_acknowledged) in
-            self.watchers.callers_of(&key.service, withdrawal.version)
+            names.iter().flat_map(|name| self.watchers.callers_of(name, key, withdrawal.version))
         {
+            if !has_acknowledged && names.len() > 1 {
+                behind.insert(&watcher.id);
+            }
             if has_acknowledged {
                 holdouts.released.insert(watcher.id.clone());
             } else {
                 holdouts.waiting.insert(watcher.id.clone(), watcher.name.clone());
             }
         }
+        // A caller that knows the instance by several names must let go of it under each.
+        holdouts.released.retain(|id| !behind.contains(id));
         holdouts.waiting.retain(|id, _| !holdouts.released.contains(id));
         Some(holdouts)
     }
@@ -98,7 +106,9 @@ impl State {
         let until = self.now.tick + self.rules.drain.polling_wait;
         if let Some(presence) = self.callers.present.get_mut(&key) {
             presence.until = until;
-        } else if service.is_none_or(|service| self.services.contains_key(service)) {
+        } else if service
+            .is_none_or(|name| self.services.contains_key(name) || self.aliases.is_used(name))
+        {
             // Only services that exist are noted, or requests for made-up names would fill the table.
             let caller =
                 Caller { stamp: self.clock.mint(self.now, None), name: "".into(), polls: true };

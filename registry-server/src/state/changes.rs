@@ -114,7 +114,7 @@ impl State {
         let held_before = entry.hold.as_ref().map(|hold| hold.origin);
 
         change(entry);
-        let listing = entry.merge(&key.id, context);
+        let listing = entry.merge(&key, context);
 
         if listing.as_ref() != entry.listing() {
             let (from, to) =
@@ -128,10 +128,18 @@ impl State {
             } else if from == Some(Status::Up) {
                 entry.withdrawal = Some(Box::new(Withdrawal { version: self.version, at: now }));
             }
+            let [had, has] = [entry.listing(), listing.as_ref()].map(|listing| {
+                listing.map(|it| self.rules.aliases(&name, &it.record)).unwrap_or_default()
+            });
+            self.aliases.shift(&key, &had, &has);
+            for alias in had.iter().chain(&has) {
+                self.watchers.mark_alias(alias, &key, &mut self.effects.wakers);
+            }
             let kind = classify(entry, listing.as_ref());
             entry.latest = listing.or(entry.latest.take());
             if let (Some(kind), Some(listing)) = (kind, entry.latest.clone()) {
                 (entry.change, entry.changed_at, service.changed_at) = (kind, now, now);
+                self.refreshes.note(&key, &listing, kind, now);
                 let held = entry.hold.as_ref().map(|hold| hold.origin).or(held_before);
                 self.effects.events.push(Event {
                     change: Change { service: name, listing, kind },

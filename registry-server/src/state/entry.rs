@@ -6,7 +6,8 @@ use std::{sync::Arc, time::Duration};
 
 use super::{CHANGE_WINDOW, ChangeKind, Origin, Rules, peers::Peers};
 use crate::model::{
-    Claim, Edits, Lease, LeaseKind, Listing, NodeId, Now, Record, Stamp, Tick, Tombstone,
+    Claim, Edits, InstanceKey, Lease, LeaseKind, Listing, NodeId, Now, Record, Stamp, Tick,
+    Tombstone,
 };
 
 /// How often to look again at a tombstone that is old enough to go, but still needed.
@@ -202,7 +203,7 @@ impl Entry {
     }
 
     /// Brings this node's own lease into line with what is known, and gives the listing that results.
-    pub(super) fn merge(&mut self, id: &Arc<str>, context: Context<'_>) -> Option<Listing> {
+    pub(super) fn merge(&mut self, key: &InstanceKey, context: Context<'_>) -> Option<Listing> {
         self.retain_claims(|claim| claim.deadline(context) > context.now.tick);
         if let (Some(edits), Some(Tombstone { stamp, cancelled: true })) =
             (&self.edits, self.tombstone())
@@ -235,8 +236,10 @@ impl Entry {
                 hold.deadline = hold.deadline.min(context.now.tick + context.rules.leases.grace);
             }
         }
-        let vouched = record.by_user && context.rules.peers_are_users;
-        Some(Listing { id: id.clone(), record, edits: self.edits.clone(), suspect, vouched })
+        let vouched = record.by_user && context.rules.peers_are_users();
+        let restricted = vouched && context.rules.restricts(&key.service);
+        let (id, edits) = (key.id.clone(), self.edits.clone());
+        Some(Listing { id, record, edits, suspect, vouched, restricted })
     }
 
     /// Lets go of what is no longer needed, and says when to look again.

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{State, entry::Hold, rules::LATE_DOWN_WINDOW};
+use super::{State, entry::Hold, refresh::Write, rules::LATE_DOWN_WINDOW};
 use crate::model::{
     InstanceKey, LeaseKind, Listing, Record, Registration, Rejection, Stamp, Status, Tick,
     Tombstone,
@@ -123,7 +123,9 @@ impl State {
         self.check_room_for(key)?;
         let was_listed = self.listing(key).is_some();
         let stamp = self.clock.mint(self.now, echo);
-        self.update(key, |entry| entry.bury(Tombstone { stamp, cancelled: true }));
+        if let Some(write) = self.defer(key, Write::Cancel(stamp)) {
+            self.update(key, |entry| write.apply(entry));
+        }
         Ok(was_listed)
     }
 
@@ -171,8 +173,16 @@ impl State {
         };
         let stamp = self.clock.mint(self.now, echo);
         let record = Arc::new(Record::new(registration, stamp, kind, lease, up_since)?);
-        let hold = Hold::new(record, origin, self.now.tick, &self.rules);
-        self.update(key, |entry| entry.hold = Some(hold));
+        let inherited = self.inherited_edits(key, &record);
+        let write = Write::Register(Hold::new(record, origin, self.now.tick, &self.rules));
+        // A stream's stamp names its lease from now on, so that cannot wait.
+        let write = if kind == LeaseKind::Stream { Some(write) } else { self.defer(key, write) };
+        if let Some(write) = write {
+            self.update(key, |entry| {
+                inherited.iter().for_each(|edits| entry.adopt(edits));
+                write.apply(entry);
+            });
+        }
         Ok(stamp)
     }
 

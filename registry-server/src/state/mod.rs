@@ -3,6 +3,7 @@
 //! A driver hands [`State`] the time, calls it, and carries out its [`Effects`]. A lone node is a cluster of one: every
 //! listing is a merge of this node's own lease with what its peers have published, and [`entry`] is that merge.
 
+mod aliases;
 mod callers;
 mod changes;
 mod edits;
@@ -11,6 +12,7 @@ mod figures;
 mod leases;
 mod peers;
 mod preservation;
+mod refresh;
 mod replication;
 mod rules;
 mod service;
@@ -33,14 +35,16 @@ pub(crate) use callers::Holdouts;
 pub(crate) use changes::{Change, ChangeKind, Event};
 pub(crate) use leases::Origin;
 pub(crate) use peers::{PeerInfo, Standing};
+pub(crate) use refresh::REFRESH_WAIT;
 pub(crate) use rules::{BEACON_INTERVAL, CHANGE_WINDOW, Rules, SILENCE};
 pub(crate) use service::Service;
 pub(crate) use snapshot::{SavedInstance, Snapshot};
 pub(crate) use watch::{Update, WatcherId, WatcherInfo};
 
 use self::{
-    callers::Callers, entry::Entry, figures::Census, peers::Peers, preservation::Preservation,
-    replication::Outbox, timers::Timers, watch::Watchers,
+    aliases::Aliases, callers::Callers, entry::Entry, figures::Census, peers::Peers,
+    preservation::Preservation, refresh::Refreshes, replication::Outbox, timers::Timers,
+    watch::Watchers,
 };
 use crate::model::{
     Clock, InstanceKey, Listing, NodeId, Now, Rejection, ServiceName, StatusCounts, Tick,
@@ -72,6 +76,7 @@ pub(crate) struct State {
     clock: Clock,
     /// Every service with an entry, listed or not.
     services: BTreeMap<ServiceName, Service>,
+    aliases: Aliases,
     entries: usize,
     counts: StatusCounts,
     census: Census,
@@ -81,6 +86,7 @@ pub(crate) struct State {
     timers: Timers<InstanceKey>,
     peers: Peers,
     preservation: Preservation,
+    refreshes: Refreshes,
     watchers: Watchers,
     callers: Callers,
     /// The caller id that stands for everyone who polls this node.
@@ -102,6 +108,7 @@ impl State {
             now,
             clock: Clock::new(node),
             services: BTreeMap::new(),
+            aliases: Aliases::default(),
             entries: 0,
             counts: StatusCounts::default(),
             census: Census::default(),
@@ -110,6 +117,7 @@ impl State {
             timers: Timers::default(),
             peers: Peers::new(url),
             preservation: Preservation::default(),
+            refreshes: Refreshes::default(),
             watchers: Watchers::default(),
             callers: Callers::default(),
             poller_id: format!("polling {node}").into(),
@@ -133,6 +141,7 @@ impl State {
         while let Some((due, key)) = self.timers.pop_due(now.tick) {
             self.on_timer(&key, due);
         }
+        self.expire_refreshes();
         self.expire_callers();
     }
 
@@ -141,7 +150,11 @@ impl State {
         if self.leaving {
             return Tick::NEVER;
         }
-        self.timers.next().min(self.peers.next_deadline()).min(self.callers.next_deadline())
+        self.timers
+            .next()
+            .min(self.peers.next_deadline())
+            .min(self.refreshes.next_deadline())
+            .min(self.callers.next_deadline())
     }
 
     pub(crate) fn take_effects(&mut self) -> Effects {
@@ -151,6 +164,7 @@ impl State {
     /// Stops all expiry. A node that is shutting down has sent its clients away, and must not take that for their death.
     pub(crate) fn leave(&mut self) {
         self.leaving = true;
+        self.abandon_refreshes();
     }
 
     /// Refuses lists until the matching [`State::release_lists`].

@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
-use crate::settings::{Capacity, Drain, Leases, SelfPreservation};
+use muster_server_kit::{Caller, Grant};
+
+use crate::{
+    model::{Record, ServiceName},
+    settings::{Capacity, Drain, Leases, SelfPreservation},
+};
 
 /// How long a change stays in the recent changes. Eureka's clients count on three minutes.
 pub(crate) const CHANGE_WINDOW: Duration = Duration::from_secs(180);
@@ -29,11 +34,31 @@ pub(crate) struct Rules {
     pub(crate) self_preservation: SelfPreservation,
     pub(crate) drain: Drain,
     pub(crate) capacity: Capacity,
-    /// Only a caller with credentials can act as a peer. Otherwise anyone can make up a record, or a node.
-    pub(crate) peers_are_users: bool,
+    /// A caller without credentials. `None` is one that may do anything.
+    pub(crate) anonymous: Option<Caller>,
+    pub(crate) read_aliases: Option<ReadAliases>,
 }
 
+/// Finds the other names that callers know a service's instance by, in its record's attachment.
+pub(crate) type ReadAliases = fn(&ServiceName, &Record) -> Vec<ServiceName>;
+
 impl Rules {
+    /// Only a caller with credentials can act as a peer. Otherwise anyone can make up a record, or a node.
+    pub(crate) fn peers_are_users(&self) -> bool {
+        self.anonymous.as_ref().is_some_and(|anonymous| anonymous.require_peer().is_err())
+    }
+
+    /// Only callers with credentials can say where this service is. An edit counts, since metadata names the port and
+    /// path of an instance's management endpoints.
+    pub(crate) fn restricts(&self, service: &str) -> bool {
+        let may = |grant| self.anonymous.as_ref().is_none_or(|anyone| anyone.may(grant, service));
+        self.peers_are_users() && !may(Grant::Register) && !may(Grant::Operate)
+    }
+
+    pub(super) fn aliases(&self, service: &ServiceName, record: &Record) -> Vec<ServiceName> {
+        self.read_aliases.map(|read| read(service, record)).unwrap_or_default()
+    }
+
     /// How long a stream may go without a message before it counts as broken.
     pub(crate) fn ping_timeout(&self) -> Duration {
         3 * self.leases.ping_interval

@@ -58,7 +58,7 @@ pub(crate) enum Update {
 enum Pending {
     #[default]
     Nothing,
-    Instances(BTreeSet<Arc<str>>),
+    Instances(BTreeSet<InstanceKey>),
     Snapshot,
 }
 
@@ -83,18 +83,18 @@ struct Watcher {
 
 impl Watcher {
     /// Notes that one instance has changed, or with `None` that the whole service is to be sent.
-    fn mark(&mut self, service: &ServiceName, id: Option<&Arc<str>>) {
+    fn mark(&mut self, service: &ServiceName, key: Option<&InstanceKey>) {
         let feed = self.feeds.entry(service.clone()).or_default();
         if matches!(feed.pending, Pending::Nothing) {
             self.queue.push_back(Some(service.clone()));
         }
-        feed.pending = match (mem::take(&mut feed.pending), id) {
-            (Pending::Nothing, Some(id)) if feed.sent > 0 => {
-                Pending::Instances([id.clone()].into())
+        feed.pending = match (mem::take(&mut feed.pending), key) {
+            (Pending::Nothing, Some(key)) if feed.sent > 0 => {
+                Pending::Instances([key.clone()].into())
             }
-            (Pending::Instances(mut ids), Some(id)) if ids.len() < MAX_PENDING => {
-                ids.insert(id.clone());
-                Pending::Instances(ids)
+            (Pending::Instances(mut keys), Some(key)) if keys.len() < MAX_PENDING => {
+                keys.insert(key.clone());
+                Pending::Instances(keys)
             }
             _ => Pending::Snapshot,
         };
@@ -111,6 +111,11 @@ impl Watcher {
         {
             self.feeds.remove(service);
         }
+    }
+
+    /// Whether it calls `name`, and so wants the instances that have that for an alias.
+    fn calls(&self, name: &ServiceName) -> bool {
+        !self.info.observer && self.subscriptions.contains_key(&Some(name.clone()))
     }
 
     fn caller_key(&self, service: Option<ServiceName>) -> CallerKey {
@@ -136,16 +141,36 @@ impl Watchers {
             if let Some(watcher) =
                 self.all.get_mut(&id).filter(|watcher| (watcher.info.may_discover)(&key.service))
             {
-                watcher.mark(&key.service, Some(&key.id));
+                watcher.mark(&key.service, Some(key));
                 wakers.extend(watcher.waker.take());
             }
         }
     }
 
-    /// The callers that follow a service, each with whether it has acknowledged that version of the view.
+    /// The same for those who call the instance by an alias.
+    pub(super) fn mark_alias(
+        &mut self,
+        alias: &ServiceName,
+        key: &InstanceKey,
+        wakers: &mut Vec<Waker>,
+    ) {
+        for id in Self::subscribers_of(&self.subscribers, alias) {
+            if let Some(watcher) = self.all.get_mut(&id)
+                && watcher.calls(alias)
+                && (watcher.info.may_discover)(&key.service)
+            {
+                watcher.mark(alias, Some(key));
+                wakers.extend(watcher.waker.take());
+            }
+        }
+    }
+
+    /// The callers that follow a name, each with whether it has acknowledged that version of the view, or was never told
+    /// of the instance under that name.
     pub(super) fn callers_of(
         &self,
         service: &ServiceName,
+        key: &InstanceKey,
         version: u64,
     ) -> impl Iterator<Item = (&WatcherInfo, bool)> {
         let watchers =
@@ -153,7 +178,9 @@ impl Watchers {
         watchers.filter(|watcher| !watcher.info.observer).map(move |watcher| {
             // Until it acknowledges its first snapshot, it may be working from what another node told it.
             let has = |feed: &Feed| feed.acknowledged >= version.max(1);
-            (&watcher.info, watcher.feeds.get(service).is_none_or(has))
+            let told = *service == key.service
+                || watcher.calls(service) && (watcher.info.may_discover)(&key.service);
+            (&watcher.info, !told || watcher.feeds.get(service).is_none_or(has))
         })
     }
 
@@ -276,21 +303,27 @@ impl State {
         let (mut listings, mut removals) = (Vec::new(), Vec::new());
         let pending = mem::take(&mut feed.pending);
         let snapshot = !matches!(pending, Pending::Instances(_));
-        if let Pending::Instances(ids) = pending {
-            for id in ids {
-                let entry = service.and_then(|service| service.entries.get(&id));
+        if !service.is_some_and(|service| service.is_listed()) {
+            watcher.forget_if_settled(&name);
+        }
+        if let Pending::Instances(keys) = pending {
+            for key in keys {
+                let (entry, is_own) = (self.entry(&key), key.service == name);
+                let gone = entry.map_or(ChangeKind::Lapsed, |entry| entry.change);
                 match entry.and_then(|entry| entry.listing()) {
-                    Some(listing) => listings.push(listing.clone()),
-                    None => {
-                        removals.push((id, entry.map_or(ChangeKind::Lapsed, |entry| entry.change)))
+                    Some(listing) if is_own => listings.push(listing.clone()),
+                    Some(listing) if self.aliases.has(&name, &key) => {
+                        listings.push(listing.aliased(&key.service))
                     }
+                    _ if is_own => removals.push((key.id, gone)),
+                    _ => removals.push((key.to_string().into(), gone)),
                 }
             }
         } else {
             listings.extend(service.into_iter().flat_map(|service| service.listings().cloned()));
-        }
-        if !service.is_some_and(|service| service.is_listed()) {
-            watcher.forget_if_settled(&name);
+            if watcher.calls(&name) {
+                listings.extend(self.aliased(&name, &self.watchers.all[&id].info.may_discover));
+            }
         }
         Some(Update::Service {
             service: name,

@@ -225,6 +225,7 @@ impl<'a> Call<'a> {
             registry: &self.eureka.registry,
             relay: &self.eureka.relay,
             origin,
+            by_user: origin == Origin::Direct && !self.caller.is_anonymous(),
             by: self.caller,
         }
     }

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::eureka::record::{NATIVE_SID, describe, is_native};
+use crate::eureka::record::{NATIVE_SID, describe};
 use crate::eureka::wire::{Action, Format, Writer};
 use crate::model::{Listing, ServiceName};
 
@@ -63,7 +63,7 @@ pub(super) struct Answer {
 /// Writes an instance for an item or an answer.
 pub(super) fn instance_json(service: &ServiceName, listing: &Listing) -> Box<RawValue> {
     let mut instance = describe(service, listing, Action::Added);
-    if is_native(&listing.record) {
+    if listing.record.is_native() {
         instance.details.sid = Some(NATIVE_SID.into());
     }
     let mut writer = Writer::new(Format::Json);

@@ -65,8 +65,13 @@ impl Peers {
     /// Never returns.
     pub(super) async fn run(self, relay: &Relay) {
         let Self { registry, mut peers, events, lists_held } = self;
-        let writes =
-            Writes { registry: &registry, relay, origin: Origin::Relayed, by: &"an Eureka server" };
+        let writes = Writes {
+            registry: &registry,
+            relay,
+            origin: Origin::Relayed,
+            by_user: false,
+            by: &"an Eureka server",
+        };
         let replicate = async move {
             let deadline = Instant::now() + MAX_JOIN_TIME;
             while !try_to_join(&mut peers, writes).await && Instant::now() < deadline {

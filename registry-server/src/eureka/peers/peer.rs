@@ -10,7 +10,6 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::batch::{Answer, Batch, Item, MAX_ITEMS, Verb};
 use super::client::{Client, PeerError, Reply};
 use super::outbox::{News, Outbox};
-use crate::eureka::record::is_native;
 use crate::eureka::wire::{Format, InstanceInfo};
 use crate::eureka::writes::Writes;
 use crate::model::{InstanceKey, Listing};
@@ -54,7 +53,7 @@ impl Peer {
             if round_is_due || matches!(self.kind, Kind::Failing(_)) {
                 next_round = Instant::now() + ROUND;
                 if self.probe(writes).await.is_ok() && self.kind == Kind::Eureka {
-                    self.renew_ours(writes, |listing| is_native(&listing.record));
+                    self.renew_ours(writes, |listing| listing.record.is_native());
                 }
             }
             if self.kind == Kind::Eureka {

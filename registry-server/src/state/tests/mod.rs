@@ -5,6 +5,7 @@ mod drains;
 mod edits;
 mod leases;
 mod preservation;
+mod refreshes;
 mod restarts;
 mod watches;
 

@@ -1,0 +1,76 @@
+//! Setting a refresh mark on every node, since any of them may get the instance's cancel.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use muster_proto::{cluster::peer_client::PeerClient, registry::MarkRefreshRequest};
+use tokio::time::{sleep, timeout};
+
+use super::Cluster;
+use crate::{
+    model::{InstanceKey, Rejection, wire},
+    state::REFRESH_WAIT,
+};
+
+const MAX_DURATION: Duration = Duration::from_secs(10 * 60);
+const PEER_TIMEOUT: Duration = Duration::from_secs(1);
+const REVIEW_INTERVAL: Duration = Duration::from_millis(10);
+
+impl Cluster {
+    /// Sets or ends a mark here and on each peer. A peer that fails to take it only applies the cancel at once.
+    pub(crate) async fn mark_refresh(&self, request: MarkRefreshRequest) -> Result<(), Rejection> {
+        let (key, duration) = read(&request)?;
+        let Some(duration) = duration else {
+            let peers = self.tell_peers(&request, PEER_TIMEOUT + REFRESH_WAIT);
+            tokio::join!(self.end_refresh(&key), peers);
+            return Ok(());
+        };
+        self.registry.with(|state| {
+            state.check_refresh_turn(&key, request.at_once as usize)?;
+            state.mark_refresh(&key, duration)
+        })?;
+        self.tell_peers(&request, PEER_TIMEOUT).await;
+        Ok(())
+    }
+
+    /// Sets or ends a mark for the peer that was asked first.
+    pub(super) async fn copy_refresh_mark(
+        &self,
+        request: &MarkRefreshRequest,
+    ) -> Result<(), Rejection> {
+        match read(request)? {
+            (key, Some(duration)) => {
+                self.registry.with(|state| state.mark_refresh(&key, duration))?
+            }
+            (key, None) => self.end_refresh(&key).await,
+        }
+        Ok(())
+    }
+
+    async fn end_refresh(&self, key: &InstanceKey) {
+        while !self.registry.with(|state| state.end_refresh(key)) {
+            sleep(REVIEW_INTERVAL).await;
+        }
+    }
+
+    async fn tell_peers(&self, request: &MarkRefreshRequest, patience: Duration) {
+        let mut calls = Vec::new();
+        for peer in self.neighbours().into_iter().filter(|neighbour| neighbour.is_heard) {
+            let Ok(link) = self.links.to(&peer.url) else { continue };
+            calls.push(async move {
+                let mut client = PeerClient::new(link);
+                let reply = timeout(patience, client.mark_refresh(request.clone())).await;
+                if !matches!(reply, Ok(Ok(_))) {
+                    tracing::debug!(peer = %peer.url, ?reply, "a peer did not take a refresh mark");
+                }
+            });
+        }
+        join_all(calls).await;
+    }
+}
+
+/// The instance, and how long to mark it for. `None` ends its mark.
+fn read(request: &MarkRefreshRequest) -> Result<(InstanceKey, Option<Duration>), Rejection> {
+    let duration = wire::read_span("duration", request.duration)?.filter(|span| !span.is_zero());
+    Ok((wire::read_key(request.key.clone())?, duration.map(|span| span.min(MAX_DURATION))))
+}
