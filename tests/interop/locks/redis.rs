@@ -95,6 +95,30 @@ async fn a_restart_loses_the_lock_and_tokens_still_rise() -> Result<()> {
 }
 
 #[tokio::test]
+async fn no_token_repeats_after_a_restart_from_an_older_snapshot() -> Result<()> {
+    let mut redis = Redis::start(&[]).await?;
+    let locks = Locks::redis(&redis.url()).await?;
+    let next_token = async || {
+        let lock = locks.acquire("job", PATIENCE).await?;
+        let token = lock.token().get();
+        lock.release().await.map(|()| token)
+    };
+    let saved = next_token().await?;
+    redis.cli("SAVE")?;
+    let unsaved = next_token().await?;
+    redis.process.respawn()?;
+    redis.reports("GET redisson_lock_token:{job}", &saved.to_string()).await?;
+    let after_the_restart = next_token().await?;
+    ensure!(after_the_restart > unsaved, "{after_the_restart} came after {unsaved}");
+
+    // A counter that is ahead of the clock, as it is once that has been set back, still counts up.
+    let ahead = 2 * unsaved;
+    redis.cli(&format!("SET redisson_lock_token:{{job}} {ahead}"))?;
+    ensure!(next_token().await? == ahead + 1);
+    Ok(())
+}
+
+#[tokio::test]
 async fn other_data_under_a_locks_name_is_left_alone() -> Result<()> {
     let redis = Redis::start(&[]).await?;
     let locks = Locks::redis(&redis.url()).await?;

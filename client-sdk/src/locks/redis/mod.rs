@@ -32,17 +32,22 @@ use crate::net::{ClientTls, Dialer};
 
 /// Takes the lease in ms. Returns `{1, token}`, or `{0, the holder's remaining ms}`.
 ///
-/// The owner's field is set and not incremented, so that a repeated request counts once. A new
-/// counter starts from the clock, so that tokens still rise after Redis has lost its data.
+/// The owner's field is set and not incremented, so that a repeated request counts once. No token
+/// is below the clock's microseconds, so tokens still rise after a restart or a failover has lost
+/// the counter or brought back an older one.
 const ACQUIRE: &str = "\
 if redis.call('exists', KEYS[1]) == 1 and redis.call('hexists', KEYS[1], ARGV[1]) == 0 then
   return {0, redis.call('pttl', KEYS[1])}
 end
 local token = 0
 if KEYS[2] then
-  local now = redis.call('time')
-  redis.call('set', KEYS[2], string.format('%d%06d', now[1], now[2]), 'nx')
+  local time = redis.call('time')
+  local now = string.format('%d%06d', time[1], time[2])
   token = redis.call('incr', KEYS[2])
+  if token < tonumber(now) then
+    redis.call('set', KEYS[2], now)
+    token = tonumber(now)
+  end
 end
 redis.call('hset', KEYS[1], ARGV[1], 1)
 redis.call('pexpire', KEYS[1], ARGV[2])
@@ -158,8 +163,7 @@ impl Claim for RedisClaim {
         if granted {
             answer.replicated?;
             self.front = None;
-            let negative = |_| answer.node.endpoint.permanent("the lock's counter is negative");
-            return Ok(Some(Grant::new(number.try_into().map_err(negative)?, self.terms.lease)));
+            return Ok(Some(Grant::new(number.unsigned_abs(), self.terms.lease)));
         }
         self.may_hold = false;
         // A key with no time to live reports -1. One that reports 0 is there for a moment yet.
