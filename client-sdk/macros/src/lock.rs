@@ -3,10 +3,7 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{
-    Error, Expr, ExprLit, Ident, Lit, LitStr, Member, Result, Signature,
-    ext::IdentExt,
-    spanned::Spanned,
-    visit::{self, Visit},
+    Error, Expr, ExprLit, Ident, Lit, LitStr, Member, Result, ext::IdentExt, spanned::Spanned,
 };
 
 use crate::wrap::{Wrapped, Wrapper};
@@ -30,7 +27,7 @@ fn call(function: Wrapped<'_>) -> Result<TokenStream> {
     let name = match options.get("key") {
         Some(Expr::Lit(ExprLit { lit: Lit::Str(template), .. })) => fill(template, &function)?,
         Some(expression) => quote!((#expression)),
-        None => digest(&function)?,
+        None => digest(&function),
     };
     // Each of the other options is named after its setter.
     let settings = options.values.iter().filter(|(key, _)| key != "key");
@@ -102,34 +99,13 @@ fn value(path: &str, function: &Wrapped<'_>) -> Option<TokenStream> {
 }
 
 /// The name of a call that has no key.
-fn digest(function: &Wrapped<'_>) -> Result<TokenStream> {
-    refuse_hash_sets(function.signature)?;
+fn digest(function: &Wrapped<'_>) -> TokenStream {
     let arguments = function
         .names
         .iter()
         .map(|name| quote_spanned!(name.span()=> ::muster_sdk::locks::argument_json(&#name)));
-    Ok(quote!({
+    quote!({
         fn __muster_marker() {}
         ::muster_sdk::locks::call_name(__muster_marker, [#(#arguments),*])?
-    }))
-}
-
-/// Equal hash sets list their items in different orders, so equal calls would not share a lock.
-fn refuse_hash_sets(signature: &Signature) -> Result<()> {
-    struct Search(Option<Span>);
-
-    impl Visit<'_> for Search {
-        fn visit_path_segment(&mut self, segment: &syn::PathSegment) {
-            if segment.ident.to_string().ends_with("HashSet") {
-                self.0 = Some(segment.ident.span());
-            }
-            visit::visit_path_segment(self, segment);
-        }
-    }
-
-    let mut search = Search(None);
-    signature.inputs.iter().for_each(|input| search.visit_fn_arg(input));
-    let message =
-        "a hash set has no fixed order to name a lock by; use a `BTreeSet` or give a `key`";
-    search.0.map_or(Ok(()), |span| Err(Error::new(span, message)))
+    })
 }

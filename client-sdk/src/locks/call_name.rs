@@ -6,11 +6,13 @@ use md5::{Digest, Md5};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::LockError;
+use super::{LockError, sorted_sets::SortedSets};
 
-/// One argument as canonical JSON: equal maps give equal text, whatever their order.
+/// One argument as canonical JSON: equal maps and sets give equal text, whatever their order.
 pub fn argument_json(argument: &(impl Serialize + ?Sized)) -> Result<Value, LockError> {
-    let mut json = serde_json::to_value(argument).map_err(Arc::new).map_err(LockError::Argument)?;
+    let mut json = serde_json::to_value(SortedSets(argument))
+        .map_err(Arc::new)
+        .map_err(LockError::Argument)?;
     json.sort_all_objects();
     Ok(json)
 }

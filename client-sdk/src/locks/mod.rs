@@ -30,6 +30,7 @@ mod memory;
 #[cfg(feature = "redis")]
 mod redis;
 mod request;
+mod sorted_sets;
 mod tenure;
 mod term;
 mod ticket;

@@ -1,5 +1,5 @@
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{
         LazyLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -116,6 +116,28 @@ async fn without_a_key_the_name_is_a_digest_of_the_function_and_its_arguments() 
 
     let error = shop.by_pair(HashMap::from([((1, 2), 3)])).await.unwrap_err();
     assert!(error.to_string().ends_with("give #[lock] a `key`"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn equal_hash_sets_give_one_name_at_any_depth_and_a_list_keeps_its_order() {
+    #[derive(serde::Serialize)]
+    enum Move {
+        Carts { from: Vec<u8>, by_shop: HashMap<u8, Option<(u8, HashSet<u8>)>> },
+    }
+
+    #[lock(LOCKS)]
+    async fn transfer(_moves: &[Move]) -> Result<(), LockError> {
+        sleep(SECOND).await;
+        Ok(())
+    }
+
+    static LOCKS: LazyLock<Locks> = LazyLock::new(Locks::in_memory);
+    let call = async |from: [u8; 2]| {
+        let by_shop = HashMap::from([(1, Some((2, (0..50).collect())))]);
+        transfer(&[Move::Carts { from: from.into(), by_shop }]).await
+    };
+    let outcomes = tokio::join!(biased; call([1, 2]), call([1, 2]), call([2, 1]));
+    assert!(matches!(outcomes, (Ok(()), Err(LockError::Held { .. }), Ok(()))), "{outcomes:?}");
 }
 
 #[tokio::test(start_paused = true)]

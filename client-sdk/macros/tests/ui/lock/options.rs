@@ -1,5 +1,3 @@
-use std::collections::HashSet;
-
 use muster_macros::lock;
 
 #[lock(key = "cart")]
@@ -22,9 +20,6 @@ async fn unknown_argument(_cart: u64) -> Result<(), ()> { Ok(()) }
 
 #[lock(LOCKS, key = "cart:{_cart")]
 async fn open_brace(_cart: u64) -> Result<(), ()> { Ok(()) }
-
-#[lock(LOCKS)]
-async fn unordered(_carts: &[HashSet<u64>]) -> Result<(), ()> { Ok(()) }
 
 #[lock(LOCKS)]
 fn blocking() -> Result<(), ()> { Ok(()) }
