@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     fs,
-    io::{self, IsTerminal},
+    io::{self, IsTerminal, PipeWriter, Write},
     process::{ExitStatus, Stdio},
     time::Duration,
 };
@@ -17,41 +17,68 @@ use tokio::{
 
 use super::Failure;
 
-/// Leads the command's process group, and kills the group when its own input closes. That happens
-/// however we end, `kill -9` included, so the command cannot outlive the renewals.
-const WARDEN: &str = "trap '' HUP INT QUIT TERM; read -r _; kill -s KILL 0";
+const SHELL: &str = "/bin/sh";
+
+/// Kills the command when its own input closes. That happens however we end, `kill -9` included, so
+/// the command cannot outlive the renewals.
+///
+/// The last line of its input is the command's id, or empty once that has ended. It kills that
+/// process's descendants, stopping each so that it starts no more, and then its own process group.
+const WARDEN: &str = r#"
+trap '' HUP INT QUIT TERM
+end() {
+  kill -s STOP "$1"
+  for child in $(cat /proc/"$1"/task/*/children); do end "$child"; done
+  kill -s KILL "$1"
+}
+running=
+while read -r line; do running=$line; done
+[ -z "$running" ] || end "$running"
+kill -s KILL 0
+"#;
 
 pub(super) struct Job {
     command: Child,
-    /// `None` at a terminal. Only our own process group may read from that, so the command stays
-    /// in it.
-    warden: Option<Child>,
+    warden: Child,
+    to_warden: PipeWriter,
+    /// The warden's process group, which the command is in too. `None` at a terminal: only our own
+    /// group may read from that, so the command stays in it.
+    group: Option<Pid>,
 }
 
 impl Job {
     pub(super) fn start(words: &[OsString], token: FencingToken) -> Result<Self, Failure> {
-        let warden = (!io::stdin().is_terminal()).then(|| {
-            let mut shell = Command::new("/bin/sh");
-            shell.args(["-c", WARDEN]).stdin(Stdio::piped()).process_group(0);
-            spawn(shell.stdout(Stdio::null()).stderr(Stdio::null()))
-        });
-        let warden = warden.transpose()?;
+        let (input, mut to_warden) =
+            io::pipe().map_err(|cause| Failure::Start { program: SHELL.into(), cause })?;
+        let mut shell = Command::new(SHELL);
+        shell.args(["-c", WARDEN]).stdin(input).process_group(0);
+        let warden = spawn(shell.stdout(Stdio::null()).stderr(Stdio::null()))?;
+        let group = pid(&warden).filter(|_| !io::stdin().is_terminal());
+
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env("MUSTER_FENCING_TOKEN", token.to_string());
-        if let Some(group) = warden.as_ref().and_then(pid) {
+        if let Some(group) = group {
             command.process_group(group.as_raw_pid());
         }
-        Ok(Self { command: spawn(&mut command)?, warden })
+        let command = spawn(&mut command)?;
+        if let Some(id) = command.id() {
+            // A write fails only if someone has killed the warden.
+            _ = writeln!(to_warden, "{id}");
+        }
+        Ok(Self { command, warden, to_warden, group })
     }
 
     pub(super) async fn wait(&mut self) -> io::Result<ExitStatus> {
-        self.command.wait().await
+        let status = self.command.wait().await?;
+        // Its id may now be given to another process.
+        _ = writeln!(self.to_warden);
+        Ok(status)
     }
 
     /// Passes on a signal that we received.
     pub(super) fn pass_on(&self, signal: Signal) {
         // A terminal sends Ctrl-C to the command itself.
-        if self.warden.is_some() || signal != Signal::INT {
+        if self.group.is_some() || signal != Signal::INT {
             self.signal(signal, &mut Vec::new());
         }
     }
@@ -66,15 +93,8 @@ impl Job {
     }
 
     /// Lets anything that the command left running on purpose, such as a daemon, live on.
-    pub(super) async fn dismiss(self) -> io::Result<()> {
-        match self.warden {
-            // Its input stays open until it is dead.
-            Some(mut warden) => {
-                let _input = warden.stdin.take();
-                warden.kill().await
-            }
-            None => Ok(()),
-        }
+    pub(super) async fn dismiss(mut self) -> io::Result<()> {
+        self.warden.kill().await
     }
 
     /// `family` remembers the descendants, which cannot be traced once their parent has died.
@@ -88,7 +108,7 @@ impl Job {
             }
         }
         // Some leave the group, as `timeout` does. The rest must not get the signal twice.
-        let group = self.warden.as_ref().and_then(pid);
+        let group = self.group;
         let is_outside = |process: &&Pid| getpgid(Some(**process)).ok() != group;
         family.iter().filter(is_outside).for_each(|&process| _ = kill_process(process, signal));
         if let Some(group) = group {

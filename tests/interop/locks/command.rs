@@ -12,6 +12,18 @@ use super::{LONG_LEASE, Store, assert_held};
 /// Starts a process that ignores `SIGTERM`, and prints its id.
 const STUBBORN: &str = r#"(trap "" TERM; exec sleep 90) & echo "child $!"; wait"#;
 
+/// Runs a shell script under `muster lock`, with `script` to give it a terminal.
+fn lock_at_a_terminal(url: &str, command: &str) -> Result<Process> {
+    let muster = binary("muster")?;
+    let line =
+        format!("'{}' lock --redis {url} --lease=2s tty -- sh -c '{command}'", muster.display());
+    let mut script = Command::new("script");
+    // Once the terminal closes, it would end the child by itself.
+    let line = format!("{line}; echo status $?; sleep 600");
+    script.args(["--quiet", "--command", &line, "/dev/null"]);
+    Process::spawn("muster lock at a terminal", script)
+}
+
 async fn outcome(mut process: Process) -> Result<(Option<i32>, String)> {
     Ok((process.exited().await?.code(), process.log()))
 }
@@ -35,7 +47,7 @@ async fn waits_for_the_lock_and_passes_on_the_token_and_the_exit_status() -> Res
     let store = Store::Redis(redis.url());
     let locks = store.connect().await?;
     let lock = locks.lock("job").lease(LONG_LEASE).acquire().await?;
-    let next_token = lock.token().get() + 1;
+    let token = lock.token().get();
 
     for wait in ["0", "200ms"] {
         let refused = outcome(store.muster_lock(&["--wait", wait, "job"], "echo ran")?).await?;
@@ -50,7 +62,10 @@ async fn waits_for_the_lock_and_passes_on_the_token_and_the_exit_status() -> Res
     interrupted.signal(Signal::TERM)?;
     assert_eq!(outcome(interrupted).await?, (Some(143), String::new()));
     lock.release().await?;
-    assert_eq!(outcome(waiting).await?, (Some(42), format!("{next_token}\n")));
+    let (code, next_token) = outcome(waiting).await?;
+    assert_eq!(code, Some(42));
+    assert_eq!(next_token.trim(), redis.cli("GET redisson_lock_token:{job}")?);
+    assert!(next_token.trim().parse::<u64>()? > token);
 
     let killed = store.muster_lock(&["--wait=0", "job"], "kill -KILL $$")?;
     assert_eq!(outcome(killed).await?.0, Some(137));
@@ -63,20 +78,7 @@ async fn stops_the_command_and_its_children_when_the_lock_is_lost() -> Result<()
     let proxy = Proxy::to(redis.addr).await?;
     let url = format!("redis://{}", proxy.addr());
     let plain = Store::Redis(url.clone()).muster_lock(&["--lease=2s", "plain"], STUBBORN)?;
-    // `script` gives it a terminal.
-    let mut script = Command::new("script");
-    let line = format!(
-        "'{}' lock --redis {url} --lease=2s tty -- sh -c '{STUBBORN}'",
-        binary("muster")?.display()
-    );
-    // Once the terminal closes, it would end the child by itself.
-    script.args([
-        "--quiet",
-        "--command",
-        &format!("{line}; echo status $?; sleep 600"),
-        "/dev/null",
-    ]);
-    let at_terminal = Process::spawn("muster lock at a terminal", script)?;
+    let at_terminal = lock_at_a_terminal(&url, STUBBORN)?;
     let children = [child_of(&plain).await?, child_of(&at_terminal).await?];
 
     proxy.hang();
@@ -101,6 +103,18 @@ async fn the_command_does_not_outlive_muster_lock() -> Result<()> {
         assert_eq!(holder.exited().await?.code(), code);
         tokio::time::timeout(PATIENCE / 2, ends(child)).await??;
         assert_eq!(redis.cli("EXISTS job")? == "1", signal == Signal::KILL);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn nor_does_a_command_outside_its_process_group() -> Result<()> {
+    let redis = Redis::start(&[]).await?;
+    // The script's parent is `muster lock`. `timeout` makes a process group of its own.
+    let script = r#"timeout 90 sleep 90 & echo "child $!"; sleep 1; kill -KILL $PPID; wait"#;
+    let plain = Store::Redis(redis.url()).muster_lock(&["plain"], script)?;
+    for holder in [plain, lock_at_a_terminal(&redis.url(), script)?] {
+        tokio::time::timeout(PATIENCE / 2, ends(child_of(&holder).await?)).await??;
     }
     Ok(())
 }
