@@ -54,7 +54,7 @@ pub(crate) use self::{
     inbox::{Inbox, Presence},
     remote::RemoteBus,
 };
-use crate::{config::Config, context::Context, telemetry::Span};
+use crate::{config::Config, context::Context, task, telemetry::Span};
 
 /// Whom an event is for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -140,10 +140,11 @@ impl Events {
     pub(crate) fn start(service: &str, bus: Option<Arc<dyn Bus>>, config: &Config) -> Self {
         let (inbox, closed) = (Arc::new(Inbox::new(service)), CancellationToken::new());
         if let Some(bus) = &bus {
-            tokio::spawn(closed.clone().run_until_cancelled_owned(bus.feed(inbox.clone())));
+            let feed = bus.feed(inbox.clone());
+            task::spawn("receives events", closed.clone().run_until_cancelled_owned(feed));
             if config.has_sources() {
                 let obey = obey_refreshes(inbox.open_quietly(Refresh::TYPE), config.clone());
-                tokio::spawn(closed.clone().run_until_cancelled_owned(obey));
+                task::spawn("obeys refreshes", closed.clone().run_until_cancelled_owned(obey));
             }
         } else {
             inbox.confirm(u64::MAX);

@@ -44,8 +44,9 @@ impl<T: DeserializeOwned> Subscription<T> {
         self
     }
 
-    /// Spawns a task that calls `handler` with each event or gap in turn, in the publisher's trace. A panic in one call
-    /// is logged, and the next goes ahead. The task ends when it is aborted, or the application closes.
+    /// Spawns a task that calls `handler` with each event or gap in turn, in the publisher's trace. A panic in one call,
+    /// or in a predicate, is logged, and the next event goes ahead. The task ends when it is aborted, or the
+    /// application closes.
     pub fn handle<F>(
         mut self,
         mut handler: impl FnMut(Result<CloudEvent<T>, Gap>) -> F + Send + 'static,
@@ -55,7 +56,13 @@ impl<T: DeserializeOwned> Subscription<T> {
         T: Send + 'static,
     {
         tokio::spawn(async move {
-            while let Some(next) = self.recv().await {
+            loop {
+                // Predicates and the data's `Deserialize` are the user's code too.
+                let Ok(next) = AssertUnwindSafe(self.recv()).catch_unwind().await else {
+                    tracing::error!("an event was dropped, since decoding or matching it panicked");
+                    continue;
+                };
+                let Some(next) = next else { return };
                 let mut span =
                     next.as_ref().map_or_else(|_| Span::default(), |it| it.consumer_span());
                 let call = AssertUnwindSafe(async { handler(next).await }).catch_unwind();

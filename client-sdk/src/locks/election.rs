@@ -38,7 +38,7 @@ impl LockRequest {
         self.check()?;
         let request = self.wait_forever();
         let (announce, term) = watch::channel(None);
-        let campaign = tokio::spawn(async move {
+        let campaign = crate::task::spawn("stands for election", async move {
             loop {
                 match request.clone().acquire().await {
                     Ok(lock) => {
@@ -84,7 +84,7 @@ impl Candidate {
                 return token;
             }
             if term.changed().await.is_err() {
-                // The runtime is shutting down, so no election will be won.
+                // The runtime is shutting down or the task has panicked, so no election will be won.
                 return std::future::pending().await;
             }
         }

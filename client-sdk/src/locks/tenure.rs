@@ -2,7 +2,8 @@
 //!
 //! The first attempt runs in the caller's task, and the rest in a task of its own, to which the
 //! caller has only a ticket. However the caller ends, the ticket is dropped, and the task releases
-//! whatever the backend may have granted. Nothing is renewed without a live ticket.
+//! whatever the backend may have granted. Nothing is renewed without a live ticket. The task
+//! need not be vital: if it panics, the caller gets an error, or its loss signal from the clock.
 
 use std::time::Duration;
 

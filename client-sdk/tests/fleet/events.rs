@@ -96,6 +96,19 @@ async fn a_handler_runs_in_the_publishers_trace_and_outlives_a_panic() -> Result
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_handler_outlives_a_panic_in_its_predicate() -> Result<()> {
+    let events = Fleet::new().join("mail").await?.events();
+    let (seen, mut ids) = mpsc::unbounded_channel();
+    let divisors = events.subscribe::<Placed>().matching(|event| 6 % event.data.id == 0);
+    divisors.handle(move |event| std::future::ready(_ = seen.send(event.map(|it| it.data.id))));
+    for id in [0, 4, 3] {
+        events.publish(To::Everyone, &Placed { id }).await?;
+    }
+    assert_eq!(ids.recv().await, Some(Ok(3)));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_fleet_announces_instances_and_configuration() -> Result<()> {
     let fleet = Fleet::new();
     let mut all = fleet.join("audit").await?.events().subscribe_json("muster.*");

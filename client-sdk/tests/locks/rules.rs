@@ -235,3 +235,12 @@ async fn errors_name_their_cause_and_map_to_statuses() {
         assert!(status.code() == code && status.message().contains(message), "{status}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_candidate_that_a_panic_ends_is_reported() {
+    let client = Client::default();
+    *client.link.lock() = Link::Panicking;
+    let _candidate = client.locks().lock("leader").candidate().unwrap();
+    let report = timeout(60 * SECOND, muster_sdk::task::panicked()).await.unwrap().to_string();
+    assert!(report.ends_with("stands for election panicked: the backend has a bug"), "{report}");
+}

@@ -31,6 +31,7 @@ pub(crate) enum Link {
     /// Requests take effect, and their replies never come.
     LosingReplies,
     Hung,
+    Panicking,
 }
 
 #[derive(Clone, Default)]
@@ -55,6 +56,7 @@ impl Client {
         let reply = match link {
             Link::Refusing => return Err(BackendError::transient("connection refused")),
             Link::Hung => pending().await,
+            Link::Panicking => panic!("the backend has a bug"),
             Link::Well | Link::LosingReplies => request(&mut self.store.lock()),
         };
         sleep(if matches!(link, Link::Well) { LATENCY } else { Duration::MAX }).await;

@@ -18,7 +18,7 @@ use super::{
     session::Session,
     wakeups::Wakeups,
 };
-use crate::locks::BackendError;
+use crate::{locks::BackendError, task};
 
 /// The most commands in a batch, and in the queue behind it. Further callers wait their turn.
 const BATCH: usize = 1024;
@@ -77,7 +77,7 @@ impl Node {
             queue,
             batch: Vec::new(),
         };
-        let task = AbortOnDropHandle::new(tokio::spawn(worker.run()));
+        let task = AbortOnDropHandle::new(task::spawn("talks to Redis", worker.run()));
         Self { wakeups: Wakeups::new(endpoint.clone()), endpoint, jobs, _task: task }
     }
 
@@ -85,7 +85,9 @@ impl Node {
     pub(super) async fn send(&self, request: Request) -> Result<Reply, BackendError> {
         let (reply, replied) = oneshot::channel();
         _ = self.jobs.send(Job { request, reply }).await;
-        replied.await.map_err(|_| self.endpoint.permanent("its runtime has shut down"))?
+        replied.await.map_err(|_| {
+            self.endpoint.permanent("its task ended early, by a panic or a shutdown")
+        })?
     }
 
     pub(super) async fn query<T: FromRedisValue>(&self, command: Cmd) -> Result<T, BackendError> {

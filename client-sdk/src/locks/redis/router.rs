@@ -22,6 +22,7 @@ use super::{
 use crate::{
     locks::BackendError,
     net::{Address, Dialer},
+    task,
 };
 
 /// A deposed primary goes on taking writes for a while, so only a sentinel can tell of a failover.
@@ -55,7 +56,7 @@ impl Router {
         let (routes, stale, redrawn) = Default::default();
         let map = Arc::new(Map { url, dialer, routes, stale, redrawn });
         map.replace(primaries);
-        let surveyor = tokio::spawn(keep_current(map.clone(), survey));
+        let surveyor = task::spawn("finds the Redis primaries", keep_current(map.clone(), survey));
         Ok(Self { clustered, surveyed, map, _surveyor: AbortOnDropHandle::new(surveyor) })
     }
 

@@ -124,7 +124,7 @@ impl Listener {
         let (changes, mut queue) = mpsc::unbounded_channel();
         let channels = Channels::default();
         let shared = channels.clone();
-        let task = tokio::spawn(async move {
+        let task = crate::task::spawn("hears of released locks", async move {
             let error = listen(&endpoint, clustered, shared.clone(), &mut queue).await;
             tracing::warn!(%error, "cannot hear of released locks until it is reached again");
             queue.close();

@@ -174,9 +174,12 @@ impl Claim for ZooKeeperClaim {
         let Some(client) = &self.client else { return Ok(false) };
         // A node that is left behind blocks everyone for as long as the session lives. So this
         // runs in a task that never gives up, however long our caller waits for it.
-        let clean_up = self
-            .clean_up
-            .get_or_insert_with(|| tokio::spawn(clean_up(self.nodes.clone(), client.clone())));
+        let clean_up = self.clean_up.get_or_insert_with(|| {
+            crate::task::spawn(
+                "removes a lock's nodes",
+                clean_up(self.nodes.clone(), client.clone()),
+            )
+        });
         let released = clean_up.await.map_err(BackendError::permanent)?;
         self.client = None;
         released.map_err(|error| self.ensemble.failure(&error))
