@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use anyhow::Context;
 use muster_sdk::net::{Address, ServerUrl};
 use muster_server_kit::{OwnSettings, SpringFile};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use crate::file;
 
@@ -60,11 +61,11 @@ impl OwnSettings for GatewaySettings {
 
     fn from_spring(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
         file::PREFIXES.into_iter().for_each(|prefix| spring.claim(prefix));
-        if let Some(port) = spring.get("management.server.port")? {
-            let host = spring.get::<String>("management.server.address")?;
-            let address = Address::new(host.as_deref().unwrap_or("127.0.0.1"), port, false);
-            spring.set("admin_listen", address.to_string());
+        if file::WEBFLUX_KEYS.iter().any(|key| matches!(spring.get(key), Ok(Some(IgnoredAny)))) {
+            // A servlet's context path means nothing to WebFlux. Its own base path is read with the routes.
+            spring.set("path_prefix", "");
         }
+        map_management_port(spring)?;
         let switches = ["eureka.client.enabled", "spring.cloud.discovery.enabled"];
         for switch in switches {
             if spring.get(switch)? == Some(false) {
@@ -80,4 +81,19 @@ impl OwnSettings for GatewaySettings {
         spring.set("discovery", urls);
         Ok(())
     }
+}
+
+fn map_management_port(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
+    const KEY: &str = "management.server.port";
+    let host = spring.get::<String>("management.server.address")?;
+    // A negative port turns Spring's endpoints off.
+    let Some(port) = spring.get::<i32>(KEY)?.filter(|port| *port >= 0) else { return Ok(()) };
+    let port = u16::try_from(port).with_context(|| format!("{KEY} must be at most 65535"))?;
+    if port != 0 && port == spring.get("server.port")?.unwrap_or(GatewaySettings::PORT) {
+        tracing::warn!("{KEY} is the routes' own port, so health and metrics need --admin-listen");
+    } else {
+        let address = Address::new(host.as_deref().unwrap_or("127.0.0.1"), port, false);
+        spring.set("admin_listen", address.to_string());
+    }
+    Ok(())
 }

@@ -39,12 +39,22 @@ fn essence(mut lines: Vec<String>) -> Vec<String> {
 
 #[tokio::test]
 async fn each_predicate_and_filter_acts_as_in_spring_cloud_gateway() -> Result<()> {
+    compare("routes", "/many").await
+}
+
+#[tokio::test]
+async fn a_base_path_and_a_proxy_in_front_act_as_in_spring_cloud_gateway() -> Result<()> {
+    compare("base_path", "/shop/many").await
+}
+
+/// Starts both gateways on `NAME.yml`, and sends them the requests in `NAME.txt`.
+async fn compare(name: &str, ready_path: &str) -> Result<()> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../gateway/tests/gateway");
-    let routes = folder.join("routes.yml").canonicalize()?;
+    let routes = folder.join(format!("{name}.yml")).canonicalize()?;
     let (backend, redis) = (Backend::mirror().await?, Redis::start(&[]).await?);
     let dead = format!("http://127.0.0.1:{}", free_port()?);
     let start = |launch: Launch| {
-        launch.env("BACKEND", backend.url()).env("DEAD", &dead).ready_path("/many").start()
+        launch.env("BACKEND", backend.url()).env("DEAD", &dead).ready_path(ready_path).start()
     };
     let real = spring::gateway(Jvm::QuickStart, &routes)?.args([
         "--eureka.client.enabled=false",
@@ -57,7 +67,7 @@ async fn each_predicate_and_filter_acts_as_in_spring_cloud_gateway() -> Result<(
     let (real, ours) = tokio::try_join!(start(real), start(ours))?;
 
     let mut faults = Vec::new();
-    for (case, _) in cases(&fs::read_to_string(folder.join("routes.txt"))?) {
+    for (case, _) in cases(&fs::read_to_string(folder.join(format!("{name}.txt")))?) {
         let request = case.trim_start_matches("~ ");
         // The backend counts tries by this header, and each gateway needs a count of its own.
         let expected = essence(

@@ -134,6 +134,16 @@ impl Arguments {
         }
     }
 
+    /// Gives the positional argument at `place` a name, if it is `true` or `false`. Anything else there is more likely
+    /// the rest of a value that has a comma.
+    pub(super) fn with_switch(&self, place: usize, name: &str) -> Self {
+        let mut given = self.clone();
+        if self.positional.get(place).is_some_and(|it| it.to_lowercase().parse::<bool>().is_ok()) {
+            given.named.insert(name.to_owned(), given.positional.remove(place));
+        }
+        given
+    }
+
     pub(super) fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
         self.positional.iter_mut().chain(self.named.values_mut())
     }

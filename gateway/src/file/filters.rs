@@ -1,12 +1,11 @@
 //! Each filter's name and arguments.
 
 use anyhow::{Context, bail, ensure};
-use bytes::Bytes;
 use http::{
-    HeaderName, StatusCode,
-    header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION, TRANSFER_ENCODING},
+    HeaderName, HeaderValue, StatusCode,
+    header::{CONTENT_LENGTH, TRANSFER_ENCODING},
 };
-use muster_properties::DataSize;
+use muster_properties::{DataSize, Reader};
 use percent_encoding::utf8_percent_encode;
 use regex_lite::Regex;
 
@@ -16,7 +15,7 @@ use super::{
     values::{Parsed, Status},
 };
 use crate::{
-    filter::{Filter, HeaderEdit, Keep, RequestEdit, ResponseEdit, Text},
+    filter::{Filter, HeaderEdit, Keep, Redirect, RequestEdit, ResponseEdit, Text},
     proxy::{Retry, path},
     table::{Predicate, Template},
 };
@@ -50,7 +49,8 @@ const NAMES: [&str; 24] = [
 const DEFAULT_MAX_SIZE: u64 = 5_000_000;
 
 /// One route's filters, as they are read.
-pub(super) struct Chain<'a> {
+pub(super) struct Chain<'a, 'r> {
+    pub(super) reader: &'a Reader<'r>,
     pub(super) route: &'a str,
     pub(super) predicates: &'a [Predicate],
     pub(super) policies: &'a Policies,
@@ -59,7 +59,7 @@ pub(super) struct Chain<'a> {
     pub(super) retry: Option<Retry>,
 }
 
-impl Chain<'_> {
+impl Chain<'_, '_> {
     pub(super) fn add(
         &mut self,
         definition: &Definition,
@@ -71,9 +71,12 @@ impl Chain<'_> {
                 self.retry = Some(super::policies::retry(given, warnings)?);
                 return Ok(());
             }
-            "CircuitBreaker" | "Hystrix" => {
-                Filter::Breaker(self.policies.breaker(self.route, given, warnings)?)
-            }
+            "CircuitBreaker" | "Hystrix" => Filter::Breaker(self.policies.breaker(
+                self.route,
+                self.predicates,
+                given,
+                warnings,
+            )?),
             "RequestRateLimiter" => {
                 Filter::RateLimit(self.policies.rate_limit(self.route, given, warnings)?)
             }
@@ -94,10 +97,19 @@ impl Chain<'_> {
                 Filter::Response(ResponseEdit::Status(status.0))
             }
             "RedirectTo" => {
-                arguments!(given, warnings, ["status", "url"], { status: Status, url: String, });
+                let given = given.with_switch(2, "includeRequestParams");
+                arguments!(given, warnings, ["status", "url"], {
+                    status: Status,
+                    url: String,
+                    #[serde(default)] include_request_params: bool,
+                });
                 ensure!(status.0.is_redirection(), "the status must be from 300 to 399");
-                let header = (LOCATION, Text::new(Template::literal(&url))?);
-                Filter::Reply { status: status.0, header, body: Bytes::new() }
+                HeaderValue::try_from(&url)?;
+                Filter::Redirect(Redirect {
+                    status: status.0,
+                    url,
+                    keeps_query: include_request_params,
+                })
             }
             "FixedReply" => {
                 arguments!(given, warnings, ["status", "body", "contentType"], {
@@ -105,15 +117,9 @@ impl Chain<'_> {
                     #[serde(default)] body: String,
                     content_type: Option<String>,
                 });
-                let kind = Template::literal(
-                    content_type.as_deref().unwrap_or("text/plain; charset=utf-8"),
-                );
+                let content_type = content_type.as_deref().unwrap_or("text/plain; charset=utf-8");
                 let status = status.map_or(StatusCode::OK, |it| it.0);
-                Filter::Reply {
-                    status,
-                    header: (CONTENT_TYPE, Text::new(kind)?),
-                    body: body.into(),
-                }
+                Filter::Reply { status, content_type: content_type.parse()?, body: body.into() }
             }
             _ => Filter::Request(self.request_edit(definition, warnings)?),
         };
@@ -134,17 +140,18 @@ impl Chain<'_> {
             }
             "PrefixPath" => {
                 arguments!(given, warnings, ["prefix"], { prefix: String, });
-                RequestEdit::Prefix(self.template(&prefix)?.map_text(path::encode_written))
+                RequestEdit::Prefix(Template::path(&prefix, self.predicates)?)
             }
             "SetPath" => {
                 arguments!(given, warnings, ["template"], { #[serde(alias = "path")] template: String, });
-                RequestEdit::SetPath(self.template(&template)?.map_text(path::encode_written))
+                RequestEdit::SetPath(Template::path(&template, self.predicates)?)
             }
             "RewritePath" => {
                 // Here `${name}` is a group, and not a placeholder that lacks a value.
                 let mut given = given.clone();
                 given.texts_mut().for_each(|text| *text = text.replace("${", r"$\{"));
                 arguments!(given, warnings, ["regexp", "replacement"], { regexp: Parsed<Regex>, replacement: String, });
+                self.refuse_shadowed_group(&regexp.0, &replacement)?;
                 let replacement = translate(&replacement, &regexp.0)?;
                 RequestEdit::Rewrite(regexp.0, replacement)
             }
@@ -188,14 +195,39 @@ impl Chain<'_> {
             arguments!(given, warnings, ["name"], { name: Parsed<HeaderName>, });
             return Ok(HeaderEdit::Remove(name.0));
         }
+        let mut given = given.clone();
+        let mut edit: fn(_, _) -> _ =
+            if filter.starts_with("Add") { HeaderEdit::Add } else { HeaderEdit::Set };
+        if filter == "AddResponseHeader" {
+            given = given.with_switch(2, "override");
+            if let Some(switch) = given.named.shift_remove("override")
+                && !Arguments::convert::<bool>(&switch)
+                    .context("`override` must be true or false")?
+            {
+                edit = HeaderEdit::AddIfMissing;
+            }
+        }
         arguments!(given, warnings, ["name", "value"], { name: Parsed<HeaderName>, value: String, });
         ensure!(
             ![CONTENT_LENGTH, TRANSFER_ENCODING].contains(&name.0),
             "{} follows from the body",
             name.0
         );
-        let edit = if filter.starts_with("Add") { HeaderEdit::Add } else { HeaderEdit::Set };
         Ok(edit(name.0, Text::new(self.template(&value)?)?))
+    }
+
+    /// Placeholders are filled before a filter is read, so `${path}` would send backends the variable `PATH`.
+    fn refuse_shadowed_group(&self, regex: &Regex, replacement: &str) -> anyhow::Result<()> {
+        for name in regex.capture_names().flatten() {
+            let is_used = replacement.contains(&format!("{{{name}}}"));
+            let value = self.reader.get::<String>(name).ok().flatten();
+            ensure!(
+                is_used || !value.is_some_and(|value| replacement.contains(&value)),
+                "`${{{name}}}` was filled from a key or variable. For the group, write `$\\{{{name}}}`; for the key, \
+                 rename the group"
+            );
+        }
+        Ok(())
     }
 
     fn template(&self, text: &str) -> anyhow::Result<Template> {

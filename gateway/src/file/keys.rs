@@ -5,9 +5,22 @@ use muster_properties::Setting;
 
 use super::{Reading, spring};
 
-/// Where routes, and their breakers and time limits, are written.
-pub(crate) const PREFIXES: [&str; 6] =
-    ["spring.cloud.gateway", "zuul", "ribbon", "hystrix", "resilience4j", "muster"];
+/// The keys that a table is read from.
+pub(crate) const PREFIXES: [&str; 13] = [
+    "spring.cloud.gateway",
+    "zuul",
+    "ribbon",
+    "hystrix",
+    "resilience4j",
+    "muster",
+    "management.tracing.sampling.probability",
+    "spring.sleuth.sampler.probability",
+    "spring.webflux.base-path",
+    "spring.main.cloud-platform",
+    "server.forward-headers-strategy",
+    "server.use-forward-headers",
+    "server.tomcat.remoteip.internal-proxies",
+];
 
 /// In the Spring application these stood in front of every route.
 const LOGINS: [&str; 5] = ["spring.security", "security", "spring.ldap", "keycloak", "okta"];

@@ -5,6 +5,7 @@ mod filters;
 mod keys;
 mod policies;
 mod predicates;
+mod proxies;
 mod spring;
 mod uri;
 mod values;
@@ -15,10 +16,11 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 use muster_properties::Reader;
 
-pub(crate) use self::keys::PREFIXES;
+pub(crate) use self::{keys::PREFIXES, spring::WEBFLUX_KEYS};
 use self::{spring::Spring, zuul::Zuul};
 use crate::{
     Settings,
+    filter::{Filter, RequestEdit},
     proxy::{Folder, Target},
     table::{Predicate, Route, Table},
 };
@@ -30,8 +32,8 @@ pub(crate) struct Surroundings {
     base: PathBuf,
     /// Files that may hold secrets, and so must not be in a folder that is served.
     private: Vec<PathBuf>,
-    /// A file was named for its routes, so one without any is a mistake.
-    expects_routes: bool,
+    /// Whether it runs on a platform that puts a proxy in front of it.
+    is_on_platform: bool,
     service_routes: bool,
     /// The folder of pages that the Spring application served.
     pages: Option<PathBuf>,
@@ -47,7 +49,7 @@ impl Surroundings {
         Ok(Self {
             base: file.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).to_owned(),
             private: private.collect(),
-            expects_routes: own.routes.is_some(),
+            is_on_platform: proxies::is_on_platform(),
             service_routes: own.service_routes,
             pages: spring.map(|file| file.with_file_name("static")).filter(|it| it.is_dir()),
         })
@@ -65,12 +67,13 @@ struct Reading<'a, 'r> {
 pub(crate) fn read(reader: &Reader<'_>, surroundings: &Surroundings) -> anyhow::Result<Table> {
     let mut reading = Reading { reader, surroundings, table: Table::default() };
     let (spring, zuul) = (Spring::read(&mut reading)?, Zuul::read(&mut reading)?);
+    reading.table.sampling = sampling(reader)?;
 
     let mut routes = spring.routes(&mut reading)?;
     let mut for_services = Vec::new();
     if let Some(zuul) = &zuul {
         routes.extend(zuul.routes(&mut reading)?);
-        for_services.push(zuul.service_route()?);
+        for_services.extend(zuul.service_routes(reader)?);
     }
     for_services.extend(spring.service_route(&mut reading, zuul.is_none())?);
     routes.sort_by_key(|route| route.order);
@@ -81,15 +84,30 @@ pub(crate) fn read(reader: &Reader<'_>, surroundings: &Surroundings) -> anyhow::
 
     keys::judge_unread(&mut reading)?;
     ensure!(
-        !surroundings.expects_routes || !routes.is_empty() || spring.lists_routes(),
-        "there are no routes: they go under spring.cloud.gateway.routes or zuul.routes"
+        !routes.is_empty() || spring.lists_routes(),
+        "there are no routes. List them under spring.cloud.gateway.routes or zuul.routes, in --routes, \
+         --spring-config or --config-server, or pass --service-routes. For Zuul's default routes, one for each \
+         service, set any key under `zuul`, for example with the variable ZUUL_STRIPPREFIX=true"
     );
     if let Some(root) = surroundings.pages.clone() {
         let target = Target::Folder(Folder { root, fallback_file: None });
-        routes.push(Route::new("static", vec![Predicate::path("/**")?], Vec::new(), target));
+        let filters = vec![Filter::Request(RequestEdit::Strip(0..reading.table.base.len()))];
+        let mut route = Route::new("static", vec![Predicate::path("/**")?], filters, target);
+        route.is_last_resort = true;
+        routes.push(route);
     }
     reading.table.set_routes(routes);
     Ok(reading.table)
+}
+
+fn sampling(reader: &Reader<'_>) -> anyhow::Result<Option<f64>> {
+    for key in ["management.tracing.sampling.probability", "spring.sleuth.sampler.probability"] {
+        if let Some(probability) = reader.get(key)? {
+            ensure!((0.0..=1.0).contains(&probability), "{key} must be from 0 to 1");
+            return Ok(Some(probability));
+        }
+    }
+    Ok(None)
 }
 
 #[cfg(test)]

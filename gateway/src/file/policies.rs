@@ -17,6 +17,7 @@ use crate::{
     filter::{Allowance, BreakerTuning, CircuitBreaker, ForwardAuth, LimitKey, RateLimit},
     proxy::{ClientPlan, Limits, Retry, Upstream},
     resources::Slot,
+    table::{Predicate, Template},
 };
 
 const AUTH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,7 +27,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_hours(1);
 pub(super) struct Policies {
     breakers: Sections<BreakerKeys>,
     time_limiters: Sections<TimeLimiterKeys>,
-    commands: IndexMap<String, Command>,
+    commands: Commands,
     /// What stands in for each of the Spring application's `KeyResolver` beans.
     resolvers: IndexMap<String, Parsed<LimitKey>>,
 }
@@ -53,6 +54,10 @@ struct TimeLimiterKeys {
     timeout_duration: Option<Duration>,
 }
 
+/// Hystrix's keys, by the name of the command.
+#[derive(Default)]
+pub(super) struct Commands(IndexMap<String, Command>);
+
 /// Hystrix's keys for one command.
 #[derive(Deserialize)]
 struct Command {
@@ -77,12 +82,32 @@ impl<T> Sections<T> {
     }
 }
 
+impl Commands {
+    pub(super) fn read(reader: &Reader<'_>) -> anyhow::Result<Self> {
+        Ok(Self(reader.bind("hystrix.command")?))
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str).filter(|name| *name != "default")
+    }
+
+    /// Those that apply to `name`, the strongest first.
+    fn of(&self, name: &str) -> impl Iterator<Item = &Command> {
+        [name, "default"].map(|name| self.0.get(name)).into_iter().flatten()
+    }
+
+    pub(super) fn time_limit(&self, name: &str) -> Option<Duration> {
+        let times_out = self.of(name).find_map(|it| it.times_out) != Some(false);
+        self.of(name).find_map(|it| it.timeout).filter(|limit| times_out && !limit.is_zero())
+    }
+}
+
 impl Policies {
     pub(super) fn read(reader: &Reader<'_>) -> anyhow::Result<Self> {
         Ok(Self {
             breakers: reader.bind("resilience4j.circuitbreaker")?,
             time_limiters: reader.bind("resilience4j.timelimiter")?,
-            commands: reader.bind("hystrix.command")?,
+            commands: Commands::read(reader)?,
             resolvers: reader.bind("muster.gateway.key-resolvers")?,
         })
     }
@@ -90,12 +115,10 @@ impl Policies {
     fn tuning(&self, name: &str) -> BreakerTuning {
         let keys = self.breakers.of(name, |keys| keys.base_config.as_deref());
         let limiters = self.time_limiters.of(name, |keys| keys.base_config.as_deref());
-        let commands = [name, "default"].map(|name| self.commands.get(name));
-        let (keys, commands) = (|| keys.iter(), || commands.iter().flatten());
-        let times_out = commands().find_map(|it| it.times_out) != Some(false);
+        let (keys, commands) = (|| keys.iter(), || self.commands.of(name));
         BreakerTuning {
             time_limit: (limiters.iter().find_map(|it| it.timeout_duration))
-                .or(commands().find_map(|it| it.timeout).filter(|_| times_out)),
+                .or(self.commands.time_limit(name)),
             min_calls: (keys().find_map(|it| it.minimum_number_of_calls))
                 .or(commands().find_map(|it| it.min_calls)),
             failure_percent: (keys()
@@ -111,6 +134,7 @@ impl Policies {
     pub(super) fn breaker(
         &self,
         route: &str,
+        predicates: &[Predicate],
         given: &Arguments,
         warnings: &mut Vec<String>,
     ) -> anyhow::Result<CircuitBreaker> {
@@ -123,7 +147,7 @@ impl Policies {
         let fallback_uri = fallback_uri.or(fallback_path.map(|path| format!("forward:{path}")));
         let fallback = match fallback_uri.as_deref().map(uri::read).transpose()? {
             None => None,
-            Some(Uri::Forward(path)) => Some(path),
+            Some(Uri::Forward(path)) => Some(Template::path(&path, predicates)?.into()),
             Some(_) => bail!("a fallbackUri must be like forward:/fallback"),
         };
         let name = name.as_deref().unwrap_or(route);
@@ -230,7 +254,9 @@ pub(super) fn retry(given: &Arguments, warnings: &mut Vec<String>) -> anyhow::Re
     let in_series = series
         .flat_map(|first| first..first + 100)
         .filter_map(|code| StatusCode::from_u16(code).ok());
-    let statuses: Vec<_> = statuses.into_iter().map(|it| it.0).chain(in_series).collect();
+    let mut statuses: Vec<_> = statuses.into_iter().map(|it| it.0).chain(in_series).collect();
+    // Retries at each step of a loop of gateways would multiply.
+    statuses.retain(|status| *status != StatusCode::LOOP_DETECTED);
     ensure!(
         statuses.iter().all(|status| status.as_u16() >= 400),
         "only statuses from 400 to 599 can be retried"

@@ -28,14 +28,11 @@ pub(super) fn read(
     definition: &Definition,
     warnings: &mut Vec<String>,
 ) -> anyhow::Result<Predicate> {
-    let mut given = definition.arguments.clone();
+    let given = &definition.arguments;
     Ok(match definition.name.as_str() {
         "Path" => {
-            if let Some(flag) =
-                given.positional.pop_if(|last| last.to_lowercase().parse::<bool>().is_ok())
-            {
-                given.named.insert("matchTrailingSlash".to_owned(), flag);
-            }
+            let given =
+                given.with_switch(given.positional.len().saturating_sub(1), "matchTrailingSlash");
             arguments!(given, warnings, ["patterns[]"], {
                 #[serde(default)] patterns: Vec<String>,
                 pattern: Option<String>,

@@ -4,16 +4,19 @@ use anyhow::{Context, ensure};
 use http::header::FORWARDED;
 use indexmap::IndexMap;
 use muster_properties::Reader;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
 use super::{
     Reading,
     definition::Definition,
     filters::Chain,
     policies::Policies,
-    predicates,
+    predicates, proxies,
     uri::{self, Uri},
-    values::{Limit, Parsed},
+    values::Limit,
 };
 use crate::{
     cors::{Cors, CorsKeys},
@@ -28,6 +31,13 @@ pub(super) const PREFIXES: [&str; 4] = [
     "spring.cloud.gateway.server.webmvc",
     "spring.cloud.gateway.mvc",
     "spring.cloud.gateway",
+];
+
+/// Keys that only a gateway on WebFlux has. The others, and Zuul, run in a servlet container.
+pub(crate) const WEBFLUX_KEYS: [&str; 3] = [
+    "spring.cloud.gateway.server.webflux",
+    "spring.cloud.gateway.routes",
+    "spring.cloud.gateway.discovery",
 ];
 
 pub(super) struct Spring {
@@ -62,7 +72,10 @@ struct Metadata {
 }
 
 /// The value under the newest prefix that has one.
-fn setting<T: DeserializeOwned>(reader: &Reader<'_>, key: &str) -> anyhow::Result<Option<T>> {
+pub(super) fn setting<T: DeserializeOwned>(
+    reader: &Reader<'_>,
+    key: &str,
+) -> anyhow::Result<Option<T>> {
     Ok(under_each(|key| reader.get(key), key)?.into_iter().next())
 }
 
@@ -72,19 +85,22 @@ fn under_each<T, E>(get: impl Fn(&str) -> Result<Option<T>, E>, key: &str) -> Re
 
 impl Spring {
     pub(super) fn read(reading: &mut Reading<'_, '_>) -> anyhow::Result<Self> {
+        reading.table.forwarding.trusted = proxies::read(reading)?;
         let (reader, table) = (reading.reader, &mut reading.table);
         ensure!(
             setting(reader, "enabled")? != Some(false),
             "spring.cloud.gateway.enabled is false"
         );
         let is_off = |key: &str| anyhow::Ok(setting(reader, key)? == Some(false));
-        table.forwarding.trusted =
-            setting(reader, "trusted-proxies")?.map(|Parsed(addresses)| addresses);
         table.forwarding.omitted.extend(is_off("forwarded.enabled")?.then_some(FORWARDED));
         let all_off = is_off("x-forwarded.enabled")?;
         for (word, header) in Forwarding::X_FORWARDED {
             let off = is_off(&format!("x-forwarded.{word}-enabled"))? || all_off;
             table.forwarding.omitted.extend(off.then_some(header));
+        }
+        if WEBFLUX_KEYS.iter().any(|key| matches!(reader.get(key), Ok(Some(IgnoredAny)))) {
+            let base = reader.get::<String>("spring.webflux.base-path")?.unwrap_or_default();
+            table.base = base.split('/').filter(|it| !it.is_empty()).map(str::to_owned).collect();
         }
         let rules: Vec<IndexMap<String, CorsKeys>> =
             under_each(|key| reader.get(key), "globalcors.cors-configurations")?;
@@ -155,7 +171,7 @@ impl Spring {
                 };
                 Target::Upstream(Upstream::new(ClientPlan { backend, limits, retry }))
             }
-            Uri::Forward(path) => Target::Forward(Some(path)),
+            Uri::Forward(path) => Target::Forward(Some(path::encode_written(&path))),
             Uri::Folder(folder) => Target::Folder(Folder {
                 root: reading.surroundings.folder(&folder)?,
                 fallback_file: fallback_file
@@ -185,8 +201,14 @@ impl Spring {
             defaults.filter(|(_, default)| !(is_retry(default) && own.iter().any(is_retry)));
         let mut numbered: Vec<_> = defaults.chain(own.iter().enumerate()).collect();
         numbered.sort_by_key(|(number, _)| *number);
-        let mut chain =
-            Chain { route, predicates, policies: &self.policies, filters: Vec::new(), retry: None };
+        let mut chain = Chain {
+            reader: reading.reader,
+            route,
+            predicates,
+            policies: &self.policies,
+            filters: Vec::new(),
+            retry: None,
+        };
         for (_, definition) in numbered {
             reading
                 .part(route, "filter", definition, |warnings| chain.add(definition, warnings))?;
@@ -211,7 +233,8 @@ impl Spring {
         let predicates = vec![Predicate::path("/{service}/**")?, Predicate::Service(names)];
         let (mut filters, retry) =
             self.filters(ID, &predicates, &[], reading).context("the services' routes")?;
-        filters.insert(filters.len().min(1), Filter::Request(RequestEdit::Strip(0..1)));
+        let name = reading.table.base.len();
+        filters.insert(filters.len().min(1), Filter::Request(RequestEdit::Strip(name..name + 1)));
         let plan = ClientPlan { backend: Backend::Captured, limits: self.limits, retry };
         Ok(Some(Route::new(ID, predicates, filters, Target::Upstream(Upstream::new(plan)))))
     }

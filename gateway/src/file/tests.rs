@@ -9,7 +9,7 @@ fn table(yaml: &str) -> anyhow::Result<Table> {
     let file = File::parse(yaml.as_bytes(), Format::Yaml, Charset::Utf8)?;
     let keys =
         Environment::new(file.documents().map(|keys| Layer::new("routes.yml", keys.clone())));
-    read(&keys.reader(), &Surroundings { expects_routes: true, ..Surroundings::default() })
+    read(&keys.reader(), &Surroundings::default())
 }
 
 fn route(keys: &str) -> String {
@@ -27,11 +27,11 @@ fn find<'a>(table: &'a Table, host: &str, target: &str) -> Option<&'a str> {
         path: &path::segments(target),
         query: "",
         headers: &HeaderMap::new(),
-        peer: [127, 0, 0, 1].into(),
+        client: [127, 0, 0, 1].into(),
         services: &Services::default(),
         luck: 0,
     };
-    table.find(&facts).map(|(route, _)| &*route.id)
+    table.find(facts).route.map(|(route, _)| &*route.id)
 }
 
 #[test]
@@ -47,6 +47,10 @@ fn a_fault_names_its_route_or_key_and_no_secret() {
         (filtered("'SetPath=/{id}'"), "captures {id}"),
         (filtered("'RewritePath=/(a), /$2'"), "no group `2`"),
         (filtered("'RewritePath=/(?!a), /'"), "look-around"),
+        (
+            filtered("'RewritePath=/a/(?<path>.*), /${path}'") + "\npath: hunter2",
+            r"write `$\{path}`",
+        ),
         (filtered("'Retry=1, 302'"), "from 400 to 599"),
         (
             filtered(
@@ -72,6 +76,7 @@ fn a_fault_names_its_route_or_key_and_no_secret() {
             ),
             "allowCredentials",
         ),
+        (beside("management.tracing.sampling.probability: 10"), "from 0 to 1"),
         ("zuul.routes.shop: {pth: /a}".to_owned(), "route `shop`"),
         ("zuul.sensitive-header: Cookie".to_owned(), "might have guarded"),
         ("routes: [{uri: 'lb://shop'}]".to_owned(), "there are no routes"),
@@ -90,6 +95,28 @@ fn what_spring_drops_in_silence_is_warned_of() {
         .unwrap()
         .warnings;
     assert_eq!(warnings.len(), 3, "{warnings:?}");
+}
+
+#[test]
+fn the_rest_of_a_value_with_a_comma_is_not_taken_for_a_switch() {
+    let table = table(&filtered("'AddResponseHeader=Cache-Control, no-cache, no-store'")).unwrap();
+    assert!(table.warnings[0].contains("argument 3 is ignored"), "{:?}", table.warnings);
+}
+
+#[test]
+fn zuuls_default_routes_have_each_services_own_time_limits() {
+    let yaml = "
+zuul.prefix: /api
+stock.ribbon.ReadTimeout: 700
+hystrix.command.default.execution.isolation.thread.timeoutInMilliseconds: 500
+hystrix.command.orders.execution.isolation.thread.timeoutInMilliseconds: 900";
+    let table = table(yaml).unwrap();
+    let limits = table.routes().iter().map(|route| match route.filters.last() {
+        Some(Filter::TimeLimit(limit)) => (route.paths()[0], limit.as_millis()),
+        _ => panic!("{:?} has no time limit", route.paths()),
+    });
+    let expected = [("/api/stock/**", 500), ("/api/orders/**", 900), ("/api/{service}/**", 500)];
+    assert_eq!(limits.collect::<Vec<_>>(), expected);
 }
 
 #[test]

@@ -11,6 +11,7 @@ use crate::proxy::{Backend, path};
 pub(super) enum Uri {
     /// With whatever follows the host.
     Remote(Backend, String),
+    /// With its path as it is written.
     Forward(String),
     Folder(String),
     Nothing,
@@ -33,7 +34,9 @@ pub(super) fn read(text: &str) -> anyhow::Result<Uri> {
                 "TLS is used with each instance that registers as secure, so write lb://NAME"
             );
             let (name, path) = remote(rest.trim_start_matches("ws:").trim_start_matches("http:"))?;
-            Uri::Remote(service(&name)?, path)
+            // As in Spring, each instance's own port is used.
+            let with_port = name.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+            Uri::Remote(service(with_port.map_or(&name, |(name, _)| name))?, path)
         }
         scheme @ ("http" | "https" | "ws" | "wss") => {
             let (host, path) = remote(rest)?;
@@ -41,12 +44,12 @@ pub(super) fn read(text: &str) -> anyhow::Result<Uri> {
             Uri::Remote(Backend::Addresses(vec![address]), path)
         }
         "forward" => {
-            let written = path::encode_written(rest.strip_prefix("//").unwrap_or(rest));
+            let written = rest.strip_prefix("//").unwrap_or(rest);
             ensure!(
-                path::clean(&written).is_ok(),
+                path::clean(&path::encode_written(written)).is_ok(),
                 "the path after forward: has a dot segment or a broken escape"
             );
-            Uri::Forward(written)
+            Uri::Forward(written.to_owned())
         }
         "file" => Uri::Folder(rest.strip_prefix("//").unwrap_or(rest).to_owned()),
         "no" => Uri::Nothing,

@@ -1,6 +1,6 @@
 //! Values as route files write them.
 
-use std::{fmt::Display, net::IpAddr, str::FromStr, time::Duration};
+use std::{fmt::Display, str::FromStr, time::Duration};
 
 use anyhow::ensure;
 use http::{Method, StatusCode};
@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::definition::Arguments;
+use crate::proxy::network;
 
 /// Anything that parses from text.
 pub(super) struct Parsed<T>(pub(super) T);
@@ -39,9 +40,7 @@ macro_rules! from_text {
 
 from_text!(Verb(Method), "an HTTP method", |text| text.to_ascii_uppercase().parse().ok());
 
-from_text!(Network(IpNet), "an address, or a network such as 10.0.0.0/8", |text| {
-    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
-});
+from_text!(Network(IpNet), "an address, or a network such as 10.0.0.0/8", network);
 
 from_text!(
     Moment(Timestamp),

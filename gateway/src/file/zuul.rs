@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use http::{HeaderName, Method, header};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
+use muster_properties::Reader;
 use muster_sdk::net::Address;
 use serde::Deserialize;
 use wildmatch::WildMatch;
@@ -12,6 +13,7 @@ use wildmatch::WildMatch;
 use super::{
     Reading,
     definition::{Arguments, Flat, Written},
+    policies::Commands,
     uri::{self, Uri},
     values::{Limit, Parsed},
 };
@@ -39,6 +41,11 @@ pub(super) struct Zuul {
     host: HostKeys,
     #[serde(skip)]
     ribbon: Ribbon,
+    #[serde(skip)]
+    commands: Commands,
+    /// The services that have keys of their own under Ribbon or Hystrix.
+    #[serde(skip)]
+    tuned: IndexSet<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -74,6 +81,12 @@ impl Zuul {
     pub(super) fn read(reading: &mut Reading<'_, '_>) -> anyhow::Result<Option<Self>> {
         let Some(mut zuul) = reading.reader.get::<Self>("zuul")? else { return Ok(None) };
         zuul.ribbon = reading.reader.bind("ribbon")?;
+        zuul.commands = Commands::read(reading.reader)?;
+        let unread = reading.reader.unread();
+        let with_ribbon = unread.iter().filter_map(|it| Some(it.key.split_once(".ribbon.")?.0));
+        let names = with_ribbon.chain(zuul.commands.names());
+        let is_service = |name: &&str| *name != "zuul" && uri::service(name).is_ok();
+        zuul.tuned = names.filter(is_service).map(str::to_owned).collect();
         zuul.prefix =
             zuul.prefix.split('/').filter(|it| !it.is_empty()).flat_map(|it| ["/", it]).collect();
         let table = &mut reading.table;
@@ -131,6 +144,7 @@ impl Zuul {
                         Some(servers) => Backend::Addresses(servers),
                         None => uri::service(location)?,
                     };
+                filters.extend(self.commands.time_limit(location).map(Filter::TimeLimit));
                 self.balanced(backend, &own, keys.retryable)?
             }
             Some(Uri::Remote(backend, path)) => {
@@ -156,15 +170,34 @@ impl Zuul {
         Ok(route)
     }
 
-    pub(super) fn service_route(&self) -> anyhow::Result<Route> {
+    /// The default routes: one for each service that has keys of its own, and then one for all the others.
+    pub(super) fn service_routes(&self, reader: &Reader<'_>) -> anyhow::Result<Vec<Route>> {
+        if self.ignored_services.iter().any(|glob| glob == "*") {
+            return Ok(Vec::new());
+        }
+        let names = self.tuned.iter().map(|name| Some(name.as_str())).chain([None]);
+        names.map(|name| self.service_route(name, reader)).collect()
+    }
+
+    fn service_route(&self, name: Option<&str>, reader: &Reader<'_>) -> anyhow::Result<Route> {
+        let under = |segment: &str| Predicate::path(&format!("{}/{segment}/**", self.prefix));
+        let (mut predicates, mut own) = (Vec::new(), Ribbon::default());
+        if let Some(name) = name {
+            predicates.push(under(&name.to_lowercase())?);
+            own = reader.bind(&format!("{name}.ribbon"))?;
+        }
         let ignored =
             self.ignored_services.iter().map(|glob| WildMatch::new(&glob.to_lowercase())).collect();
-        let predicates = vec![
-            Predicate::path(&format!("{}/{{service}}/**", self.prefix))?,
-            Predicate::Service(ServiceNames { upper_case: false, ignored }),
-        ];
-        let target = self.balanced(Backend::Captured, &Ribbon::default(), None)?;
-        Ok(Route::new("services", predicates, self.filters(1, &RouteKeys::default()), target))
+        predicates.push(under("{service}")?);
+        predicates.push(Predicate::Service(ServiceNames { upper_case: false, ignored }));
+        let mut filters = self.filters(1, &RouteKeys::default());
+        filters.extend(self.commands.time_limit(name.unwrap_or("default")).map(Filter::TimeLimit));
+        Ok(Route::new(
+            "services",
+            predicates,
+            filters,
+            self.balanced(Backend::Captured, &own, None)?,
+        ))
     }
 
     /// `stripped` is how many segments of the route's own path are not sent on.

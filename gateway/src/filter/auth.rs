@@ -53,6 +53,7 @@ impl ForwardAuth {
         for name in [HOST, CONTENT_LENGTH, CONTENT_TYPE, CONTENT_ENCODING] {
             headers.remove(name);
         }
+        scope.via.write(&mut headers);
         scope.table.forwarding.write(exchange, &mut headers);
         // With its slashes merged, as the routes saw it.
         let mut uri = path::clean(exchange.received.path())?.into_owned();

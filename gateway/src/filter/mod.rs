@@ -3,17 +3,22 @@
 mod auth;
 mod breaker;
 mod rate_limit;
+mod redirect;
 mod request;
 mod response;
 
+use std::time::Duration;
+
 use axum::{body::Body, response::Response};
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header::CONTENT_TYPE};
 
 pub(crate) use self::{
     auth::ForwardAuth,
     breaker::{BreakerTuning, CircuitBreaker},
     rate_limit::{Allowance, LimitKey, RateLimit},
+    redirect::Redirect,
     request::RequestEdit,
     response::{Keep, ResponseEdit},
 };
@@ -29,13 +34,16 @@ pub(crate) enum Filter {
     /// Answers in place of the filters after it and the target.
     Reply {
         status: StatusCode,
-        header: (HeaderName, Text),
+        content_type: HeaderValue,
         body: Bytes,
     },
+    Redirect(Redirect),
     RateLimit(RateLimit),
     Auth(ForwardAuth),
     /// Guards the filters after it and the target.
     Breaker(CircuitBreaker),
+    /// How long the filters after it and the target may take, retries included, until the response's head.
+    TimeLimit(Duration),
 }
 
 /// A header's value.
@@ -46,6 +54,8 @@ pub(crate) enum Text {
 
 pub(crate) enum HeaderEdit {
     Add(HeaderName, Text),
+    /// Adds it unless the header has a value that is not blank.
+    AddIfMissing(HeaderName, Text),
     Set(HeaderName, Text),
     Remove(HeaderName),
 }
@@ -56,7 +66,11 @@ impl Filter {
             Self::RateLimit(limit) => _ = limit.limiter(resources),
             Self::Auth(auth) => auth.service.prepare(resources),
             Self::Breaker(breaker) => _ = breaker.breaker(resources),
-            Self::Request(_) | Self::Response(_) | Self::Reply { .. } => {}
+            Self::Request(_)
+            | Self::Response(_)
+            | Self::Reply { .. }
+            | Self::Redirect(_)
+            | Self::TimeLimit(_) => {}
         }
     }
 }
@@ -75,11 +89,15 @@ pub(crate) async fn run(
             Filter::Request(edit) => edit.apply(exchange)?,
             Filter::Response(_) => {}
             Filter::RateLimit(limit) => limit.admit(scope.resources, exchange)?,
-            Filter::Reply { status, header: (name, value), body } => {
+            Filter::Reply { status, content_type, body } => {
                 let mut response = Response::new(Body::from(body.clone()));
                 *response.status_mut() = *status;
-                response.headers_mut().insert(name, value.fill(&exchange.variables)?);
+                response.headers_mut().insert(CONTENT_TYPE, content_type.clone());
                 break response;
+            }
+            Filter::Redirect(redirect) => break redirect.answer(exchange)?,
+            Filter::TimeLimit(limit) => {
+                break run_within(*limit, scope, &filters[passed..], target, exchange).await?;
             }
             Filter::Auth(auth) => {
                 if let Some(refusal) = Box::pin(auth.ask(scope, exchange)).await? {
@@ -99,6 +117,22 @@ pub(crate) async fn run(
         }
     }
     Ok(response)
+}
+
+fn run_within<'a>(
+    limit: Duration,
+    scope: Scope<'a>,
+    filters: &'a [Filter],
+    target: &'a Target,
+    exchange: &'a mut Exchange,
+) -> BoxFuture<'a, Reply> {
+    Box::pin(async move {
+        let reply = tokio::time::timeout(limit, run(scope, filters, target, exchange)).await;
+        reply.unwrap_or_else(|_| {
+            tracing::warn!(%target, ?limit, "no response came within Hystrix's time limit");
+            Err(Refusal::Status(StatusCode::GATEWAY_TIMEOUT))
+        })
+    })
 }
 
 impl Text {
@@ -127,6 +161,12 @@ impl HeaderEdit {
     fn apply(&self, headers: &mut HeaderMap, variables: &[Variable]) -> Result<(), Refusal> {
         match self {
             Self::Add(name, value) => _ = headers.append(name, value.fill(variables)?),
+            Self::AddIfMissing(name, value) => {
+                if headers.get_all(name).iter().all(|line| line.as_bytes().trim_ascii().is_empty())
+                {
+                    headers.append(name, value.fill(variables)?);
+                }
+            }
             Self::Set(name, value) => _ = headers.insert(name, value.fill(variables)?),
             Self::Remove(name) => _ = headers.remove(name),
         }

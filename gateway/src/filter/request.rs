@@ -45,12 +45,8 @@ impl RequestEdit {
                     (kept, rest) => exchange.with_path(&[kept, rest].concat())?,
                 }
             }
-            Self::Prefix(prefix) => {
-                exchange.with_path(&(prefix.fill(variables, path::encode_variable) + path))?
-            }
-            Self::SetPath(new) => {
-                exchange.with_path(&new.fill(variables, path::encode_variable))?
-            }
+            Self::Prefix(prefix) => exchange.with_path(&(prefix.fill_path(variables) + path))?,
+            Self::SetPath(new) => exchange.with_path(&new.fill_path(variables))?,
             Self::Rewrite(regex, new) => {
                 exchange.with_path(&regex.replace_all(path, new.as_str()))?
             }

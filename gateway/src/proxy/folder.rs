@@ -21,13 +21,16 @@ pub(crate) struct Folder {
 
 impl Folder {
     pub(super) async fn answer(&self, exchange: &mut Exchange) -> Reply {
-        let decoded = percent_decode_str(exchange.path()).decode_utf8_lossy();
-        // Such as `.git` and `.env`, which are in a folder by accident.
-        if decoded.split(['/', '\\']).any(|name| name.starts_with('.') && name != ".well-known") {
+        let mut names =
+            exchange.path().split('/').map(|it| percent_decode_str(it).decode_utf8_lossy());
+        // `.git` and `.env` are in a folder by accident, and an escaped slash would lead deeper than the route does.
+        if names.any(|it| it.contains(['/', '\\']) || it.starts_with('.') && it != ".well-known") {
             return Err(Refusal::Status(StatusCode::NOT_FOUND));
         }
         let mut response = self.serve(exchange.path(), &exchange.method, &exchange.headers).await?;
-        if let (StatusCode::NOT_FOUND, Some(file)) = (response.status(), &self.fallback_file) {
+        // A home page in the place of a breaker's fallback would hide the failure.
+        let fallback_file = self.fallback_file.as_ref().filter(|_| exchange.tripped.is_empty());
+        if let (StatusCode::NOT_FOUND, Some(file)) = (response.status(), fallback_file) {
             response = self.serve(file, &exchange.method, &exchange.headers).await?;
         }
         match response.status() {

@@ -8,10 +8,9 @@ use http::{
     header::{Entry, FORWARDED},
 };
 
-use super::{Exchange, list_items, remove_where};
-use crate::table::Whole;
+use super::{Exchange, Proxies, remove_where};
 
-const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub(super) const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
@@ -19,8 +18,7 @@ const PREFIX: HeaderName = HeaderName::from_static("x-forwarded-prefix");
 
 #[derive(Default)]
 pub(crate) struct Forwarding {
-    /// The addresses of the proxies whose word is taken.
-    pub(crate) trusted: Option<Whole>,
+    pub(crate) trusted: Option<Proxies>,
     /// The headers that are not written.
     pub(crate) omitted: Vec<HeaderName>,
 }
@@ -32,7 +30,7 @@ impl Forwarding {
 
     /// Drops an untrusted peer's claims. Returns whether the peer is trusted, and the client's address.
     pub(super) fn receive(&self, headers: &mut HeaderMap, peer: IpAddr) -> (bool, IpAddr) {
-        let Some(trusted) = self.trusted.as_ref().filter(|it| it.matches(&peer.to_string())) else {
+        let Some(trusted) = self.trusted.as_ref().filter(|it| it.include(peer)) else {
             remove_where(headers, |name| {
                 // Some backends read `_` as `-`.
                 matches!(name.as_str(), "forwarded" | "x-real-ip" | "x_real_ip")
@@ -42,9 +40,7 @@ impl Forwarding {
             });
             return (false, peer);
         };
-        // Each proxy adds to the right, and whatever is left of the first stranger is that stranger's claim.
-        let stranger = list_items(headers, &FOR).rfind(|address| !trusted.matches(address));
-        (true, stranger.and_then(|address| address.parse().ok()).unwrap_or(peer))
+        (true, trusted.client(headers, peer))
     }
 
     /// Adds this hop after what a trusted proxy, or a filter, has said.

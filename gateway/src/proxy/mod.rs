@@ -5,9 +5,11 @@ mod folder;
 mod forwarding;
 mod headers;
 pub(crate) mod path;
+mod proxies;
 mod refusal;
 mod target;
 mod upstream;
+mod via;
 
 use std::{borrow::Cow, convert::Infallible, sync::Arc, time::Instant};
 
@@ -23,20 +25,21 @@ use muster_sdk::{
 };
 use tower::{Layer, Service};
 
+use self::via::Via;
 pub(crate) use self::{
     exchange::Exchange,
     folder::Folder,
     forwarding::Forwarding,
     headers::{list_items, remove_where},
+    proxies::{PRIVATE_NETWORKS, Proxies, network},
     refusal::Refusal,
     target::Target,
     upstream::{Backend, ClientPlan, Limits, Retry, Upstream},
 };
 use crate::{
-    cors::{self, Cors},
-    filter,
+    cors, filter,
     resources::Resources,
-    table::{Facts, Route, Table, Variable},
+    table::{Facts, Found, Table},
 };
 
 /// How often `forward:` may lead to another route.
@@ -58,11 +61,7 @@ pub(crate) struct Gateway {
 pub(crate) struct Scope<'a> {
     pub(crate) table: &'a Table,
     pub(crate) resources: &'a Resources,
-}
-
-struct Found<'a> {
-    route: Option<(&'a Route, Vec<Variable>)>,
-    cors: Option<&'a Cors>,
+    pub(crate) via: Via,
 }
 
 impl Gateway {
@@ -71,32 +70,37 @@ impl Gateway {
         request: Request<Incoming>,
         peer: Peer,
     ) -> impl Future<Output = Response> + Send + use<> {
+        let table = self.table.get();
+        let inbound = InboundLayer::proxy(table.sampling);
         // Boxed, since the wrappers above would each copy a future of this size.
         let serve = |request| {
-            let (gateway, table) = (self.clone(), self.table.get());
+            let (gateway, table) = (self.clone(), table.clone());
+            let via = Via::of(&request);
             let mut exchange = Exchange::new(request, peer, self.port, &table.forwarding);
-            async move { Ok::<_, Infallible>(gateway.serve(&table, &mut exchange).await) }.boxed()
+            async move { Ok::<_, Infallible>(gateway.serve(&table, via, &mut exchange).await) }
+                .boxed()
         };
         let response: InboundFuture<BoxFuture<'static, _>> =
-            InboundLayer::new().layer(tower::service_fn(serve)).call(request);
+            inbound.layer(tower::service_fn(serve)).call(request);
         response.map(|Ok(response)| response.map(Body::new))
     }
 
-    async fn serve(&self, table: &Table, exchange: &mut Exchange) -> Response {
+    async fn serve(&self, table: &Table, via: Via, exchange: &mut Exchange) -> Response {
         let started = self.access_log.then(|| (Instant::now(), exchange.method.clone()));
-        let scope = Scope { table, resources: &self.resources };
+        let scope = Scope { table, resources: &self.resources, via };
         let grpc = is_grpc(&exchange.headers);
 
         let (mut route, mut granted) = (None, None);
         let reply: Reply = async {
+            via.refuse_loop()?;
             exchange.enter(&self.prefix)?;
             if let Some(method) = cors::preflight_method(exchange)
-                && let Some(cors) = scope.find(exchange, &method).cors
+                && let Some(cors) = scope.find(exchange, &method)?.cors
             {
                 granted = Some(cors.preflight(exchange, &method)?);
                 return Ok(Response::default());
             }
-            let found = scope.find(exchange, &exchange.method);
+            let found = scope.find(exchange, &exchange.method)?;
             granted = found.cors.map(|cors| cors.admit(exchange, &exchange.method)).transpose()?;
             let (found, variables) = found.route.ok_or(Refusal::NoRoute)?;
             (route, exchange.variables) = (Some(found), variables);
@@ -127,7 +131,7 @@ impl Gateway {
 }
 
 impl<'a> Scope<'a> {
-    fn find(self, exchange: &Exchange, method: &Method) -> Found<'a> {
+    fn find(self, exchange: &Exchange, method: &Method) -> Result<Found<'a>, Refusal> {
         let host = exchange.headers.get(HOST).and_then(|host| host.to_str().ok());
         let mut host = Cow::Borrowed(host.unwrap_or_default());
         if host.bytes().any(|byte| byte.is_ascii_uppercase()) {
@@ -139,13 +143,18 @@ impl<'a> Scope<'a> {
             path: &path::segments(exchange.path()),
             query: exchange.query().unwrap_or_default(),
             headers: &exchange.headers,
-            peer: exchange.peer.address.ip().to_canonical(),
+            client: exchange.client,
             services: &self.resources.services,
             luck: fastrand::u64(..),
         };
-        let route = self.table.find(&facts);
-        let own_cors = route.as_ref().and_then(|(route, _)| route.cors.as_ref());
-        Found { cors: own_cors.or_else(|| self.table.cors_for(&facts)), route }
+        let found = self.table.find(facts);
+        for reading in path::other_readings(exchange.path())? {
+            if found.bypasses(&self.table.find(Facts { path: &path::segments(&reading), ..facts }))
+            {
+                return Err(Refusal::BAD_REQUEST);
+            }
+        }
+        Ok(found)
     }
 
     /// Routes the request again, as it is now.
@@ -156,10 +165,17 @@ impl<'a> Scope<'a> {
                 return Err(Refusal::Status(StatusCode::LOOP_DETECTED));
             }
             let (route, variables) =
-                self.find(exchange, &exchange.method).route.ok_or(Refusal::NoRoute)?;
+                self.find(exchange, &exchange.method)?.route.ok_or(Refusal::NoRoute)?;
             let outer = std::mem::replace(&mut exchange.variables, variables);
             let reply = filter::run(self, &route.filters, &route.target, exchange).await;
             exchange.variables = outer;
+            // A route for everything takes a fallback's path only by chance, and its 404 would hide the failure.
+            let status = reply.as_ref().map_or_else(Refusal::status, Response::status);
+            let lacks_it = matches!(status, StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED)
+                && (route.is_catch_all() || matches!(route.target, Target::Folder(_)));
+            if lacks_it && !exchange.tripped.is_empty() {
+                return Err(Refusal::NoRoute);
+            }
             reply
         })
     }

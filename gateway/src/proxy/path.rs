@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use indexmap::IndexSet;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::Refusal;
@@ -23,14 +24,19 @@ const SEGMENT: &AsciiSet = &COMPONENT
     .remove(b'=')
     .remove(b':')
     .remove(b'@');
-const SEGMENTS: &AsciiSet = &SEGMENT.remove(b'/');
-const WRITTEN: &AsciiSet = &SEGMENTS.remove(b'%').remove(b';').remove(b'?');
+const WRITTEN: &AsciiSet = &SEGMENT.remove(b'/').remove(b'%').remove(b';').remove(b'?');
 
-/// The path with one slash at its start and none doubled, so that routes see what a backend would.
+/// What some backends take for a separator, and the separator that they take it for.
+const SEPARATORS: [(&str, &str); 4] = [("%2F", "/"), ("%5C", "/"), ("\\", "/"), ("%3B", ";")];
+/// Each reading costs a search of the routes, and their number doubles with each segment that has an escaped slash.
+const MAX_READINGS: usize = 32;
+
+/// The path with one slash at its start and none doubled, so that routes and filters see what a backend would. `/;x/`
+/// counts as doubled, since a backend that drops the parameters then merges the slashes.
 ///
 /// It is refused if an escape is broken, or if any backend could read a part of it as `.` or `..`.
 pub(crate) fn clean(path: &str) -> Result<Cow<'_, str>, Refusal> {
-    let suspect = |pair: &[u8]| matches!(pair, [b'/' | b'\\', b'.' | b'/'] | [_, b'%']);
+    let suspect = |pair: &[u8]| matches!(pair, [b'/' | b'\\', b'.' | b'/' | b';'] | [_, b'%']);
     if path.starts_with('/') && !path.as_bytes().windows(2).any(suspect) {
         return Ok(path.into());
     }
@@ -44,30 +50,76 @@ pub(crate) fn clean(path: &str) -> Result<Cow<'_, str>, Refusal> {
     if has_dots || !path.split('%').skip(1).all(is_escape) {
         return Err(Refusal::BAD_REQUEST);
     }
-    if path.starts_with('/') && !path.contains("//") {
+    if path.starts_with('/') && !path.contains("//") && !path.contains("/;") {
         return Ok(path.into());
     }
     let mut merged = String::from("/");
-    merged.extend(path.split_inclusive('/').filter(|segment| *segment != "/"));
+    let is_nameless = |segment: &str| segment.starts_with(['/', ';']) && segment.ends_with('/');
+    merged.extend(path.split_inclusive('/').filter(|segment| !is_nameless(segment)));
     Ok(merged.into())
 }
 
 /// The decoded segments of a clean path, without their `;` parameters. A slash at the end leaves an empty one.
 pub(crate) fn segments(path: &str) -> Vec<Cow<'_, str>> {
     // An array of one is the quicker pattern for so short a text.
-    let mut raw = path.split(['/']).skip(1).peekable();
+    let raw = path.split(['/']).skip(1);
     if !path.bytes().any(|byte| matches!(byte, b'%' | b';')) {
         return raw.map(Cow::Borrowed).collect();
     }
-    let mut segments = Vec::new();
-    while let Some(segment) = raw.next() {
-        let name = segment.split(';').next().unwrap_or_default();
-        // A backend that drops the parameters of `/;x/` merges the slashes too.
-        if !name.is_empty() || raw.peek().is_none() {
-            segments.push(percent_decode_str(name).decode_utf8_lossy());
+    raw.map(|segment| percent_decode_str(without_parameters(segment)).decode_utf8_lossy()).collect()
+}
+
+fn without_parameters(segment: &str) -> &str {
+    segment.split(';').next().unwrap_or_default()
+}
+
+/// The other clean paths that a backend could take a clean path for, by reading escapes as separators.
+///
+/// Each segment is read by itself, since a filter may drop or move some segments before a backend sees the rest.
+pub(super) fn other_readings(path: &str) -> Result<Vec<String>, Refusal> {
+    if !path.bytes().any(|byte| matches!(byte, b'%' | b'\\')) || !has_separators(path) {
+        return Ok(Vec::new());
+    }
+    let mut readings = vec![String::new()];
+    for segment in path.split('/').skip(1) {
+        let ways = readings_of_segment(segment);
+        let before = readings.len();
+        if before * ways.len() > MAX_READINGS {
+            return Err(Refusal::BAD_REQUEST);
+        }
+        for _ in 1..ways.len() {
+            readings.extend_from_within(..before);
+        }
+        for (place, reading) in readings.iter_mut().enumerate() {
+            reading.extend(["/", &ways[place / before]]);
         }
     }
-    segments
+    readings[1..].iter().map(|reading| clean(reading).map(Cow::into_owned)).collect()
+}
+
+fn has_separators(text: &str) -> bool {
+    let is_at = |place: usize| {
+        let mut escapes = SEPARATORS.iter().map(|(escape, _)| escape.as_bytes());
+        let rest = &text.as_bytes()[place..];
+        escapes.any(|it| rest.get(..it.len()).is_some_and(|start| start.eq_ignore_ascii_case(it)))
+    };
+    text.match_indices(['%', '\\']).any(|(place, _)| is_at(place))
+}
+
+/// The segment as it is, and then with each choice of [`SEPARATORS`] replaced.
+fn readings_of_segment(segment: &str) -> IndexSet<String> {
+    let mut ways = IndexSet::from([segment.to_owned()]);
+    if has_separators(segment) {
+        // Backends differ in whether they drop parameters before decoding or after.
+        ways.insert(without_parameters(segment).to_owned());
+        for (escape, separator) in SEPARATORS {
+            let lower_case = escape.to_ascii_lowercase();
+            let split =
+                |way: &String| way.replace(escape, separator).replace(&lower_case, separator);
+            ways.extend(ways.iter().map(split).collect::<Vec<_>>());
+        }
+    }
+    ways
 }
 
 /// Encodes what a path in a file cannot be sent with, such as a space. Its escapes stay.
@@ -76,7 +128,11 @@ pub(crate) fn encode_written(text: &str) -> String {
 }
 
 pub(crate) fn encode_variable(variable: &Variable) -> Cow<'_, str> {
-    utf8_percent_encode(&variable.text, if variable.is_path { SEGMENTS } else { SEGMENT }).into()
+    variable.encoded.as_deref().map_or_else(|| encode_segment(&variable.text), Cow::Borrowed)
+}
+
+pub(crate) fn encode_segment(text: &str) -> Cow<'_, str> {
+    utf8_percent_encode(text, SEGMENT).into()
 }
 
 #[cfg(test)]
@@ -90,7 +146,7 @@ mod tests {
 
         /// An escaped letter means the same to a backend, and takes a path off the short cuts.
         #[test]
-        fn no_way_of_writing_a_path_leaves_its_route(path in r"/(a|/|\\|\.|;|%2e|%2F|%5c|%){0,8}") {
+        fn a_clean_path_has_no_dot_segment_however_it_is_written(path in r"/(a|/|\\|\.|;|%2e|%2F|%5c|%){0,8}") {
             let escaped = format!("/%61{path}");
             let (plain, escaped) = (format!("/a{path}"), clean(&escaped).ok());
             let plain = clean(&plain).ok();

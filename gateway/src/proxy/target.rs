@@ -26,7 +26,10 @@ impl Target {
 
     pub(crate) async fn answer(&self, scope: Scope<'_>, exchange: &mut Exchange) -> Reply {
         match self {
-            Self::Upstream(upstream) => upstream.proxy(scope, exchange).await,
+            Self::Upstream(upstream) => {
+                scope.via.write(&mut exchange.headers);
+                upstream.proxy(scope, exchange).await
+            }
             Self::Forward(path) => {
                 if let Some(path) = path {
                     exchange.target = exchange.with_path(path)?;

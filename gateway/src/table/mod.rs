@@ -7,6 +7,7 @@ mod template;
 
 use std::{
     collections::HashMap,
+    ptr,
     sync::{Arc, OnceLock},
 };
 
@@ -33,6 +34,8 @@ pub(crate) struct Route {
     pub(crate) filters: Vec<Filter>,
     pub(crate) target: Target,
     pub(crate) cors: Option<Cors>,
+    /// Whether it only stands for the lack of a route, as the folder `static` does.
+    pub(crate) is_last_resort: bool,
     /// For each class of status.
     counters: [OnceLock<Counter>; 5],
 }
@@ -43,11 +46,40 @@ pub(crate) struct Table {
     /// In the order in which they are tried.
     routes: Vec<Route>,
     index: Index,
+    /// The segments that every path begins with. Patterns match what follows them, but filters see the whole path.
+    pub(crate) base: Vec<String>,
     /// Paths that no route serves.
     pub(crate) hidden: Vec<Pattern>,
     pub(crate) cors: Vec<(Pattern, Cors)>,
     pub(crate) forwarding: Forwarding,
+    /// The share of new traces that are sampled, if the file names one.
+    pub(crate) sampling: Option<f64>,
     pub(crate) warnings: Vec<String>,
+}
+
+/// What a table says about a request.
+#[derive(Default)]
+pub(crate) struct Found<'a> {
+    /// With the variables that its predicates captured.
+    pub(crate) route: Option<(&'a Route, Vec<Variable>)>,
+    pub(crate) cors: Option<&'a Cors>,
+    is_hidden: bool,
+}
+
+impl Found<'_> {
+    /// Whether another reading of the same request falls under a route or a rule that this one does not.
+    pub(crate) fn bypasses(&self, other: &Self) -> bool {
+        fn is_new<T>(own: Option<&T>, other: Option<&T>) -> bool {
+            other.is_some_and(|other| own.is_none_or(|own| !ptr::eq(own, other)))
+        }
+        let [route, other_route] = [self, other].map(|found| {
+            found.route.as_ref().map(|(route, _)| *route).filter(|route| !route.is_last_resort)
+        });
+        let has_own_cors = route.is_some_and(|route| route.cors.is_some());
+        (other.is_hidden && !self.is_hidden)
+            || is_new(route, other_route)
+            || (!has_own_cors && is_new(self.cors, other.cors))
+    }
 }
 
 impl Route {
@@ -58,7 +90,16 @@ impl Route {
         target: Target,
     ) -> Self {
         let (id, counters) = (id.into(), Default::default());
-        Self { id, order: 0, predicates, filters, target, cors: None, counters }
+        Self {
+            id,
+            order: 0,
+            predicates,
+            filters,
+            target,
+            cors: None,
+            is_last_resort: false,
+            counters,
+        }
     }
 
     pub(crate) fn paths(&self) -> Vec<&str> {
@@ -101,12 +142,21 @@ impl Table {
         &self.routes
     }
 
-    /// The first route whose predicates all hold, and the variables that they captured.
-    pub(crate) fn find(&self, facts: &Facts<'_>) -> Option<(&Route, Vec<Variable>)> {
-        if self.hidden.iter().any(|pattern| pattern.matches_path(facts.path, true, &mut Vec::new()))
-        {
-            return None;
+    pub(crate) fn find(&self, mut facts: Facts<'_>) -> Found<'_> {
+        match facts.path.split_at_checked(self.base.len()) {
+            Some((base, rest)) if base == self.base => facts.path = rest,
+            _ => return Found::default(),
         }
+        let applies = |pattern: &Pattern| pattern.matches_path(facts.path, true, &mut Vec::new());
+        let is_hidden = self.hidden.iter().any(applies);
+        let route = if is_hidden { None } else { self.first_route(&facts) };
+        let own_cors = route.as_ref().and_then(|(route, _)| route.cors.as_ref());
+        let global_cors = || self.cors.iter().find(|(it, _)| applies(it)).map(|(_, cors)| cors);
+        Found { cors: own_cors.or_else(global_cors), route, is_hidden }
+    }
+
+    /// The first route whose predicates all hold, and the variables that they captured.
+    fn first_route(&self, facts: &Facts<'_>) -> Option<(&Route, Vec<Variable>)> {
         let mut best: Option<(usize, Vec<Variable>)> = None;
         self.index.candidates(facts, &mut |places| {
             let limit = best.as_ref().map_or(usize::MAX, |(place, _)| *place);
@@ -122,11 +172,6 @@ impl Table {
             }
         });
         best.map(|(place, variables)| (&self.routes[place], variables))
-    }
-
-    pub(crate) fn cors_for(&self, facts: &Facts<'_>) -> Option<&Cors> {
-        let applies = |pattern: &Pattern| pattern.matches_path(facts.path, true, &mut Vec::new());
-        self.cors.iter().find(|(pattern, _)| applies(pattern)).map(|(_, cors)| cors)
     }
 
     /// Takes over the connections and counts of the table before it, which must still exist, and starts to follow the

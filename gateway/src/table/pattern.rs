@@ -5,13 +5,15 @@ use std::{borrow::Cow, sync::Arc};
 use anyhow::{Context, bail, ensure};
 use regex_lite::Regex;
 
+use crate::proxy::path::encode_segment;
+
 /// What a pattern captured, decoded.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Variable {
     pub(crate) name: Arc<str>,
     pub(crate) text: String,
-    /// Whether its slashes divide segments, as those of `{*name}` do.
-    pub(crate) is_path: bool,
+    /// For `{*name}`, the text as a path, in which a slash within a segment is still an escape.
+    pub(crate) encoded: Option<String>,
 }
 
 pub(crate) struct Pattern {
@@ -111,9 +113,12 @@ impl Pattern {
                     resume = Some((part, segment, variables.len()));
                 }
                 (Some(Part::Rest(name)), _) => {
-                    let text =
-                        segments[segment..].iter().flat_map(|it| ["/", it.as_ref()]).collect();
-                    variables.push(Variable { name: name.clone(), text, is_path: true });
+                    let (mut text, mut encoded) = (String::new(), String::new());
+                    for segment in &segments[segment..] {
+                        text.extend(["/", segment.as_ref()]);
+                        encoded.extend(["/", &encode_segment(segment.as_ref())]);
+                    }
+                    variables.push(Variable { name: name.clone(), text, encoded: Some(encoded) });
                     return true;
                 }
                 (Some(one), Some(text)) if one.matches(text.as_ref(), variables) => {
@@ -191,7 +196,7 @@ impl Part {
 
     fn matches(&self, segment: &str, variables: &mut Vec<Variable>) -> bool {
         let mut capture = |name: &Arc<str>, text: &str| {
-            variables.push(Variable { name: name.clone(), text: text.to_owned(), is_path: false });
+            variables.push(Variable { name: name.clone(), text: text.to_owned(), encoded: None });
         };
         match self {
             Self::Literal(text) => text == segment,

@@ -12,6 +12,7 @@ use super::{Pattern, Variable};
 use crate::{proxy::list_items, services::Services};
 
 /// A request, as predicates see it.
+#[derive(Clone, Copy)]
 pub(crate) struct Facts<'a> {
     pub(crate) method: &'a Method,
     /// In lower case, with its port.
@@ -20,7 +21,7 @@ pub(crate) struct Facts<'a> {
     pub(crate) path: &'a [Cow<'a, str>],
     pub(crate) query: &'a str,
     pub(crate) headers: &'a HeaderMap,
-    pub(crate) peer: IpAddr,
+    pub(crate) client: IpAddr,
     pub(crate) services: &'a Services,
     /// Random, and the source of this request's draw in each group of weights.
     pub(crate) luck: u64,
@@ -107,7 +108,7 @@ impl Predicate {
                     .filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='))
                     .any(|(key, value)| key == name && shape.matches(value.trim_matches('"')))
             }
-            Self::RemoteAddr(networks) => networks.iter().any(|net| net.contains(&facts.peer)),
+            Self::RemoteAddr(networks) => networks.iter().any(|net| net.contains(&facts.client)),
             Self::Time { after, before } => (*after..*before).contains(&Timestamp::now()),
             Self::Weight(Weight { salt, share, .. }) => {
                 share.contains(&fastrand::Rng::with_seed(facts.luck ^ salt).f64())

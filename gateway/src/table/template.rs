@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use anyhow::ensure;
 
 use super::{Predicate, Variable};
+use crate::proxy::path;
 
 pub(crate) struct Template {
     /// Each variable's name, and the text before it.
@@ -33,6 +34,11 @@ impl Template {
         Ok(Self { holes, tail })
     }
 
+    /// A template for a path, which is filled with [`fill_path`](Self::fill_path).
+    pub(crate) fn path(text: &str, predicates: &[Predicate]) -> anyhow::Result<Self> {
+        Ok(Self::new(text, predicates)?.map_text(path::encode_written))
+    }
+
     pub(crate) fn literal(text: &str) -> Self {
         Self { holes: Vec::new(), tail: text.to_owned() }
     }
@@ -49,6 +55,10 @@ impl Template {
         self.holes.is_empty().then_some(&self.tail)
     }
 
+    pub(crate) fn fill_path(&self, variables: &[Variable]) -> String {
+        self.fill(variables, path::encode_variable)
+    }
+
     /// `write` encodes a variable for where the text is going. One that only another pattern captures is empty.
     pub(crate) fn fill(
         &self,
@@ -61,5 +71,11 @@ impl Template {
             filled.extend(variables.iter().rfind(|variable| *variable.name == **name).map(write));
         }
         filled + &self.tail
+    }
+}
+
+impl From<Template> for String {
+    fn from(template: Template) -> Self {
+        template.fill_path(&[])
     }
 }

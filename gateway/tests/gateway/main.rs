@@ -2,8 +2,10 @@
 
 mod backends;
 mod own_filters;
+mod proxies;
 mod reload;
 mod route_files;
+mod separators;
 mod service_routes;
 mod spring_file;
 mod streams;

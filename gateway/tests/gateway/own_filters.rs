@@ -108,6 +108,22 @@ spring.cloud.gateway:
 }
 
 #[tokio::test]
+async fn a_route_for_every_path_does_not_hide_a_failure() -> Result<()> {
+    let frontend = Backend::serving(Router::new()).await?;
+    let site = TempDir::new()?;
+    fs::write(site.path().join("index.html"), "home")?;
+    let routes = "
+spring.cloud.gateway.routes:
+- {uri: 'lb://nobody', predicates: [Path=/a], filters: [{name: CircuitBreaker, args: {fallbackUri: 'forward:/java'}}]}
+- {uri: '${backend}', predicates: [Path=/**], metadata: {fallback-file: index.html}}";
+    for target in [frontend.url(), format!("file:{}", site.path().display())] {
+        let script = "GET /a => status 503\nPOST /a => status 503";
+        Gateway::start(&target, routes).await?.check(script).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_fallback_without_a_route_shows_the_failure_and_a_loop_of_forwards_ends() -> Result<()> {
     let routes = "
 spring.cloud.gateway.routes:

@@ -23,6 +23,7 @@ async fn an_untrusted_peers_forwarding_headers_are_replaced_before_any_route_see
 -> Result<()> {
     let backend = Backend::mirror().await?;
     let routes = "
+server.forward-headers-strategy: none
 spring.cloud.gateway.routes:
 - {uri: 'no://op', predicates: [Header=X-Forwarded-For], filters: [SetStatus=418]}
 - {uri: '${backend}', predicates: [Path=/**], filters: ['AddRequestHeader=X-Gateway, yes']}";
@@ -41,7 +42,7 @@ async fn a_rewrite_cannot_make_a_dot_segment_or_a_header_line() -> Result<()> {
     let routes = "
 spring.cloud.gateway.routes:
 - {uri: '${backend}', predicates: ['Path=/name/{x}'], filters: ['SetRequestHeader=X-Name, {x}', 'SetPath=/to/{x}']}
-- {uri: '${backend}', predicates: [Path=/**], filters: ['RewritePath=/api(.*), /public/$1']}";
+- {uri: '${backend}', predicates: [Path=/api*/**], filters: ['RewritePath=/api(.*), /public/$1']}";
     let script = "
         GET /api../secret => status 400
         GET /name/a%0D%0Ab => status 400
@@ -104,6 +105,23 @@ stock.ribbon.listOfServers: {}",
 }
 
 #[tokio::test]
+async fn hystrixs_time_limit_holds_for_zuuls_routes_to_services() -> Result<()> {
+    let backend = Backend::mirror().await?;
+    let routes = "
+zuul.routes: {stock: /stock/**, patient: /patient/**, plain.url: '${backend}'}
+stock.ribbon.listOfServers: ${backend}
+patient.ribbon.listOfServers: ${backend}
+hystrix.command:
+  default.execution.isolation.thread.timeoutInMilliseconds: 200
+  patient.execution.timeout.enabled: false";
+    let script = "
+        GET /stock/a | reply-after: 5000 => status 504
+        GET /patient/a | reply-after: 400 => status 200
+        GET /plain/a | reply-after: 400 => status 200";
+    Gateway::start(&backend.url(), routes).await?.check(script).await
+}
+
+#[tokio::test]
 async fn a_path_prefix_comes_before_every_route() -> Result<()> {
     let backend = Backend::mirror().await?;
     let gateway = Gateway::with(&backend.url(), &everything(""), |settings| {
@@ -116,4 +134,21 @@ async fn a_path_prefix_comes_before_every_route() -> Result<()> {
         GET /edge => sent GET /
         GET /edgeway => status 404";
     gateway.check(script).await
+}
+
+#[tokio::test]
+async fn a_new_trace_is_passed_on_only_if_the_file_says_how_many_to_sample() -> Result<()> {
+    let backend = Backend::mirror().await?;
+    for (keys, flags) in [
+        ("", None),
+        ("management.tracing.sampling.probability: 1.0", Some("01")),
+        ("spring.sleuth.sampler.probability: 0", Some("00")),
+    ] {
+        let gateway =
+            Gateway::start(&backend.url(), &format!("{}\n{keys}", everything(""))).await?;
+        let lines = exchange(gateway.addr(), "GET /").await?;
+        let trace = lines.iter().find_map(|line| line.strip_prefix("> traceparent: "));
+        assert_eq!(trace.and_then(|trace| trace.rsplit('-').next()), flags, "{keys}");
+    }
+    Ok(())
 }

@@ -93,6 +93,12 @@ spring.cloud.gateway.server.webflux:
     - { id: status, uri: "${backend}", predicates: [Path=/status], filters: [SetStatus=ACCEPTED] }
     - { id: no-op, uri: "no://op", predicates: [Path=/no-op], filters: [SetStatus=410] }
     - { id: redirect, uri: "no://op", predicates: [Path=/redirect], filters: ["RedirectTo=302, https://shop.test/new"] }
+    - id: redirect-query
+      uri: no://op
+      predicates: [Path=/redirect-query]
+      filters: ["RedirectTo=302, https://shop.test/new?a=1#top, true"]
+    - { id: if-missing, uri: "${backend}", predicates: [Path=/if-missing], filters: ["AddResponseHeader=X-A, ours, false"] }
+    - { id: with-port, uri: "lb://nobody:8088", predicates: [Path=/with-port] }
     - { id: size, uri: "${backend}", predicates: [Path=/size], filters: [{ name: RequestSize, args: { maxSize: 5B } }] }
     - { id: retry, uri: "${backend}", predicates: [Path=/retry], filters: [Retry=2] }
     - { id: retry-once, uri: "${backend}", predicates: [Path=/retry-once], filters: ["Retry=1,CONFLICT,GET,10ms,50ms,2,false"] }
@@ -115,6 +121,12 @@ spring.cloud.gateway.server.webflux:
       predicates: [Path=/dead-with-fallback]
       filters:
         - { name: CircuitBreaker, args: { fallbackUri: "forward:/many/fallback" } }
+    - id: fallback-template
+      uri: ${dead}
+      predicates: ["Path=/fallback-template/{*segments}"]
+      filters:
+        - { name: CircuitBreaker, args: { fallbackUri: "forward:/fell/{segments}" } }
+    - { id: fell, uri: "no://op", predicates: ["Path=/fell/a/b,/fell//a/b"], filters: [SetStatus=410] }
     - { id: hasty, uri: "${backend}", predicates: [Path=/hasty], filters: [CircuitBreaker=hasty] }
     - { id: brittle, uri: "${dead}", predicates: [Path=/brittle], filters: [CircuitBreaker=brittle] }
     - id: limit

@@ -13,6 +13,10 @@ use serde_json::json;
 use tempfile::TempDir;
 
 fn launch(folder: &TempDir, application: &str) -> Result<Server> {
+    command(folder, application)?.spawn()
+}
+
+fn command(folder: &TempDir, application: &str) -> Result<Launch> {
     let file = folder.path().join("application.yml");
     fs::write(
         &file,
@@ -21,13 +25,8 @@ fn launch(folder: &TempDir, application: &str) -> Result<Server> {
         ),
     )?;
     let launch = Launch::program("muster-gateway", env!("CARGO_BIN_EXE_muster-gateway"));
-    launch
-        .arg("--spring-config")
-        .arg(file)
-        .arg("--access-log")
-        .env("PORT", "{port}")
-        .ready_path("/")
-        .spawn()
+    let launch = launch.arg("--spring-config").arg(file).arg("--access-log");
+    Ok(launch.env("PORT", "{port}").ready_path("/"))
 }
 
 #[tokio::test]
@@ -81,5 +80,81 @@ async fn a_login_that_guarded_the_routes_stops_the_start() -> Result<()> {
     assert!(!gateway.exited().await?.success());
     let log = gateway.log();
     assert!(log.contains("guards the routes") && !log.contains("hunter2"), "{log}");
+    Ok(())
+}
+
+/// A route at which [`Launch`] sees that the gateway is ready.
+const ROOT: &str = "spring.cloud.gateway.routes:\n- {uri: 'no://op', predicates: [Path=/]}\n";
+
+#[tokio::test]
+async fn a_webflux_gateway_has_a_base_path_and_a_servlet_one_a_context_path() -> Result<()> {
+    let (backend, folder) = (Backend::mirror().await?, TempDir::new()?);
+    let start = async |application: &str, ready: &str| {
+        command(&folder, application)?.env("BACKEND", backend.url()).ready_path(ready).start().await
+    };
+    let file = fs::read_to_string("tests/gateway/base_path.yml")?;
+    let webflux = start(&format!("---\n{file}"), "/shop/many").await?;
+    check(webflux.addr(), &fs::read_to_string("tests/gateway/base_path.txt")?).await?;
+
+    let file = "
+spring.webflux.base-path: /shop
+server.servlet.context-path: /servlet
+zuul.routes.many.url: ${backend}";
+    let zuul = start(file, "/servlet/many").await?;
+    check(zuul.addr(), "GET /servlet/many/a => sent GET /a\nGET /shop/many/a => status 404").await
+}
+
+#[tokio::test]
+async fn on_kubernetes_the_log_and_the_routes_see_the_client_behind_the_ingress() -> Result<()> {
+    let folder = TempDir::new()?;
+    let routes = format!("{ROOT}- {{uri: 'no://op', predicates: [RemoteAddr=127.0.0.0/24]}}");
+    let launch = command(&folder, &routes)?.env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
+    let mut gateway = launch.env("KUBERNETES_SERVICE_PORT", "443").start().await?;
+    let script = "GET /a => status 200\nGET /a | x-forwarded-for: 127.9.9.9 => status 404";
+    check(gateway.addr(), script).await?;
+    assert!(gateway.stop().await?.success());
+    assert!(gateway.log().contains("127.9.9.9"), "{}", gateway.log());
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_static_folder_is_a_fallback_only_with_a_page_that_it_has() -> Result<()> {
+    let folder = TempDir::new()?;
+    fs::create_dir(folder.path().join("static"))?;
+    fs::write(folder.path().join("static/sorry.html"), "sorry")?;
+    let routes = format!(
+        "{ROOT}- {{uri: 'no://op', predicates: [Path=/one/*]}}
+- {{uri: 'lb://nobody', predicates: [Path=/a], filters: [{{name: CircuitBreaker, args: {{fallbackUri: 'forward:/java'}}}}]}}
+- {{uri: 'lb://nobody', predicates: [Path=/b], filters: [{{name: CircuitBreaker, args: {{fallbackUri: 'forward:/sorry.html'}}}}]}}"
+    );
+    let gateway = command(&folder, &routes)?.start().await?;
+    let script = "
+        GET /a => status 503
+        POST /a => status 503
+        GET /b => sorry
+        POST /b => status 503
+        GET /one/a%2Fb => status 200";
+    check(gateway.addr(), script).await
+}
+
+#[tokio::test]
+async fn a_file_without_routes_stops_the_start_and_names_zuuls_defaults() -> Result<()> {
+    let folder = TempDir::new()?;
+    for application in ["spring.application.name: edge", "zuul.ignored-services: '*'"] {
+        let mut gateway = launch(&folder, application)?;
+        assert!(!gateway.exited().await?.success());
+        assert!(gateway.log().contains("ZUUL_STRIPPREFIX=true"), "{}", gateway.log());
+    }
+    let advised = command(&folder, "")?.env("ZUUL_STRIPPREFIX", "true").spawn()?;
+    eventually("the start", async || check(advised.addr(), "GET / => !status 200").await).await
+}
+
+#[tokio::test]
+async fn a_management_port_that_is_the_servers_own_or_off_does_not_stop_the_start() -> Result<()> {
+    let folder = TempDir::new()?;
+    for port in ["${PORT}", "-1"] {
+        let application = format!("management.server.port: {port}\n{ROOT}");
+        command(&folder, &application)?.start().await?;
+    }
     Ok(())
 }
