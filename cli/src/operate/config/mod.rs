@@ -172,6 +172,6 @@ impl fmt::Display for Fault {
 }
 
 /// Shortens one commit id, or several with commas between them.
-fn short(version: &str) -> String {
+pub(super) fn short(version: &str) -> String {
     version.split(',').map(|id| id.get(..10).unwrap_or(id)).collect::<Vec<_>>().join(",")
 }
