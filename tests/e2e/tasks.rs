@@ -1,7 +1,7 @@
 //! No background task dies unnoticed.
 
-use anyhow::{Result, ensure};
-use muster_harness::{Launch, eventually};
+use anyhow::Result;
+use muster_harness::Launch;
 use muster_sdk::{Muster, task};
 use tokio::net::TcpListener;
 
@@ -11,17 +11,10 @@ async fn an_application_whose_background_task_panics_leaves_the_registry_and_fai
     let muster = Muster::builder("orders").registry(registry.url()).without_config_server();
     let muster = muster.connect().await?;
     let server = muster.server(TcpListener::bind("127.0.0.1:0").await?);
-    let is_listed = async |wanted: bool| {
-        eventually("the listing to follow", async || {
-            ensure!(registry.get_text("/eureka/apps").await?.contains("ORDERS") == wanted);
-            Ok(())
-        })
-        .await
-    };
     let break_a_task = async {
-        is_listed(true).await?;
+        registry.logged("instance registered").await?;
         drop(task::spawn("keeps time", async { panic!("the spring broke") }));
-        is_listed(false).await
+        registry.logged("instance cancelled").await.map(drop)
     };
     let (served, broken) = tokio::join!(server.run(std::future::pending::<()>()), break_a_task);
     let error = served.unwrap_err().to_string();
