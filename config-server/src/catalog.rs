@@ -7,6 +7,7 @@ use std::{
     collections::HashSet,
     hash::{BuildHasher, RandomState},
     sync::Arc,
+    time::Instant,
 };
 
 use tokio::sync::{Mutex, Semaphore};
@@ -60,6 +61,8 @@ pub(crate) struct Catalog {
     other_work: Arc<Semaphore>,
     /// The ids of the stores whose clones a read has found damaged, until they are repaired.
     damaged: parking_lot::Mutex<HashSet<u64>>,
+    /// When followers were last told to look at the disk again. A polled read need not see later changes.
+    last_poll: parking_lot::Mutex<Instant>,
     metrics: Metrics,
 }
 
@@ -87,6 +90,7 @@ impl Catalog {
             hasher: RandomState::new(),
             other_work: Arc::new(Semaphore::new(OTHER_WORK)),
             damaged: Default::default(),
+            last_poll: Instant::now().into(),
             metrics,
         })
     }
@@ -105,7 +109,16 @@ impl Catalog {
         freshness: Freshness,
     ) -> Result<Arc<Answer>, ReadError> {
         let stores = self.stores(selector, freshness).await?;
-        self.answer_from(&stores, selector).await
+        let as_of = match freshness {
+            Freshness::Polled => *self.last_poll.lock(),
+            _ => Instant::now(),
+        };
+        self.answer_as_of(&stores, selector, as_of).await
+    }
+
+    /// Makes polled reads see every change on disk so far.
+    pub(crate) fn note_poll(&self) {
+        *self.last_poll.lock() = Instant::now();
     }
 
     /// The store of each source that answers for `selector`.
@@ -129,11 +142,21 @@ impl Catalog {
         stores: &[Arc<Store>],
         selector: &Selector,
     ) -> Result<Arc<Answer>, ReadError> {
-        match self.cached(stores, selector) {
+        self.answer_as_of(stores, selector, Instant::now()).await
+    }
+
+    async fn answer_as_of(
+        self: &Arc<Self>,
+        stores: &[Arc<Store>],
+        selector: &Selector,
+        as_of: Instant,
+    ) -> Result<Arc<Answer>, ReadError> {
+        match self.cached(stores, selector, as_of) {
             Some(answer) => Ok(answer),
             // Boxed, to keep the future of a cached read small.
             None => {
-                Box::pin(self.with_repair(stores, || self.load_in_turn(stores, selector))).await
+                Box::pin(self.with_repair(stores, || self.load_in_turn(stores, selector, as_of)))
+                    .await
             }
         }
     }
@@ -187,9 +210,14 @@ impl Catalog {
         attempt().await
     }
 
-    fn cached(&self, stores: &[Arc<Store>], selector: &Selector) -> Option<Arc<Answer>> {
+    fn cached(
+        &self,
+        stores: &[Arc<Store>],
+        selector: &Selector,
+        as_of: Instant,
+    ) -> Option<Arc<Answer>> {
         let holds = |answer: &Arc<Answer>| {
-            stores.iter().zip(&answer.witnesses).all(|(store, seen)| store.confirms(seen))
+            stores.iter().zip(&answer.witnesses).all(|(store, seen)| store.confirms(seen, as_of))
         };
         self.answers.get(selector).filter(holds)
     }
@@ -198,14 +226,15 @@ impl Catalog {
         self: &Arc<Self>,
         stores: &[Arc<Store>],
         selector: &Selector,
+        as_of: Instant,
     ) -> Result<Arc<Answer>, ReadError> {
         let turn = &self.turns[self.hasher.hash_one(selector) as usize % LOADS];
         let turn = Arc::clone(turn).lock_owned().await;
-        if let Some(answer) = self.cached(stores, selector) {
+        if let Some(answer) = self.cached(stores, selector, as_of) {
             return Ok(answer);
         }
         let (catalog, stores, selector) = (Arc::clone(self), stores.to_vec(), selector.clone());
-        blocking(turn, move || catalog.load_and_keep(&stores, selector)).await
+        blocking(turn, move || catalog.load_and_keep(&stores, selector, as_of)).await
     }
 
     #[tracing::instrument(name = "load", level = "debug", skip_all, fields(%selector))]
@@ -213,11 +242,13 @@ impl Catalog {
         &self,
         stores: &[Arc<Store>],
         selector: Selector,
+        as_of: Instant,
     ) -> Result<Arc<Answer>, ReadError> {
         self.metrics.loads.inc();
         let mut witnesses = Vec::new();
         let layers = stores.iter().map(|store| {
             let mut witness = store.witness();
+            witness.stamps.as_of = as_of;
             let layers = self.layers(store, &selector, &mut witness, self.decrypts);
             witnesses.push(witness);
             self.note_damage(store, layers)

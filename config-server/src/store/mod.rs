@@ -5,7 +5,7 @@ mod checkout;
 mod local;
 mod open;
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Instant};
 
 use git2::{Oid, Repository};
 
@@ -95,7 +95,7 @@ impl Store {
     }
 
     /// Whether reading again would give the same. Costs a hash look-up per label, or a `stat` per file.
-    pub(crate) fn confirms(&self, witness: &Witness) -> bool {
+    pub(crate) fn confirms(&self, witness: &Witness, as_of: Instant) -> bool {
         witness.store == self.id
             && match &self.kind {
                 Kind::Mirror { mirror, default } => mirror.snapshot().is_ok_and(|snapshot| {
@@ -104,7 +104,7 @@ impl Store {
                         find_in(&snapshot, default, label.as_deref()) == *named
                     })
                 }),
-                Kind::Local(_) | Kind::Folder { .. } => witness.stamps.still_hold(),
+                Kind::Local(_) | Kind::Folder { .. } => witness.stamps.hold(as_of),
             }
     }
 

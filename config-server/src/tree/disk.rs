@@ -144,7 +144,8 @@ impl Tree for DiskTree<'_> {
 
     fn index(&mut self, pattern: &str, caches: &Indexes) -> Result<Arc<Index>, TreeError> {
         let key = (TreeId::Disk(self.real_root.clone()), pattern.to_owned());
-        let holds = |index: &Arc<Index>| index.stamps.iter().all(|stamps| stamps.still_hold());
+        let holds =
+            |index: &Arc<Index>| index.stamps.iter().all(|it| it.held_at(self.stamps.as_of));
         let index = match caches.indexes.get(&key).filter(holds) {
             Some(index) => index,
             // An index that another load is still building could miss a save that this read must see.

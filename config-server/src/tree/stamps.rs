@@ -9,8 +9,10 @@ use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock, Weak},
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
+
+use parking_lot::Mutex;
 
 /// An editor's save is several steps. Watchers wait until there has been none for this long.
 const SETTLE_TIME: Duration = Duration::from_millis(100);
@@ -18,6 +20,10 @@ const SETTLE_TIME: Duration = Duration::from_millis(100);
 #[derive(Debug)]
 pub(crate) struct Stamps {
     began: SystemTime,
+    /// The read that these are for must see every change that was made before this.
+    pub(crate) as_of: Instant,
+    /// When the last check that found them unchanged began, or else when they were taken.
+    confirmed: Mutex<Instant>,
     /// `None` where nothing was found.
     seen: BTreeMap<PathBuf, Option<Stamp>>,
     /// Those of indexes, which many answers share. An index that was replaced or evicted no longer holds.
@@ -63,8 +69,11 @@ impl Stamp {
 impl Stamps {
     /// Call it before reading anything.
     pub(crate) fn begin() -> Self {
+        let now = Instant::now();
         Self {
             began: SystemTime::now(),
+            as_of: now,
+            confirmed: Mutex::new(now),
             seen: BTreeMap::new(),
             shared: Vec::new(),
             inconclusive: false,
@@ -114,9 +123,27 @@ impl Stamps {
     }
 
     pub(crate) fn still_hold(&self) -> bool {
+        self.hold(Instant::now())
+    }
+
+    /// Like [`still_hold`](Self::still_hold), but it trusts a check of an index that was made after `as_of`.
+    pub(crate) fn hold(&self, as_of: Instant) -> bool {
         !self.inconclusive
             && self.seen.iter().all(|(path, stamp)| stamp_now(path) == *stamp)
-            && self.shared.iter().all(|it| it.upgrade().is_some_and(|it| it.still_hold()))
+            && self.shared.iter().all(|it| it.upgrade().is_some_and(|it| it.held_at(as_of)))
+    }
+
+    /// Whether they held at some time after `as_of`. All followers that one signal wakes share one check in this way.
+    pub(super) fn held_at(&self, as_of: Instant) -> bool {
+        if !self.inconclusive && *self.confirmed.lock() > as_of {
+            return true;
+        }
+        let began = Instant::now();
+        let hold = self.still_hold();
+        if hold {
+            *self.confirmed.lock() = began;
+        }
+        hold
     }
 
     /// Roughly the memory that it takes, without what is shared.

@@ -40,6 +40,7 @@ impl Changes {
 
     /// Follows a selector. Changes from this moment on are not missed.
     pub(crate) fn follow(self: &Arc<Self>, selector: Selector) -> Follower {
+        self.catalog.note_poll();
         Follower {
             changes: Arc::clone(self),
             selector,
@@ -55,6 +56,7 @@ impl Changes {
 
     /// Has every follower look again.
     pub(crate) fn raise(&self) {
+        self.catalog.note_poll();
         self.signal.send_replace(());
     }
 
@@ -134,6 +136,9 @@ impl Follower {
             let is_covered = self.covered.as_ptr() == Arc::as_ptr(&answer);
             // What happened in a folder before it was watched takes another read to see.
             let watches_more = !is_covered && self.changes.folders.cover(stamps.clone());
+            if watches_more {
+                catalog.note_poll();
+            }
             self.covered = Arc::downgrade(&answer);
             match stamps.filter_map(|stamps| stamps.unsettled_for()).max() {
                 Some(wait) => sleep(wait).await,

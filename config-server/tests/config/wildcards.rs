@@ -1,11 +1,13 @@
 //! Search paths that match many folders.
 
+use std::{fs, time::Duration};
+
 use anyhow::Result;
 use muster_harness::GitRepo;
 use muster_proto::config::HistoryRequest;
 use serde_json::json;
 
-use crate::support::{Config, Remote, selector};
+use crate::support::{Config, Remote, folder, selector, text};
 
 #[tokio::test]
 async fn a_change_costs_what_it_touches_however_many_folders_match() -> Result<()> {
@@ -57,5 +59,24 @@ async fn files_that_come_and_go_in_other_folders_are_seen() -> Result<()> {
         let ids: Vec<_> = history.into_iter().filter_map(|it| Some(it.commit?.id)).collect();
         assert_eq!(ids, [&*removal, &commits[1], &commits[0]]);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_watchers_of_a_folder_share_each_look_at_it() -> Result<()> {
+    let local = folder((0..1000).map(|n| (format!("app{n}/app{n}.yml"), "n: 0")))?;
+    let settings = json!({ "folder": { "path": local.path() }, "search_paths": "*", "poll_interval": "200ms" });
+    let config = Config::start(settings).await?;
+    let mut watches = Vec::new();
+    for n in 0..100 {
+        watches.push(config.watch(&format!("app{n}")).await?.0);
+    }
+    let before = config.server.cpu_time()?;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    let idle = config.server.cpu_time()? - before;
+    assert!(idle < Duration::from_millis(600), "{idle:?} of processor time");
+
+    fs::write(local.path().join("app999/app7.yml"), "n: 1")?;
+    assert_eq!(text(&watches[7].environment().await?, "n"), "1");
     Ok(())
 }
