@@ -60,8 +60,10 @@ impl Sessions {
         own.follow(WholeFleet);
         let anonymous = if own.links.credentials().is_none() { own.clone() } else { viewer(None) };
         // Strangers may be able to reach the dashboard and not the servers behind it, which then let everyone in.
-        let may_reveal =
-            server.local_addr().ip().is_loopback() && settings.server.advertise.is_none();
+        let common = &settings.server;
+        let is_shared =
+            common.advertise.is_some() || common.allow_anonymous || !common.users.is_empty();
+        let may_reveal = server.local_addr().ip().is_loopback() && !is_shared;
         Self {
             sessions: Mutex::default(),
             anonymous: admit_anonymous.then_some(Visitor {
