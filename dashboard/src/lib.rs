@@ -26,7 +26,7 @@ use axum::{
     routing::{MethodRouter, get},
 };
 use http::{HeaderValue, header};
-use muster_server_kit::{Running, Server, Users};
+use muster_server_kit::{Guesses, Running, Server, Users};
 pub use settings::{DashboardSettings, Flags, Settings};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -35,6 +35,8 @@ use crate::{session::Sessions, upstream::Upstreams};
 
 const MAX_LIVE_PAGES: usize = 1024;
 const MAX_FORM_BYTES: usize = 16 * 1024;
+/// Fewer than the servers allow. They see every visitor at the dashboard's address, and would refuse them all.
+const GUESSES_A_SECOND: u64 = 2;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -45,6 +47,7 @@ struct App {
     upstreams: Arc<Upstreams>,
     sessions: Sessions,
     users: Users,
+    guesses: Guesses,
     live_pages: Arc<Semaphore>,
     stopping: CancellationToken,
 }
@@ -60,6 +63,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         sessions: Sessions::new(&settings, &server, &upstreams, users.admit_anonymous()),
         upstreams,
         users,
+        guesses: Guesses::per_second(GUESSES_A_SECOND),
         live_pages: Arc::new(Semaphore::new(MAX_LIVE_PAGES)),
         stopping: server.stopping(),
     });

@@ -34,13 +34,18 @@ enum Failure {
     NoUsers,
     Unchecked,
     Wrong,
+    TooMany,
 }
 
 /// Each [`Failure`]'s name in a URL, and its explanation.
-const FAILURES: [(&str, &str); 3] = [
+const FAILURES: [(&str, &str); 4] = [
     ("no-users", "The servers let everyone in, so there is no need to sign in."),
     ("unchecked", "A server that may know you is down. Try again in a moment."),
     ("wrong", "The user name, password or token is wrong."),
+    (
+        "too-many",
+        "Too many wrong passwords for this user came from your address. Try again in a moment.",
+    ),
 ];
 
 #[derive(Default, Deserialize)]
@@ -97,16 +102,20 @@ async fn sign_in(
         _ => Some(Credentials::basic(user, form.password.expose())),
     };
     let links = Links::new(app.upstreams.clone(), credentials);
-    match check(&app, &links).await {
+    let address = caller.address().ip();
+    // A token has no name to count guesses against.
+    let may_try = user.is_empty() || app.guesses.begin(user, address).is_ok();
+    match if may_try { check(&app, &links).await } else { Err(Failure::TooMany) } {
         Ok(()) => {
+            app.guesses.proven(user, address);
             let name = if user.is_empty() { "token" } else { user };
-            tracing::info!(user = name, address = %caller.address().ip(), "signed in");
+            tracing::info!(user = name, %address, "signed in");
             ([(SET_COOKIE, app.sessions.start(name, links, &headers))], Redirect::to(&next))
                 .into_response()
         }
         Err(failure) => {
             let failure = FAILURES[failure as usize].0;
-            tracing::warn!(address = %caller.address().ip(), failure, "a sign-in failed");
+            tracing::warn!(%address, failure, "a sign-in failed");
             let again = Href::new("sign-in").with("failure", failure).with("next", next);
             Redirect::to(&again.to_string()).into_response()
         }
@@ -131,7 +140,9 @@ async fn check(app: &App, links: &Links) -> Result<(), Failure> {
     if app.users.include(links.credentials().ok_or(Failure::Wrong)?).await {
         return Ok(());
     }
-    let made_up = Credentials::basic("", &Uuid::new_v4().to_string());
+    // A new name each time, or the servers would take these tries for guesses at one name, and refuse them.
+    let made_up = Uuid::new_v4().to_string();
+    let made_up = Credentials::basic(&made_up, &made_up);
     let stranger = Links::new(app.upstreams.clone(), Some(made_up));
     let verdicts = join_all(Upstream::ALL.map(|upstream| vouch(upstream, links, &stranger))).await;
     let mut worst = if app.users.admit_anonymous() { Failure::NoUsers } else { Failure::Wrong };

@@ -103,3 +103,36 @@ async fn needs_no_credentials_of_its_own() -> Result<()> {
     })
     .await
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_guesser_is_slowed_and_locks_nobody_out() -> Result<()> {
+    let registry = Launch::muster("muster-registry")?.env("MUSTER_USER", "ann");
+    let registry = registry.env("MUSTER_PASSWORD", "hush").start().await?;
+    let dashboard = Launch::muster("muster-dashboard")?.args(["--registry", &registry.url()]);
+    let dashboard = dashboard.start().await?;
+    let form = "user=ann&password=hush";
+    let earlier = sign_in(&dashboard, form).await?.context("no session")?;
+
+    let elsewhere = std::net::IpAddr::from([127, 0, 0, 2]);
+    let guesser = Client::builder().no_proxy().redirect(Policy::none());
+    let guesser = guesser.local_address(elsewhere).build()?;
+    let guess = async |form: String| {
+        let request = guesser.post(dashboard.url() + "/sign-in").header("content-type", FORM);
+        anyhow::Ok(request.body(form).send().await?.headers()["location"].to_str()?.to_owned())
+    };
+    let mut refused = 0;
+    for n in 0..30 {
+        refused += u32::from(guess(format!("user=ann&password={n}")).await?.contains("too-many"));
+        let other = guess(format!("user=user{n}&password=x")).await?;
+        ensure!(other.contains("failure=wrong"), "{other}");
+    }
+    ensure!(refused > 0, "every guess was checked");
+    sign_in(&dashboard, form).await?.context("the user is locked out")?;
+    eventually("the registry's answer", async || {
+        let page = text_of(dashboard.get("/fleet").header("cookie", &earlier)).await?;
+        ensure!(page.contains("No instances yet"), "{page}");
+        Ok(())
+    })
+    .await
+}

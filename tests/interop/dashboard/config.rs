@@ -42,6 +42,10 @@ async fn a_change_is_followed_from_its_commit_to_each_instance() -> Result<()> {
     browser.click("tbody a:text-is('orders')").await?;
     browser.sees("tr:has-text('limits.items')", "orders.yml:2").await?;
     browser.sees("tr:has-text('db.password')", "******").await?;
+    browser.click("tr:has-text('db.password') a:text-is('Reveal')").await?;
+    browser.sees("tr:has-text('db.password')", "hush").await?;
+    browser.click("a:text-is('Hide')").await?;
+    browser.misses("text=hush").await?;
     browser.sees("td", MARKUP).await?;
 
     let rejected = repository.commit_files([("orders.yml", "limits:\n  items: 0\n")])?;
