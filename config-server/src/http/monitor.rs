@@ -2,14 +2,20 @@
 //!
 //! The payload is never parsed. Every remote is fetched, and what changed decides who is told.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
+use aws_lc_rs::{
+    digest::{SHA256, digest},
+    hmac,
+};
 use axum::{Json, body::Body, extract::State};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::{StreamExt, future::join_all};
 use http::{HeaderMap, StatusCode};
 use muster_server_kit::{Caller, Grant, HttpError};
-use openssl::{error::ErrorStack, hash::MessageDigest, pkey::PKey, sha::sha256, sign::Signer};
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
@@ -28,6 +34,8 @@ const SIGNATURES: [(&str, &str); 4] = [
 ];
 /// Headers that hold the secret itself.
 const TOKENS: [&str; 2] = ["x-gitlab-token", "x-gitee-token"];
+/// How far from now the time in GitLab's signature may be. An older webhook may be a replay.
+const MAX_AGE: Duration = Duration::from_secs(300);
 
 pub(super) async fn receive(
     State(service): State<Arc<Service>>,
@@ -36,10 +44,10 @@ pub(super) async fn receive(
     body: Body,
 ) -> Result<Json<Value>, HttpError> {
     let secret = service.webhook_secret.as_ref().map(|secret| secret.expose());
-    let signature = sign_body(secret.unwrap_or("unused"), body).await?;
+    let signature = sign_body(signer(&headers, secret.unwrap_or_default()), body).await?;
     match secret {
-        Some(secret) if is_authentic(&headers, secret, &signature).map_err(internal)? => {}
-        // Once there is a secret, leave to anonymous callers is no leave to send webhooks.
+        Some(secret) if is_authentic(&headers, secret, signature.as_ref()) => {}
+        // Once there is a secret, an anonymous caller needs it, whatever it has been granted.
         Some(_) if caller.name() == "anonymous" => {
             tracing::warn!(%caller, "refused a webhook whose signature is wrong or missing");
             return Err(HttpError::new(
@@ -62,10 +70,30 @@ pub(super) async fn receive(
     Ok(Json(json!({ "fetched": fetched })))
 }
 
+/// An HMAC that is ready for the body.
+///
+/// With a signing token, GitLab follows Standard Webhooks: the key is the base64 after `whsec_`, and an id and the time
+/// are signed before the body.
+fn signer(headers: &HeaderMap, secret: &str) -> hmac::Context {
+    let start = |key: &[u8]| hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, key));
+    let key = secret.strip_prefix("whsec_").and_then(|key| BASE64_STANDARD.decode(key).ok());
+    match (key, header(headers, "webhook-id"), header(headers, "webhook-timestamp")) {
+        (Some(key), Some(id), Some(time)) if is_recent(time) => {
+            let mut signer = start(&key);
+            signer.update(format!("{id}.{time}.").as_bytes());
+            signer
+        }
+        _ => start(secret.as_bytes()),
+    }
+}
+
+fn is_recent(unix_time: &str) -> bool {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    unix_time.parse().is_ok_and(|time| now.abs_diff(Duration::from_secs(time)) <= MAX_AGE)
+}
+
 /// Anyone may send the body, so it is signed as it arrives and never held.
-async fn sign_body(secret: &str, body: Body) -> Result<Vec<u8>, HttpError> {
-    let key = PKey::hmac(secret.as_bytes()).map_err(internal)?;
-    let mut signer = Signer::new(MessageDigest::sha256(), &key).map_err(internal)?;
+async fn sign_body(mut signer: hmac::Context, body: Body) -> Result<hmac::Tag, HttpError> {
     let (mut chunks, mut size) = (body.into_data_stream(), 0);
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk
@@ -77,37 +105,42 @@ async fn sign_body(secret: &str, body: Body) -> Result<Vec<u8>, HttpError> {
                 format!("the body is over {MAX_BODY} bytes"),
             ));
         }
-        signer.update(&chunk).map_err(internal)?;
+        signer.update(&chunk);
     }
-    signer.sign_to_vec().map_err(internal)
+    Ok(signer.sign())
 }
 
-fn is_authentic(headers: &HeaderMap, secret: &str, signature: &[u8]) -> Result<bool, ErrorStack> {
-    let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+fn is_authentic(headers: &HeaderMap, secret: &str, signature: &[u8]) -> bool {
+    let header = |name: &str| header(headers, name);
     // By digests, so that the time taken shows neither the length nor how much matched.
-    let same = |given: &[u8], expected: &[u8]| bool::from(sha256(given).ct_eq(&sha256(expected)));
-    let mut signatures = SIGNATURES
+    let same = |given: &[u8], expected: &[u8]| {
+        bool::from(digest(&SHA256, given).as_ref().ct_eq(digest(&SHA256, expected).as_ref()))
+    };
+    let in_hex = SIGNATURES
         .iter()
         .filter_map(|(name, prefix)| hex::decode(header(name)?.strip_prefix(prefix)?).ok());
+    // There are several while a token is being replaced.
+    let in_base64 = header("webhook-signature").unwrap_or_default().split(' ');
+    let in_base64 =
+        in_base64.filter_map(|given| BASE64_STANDARD.decode(given.strip_prefix("v1,")?).ok());
     let mut tokens = TOKENS.iter().filter_map(|name| headers.get(*name));
-    if signatures.any(|given| same(&given, signature))
+    if in_hex.chain(in_base64).any(|given| same(&given, signature))
         || tokens.any(|token| same(token.as_bytes(), secret.as_bytes()))
     {
-        return Ok(true);
+        return true;
     }
     // Gitee's other mode signs the time, not the body.
     let (Some(time), Some(token)) = (header("x-gitee-timestamp"), header("x-gitee-token")) else {
-        return Ok(false);
+        return false;
     };
-    let key = PKey::hmac(secret.as_bytes())?;
-    let expected = Signer::new(MessageDigest::sha256(), &key)?
-        .sign_oneshot_to_vec(format!("{time}\n{secret}").as_bytes())?;
-    Ok(same(
+    let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
+    let expected = hmac::sign(&key, format!("{time}\n{secret}").as_bytes());
+    same(
         &percent_decode_str(token).collect::<Vec<_>>(),
         BASE64_STANDARD.encode(expected).as_bytes(),
-    ))
+    )
 }
 
-fn internal(error: ErrorStack) -> HttpError {
-    HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, error)
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
 }
