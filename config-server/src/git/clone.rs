@@ -1,4 +1,4 @@
-//! The bare clone of one remote, on disk. Everything here blocks.
+//! The bare clone of one remote, on disk, and how a fetch changes it.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -7,18 +7,22 @@ use std::{
     sync::Arc,
 };
 
+use anyhow::{Context, anyhow};
+use aws_lc_rs::digest::{SHA256, digest};
 use git2::{ErrorClass, ObjectFormat, Repository, RepositoryInitOptions};
+use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use super::{
+    error::FetchError,
     labels::is_served,
     options::release_memory,
     snapshot::{Refs, Snapshot},
-    transport::Transport,
+    throttle::Throttle,
+    transport::{self, Advertisement, Session, Transport},
 };
 
 /// Each fetch adds a pack, and libgit2 never merges them. Past this many the remote is cloned afresh.
 const MAX_PACKS: usize = 128;
-const REFSPECS: [&str; 2] = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"];
 
 /// A folder that holds one clone, locked, since two sources may have the same URI.
 #[derive(Debug)]
@@ -50,8 +54,8 @@ impl Drop for Slot {
     }
 }
 
-pub(super) fn short_hash(text: &str) -> String {
-    hex::encode(&openssl::sha::sha256(text.as_bytes())[..10])
+fn short_hash(text: &str) -> String {
+    hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..10])
 }
 
 /// The only writer of a clone.
@@ -59,6 +63,9 @@ pub(super) fn short_hash(text: &str) -> String {
 pub(super) struct Fetcher {
     path: PathBuf,
     transport: Transport,
+    throttle: Throttle,
+    /// Bounds the threads that all fetchers take.
+    threads: Arc<Semaphore>,
     /// A user's own checkout of the same remote, which stands in until the remote first answers.
     checkout: Option<PathBuf>,
     pub(super) snapshot: Option<Arc<Snapshot>>,
@@ -66,9 +73,15 @@ pub(super) struct Fetcher {
 
 impl Fetcher {
     /// Takes up the clone that an earlier run left, unless it is unreadable.
-    pub(super) fn open(slot: &Slot, transport: Transport, checkout: Option<PathBuf>) -> Self {
-        let mut fetcher =
-            Self { path: slot.path.join("clone.git"), transport, checkout, snapshot: None };
+    pub(super) fn open(
+        slot: &Slot,
+        transport: Transport,
+        checkout: Option<PathBuf>,
+        threads: Arc<Semaphore>,
+    ) -> Self {
+        transport::register();
+        let (path, throttle) = (slot.path.join("clone.git"), Throttle::new(transport.account()));
+        let mut fetcher = Self { path, transport, throttle, threads, checkout, snapshot: None };
         if let Ok(refs) = Repository::open_bare(&fetcher.path).and_then(|clone| Refs::read(&clone))
         {
             fetcher.adopt(refs);
@@ -77,95 +90,82 @@ impl Fetcher {
     }
 
     /// Brings the clone up to date. A `damaged` one is replaced, but only once its successor is whole.
-    pub(super) fn fetch(&mut self, damaged: bool) -> Result<(), git2::Error> {
-        if let Some(snapshot) = self.snapshot.clone().filter(|_| !damaged && self.path.exists()) {
-            match self.update(&snapshot) {
-                Ok(true) if self.has_too_many_packs() => {}
-                Ok(_) => return Ok(()),
-                Err(Failure::Elsewhere(error)) => return Err(error),
-                Err(Failure::Clone(error)) => {
-                    tracing::warn!(error = error.message(), "the clone is damaged")
-                }
+    pub(super) async fn fetch(&mut self, damaged: bool) -> Result<(), FetchError> {
+        let outcome = match self.throttle.admit().await {
+            Ok(_turn) => {
+                let outcome = self.fetch_remote(damaged).await;
+                self.throttle.record(outcome.as_ref().err());
+                outcome
+            }
+            Err(paused) => Err(paused),
+        };
+        if self.snapshot.is_none()
+            && let Some(checkout) = self.checkout.clone()
+        {
+            let (path, from) = (self.path.clone(), checkout.clone());
+            match self.on_thread(move || replace(&path, Source::checkout(from)?)).await {
+                Ok(refs) => self.adopt(refs),
+                Err(error) => tracing::warn!(%error, "cannot copy {}", checkout.display()),
             }
         }
-        let cloned = self.clone_remote().inspect(|()| release_memory());
-        if cloned.is_err()
-            && self.snapshot.is_none()
-            && let Some(checkout) = self.checkout.clone()
-            && let Err(error) = self.clone_checkout(&checkout)
-        {
-            tracing::warn!(error = error.message(), "cannot copy {}", checkout.display());
-        }
-        cloned
+        outcome
     }
 
-    /// Returns whether anything changed.
-    fn update(&mut self, snapshot: &Snapshot) -> Result<bool, Failure> {
-        let clone = snapshot.open()?;
-        let mut remote = clone.remote_anonymous(&self.transport.remote.uri)?;
-        let mut connection = self.transport.connect(&mut remote).map_err(Failure::Elsewhere)?;
-        if snapshot.refs.matches(connection.list()?) {
-            return Ok(false);
+    async fn fetch_remote(&mut self, damaged: bool) -> Result<(), FetchError> {
+        let mut source = self.connect().await?;
+        if let Some(snapshot) = self.snapshot.clone().filter(|_| !damaged && self.path.exists()) {
+            if snapshot.refs == *source.refs() {
+                source.close();
+                return Ok(());
+            }
+            match self
+                .on_thread(move || source.fetch_into(&*snapshot.open()?, &snapshot.refs))
+                .await
+            {
+                Ok(refs) => {
+                    self.adopt(refs);
+                    if !self.has_too_many_packs() {
+                        return Ok(());
+                    }
+                }
+                Err(FetchError::Git(error)) if new_clone_may_help(&error) => {
+                    tracing::warn!(error = error.message(), "the clone is damaged");
+                }
+                Err(error) => return Err(error),
+            }
+            source = self.connect().await?;
         }
-        let refs = Refs::advertised(connection.list()?);
-        let mut options = self.transport.fetch_options()?;
-        connection.remote().download(&REFSPECS, Some(&mut options))?;
-        refs.write(&clone, &snapshot.refs)?;
-        drop((connection, options));
-        self.adopt(refs);
-        Ok(true)
-    }
-
-    fn clone_remote(&mut self) -> Result<(), git2::Error> {
-        let uri = self.transport.remote.uri.as_str();
-        let mut probe = git2::Remote::create_detached(uri)?;
-        let format = self.transport.connect(&mut probe)?.remote().object_format()?;
-        let refs = self.replace(format, |clone| {
-            let mut remote = clone.remote_anonymous(uri)?;
-            remote.download(&REFSPECS, Some(&mut self.transport.fetch_options()?))?;
-            Ok(Refs::advertised(remote.list()?))
-        })?;
+        let path = self.path.clone();
+        let refs = self.on_thread(move || replace(&path, source)).await?;
         self.adopt(refs);
         Ok(())
     }
 
-    /// Copies what the checkout last saw of the remote, over its own branches.
-    fn clone_checkout(&mut self, path: &Path) -> Result<(), git2::Error> {
-        let checkout = Repository::open(path)?;
-        let mut refs = Refs::read(&checkout)?;
-        let tracked = refs.targets.iter().filter_map(|(name, target)| {
-            Some((format!("refs/heads/{}", name.strip_prefix("refs/remotes/origin/")?), *target))
-        });
-        refs.targets.extend(tracked.collect::<Vec<_>>());
-        refs.targets.retain(|name, _| is_served(name));
-        refs.head = None;
-        let refs = self.replace(checkout.object_format(), |clone| {
-            let mut source = clone.remote_anonymous(&path.to_string_lossy())?;
-            source.download(&["+refs/*:refs/*"], None).map(|()| refs)
-        })?;
-        self.adopt(refs);
-        Ok(())
+    /// Asks the remote what it has.
+    async fn connect(&mut self) -> Result<Source, FetchError> {
+        let source = match self.transport.local_path().map(Path::to_owned) {
+            Some(path) => self.on_thread(move || Source::local(path)).await?,
+            None => {
+                let mut session = Box::new(self.transport.connect().await?);
+                let offer = session.advertisement().await?;
+                Source::Remote { session, offer }
+            }
+        };
+        // Hosts refuse to delete the last branch. So the repository was lost, and an empty one took its place.
+        let had_branches = self.snapshot.as_ref().is_some_and(|old| old.refs.has_branches());
+        if had_branches && !source.refs().has_branches() {
+            source.close();
+            return Err(anyhow!("the remote has lost all its branches").into());
+        }
+        Ok(source)
     }
 
-    /// Fills a new clone beside the old one, then swaps them.
-    fn replace(
+    async fn on_thread<T: Send + 'static>(
         &self,
-        format: ObjectFormat,
-        download: impl FnOnce(&Repository) -> Result<Refs, git2::Error>,
-    ) -> Result<Refs, git2::Error> {
-        let next = self.path.with_extension("new");
-        remove(&next)?;
-        let mut options = RepositoryInitOptions::new();
-        options.bare(true).external_template(false).object_format(format);
-        let filled = Repository::init_opts(&next, &options).and_then(|clone| {
-            let refs = download(&clone)?;
-            refs.write(&clone, &Refs::default()).map(|()| refs)
-        });
-        // Half a clone is of no use, and may have taken the last of the disk.
-        let refs = filled.inspect_err(|_| drop(remove(&next)))?;
-        remove(&self.path)?;
-        fs::rename(&next, &self.path).map_err(|error| disk_error(&self.path, &error))?;
-        Ok(refs)
+        work: impl FnOnce() -> Result<T, FetchError> + Send + 'static,
+    ) -> Result<T, FetchError> {
+        let _permit = self.threads.acquire().await.context("the fetch was stopped")?;
+        spawn_blocking(work).await.context("the fetch failed")?
     }
 
     /// The snapshot gets handles of its own, since a handle keeps each pack that it has read open.
@@ -180,35 +180,116 @@ impl Fetcher {
     }
 }
 
-/// Whose fault a failed update is.
-enum Failure {
-    /// The remote's or the disk's, so that a new clone would not help.
-    Elsewhere(git2::Error),
-    Clone(git2::Error),
+/// Branches and tags, and where their objects can be had.
+enum Source {
+    Remote { session: Box<Session>, offer: Advertisement },
+    Local { path: PathBuf, refs: Refs, format: ObjectFormat },
 }
 
-impl From<git2::Error> for Failure {
-    fn from(error: git2::Error) -> Self {
-        // libgit2 passes on the system's words, but not its error number.
-        let is_full =
-            ["No space left", "quota exceeded"].map(|words| error.message().contains(words));
-        match error.class() {
-            ErrorClass::Net | ErrorClass::Http | ErrorClass::Ssh | ErrorClass::Ssl => {
-                Self::Elsewhere(error)
+impl Source {
+    /// A repository on this machine, which is some checkout's origin.
+    fn local(path: PathBuf) -> Result<Self, FetchError> {
+        let repository = Repository::open(&path)?;
+        let mut refs = Refs::read(&repository)?;
+        refs.targets.retain(|name, _| is_served(name));
+        Ok(Self::Local { path, refs, format: repository.object_format() })
+    }
+
+    /// What a checkout last saw of its origin, over its own branches.
+    fn checkout(path: PathBuf) -> Result<Self, FetchError> {
+        let checkout = Repository::open(&path)?;
+        let mut refs = Refs::read(&checkout)?;
+        let tracked = refs.targets.iter().filter_map(|(name, target)| {
+            Some((format!("refs/heads/{}", name.strip_prefix("refs/remotes/origin/")?), *target))
+        });
+        refs.targets.extend(tracked.collect::<Vec<_>>());
+        refs.targets.retain(|name, _| is_served(name));
+        refs.head = None;
+        Ok(Self::Local { path, refs, format: checkout.object_format() })
+    }
+
+    fn refs(&self) -> &Refs {
+        match self {
+            Self::Remote { offer: Advertisement { refs, .. }, .. } | Self::Local { refs, .. } => {
+                refs
             }
-            _ if is_full.contains(&true) => Self::Elsewhere(error),
-            _ => Self::Clone(error),
         }
     }
-}
 
-fn remove(folder: &Path) -> Result<(), git2::Error> {
-    match fs::remove_dir_all(folder) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(disk_error(folder, &error)),
-        _ => Ok(()),
+    fn format(&self) -> ObjectFormat {
+        match self {
+            Self::Remote { offer, .. } => offer.format,
+            Self::Local { format, .. } => *format,
+        }
+    }
+
+    fn close(self) {
+        if let Self::Remote { session, .. } = self {
+            session.close();
+        }
+    }
+
+    /// Downloads what `clone` lacks, and moves its references on from `before`. Blocks.
+    fn fetch_into(self, clone: &Repository, before: &Refs) -> Result<Refs, FetchError> {
+        if clone.object_format() != self.format() {
+            return Err(git2::Error::from_str("the remote's object format has changed").into());
+        }
+        let refs = match self {
+            Self::Remote { session, offer } => {
+                if offer.refs.targets.is_empty() {
+                    session.close();
+                } else {
+                    transport::download(clone, *session, &offer)?;
+                }
+                offer.refs
+            }
+            Self::Local { path, refs, .. } => {
+                let mut source = clone.remote_anonymous(&path.to_string_lossy())?;
+                source.download(&["+refs/*:refs/*"], None)?;
+                refs
+            }
+        };
+        refs.write(clone, before)?;
+        Ok(refs)
     }
 }
 
-fn disk_error(path: &Path, error: &io::Error) -> git2::Error {
-    git2::Error::from_str(&format!("cannot write {}: {error}", path.display()))
+/// Fills a new clone beside the old one, then swaps them. Blocks.
+fn replace(path: &Path, source: Source) -> Result<Refs, FetchError> {
+    let next = path.with_extension("new");
+    remove(&next)?;
+    let mut options = RepositoryInitOptions::new();
+    options.bare(true).external_template(false).object_format(source.format());
+    let filled = Repository::init_opts(&next, &options)
+        .map_err(FetchError::from)
+        .and_then(|clone| source.fetch_into(&clone, &Refs::default()));
+    release_memory();
+    // Half a clone is of no use, and may have taken the last of the disk.
+    let refs = filled.inspect_err(|_| drop(remove(&next)))?;
+    remove(path)?;
+    fs::rename(&next, path).with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(refs)
+}
+
+/// Whether a failed update may be the clone's fault, and not the remote's or the disk's.
+fn new_clone_may_help(error: &git2::Error) -> bool {
+    // libgit2 passes on the system's words, but not its error number.
+    let is_full = ["No space left", "quota exceeded"].map(|words| error.message().contains(words));
+    error.class() != ErrorClass::Net && !is_full.contains(&true)
+}
+
+fn remove(folder: &Path) -> anyhow::Result<()> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome.with_context(|| format!("cannot remove {}", folder.display())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    /// A clone's folder is named by this hash, so a change would orphan every clone.
+    #[test]
+    fn the_hash_is_the_start_of_sha256() {
+        assert_eq!(super::short_hash("abc"), "ba7816bf8f01cfea4141");
+    }
 }

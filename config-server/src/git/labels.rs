@@ -30,7 +30,7 @@ impl Named {
     }
 
     pub(crate) fn is_branch(&self) -> bool {
-        self.reference.starts_with(BRANCHES)
+        is_branch(&self.reference)
     }
 
     pub(crate) fn short_name(&self) -> &str {
@@ -38,9 +38,13 @@ impl Named {
     }
 }
 
+pub(super) fn is_branch(reference: &str) -> bool {
+    reference.starts_with(BRANCHES)
+}
+
 /// Whether a reference is a branch or a tag. Hosts advertise others too, such as pull requests.
 pub(super) fn is_served(reference: &str) -> bool {
-    (reference.starts_with(BRANCHES) || reference.starts_with(TAGS)) && !reference.ends_with("^{}")
+    (is_branch(reference) || reference.starts_with(TAGS)) && !reference.ends_with("^{}")
 }
 
 /// What a request without a label gets.

@@ -5,11 +5,15 @@
 
 use std::{
     fs,
+    panic::AssertUnwindSafe,
     path::PathBuf,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
+use anyhow::anyhow;
+use futures_util::FutureExt;
+use muster_sdk::task::{panic_message, vital};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, Semaphore, watch},
@@ -19,10 +23,12 @@ use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
 };
+use tracing::Instrument;
 
 use super::{
     Remote, Snapshot,
     clone::{Fetcher, Slot},
+    error::FetchError,
     transport::Transport,
 };
 use crate::{error::ReadError, metrics::Metrics, settings::GitSettings};
@@ -53,7 +59,7 @@ pub(crate) enum Freshness {
 pub(crate) struct MirrorContext {
     pub(crate) clones: PathBuf,
     pub(crate) poll_interval: Duration,
-    /// Bounds the threads and connections that fetches take.
+    /// Bounds the threads that downloads take.
     pub(crate) fetches: Arc<Semaphore>,
     /// Marked whenever a fetch changes something.
     pub(crate) changes: watch::Sender<()>,
@@ -72,6 +78,8 @@ pub(crate) struct Mirror {
 #[derive(Debug)]
 struct Shared {
     uri: String,
+    /// Whether the URI came from a request, and so may well name no repository.
+    filled_in: bool,
     refresh_rate: Option<Duration>,
     poll_interval: Duration,
     state: Mutex<State>,
@@ -93,24 +101,27 @@ struct State {
     snapshot: Option<Arc<Snapshot>>,
     fetched_at: Option<SystemTime>,
     failure: Option<String>,
+    /// Whether the last failure was the remote's word that it has no such repository.
+    is_absent: bool,
 }
 
 impl Mirror {
-    /// Opens the clone and starts a first fetch. A `disposable` clone is deleted when its mirror is
-    /// dropped while the server runs.
+    /// Opens the clone and starts a first fetch. If the URI was `filled_in` from a request, the clone is deleted when its
+    /// mirror is dropped while the server runs.
     pub(crate) fn start(
         remote: Remote,
         settings: &Arc<GitSettings>,
         checkout: Option<PathBuf>,
-        disposable: bool,
+        filled_in: bool,
         context: &MirrorContext,
     ) -> Result<Self, ReadError> {
+        let stop = context.stopping.child_token();
+        let transport = Transport::new(&remote, Arc::clone(settings), stop.clone())
+            .map_err(|error| ReadError::Unavailable(format!("{}: {error}", remote.uri)))?;
         let slot = Slot::claim(&context.clones, &remote.uri).map_err(|error| {
             ReadError::Unavailable(format!("cannot use {}: {error}", context.clones.display()))
         })?;
-        let uri = remote.uri.clone();
-        let fetcher =
-            Fetcher::open(&slot, Transport { remote, settings: Arc::clone(settings) }, checkout);
+        let fetcher = Fetcher::open(&slot, transport, checkout, Arc::clone(&context.fetches));
         let state = State {
             wanted: 1,
             started: 0,
@@ -121,28 +132,29 @@ impl Mirror {
             snapshot: fetcher.snapshot.clone(),
             fetched_at: None,
             failure: None,
+            is_absent: false,
         };
         let shared = Arc::new(Shared {
-            uri,
+            uri: remote.uri,
+            filled_in,
             refresh_rate: settings.refresh_rate.filter(|rate| !rate.is_zero()),
             poll_interval: context.poll_interval,
             state: Mutex::new(state),
             wake: Notify::new(),
             finished: watch::Sender::new(0),
         });
-        let stop = context.stopping.child_token();
         let mirror = Self { shared: Arc::clone(&shared), _stop: stop.clone().drop_guard() };
         let owned = context.clone();
-        context.tasks.spawn(async move {
+        context.tasks.spawn(vital("fetches a git remote", async move {
             stop.run_until_cancelled(shared.run(fetcher, &owned)).await;
             // Releases those who wait, now and later.
             shared.finished.send_replace(u64::MAX);
             if shared.state.lock().snapshot.is_none()
-                || (disposable && !owned.stopping.is_cancelled())
+                || (filled_in && !owned.stopping.is_cancelled())
             {
                 let _ = fs::remove_dir_all(&slot.path);
             }
-        });
+        }));
         Ok(mirror)
     }
 
@@ -179,7 +191,7 @@ impl Mirror {
         self.shared.snapshot()
     }
 
-    /// Whether there is an outage. A repository that does not exist is none.
+    /// Whether there is an outage. It is none if a request named a repository that does not exist.
     pub(crate) fn is_failing(&self) -> bool {
         self.health().1.is_some() && !matches!(self.snapshot(), Err(ReadError::NotFound(_)))
     }
@@ -192,20 +204,6 @@ impl Mirror {
     }
 }
 
-/// Whether the remote answered that it has no such repository. Only its words tell.
-fn says_absent(failure: &str) -> bool {
-    let failure = failure.to_lowercase();
-    let phrases = [
-        "status code: 404",
-        "repository not exported",
-        "repository not found",
-        "no such repository",
-        "does not appear to be a git repository",
-        "could not be found",
-    ];
-    phrases.iter().any(|phrase| failure.contains(phrase))
-}
-
 impl Shared {
     fn is_cloning(&self) -> bool {
         let state = self.state.lock();
@@ -215,6 +213,11 @@ impl Shared {
     /// Asks for a fetch if `freshness` needs one, and says which round to wait for.
     fn plan(&self, freshness: Freshness) -> Option<u64> {
         let state = &mut *self.state.lock();
+        // Half, so that a poll that comes a moment early is not put off for a whole interval.
+        let is_poll_due = state.started_at.elapsed() >= self.poll_interval / 2;
+        if freshness == Freshness::Polled && state.is_absent && !is_poll_due {
+            return None;
+        }
         if freshness == Freshness::Forced || state.snapshot.is_none() {
             return Some(self.ask(state));
         }
@@ -224,8 +227,7 @@ impl Shared {
             _ if state.fetched_at.is_none() => Some(1),
             _ => None,
         };
-        // Half, so that a poll that comes a moment early is not put off for a whole interval.
-        if self.refresh_rate.is_none() && state.started_at.elapsed() >= self.poll_interval / 2 {
+        if self.refresh_rate.is_none() && is_poll_due {
             self.ask(state);
         }
         round.filter(|_| !state.lagging)
@@ -252,24 +254,27 @@ impl Shared {
         let mut interval = self.refresh_rate;
         loop {
             let _ = timeout(interval.unwrap_or(Duration::MAX), self.asked()).await;
-            let Ok(permit) = context.fetches.acquire().await else { return };
             let (round, damaged) = self.begin();
             let began = Instant::now();
-            let span = tracing::debug_span!("fetch", uri = self.uri);
-            let fetch = move || (span.in_scope(|| fetcher.fetch(damaged)), fetcher);
-            let Ok((outcome, returned)) = tokio::task::spawn_blocking(fetch).await else { return };
-            fetcher = returned;
-            drop(permit);
-            let failure = outcome.err().map(|error| error.message().trim().to_owned());
+            let fetch = fetcher.fetch(damaged).instrument(tracing::debug_span!("fetch", self.uri));
+            // What a remote sent may cause a panic again, so that is an outage of this remote alone.
+            let outcome = AssertUnwindSafe(fetch).catch_unwind().await.unwrap_or_else(|panic| {
+                Err(anyhow!("the fetch panicked: {}", panic_message(&*panic)).into())
+            });
+            let failure = outcome.err();
             let failed = failure.is_some();
-            context.metrics.fetched(began.elapsed(), !failed);
+            if !matches!(failure, Some(FetchError::Paused(_))) {
+                context.metrics.fetched(began.elapsed(), !failed);
+            }
             if self.end(round, damaged, failure, fetcher.snapshot.clone()) {
                 context.changes.send_replace(());
                 tracing::info!(uri = self.uri, duration = ?began.elapsed(), "fetched changes");
             }
             interval = self.refresh_rate;
-            // A repository that never existed may be only a misspelt application's, and is no outage.
-            if failed && !matches!(self.snapshot(), Err(ReadError::NotFound(_))) {
+            if matches!(self.snapshot(), Err(ReadError::NotFound(_))) {
+                // It may be only a misspelt application's repository, so it is looked for only when someone asks.
+                interval = None;
+            } else if failed {
                 interval = Some(interval.map_or(RETRY, |rate| rate.min(RETRY)));
                 sleep(REST).await;
             }
@@ -281,7 +286,7 @@ impl Shared {
         state.snapshot.clone().ok_or_else(|| {
             let cause = state.failure.as_deref().unwrap_or("the first fetch is still under way");
             let message = format!("cannot clone {}: {cause}", self.uri);
-            if says_absent(cause) {
+            if self.filled_in && state.is_absent {
                 ReadError::NotFound(message)
             } else {
                 ReadError::Unavailable(message)
@@ -311,10 +316,15 @@ impl Shared {
         &self,
         round: u64,
         repairing: bool,
-        failure: Option<String>,
+        failure: Option<FetchError>,
         snapshot: Option<Arc<Snapshot>>,
     ) -> bool {
         let mut state = self.state.lock();
+        // A pause tells nothing new of whether the repository exists.
+        if !matches!(failure, Some(FetchError::Paused(_))) {
+            state.is_absent = matches!(failure, Some(FetchError::Absent(_)));
+        }
+        let failure = failure.map(|error| error.to_string());
         let changed =
             state.snapshot.as_ref().map(Arc::as_ptr) != snapshot.as_ref().map(Arc::as_ptr);
         match (&state.failure, &failure) {

@@ -1,19 +1,38 @@
 //! A repository's URI, with its credentials set apart.
 
-use std::path::PathBuf;
+use std::{net::Ipv6Addr, path::PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use muster_sdk::net::Secret;
+use muster_sdk::net::{Address, Secret};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
 /// Where a repository is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Remote {
-    /// Holds no secret. This is all that libgit2 sees, so its messages hold none either.
+    /// Holds no secret. Messages quote it, and its hash names the clone's folder.
     pub(crate) uri: String,
     pub(super) username: Option<String>,
     pub(super) password: Option<Secret>,
+}
+
+/// What a URI leads to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Endpoint {
+    Local(PathBuf),
+    Http(Url),
+    Ssh { user: Option<String>, address: Address, path: String },
+    Git { address: Address, path: String },
+}
+
+impl Endpoint {
+    pub(super) fn address(&self) -> Option<Address> {
+        match self {
+            Self::Local(_) => None,
+            Self::Http(url) => Some(address_of(url)),
+            Self::Ssh { address, .. } | Self::Git { address, .. } => Some(address.clone()),
+        }
+    }
 }
 
 impl Remote {
@@ -65,22 +84,57 @@ impl Remote {
         (!first_part.contains(':')).then(|| self.uri.clone().into())
     }
 
-    /// The host as `known_hosts` names it, if the repository is reached over SSH.
-    pub(super) fn ssh_host(&self) -> Option<String> {
-        if self.uri.contains("://") {
-            let url = Url::parse(&self.uri).ok().filter(|url| url.scheme() == "ssh")?;
-            let host = url.host_str()?.trim_matches(['[', ']']);
-            return Some(match url.port() {
-                None | Some(22) => host.to_owned(),
-                Some(port) => format!("[{host}]:{port}"),
-            });
+    /// The host and port, if the repository is reached over SSH.
+    pub(crate) fn ssh_address(&self) -> Option<Address> {
+        self.endpoint().ok().filter(|endpoint| matches!(endpoint, Endpoint::Ssh { .. }))?.address()
+    }
+
+    pub(super) fn endpoint(&self) -> anyhow::Result<Endpoint> {
+        if let Some(path) = self.local_path() {
+            return Ok(Endpoint::Local(path));
         }
-        let (authority, _) = self.uri.split_once(':').filter(|_| self.local_path().is_none())?;
-        authority.rsplit('@').next().map(str::to_owned)
+        let (url, path) = match self.uri.split_once("://") {
+            Some((_, rest)) => {
+                let path = decode(&rest[rest.find('/').unwrap_or(rest.len())..]);
+                (Url::parse(&self.uri), path)
+            }
+            None => {
+                let (authority, path) = split_scp(&self.uri).context("the git URI is malformed")?;
+                (Url::parse(&format!("ssh://{authority}")), path.to_owned())
+            }
+        };
+        let url = url.ok().filter(Url::has_host).context("the git URI has no valid host")?;
+        // `/~ann/config` is in Ann's home folder.
+        let path = path.strip_prefix('/').filter(|path| path.starts_with('~')).unwrap_or(&path);
+        ensure!(!path.starts_with('-'), "the git URI's path would be taken for an option");
+        let (address, path) = (address_of(&url), path.to_owned());
+        Ok(match url.scheme() {
+            "ssh" => {
+                let user = Some(decode(url.username())).filter(|user| !user.is_empty());
+                Endpoint::Ssh { user, address, path }
+            }
+            "git" => Endpoint::Git { address, path },
+            _ => Endpoint::Http(url),
+        })
     }
 }
 
-fn decode(text: &str) -> String {
+/// Splits `user@host:path`. Brackets go around an IPv6 address, or around a host with its port.
+fn split_scp(uri: &str) -> Option<(String, &str)> {
+    let (start, rest) = uri.split_once(':')?;
+    let Some((user, _)) = start.split_once('[') else { return Some((start.to_owned(), rest)) };
+    let (inside, path) = uri[user.len() + 1..].split_once("]:")?;
+    let is_ipv6 = inside.parse::<Ipv6Addr>().is_ok();
+    Some((if is_ipv6 { format!("{user}[{inside}]") } else { [user, inside].concat() }, path))
+}
+
+pub(super) fn address_of(url: &Url) -> Address {
+    let default = if url.scheme() == "ssh" { 22 } else { 9418 };
+    let port = url.port_or_known_default().unwrap_or(default);
+    Address::new(url.host_str().unwrap_or_default(), port, url.scheme() == "https")
+}
+
+pub(super) fn decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
@@ -129,10 +183,26 @@ mod tests {
             "file://localhost/srv/my repo",
         ] {
             assert_eq!(parse(uri).local_path(), Some("/srv/my repo".into()), "{uri}");
-            assert_eq!(parse(uri).ssh_host(), None);
+            assert_eq!(parse(uri).ssh_address(), None);
         }
-        assert_eq!(parse("git@git.test:a").ssh_host().unwrap(), "git.test");
-        assert_eq!(parse("ssh://git@git.test:2222/a").ssh_host().unwrap(), "[git.test]:2222");
-        assert_eq!(parse("https://git.test/a").ssh_host(), None);
+        assert_eq!(parse("https://git.test/a").ssh_address(), None);
+    }
+
+    #[test]
+    fn each_form_of_an_ssh_uri_gives_its_user_host_and_path() {
+        for (uri, user, host, port, path) in [
+            ("git@git.test:a/b.git", Some("git"), "git.test", 22, "a/b.git"),
+            ("git.test:/srv/a%20[1]", None, "git.test", 22, "/srv/a%20[1]"),
+            ("git@[::1]:a", Some("git"), "::1", 22, "a"),
+            ("[git@git.test:2222]:a", Some("git"), "git.test", 2222, "a"),
+            ("ann@corp.test@git.test:a", Some("ann@corp.test"), "git.test", 22, "a"),
+            ("ssh://git@git.test:2222/my%20a", Some("git"), "git.test", 2222, "/my a"),
+            ("ssh://git.test/~ann/a", None, "git.test", 22, "~ann/a"),
+        ] {
+            let (user, address) = (user.map(Into::into), Address::new(host, port, false));
+            let expected = Endpoint::Ssh { user, address, path: path.into() };
+            assert_eq!(Remote::parse(uri).unwrap().endpoint().unwrap(), expected);
+        }
+        assert!(Remote::parse("git.test:--help").unwrap().endpoint().is_err());
     }
 }

@@ -2,9 +2,9 @@
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
-use git2::{Oid, RemoteHead, Repository};
+use git2::{Oid, Repository};
 
-use super::{Handles, Lease, labels::is_served};
+use super::{Handles, Lease, labels::is_branch};
 
 /// The remote's branches and tags as of one fetch, and the objects behind them.
 #[derive(Debug)]
@@ -32,25 +32,23 @@ impl Snapshot {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub(super) struct Refs {
     pub(super) targets: HashMap<String, Oid>,
     pub(super) head: Option<String>,
 }
 
 impl Refs {
-    pub(super) fn advertised(heads: &[RemoteHead<'_>]) -> Self {
-        let targets = served(heads).map(|head| (head.name().to_owned(), head.oid())).collect();
-        Self { targets, head: default_branch(heads).map(str::to_owned) }
+    /// A default branch that is not among `targets` counts as none.
+    pub(super) fn new(targets: HashMap<String, Oid>, head: Option<String>) -> Self {
+        Self { head: head.filter(|head| targets.contains_key(head)), targets }
     }
 
-    /// Nearly every fetch ends here, so this allocates nothing.
-    pub(super) fn matches(&self, heads: &[RemoteHead<'_>]) -> bool {
-        served(heads).count() == self.targets.len()
-            && served(heads).all(|head| self.targets.get(head.name()) == Some(&head.oid()))
-            && default_branch(heads) == self.head.as_deref()
+    pub(super) fn has_branches(&self) -> bool {
+        self.targets.keys().any(|name| is_branch(name))
     }
 
+    /// Passes over names that are not UTF-8.
     pub(super) fn read(repository: &Repository) -> Result<Self, git2::Error> {
         let mut targets = HashMap::new();
         for reference in repository.references()? {
@@ -59,29 +57,25 @@ impl Refs {
                 targets.insert(name.to_owned(), target);
             }
         }
-        let head = repository.find_reference("HEAD")?.symbolic_target()?.map(str::to_owned);
-        Ok(Self { head: head.filter(|head| targets.contains_key(head)), targets })
+        let head = repository.find_reference("HEAD")?;
+        Ok(Self::new(targets, head.symbolic_target().ok().flatten().map(str::to_owned)))
     }
 
     pub(super) fn write(&self, repository: &Repository, before: &Self) -> Result<(), git2::Error> {
+        let moved = || {
+            self.targets.iter().filter(|(name, target)| before.targets.get(*name) != Some(target))
+        };
+        // Nothing is changed unless the remote has sent all that it listed.
+        let objects = repository.odb()?;
+        moved().try_for_each(|(_, target)| objects.read_header(*target).map(drop))?;
         // Deletions go first, as the branch `a` stands in the way of a new `a/b`.
         for name in before.targets.keys().filter(|name| !self.targets.contains_key(*name)) {
             repository.find_reference(name)?.delete()?;
         }
-        for (name, target) in &self.targets {
-            if before.targets.get(name) != Some(target) {
-                repository.reference(name, *target, true, "fetch")?;
-            }
+        for (name, target) in moved() {
+            repository.reference(name, *target, true, "fetch")?;
         }
         let head = self.head.as_deref().unwrap_or("refs/heads/main");
         repository.reference_symbolic("HEAD", head, true, "fetch").map(drop)
     }
-}
-
-fn served<'a, 'b>(heads: &'a [RemoteHead<'b>]) -> impl Iterator<Item = &'a RemoteHead<'b>> {
-    heads.iter().filter(|head| is_served(head.name()))
-}
-
-fn default_branch<'a>(heads: &'a [RemoteHead<'_>]) -> Option<&'a str> {
-    heads.first().filter(|head| head.name() == "HEAD")?.symref_target()
 }

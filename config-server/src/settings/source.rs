@@ -3,10 +3,13 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
-use muster_sdk::net::Secret;
+use muster_sdk::net::{Address, Secret};
 use serde::{Deserialize, Serialize};
 
-use crate::cipher::{Cipher, MARKER};
+use crate::{
+    cipher::{Cipher, MARKER},
+    git::Remote,
+};
 
 /// One of several sources: either `git` or `folder`.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -48,7 +51,8 @@ pub struct GitSettings {
     pub ca_file: Option<PathBuf>,
     /// Accepts any TLS certificate.
     pub skip_tls_verification: bool,
-    /// An HTTP proxy's URL. The default is what `https_proxy` and `no_proxy` say; empty means none.
+    /// An HTTP proxy's URL. The default is what `https_proxy` or `http_proxy` says; empty means none. `no_proxy`
+    /// applies to either.
     pub proxy: Option<Secret>,
     /// For SSH.
     pub ssh: SshSettings,
@@ -103,18 +107,28 @@ impl GitSettings {
             }
             if heir.ssh == SshSettings::default() {
                 heir.ssh = self.ssh.clone();
+            } else if heir.ssh.host_key.is_none()
+                && heir.ssh.known_hosts_file.is_none()
+                && heir.ssh_address() == self.ssh_address()
+            {
+                // An entry often has a key of its own for the same host.
+                heir.ssh.host_key = self.ssh.host_key.clone();
+                heir.ssh.known_hosts_file = self.ssh.known_hosts_file.clone();
             }
             heir.refresh_rate = heir.refresh_rate.or(self.refresh_rate);
             heir.proxy = heir.proxy.or_else(|| self.proxy.clone());
             heir.skip_tls_verification |= self.skip_tls_verification;
             heir.prefer_main |= self.prefer_main;
-            // There is one timeout for the process, which an entry's unset one must not lengthen.
             if heir.timeout == Self::default().timeout {
                 heir.timeout = self.timeout;
             }
             heir
         });
         heirs.chain([Self { repos: Vec::new(), ..self.clone() }])
+    }
+
+    fn ssh_address(&self) -> Option<Address> {
+        Remote::parse(self.uri.expose()).ok()?.ssh_address()
     }
 }
 

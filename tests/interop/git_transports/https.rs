@@ -1,120 +1,102 @@
-//! `git http-backend` behind TLS with a private CA, and a proxy in front of that.
+//! `git http-backend` behind nginx, and tinyproxy in front of that.
 
-use std::{net::SocketAddr, path::Path, process::Stdio};
+use std::{fs, path::Path, process::Command};
 
-use anyhow::{Context, Result};
-use axum::{
-    body::{Body, to_bytes},
-    http::{Request, Response, StatusCode, header},
-    response::IntoResponse,
-};
-use muster_harness::{Ca, GitRepo, Proxy};
-use muster_sdk::net::{Credentials, Listener, ServerTls};
+use anyhow::Result;
+use muster_harness::{Ca, GitRepo, Process, eventually, free_port};
 use serde_json::json;
 use tempfile::TempDir;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
-    net::{TcpListener, TcpStream},
-    process::Command,
-};
+use tokio::net::{TcpStream, UnixStream};
 
-use super::{assert_follows, assert_refuses, repository};
+use super::{assert_follows, assert_refuses, follows, repository, run, start};
 
-/// Serves `repo` to `ci:hunter2`, and to the token `hunter2` given as a user name.
-async fn serve(repo: &GitRepo, ca: &Ca) -> Result<SocketAddr> {
-    let identity = ca.server()?;
-    let tls = ServerTls::new(&identity.cert_path, &identity.key_path, None)?;
-    let socket = TcpListener::bind("127.0.0.1:0").await?;
-    let (address, root) = (socket.local_addr()?, repo.path().to_owned());
-    let accepted = [Credentials::basic("ci", "hunter2"), Credentials::basic("hunter2", "")];
-    let handle = move |request: Request<_>, _| {
-        let shown = request.headers().get(header::AUTHORIZATION);
-        let (known, root) =
-            (accepted.iter().any(|login| Some(login.header()) == shown), root.clone());
-        async move {
-            if !known {
-                return (
-                    StatusCode::UNAUTHORIZED,
-                    [(header::WWW_AUTHENTICATE, "Basic realm=\"git\"")],
-                )
-                    .into_response();
-            }
-            run_backend(&root, request.map(Body::new)).await.expect("git http-backend runs")
-        }
-    };
-    tokio::spawn(Listener::tcp(socket, Some(tls)).serve(handle, std::future::pending()));
-    Ok(address)
+/// Serves a repository as `/.git` to `ci:hunter2`, and to the token `hunter2` given as a user name. `/old` redirects to
+/// it over TLS.
+struct Nginx {
+    _processes: [Process; 2],
+    _folder: TempDir,
+    plain: String,
+    secure: String,
 }
 
-/// Runs git's CGI program for one request.
-async fn run_backend(root: &Path, request: Request<Body>) -> Result<Response<Body>> {
-    let (head, body) = request.into_parts();
-    let mut git = Command::new("git")
-        .arg("http-backend")
-        .env("GIT_PROJECT_ROOT", root)
-        .env("GIT_HTTP_EXPORT_ALL", "1")
-        .env("REQUEST_METHOD", head.method.as_str())
-        .env("PATH_INFO", head.uri.path())
-        .env("QUERY_STRING", head.uri.query().unwrap_or_default())
-        .env("CONTENT_TYPE", "application/x-git-upload-pack-request")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()?;
-    git.stdin.take().context("no stdin")?.write_all(&to_bytes(body, 1 << 20).await?).await?;
-    let mut output = git.wait_with_output().await?.stdout;
-    let end = output.windows(4).position(|bytes| bytes == b"\r\n\r\n").context("no CGI head")?;
-    let body = output.split_off(end + 4);
-    let mut response = Response::builder();
-    for (name, value) in str::from_utf8(&output)?.lines().filter_map(|line| line.split_once(": ")) {
-        response = if name == "Status" {
-            response.status(&value[..3])
-        } else {
-            response.header(name, value)
-        };
+impl Nginx {
+    async fn start(repo: &GitRepo, certificate: &Path, key: &Path) -> Result<Self> {
+        let folder = TempDir::new()?;
+        let [plain, secure] = [free_port()?, free_port()?].map(|port| format!("127.0.0.1:{port}"));
+        let [at, root, certificate, key] =
+            [folder.path(), repo.path(), certificate, key].map(Path::display);
+        let backend = repo.git(&["--exec-path"])? + "/git-http-backend";
+        let temporary = ["client_body", "fastcgi", "proxy", "scgi", "uwsgi"]
+            .map(|kind| format!("{kind}_temp_path {at};"))
+            .concat();
+        let settings = format!(
+            "daemon off; master_process off; pid {at}/pid; events {{}}
+            http {{
+              access_log off; {temporary}
+              server {{
+                listen {plain}; listen {secure} ssl;
+                ssl_certificate {certificate}; ssl_certificate_key {key};
+                location /old/ {{ rewrite ^/old/(.*) https://{secure}/.git/$1 permanent; }}
+                location / {{
+                  auth_basic git; auth_basic_user_file {at}/users;
+                  fastcgi_pass unix:{at}/cgi;
+                  fastcgi_param SCRIPT_FILENAME {backend};
+                  fastcgi_param GIT_PROJECT_ROOT {root};
+                  fastcgi_param GIT_HTTP_EXPORT_ALL 1;
+                  fastcgi_param PATH_INFO $uri;
+                  fastcgi_param QUERY_STRING $query_string;
+                  fastcgi_param REQUEST_METHOD $request_method;
+                  fastcgi_param CONTENT_TYPE $content_type;
+                  fastcgi_param CONTENT_LENGTH $content_length;
+                }}
+              }}
+            }}"
+        );
+        fs::write(folder.path().join("nginx.conf"), settings)?;
+        fs::write(folder.path().join("users"), "ci:{PLAIN}hunter2\nhunter2:{PLAIN}\n")?;
+        let mut cgi = Command::new("/usr/sbin/fcgiwrap");
+        cgi.args(["-s", &format!("unix:{at}/cgi")]);
+        let mut nginx = Command::new("/usr/sbin/nginx");
+        nginx.args(["-e", "stderr", "-c", &format!("{at}/nginx.conf")]);
+        let _processes = [Process::spawn("fcgiwrap", cgi)?, Process::spawn("nginx", nginx)?];
+        eventually("nginx and fcgiwrap to listen", async || {
+            UnixStream::connect(folder.path().join("cgi")).await?;
+            Ok(TcpStream::connect(&secure).await?)
+        })
+        .await?;
+        Ok(Self { _processes, _folder: folder, plain, secure })
     }
-    Ok(response.body(body.into())?)
+
+    async fn signed_by(repo: &GitRepo, ca: &Ca) -> Result<Self> {
+        let identity = ca.server()?;
+        Self::start(repo, &identity.cert_path, &identity.key_path).await
+    }
 }
 
-/// A proxy that wants `me:hunter2`, and tunnels every `CONNECT` to `target`.
-async fn proxy(target: SocketAddr) -> Result<SocketAddr> {
-    async fn tunnel(client: TcpStream, target: SocketAddr) -> Result<()> {
-        let login = Credentials::basic("me", "hunter2");
-        let mut client = BufReader::new(client);
-        loop {
-            let mut head = String::new();
-            while !head.ends_with("\r\n\r\n") {
-                anyhow::ensure!(client.read_line(&mut head).await? > 0, "closed");
-            }
-            if head.starts_with("CONNECT ") && head.contains(login.header().to_str()?) {
-                break;
-            }
-            let challenge = "HTTP/1.1 407 Login\r\nProxy-Authenticate: Basic realm=\"x\"\r\nContent-Length: 0\r\n\r\n";
-            client.write_all(challenge.as_bytes()).await?;
-        }
-        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-        copy_bidirectional(&mut client, &mut TcpStream::connect(target).await?).await?;
-        Ok(())
-    }
-    let socket = TcpListener::bind("127.0.0.1:0").await?;
-    let address = socket.local_addr()?;
-    tokio::spawn(async move {
-        while let Ok((client, _)) = socket.accept().await {
-            tokio::spawn(tunnel(client, target));
-        }
-    });
-    Ok(address)
+/// A proxy that wants `me:hunter2`, and its address. It logs each request.
+async fn tinyproxy(folder: &Path) -> Result<(Process, String)> {
+    let (port, file) = (free_port()?, folder.join("tinyproxy.conf"));
+    let settings = "Listen 127.0.0.1\nTimeout 60\nLogLevel Connect\nBasicAuth me hunter2";
+    fs::write(&file, format!("Port {port}\n{settings}\n"))?;
+    let mut command = Command::new("tinyproxy");
+    command.args(["-d", "-c"]).arg(file);
+    let (process, address) = (Process::spawn("tinyproxy", command)?, format!("127.0.0.1:{port}"));
+    eventually("tinyproxy to listen", async || Ok(TcpStream::connect(&address).await?)).await?;
+    Ok((process, address))
 }
 
 #[tokio::test]
 async fn https_takes_a_password_or_token_and_checks_the_certificate() -> Result<()> {
     let (repo, ca, home) = (repository()?, Ca::new()?, TempDir::new()?);
-    let (address, home, ca_file) = (serve(&repo, &ca).await?, home.path(), ca.cert_path());
+    let (nginx, home, ca_file) = (Nginx::signed_by(&repo, &ca).await?, home.path(), ca.cert_path());
+    let address = &nginx.secure;
     let uri = |login| format!("https://{login}{address}/.git");
     for git in [
         json!({ "uri": uri(""), "username": "ci", "password": "hunter2", "ca_file": ca_file }),
         json!({ "uri": uri("ci:hunter2@"), "ca_file": ca_file }),
         json!({ "uri": uri("hunter2@"), "ca_file": ca_file }),
         json!({ "uri": uri("ci:hunter2@"), "skip_tls_verification": true }),
+        json!({ "uri": format!("http://ci:hunter2@{}/old/", nginx.plain), "ca_file": ca_file }),
     ] {
         assert_follows(home, &repo, git).await?;
     }
@@ -131,20 +113,61 @@ async fn https_takes_a_password_or_token_and_checks_the_certificate() -> Result<
 }
 
 #[tokio::test]
-async fn https_goes_through_a_proxy() -> Result<()> {
+async fn a_self_signed_certificate_is_its_own_ca_file() -> Result<()> {
+    let (repo, folder) = (repository()?, TempDir::new()?);
+    let home = folder.path();
+    let (certificate, key) = (home.join("cert.pem"), home.join("key.pem"));
+    for (name, is_accepted) in [
+        ("/CN=git -addext subjectAltName=IP:127.0.0.1", true),
+        ("/CN=127.0.0.1", true),
+        ("/CN=git -addext subjectAltName=IP:127.0.0.2", false),
+    ] {
+        let new = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem";
+        run(home, &format!("{new} -subj {name}"))?;
+        let nginx = Nginx::start(&repo, &certificate, &key).await?;
+        let uri = format!("https://ci:hunter2@{}/.git", nginx.secure);
+        let git = json!({ "uri": uri, "ca_file": certificate });
+        if is_accepted {
+            assert_follows(home, &repo, git).await?;
+        } else {
+            assert_refuses(home, git, "certificate").await?;
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn http_and_https_go_through_a_proxy_unless_no_proxy_says_otherwise() -> Result<()> {
     let (repo, ca, home) = (repository()?, Ca::new()?, TempDir::new()?);
-    let address = serve(&repo, &ca).await?;
-    let proxy = proxy(address).await?;
-    // The URI names a port that is cut, so only the proxy leads to the repository.
-    let blocked = Proxy::to(address).await?;
-    blocked.cut();
-    let git = |password| {
-        let (uri, proxy) = (
-            format!("https://ci:hunter2@{}/.git", blocked.addr()),
-            format!("http://me:{password}@{proxy}"),
-        );
-        json!({ "uri": uri, "ca_file": ca.cert_path(), "proxy": proxy })
-    };
-    assert_follows(home.path(), &repo, git("hunter2")).await?;
-    assert_refuses(home.path(), git("hunter22"), "proxy").await
+    let (nginx, home) = (Nginx::signed_by(&repo, &ca).await?, home.path());
+    let (proxy, address) = tinyproxy(home).await?;
+    let url = format!("http://me:hunter2@{address}");
+    let requests = || proxy.log().matches("Request (file descriptor").count();
+    for (scheme, host) in [("http", &nginx.plain), ("https", &nginx.secure)] {
+        let git = |host: &str, proxy: Option<&str>| {
+            let uri = format!("{scheme}://ci:hunter2@{host}/.git");
+            json!({ "uri": uri, "ca_file": ca.cert_path(), "proxy": proxy })
+        };
+        let by_name = host.replace("127.0.0.1", "localhost");
+        for (host, setting, no_proxy, is_proxied) in [
+            (host, Some(&*url), "", true),
+            (host, None, "10.0.0.0/8,host", true),
+            (host, Some(""), "", false),
+            (host, None, "127.0.0.0/8", false),
+            (&by_name, None, "git.test, localhost", false),
+        ] {
+            let variables = [(&*format!("{scheme}_proxy"), &*url), ("no_proxy", no_proxy)];
+            let before = requests();
+            let mut server = start(home, &git(host, setting), &variables).await?;
+            follows(&server, &repo).await?;
+            server.kill()?;
+            assert_eq!(requests() > before, is_proxied, "{scheme} {setting:?} {no_proxy}");
+        }
+        // This proxy answers a wrong password with 401, and a missing one with 407.
+        let wrong = format!("http://me:hunter22@{address}");
+        assert_refuses(home, git(host, Some(&wrong)), "authentication failed").await?;
+        let missing = format!("http://{address}");
+        assert_refuses(home, git(host, Some(&missing)), "the proxy answered 407").await?;
+    }
+    Ok(())
 }
