@@ -19,11 +19,13 @@ mod cache;
 mod instance;
 mod member;
 mod roster;
+mod watch;
 mod watcher;
 
 pub use instance::{Instance, Status};
 pub use member::{Member, Pick};
 pub use roster::{Problem, Roster, View};
+pub use watch::{Acknowledgement, Subscriptions, Watch, WatchEvent};
 pub(crate) use {roster::Update, watcher::RegistryWatcher};
 
 /// Where rosters come from. The registry is the default; implement this to find services some other way, and feed each

@@ -1,33 +1,63 @@
-//! Feeds every roster from one stream to the registry.
+//! Feeds every roster from one [`Watch`], and stops following the services that are gone and that nobody asks for.
 
-use std::{collections::HashMap, convert::Infallible, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use muster_proto::registry::{
-    self as proto, registry_client::RegistryClient, watch_request::Request,
-    watch_response::Response,
-};
+use muster_proto::registry as proto;
 use parking_lot::Mutex;
-use tokio::{sync::mpsc, task::JoinSet};
-use tokio_stream::wrappers::UnboundedReceiverStream;
-use tokio_util::sync::{CancellationToken, DropGuard};
-use tonic::{Code, Status, Streaming};
+use tokio::time::{Instant, MissedTickBehavior, interval};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::AbortOnDropHandle,
+};
+use tonic::Code;
 
-use super::{Discovery, Instance, Problem, Roster, Update, cache::RosterCache};
-use crate::net::{Link, Liveness, Rotation, Servers};
+use super::{
+    Discovery, Instance, Problem, Roster, Subscriptions, Update, Watch, WatchEvent,
+    cache::RosterCache,
+};
+use crate::{net::Servers, task};
 
-const PING_INTERVAL: Duration = Duration::from_secs(3);
-const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
-/// Room for a service of 100,000 instances with ordinary metadata.
-const MAX_UPDATE_BYTES: usize = 256 << 20;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a service with no instances is followed after its last use, so that a client that is made for each call
+/// does not subscribe each time.
+const LINGER: Duration = Duration::from_secs(10);
 
-/// Discovery through the registry. A service that was asked for once is followed from then on.
+/// Discovery through the registry.
 pub(crate) struct RegistryWatcher {
-    rosters: Mutex<HashMap<String, Roster>>,
-    subscriptions: mpsc::UnboundedSender<(String, Roster)>,
-    feeder: Arc<DropGuard>,
+    followed: Arc<Followed>,
+    running: Arc<DropGuard>,
     stop: CancellationToken,
     stopped: CancellationToken,
+}
+
+/// Held by each roster that is handed out. It keeps the service followed, even after the `Muster` handle is gone.
+#[derive(Debug)]
+pub(super) struct InUse {
+    _running: Arc<DropGuard>,
+}
+
+struct Followed {
+    services: Mutex<HashMap<String, Service>>,
+    /// Changed only while `services` is locked, so that the two agree.
+    subscriptions: Subscriptions,
+    cache: Option<RosterCache>,
+}
+
+struct Service {
+    roster: Roster,
+    in_use: Weak<InUse>,
+    last_needed: Instant,
+    /// Changes that come before the snapshot were meant for an earlier subscription.
+    has_snapshot: bool,
+    /// The registry last said that this watcher follows too many services.
+    over_limit: bool,
+    recording: Option<AbortOnDropHandle<()>>,
 }
 
 impl RegistryWatcher {
@@ -36,27 +66,18 @@ impl RegistryWatcher {
         identity: proto::Watcher,
         cache_dir: Option<PathBuf>,
     ) -> Self {
-        let (subscriptions, new_subscriptions) = mpsc::unbounded_channel();
-        let feeder = Feeder {
-            rotation: servers.rotation(),
-            cache: cache_dir.map(|folder| RosterCache { folder, servers: servers.clone() }),
-            recording: JoinSet::new(),
-            servers,
-            identity,
-            rosters: HashMap::new(),
-            new_subscriptions,
-            stream: None,
-            lost: None,
-        };
+        let cache = cache_dir.map(|folder| RosterCache { folder, servers: servers.clone() });
+        let mut watch = Watch::new(servers, identity);
+        let subscriptions = watch.subscriptions().clone();
+        let followed = Arc::new(Followed { services: Mutex::default(), subscriptions, cache });
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
-        tokio::spawn(feeder.run(stop.clone(), stopped.clone().drop_guard()));
-        Self {
-            rosters: Mutex::default(),
-            subscriptions,
-            feeder: Arc::new(stop.clone().drop_guard()),
-            stop,
-            stopped,
-        }
+        let (fed, signal, on_exit) = (followed.clone(), stop.clone(), stopped.clone().drop_guard());
+        task::spawn("follows the registry", async move {
+            signal.run_until_cancelled(fed.feed(&mut watch)).await;
+            watch.close().await;
+            drop(on_exit);
+        });
+        Self { followed, running: Arc::new(stop.clone().drop_guard()), stop, stopped }
     }
 
     pub(crate) async fn close(&self) {
@@ -66,172 +87,134 @@ impl RegistryWatcher {
 }
 
 impl Discovery for RegistryWatcher {
-    fn roster(&self, service: &str) -> Roster {
-        let mut rosters = self.rosters.lock();
-        let roster = rosters.entry(service.to_owned()).or_insert_with(|| {
-            let roster = Roster::unknown(Problem::Pending);
-
-            if self.subscriptions.send((service.to_owned(), roster.clone())).is_err() {
-                roster.report(Problem::DiscoveryOff);
+    fn roster(&self, name: &str) -> Roster {
+        let mut services = self.followed.services.lock();
+        let service = services.entry(name.to_owned()).or_insert_with(|| {
+            let problem = if self.stop.is_cancelled() {
+                Problem::DiscoveryOff
+            } else {
+                self.followed.subscriptions.add(name);
+                Problem::Pending
+            };
+            Service {
+                roster: Roster::unknown(problem),
+                in_use: Weak::new(),
+                last_needed: Instant::now(),
+                has_snapshot: false,
+                over_limit: false,
+                recording: None,
             }
-            roster
         });
-        roster.fed_by(&self.feeder)
+        let in_use = service.in_use.upgrade();
+        let in_use = in_use.unwrap_or_else(|| Arc::new(InUse { _running: self.running.clone() }));
+        (service.in_use, service.last_needed) = (Arc::downgrade(&in_use), Instant::now());
+        service.roster.used(in_use)
     }
 }
 
-/// Unbounded, but each request answers an update, a tick or a subscription, and a stream that stalls is given up.
-type Requests = mpsc::UnboundedSender<proto::WatchRequest>;
-
-struct Feeder {
-    servers: Servers,
-    rotation: Rotation,
-    identity: proto::Watcher,
-    rosters: HashMap<String, Roster>,
-    cache: Option<RosterCache>,
-    recording: JoinSet<()>,
-    new_subscriptions: mpsc::UnboundedReceiver<(String, Roster)>,
-    stream: Option<(Requests, Streaming<proto::WatchResponse>)>,
-    /// What was last logged about having no registry, so that an outage is not logged at every try.
-    lost: Option<Code>,
-}
-
-impl Feeder {
-    async fn run(mut self, stop: CancellationToken, _stopped: DropGuard) {
-        stop.run_until_cancelled(self.keep_following()).await;
-        _ = tokio::time::timeout(LEAVE_TIMEOUT, self.leave()).await;
-    }
-
-    /// The registry takes a stream that merely ends for a caller that is cut off, and drains would wait for it.
-    async fn leave(&mut self) {
-        let Some((requests, mut responses)) = self.stream.take() else { return };
-        for service in self.rosters.keys() {
-            _ = requests
-                .send(proto::WatchRequest { request: Some(Request::Unsubscribe(service.clone())) });
-        }
-        drop(requests);
-        while let Ok(Some(_)) = responses.message().await {}
-    }
-
-    async fn keep_following(&mut self) {
-        // An application that calls nobody holds no stream.
-        let Some((service, roster)) = self.new_subscriptions.recv().await else { return };
-        self.add(service, roster);
+impl Followed {
+    async fn feed(&self, watch: &mut Watch) {
+        let mut applying = FuturesUnordered::new();
+        let mut sweeps = interval(SWEEP_INTERVAL);
+        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // An application that calls nobody runs no timer.
+        let mut has_begun = false;
         loop {
-            let link = self.rotation.next().await;
-            let Err(failure) = self.follow(&link).await;
-            self.stream = None;
-            tracing::debug!(registry = %link.url(), reason = failure.message(), "the watch ended");
-            if self.rotation.round_is_over() {
-                self.report(&failure).await;
+            let event = tokio::select! {
+                Some(event) = watch.next() => event,
+                Some(()) = applying.next() => continue,
+                _ = sweeps.tick(), if has_begun => {
+                    self.sweep();
+                    continue;
+                }
+            };
+            has_begun = true;
+            match event {
+                WatchEvent::Update(update, acknowledgement) => {
+                    applying.extend(self.apply(update).map(async |applied| {
+                        applied.await;
+                        acknowledgement.send();
+                    }));
+                }
+                WatchEvent::Refused(refusal) => self.refused(refusal),
+                WatchEvent::Lost(problem) => self.lost(problem).await,
+                WatchEvent::Connected | WatchEvent::CaughtUp => {}
             }
         }
     }
 
-    fn add(&mut self, service: String, roster: Roster) {
-        if let Some(cache) = self.cache.clone() {
-            self.recording.spawn(cache.record(service.clone(), roster.clone()));
+    /// The future completes when the update may be acknowledged.
+    fn apply(&self, update: proto::ServiceUpdate) -> Option<impl Future<Output = ()> + use<>> {
+        let mut services = self.services.lock();
+        let service =
+            services.get_mut(&update.service).filter(|it| it.has_snapshot || update.snapshot)?;
+        (service.has_snapshot, service.over_limit) = (true, false);
+        let roster = service.roster.clone();
+        if let (Some(cache), None) = (&self.cache, &service.recording) {
+            let record = cache.clone().record(update.service.clone(), roster.clone());
+            let record = task::spawn("caches a service's instances", record);
+            service.recording = Some(AbortOnDropHandle::new(record));
         }
-        self.rosters.insert(service, roster);
+        drop(services);
+        Some(roster.apply(update.into()))
     }
 
-    async fn report(&mut self, failure: &Status) {
-        let reason = failure.message();
-        if self.lost.replace(failure.code()) != Some(failure.code()) {
-            tracing::warn!(
-                reason,
-                "cannot watch the registry; keeping the last known instances and trying again"
-            );
+    fn refused(&self, proto::Refusal { service: name, reason, code }: proto::Refusal) {
+        let mut services = self.services.lock();
+        let Some(service) = services.get_mut(&name) else { return };
+        if Code::from(code) == Code::ResourceExhausted && !service.over_limit {
+            service.over_limit = true;
+            self.release(&mut services, |service| service.in_use.strong_count() == 0);
+            if services.contains_key(&name) {
+                self.subscriptions.add(&name);
+            }
+            return;
         }
-        let problem = match failure.code() {
-            Code::Unauthenticated | Code::PermissionDenied => Problem::Refused(reason.to_owned()),
-            _ => Problem::Unreachable(reason.to_owned()),
-        };
-        while let Ok((service, roster)) = self.new_subscriptions.try_recv() {
-            self.add(service, roster);
+        tracing::warn!(service = name, reason, "the registry refuses to list a service");
+        if !service.roster.view().is_empty() {
+            // No cancel will be heard of any more, so an instance stays only while it answers.
+            drop(service.roster.apply(Update { snapshot: true, ..Update::default() }));
         }
+        service.roster.report(Problem::Refused(reason));
+    }
+
+    async fn lost(&self, problem: Problem) {
         let cache = self.cache.as_ref().filter(|_| matches!(problem, Problem::Unreachable(_)));
-        for (service, roster) in &self.rosters {
+        let rosters: Vec<_> = self
+            .services
+            .lock()
+            .iter()
+            .map(|(name, it)| (name.clone(), it.roster.clone()))
+            .collect();
+        for (name, roster) in rosters {
             if let Some(cache) = cache {
-                cache.restore(service, roster).await;
+                cache.restore(&name, &roster).await;
             }
             roster.report(problem.clone());
         }
     }
 
-    async fn follow(&mut self, link: &Link) -> Result<Infallible, Status> {
-        let (requests, outbound) = mpsc::unbounded_channel();
-        let send = |request| _ = requests.send(proto::WatchRequest { request: Some(request) });
-        send(Request::Watcher(self.identity.clone()));
-        self.rosters.keys().for_each(|service| send(Request::Subscribe(service.clone())));
-
-        let mut client =
-            RegistryClient::new(link.clone()).max_decoding_message_size(MAX_UPDATE_BYTES);
-        let opened = tokio::time::timeout(
-            Liveness::OPEN_TIMEOUT,
-            client.watch(UnboundedReceiverStream::new(outbound)),
-        );
-        let responses =
-            opened.await.map_err(|_| Liveness::silent(&self.servers, link))??.into_inner();
-        self.stream = Some((requests.clone(), responses));
-        let mut liveness = Liveness::new(PING_INTERVAL);
-        let mut applying = FuturesUnordered::new();
-        loop {
-            let (_, responses) = self.stream.as_mut().expect("it was just set");
-            tokio::select! {
-                response = responses.message() => {
-                    let response = response?.ok_or_else(|| Status::unavailable("the registry ended the watch"))?;
-                    liveness.heard();
-                    applying.extend(response.response.and_then(|response| self.receive(response, link)));
-                }
-                Some(acknowledgement) = applying.next() => send(Request::Acknowledge(acknowledgement)),
-                Some((service, roster)) = self.new_subscriptions.recv() => {
-                    send(Request::Subscribe(service.clone()));
-                    self.add(service, roster);
-                }
-                due = liveness.ping_due(&self.servers, link) => send(due.map(|()| Request::Ping(proto::Ping {}))?),
+    /// A service that has instances stays followed though nobody holds its roster, since the application may ask for
+    /// it again while the registry is away.
+    fn sweep(&self) {
+        let (mut services, now) = (self.services.lock(), Instant::now());
+        self.release(&mut services, |service| {
+            if service.in_use.strong_count() > 0 || !service.roster.view().is_empty() {
+                service.last_needed = now;
             }
-        }
+            now - service.last_needed >= LINGER
+        });
+        let waiting = services.iter().filter(|(_, service)| service.over_limit);
+        waiting.for_each(|(name, _)| self.subscriptions.add(name));
     }
 
-    /// For an update, returns a future that yields its acknowledgement when that is due.
-    fn receive(
-        &mut self,
-        response: Response,
-        link: &Link,
-    ) -> Option<impl Future<Output = proto::Acknowledgement> + use<>> {
-        match response {
-            Response::Update(mut update) => {
-                self.reached(link);
-                if link.url().credentials().is_none() {
-                    // A node that is not trusted with the credentials must not say who is.
-                    update.listings.iter_mut().for_each(|listing| listing.vouched = false);
-                }
-                let acknowledgement = proto::Acknowledgement {
-                    service: update.service.clone(),
-                    revision: update.revision,
-                };
-                let applied = self.rosters.get(&update.service)?.apply(update.into());
-                return Some(async move {
-                    applied.await;
-                    acknowledgement
-                });
-            }
-            Response::Refusal(proto::Refusal { service, reason, .. }) => {
-                self.reached(link);
-                tracing::warn!(service, reason, "the registry refuses to list a service");
-                self.rosters.get(&service)?.report(Problem::Refused(reason));
-            }
-            Response::Nodes(nodes) => self.servers.learn(link, &nodes.urls, nodes.vouched),
-            Response::CaughtUp(_) | Response::Pong(_) => {}
-        }
-        None
-    }
-
-    fn reached(&mut self, link: &Link) {
-        self.rotation.reached();
-        if self.lost.take().is_some() {
-            tracing::info!(registry = %link.url(), "watching the registry again");
+    fn release(
+        &self,
+        services: &mut HashMap<String, Service>,
+        mut unwanted: impl FnMut(&mut Service) -> bool,
+    ) {
+        for (name, _) in services.extract_if(|_, service| unwanted(service)) {
+            self.subscriptions.remove(&name);
         }
     }
 }
@@ -251,5 +234,25 @@ impl From<proto::ServiceUpdate> for Update {
             lapsed: ids(true).collect(),
             listed: update.listings.into_iter().filter_map(Instance::from_listing).collect(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::{Address, Dialer, MemoryNetwork};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_service_is_followed_while_it_is_held_or_has_instances() {
+        let dialer = Dialer::in_memory(MemoryNetwork::default());
+        let servers = Servers::new(["http://registry:1".parse().unwrap()], &dialer).unwrap();
+        let watcher = RegistryWatcher::spawn(servers, proto::Watcher::default(), None);
+        let _held = watcher.roster("held");
+        watcher.roster("listed").replace([Address::new("127.0.0.1", 1, false)]);
+        drop(watcher.roster("gone"));
+        tokio::time::sleep(LINGER + 2 * SWEEP_INTERVAL).await;
+        let mut names: Vec<_> = watcher.followed.services.lock().keys().cloned().collect();
+        names.sort();
+        assert_eq!(names, ["held", "listed"]);
     }
 }

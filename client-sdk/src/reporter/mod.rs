@@ -24,6 +24,7 @@ use crate::{
     breaker::Breakers,
     discovery::{Discovery, RegistryWatcher, Status},
     net::{Address, Dialer, Link, ServerUrl},
+    task,
 };
 
 /// The service that aggregators register as.
@@ -57,7 +58,10 @@ impl Reporter {
     /// The aggregators that the registry vouches for are shown the credentials of `registry`.
     pub(crate) fn start(&self, watcher: Arc<RegistryWatcher>, registry: ServerUrl, dialer: Dialer) {
         let reporting = report_to_all(self.subject.clone(), watcher, registry, dialer);
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(reporting));
+        task::spawn(
+            "finds the aggregators",
+            self.stop.clone().run_until_cancelled_owned(reporting),
+        );
     }
 
     pub(crate) fn stop(&self) {
@@ -100,7 +104,8 @@ async fn report_to_all(
         let url = ServerUrl::from(address.clone())
             .or_credentials(registry.credentials().filter(|_| safe));
         let link = Link::new(url, dialer.clone());
-        AbortOnDropHandle::new(tokio::spawn(stream::keep_reporting(subject.clone(), link)))
+        let reporting = stream::keep_reporting(subject.clone(), link);
+        AbortOnDropHandle::new(task::spawn("reports to an aggregator", reporting))
     };
     let mut streams = HashMap::new();
     let mut view = aggregators.view();

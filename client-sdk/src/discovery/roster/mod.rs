@@ -9,9 +9,8 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio_util::sync::DropGuard;
 
-use super::{Instance, Member, Status, member::Gate};
+use super::{Instance, Member, Status, member::Gate, watcher::InUse};
 
 /// An instance whose lease lapsed is kept for as long as a call to it succeeds in each period of this length.
 const LAPSE_REVIEW: Duration = Duration::from_secs(30);
@@ -60,6 +59,11 @@ impl View {
         &self.members
     }
 
+    /// Whether there are neither instances nor members.
+    pub fn is_empty(&self) -> bool {
+        self.instances.is_empty() && self.members.is_empty()
+    }
+
     /// Why the lists are empty, unless the service really has no instances.
     pub fn problem(&self) -> Option<&Problem> {
         self.problem.as_ref()
@@ -70,8 +74,7 @@ impl View {
 #[derive(Clone, Debug)]
 pub struct Roster {
     shared: Arc<Shared>,
-    /// Keeps the task that feeds the roster running, even after the `Muster` handle is gone.
-    _feeder: Option<Arc<DropGuard>>,
+    _in_use: Option<Arc<InUse>>,
 }
 
 /// What changed in a service.
@@ -143,11 +146,11 @@ impl Roster {
             version: 0.into(),
             view: watch::Sender::new(Arc::new(view)),
         };
-        Self { shared: Arc::new(shared), _feeder: None }
+        Self { shared: Arc::new(shared), _in_use: None }
     }
 
-    pub(super) fn fed_by(&self, feeder: &Arc<DropGuard>) -> Self {
-        Self { shared: self.shared.clone(), _feeder: Some(feeder.clone()) }
+    pub(super) fn used(&self, in_use: Arc<InUse>) -> Self {
+        Self { shared: self.shared.clone(), _in_use: Some(in_use) }
     }
 
     /// Says why there is no view yet. One that is already known stays: applications outlive the servers.
@@ -172,7 +175,8 @@ impl Roster {
         }
         let lapsed: Vec<_> = update.lapsed.iter().filter_map(|id| state.lapse(id)).collect();
         if !lapsed.is_empty() {
-            tokio::spawn(review_lapses(Arc::downgrade(&self.shared), lapsed));
+            let review = review_lapses(Arc::downgrade(&self.shared), lapsed);
+            crate::task::spawn("reviews lapsed instances", review);
         }
         for instance in update.listed {
             state.list(instance, &self.shared);

@@ -1,0 +1,320 @@
+//! One watch of the registry, which reconnects by itself.
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
+use muster_proto::registry::{
+    self as proto, registry_client::RegistryClient, watch_request::Request,
+    watch_response::Response,
+};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, mpsc},
+    time::timeout,
+};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Code, Status, Streaming};
+
+use super::Problem;
+use crate::net::{Link, Liveness, Rotation, Servers};
+
+const PING_INTERVAL: Duration = Duration::from_secs(3);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// Room for a service of 100,000 instances with ordinary metadata.
+const MAX_UPDATE_BYTES: usize = 256 << 20;
+
+/// A stream of the registry's changes, for a program that needs more than a [`Roster`](super::Roster) gives.
+///
+/// It connects at the first subscription, moves to another node when its own fails or goes silent, and never ends.
+/// Poll it steadily, since that also sends its pings.
+///
+/// ```no_run
+/// use futures_util::StreamExt;
+/// use muster_proto::registry::Watcher;
+/// use muster_sdk::discovery::{Watch, WatchEvent};
+///
+/// # async fn example(servers: muster_sdk::net::Servers) {
+/// let identity = Watcher { name: "census".into(), id: "census-1".into(), observer: true };
+/// let mut watch = Watch::new(servers, identity);
+/// watch.subscriptions().add(Watch::ALL);
+/// while let Some(event) = watch.next().await {
+///     match event {
+///         WatchEvent::Update(update, _) => println!("{} has changed", update.service),
+///         WatchEvent::CaughtUp => break,
+///         _ => {}
+///     }
+/// }
+/// # }
+/// ```
+pub struct Watch {
+    subscriptions: Subscriptions,
+    events: BoxStream<'static, WatchEvent>,
+}
+
+/// What a [`Watch`] reports.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum WatchEvent {
+    /// A node has accepted the watch, and a snapshot of each followed service comes next.
+    Connected,
+    /// A service's snapshot or changes. A watcher that is no observer must acknowledge it, or drains wait.
+    Update(proto::ServiceUpdate, Acknowledgement),
+    /// With [`Watch::ALL`]: the list is complete. A service that had no update since `Connected` is not registered.
+    CaughtUp,
+    /// The node will not serve one subscription.
+    Refused(proto::Refusal),
+    /// Every node has been tried, and none serves the watch. It goes on trying.
+    Lost(Problem),
+}
+
+/// The answer to one update.
+#[derive(Debug)]
+pub struct Acknowledgement {
+    message: proto::Acknowledgement,
+    /// A revision means nothing on a later stream.
+    stream: mpsc::WeakUnboundedSender<proto::WatchRequest>,
+}
+
+/// The services that a [`Watch`] follows. Clones share them.
+#[derive(Clone, Debug, Default)]
+pub struct Subscriptions(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    state: Mutex<State>,
+    added: Notify,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    services: BTreeSet<String>,
+    /// The open stream's requests. It is unbounded, but each request answers an update, a tick or a subscription, and a
+    /// stream that stalls is given up.
+    requests: Option<mpsc::UnboundedSender<proto::WatchRequest>>,
+    closed: bool,
+}
+
+impl Watch {
+    /// The name that subscribes to every service that the caller may discover.
+    pub const ALL: &str = "*";
+
+    /// A watch that follows nothing yet.
+    pub fn new(servers: Servers, identity: proto::Watcher) -> Self {
+        let subscriptions = Subscriptions::default();
+        let driver = Driver {
+            rotation: servers.rotation(),
+            servers,
+            identity,
+            subscriptions: subscriptions.clone(),
+            session: None,
+            lost: None,
+        };
+        let next = async |mut driver: Driver| Some((driver.next().await?, driver));
+        Self { subscriptions, events: stream::unfold(driver, next).boxed() }
+    }
+
+    /// What it follows.
+    pub fn subscriptions(&self) -> &Subscriptions {
+        &self.subscriptions
+    }
+
+    /// Ends the subscriptions, and waits briefly for the registry to take note. The registry takes a watch that is only
+    /// dropped for a caller that is cut off, and drains would wait for it.
+    pub async fn close(mut self) {
+        {
+            let mut state = self.subscriptions.0.state.lock();
+            for service in std::mem::take(&mut state.services) {
+                state.send(Request::Unsubscribe(service));
+            }
+            state.closed = true;
+            if state.requests.take().is_none() {
+                return;
+            }
+        }
+        _ = timeout(CLOSE_TIMEOUT, async { while self.next().await.is_some() {} }).await;
+    }
+}
+
+impl Stream for Watch {
+    type Item = WatchEvent;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<WatchEvent>> {
+        self.events.poll_next_unpin(cx)
+    }
+}
+
+impl fmt::Debug for Watch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watch").finish_non_exhaustive()
+    }
+}
+
+impl Acknowledgement {
+    /// Tells the registry that no more calls are on their way to an instance that the update took out of traffic.
+    pub fn send(self) {
+        if let Some(stream) = self.stream.upgrade() {
+            let request = Some(Request::Acknowledge(self.message));
+            _ = stream.send(proto::WatchRequest { request });
+        }
+    }
+}
+
+impl Subscriptions {
+    /// Follows `service`, or asks for it again. Either way a snapshot or a refusal comes.
+    pub fn add(&self, service: &str) {
+        let mut state = self.0.state.lock();
+        state.services.insert(service.to_owned());
+        state.send(Request::Subscribe(service.to_owned()));
+        self.0.added.notify_one();
+    }
+
+    /// Stops following `service`. Updates that are already on their way still arrive.
+    pub fn remove(&self, service: &str) {
+        let mut state = self.0.state.lock();
+        state.services.remove(service);
+        state.send(Request::Unsubscribe(service.to_owned()));
+    }
+}
+
+impl State {
+    /// With no stream open it is dropped: the next stream begins with all the subscriptions.
+    fn send(&self, request: Request) {
+        if let Some(requests) = &self.requests {
+            _ = requests.send(proto::WatchRequest { request: Some(request) });
+        }
+    }
+}
+
+struct Driver {
+    servers: Servers,
+    rotation: Rotation,
+    identity: proto::Watcher,
+    subscriptions: Subscriptions,
+    session: Option<Session>,
+    /// What was last logged about having no registry, so that an outage is not logged at every try.
+    lost: Option<Code>,
+}
+
+/// One stream to one node.
+struct Session {
+    link: Link,
+    requests: mpsc::WeakUnboundedSender<proto::WatchRequest>,
+    responses: Streaming<proto::WatchResponse>,
+    liveness: Liveness,
+}
+
+impl Driver {
+    /// `None` once the watch is closed and its stream has ended.
+    async fn next(&mut self) -> Option<WatchEvent> {
+        loop {
+            let event = match self.session.take() {
+                None => self.connect().await,
+                Some(session) => self.read(session).await,
+            };
+            let failure = match event {
+                Ok(event) => return Some(event),
+                Err(failure) => failure,
+            };
+            tracing::debug!(reason = failure.message(), "the watch ended");
+            let mut state = self.subscriptions.0.state.lock();
+            state.requests = None;
+            if state.closed {
+                return None;
+            }
+            drop(state);
+            if self.rotation.round_is_over() {
+                return Some(WatchEvent::Lost(self.problem_of(&failure)));
+            }
+        }
+    }
+
+    async fn connect(&mut self) -> Result<WatchEvent, Status> {
+        let shared = &self.subscriptions.0;
+        // An application that calls nobody holds no stream.
+        while shared.state.lock().services.is_empty() {
+            shared.added.notified().await;
+        }
+        let link = self.rotation.next().await;
+        let (sender, outbound) = mpsc::unbounded_channel();
+        let requests = sender.downgrade();
+        {
+            let mut state = shared.state.lock();
+            state.requests = Some(sender);
+            state.send(Request::Watcher(self.identity.clone()));
+            state.services.iter().for_each(|it| state.send(Request::Subscribe(it.clone())));
+        }
+        let mut client =
+            RegistryClient::new(link.clone()).max_decoding_message_size(MAX_UPDATE_BYTES);
+        let opened = client.watch(UnboundedReceiverStream::new(outbound));
+        let opened = timeout(Liveness::OPEN_TIMEOUT, opened).await;
+        let responses = opened.map_err(|_| Liveness::silent(&self.servers, &link))??.into_inner();
+        let liveness = Liveness::new(PING_INTERVAL);
+        self.session = Some(Session { link, requests, responses, liveness });
+        Ok(WatchEvent::Connected)
+    }
+
+    /// Keeps the session unless it fails.
+    async fn read(&mut self, mut session: Session) -> Result<WatchEvent, Status> {
+        let Session { link, requests, responses, liveness } = &mut session;
+        let event = loop {
+            let response = tokio::select! {
+                response = responses.message() => response?,
+                due = liveness.ping_due(&self.servers, link) => {
+                    due?;
+                    self.subscriptions.0.state.lock().send(Request::Ping(proto::Ping {}));
+                    continue;
+                }
+            };
+            liveness.heard();
+            let ended = || Status::unavailable("the registry ended the watch");
+            match response.ok_or_else(ended)?.response {
+                Some(Response::Update(mut update)) => {
+                    if link.url().credentials().is_none() {
+                        // A node that is not trusted with the credentials must not say who is.
+                        update.listings.iter_mut().for_each(|listing| listing.vouched = false);
+                    }
+                    let (service, revision) = (update.service.clone(), update.revision);
+                    let message = proto::Acknowledgement { service, revision };
+                    let acknowledgement = Acknowledgement { message, stream: requests.clone() };
+                    break WatchEvent::Update(update, acknowledgement);
+                }
+                Some(Response::Refusal(refusal)) => break WatchEvent::Refused(refusal),
+                Some(Response::CaughtUp(_)) => break WatchEvent::CaughtUp,
+                Some(Response::Nodes(nodes)) => {
+                    self.servers.learn(link, &nodes.urls, nodes.vouched)
+                }
+                Some(Response::Pong(_)) | None => {}
+            }
+        };
+        self.rotation.reached();
+        if self.lost.take().is_some() {
+            tracing::info!(registry = %link.url(), "watching the registry again");
+        }
+        self.session = Some(session);
+        Ok(event)
+    }
+
+    fn problem_of(&mut self, failure: &Status) -> Problem {
+        let reason = failure.message();
+        if self.lost.replace(failure.code()) != Some(failure.code()) {
+            tracing::warn!(
+                reason,
+                "cannot watch the registry; keeping the last known instances and trying again"
+            );
+        }
+        match failure.code() {
+            Code::Unauthenticated | Code::PermissionDenied => Problem::Refused(reason.to_owned()),
+            _ => Problem::Unreachable(reason.to_owned()),
+        }
+    }
+}
