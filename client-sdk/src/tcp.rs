@@ -25,8 +25,8 @@ use tokio::{
 
 use crate::{
     CallError, Muster,
-    balance::{Balancer, Choice, Outcome},
-    call::{ClientBuilder, ErrorKind, Limit, Parts, Timer, Trail},
+    balance::{Balancer, Choice},
+    call::{Caller, ClientBuilder, ErrorKind, Limit, Parts, Timer, Trail},
     context::Context,
     discovery::{Instance, Roster},
     net::{Alpn, Io},
@@ -89,7 +89,9 @@ impl TcpClient {
         let Parts { policy, balancer, dialer } = &*self.0;
         let (policy, now) = (policy.get(), Instant::now());
         let own = Limit::if_set(policy.timeout, Timer::Client, now);
-        let deadline = Limit::sooner(own, Limit::inherited(&Context::current(), now));
+        let context = Context::current();
+        let deadline = Limit::sooner(own, Limit::inherited(&context, now));
+        let caller = Caller::new(Limit::is_hurried(&context, own, now));
         Limit::bound(deadline, pin!(balancer.settled())).await?;
         let mut tried = Vec::new();
         loop {
@@ -110,7 +112,9 @@ impl TcpClient {
                 Err(kind) => kind,
             };
             trail.note(&instance, false, &kind);
-            choice.finish(Outcome::Unreachable);
+            if let Some(outcome) = caller.blame_error(&kind).on_instance() {
+                choice.finish(outcome);
+            }
             if !balancer.has_other(&tried) {
                 return Err(kind);
             }

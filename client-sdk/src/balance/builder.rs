@@ -1,7 +1,13 @@
 use std::time::Duration;
 
 use super::{Balancer, Rule, Subset, Zones, policy::Policy};
-use crate::{PolicyError, config::Config, discovery::Roster, net::Address, policies::Draft};
+use crate::{
+    PolicyError,
+    config::Config,
+    discovery::{Instance, Roster},
+    net::Address,
+    policies::Draft,
+};
 
 /// Sets up a [`Balancer`]. Each setting is a default, which configuration overrides while it runs.
 #[derive(Debug)]
@@ -31,6 +37,12 @@ impl BalancerBuilder {
     /// Calls only these instances, and fails when there are none.
     pub fn subset(mut self, subset: Subset) -> Self {
         self.draft.defaults.subset = subset;
+        self
+    }
+
+    /// Calls only the instances for which `allows` is true. Unlike a [`subset`](Self::subset), no key replaces it.
+    pub fn filter(mut self, allows: fn(&Instance) -> bool) -> Self {
+        self.draft.defaults.filter = allows;
         self
     }
 

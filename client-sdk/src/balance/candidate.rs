@@ -1,20 +1,22 @@
 use std::{
     any::Any,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::{Arc, OnceLock, Weak, atomic::Ordering},
     time::{Duration, SystemTime},
 };
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-use super::health::{EjectionRule, Health};
+use super::{
+    Shared,
+    health::{EjectionRule, Health},
+};
 use crate::discovery::{Instance, Member};
 
 /// The share of its calls that an instance starts its warm-up with.
 const COLD: f64 = 0.1;
+/// How many instances a silent one is compared with, so that the cost does not grow with the service.
+const COMPARED: usize = 32;
 
 /// An instance that a [`Rule`](super::Rule) may choose, with what the balancer knows about it.
 #[derive(Clone, Debug)]
@@ -32,7 +34,7 @@ struct Entry {
 #[derive(Debug)]
 pub(super) struct Record {
     health: Mutex<Health>,
-    health_changes: Arc<AtomicU64>,
+    balancer: Weak<Shared>,
     first_seen: Instant,
     /// How long it had been up by then. The wall clock is read only once, so warm-up survives its jumps.
     age_when_seen: Duration,
@@ -40,11 +42,11 @@ pub(super) struct Record {
 }
 
 impl Record {
-    pub(super) fn new(instance: &Instance, health_changes: &Arc<AtomicU64>, now: Instant) -> Self {
+    pub(super) fn new(instance: &Instance, balancer: &Arc<Shared>, now: Instant) -> Self {
         let age = |since| SystemTime::now().duration_since(since).unwrap_or_default();
         Self {
             health: Mutex::default(),
-            health_changes: health_changes.clone(),
+            balancer: Arc::downgrade(balancer),
             first_seen: now,
             age_when_seen: instance.up_since.map_or(Duration::MAX, age),
             attachment: OnceLock::new(),
@@ -108,7 +110,17 @@ impl Candidate {
     }
 
     pub(super) fn outdate_table(&self) {
-        self.0.record.health_changes.fetch_add(1, Ordering::Release);
+        if let Some(balancer) = self.0.record.balancer.upgrade() {
+            balancer.health_changes.fetch_add(1, Ordering::Release);
+        }
+    }
+
+    /// Whether some instance of the service has been answering its callers in time, since `since` too.
+    pub(super) fn service_answers(&self, since: Instant) -> bool {
+        self.0.record.balancer.upgrade().is_some_and(|balancer| {
+            let answers = |it: &Self| it.health().answers_steadily(since, self.ejection_rule());
+            balancer.table.load().in_service().take(COMPARED).any(answers)
+        })
     }
 }
 

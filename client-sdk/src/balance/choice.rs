@@ -19,7 +19,8 @@ pub enum Outcome {
 
 /// The instance chosen for one call, which counts towards its load until this is finished or dropped.
 ///
-/// A draining instance waits for it. Dropping it abandons the call, which is not held against the instance.
+/// A draining instance waits for it. Dropping it abandons the call. That is held against the instance only if all its
+/// calls end so while another instance answers.
 #[derive(Debug)]
 #[must_use = "the balancer learns from `finish`"]
 pub struct Choice {
@@ -73,7 +74,15 @@ impl Choice {
         } else {
             pick.failed();
         }
-        self.time(so_far == Outcome::Success);
+        let (mut health, now) = (self.candidate.health(), Instant::now());
+        if so_far == Outcome::Success {
+            health.answered(now);
+        }
+        match so_far {
+            _ if !self.timed => {}
+            Outcome::Success => health.took(now - self.began, now),
+            _ => health.took_at_least(now - self.began, now),
+        }
     }
 
     /// Counts the call as a success now, while it stays part of the instance's load.
@@ -82,14 +91,16 @@ impl Choice {
         self.judge(Outcome::Success);
     }
 
-    fn time(&self, served: bool) {
-        if self.timed {
-            let (mut health, now) = (self.candidate.health(), Instant::now());
-            if served {
-                health.took(now - self.began, now);
-            } else {
-                health.took_at_least(now - self.began, now);
-            }
+    /// Impatient callers abandon their calls at every instance, and so cannot get a healthy one ejected.
+    fn abandon(&self) {
+        let (candidate, now) = (&self.candidate, Instant::now());
+        let mut health = candidate.health();
+        health.took_at_least(now - self.began, now);
+        let silent_since = health.abandoned(self.began, now, candidate.ejection_rule());
+        drop(health);
+        if silent_since.is_some_and(|since| candidate.service_answers(since)) {
+            candidate.health().count_abandoned_as_failures();
+            self.judge(Outcome::Failure);
         }
     }
 
@@ -111,8 +122,8 @@ impl Choice {
 
 impl Drop for Choice {
     fn drop(&mut self) {
-        if self.pick.is_some() {
-            self.time(false);
+        if self.pick.is_some() && self.timed {
+            self.abandon();
         }
         if let Some(outcome) = self.outcome {
             self.judge(outcome);

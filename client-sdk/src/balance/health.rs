@@ -10,6 +10,10 @@ use super::policy::Policy;
 const LATENCY_HALF_LIFE: Duration = Duration::from_secs(1);
 /// The least that one sample moves the estimate.
 const SAMPLE_WEIGHT: f64 = 0.25;
+/// A caller that leaves sooner than this did not wait for an answer.
+const SHORTEST_WAIT: Duration = Duration::from_millis(250);
+/// An instance that answers nothing for less than this may only be pausing.
+const SHORTEST_SILENCE: Duration = Duration::from_secs(1);
 /// Longer than any process runs, and short enough to add to an `Instant`.
 const FOREVER: Duration = Duration::from_secs(1 << 32);
 
@@ -20,6 +24,17 @@ pub(super) struct Health {
     failures_in_a_row: u32,
     /// The last ejection, which may be over.
     ejection: Option<Ejection>,
+    last_answer: Option<Instant>,
+    /// How many calls it has answered since one was last abandoned.
+    answers_in_a_row: u32,
+    silence: Option<Silence>,
+}
+
+/// The calls that began after the instance's last answer, and were abandoned.
+#[derive(Clone, Copy, Debug)]
+struct Silence {
+    since: Instant,
+    calls: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +96,42 @@ impl Health {
         if self.latency().is_none_or(|known| known < latency) {
             self.took(latency, now);
         }
+    }
+
+    pub(super) fn answered(&mut self, now: Instant) {
+        (self.last_answer, self.silence) = (Some(now), None);
+        self.answers_in_a_row = self.answers_in_a_row.saturating_add(1);
+    }
+
+    /// Notes that the caller gave up on a call that began at `began`. If that has happened to so many in a row that the
+    /// instance may be hung, returns since when it has been silent.
+    pub(super) fn abandoned(
+        &mut self,
+        began: Instant,
+        now: Instant,
+        rule: EjectionRule,
+    ) -> Option<Instant> {
+        if now - began < SHORTEST_WAIT {
+            return None;
+        }
+        self.answers_in_a_row = 0;
+        if self.last_answer > Some(began) {
+            return None;
+        }
+        let Silence { since, calls } =
+            self.silence.get_or_insert(Silence { since: began, calls: 0 });
+        (*since, *calls) = (began.min(*since), calls.saturating_add(1));
+        (*calls >= rule.after && now - *since >= SHORTEST_SILENCE).then_some(*since)
+    }
+
+    pub(super) fn answers_steadily(&self, since: Instant, rule: EjectionRule) -> bool {
+        self.answers_in_a_row >= rule.after && self.last_answer >= Some(since)
+    }
+
+    /// The abandoned calls turn out to be the instance's fault. The last of them has yet to be noted as a failure.
+    pub(super) fn count_abandoned_as_failures(&mut self) {
+        let earlier = self.silence.map_or(0, |silence| silence.calls - 1);
+        self.failures_in_a_row = self.failures_in_a_row.max(earlier);
     }
 
     pub(super) fn ejection(&self, now: Instant) -> Option<Ejection> {

@@ -73,7 +73,7 @@ pub(crate) struct Shared {
     roster: Roster,
     policy: Live<Policy>,
     /// Counts ejections and early returns, each of which outdates the table.
-    health_changes: Arc<AtomicU64>,
+    health_changes: AtomicU64,
     /// Kept outside the table, so that a rebuild does not send round robin back to the first instance.
     turn: AtomicUsize,
     table: ArcSwap<Table>,
@@ -93,7 +93,7 @@ impl Balancer {
             service,
             roster,
             policy,
-            health_changes: Arc::default(),
+            health_changes: 0.into(),
             // Callers that start together should not all begin with the same instance.
             turn: fastrand::usize(..).into(),
             table: ArcSwap::default(),
@@ -169,6 +169,11 @@ impl Balancer {
         self.table(Instant::now()).in_service().any(|candidate| !tried.contains(candidate))
     }
 
+    /// The first value that `find` gives for an instance, ejected or not.
+    pub(crate) fn find_map<T>(&self, find: impl FnMut(&Candidate) -> Option<T>) -> Option<T> {
+        self.table(Instant::now()).candidates().find_map(find)
+    }
+
     fn table(&self, now: Instant) -> Guard<Arc<Table>> {
         let table = self.0.table.load();
         if table.is_current(self.inputs(), now) {
@@ -184,7 +189,7 @@ impl Balancer {
                 [] => self.0.roster.view(),
                 addresses => Roster::fixed(addresses.iter().cloned()).view(),
             };
-            let table = Table::build(inputs, &view, &policy, &old, &self.0.health_changes, now);
+            let table = Table::build(inputs, &view, &policy, &old, &self.0, now);
             self.0.table.store(Arc::new(table));
         }
         self.0.table.load()

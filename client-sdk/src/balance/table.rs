@@ -2,14 +2,14 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, atomic::AtomicU64},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use tokio::time::Instant;
 
 use super::{
-    Candidate, Reason, Rule, Skipped, Zones,
+    Candidate, Reason, Rule, Shared, Skipped, Zones,
     candidate::Record,
     health::Ejection,
     policy::Policy,
@@ -59,7 +59,7 @@ impl Table {
         view: &View,
         policy: &Policy,
         old: &Self,
-        health_changes: &Arc<AtomicU64>,
+        balancer: &Arc<Shared>,
         now: Instant,
     ) -> Self {
         let mut table = Self {
@@ -80,7 +80,7 @@ impl Table {
             }
             let identity = (instance.id.clone(), instance.address.clone(), instance.up_since);
             let known = old.records.get(&identity).cloned();
-            let record = known.unwrap_or_else(|| Record::new(instance, health_changes, now).into());
+            let record = known.unwrap_or_else(|| Record::new(instance, balancer, now).into());
             table.records.insert(identity, record.clone());
             eligible.push(Candidate::new(member.clone(), record, policy, now));
         }
@@ -210,7 +210,7 @@ fn exclusion(instance: &Instance, policy: &Policy) -> Option<Reason> {
         None
     } else if instance.weight == 0 {
         Some(Reason::ZeroWeight)
-    } else if !policy.subset.contains(instance) {
+    } else if !policy.subset.contains(instance) || !(policy.filter)(instance) {
         Some(Reason::OutsideSubset)
     } else if policy.zones == Zones::Only && !is_in_zone(instance, policy) {
         Some(Reason::OtherZone)

@@ -1,7 +1,10 @@
 //! Running a future through a breaker.
 
 use super::{Breaker, Failure, Outcome, ledger::Counter, shared::Admitted};
-use crate::context;
+use crate::{
+    call::is_most_of,
+    context::{self, Context},
+};
 
 /// Decides what a result says about the callee's health.
 ///
@@ -160,7 +163,10 @@ async fn guard<T, E>(
             Err(late) => {
                 // A caller in a hurry says nothing about the callee. One whose deadline is only a
                 // little short must count, or a callee that hangs would never open the breaker.
-                let hurried = late.after < limit / 2;
+                let hurried = match Context::current().deadline_is_remote() {
+                    true => !is_most_of(late.after, limit),
+                    false => late.after < limit / 2,
+                };
                 admitted.finish(if hurried { Outcome::Ignored } else { Outcome::Timeout });
                 return Err(Failure::TimedOut(late));
             }

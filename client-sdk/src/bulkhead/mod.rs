@@ -15,6 +15,7 @@
 mod layer;
 mod pool;
 mod settings;
+mod shares;
 
 use std::sync::{
     Arc,
@@ -29,6 +30,7 @@ pub use self::{
     layer::{BulkheadLayer, BulkheadService},
     pool::BlockingPool,
     settings::BulkheadBuilder,
+    shares::{Share, SharePermit, Shares},
 };
 use crate::{config::Live, context::Context};
 

@@ -36,7 +36,8 @@ impl Answer {
     /// Whether the fault is the instance's, and not the request's.
     pub(super) fn is_failure(self) -> bool {
         match self {
-            Self::Http(StatusCode::NOT_IMPLEMENTED) | Self::InTrailers => false,
+            Self::Http(StatusCode::NOT_IMPLEMENTED | StatusCode::LOOP_DETECTED)
+            | Self::InTrailers => false,
             Self::Http(status) => status.is_server_error(),
             Self::Grpc(code) => is_server_fault(code),
         }

@@ -12,10 +12,13 @@ use std::{
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
-use tokio::time::Sleep;
+use tokio::time::{Instant, Sleep};
 
 use super::{
-    Attempt, CallError, ErrorKind, Limit, Trail, answer::Answer, connection::Lease, layers::Blame,
+    Attempt, CallError, Caller, ErrorKind, Limit, Trail,
+    answer::Answer,
+    blame::{Blame, STALL},
+    connection::Lease,
     state::Call,
 };
 use crate::{balance::Choice, breaker, bulkhead, discovery::Instance, telemetry::Span};
@@ -41,6 +44,9 @@ pub(super) struct Flight {
     timer: Option<Pin<Box<Sleep>>>,
     instance: Arc<Instance>,
     trail: Trail,
+    caller: Caller,
+    /// When the reader got its last frame, until it asks for the next.
+    unread_since: Option<Instant>,
 }
 
 /// What the layers leave with a response on its way out, in the order in which it is let go.
@@ -78,6 +84,11 @@ impl ResponseBody {
         &self.0.instance
     }
 
+    /// Whether the response's status is an error that the caller brought about. See [`CallError::is_callers_fault`].
+    pub fn is_callers_fault(&self) -> bool {
+        self.0.blame() == Blame::Caller
+    }
+
     /// An error about this response, after any attempts that came before it.
     pub(crate) fn error(&self, kind: ErrorKind) -> CallError {
         self.0.error(kind)
@@ -97,12 +108,23 @@ impl Flight {
             timer: None,
             instance: call.chosen().instance().clone(),
             trail: Trail::new(&call.trail.service),
+            caller: call.caller.clone(),
+            unread_since: None,
         })
+    }
+
+    /// What the answer so far says about the callee.
+    pub(super) fn blame(&self) -> Blame {
+        self.caller.blame_answer(self.answer)
     }
 
     fn error(&self, kind: ErrorKind) -> CallError {
         let mut trail = self.trail.clone();
         trail.note(&self.instance, true, &kind);
+        trail.callers_fault = match kind {
+            ErrorKind::Status { .. } => self.blame(),
+            _ => self.caller.blame_error(&kind),
+        } == Blame::Caller;
         trail.end_with(kind)
     }
 
@@ -130,14 +152,14 @@ impl Flight {
     /// Gives the response up for another attempt, or because it broke off before the caller saw it.
     pub(super) fn discard(mut self, call: &mut Call<'_>, blame: Blame, ending: &dyn fmt::Display) {
         if let Some(choice) = self.holds.choice.take() {
-            call.note_failure(choice, blame.on_instance(), ending);
+            call.note_failure(choice, blame, ending);
         }
         self.holds.release(blame, ending);
     }
 
     fn release_if_ended(&mut self) {
         if self.ended {
-            self.holds.release(self.answer.into(), &self.answer);
+            self.holds.release(self.blame(), &self.answer);
         }
     }
 
@@ -172,16 +194,21 @@ impl Body for ResponseBody {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Next<CallError> {
         let flight = &mut *self.0;
+        if let Some(since) = flight.unread_since.take() {
+            flight.caller.slow_reader |= since.elapsed() >= STALL;
+        }
         if let Some(frame) = flight.ahead.pop_front() {
+            flight.unread_since = (!flight.ended).then(Instant::now);
             return Poll::Ready(Some(Ok(frame)));
         }
         let next = match flight.poll_source(cx) {
             Poll::Ready(next) => next,
             Poll::Pending => ready!(flight.poll_deadline(cx)),
         };
+        flight.unread_since = (!flight.ended).then(Instant::now);
         if let Some(Err(kind)) = &next {
             flight.ended = true;
-            flight.holds.release(kind.into(), kind);
+            flight.holds.release(flight.caller.blame_error(kind), kind);
         }
         flight.release_if_ended();
         Poll::Ready(next.map(|next| next.map_err(|kind| flight.error(kind))))
@@ -204,7 +231,7 @@ impl Drop for Flight {
     fn drop(&mut self) {
         // An HTTP status is a verdict though the body goes unread. A gRPC call that is left before its status has none.
         if self.answer != Answer::InTrailers {
-            self.holds.release(self.answer.into(), &self.answer);
+            self.holds.release(self.blame(), &self.answer);
         }
     }
 }

@@ -178,8 +178,10 @@ impl<C: SendsRequests> ClientBuilder<C> {
 
     /// The methods that are harmless to run twice, and so may be retried after they were sent: gRPC methods as `Get` or
     /// `shop.Stock/Get`, HTTP methods as `PUT`, or `*`. `GET`, `HEAD`, `OPTIONS` and `TRACE` always are.
+    ///
+    /// The key under `muster.client.default` can narrow this list, and only the one under the client's name can widen it.
     pub fn idempotent(self, methods: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.set(|policy| policy.idempotent = Methods::new(methods))
+        self.set(|policy| policy.declare_idempotent(Methods::new(methods)))
     }
 
     /// The methods whose calls may last, named as for [`idempotent`](Self::idempotent). The client's timeouts do not

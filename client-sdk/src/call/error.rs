@@ -38,6 +38,11 @@ pub enum ErrorKind {
     /// Too many calls to the service are under way.
     #[error("{0}")]
     BulkheadFull(BulkheadFull),
+    /// The service has its share of the connections that this process can open, and all are busy.
+    #[error(
+        "too many connections; the limit on open files (`ulimit -n`) sets how many there may be"
+    )]
+    TooManyConnections,
     /// There is nobody to call.
     #[error("{0}")]
     NoInstance(NoInstance),
@@ -113,11 +118,12 @@ pub struct Attempt {
 pub(crate) struct Trail {
     pub(crate) service: Arc<str>,
     pub(crate) attempts: Vec<Attempt>,
+    pub(super) callers_fault: bool,
 }
 
 impl Trail {
     pub(crate) fn new(service: &Arc<str>) -> Self {
-        Self { service: service.clone(), attempts: Vec::new() }
+        Self { service: service.clone(), attempts: Vec::new(), callers_fault: false }
     }
 
     pub(crate) fn note(&mut self, instance: &Arc<Instance>, sent: bool, ending: impl fmt::Display) {
@@ -140,6 +146,10 @@ impl ErrorKind {
             std::io::ErrorKind::TimedOut if error.raw_os_error().is_none() => {
                 Self::Timeout { timer: Timer::Connect, after: timeout }
             }
+            // `ENFILE` and `EMFILE`, which are this machine's trouble and not the instance's.
+            _ if cfg!(unix) && matches!(error.raw_os_error(), Some(23 | 24)) => {
+                Self::TooManyConnections
+            }
             _ => Self::Unreachable(error.clone().into()),
         }
     }
@@ -150,9 +160,10 @@ impl ErrorKind {
 
     fn statuses(&self) -> (Code, StatusCode) {
         match self {
-            Self::BreakerOpen(_) | Self::BulkheadFull(_) | Self::NoInstance(_) => {
-                (Code::Unavailable, StatusCode::SERVICE_UNAVAILABLE)
-            }
+            Self::BreakerOpen(_)
+            | Self::BulkheadFull(_)
+            | Self::TooManyConnections
+            | Self::NoInstance(_) => (Code::Unavailable, StatusCode::SERVICE_UNAVAILABLE),
             Self::Timeout { timer: Timer::Connect, .. }
             | Self::Unreachable(_)
             | Self::Declined(_)
@@ -199,6 +210,12 @@ impl CallError {
     /// Whether any instance may have processed the request. If not, it is safe to make again, whatever it does.
     pub fn was_sent(&self) -> bool {
         self.attempts().iter().any(|attempt| attempt.sent)
+    }
+
+    /// Whether the caller brought the failure about, by a short deadline, a bad request or its own slowness. It then
+    /// says nothing about the service, and a breaker of your own should ignore it.
+    pub fn is_callers_fault(&self) -> bool {
+        self.0.1.callers_fault || matches!(self.kind(), ErrorKind::InvalidRequest(_))
     }
 
     /// The status that the service answered with, if that is the error.

@@ -4,12 +4,17 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{ErrorKind, Timer};
+use super::{ErrorKind, Timer, is_most_of};
 use crate::context::Context;
 
 /// A callee is not blamed for missing a deadline that left it less than this. Otherwise one impatient caller could open
 /// a breaker for all the others.
 pub(super) const FAIR_CHANCE: Duration = Duration::from_millis(250);
+
+/// A connection was given up before the `connect-timeout`, to leave time for another instance.
+#[derive(Debug, thiserror::Error)]
+#[error("no answer in {0:.0?}, and the deadline is near")]
+pub(super) struct DeadlineNear(Duration);
 
 /// A moment at which time runs out, and whose limit that is.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +37,12 @@ impl Limit {
 
     pub(crate) fn inherited(context: &Context, now: Instant) -> Option<Self> {
         context.deadline().map(|at| Self { at, timer: Timer::Inherited, length: at - now })
+    }
+
+    /// Whether another process has set a deadline that is well short of the client's `own` limit.
+    pub(crate) fn is_hurried(context: &Context, own: Option<Self>, now: Instant) -> bool {
+        let remote = context.deadline().filter(|_| context.deadline_is_remote());
+        remote.is_some_and(|at| own.is_none_or(|own| !is_most_of(at - now, own.length)))
     }
 
     pub(crate) fn sooner(one: Option<Self>, other: Option<Self>) -> Option<Self> {
@@ -67,7 +78,7 @@ impl Limit {
             return connect.await;
         };
         let wait = (left / 2).max(FAIR_CHANCE);
-        let silence = |_| format!("no answer in {wait:.0?}, and the deadline is near").into();
+        let silence = |_| DeadlineNear(wait).into();
         tokio::time::timeout(wait, connect)
             .await
             .map_err(silence)

@@ -9,6 +9,7 @@
 //! it holds, and is not a failure.
 
 mod answer;
+mod blame;
 mod body;
 mod builder;
 mod connection;
@@ -21,19 +22,22 @@ mod replay;
 mod settings;
 mod stack;
 mod state;
+mod upload;
 
+pub(crate) use self::{
+    blame::{Caller, is_most_of},
+    builder::Parts,
+    error::Trail,
+    limit::Limit,
+    policy::Policy,
+    stack::Stack,
+    state::{Head, Protocol},
+};
 pub use self::{
     body::ResponseBody,
     builder::{ClientBuilder, SendsRequests},
     error::{Attempt, CallError, ErrorKind, Timer},
     options::CallOptions,
-};
-pub(crate) use self::{
-    builder::Parts,
-    error::Trail,
-    limit::Limit,
-    policy::Policy,
-    replay::Replay,
-    stack::Stack,
-    state::{Head, Protocol},
+    replay::{Playback, Replay},
+    upload::UploadTimer,
 };

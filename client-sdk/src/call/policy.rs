@@ -1,6 +1,6 @@
 //! What a client can be told, in code or under `muster.client.NAME`.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use http::HeaderName;
 use muster_properties::DataSize;
@@ -11,10 +11,15 @@ use super::{
     settings::{CodeSetting, HeaderSetting},
 };
 use crate::{
-    net::Dialer,
+    bulkhead::Shares,
+    net::{Dialer, open_file_limit},
     policies::{Section, Tunable, require},
     retry::{Backoff, Budget},
 };
+
+/// The process's HTTP/1.1 connections, shared among the services that it calls. Of the limit on open files, half is left
+/// for the connections that it accepts, and a sixteenth for all else.
+static CONNECTIONS: LazyLock<Shares> = LazyLock::new(|| Shares::new(open_file_limit() / 16 * 7));
 
 /// A zero timeout means none.
 #[derive(Clone, Debug)]
@@ -29,12 +34,15 @@ pub(crate) struct Policy {
     pub(super) budget: Budget,
     pub(super) retry_statuses: Vec<u16>,
     pub(super) retry_codes: Vec<tonic::Code>,
-    pub(super) idempotent: Methods,
+    idempotent: Methods,
+    /// What the code declared as idempotent. Only a key under the client's own name can add to it.
+    idempotent_at_most: Option<Methods>,
     pub(super) streaming: Methods,
     pub(super) hash_header: Option<HeaderName>,
     pub(super) replay_buffer: usize,
     pub(crate) max_response_size: usize,
     pub(crate) http2: bool,
+    pub(super) connections: Shares,
 }
 
 impl Default for Policy {
@@ -52,16 +60,27 @@ impl Default for Policy {
             retry_statuses: vec![502, 503, 504],
             retry_codes: vec![tonic::Code::Unavailable],
             idempotent: Methods::default(),
+            idempotent_at_most: None,
             streaming: Methods::default(),
             hash_header: None,
             replay_buffer: 1 << 20,
             max_response_size: 64 << 20,
             http2: false,
+            connections: CONNECTIONS.clone(),
         }
     }
 }
 
 impl Policy {
+    pub(super) fn declare_idempotent(&mut self, methods: Methods) {
+        (self.idempotent_at_most, self.idempotent) = (Some(methods.clone()), methods);
+    }
+
+    pub(super) fn is_idempotent(&self, method: &str) -> bool {
+        self.idempotent.contain(method)
+            && self.idempotent_at_most.as_ref().is_none_or(|most| most.contain(method))
+    }
+
     pub(super) fn retries(&self, answer: Answer) -> bool {
         match answer {
             Answer::Http(status) => self.retry_statuses.contains(&status.as_u16()),
@@ -85,7 +104,11 @@ impl Tunable for Policy {
         section.set("attempts", &mut self.attempts)?;
         self.backoff.read(section)?;
         section.set("retry-statuses", &mut self.retry_statuses)?;
-        section.set("idempotent", &mut self.idempotent.0)?;
+        if let Some(methods) = section.get("idempotent")? {
+            self.idempotent = Methods(methods);
+            // Whoever wrote a key for all clients did not know which of this one's methods write.
+            self.idempotent_at_most.take_if(|_| !section.is_default);
+        }
         section.set("streaming", &mut self.streaming.0)?;
         section.set("http2", &mut self.http2)?;
         if let Some(budget) = Budget::read(Some(&self.budget), section)? {

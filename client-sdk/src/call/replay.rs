@@ -12,22 +12,27 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use parking_lot::Mutex;
 use tower::BoxError;
 
-/// The call's side of a request body. Dropping it says that no further attempt will be made.
+use super::UploadTimer;
+
+/// A request body that can be sent more than once. The clients do that by themselves; a proxy needs it to send one
+/// request to a second service. Dropping it says that no further attempt will be made.
 #[derive(Debug)]
-pub(crate) struct Replay(Content);
+pub struct Replay(Content);
 
 /// One attempt's side of a request body.
-#[derive(Debug)]
-pub(super) struct Playback {
+pub struct Playback {
     content: Content,
     take: u32,
     /// If present, it is set at the first read, and even an empty body must be read.
     pub(super) begun: Option<Arc<AtomicBool>>,
+    /// If present, nothing is read until it completes, and the body fails if it gives false.
+    pub(super) may_send: Option<BoxFuture<'static, bool>>,
 }
 
 #[derive(Clone, Debug)]
@@ -43,6 +48,7 @@ enum Content {
 /// Keeps the frames that it passes on, until they exceed its capacity.
 struct Tape {
     source: UnsyncBoxBody<Bytes, BoxError>,
+    timer: UploadTimer,
     size: SizeHint,
     frames: VecDeque<Frame<Bytes>>,
     /// The index in `frames` that the current playback reads next.
@@ -61,7 +67,7 @@ impl Replay {
     }
 
     /// Keeps up to `capacity` bytes of a body that turns out to be a stream.
-    pub(crate) fn new<B>(mut body: B, capacity: usize) -> Result<Self, BoxError>
+    pub fn new<B>(mut body: B, capacity: usize) -> Result<Self, BoxError>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
@@ -87,10 +93,40 @@ impl Replay {
         if let Poll::Ready(second) = second {
             frames.extend(second);
         }
+        Ok(Self::stream(body, size, frames, ended, capacity))
+    }
+
+    /// Like [`new`](Self::new), but reads nothing before an attempt does.
+    pub(super) fn unread<B>(body: B, capacity: usize) -> Self
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
+        let size = body.size_hint();
+        Self::stream(body, size, VecDeque::new(), false, capacity)
+    }
+
+    /// `frames` have been read from `rest` already.
+    fn stream<B>(
+        rest: B,
+        size: SizeHint,
+        frames: VecDeque<Frame<Bytes>>,
+        ended: bool,
+        capacity: usize,
+    ) -> Self
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
         let room = Some(capacity.saturating_sub(frames.iter().map(cost).sum()));
-        let source = body.map_err(Into::into).boxed_unsync();
-        let tape = Tape { source, size, frames, position: 0, room, ended, error: None, take: 0 };
-        Ok(Self(Content::Stream(Arc::new(Mutex::new(tape)))))
+        let timer = UploadTimer::default();
+        let source = timer.time(rest.map_err(Into::into)).boxed_unsync();
+        let tape =
+            Tape { source, timer, size, frames, position: 0, room, ended, error: None, take: 0 };
+        Self(Content::Stream(Arc::new(Mutex::new(tape))))
+    }
+
+    pub(super) fn timer(&self) -> Option<UploadTimer> {
+        let Content::Stream(tape) = &self.0 else { return None };
+        Some(tape.lock().timer.clone())
     }
 
     pub(super) fn is_whole(&self) -> bool {
@@ -98,7 +134,7 @@ impl Replay {
     }
 
     /// Stops any playback under way, and says whether another can start from the beginning.
-    pub(super) fn rewind(&self) -> bool {
+    pub fn rewind(&self) -> bool {
         let Content::Stream(tape) = &self.0 else { return true };
         let mut tape = tape.lock();
         if tape.room.is_some() {
@@ -109,13 +145,13 @@ impl Replay {
     }
 
     /// The body, from where [`rewind`](Self::rewind) left it.
-    pub(super) fn play(&self) -> Playback {
+    pub fn play(&self) -> Playback {
         let take = if let Content::Stream(tape) = &self.0 { tape.lock().take } else { 0 };
-        Playback { content: self.0.clone(), take, begun: None }
+        Playback { content: self.0.clone(), take, begun: None, may_send: None }
     }
 
     /// The error with which the caller's own stream failed, if it did.
-    pub(super) fn take_error(&self) -> Option<BoxError> {
+    pub fn take_error(&self) -> Option<BoxError> {
         let Content::Stream(tape) = &self.0 else { return None };
         tape.lock().error.take()
     }
@@ -177,6 +213,12 @@ impl fmt::Debug for Tape {
     }
 }
 
+impl fmt::Debug for Playback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Playback").field("content", &self.content).finish_non_exhaustive()
+    }
+}
+
 impl Body for Playback {
     type Data = Bytes;
     type Error = BoxError;
@@ -187,6 +229,13 @@ impl Body for Playback {
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         if let Some(begun) = self.begun.take() {
             begun.store(true, Relaxed);
+        }
+        if let Some(may_send) = &mut self.may_send {
+            let may_send = ready!(may_send.poll_unpin(cx));
+            self.may_send = None;
+            if !may_send {
+                return Poll::Ready(Some(Err("the server did not ask for the body".into())));
+            }
         }
         let take = self.take;
         match &mut self.content {
@@ -219,7 +268,7 @@ impl Body for Playback {
 
 #[cfg(test)]
 mod tests {
-    use futures_util::{FutureExt, stream};
+    use futures_util::stream;
     use http_body_util::StreamBody;
     use proptest::prelude::*;
 

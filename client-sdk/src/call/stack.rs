@@ -9,7 +9,8 @@ use tower::{BoxError, ServiceBuilder};
 
 use super::{
     CallError, CallOptions, ErrorKind, Head, Parts, Policy, Protocol, Replay, ResponseBody, Trail,
-    connection::Connections,
+    blame::Blame,
+    connection::{Connections, expects_continue},
     layers::{Attempt, Balance, Break, Confine, Deadline, Retry, Step, Trace},
     state::Call,
 };
@@ -31,6 +32,8 @@ impl Stack {
         breaker: Option<Breaker>,
         bulkhead: Option<Bulkhead>,
     ) -> Arc<Self> {
+        let share = policy.with(|it| it.connections.of(&balancer.service().to_lowercase()));
+        let may_wait = bulkhead.is_some();
         let layers = ServiceBuilder::new()
             // Outermost, so that a call that is turned away shows in its trace too.
             .layer_fn(|inner| Trace { inner })
@@ -44,7 +47,7 @@ impl Stack {
             // Under the retries, so that each attempt goes to another instance and counts for or against that one.
             .layer_fn(|inner| Balance { inner, balancer: balancer.clone() })
             .layer_fn(|inner| Attempt { inner })
-            .service(Connections { dialer, balancer: balancer.clone() });
+            .service(Connections { dialer, balancer: balancer.clone(), share, may_wait });
         Arc::new(Self { layers, policy, balancer })
     }
 
@@ -61,7 +64,12 @@ impl Stack {
         let (head, body) = request.into_parts();
         let head = Head::from(head);
         async move {
-            let body = self.replay(body).map_err(|error| self.invalid(error))?;
+            let body = if expects_continue(&head.headers) && !body.is_end_stream() {
+                // The first read would tell a proxy's client to send it.
+                Replay::unread(body, self.policy.with(|policy| policy.replay_buffer))
+            } else {
+                self.replay(body).map_err(|error| self.invalid(error))?
+            };
             self.send(protocol, head, options, body).await
         }
     }
@@ -78,7 +86,10 @@ impl Stack {
         let mut call = Call::new(&policy, trail, protocol, head, options, body);
         match self.layers.call(&mut call).await {
             Ok(response) => Ok(response.map(|flight| flight.hand_over(call.trail.attempts))),
-            Err(kind) => Err(call.trail.end_with(kind)),
+            Err(kind) => {
+                call.trail.callers_fault = call.caller.blame_error(&kind) == Blame::Caller;
+                Err(call.trail.end_with(kind))
+            }
         }
     }
 

@@ -6,9 +6,9 @@ use bytes::Bytes;
 use http::{HeaderMap, Method, request, uri::PathAndQuery};
 use tokio::time::Instant;
 
-use super::{CallOptions, Limit, Policy, Replay, Trail};
+use super::{CallOptions, Caller, Limit, Policy, Replay, Trail, blame::Blame};
 use crate::{
-    balance::{Candidate, Choice, Outcome},
+    balance::{Candidate, Choice},
     context::Context,
     telemetry::Span,
 };
@@ -50,6 +50,7 @@ pub(super) struct Call<'a> {
     /// When the call, or its current attempt, began. It saves each layer a look at the clock.
     pub(super) now: Instant,
     pub(super) trail: Trail,
+    pub(super) caller: Caller,
 
     // What the layers set on the way in.
     pub(super) span: Option<Span>,
@@ -80,11 +81,12 @@ impl<'a> Call<'a> {
         };
         Self {
             idempotent: (options.idempotent)
-                .unwrap_or_else(|| method.is_safe() || policy.idempotent.contain(name)),
+                .unwrap_or_else(|| method.is_safe() || policy.is_idempotent(name)),
             streaming: options.streaming || policy.streaming.contain(name),
             reconnects: options.reconnects,
             own_timeout: options.timeout,
             hash_key: options.hash_key.or_else(header_key),
+            caller: Caller { upload: body.timer(), ..Caller::default() },
             policy,
             protocol,
             method,
@@ -108,16 +110,11 @@ impl<'a> Call<'a> {
         self.choice.as_mut().expect("the balance layer is above this one")
     }
 
-    /// Records a failed attempt. Without an `outcome` it is not held against the instance.
-    pub(super) fn note_failure(
-        &mut self,
-        choice: Choice,
-        outcome: Option<Outcome>,
-        ending: impl fmt::Display,
-    ) {
+    /// Records a failed attempt.
+    pub(super) fn note_failure(&mut self, choice: Choice, blame: Blame, ending: impl fmt::Display) {
         self.trail.note(choice.instance(), self.sent, ending);
         self.tried.push(choice.candidate().clone());
-        if let Some(outcome) = outcome {
+        if let Some(outcome) = blame.on_instance() {
             choice.finish(outcome);
         }
     }

@@ -66,7 +66,7 @@ where
         // Nothing is inherited from the task, which may serve other requests.
         let mut context = span.enter(Context::default());
         if let Some(timeout) = read_timeout(request.headers()) {
-            context = context.with_timeout(timeout);
+            context = context.with_callers_timeout(timeout);
         }
         let response = context.clone().in_scope(|| self.0.call(request));
         let span = span.is_recording().then(|| Box::new(span));

@@ -49,6 +49,8 @@ pub type Scoped<F> = TaskLocalFuture<Context, F>;
 #[derive(Clone, Default)]
 pub struct Context {
     deadline: Option<Instant>,
+    /// Another process set the deadline, so missing it need not mean that a callee is slow.
+    deadline_is_remote: bool,
     pub(crate) trace: Option<Trace>,
     pub(crate) baggage: Baggage,
     values: Option<Arc<Value>>,
@@ -105,8 +107,20 @@ impl Context {
     /// [`Timeout`].
     #[must_use]
     pub fn with_timeout(mut self, timeout: Duration) -> Self {
-        self.deadline = self.deadline.into_iter().chain(Instant::now().checked_add(timeout)).min();
+        let at = Instant::now().checked_add(timeout);
+        if at.is_some_and(|at| self.deadline.is_none_or(|deadline| at < deadline)) {
+            (self.deadline, self.deadline_is_remote) = (at, false);
+        }
         self
+    }
+
+    /// Sets the deadline that came with a request.
+    pub(crate) fn with_callers_timeout(self, timeout: Duration) -> Self {
+        Self { deadline_is_remote: true, ..self.without_deadline().with_timeout(timeout) }
+    }
+
+    pub(crate) fn deadline_is_remote(&self) -> bool {
+        self.deadline_is_remote
     }
 
     /// Drops the deadline, for background work that should outlive the request.

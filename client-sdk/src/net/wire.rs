@@ -23,6 +23,7 @@ use tokio::{
 use tower::BoxError;
 
 use super::{Io, dialer::socket_of};
+use crate::bulkhead::SharePermit;
 
 const WRITTEN: u8 = 0;
 const ARMED: u8 = 1;
@@ -68,22 +69,28 @@ pub(crate) struct Wire {
     io: Io,
     latch: Arc<Latch>,
     heard: Option<oneshot::Sender<io::Result<()>>>,
-    /// An HTTP/2 server closes as soon as it has sent its last answers. A failed write would end the connection with
-    /// those unread, so the write is dropped, and the reading side finds the end.
-    reads_to_the_end: bool,
+    /// A server may close as soon as it has sent its last answer, even in the middle of an upload. A failed write would
+    /// end the connection with that answer unread, so writes are dropped until the reading side has found the end.
+    has_read_to_the_end: bool,
+    _permit: Option<Arc<SharePermit>>,
 }
 
 impl Wire {
-    /// For HTTP/1.1.
-    pub(crate) fn latched(io: Io) -> (Self, Arc<Latch>) {
-        let latch = Arc::<Latch>::default();
-        (Self { io, latch: latch.clone(), heard: None, reads_to_the_end: false }, latch)
+    /// For HTTP/1.1. `permit` is held for as long as the connection is open.
+    pub(crate) fn latched(io: Io, permit: Arc<SharePermit>) -> (Self, Arc<Latch>) {
+        let wire = Self { _permit: Some(permit), ..Self::new(io) };
+        let latch = wire.latch.clone();
+        (wire, latch)
+    }
+
+    fn new(io: Io) -> Self {
+        Self { io, latch: Arc::default(), heard: None, has_read_to_the_end: false, _permit: None }
     }
 
     /// For HTTP/2. The receiver gets the result of the first read.
     fn listening(io: Io) -> (Self, oneshot::Receiver<io::Result<()>>) {
         let (sender, receiver) = oneshot::channel();
-        (Self { io, latch: Arc::default(), heard: Some(sender), reads_to_the_end: true }, receiver)
+        (Self { heard: Some(sender), ..Self::new(io) }, receiver)
     }
 
     /// `dropped` is the outcome of a write that goes nowhere.
@@ -92,7 +99,7 @@ impl Wire {
             matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset)
         };
         Poll::Ready(match written {
-            Err(error) if self.reads_to_the_end && is_closed(&error) => Ok(dropped),
+            Err(error) if !self.has_read_to_the_end && is_closed(&error) => Ok(dropped),
             written => written,
         })
     }
@@ -126,6 +133,8 @@ impl AsyncRead for Wire {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         let read = ready!(Pin::new(&mut self.io).poll_read(cx, buffer));
+        self.has_read_to_the_end |=
+            read.is_err() || buffer.filled().len() == before && buffer.remaining() > 0;
         if let Some(heard) = self.heard.take() {
             let first = match (&read, &buffer.filled()[before..]) {
                 (Err(error), _) => Err(io::Error::new(error.kind(), error.to_string())),

@@ -51,7 +51,8 @@ pub(crate) trait Tunable: Clone + Send + Sync + 'static {
 /// The keys that `S` reads.
 pub(crate) fn keys_of<S: Tunable + Default>() -> Vec<String> {
     let asked = RefCell::default();
-    let survey = Section { source: Source::Survey(&asked), prefix: String::new() };
+    let survey =
+        Section { source: Source::Survey(&asked), prefix: String::new(), is_default: false };
     S::default().read(&survey).expect("with no values, none is wrong");
     asked.into_inner()
 }
@@ -60,6 +61,8 @@ pub(crate) fn keys_of<S: Tunable + Default>() -> Vec<String> {
 pub(crate) struct Section<'a, 'r> {
     source: Source<'a, 'r>,
     prefix: String,
+    /// It applies to every name.
+    pub(crate) is_default: bool,
 }
 
 enum Source<'a, 'r> {
@@ -138,6 +141,7 @@ impl<S: Tunable> Draft<S> {
             let section = |name: &str| Section {
                 source: Source::Values(reader),
                 prefix: format!("muster.{}.{name}", S::KIND),
+                is_default: name == "default",
             };
             let own = section(&name);
             // Each setting is a search of all keys, and a gateway has thousands of those and of clients.

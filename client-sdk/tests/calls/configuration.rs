@@ -134,3 +134,23 @@ async fn a_bad_value_is_rejected_by_its_key() {
 async fn a_bad_value_in_code_panics_when_the_client_is_built() {
     World::new().await.http().attempts(0).client();
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_default_section_never_widens_what_the_code_calls_idempotent() {
+    let world = World::new().await;
+    let backend = world.serve(answering(503));
+    let builder = || world.http().breaker(None).balance(|b| b.eject_after(0));
+    let (declared, silent) = (builder().idempotent(["PUT"]).client(), builder().client());
+    for (yaml, request, attempts) in [
+        ("default.idempotent: '*'", declared.post("/"), 1),
+        ("default.idempotent: '*'", declared.put("/"), 3),
+        ("default.idempotent: '*'", silent.post("/"), 3),
+        ("default.idempotent: DELETE", declared.put("/"), 1),
+        ("default.idempotent: DELETE, stock.idempotent: POST", declared.post("/"), 3),
+    ] {
+        world.config.set(&format!("muster.client: {{{yaml}}}")).await.unwrap();
+        let before = backend.requests();
+        request.send().await.unwrap();
+        assert_eq!(backend.requests() - before, attempts, "{yaml}");
+    }
+}

@@ -212,3 +212,23 @@ async fn a_grpc_call_to_an_http1_server_says_so() {
     let (reply, _pipe) = tokio::join!(client.say(EchoRequest::new("hi")), server);
     assert!(reply.unwrap_err().message().contains("speaks HTTP/1"));
 }
+
+#[tokio::test]
+async fn a_refusal_is_read_though_the_server_closes_in_the_middle_of_the_upload() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let roster = Roster::fixed([Address::from(listener.local_addr().unwrap())]);
+    std::thread::spawn(move || {
+        let mut socket = listener.accept().unwrap().0;
+        socket.read_exact(&mut [0; 100]).unwrap();
+        std::thread::sleep(MS * 30);
+        socket.write_all(b"HTTP/1.1 413 Too Large\r\ncontent-length: 2\r\n\r\nno").unwrap();
+    });
+    // Blocking the runtime keeps it from seeing the answer before a write has failed.
+    let chunks = stream::repeat_with(|| {
+        std::thread::sleep(MS * 20);
+        Ok::<_, std::io::Error>(vec![0; 10_000])
+    });
+    let request = Request::post("/").body(Body::from_stream(chunks.take(100))).unwrap();
+    let client = HttpClient::builder("stock", roster).client();
+    assert_eq!(client.oneshot(request).await.unwrap().status(), 413);
+}

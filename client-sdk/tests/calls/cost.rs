@@ -52,7 +52,9 @@ fn a_call_allocates_about_as_often_as_a_bare_one() {
     ];
 
     let ours = HttpClient::builder("stock", roster).client();
-    let bare = Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
+    // hyper allocates twice more for each response once it may have over 100 headers.
+    let bare =
+        Client::builder(TokioExecutor::new()).http1_max_headers(500).build_http::<Empty<Bytes>>();
     let http = [
         allocations_each(&runtime, async || {
             drop(ours.get("/").send().await.unwrap().bytes().await.unwrap())

@@ -1,5 +1,6 @@
 //! Outbound calls, through the whole stack: on in-memory pipes with a paused clock, and on real sockets.
 
+mod blame;
 mod configuration;
 mod connections;
 mod cost;

@@ -145,7 +145,8 @@ async fn baggage_is_bounded() {
 
 #[tokio::test]
 async fn tracing_a_call_allocates_only_its_headers() {
-    let (untraced, traced) = (Context::current(), inbound(&[]).await);
+    let parent = ("traceparent", "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01");
+    let (untraced, traced) = (Context::current(), inbound(&[parent]).await);
     for (context, headers_written) in [(untraced, 0), (traced, 2)] {
         let mut headers = HeaderMap::with_capacity(8);
         let allocations = allocation_counter::measure(|| {

@@ -14,7 +14,11 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
-use http::{Response, Uri, Version, header::HOST, uri};
+use http::{
+    Response, Uri, Version,
+    header::{EXPECT, HOST},
+    uri,
+};
 use hyper::{
     body::Incoming,
     client::conn::http2::{Builder, SendRequest},
@@ -22,7 +26,7 @@ use hyper::{
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 
-use super::{Call, Fault, Playback, Protocol, Target};
+use super::{Call, Fault, Playback, Protocol, Target, expects_continue};
 use crate::{
     call::Policy,
     net::{Address, Alpn, Dialer, Io, open_http2},
@@ -32,6 +36,8 @@ use crate::{
 const STREAM_WINDOW: u32 = 1 << 20;
 /// The most that the protocol allows, so that a few slow readers cannot hold up the other streams.
 const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
+/// The default of 16 KiB is less than a response with many cookies needs.
+const MAX_HEADER_BYTES: u32 = 256 << 10;
 
 type Opened = Result<Connection, Arc<io::Error>>;
 
@@ -98,6 +104,7 @@ async fn handshake(io: Io, keep_alive: Duration) -> io::Result<Connection> {
     settings
         .timer(TokioTimer::new())
         .keep_alive_interval(keep_alive)
+        .max_header_list_size(MAX_HEADER_BYTES)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW);
     Ok(Connection { sender: open_http2(&settings, io).await?, retired: Arc::default() })
@@ -120,6 +127,10 @@ impl Connection {
         let response = self.sender.try_send_request({
             let mut request = super::request(call);
             request.body_mut().begun.clone_from(&body_begun);
+            // hyper reports no `100` here, and an HTTP/2 server can refuse a body without losing the connection.
+            if expects_continue(request.headers()) {
+                request.headers_mut().remove(EXPECT);
+            }
             let host = request.headers_mut().remove(HOST);
             let host = host.and_then(|host| host.as_bytes().try_into().ok());
             let mut uri = uri::Parts::default();

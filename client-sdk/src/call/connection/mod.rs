@@ -1,9 +1,10 @@
 //! The bottom of the stack: connections to instances, and exact knowledge of whether a request left.
 
+mod expect;
 mod http1;
 mod http2;
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use futures_util::TryFutureExt;
 use http::{
@@ -12,10 +13,11 @@ use http::{
     uri::{Authority, Scheme},
 };
 use hyper::body::Incoming;
+use tokio::time::{Instant, sleep};
 
-pub(super) use self::http1::Lease;
+pub(super) use self::{expect::expects_continue, http1::Lease};
 use super::{
-    ErrorKind, Limit, Protocol,
+    ErrorKind, Limit, Policy, Protocol,
     answer::Answer,
     body::Flight,
     layers::{Reply, Step},
@@ -23,14 +25,22 @@ use super::{
     state::Call,
 };
 use crate::{
-    balance::Balancer,
+    balance::{Balancer, Candidate},
+    bulkhead::{Share, SharePermit},
     net::{Address, Alpn, Dialer},
 };
+
+/// How often a call that waits for a connection looks again.
+const WAIT_STEP: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub(super) struct Connections {
     pub(super) dialer: Dialer,
     pub(super) balancer: Balancer,
+    /// The service's share of the process's HTTP/1.1 connections.
+    pub(super) share: Share,
+    /// A bulkhead bounds the calls, so those that have a deadline may wait for a connection.
+    pub(super) may_wait: bool,
 }
 
 /// The connections to one instance. They close when it leaves the balancer.
@@ -66,7 +76,7 @@ enum Fault {
 impl Step for Connections {
     async fn call(&self, call: &mut Call<'_>) -> Reply {
         let candidate = call.chosen().candidate().clone();
-        let pool = candidate.attachment(|| Pool::new(&candidate.instance().address)).as_ref();
+        let pool = Pool::of(&candidate);
         let pool = pool.ok_or_else(|| ErrorKind::Unreachable("not a valid host name".into()))?;
         let alpn = match call.protocol {
             Protocol::Http if call.headers.contains_key(UPGRADE) => Alpn::Http1,
@@ -79,7 +89,16 @@ impl Step for Connections {
             let (mut connection, reused) = match idle {
                 Some(connection) => (connection, true),
                 // Boxed, so that the calls that need no handshake carry no room for one.
-                None => (Box::pin(self.connect(pool, alpn, call)).await?, false),
+                None => match Box::pin(self.connect(pool, alpn, call)).await {
+                    Err(ErrorKind::TooManyConnections)
+                        if self.may_wait && call.deadline.is_some() =>
+                    {
+                        Box::pin(sleep(WAIT_STEP)).await;
+                        call.now = Instant::now();
+                        continue;
+                    }
+                    connected => (connected?, false),
+                },
             };
             call.sent = true;
             let sent = match &mut connection {
@@ -114,6 +133,12 @@ impl Step for Connections {
 }
 
 impl Connections {
+    /// Room for one more HTTP/1.1 connection. If the service has its share, an idle connection makes way.
+    fn permit(&self) -> Result<Arc<SharePermit>, ErrorKind> {
+        let of_idle = || self.balancer.find_map(|candidate| Pool::of(candidate)?.idle.close_one());
+        self.share.try_acquire().map(Arc::new).or_else(of_idle).ok_or(ErrorKind::TooManyConnections)
+    }
+
     async fn connect(
         &self,
         pool: &Pool,
@@ -121,16 +146,20 @@ impl Connections {
         call: &mut Call<'_>,
     ) -> Result<Connection, ErrorKind> {
         let (address, policy) = (&pool.target.address, call.policy);
+        // HTTP/2 needs only one connection to each instance.
+        let permit = (alpn != Alpn::Http2).then(|| self.permit()).transpose()?;
         let connect = async {
-            if alpn == Alpn::Http2 {
+            let Some(permit) = permit else {
                 return Ok(Connection::Http2(
                     pool.shared.connect(&self.dialer, address, policy).await?,
                 ));
-            }
+            };
             let dialed = self.dialer.dial(address, alpn, policy.connect_timeout).await?;
             Ok::<_, Arc<io::Error>>(match dialed.negotiated_http2 {
                 true => Connection::Http2(pool.shared.adopt(dialed.io, policy).await?),
-                false => Connection::Http1(pool.idle.open(dialed.io, policy.idle_timeout).await?),
+                false => {
+                    Connection::Http1(pool.idle.open(dialed.io, permit, policy.idle_timeout).await?)
+                }
             })
         };
         let connect = connect.map_err(|error| ErrorKind::of_dial(&error, policy.connect_timeout));
@@ -144,6 +173,10 @@ impl Connections {
 }
 
 impl Pool {
+    fn of(candidate: &Candidate) -> Option<&Self> {
+        candidate.attachment(|| Self::new(&candidate.instance().address)).as_ref()
+    }
+
     fn new(address: &Address) -> Option<Self> {
         let text = address.to_string();
         let target = Target {
@@ -185,4 +218,62 @@ fn respond(
         response.body_mut().holds.connection = Some(lease);
     }
     response
+}
+
+#[cfg(all(test, feature = "server"))]
+mod tests {
+    use axum::response::IntoResponse;
+    use futures_util::future::join_all;
+
+    use super::*;
+    use crate::{
+        Muster,
+        balance::Rule,
+        bulkhead::Shares,
+        call::ClientBuilder,
+        discovery::Roster,
+        http::HttpClient,
+        net::{Listener, MemoryNetwork},
+    };
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    /// A client of two instances that take a second to answer, with a share of two connections. A call with a key goes
+    /// to the second instance.
+    async fn crowded() -> ClientBuilder<HttpClient> {
+        let network = MemoryNetwork::default();
+        let addresses = [1, 2].map(|port| Address::new("stock", port, false));
+        for address in addresses.clone() {
+            let answer = |_, _| async { sleep(SECOND).await.into_response() };
+            let listener = Listener::memory(network.listen(address));
+            tokio::spawn(listener.serve(answer, std::future::pending()));
+        }
+        let roster = Roster::fixed(addresses);
+        let muster = Muster::builder("orders").discovery(move |_: &str| roster.clone());
+        let muster = muster.dialer(Dialer::in_memory(network)).without_config_server();
+        let builder = muster.connect().await.unwrap().http("stock");
+        builder
+            .balance(|it| it.rule(Rule::custom(|_, key| usize::from(key.is_some()))))
+            .set(|policy| policy.connections = Shares::new(4))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn calls_beyond_the_share_wait_their_turn_and_idle_connections_make_way() {
+        let (client, began) = (crowded().await.client(), Instant::now());
+        let responses = join_all((0..6).map(|_| client.get("/").send())).await;
+        assert!(responses.iter().all(Result::is_ok));
+        assert_eq!(began.elapsed().as_secs(), 3);
+        let response = client.get("/").hash_key("second").send().await.unwrap();
+        assert_eq!((response.instance().address.port(), began.elapsed().as_secs()), (2, 4));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn without_a_bulkhead_they_are_refused_and_no_instance_is_blamed() {
+        let client = crowded().await.bulkhead(None).client();
+        let responses = join_all((0..12).map(|_| client.get("/").send())).await;
+        let errors: Vec<_> = responses.into_iter().filter_map(Result::err).collect();
+        assert_eq!(errors.len(), 10);
+        assert!(errors.iter().all(|error| matches!(error.kind(), ErrorKind::TooManyConnections)));
+        assert!(client.balancer().skipped().is_empty());
+    }
 }

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::{Blame, Call, ErrorKind, Reply, Step};
+use super::{Call, ErrorKind, Reply, Step};
 use crate::{breaker::Breaker, bulkhead::Bulkhead};
 
 #[derive(Debug)]
@@ -18,12 +18,12 @@ impl<S: Step> Step for Break<S> {
         let mut reply = self.inner.call(call).await;
         match (permit, &mut reply) {
             (None, _) => {}
-            (Some(permit), Err(kind)) => permit.finish(Blame::from(&*kind).on_service()),
+            (Some(permit), Err(kind)) => permit.finish(call.caller.blame_error(kind).on_service()),
             // A stream may never end, and the breaker would wait for its trial for ever.
             (Some(permit), Ok(response))
                 if permit.is_trial() && (call.streaming || call.deadline.is_none()) =>
             {
-                permit.finish(Blame::from(response.body().answer).on_service());
+                permit.finish(response.body().blame().on_service());
             }
             (Some(mut permit), Ok(response)) => {
                 if call.streaming {

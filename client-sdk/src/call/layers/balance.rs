@@ -41,11 +41,11 @@ impl<S: Step> Step for Balance<S> {
         let mut choice = call.choice.take().expect("the layers below leave it in place");
         match &mut reply {
             Ok(response) => {
-                let failed = response.body().answer.is_failure();
+                let failed = response.body().blame() == Blame::Failure;
                 choice.answered(if failed { Outcome::Failure } else { Outcome::Success });
                 response.body_mut().holds.choice = Some(choice);
             }
-            Err(kind) => call.note_failure(choice, Blame::from(&*kind).on_instance(), kind),
+            Err(kind) => call.note_failure(choice, call.caller.blame_error(kind), kind),
         }
         reply
     }

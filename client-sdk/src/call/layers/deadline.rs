@@ -15,6 +15,11 @@ impl<S: Step> Step for Deadline<S> {
             None => Limit::if_set(call.policy.timeout, Timer::Client, call.now),
         };
         call.deadline = Limit::sooner(own, Limit::inherited(&call.context, call.now));
+        if call.deadline.is_some() {
+            let attempt = Limit::if_set(call.policy.attempt_timeout, Timer::Attempt, call.now);
+            call.caller.hurried =
+                Limit::is_hurried(&call.context, Limit::sooner(own, attempt), call.now);
+        }
         if let Some(deadline) = call.deadline.filter(|deadline| deadline.at <= call.now) {
             return Err(deadline.passed());
         }

@@ -2,7 +2,7 @@ use std::{task::Poll, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Blame, Call, ErrorKind, Reply, Step};
+use super::{Call, ErrorKind, Reply, Step};
 use crate::{balance::Balancer, call::Timer, retry::Pushback};
 
 /// A response that could be retried is held back until it is complete, so that an instance that dies halfway through
@@ -13,6 +13,9 @@ const HOLD_BACK_TIME: Duration = Duration::from_millis(250);
 const RECONNECTS: u32 = 3;
 /// A call without a deadline waits no longer than this at a server's request.
 const LONGEST_PUSHBACK: Duration = Duration::from_secs(30);
+/// A client with no `timeout`, such as a gateway's, waits no longer than this in all. Only its caller knows whether a
+/// longer wait is worth it, so that gets the response.
+const PUSHBACK_WITHOUT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Makes attempts until one is good enough, or no other is allowed.
 #[derive(Debug)]
@@ -26,6 +29,7 @@ pub(in crate::call) struct Retry<S> {
 struct Spent {
     retries: u32,
     reconnects: u32,
+    pushback: Duration,
 }
 
 impl<S: Step> Step for Retry<S> {
@@ -40,8 +44,8 @@ impl<S: Step> Step for Retry<S> {
             }
             let Some(wait) = self.next_attempt(&reply, call, &mut spent) else { return reply };
             if let Ok(response) = reply {
-                let answer = response.body().answer;
-                response.into_body().discard(call, answer.into(), &answer);
+                let (answer, blame) = (response.body().answer, response.body().blame());
+                response.into_body().discard(call, blame, &answer);
             }
             // An instance that failed this call once is a better bet than one that is ejected.
             if call.sent && !self.balancer.has_other_in_service(&call.tried) {
@@ -79,6 +83,12 @@ impl<S> Retry<S> {
         }
         let wait = match pushback {
             None => call.policy.backoff.delay(spent.retries + 1),
+            Some(Pushback::After(wait))
+                if call.own_timeout.unwrap_or(call.policy.timeout).is_zero() =>
+            {
+                spent.pushback = spent.pushback.saturating_add(wait);
+                (spent.pushback <= PUSHBACK_WITHOUT_TIMEOUT).then_some(wait)?
+            }
             Some(Pushback::After(wait)) if time_left.is_some() || wait <= LONGEST_PUSHBACK => wait,
             Some(_) => return None,
         };
@@ -136,9 +146,9 @@ async fn hold_back(reply: &mut Reply, call: &mut Call<'_>) {
     };
     drop(rest);
     if let Err(kind) = read {
-        let ending = kind.to_string();
+        let (ending, blame) = (kind.to_string(), call.caller.blame_error(&kind));
         if let Ok(response) = std::mem::replace(reply, Err(kind)) {
-            response.into_body().discard(call, Blame::Failure, &ending);
+            response.into_body().discard(call, blame, &ending);
         }
     }
 }
