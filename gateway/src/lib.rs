@@ -14,6 +14,7 @@
 //! ```
 
 mod admin;
+mod client;
 mod cors;
 mod file;
 mod filter;
@@ -49,6 +50,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
     };
     table.on_change(adopt.clone());
     adopt(&table.get());
+    resources.services.settled().await;
 
     let gateway = Arc::new(Gateway {
         table,

@@ -11,9 +11,9 @@ use std::{
 
 use muster_sdk::{
     Muster,
+    bulkhead::Shares,
     config::{Config, ConfigFile, ConfigServer},
-    http::HttpClient,
-    net::{ClientTls, ServerUrl, Servers},
+    net::{ClientTls, ServerUrl, Servers, open_file_limit},
     rate_limit::RateLimiter,
 };
 use muster_server_kit::{OwnSettings, Server};
@@ -21,13 +21,18 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio_util::sync::CancellationToken;
 
-use crate::{GatewaySettings, Settings, filter::Allowance, proxy::ClientPlan, services::Services};
+use crate::{
+    GatewaySettings, Settings, client::Client, filter::Allowance, proxy::ClientPlan,
+    services::Services,
+};
 
 pub(crate) struct Resources {
     pub(crate) muster: Muster,
     pub(crate) tls: ClientTls,
     pub(crate) services: Services,
-    pub(crate) clients: Shelf<ClientPlan, HttpClient>,
+    pub(crate) clients: Shelf<ClientPlan, Client>,
+    /// As many slots as the listener has connections, for the requests that wait for a backend's answer.
+    pub(crate) waiting: Shares,
     pub(crate) limiters: Shelf<Allowance, RateLimiter<u64>>,
     /// Turns a limiter's keys into numbers, so that a long header takes no room.
     pub(crate) hasher: RandomState,
@@ -57,21 +62,23 @@ impl Resources {
         }
         let config = config.environment().load().await?;
 
-        let nodes =
-            signed(if common.registry.is_empty() { &own.discovery } else { &common.registry });
+        let is_assumed = common.registry.iter().all(ServerUrl::is_assumed);
+        let prefers_discovery = is_assumed && !own.discovery.is_empty();
+        let nodes = signed(if prefers_discovery { &own.discovery } else { &common.registry });
         let registry = Servers::new(nodes.clone(), &dialer);
         let muster = Muster::builder(name).config(config).dialer(dialer);
         let muster = match registry {
             Some(_) => muster.registry_urls(nodes),
             None => muster.without_discovery(),
         };
-        let (services, following) = Services::new(name, registry);
+        let (services, following) = Services::new(name, registry, server.health().clone());
         server.spawn(following);
         Ok(Self {
             muster: muster.connect().await?,
             tls: common.client_tls.load()?,
             services,
             clients: Shelf(Mutex::default()),
+            waiting: Shares::new(common.limits.max_connections.min(open_file_limit() / 2)),
             limiters: Shelf(Mutex::default()),
             hasher: RandomState::new(),
             requests: Family::default(),

@@ -1,110 +1,302 @@
-//! The names of the registered services, for the routes that each of them gets.
+//! The registered services, for the routes that each of them gets, and those routes' clients.
 //!
-//! A request's path is never passed to the registry as a name, since every name that is asked for is followed for good.
+//! The names come from a watch of the whole registry. A request's path is never passed to the registry as a name, since
+//! anyone could then spend the gateway's subscriptions.
 
-use std::{collections::HashSet, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use muster_proto::registry::{
-    self as proto, registry_client::RegistryClient, watch_request::Request,
-    watch_response::Response,
+use futures_util::StreamExt;
+use muster_proto::{SERVER_MARK, registry as proto};
+use muster_sdk::{
+    discovery::{Roster, Watch, WatchEvent},
+    net::Servers,
+    server::Health,
 };
-use muster_sdk::net::{Link, Rotation, Servers};
 use parking_lot::RwLock;
 use tokio::{
-    sync::{Notify, mpsc},
-    time::{Instant, interval, timeout, timeout_at},
+    sync::{Notify, watch},
+    time::{Instant, MissedTickBehavior, interval_at},
 };
-use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::Status;
 
-const PING_EVERY: Duration = Duration::from_secs(10);
-const SILENCE: Duration = Duration::from_secs(25);
-const MAX_UPDATE_BYTES: usize = 256 << 20;
+use crate::{client::Client, proxy::ClientPlan};
+
+const HEALTH_PART: &str = "service routes";
+/// How long the start waits for a registry that says nothing.
+const FIRST_LIST_WAIT: Duration = Duration::from_secs(2);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+/// A service that has lost its instances answers 503 and not 404 for this long, if it is among the latest so many.
+const REMEMBERED_FOR: Duration = Duration::from_hours(24);
+const MAX_REMEMBERED: usize = 10_000;
 
 #[derive(Clone, Default)]
 pub(crate) struct Services(Arc<Shared>);
 
+/// The registry is watched for as long as a route holds one of these.
+pub(crate) type Wanted = watch::Receiver<()>;
+
 #[derive(Default)]
 struct Shared {
-    /// In lower case. One that has lost its instances stays until the next reconnect, and answers 503 meanwhile.
-    names: RwLock<HashSet<String>>,
+    /// By name, in lower case.
+    services: RwLock<HashMap<String, Service>>,
+    list: watch::Sender<List>,
+    routes: watch::Sender<()>,
     wanted: Notify,
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+enum List {
+    #[default]
+    Awaited,
+    /// The registry has never given it, so any name may be a service's.
+    Missing,
+    Known,
+}
+
+struct Service {
+    /// For each instance's id, whether it is one of Muster's own servers. Those get no route, since they may be
+    /// protected only by the address that they listen on.
+    instances: HashMap<String, bool>,
+    servers: usize,
+    updated: Instant,
+    /// The present stream has listed it.
+    confirmed: bool,
+    clients: Option<Box<Clients>>,
+}
+
+struct Clients {
+    roster: Roster,
+    /// The newest first. Two are enough for the table in force and the one that requests are finishing on.
+    by_plan: Vec<(ClientPlan, Arc<Client>)>,
+}
+
 impl Services {
-    /// Also returns the task that keeps them current once they are [wanted](Self::want).
+    /// Also returns the task that keeps them current while they are [wanted](Self::want).
     pub(crate) fn new(
         own_name: &str,
         registry: Option<Servers>,
+        health: Health,
     ) -> (Self, impl Future<Output = ()> + use<>) {
         let (services, own_name) = (Self::default(), own_name.to_lowercase());
         let shared = services.0.clone();
         (services, async move {
-            shared.wanted.notified().await;
-            let Some(registry) = registry else {
-                return tracing::warn!("routes for every service need --registry");
-            };
-            let mut rotation = registry.rotation();
             loop {
-                let link = rotation.next().await;
-                let Err(status) = shared.follow(link, &own_name, &mut rotation).await;
-                tracing::debug!(reason = status.message(), "the watch of all services ended");
+                shared.wanted.notified().await;
+                let Some(registry) = &registry else {
+                    shared.list.send_replace(List::Known);
+                    return tracing::warn!("routes for every service need --registry");
+                };
+                tokio::select! {
+                    biased;
+                    () = shared.routes.closed() => {}
+                    () = shared.follow(registry.clone(), &own_name, &health) => {}
+                }
+                shared.services.write().clear();
+                shared.list.send_replace(List::Awaited);
+                health.report(HEALTH_PART, Ok(()));
             }
         })
     }
 
-    pub(crate) fn want(&self) {
+    pub(crate) fn want(&self) -> Wanted {
+        let wanted = self.0.routes.subscribe();
         self.0.wanted.notify_one();
+        wanted
     }
 
+    /// Waits until the registry has given its list or has failed to, if any route wants it.
+    pub(crate) async fn settled(&self) {
+        let mut list = self.0.list.subscribe();
+        tokio::select! {
+            _ = list.wait_for(|list| *list != List::Awaited) => {}
+            () = self.0.routes.closed() => {}
+        }
+    }
+
+    /// Whether a service route should take requests for `name`.
     pub(crate) fn contain(&self, name: &str) -> bool {
-        self.0.names.read().contains(name)
+        match self.0.services.read().get(name) {
+            Some(service) => service.servers == 0,
+            None => *self.0.list.borrow() == List::Missing,
+        }
+    }
+
+    /// The client of the service `name` for a route with `plan`, or why there is none.
+    pub(crate) fn client(
+        &self,
+        name: &str,
+        plan: &ClientPlan,
+        build: impl FnOnce() -> (Roster, Client),
+    ) -> Result<Arc<Client>, &'static str> {
+        const GONE: &str = "none of its instances is registered";
+        match self.0.services.read().get(name) {
+            None => return Err("the registry has not listed the services"),
+            Some(service) => match service.clients.as_ref().and_then(|it| it.get(plan)) {
+                Some(client) => return Ok(client),
+                None if service.instances.is_empty() && service.clients.is_none() => {
+                    return Err(GONE);
+                }
+                None => {}
+            },
+        }
+        let (roster, client) = build();
+        let mut services = self.0.services.write();
+        let clients = &mut services.get_mut(name).ok_or(GONE)?.clients;
+        let clients = clients.get_or_insert_with(|| Box::new(Clients { roster, by_plan: vec![] }));
+        Ok(clients.get(plan).unwrap_or_else(|| {
+            let client = Arc::new(client);
+            clients.by_plan.truncate(1);
+            clients.by_plan.insert(0, (plan.clone(), client.clone()));
+            client
+        }))
+    }
+}
+
+impl Clients {
+    fn get(&self, plan: &ClientPlan) -> Option<Arc<Client>> {
+        self.by_plan.iter().find(|(known, _)| known == plan).map(|(_, client)| client.clone())
     }
 }
 
 impl Shared {
-    async fn follow(
-        &self,
-        link: Link,
-        own_name: &str,
-        rotation: &mut Rotation,
-    ) -> Result<Infallible, Status> {
+    async fn follow(&self, registry: Servers, own_name: &str, health: &Health) {
         let id = format!("{own_name}:{:016x}", fastrand::u64(..));
-        let watcher = proto::Watcher { name: own_name.to_owned(), id, observer: true };
-        let (requests, outbound) = mpsc::unbounded_channel();
-        let send = |request| _ = requests.send(proto::WatchRequest { request: Some(request) });
-        send(Request::Watcher(watcher));
-        send(Request::Subscribe("*".to_owned()));
-        let silent = |_| Status::unavailable("the registry is silent");
-        let mut client = RegistryClient::new(link).max_decoding_message_size(MAX_UPDATE_BYTES);
-        let opened = timeout(SILENCE, client.watch(UnboundedReceiverStream::new(outbound)));
-        let mut responses = opened.await.map_err(silent)??.into_inner();
-        let (mut listed, mut heard, mut pings) =
-            (HashSet::new(), Instant::now(), interval(PING_EVERY));
+        let identity = proto::Watcher { name: own_name.to_owned(), id, observer: true };
+        let mut watch = Watch::new(registry, identity);
+        watch.subscriptions().add(Watch::ALL);
+        let no_list = |why: String| {
+            if *self.list.borrow() != List::Known {
+                health.report(HEALTH_PART, Err(why));
+                self.list.send_replace(List::Missing);
+            }
+        };
+        let mut ticks = interval_at(Instant::now() + FIRST_LIST_WAIT, SWEEP_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let response = tokio::select! {
-                response = timeout_at(heard + SILENCE, responses.message()) => response.map_err(silent)??,
-                _ = pings.tick() => {
-                    send(Request::Ping(proto::Ping {}));
+            let event = tokio::select! {
+                Some(event) = watch.next() => event,
+                _ = ticks.tick() => {
+                    if *self.list.borrow() == List::Awaited {
+                        no_list("the registry has not listed the services yet".into());
+                    }
+                    self.sweep();
                     continue;
                 }
             };
-            heard = Instant::now();
-            match response.ok_or_else(|| Status::unavailable("the registry ended it"))?.response {
-                Some(Response::Update(update)) if !update.listings.is_empty() => {
-                    let name = update.service.to_lowercase();
-                    // Muster's own servers may be protected only by the address that they listen on.
-                    if name != own_name && !name.starts_with("muster-") {
-                        listed.insert(name.clone());
-                        self.names.write().insert(name);
-                    }
+            match event {
+                WatchEvent::Connected => {
+                    self.services.write().values_mut().for_each(|it| it.confirmed = false);
                 }
-                Some(Response::CaughtUp(_)) => {
-                    rotation.reached();
-                    self.names.write().clone_from(&listed);
+                // Servers of earlier releases carry no mark.
+                WatchEvent::Update(update, _)
+                    if update.service != own_name && !update.service.starts_with("muster-") =>
+                {
+                    self.apply(update);
                 }
+                WatchEvent::CaughtUp => {
+                    self.empty_the_unconfirmed();
+                    health.report(HEALTH_PART, Ok(()));
+                    self.list.send_replace(List::Known);
+                }
+                WatchEvent::Refused(proto::Refusal { reason, .. }) => {
+                    tracing::warn!(reason, "the registry refuses to list the services");
+                    no_list(reason);
+                }
+                WatchEvent::Lost(problem) => no_list(problem.to_string()),
                 _ => {}
             }
         }
+    }
+
+    fn apply(&self, update: proto::ServiceUpdate) {
+        let mut services = self.services.write();
+        if update.listings.is_empty() && !services.contains_key(&update.service) {
+            return;
+        }
+        let service = services.entry(update.service.clone()).or_insert_with(|| Service {
+            instances: HashMap::new(),
+            servers: 0,
+            updated: Instant::now(),
+            confirmed: true,
+            clients: None,
+        });
+        let was_server = service.servers > 0;
+        (service.updated, service.confirmed) = (Instant::now(), true);
+        if update.snapshot {
+            (service.instances, service.servers) = Default::default();
+        }
+        for removal in &update.removals {
+            service.servers -= usize::from(service.instances.remove(&removal.id) == Some(true));
+        }
+        for instance in update.listings.into_iter().filter_map(|listing| listing.instance) {
+            let is_server = instance.metadata.contains_key(SERVER_MARK);
+            service.servers += usize::from(is_server);
+            service.servers -=
+                usize::from(service.instances.insert(instance.id, is_server) == Some(true));
+        }
+        if !service.instances.is_empty() {
+            return;
+        }
+        service.instances.shrink_to_fit();
+        if was_server {
+            services.remove(&update.service);
+        } else if !update.snapshot && update.removals.iter().all(|removal| !removal.lapsed) {
+            service.clients = None;
+        }
+    }
+
+    /// The registry may have lost its memory, so their clients go on calling the instances that still answer.
+    fn empty_the_unconfirmed(&self) {
+        self.services.write().retain(|_, service| {
+            if !service.confirmed && !service.instances.is_empty() {
+                (service.instances, service.updated) = (HashMap::new(), Instant::now());
+            }
+            service.confirmed || service.servers == 0
+        });
+    }
+
+    /// Drops the clients that have nobody left to call, and forgets the services that have been gone longest.
+    fn sweep(&self) {
+        let mut services = self.services.write();
+        let is_gone = |service: &Service| service.instances.is_empty() && service.clients.is_none();
+        for service in services.values_mut().filter(|service| service.instances.is_empty()) {
+            service.clients.take_if(|clients| clients.roster.view().is_empty());
+        }
+        let now = Instant::now();
+        let mut ages: Vec<_> =
+            services.values().filter(|it| is_gone(it)).map(|it| now - it.updated).collect();
+        ages.sort_unstable();
+        let too_old =
+            ages.get(MAX_REMEMBERED).map_or(REMEMBERED_FOR, |age| REMEMBERED_FOR.min(*age));
+        services.retain(|_, service| !is_gone(service) || now - service.updated < too_old);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn services_that_are_gone_are_remembered_up_to_a_number_and_for_a_time() {
+        let services = Services::default();
+        for number in 0..=MAX_REMEMBERED {
+            let instance = Some(proto::Instance::default());
+            let listed = vec![proto::Listing { instance, ..Default::default() }];
+            for listings in [listed, Vec::new()] {
+                let service = number.to_string();
+                let update = proto::ServiceUpdate {
+                    service,
+                    snapshot: true,
+                    listings,
+                    ..Default::default()
+                };
+                services.0.apply(update);
+            }
+            tokio::time::advance(Duration::from_millis(1)).await;
+        }
+        services.0.sweep();
+        assert!(!services.contain("0") && services.contain("1"));
+        tokio::time::advance(REMEMBERED_FOR).await;
+        services.0.sweep();
+        assert!(services.0.services.read().is_empty());
     }
 }

@@ -1,18 +1,25 @@
 //! The gateway in front of real services, a registry and a config server.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use anyhow::{Result, ensure};
+use axum::Router;
 use muster_harness::{
-    Launch, Server,
+    Launch, Server, binary,
     echo::{EchoClient, EchoRequest},
-    eventually, http,
-    mirror::check,
+    eventually, free_port, http,
+    mirror::{Backend, check},
     text_of,
 };
 use muster_proto::turbine::{ViewRequest, turbine_client::TurbineClient};
 use muster_tests::{Ledgers, Traffic};
+use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::timeout,
+};
 use tonic::transport::Endpoint;
 
 fn gateway(registry: &Server) -> Result<Launch> {
@@ -156,4 +163,136 @@ async fn a_routes_breaker_is_counted_once_by_the_aggregator() -> Result<()> {
     });
     assert_eq!(successes.await?, 5);
     Ok(())
+}
+
+/// Registers an instance over the Eureka API, so that it does not come back by itself.
+async fn register(registry: &Server, app: &str, backend: &Backend, more: Value) -> Result<()> {
+    let port: u16 = backend.url().rsplit(':').next().unwrap_or_default().parse()?;
+    let mut instance = json!({
+        "instanceId": "one", "app": app, "hostName": "127.0.0.1", "ipAddr": "127.0.0.1", "status": "UP",
+        "port": { "$": port, "@enabled": "true" }, "dataCenterInfo": { "name": "MyOwn" },
+    });
+    for (key, value) in more.as_object().into_iter().flatten() {
+        instance[key] = value.clone();
+    }
+    let request = registry.post(&format!("/eureka/apps/{app}"));
+    text_of(request.json(&json!({ "instance": instance }))).await.map(drop)
+}
+
+async fn cancel(registry: &Server, app: &str) -> Result<()> {
+    text_of(registry.request("DELETE".parse()?, &format!("/eureka/apps/{app}/one"))).await.map(drop)
+}
+
+async fn until_answers(gateway: &Server, path: &str, status: u16) -> Result<()> {
+    let script = format!("GET {path} => status {status}");
+    eventually(&script, async || check(gateway.addr(), &script).await).await
+}
+
+/// A gateway with service routes and [`ROUTES`], whose file is in the folder.
+async fn gateway_with_routes(launch: Launch) -> Result<(Server, TempDir)> {
+    let folder = TempDir::new()?;
+    let routes = folder.path().join("routes.yml");
+    fs::write(&routes, ROUTES)?;
+    Ok((launch.arg("--routes").arg(routes).start().await?, folder))
+}
+
+#[tokio::test]
+async fn musters_own_servers_get_no_service_route_whatever_their_names() -> Result<()> {
+    let registry = Launch::muster("muster-registry")?.start().await?;
+    let (gateway, _routes) = gateway_with_routes(gateway(&registry)?).await?;
+    let backend = Backend::mirror().await?;
+    let marked = json!({ "metadata": { muster_proto::SERVER_MARK: "muster-config" } });
+    register(&registry, "configserver", &backend, marked.clone()).await?;
+    register(&registry, "shop", &backend, json!({})).await?;
+    until_answers(&gateway, "/shop/", 200).await?;
+    check(gateway.addr(), "GET /configserver/orders/default => status 404").await?;
+
+    // A name that already has a route loses it.
+    register(&registry, "shop", &backend, marked).await?;
+    until_answers(&gateway, "/shop/", 404).await
+}
+
+#[tokio::test]
+async fn services_that_come_and_go_leave_no_subscriptions_behind() -> Result<()> {
+    let registry = Launch::muster("muster-registry")?;
+    let registry = registry.env("MUSTER_CAPACITY_SUBSCRIPTIONS", "5").start().await?;
+    let (gateway, _routes) = gateway_with_routes(gateway(&registry)?).await?;
+    let backend = Backend::mirror().await?;
+    for app in (0..20).map(|number| format!("job-{number}")) {
+        register(&registry, &app, &backend, json!({})).await?;
+        until_answers(&gateway, &format!("/{app}/"), 200).await?;
+        cancel(&registry, &app).await?;
+        until_answers(&gateway, &format!("/{app}/"), 503).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn service_routes_answer_503_until_the_first_list_and_outlast_an_empty_one() -> Result<()> {
+    let mut registry = Launch::muster("muster-registry")?.start().await?;
+    registry.kill()?;
+    let admin = format!("127.0.0.1:{}", free_port()?);
+    let launch = Launch::muster("muster-gateway")?.ready_path("/ready");
+    let launch = launch.args(["--service-routes", "--admin-listen", &admin]);
+    let (gateway, _routes) =
+        gateway_with_routes(launch.env("MUSTER_DISCOVERY", registry.url())).await?;
+    let readiness =
+        |status| format!("GET /actuator/health/readiness | Host: localhost => status {status}");
+    check(gateway.addr(), "GET /shop/ => status 503").await?;
+    check(admin.parse()?, &readiness(503)).await?;
+    gateway.logged("not ready").await?;
+
+    registry.restart().await?;
+    until_answers(&gateway, "/shop/", 404).await?;
+    check(admin.parse()?, &readiness(200)).await?;
+    let backend = Backend::mirror().await?;
+    register(&registry, "shop", &backend, json!({})).await?;
+    until_answers(&gateway, "/shop/", 200).await?;
+
+    registry.kill()?;
+    registry.wipe_dir()?;
+    registry.restart().await?;
+    register(&registry, "other", &backend, json!({})).await?;
+    until_answers(&gateway, "/other/", 200).await?;
+    check(gateway.addr(), "GET /shop/ => status 200").await
+}
+
+#[tokio::test]
+async fn a_hung_backend_leaves_descriptors_for_the_other_routes() -> Result<()> {
+    let hung = Backend::serving(Router::new().fallback(std::future::pending::<()>)).await?;
+    let well = Backend::mirror().await?;
+    let folder = TempDir::new()?;
+    let routes = folder.path().join("routes.yml");
+    let route = |backend: &Backend, path| {
+        format!("- {{uri: '{}', predicates: [Path={path}]}}\n", backend.url())
+    };
+    fs::write(&routes, format!("{ROUTES}{}{}", route(&hung, "/hung"), route(&well, "/well")))?;
+    let launch = Launch::program("muster-gateway", "sh")
+        .args(["-c", r#"ulimit -n 256 && exec "$0" "$@""#])
+        .arg(binary("muster-gateway")?)
+        .args(["--listen", "127.0.0.1:{port}", "--routes"]);
+    let gateway = launch.arg(routes).ready_path("/ready").start().await?;
+
+    // Each request either is refused, or reaches the backend and stays there.
+    let mut waiting = Vec::new();
+    for _ in 0..200 {
+        let mut socket = TcpStream::connect(gateway.addr()).await?;
+        socket.write_all(b"GET /hung HTTP/1.1\r\nhost: a\r\n\r\n").await?;
+        if timeout(Duration::from_millis(10), socket.read(&mut [0; 12])).await.is_err() {
+            waiting.push(socket);
+        }
+    }
+    until_answers(&gateway, "/well", 200).await?;
+    let descriptors = gateway.descriptors()?;
+    ensure!(descriptors < 200, "it has {descriptors} descriptors");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_route_finds_a_service_by_its_virtual_address() -> Result<()> {
+    let registry = Launch::muster("muster-registry")?.start().await?;
+    let (gateway, _routes) = gateway_with_routes(gateway(&registry)?).await?;
+    let backend = Backend::mirror().await?;
+    register(&registry, "BILLING", &backend, json!({ "vipAddress": "ledger" })).await?;
+    until_answers(&gateway, "/muster.test.v1.Echo/Say", 200).await
 }

@@ -5,15 +5,21 @@ use std::{
     time::Duration,
 };
 
-use axum::body::Body;
+use axum::{body::Body, response::Response};
 use futures_util::future::BoxFuture;
 use http::{StatusCode, header::CONTENT_LENGTH};
-use muster_sdk::breaker::{Breaker, BreakerBuilder, Failure, Outcome};
+use http_body::Body as _;
+use muster_sdk::{
+    breaker::{Breaker, BreakerBuilder, Failure, Outcome},
+    call::UploadTimer,
+};
 
 use super::Filter;
 use crate::{
+    client::ClientsFault,
     proxy::{Exchange, Refusal, Reply, Scope, Target},
     resources::Resources,
+    table::Template,
 };
 
 pub(crate) struct CircuitBreaker {
@@ -22,7 +28,7 @@ pub(crate) struct CircuitBreaker {
     /// The backend's statuses that count as failures.
     pub(crate) statuses: Vec<StatusCode>,
     /// The path to route a failed request to.
-    pub(crate) fallback: Option<String>,
+    pub(crate) fallback: Option<Template>,
     pub(crate) shared: OnceLock<Breaker>,
 }
 
@@ -74,7 +80,8 @@ impl CircuitBreaker {
                 return reply.map_err(refusal_of);
             };
             // The fallback gets the request as it is here, less the body, which the backend may have had.
-            let (uri, mut headers) = (exchange.with_path(fallback)?, exchange.headers.clone());
+            let uri = exchange.with_path(&fallback.fill_path(&exchange.variables))?;
+            let mut headers = exchange.headers.clone();
             headers.remove(CONTENT_LENGTH);
             // The attempt is over before the fallback begins, but the compiler cannot see that.
             let exchange = &tokio::sync::Mutex::new(exchange);
@@ -100,31 +107,46 @@ impl CircuitBreaker {
         target: &Target,
         exchange: &mut Exchange,
     ) -> Reply {
+        let upload = self.tuning.time_limit.filter(|_| !exchange.body.is_end_stream()).map(|_| {
+            let timer = UploadTimer::default();
+            exchange.body = Body::new(timer.time(std::mem::take(&mut exchange.body)));
+            timer
+        });
         let reply = super::run(scope, rest, target, exchange);
         // Not the breaker's own timeout, which would become a deadline for the response's body too.
         let response = match self.tuning.time_limit {
-            Some(limit) => tokio::time::timeout(limit, reply)
-                .await
-                .map_err(|_| Refusal::Status(StatusCode::GATEWAY_TIMEOUT))??,
+            Some(limit) => tokio::time::timeout(limit, reply).await.map_err(|_| match upload
+                .is_some_and(|upload| upload.explains_timeout(limit))
+            {
+                true => Refusal::SlowUpload,
+                false => Refusal::Status(StatusCode::GATEWAY_TIMEOUT),
+            })??,
             None => reply.await?,
         };
-        match self.fallback.is_some() && self.statuses.contains(&response.status()) {
+        let failed = self.statuses.contains(&response.status()) && !is_clients_fault(&response);
+        match self.fallback.is_some() && failed {
             true => Err(Refusal::Status(response.status())),
             false => Ok(response),
         }
     }
 
     fn judge(&self, reply: &Reply) -> Outcome {
+        // A client that is slow, or sets itself a short deadline, must not open the breaker for everyone.
+        if reply.as_ref().map_or_else(Refusal::is_clients_fault, is_clients_fault) {
+            return Outcome::Ignored;
+        }
         match reply.as_ref().map(|response| response.status()).map_err(Refusal::status) {
             Ok(status) | Err(status) if self.statuses.contains(&status) => Outcome::Failure,
             Ok(_) => Outcome::Success,
-            // A client that sets itself a short deadline must not open the breaker for everyone.
-            Err(_) if reply.as_ref().is_err_and(Refusal::is_clients_deadline) => Outcome::Ignored,
             Err(StatusCode::GATEWAY_TIMEOUT) => Outcome::Timeout,
             Err(status) if status.is_server_error() => Outcome::Failure,
             Err(_) => Outcome::Ignored,
         }
     }
+}
+
+fn is_clients_fault(response: &Response) -> bool {
+    response.extensions().get::<ClientsFault>().is_some()
 }
 
 fn refusal_of(failure: Failure<Refusal>) -> Refusal {

@@ -2,7 +2,7 @@
 
 use http::{
     HeaderMap, HeaderName, HeaderValue,
-    header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING},
+    header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING},
 };
 
 pub(super) fn is_websocket(upgrade: &HeaderValue) -> bool {
@@ -47,14 +47,12 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
     matches!(
         name.as_str(),
         "connection"
-            | "expect"
             | "http2-settings"
             | "keep-alive"
             | "proxy-authenticate"
             | "proxy-authorization"
             | "proxy-connection"
             | "te"
-            | "trailer"
             | "transfer-encoding"
             | "upgrade"
             | "x-application-context"
@@ -62,7 +60,12 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
 }
 
 pub(super) fn clean_request(headers: &mut HeaderMap) {
+    let takes_trailers = list_items(headers, &TE).any(|item| item.eq_ignore_ascii_case("trailers"));
     remove_hop_by_hop(headers);
+    // The gateway passes trailers on, so it can say the same to the backend.
+    if takes_trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+    }
     // HTTP/2 sends each cookie by itself, and HTTP/1.1 allows only one line.
     let cookies = headers.get_all(COOKIE);
     if cookies.iter().nth(1).is_some() {

@@ -6,11 +6,7 @@ use axum::{
 };
 use http::StatusCode;
 use http_body_util::LengthLimitError;
-use muster_sdk::{
-    CallError,
-    call::{ErrorKind, Timer},
-    context::Context,
-};
+use muster_sdk::{CallError, call::ErrorKind, context::Context};
 use serde_json::json;
 use tonic::Code;
 
@@ -18,6 +14,10 @@ pub(crate) enum Refusal {
     NoRoute,
     Status(StatusCode),
     Call(CallError),
+    /// A backend was not called, for this reason.
+    Unavailable(String),
+    /// The client's upload took the time that a route allows.
+    SlowUpload,
 }
 
 impl From<CallError> for Refusal {
@@ -39,18 +39,24 @@ impl Refusal {
             Self::NoRoute => StatusCode::NOT_FOUND,
             Self::Status(status) => *status,
             Self::Call(error) => error.gateway_status(),
+            Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::SlowUpload => StatusCode::GATEWAY_TIMEOUT,
         }
     }
 
-    pub(crate) fn is_clients_deadline(&self) -> bool {
-        let Self::Call(error) = self else { return false };
-        matches!(error.kind(), ErrorKind::Timeout { timer: Timer::Inherited, .. })
+    pub(crate) fn is_clients_fault(&self) -> bool {
+        match self {
+            Self::Call(error) => error.is_callers_fault(),
+            other => matches!(other, Self::SlowUpload),
+        }
     }
 
     /// The cause goes to the log, since it names addresses that the client should not learn.
     pub(super) fn into_response(self, route: Option<&str>, path: &str, grpc: bool) -> Response {
-        if let Self::Call(error) = &self {
-            tracing::warn!(route, "{error}");
+        match &self {
+            Self::Call(error) => tracing::warn!(route, "{error}"),
+            Self::Unavailable(why) => tracing::warn!(route, "{why}"),
+            _ => {}
         }
         let status = self.status();
         let reason = status.canonical_reason().unwrap_or_default();

@@ -1,24 +1,35 @@
 //! Handing a request to the SDK's client, and its response back.
 
-use std::{borrow::Cow, collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::OnceLock, time::Duration};
 
 use axum::{body::Body, response::Response};
-use futures_util::FutureExt;
+use futures_util::{
+    TryFutureExt,
+    future::{Either, ready},
+};
 use http::{
     HeaderMap, HeaderValue, Method, Request, StatusCode, Version,
-    header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING, UPGRADE},
+    header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRAILER, TRANSFER_ENCODING, UPGRADE},
 };
 use http_body::Body as _;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use muster_proto::SERVER_MARK;
 use muster_sdk::{
-    call::CallOptions, discovery::Roster, grpc::is_grpc, http::HttpClient, net::Address,
+    call::{CallOptions, ClientBuilder},
+    discovery::Roster,
+    grpc::is_grpc,
+    http::HttpClient,
+    net::Address,
     retry::Backoff,
 };
-use parking_lot::RwLock;
 
 use super::{Exchange, Refusal, Reply, Scope, headers};
-use crate::resources::{Resources, Slot};
+use crate::{
+    client::Client,
+    resources::{Resources, Slot},
+    services::Wanted,
+};
 
 /// What is kept of an upload on a route that does not retry: enough for one that a closed connection began to read.
 const FAILOVER_BUFFER: usize = 256 << 10;
@@ -58,14 +69,15 @@ pub(crate) struct ClientPlan {
 }
 
 pub(crate) struct Upstream {
-    client: Slot<ClientPlan, HttpClient>,
-    captured: RwLock<HashMap<String, Arc<HttpClient>>>,
+    client: Slot<ClientPlan, Client>,
+    services: OnceLock<Wanted>,
     /// The `Host` of a URL on its scheme's own port, which some servers want without the number.
     bare_host: Option<HeaderValue>,
 }
 
 impl ClientPlan {
-    fn build(&self, resources: &Resources) -> HttpClient {
+    /// `captured` is the service's name, if the route leaves that to the request.
+    fn build(&self, resources: &Resources, captured: &str) -> Client {
         let builder = match &self.backend {
             Backend::Service(name) => resources.muster.http(name),
             Backend::Addresses(addresses) => {
@@ -73,8 +85,15 @@ impl ClientPlan {
                     .tls(resources.tls.clone())
                     .config(resources.muster.config())
             }
-            Backend::Captured => unreachable!("each service has a plan of its own"),
+            // A server that joins under this name reaches the balancer before it ends the route.
+            Backend::Captured => resources.muster.http(captured).balance(|balancer| {
+                balancer.filter(|instance| !instance.metadata.contains_key(SERVER_MARK))
+            }),
         };
+        Client::new(self.set_up(builder), &resources.waiting)
+    }
+
+    fn set_up(&self, builder: ClientBuilder<HttpClient>) -> HttpClient {
         let mut builder = builder
             .breaker(None)
             .bulkhead(None)
@@ -109,29 +128,18 @@ impl Upstream {
             }
             _ => None,
         };
-        Self { client: Slot::new(plan), captured: RwLock::default(), bare_host }
+        Self { client: Slot::new(plan), services: OnceLock::new(), bare_host }
     }
 
     pub(crate) fn prepare(&self, resources: &Resources) {
         match self.client.key.backend {
-            Backend::Captured => resources.services.want(),
-            _ => _ = self.client(resources, ""),
+            Backend::Captured => _ = self.services.get_or_init(|| resources.services.want()),
+            _ => _ = self.client(resources),
         }
     }
 
-    fn client(&self, resources: &Resources, captured: &str) -> Cow<'_, HttpClient> {
-        let build = |plan: &ClientPlan| plan.build(resources);
-        if self.client.key.backend != Backend::Captured {
-            return Cow::Borrowed(self.client.get(&resources.clients, build));
-        }
-        if let Some(client) = self.captured.read().get(captured) {
-            return Cow::Owned(HttpClient::clone(client));
-        }
-        let backend = Backend::Service(captured.to_lowercase());
-        let client =
-            resources.clients.share(&ClientPlan { backend, ..self.client.key.clone() }, build);
-        self.captured.write().insert(captured.to_owned(), client.clone());
-        Cow::Owned(HttpClient::clone(&client))
+    fn client(&self, resources: &Resources) -> &Client {
+        self.client.get(&resources.clients, |plan| plan.build(resources, ""))
     }
 
     /// Sends a request, and returns the response without its connection's headers. A `Host` in it is kept.
@@ -148,13 +156,18 @@ impl Upstream {
         let options = CallOptions::default()
             .idempotent(retry.is_some_and(|retry| retry.methods.contains(method)))
             .reconnecting(method.is_safe());
-        self.client(resources, captured).forward(request, options).map(|response| {
-            let mut response = response?.map(Body::new);
-            headers::remove_hop_by_hop(response.headers_mut());
-            // The client's own connection decides, and an HTTP/1.0 backend must not close that.
-            *response.version_mut() = Version::default();
-            Ok(response)
-        })
+        let plan = &self.client.key;
+        let sent = if plan.backend == Backend::Captured {
+            let name = captured.to_lowercase();
+            let build = || (resources.muster.discover(&name), plan.build(resources, &name));
+            let client = resources.services.client(&name, plan, build);
+            client
+                .map_err(|why| Refusal::Unavailable(format!("cannot call {name:?}: {why}")))
+                .and_then(|client| client.send(request, options))
+        } else {
+            self.client(resources).send(request, options)
+        };
+        sent.map_or_else(|refusal| Either::Left(ready(Err(refusal))), Either::Right).map_ok(pass_on)
     }
 
     pub(super) async fn proxy(&self, scope: Scope<'_>, exchange: &mut Exchange) -> Reply {
@@ -197,6 +210,18 @@ fn request_of(scope: Scope<'_>, exchange: &mut Exchange) -> Request<Body> {
     *request.uri_mut() = exchange.target.clone().into();
     *request.headers_mut() = headers;
     request
+}
+
+fn pass_on(mut response: Response) -> Response {
+    headers::remove_hop_by_hop(response.headers_mut());
+    // HTTP/1.1 has trailers only after a chunked body, while HTTP/2 allows them with a length.
+    if response.headers().contains_key(TRAILER) && !response.body().is_end_stream() {
+        response.headers_mut().remove(CONTENT_LENGTH);
+        response.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+    // The client's own connection decides, and an HTTP/1.0 backend must not close that.
+    *response.version_mut() = Version::default();
+    response
 }
 
 fn announce_websocket(headers: &mut HeaderMap) {

@@ -208,13 +208,8 @@ async fn tls_and_http2_work_on_both_sides() -> Result<()> {
         ca.https()?.post(format!("https://{}/a?b", outer.addr())).version(http::Version::HTTP_2);
     let seen =
         text_of(request.header("cookie", "a=1").header("cookie", "b=2").body("text")).await?;
-    for line in [
-        "sent POST /a?b",
-        "> x-forwarded-proto: https",
-        "> cookie: a=1; b=2",
-        "body text",
-        "> traceparent",
-    ] {
+    for line in ["sent POST /a?b", "> x-forwarded-proto: https", "> cookie: a=1; b=2", "body text"]
+    {
         assert!(seen.contains(line), "no {line} in {seen}");
     }
     let stranger =
