@@ -258,6 +258,17 @@ async fn service_routes_answer_503_until_the_first_list_and_outlast_an_empty_one
 }
 
 #[tokio::test]
+async fn service_routes_answer_503_if_the_registry_refuses_the_password() -> Result<()> {
+    let registry = Launch::muster("muster-registry")?.env("MUSTER_USER", "ann");
+    let registry = registry.env("MUSTER_PASSWORD", "right").start().await?;
+    let launch = Launch::muster("muster-gateway")?.ready_path("/ready").arg("--service-routes");
+    let discovery = format!("http://ann:wrong@{}", registry.addr());
+    let (gateway, _routes) = gateway_with_routes(launch.env("MUSTER_DISCOVERY", discovery)).await?;
+    check(gateway.addr(), "GET /shop/ => status 503").await?;
+    gateway.logged("the registry refused").await.map(drop)
+}
+
+#[tokio::test]
 async fn a_hung_backend_leaves_descriptors_for_the_other_routes() -> Result<()> {
     let hung = Backend::serving(Router::new().fallback(std::future::pending::<()>)).await?;
     let well = Backend::mirror().await?;

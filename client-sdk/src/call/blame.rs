@@ -3,7 +3,9 @@
 //! An instance's ejection and its service's breaker affect every caller in the process. So a failure that one caller
 //! can bring about, by a short deadline or by being slow itself, must count against neither.
 
-use std::time::Duration;
+use std::{io, sync::Arc, time::Duration};
+
+use tower::BoxError;
 
 use super::{
     ErrorKind, Timer, UploadTimer,
@@ -61,6 +63,8 @@ pub(crate) struct Caller {
     pub(super) hurried: bool,
     /// Present if the request's body is a stream.
     pub(super) upload: Option<UploadTimer>,
+    /// It sent a gRPC request through an HTTP client.
+    pub(super) chose_grpc: bool,
     /// It has left the response unread for a [`STALL`].
     pub(super) slow_reader: bool,
 }
@@ -86,6 +90,9 @@ impl Caller {
             ErrorKind::Unreachable(cause) if self.hurried && cause.is::<DeadlineNear>() => {
                 Blame::Caller
             }
+            ErrorKind::Unreachable(cause) if self.chose_grpc && is_handshake_failure(cause) => {
+                Blame::Caller
+            }
             kind if kind.is_connect_failure() => Blame::Unreachable,
             ErrorKind::Timeout { timer: Timer::Inherited, after }
                 if self.hurried || *after < FAIR_CHANCE =>
@@ -109,4 +116,11 @@ impl Caller {
     fn upload_is_stuck(&self) -> bool {
         self.upload.as_ref().is_some_and(UploadTimer::is_stuck)
     }
+}
+
+/// Whether the instance took the connection, and then did not agree on a protocol.
+fn is_handshake_failure(cause: &BoxError) -> bool {
+    use io::ErrorKind::{ConnectionReset, InvalidData, Other};
+    let kind = cause.downcast_ref::<Arc<io::Error>>().map(|error| error.kind());
+    matches!(kind, Some(ConnectionReset | InvalidData | Other))
 }

@@ -16,6 +16,8 @@ pub struct CallOptions {
     pub(super) idempotent: Option<bool>,
     pub(super) streaming: bool,
     pub(super) reconnects: bool,
+    /// The request, and not the client, chose gRPC, which the service may not speak.
+    pub(crate) chose_grpc: bool,
     pub(crate) timeout: Option<Duration>,
     pub(super) hash_key: Option<Bytes>,
 }

@@ -86,7 +86,11 @@ impl<'a> Call<'a> {
             reconnects: options.reconnects,
             own_timeout: options.timeout,
             hash_key: options.hash_key.or_else(header_key),
-            caller: Caller { upload: body.timer(), ..Caller::default() },
+            caller: Caller {
+                upload: body.timer(),
+                chose_grpc: options.chose_grpc,
+                ..Caller::default()
+            },
             policy,
             protocol,
             method,

@@ -71,12 +71,13 @@ impl HttpClient {
     pub fn forward<B>(
         &self,
         request: http::Request<B>,
-        options: CallOptions,
+        mut options: CallOptions,
     ) -> BoxFuture<'static, Result<http::Response<ResponseBody>, CallError>>
     where
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
-        let protocol = if is_grpc(request.headers()) { Protocol::Grpc } else { Protocol::Http };
+        options.chose_grpc = is_grpc(request.headers());
+        let protocol = if options.chose_grpc { Protocol::Grpc } else { Protocol::Http };
         Box::pin(self.0.clone().forward(protocol, request, options))
     }
 

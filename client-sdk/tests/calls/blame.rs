@@ -14,7 +14,10 @@ use muster_sdk::{
     context::{InboundLayer, write_timeout},
     http::HttpClient,
 };
-use tokio::time::{sleep, timeout};
+use tokio::{
+    io::AsyncWriteExt,
+    time::{sleep, timeout},
+};
 use tower::{Layer, ServiceExt};
 
 use crate::world::*;
@@ -125,5 +128,21 @@ async fn a_gateways_refusal_of_a_loop_is_not_the_instances_failure() {
     for _ in 0..20 {
         client.get("/").send().await.unwrap();
     }
+    assert_blameless(&world, &client);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forwarded_grpc_request_does_not_count_against_a_server_that_has_only_http1() {
+    let world = World::new().await;
+    let mut connections = world.listen();
+    tokio::spawn(async move {
+        while let Some(mut connection) = connections.recv().await {
+            _ = connection.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").await;
+        }
+    });
+    let client = world.http().client();
+    let request = http::Request::post("/").header("content-type", "application/grpc");
+    let sent = client.forward(request.body(Body::empty()).unwrap(), CallOptions::default());
+    assert!(sent.await.unwrap_err().is_callers_fault());
     assert_blameless(&world, &client);
 }

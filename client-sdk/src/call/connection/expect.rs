@@ -28,10 +28,10 @@ impl Expectation {
                 _ = on_continue.send(true);
             }
         });
-        // A server that ignores the header must still have time to answer.
+        // A server that ignores the header must still have nearly all its time to answer.
         let patience = match policy.attempt_timeout {
             Duration::ZERO => PATIENCE,
-            limit => PATIENCE.min(limit / 4),
+            limit => PATIENCE.min(limit / 10),
         };
         let may_send = async move {
             let wanted =
