@@ -45,7 +45,11 @@ async fn a_guard_in_a_variable_stops_the_start() -> Result<()> {
     fs::write(&file, "eureka.client.enabled: false")?;
     for (variable, cause) in [
         ("SPRING_SECURITY_OAUTH2_RESOURCESERVER_JWT_ISSUERURI", "guard access"),
-        ("SERVER_SSL_KEYSTORE", "names no PEM file"),
+        ("SERVER_SSL_KEYSTORE", "cannot read x"),
+        ("SERVER_SSL_KEY_STORE", "cannot read x"),
+        ("SERVER_SSL_KEY_STORE_PASSWORD", "names no key store"),
+        ("SECURITY_OAUTH2_RESOURCE_USERINFOURI", "guard access"),
+        ("SPRING_CLOUD_CONSUL_HOST", "does not speak to"),
         ("SPRING_SECURITY_USER_NAME", "MUSTER_PASSWORD"),
     ] {
         let mut registry = registry(&file)?.env(variable, "x").spawn()?;

@@ -26,6 +26,7 @@ eureka:
 
 const CONFIG: &str = "
 spring.application.name: configserver
+eureka.client.enabled: false
 server: { address: 127.0.0.1, port: '${CONFIG_PORT}' }
 spring.cloud.config.server.git:
   uri: ${REPOSITORY}

@@ -4,13 +4,21 @@ use anyhow::{Context, ensure};
 use muster_sdk::net::ServerUrl;
 use muster_server_kit::SpringFile;
 
+const URLS: &str = "eureka.client.service-url";
+
 pub(crate) fn map_spring_file(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
     let own = OwnAddress::of(spring)?;
-    let mut peers = Vec::new();
+    let (mut peers, mut has_password) = (Vec::new(), false);
     for text in spring.eureka_urls()?.into_iter().filter(|text| !text.trim().is_empty()) {
-        if !own.is(&text.parse().context("eureka.client.service-url")?) {
+        let url: ServerUrl = text.parse().context(URLS)?;
+        has_password |= url.credentials().is_some();
+        if !own.is(&url) {
             peers.push(text);
         }
+    }
+    // The URLs are this server's own and its peers', which all have the same login.
+    if has_password {
+        spring.shows_login(URLS, "it holds a password");
     }
     // Each may be either kind of node, and will change kind during a migration.
     spring.set("peers", peers.clone());

@@ -5,9 +5,11 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use muster_sdk::net::{ClientTls, Credentials, Listener, Secret, ServerTls, ServerUrl};
+use muster_properties::Setting;
+use muster_sdk::net::{Credentials, Listener, Secret, ServerUrl};
 use serde::{Deserialize, Serialize};
 
+use super::{ClientTlsSettings, TlsSettings};
 use crate::{SpringOrigin, User};
 
 /// The settings that every server has.
@@ -40,36 +42,14 @@ pub struct ServerSettings {
     pub client_tls: ClientTlsSettings,
     /// Bounds on what clients may use.
     pub limits: Limits,
+    /// Keys of the Spring file, or prefixes of them, that must not stop the start although Muster has no equivalent.
+    pub ignore_spring_keys: Vec<String>,
     /// The files that these settings were read from. They may hold secrets, so a server never serves them.
     #[serde(skip)]
     pub files: Vec<PathBuf>,
     /// What `--spring-config` read, for a server that goes on following it.
     #[serde(skip)]
     pub spring: Option<SpringOrigin>,
-}
-
-/// TLS on a server's port, from PEM files. Renewed files are picked up without a restart.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct TlsSettings {
-    /// The certificate chain. Setting it turns TLS on.
-    pub cert: Option<PathBuf>,
-    /// Its private key.
-    pub key: Option<PathBuf>,
-    /// Every client must show a certificate from one of these authorities.
-    pub client_ca: Option<PathBuf>,
-}
-
-/// TLS on the connections that a server makes to its peers, its registry and applications.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ClientTlsSettings {
-    /// The authorities to trust, in place of the system's.
-    pub ca: Option<PathBuf>,
-    /// The certificate chain to show.
-    pub cert: Option<PathBuf>,
-    /// Its private key.
-    pub key: Option<PathBuf>,
 }
 
 /// Bounds that every server has.
@@ -115,7 +95,8 @@ pub(crate) fn socket_address(
 }
 
 impl ServerSettings {
-    pub(crate) fn listen_address(&self, default_port: u16) -> anyhow::Result<SocketAddr> {
+    /// The address in `listen`.
+    pub fn listen_address(&self, default_port: u16) -> anyhow::Result<SocketAddr> {
         socket_address("listen", self.listen.as_deref().unwrap_or("127.0.0.1"), default_port)
     }
 
@@ -125,6 +106,11 @@ impl ServerSettings {
         let plain = inner.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.~".contains(c));
         ensure!(plain, "path_prefix: use only letters, digits and / - _ . ~");
         Ok(if inner.is_empty() { String::new() } else { format!("/{inner}") })
+    }
+
+    /// Whether `ignore_spring_keys` covers a key.
+    pub fn ignores(&self, setting: &Setting) -> bool {
+        self.ignore_spring_keys.iter().any(|prefix| !prefix.is_empty() && setting.is_under(prefix))
     }
 
     /// The administrator's name and password.
@@ -141,30 +127,5 @@ impl ServerSettings {
         Ok(self
             .administrator()?
             .map(|(user, password)| Credentials::basic(user, password.expose())))
-    }
-}
-
-impl TlsSettings {
-    pub(crate) fn load(&self) -> anyhow::Result<Option<ServerTls>> {
-        match self {
-            Self { cert: Some(cert), key: Some(key), client_ca } => {
-                Ok(Some(ServerTls::new(cert, key, client_ca.as_deref())?))
-            }
-            Self { cert: None, key: None, client_ca: None } => Ok(None),
-            _ => bail!("TLS needs both tls.cert and tls.key"),
-        }
-    }
-}
-
-impl ClientTlsSettings {
-    /// Reads the files.
-    pub fn load(&self) -> anyhow::Result<ClientTls> {
-        match self {
-            Self { ca, cert: Some(cert), key: Some(key) } => {
-                Ok(ClientTls::new(ca.as_deref(), Some((cert, key)))?)
-            }
-            Self { ca, cert: None, key: None } => Ok(ClientTls::new(ca.as_deref(), None)?),
-            _ => bail!("a client certificate needs both client_tls.cert and client_tls.key"),
-        }
     }
 }

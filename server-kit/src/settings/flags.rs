@@ -16,6 +16,13 @@ pub struct ServerFlags {
     #[arg(long, value_name = "P[,P]", value_delimiter = ',', requires = "spring_config")]
     #[serde(skip)]
     pub profile: Vec<String>,
+    /// Start although --spring-config has these keys, or keys under them, for a login or a registry that Muster lacks
+    #[arg(long, value_name = "KEY[,KEY]", requires = "spring_config")]
+    pub ignore_spring_keys: Option<String>,
+    /// For a tool that reads a server's settings and serves nothing: no guard applies, and no repository is read.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub not_serving: bool,
     /// Listen here. Any address but loopback needs credentials or --allow-anonymous
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,

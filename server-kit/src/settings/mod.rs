@@ -4,17 +4,21 @@
 mod common;
 mod flags;
 mod overrides;
+mod tls;
 mod typed;
 
 use std::path::Path;
 
 use anyhow::Context;
 pub(crate) use common::socket_address;
-pub use common::{ClientTlsSettings, Limits, ServerSettings, TlsSettings};
+pub use common::{Limits, ServerSettings};
 pub use flags::ServerFlags;
+use muster_properties::Layer;
 pub use overrides::Overrides;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
+pub(crate) use tls::InlineTls;
+pub use tls::{ClientTlsSettings, TlsSettings};
 
 use crate::{SpringFile, spring};
 
@@ -39,6 +43,17 @@ pub trait OwnSettings: Default + Serialize + DeserializeOwned {
     fn from_spring(_spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
         Ok(())
     }
+
+    /// For a config server whose Spring file has `bootstrap: true`: what the sources in `settings` hold for the server
+    /// itself, highest first. Other servers have no sources, and may only share a file that has the key.
+    fn bootstrap(
+        _settings: Settings<Self>,
+        _application: &str,
+        _profiles: &str,
+        _label: Option<&str>,
+    ) -> impl Future<Output = anyhow::Result<Vec<Layer>>> {
+        async { Ok(Vec::new()) }
+    }
 }
 
 /// All the settings of one server.
@@ -57,7 +72,7 @@ impl<T: OwnSettings> Settings<T> {
     pub async fn load(server_flags: &ServerFlags, own_flags: &T::Flags) -> anyhow::Result<Self> {
         let complete = |lowest| Self::complete(lowest, server_flags, own_flags);
         let mut settings = match &server_flags.spring_config {
-            Some(file) => spring::load(file, &server_flags.profile, complete).await?,
+            Some(file) => spring::load(file, server_flags, complete).await?,
             None => complete(Overrides::default())?,
         };
         settings.server.files.extend(server_flags.settings.clone());

@@ -57,6 +57,21 @@ impl Overrides {
         }
     }
 
+    /// Whether a setting at the top level has been set.
+    pub fn has(&self, setting: &str) -> bool {
+        self.0.contains_key(setting)
+    }
+
+    /// One for each setting or section at the top level.
+    pub fn split(self) -> impl Iterator<Item = Self> {
+        self.0.into_iter().map(|entry| Self(Map::from_iter([entry])))
+    }
+
+    /// Puts `upper` on top.
+    pub fn extend(&mut self, upper: Self) {
+        merge(&mut self.0, upper.0);
+    }
+
     pub(super) fn into_table(self) -> Map<String, Value> {
         self.0
     }

@@ -3,20 +3,34 @@
 use std::collections::BTreeMap;
 
 use anyhow::Context;
-use muster_sdk::net::Address;
-use serde_json::json;
+use muster_sdk::net::{Address, ServerUrl};
 
-use super::{SpringFile, tls};
+use super::SpringFile;
 use crate::{OwnSettings, Settings};
 
 /// Spring's own default, which the old server's clients were given.
 const DEFAULT_PORT: u16 = 8080;
 
-/// Maps the common keys, and returns the host that the old server gave out as its own, if its file names one.
-pub(super) fn map(spring: &mut SpringFile<'_>) -> anyhow::Result<Option<String>> {
+/// Where Spring looks for Eureka if its file does not say.
+const DEFAULT_EUREKA: &str = "http://localhost:8761/eureka/";
+
+/// What a file says that can only be applied once all layers of settings are known.
+pub(super) struct Deferred {
+    /// The host that the old server gave out as its own.
+    advertised_host: Option<String>,
+    registers: bool,
+}
+
+pub(super) fn map_listen(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
     let host = spring.get::<String>("server.address")?.unwrap_or_else(|| "0.0.0.0".to_owned());
     let port = spring.get("server.port")?.unwrap_or(DEFAULT_PORT);
     spring.set("listen", Address::new(&host, port, false).to_string());
+    Ok(())
+}
+
+/// Maps the keys that are neither for logins nor for TLS.
+pub(super) fn map(spring: &mut SpringFile<'_>) -> anyhow::Result<Deferred> {
+    map_listen(spring)?;
     for (key, setting) in [
         ("server.context-path", "path_prefix"),
         ("server.servlet.context-path", "path_prefix"),
@@ -25,13 +39,14 @@ pub(super) fn map(spring: &mut SpringFile<'_>) -> anyhow::Result<Option<String>>
     ] {
         spring.copy::<String>(key, setting)?;
     }
-    map_user(spring)?;
-    tls::map(spring)?;
-    if spring.registers()? {
-        spring.set("registry", spring.eureka_urls()?);
+    let registers = spring.registers()?;
+    let urls = if registers { spring.eureka_urls()? } else { Vec::new() };
+    if !urls.is_empty() {
+        spring.set("registry", urls);
     }
     let by_ip = spring.get("eureka.instance.prefer-ip-address")? == Some(true);
-    spring.get(if by_ip { "eureka.instance.ip-address" } else { "eureka.instance.hostname" })
+    let host = if by_ip { "eureka.instance.ip-address" } else { "eureka.instance.hostname" };
+    Ok(Deferred { advertised_host: spring.get(host)?, registers })
 }
 
 impl SpringFile<'_> {
@@ -66,51 +81,24 @@ impl SpringFile<'_> {
     }
 }
 
-/// Spring's one user could do everything, and so becomes the administrator.
-fn map_user(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
-    // Spring Boot 1 had these keys without `spring.`.
-    let either = |key: &str| -> anyhow::Result<Option<String>> {
-        Ok(spring
-            .get(&format!("spring.security.{key}"))?
-            .or(spring.get(&format!("security.{key}"))?))
-    };
-    let (name, password) = (either("user.name")?, either("user.password")?);
-    let switched_on =
-        either("basic.enabled")?.is_some_and(|enabled| !enabled.eq_ignore_ascii_case("false"));
-    if name.is_none() && password.is_none() && !switched_on {
-        return Ok(());
-    }
-    spring.guards.login = true;
-    let name = name.unwrap_or_else(|| "user".to_owned());
-    let encoded =
-        password.as_deref().and_then(|password| password.strip_prefix('{')?.split_once('}'));
-    match encoded {
-        Some(("bcrypt" | "argon2" | "argon2@SpringSecurity_v5_8", hash)) => {
-            spring.set("users", json!([{ "name": name, "password_hash": hash, "admin": true }]));
+impl Deferred {
+    /// `maps_registry` says that the file gave a `registry`, or that the server must have none.
+    pub(super) fn apply<T: OwnSettings>(
+        self,
+        maps_registry: bool,
+        settings: &mut Settings<T>,
+    ) -> anyhow::Result<()> {
+        if self.registers && !maps_registry && settings.server.registry.is_empty() {
+            settings.server.registry.push(DEFAULT_EUREKA.parse::<ServerUrl>()?.assumed());
         }
-        Some(("noop", password)) => spring.set_administrator(name, Some(password)),
-        None => spring.set_administrator(name, password.as_deref()),
-        // Without a password the start fails and says so, unless a variable gives one.
-        Some(_) => spring.set_administrator(name, None),
-    }
-    Ok(())
-}
-
-impl SpringFile<'_> {
-    fn set_administrator(&mut self, name: String, password: Option<&str>) {
-        self.set("user", name);
-        self.set("password", password);
+        self.advertised_host.map_or(Ok(()), |host| advertise(&host, settings))
     }
 }
 
 /// Gives out `host` with the port, scheme and prefix that the server ends up with, unless a higher layer has decided.
-pub(super) fn advertise<T: OwnSettings>(
-    host: &str,
-    settings: &mut Settings<T>,
-) -> anyhow::Result<()> {
+fn advertise<T: OwnSettings>(host: &str, settings: &mut Settings<T>) -> anyhow::Result<()> {
     let server = &mut settings.server;
-    let address =
-        Address::new(host, server.listen_address(T::PORT)?.port(), server.tls.cert.is_some());
+    let address = Address::new(host, server.listen_address(T::PORT)?.port(), server.tls.is_on());
     if server.advertise.is_none() && address.port() != 0 {
         let url = format!("{}://{address}{}", address.scheme(), server.prefix()?);
         server.advertise = Some(url.parse().context("eureka.instance.hostname")?);

@@ -26,7 +26,12 @@ pub(super) struct LocalFiles {
 impl LocalFiles {
     pub(super) async fn read(file: &Path, profiles: &[String]) -> anyhow::Result<Self> {
         let runtime = runtime_properties().await;
-        let file = std::path::absolute(file)?;
+        let (file, profiles) = (std::path::absolute(file)?, profiles.to_vec());
+        // Reading waits for a file that is still being written.
+        tokio::task::spawn_blocking(move || Self::load(file, &profiles, runtime)).await?
+    }
+
+    fn load(file: PathBuf, profiles: &[String], runtime: Layer) -> anyhow::Result<Self> {
         let folder = file.parent().unwrap_or(&file).to_owned();
         ensure!(file.is_file(), "--spring-config: there is no file {}", file.display());
         let (locations, named_profile) =

@@ -1,9 +1,12 @@
 //! `--spring-config`: the file that ran the Spring server being replaced, as the lowest layer of settings.
 
+mod bootstrap;
 mod common;
 mod follow;
-mod guards;
+mod keys;
 mod local;
+mod login;
+mod other_registries;
 mod remote;
 mod tls;
 
@@ -13,16 +16,16 @@ use std::{
 };
 
 use anyhow::Context;
-use muster_properties::Reader;
+use muster_properties::{Environment, Reader};
 use muster_sdk::net::Dialer;
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::follow::SpringOrigin;
-use self::{guards::Guards, local::LocalFiles};
-use crate::{Overrides, OwnSettings, Settings};
+use self::{keys::is_under_any, local::LocalFiles, login::Login};
+use crate::{Overrides, OwnSettings, ServerFlags, Settings};
 
 /// Keys that steered the reading of the files, and have done their work.
-const STEERING: [&str; 2] = ["spring.profiles", "spring.config"];
+const STEERING: [&str; 3] = ["spring.profiles", "spring.config", bootstrap::SWITCH];
 
 /// A Spring server's settings on their way to becoming ours. See [`OwnSettings::from_spring`].
 ///
@@ -32,11 +35,21 @@ pub struct SpringFile<'a> {
     reader: Reader<'a>,
     files: &'a LocalFiles,
     overrides: Overrides,
-    guards: Guards,
+    login: Login,
     claimed: Vec<&'static str>,
 }
 
-impl SpringFile<'_> {
+impl<'a> SpringFile<'a> {
+    fn new(environment: &'a Environment, files: &'a LocalFiles) -> Self {
+        Self {
+            reader: environment.reader(),
+            files,
+            overrides: Overrides::default(),
+            login: Login::default(),
+            claimed: STEERING.to_vec(),
+        }
+    }
+
     /// What is at and under a Spring key, if anything is. A struct reads only the keys that it has fields for.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> anyhow::Result<Option<T>> {
         Ok(self.reader.get(key)?)
@@ -66,11 +79,6 @@ impl SpringFile<'_> {
         Ok(())
     }
 
-    /// Stops the start if a key at or under `prefix` is left unread. It is for keys that guard access.
-    pub fn guard(&mut self, prefix: &'static str) {
-        self.guards.prefixes.push(prefix);
-    }
-
     /// The active profiles; the last wins.
     pub fn profiles(&self) -> &[String] {
         &self.files.profiles
@@ -98,43 +106,46 @@ impl fmt::Debug for SpringFile<'_> {
 /// The settings that `file` gives. `complete` puts the higher layers on top of the overrides that it is handed.
 pub(crate) async fn load<T: OwnSettings>(
     file: &Path,
-    profiles: &[String],
+    flags: &ServerFlags,
     complete: impl Fn(Overrides) -> anyhow::Result<Settings<T>>,
 ) -> anyhow::Result<Settings<T>> {
     let in_file = || format!("in {}", file.display());
-    let files = LocalFiles::read(file, profiles).await?;
-    let dialer = Dialer::new(complete(Overrides::default())?.server.client_tls.load()?);
-    let (imported, mut read) = remote::import(&files, &dialer).await.with_context(in_file)?;
+    let files = LocalFiles::read(file, &flags.profile).await?;
+    let higher = complete(Overrides::default())?.server;
+    let dialer = Dialer::new(higher.client_tls.load()?);
+    let (mut imported, mut read) = remote::import(&files, &dialer).await.with_context(in_file)?;
+    if !flags.not_serving {
+        let own = bootstrap::read(&files, &imported, &complete).await.with_context(in_file)?;
+        imported.splice(..0, own);
+    }
     let environment = files.environment(imported.clone());
 
-    let mut spring = SpringFile {
-        reader: environment.reader(),
-        files: &files,
-        overrides: Overrides::default(),
-        guards: Guards::default(),
-        claimed: STEERING.to_vec(),
-    };
-    let advertised_host = common::map(&mut spring).with_context(in_file)?;
+    let mut spring = SpringFile::new(&environment, &files);
+    login::map(&mut spring).with_context(in_file)?;
+    let other_registries = other_registries::in_use(&spring).with_context(in_file)?;
+    let tls = tls::map(&mut spring, &higher.tls).with_context(in_file)?;
+    let deferred = common::map(&mut spring).with_context(in_file)?;
     T::from_spring(&mut spring).with_context(in_file)?;
-    let SpringFile { reader, overrides, guards, claimed, .. } = spring;
+    let SpringFile { reader, overrides, login, claimed, .. } = spring;
     Settings::<T>::from_overrides(overrides.clone()).with_context(in_file)?;
 
+    let maps_registry = overrides.has("registry");
     let mut settings = complete(overrides)?;
-    read.extend(claimed);
-    let mut ignored = reader.unread();
-    ignored.retain(|setting| !read.iter().any(|prefix| setting.is_under(prefix)));
-    guards.enforce(&ignored, &files.variables, &mut settings.server).with_context(in_file)?;
-    if let Some(host) = advertised_host {
-        common::advertise(&host, &mut settings).with_context(in_file)?;
+    if !flags.not_serving {
+        login.enforce(&mut settings.server).with_context(in_file)?;
+        other_registries::refuse(other_registries, &settings.server).with_context(in_file)?;
+        tls.apply(&mut settings.server.tls).with_context(in_file)?;
     }
+    deferred.apply(maps_registry, &mut settings).with_context(in_file)?;
     tracing::info!(files = ?files.paths, profiles = ?files.profiles, "read Spring's settings");
-    for setting in ignored {
+    read.extend(claimed);
+    for setting in reader.unread().iter().filter(|setting| !is_under_any(setting, &read)) {
         tracing::warn!(key = setting.key, at = setting.origin, "ignoring a Spring setting");
     }
     settings.server.files.extend(files.paths.iter().cloned());
     settings.server.spring = Some(SpringOrigin {
         file: std::path::absolute(file)?,
-        profiles: profiles.to_vec(),
+        profiles: flags.profile.clone(),
         imported,
     });
     Ok(settings)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use http::{Request, header};
-use muster_properties::{Layer, Properties, Value};
+use muster_properties::{Environment, Layer, Properties, Value};
 use muster_sdk::net::{Credentials, Dialer, HttpLink, ServerUrl};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::local::LocalFiles;
 
 const CLIENT: &str = "spring.cloud.config";
-/// The keys that [`Client`] reads.
+/// The keys that say what to ask a config server for, and how.
 const CLIENT_KEYS: [&str; 8] = [
     "spring.cloud.config.enabled",
     "spring.cloud.config.uri",
@@ -36,8 +36,6 @@ const MAX_BYTES: usize = 16 << 20;
 struct Client {
     enabled: Option<bool>,
     uri: Vec<String>,
-    name: Option<String>,
-    profile: Option<String>,
     /// Tried in order.
     label: Vec<String>,
     username: Option<String>,
@@ -129,15 +127,8 @@ impl Import {
         let credentials =
             client.password.as_ref().map(|password| Credentials::basic(user, password));
         let servers = ServerUrl::parse_list(&urls.join(",")).context("the config server's URL")?;
-        let name = client
-            .name
-            .or(environment.get("spring.application.name")?)
-            .unwrap_or_else(|| "application".to_owned());
-        let path = format!(
-            "/{}/{}",
-            segment(&name),
-            segment(&client.profile.unwrap_or_else(|| files.profiles.join(",")))
-        );
+        let (name, profiles) = application_and_profiles(&environment, files)?;
+        let path = format!("/{}/{}", segment(&name), segment(&profiles));
         let labelled: Vec<_> =
             client.label.iter().map(|label| format!("{path}/{}", segment(label))).collect();
         Ok(Some(Self {
@@ -165,6 +156,20 @@ impl Import {
         }
         bail!(failures.join("; "))
     }
+}
+
+/// Whose configuration the server asks for as its own.
+pub(super) fn application_and_profiles(
+    environment: &Environment,
+    files: &LocalFiles,
+) -> anyhow::Result<(String, String)> {
+    let name = environment.get("spring.cloud.config.name")?;
+    let name = name.or(environment.get("spring.application.name")?);
+    let profiles = environment.get("spring.cloud.config.profile")?;
+    Ok((
+        name.unwrap_or_else(|| "application".to_owned()),
+        profiles.unwrap_or_else(|| files.profiles.join(",")),
+    ))
 }
 
 fn segment(text: &str) -> String {

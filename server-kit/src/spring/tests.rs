@@ -1,6 +1,7 @@
 use std::fs;
 
 use axum::{Json, Router, http::HeaderMap, routing::get};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -22,7 +23,6 @@ impl OwnSettings for Own {
     type Flags = NoFlags;
 
     fn from_spring(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
-        spring.guard("sample.acl");
         spring.copy::<String>("sample.greeting-text", "greeting")
     }
 }
@@ -76,6 +76,53 @@ sample.greetingText: 1.10";
     assert_eq!(load("server.address: '::1'").await.unwrap().server.listen.unwrap(), "[::1]:8080");
 }
 
+/// Only settings are loaded here, so nothing is sent to that port.
+#[tokio::test]
+async fn springs_default_registry_is_assumed_and_is_shown_no_credentials() {
+    let yaml = "spring.security.user.password: hush";
+    let server = load(yaml).await.unwrap().server;
+    let [url] = &server.registry[..] else { panic!("{:?}", server.registry) };
+    assert_eq!(url.to_string(), "http://localhost:8761/eureka");
+    let own = server.own_credentials().unwrap();
+    assert!(own.is_some() && url.clone().or_credentials(own.as_ref()).credentials().is_none());
+
+    let given = ServerFlags { registry: Some("localhost:1".into()), ..Default::default() };
+    let settings = load_with(&[("application.yml", yaml)], given).await.unwrap();
+    assert_eq!(pick(&settings, ["/registry"]), json!([["http://localhost:1"]]));
+    assert!(load("eureka.client.enabled: false").await.unwrap().server.registry.is_empty());
+}
+
+#[tokio::test]
+async fn another_registry_stops_the_start_unless_it_is_switched_off() {
+    for (yaml, starts) in [
+        ("spring.cloud.nacos.discovery.server-addr: a", false),
+        ("spring.cloud.consul.host: a", false),
+        ("spring.cloud.zookeeper.connectString: a", false),
+        ("spring.cloud: {discovery.enabled: false, nacos.config.server-addr: a}", false),
+        ("spring.cloud.consul: {host: a, enabled: false}", true),
+        ("spring.cloud.consul: {host: a, discovery.enabled: false}", true),
+        ("spring.cloud: {discovery.enabled: false, nacos.discovery.server-addr: a}", true),
+    ] {
+        let refusal = load(yaml).await.err();
+        assert_eq!(refusal.is_none(), starts, "{yaml}");
+        assert!(refusal.is_none_or(|error| error.contains("does not speak to: spring.cloud.")));
+    }
+}
+
+#[tokio::test]
+async fn only_the_keys_that_are_named_are_ignored() {
+    let yaml = "security.oauth2.resource.userInfoUri: a\nokta.oauth2.issuer: b";
+    let load_ignoring = async |keys: &str| {
+        let flags = ServerFlags { ignore_spring_keys: Some(keys.into()), ..Default::default() };
+        load_with(&[("application.yml", yaml)], flags).await
+    };
+    let error =
+        load_ignoring("security.oauth2.resource.user-info-uri,okta.oauth").await.unwrap_err();
+    assert!(error.contains("okta.oauth2.issuer") && !error.contains("userInfoUri"), "{error}");
+    load_ignoring("security.oauth2, okta").await.unwrap();
+    load("security: {basic.enabled: false, ignored: /**}").await.unwrap();
+}
+
 #[tokio::test]
 async fn zones_choose_the_registry() {
     let yaml = "eureka.client: {region: eu, availability-zones.eu: 'b,a', service-url: {a: 'http://a:1', b: 'http://b:1', c: 'http://c:1'}}";
@@ -114,7 +161,10 @@ async fn siblings_and_profiles_are_read_and_everything_else_outranks_them() {
 async fn a_guard_is_kept_or_stops_the_start() {
     for (yaml, cause) in [
         ("a: 1\nspring.security.oauth2.resourceserver.jwt.issuer-uri: x", "jwt.issuer-uri ("),
-        ("sample.acl: [hunter2]", "sample.acl[0]"),
+        ("keycloak.realm: hunter2\nsample.greeting-text: ${keycloak.realm}", "keycloak.realm ("),
+        ("spring.security.user.roles: A", "login in Java code"),
+        ("eureka.instance.metadata-map: {user: a, password: hunter2}", "login in Java code"),
+        ("jwt.secret: hunter2", "jwt.secret ("),
         ("spring.security.user.name: ann", "MUSTER_PASSWORD"),
         ("security.basic.enabled: true", "MUSTER_PASSWORD"),
         ("spring.security.user.password: '{cipher}hunter2'", "MUSTER_PASSWORD"),
@@ -122,10 +172,11 @@ async fn a_guard_is_kept_or_stops_the_start() {
             "spring.security.user.password: ${NO_SUCH_VARIABLE}",
             "`${NO_SUCH_VARIABLE}` has no value",
         ),
-        ("server.ssl: {key-store: a.p12, key-store-password: hunter2}", "openssl pkcs12"),
-        ("server.ssl.certificate: '-----BEGIN hunter2'", "names no PEM file"),
+        ("server.ssl.key-store-password: hunter2", "names no key store"),
+        ("server.ssl.bundle: absent", "names no key store"),
+        ("server.ssl.key-store: 'base64:hunter2!'", "key-store is not valid base64"),
         (
-            "server.ssl: {certificate: c, certificate-private-key: k, client-auth: need, trust-store: t}",
+            "server.ssl: {certificate: c, certificate-private-key: k, client-auth: need}",
             "MUSTER_TLS_CLIENT_CA",
         ),
         ("spring.config.import: vault://hunter2", "`vault:` is not supported"),
@@ -153,7 +204,10 @@ async fn pem_files_are_used_and_may_stand_in_for_a_key_store() {
         settings.server.files[0].with_file_name("ca.pem")
     );
     let files = [
-        ("application.yml", "server.ssl.key-store: a.jks"),
+        (
+            "application.yml",
+            "server.ssl: {key-store: a.jks, key-store-password: '${NO_LONGER_SET}'}",
+        ),
         ("settings.yml", "tls: {cert: c, key: k}"),
     ];
     assert!(load_with(&files, ServerFlags::default()).await.is_ok());
@@ -161,6 +215,50 @@ async fn pem_files_are_used_and_may_stand_in_for_a_key_store() {
         load("server.ssl: {enabled: false, key-store: a.jks}").await.unwrap().server.tls.cert,
         None
     );
+}
+
+#[tokio::test]
+async fn tls_comes_from_key_stores_bundles_and_keys_that_are_written_out() {
+    let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/src/key_store/samples");
+    let text = |name| fs::read_to_string(format!("{samples}/{name}")).unwrap();
+    let (jks, p12) = (format!("file:{samples}/server.jks"), format!("{samples}/server.p12"));
+    let encoded = format!("base64:{}", BASE64_STANDARD.encode(fs::read(&p12).unwrap()));
+    let folded = text("server.pem").replace('\n', " ");
+    let bundle = |kind: &str, content: Value| json!({ "server.ssl": { "bundle": "web", "client-auth": "need" }, kind: content });
+    let (in_jks, in_pem) = ("spring.ssl.bundle.jks.web", "spring.ssl.bundle.pem.web");
+    for file in [
+        json!({ "server.ssl": {
+            "key-store": jks, "key-store-password": "store-password", "keyPassword": "key-password", "key-alias": "Server",
+            "client-auth": "need", "trust-store": p12, "trust-store-password": "store-password",
+        } }),
+        json!({ "server.ssl": { "key-store": encoded, "key-store-password": "store-password" } }),
+        bundle(
+            in_jks,
+            json!({
+                "keystore": { "location": jks, "password": "store-password" }, "key.password": "key-password",
+                "truststore.location": jks,
+            }),
+        ),
+        bundle(
+            in_pem,
+            json!({
+                "keystore": { "certificate": folded, "private-key": text("server.pem"), "private-key-password": "key-password" },
+                "truststore.certificate": folded,
+            }),
+        ),
+    ] {
+        let file = file.to_string();
+        let settings = load(&file).await.unwrap();
+        assert!(settings.server.tls.load().unwrap().is_some());
+        assert_eq!(settings.server.tls.client_authorities().is_some(), file.contains("need"));
+        let shown = format!("{} {settings:?}", settings.masked());
+        assert!(!shown.contains("-password") && !shown.contains("BEGIN"), "{shown}");
+
+        let mistyped = file.replace(r#":"key-password""#, r#":"hunter2""#);
+        let mistyped = mistyped.replace(r#":"store-password""#, r#":"hunter2""#);
+        let error = load(&mistyped).await.unwrap().server.tls.load().unwrap_err().to_string();
+        assert!(error.contains("password") && !error.contains("hunter2"), "{error}");
+    }
 }
 
 #[tokio::test]

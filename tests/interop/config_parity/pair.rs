@@ -66,6 +66,7 @@ impl Pair {
             .arg(format!("--spring.config.additional-location=file:{}", file.display()))
             .arg("--logging.level.root=error");
         let muster = Launch::muster("muster-config")?.arg("--spring-config").arg(&file);
+        let muster = muster.env("EUREKA_CLIENT_ENABLED", "false");
         let (spring, muster) = tokio::try_join!(spring.start(), muster.start())?;
         Ok(Self { spring, muster, _settings: folder })
     }

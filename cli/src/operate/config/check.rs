@@ -37,7 +37,8 @@ pub(crate) struct Args {
 impl Args {
     pub(super) async fn run(self) -> Outcome {
         let Self { dir, search_paths, settings, spring_config, no_decrypt, output } = self;
-        let files = ServerFlags { settings, spring_config, ..Default::default() };
+        let files =
+            ServerFlags { settings, spring_config, not_serving: true, ..Default::default() };
         let flags = Flags { search_paths, ..Default::default() };
         let loaded = Settings::load(&files, &flags).await;
         let mut settings = loaded.map_err(|error| Exit::Usage.because(error))?.own;

@@ -95,6 +95,7 @@ impl Access {
             ca: or_variable(&self.tls_ca, "MUSTER_CLIENT_TLS_CA"),
             cert: or_variable(&self.tls_cert, "MUSTER_CLIENT_TLS_CERT"),
             key: or_variable(&self.tls_key, "MUSTER_CLIENT_TLS_KEY"),
+            ..ClientTlsSettings::default()
         };
         let tls = tls.load().map_err(|error| {
             Exit::Usage

@@ -1,0 +1,121 @@
+//! TLS settings. Each file may be PEM or a key store, and is read again when it is renewed.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::bail;
+use muster_sdk::net::{ClientTls, PemSource, Secret, ServerTls};
+use serde::{Deserialize, Serialize};
+
+use crate::key_store::pem::Opener;
+
+/// TLS on a server's port.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TlsSettings {
+    /// The certificate chain. Setting it turns TLS on.
+    pub cert: Option<PathBuf>,
+    /// Its private key. A key store is given as both.
+    pub key: Option<PathBuf>,
+    /// The key store's password.
+    pub password: Option<Secret>,
+    /// The key's password, if it is not `password`.
+    pub key_password: Option<Secret>,
+    /// Which key of the store to use. The default is the first.
+    pub alias: Option<String>,
+    /// Every client must show a certificate from one of these authorities.
+    pub client_ca: Option<PathBuf>,
+    /// The password of `client_ca`, if that is a trust store.
+    pub client_ca_password: Option<Secret>,
+    #[serde(skip)]
+    pub(crate) inline: InlineTls,
+}
+
+/// What a Spring file has written out, in place of a file's name.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct InlineTls {
+    pub(crate) cert: Option<PemSource>,
+    pub(crate) key: Option<PemSource>,
+    pub(crate) client_ca: Option<PemSource>,
+}
+
+/// TLS on the connections that a server makes to its peers, its registry and applications.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClientTlsSettings {
+    /// The authorities to trust, in place of the system's.
+    pub ca: Option<PathBuf>,
+    /// The password of `ca`, if that is a trust store.
+    pub ca_password: Option<Secret>,
+    /// The certificate chain to show.
+    pub cert: Option<PathBuf>,
+    /// Its private key. A key store is given as both.
+    pub key: Option<PathBuf>,
+    /// The key store's password.
+    pub password: Option<Secret>,
+    /// The key's password, if it is not `password`.
+    pub key_password: Option<Secret>,
+    /// Which key of the store to use. The default is the first.
+    pub alias: Option<String>,
+}
+
+impl TlsSettings {
+    /// Whether the port has TLS.
+    pub fn is_on(&self) -> bool {
+        self.cert.is_some() || self.inline.cert.is_some()
+    }
+
+    pub(crate) fn client_authorities(&self) -> Option<PemSource> {
+        let source = file(self.client_ca.as_deref()).or_else(|| self.inline.client_ca.clone());
+        authorities(source, &self.client_ca_password)
+    }
+
+    pub(crate) fn load(&self) -> anyhow::Result<Option<ServerTls>> {
+        let Self { cert, key, password, key_password, alias, inline, .. } = self.clone();
+        let (cert, key) =
+            (file(cert.as_deref()).or(inline.cert), file(key.as_deref()).or(inline.key));
+        let identity = identity("tls", cert, key, Opener { password, key_password, alias })?;
+        match (identity, self.client_authorities()) {
+            (Some((chain, key)), ca) => Ok(Some(ServerTls::from_sources(chain, key, ca)?)),
+            (None, None) => Ok(None),
+            (None, Some(_)) => bail!("tls.client_ca needs both tls.cert and tls.key"),
+        }
+    }
+}
+
+impl ClientTlsSettings {
+    /// Reads the files.
+    pub fn load(&self) -> anyhow::Result<ClientTls> {
+        let Self { ca, ca_password, cert, key, password, key_password, alias } = self.clone();
+        let (cert, key) = (file(cert.as_deref()), file(key.as_deref()));
+        let identity = identity("client_tls", cert, key, Opener { password, key_password, alias })?;
+        Ok(ClientTls::from_sources(authorities(file(ca.as_deref()), &ca_password), identity)?)
+    }
+}
+
+fn file(path: Option<&Path>) -> Option<PemSource> {
+    path.map(PemSource::file)
+}
+
+fn authorities(source: Option<PemSource>, password: &Option<Secret>) -> Option<PemSource> {
+    let opener = Opener { password: password.clone(), ..Opener::default() };
+    Some(source?.converted(move |content| opener.authorities(content)))
+}
+
+fn identity(
+    section: &str,
+    cert: Option<PemSource>,
+    key: Option<PemSource>,
+    opener: Opener,
+) -> anyhow::Result<Option<(PemSource, PemSource)>> {
+    let for_key = opener.clone();
+    match (cert, key) {
+        (Some(cert), Some(key)) => Ok(Some((
+            cert.converted(move |content| opener.chain(content)),
+            key.converted(move |content| for_key.private_key(content)),
+        ))),
+        (None, None) => Ok(None),
+        _ => bail!(
+            "a certificate needs both {section}.cert and {section}.key; give a key store as both"
+        ),
+    }
+}

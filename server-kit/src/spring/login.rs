@@ -1,0 +1,169 @@
+//! The old server's login. Spring's one user carries over. Any other login is Java code or a library that Muster
+//! lacks, so a file that shows one stops the start until the operator has dealt with it.
+
+use anyhow::{bail, ensure};
+use muster_properties::Setting;
+use serde_json::json;
+
+use super::{
+    SpringFile,
+    keys::{is_under_any, list},
+};
+use crate::ServerSettings;
+
+/// Where Spring keeps the ways of logging in that Muster lacks.
+const UNSUPPORTED: [&str; 5] = ["spring.security", "security", "spring.ldap", "keycloak", "okta"];
+/// The keys that [`map_user`] reads.
+const USER: [&str; 6] = [
+    "spring.security.user.name",
+    "spring.security.user.password",
+    "spring.security.basic.enabled",
+    "security.user.name",
+    "security.user.password",
+    "security.basic.enabled",
+];
+/// Keys that turn nobody away by themselves, but that only a server with Spring Security has.
+const SPRING_SECURITY_SIGNS: [&str; 7] = [
+    "spring.security.user.roles",
+    "spring.security.filter",
+    "security.basic.realm",
+    "security.enable-csrf",
+    "security.user.role",
+    "security.ignored",
+    "security.sessions",
+];
+/// Credentials that a server publishes for its callers, and the settings of libraries and code that check logins.
+const OTHER_SIGNS: [&str; 11] = [
+    "eureka.instance.metadata-map.password",
+    "eureka.instance.metadata-map.user.password",
+    "spring.boot.admin.client.instance.metadata.user.password",
+    "spring.cloud.azure.active-directory",
+    "azure.activedirectory",
+    "jhipster.security",
+    "auth0",
+    "cas",
+    "jwt",
+    "sa-token",
+    "shiro",
+];
+
+/// What the Spring file says about logging in.
+#[derive(Default)]
+pub(super) struct Login {
+    /// It has Spring's one user.
+    has_user: bool,
+    /// Keys for a login that Muster lacks.
+    unsupported: Vec<Setting>,
+    /// Keys that suggest a login in Java code.
+    signs: Vec<Setting>,
+    /// The server's credentials do not guard its main port.
+    serves_everyone: bool,
+}
+
+impl SpringFile<'_> {
+    /// Says that `key` shows that the old server asked for a login, for the reason given. The start then needs
+    /// credentials.
+    pub fn shows_login(&mut self, key: &str, reason: &str) {
+        self.login.signs.push(Setting { key: key.to_owned(), origin: reason.to_owned() });
+    }
+
+    /// Says that the server is a gateway, whose credentials cannot stand in for a login in front of its routes.
+    pub fn serves_everyone(&mut self) {
+        self.login.serves_everyone = true;
+    }
+
+    fn set_administrator(&mut self, name: String, password: Option<&str>) {
+        self.set("user", name);
+        self.set("password", password);
+    }
+}
+
+/// It must come before anything else is read: a key that another's placeholder refers to counts as read, and still
+/// guards.
+pub(super) fn map(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
+    let switched_on = map_user(spring)?;
+    for setting in spring.unread_with_variables() {
+        if is_under_any(&setting, &SPRING_SECURITY_SIGNS) {
+            spring.login.signs.extend((switched_on != Some(false)).then_some(setting));
+        } else if is_under_any(&setting, &OTHER_SIGNS) {
+            spring.login.signs.push(setting);
+        } else if is_under_any(&setting, &UNSUPPORTED) && !is_under_any(&setting, &USER) {
+            spring.login.unsupported.push(setting);
+        }
+    }
+    Ok(())
+}
+
+/// Spring's one user could do everything, and so becomes the administrator. Returns Spring Boot 1's switch for logins.
+fn map_user(spring: &mut SpringFile<'_>) -> anyhow::Result<Option<bool>> {
+    // Spring Boot 1 had these keys without `spring.`.
+    let either = |key: &str| -> anyhow::Result<Option<String>> {
+        Ok(spring
+            .get(&format!("spring.security.{key}"))?
+            .or(spring.get(&format!("security.{key}"))?))
+    };
+    let (name, password) = (either("user.name")?, either("user.password")?);
+    let switched_on =
+        either("basic.enabled")?.map(|enabled| !enabled.eq_ignore_ascii_case("false"));
+    if name.is_none() && password.is_none() && switched_on != Some(true) {
+        return Ok(switched_on);
+    }
+    spring.login.has_user = true;
+    let name = name.unwrap_or_else(|| "user".to_owned());
+    let encoded =
+        password.as_deref().and_then(|password| password.strip_prefix('{')?.split_once('}'));
+    match encoded {
+        Some(("bcrypt" | "argon2" | "argon2@SpringSecurity_v5_8", hash)) => {
+            spring.set("users", json!([{ "name": name, "password_hash": hash, "admin": true }]));
+        }
+        Some(("noop", password)) => spring.set_administrator(name, Some(password)),
+        None => spring.set_administrator(name, password.as_deref()),
+        // Without a password the start fails and says so, unless a variable gives one.
+        Some(_) => spring.set_administrator(name, None),
+    }
+    Ok(switched_on)
+}
+
+impl Login {
+    /// Checks the final settings, in which a variable or flag may have supplied what the file could not.
+    pub(super) fn enforce(mut self, settings: &mut ServerSettings) -> anyhow::Result<()> {
+        let shows_login = self.has_user || !self.unsupported.is_empty() || !self.signs.is_empty();
+        let has_credentials = settings.user.is_some() || !settings.users.is_empty();
+        self.unsupported.retain(|setting| !settings.ignores(setting));
+        self.signs.retain(|setting| !settings.ignores(setting));
+        if self.serves_everyone {
+            self.unsupported.append(&mut self.signs);
+            ensure!(
+                self.unsupported.is_empty(),
+                "these settings guard access to the routes, and the gateway does not enforce them: {}. First put a \
+                 ForwardAuth filter on every route that needed the login. Only then, or if the old gateway let \
+                 everyone in, name the keys or their prefix in --ignore-spring-keys",
+                list(&self.unsupported)
+            );
+        } else if !self.unsupported.is_empty() {
+            bail!(
+                "these settings guard access, and Muster has no equivalent: {}. First give callers credentials through \
+                 `users` in --settings. Only then, or if the old server let everyone in, name the keys or their prefix \
+                 in --ignore-spring-keys",
+                list(&self.unsupported)
+            );
+        }
+        ensure!(
+            self.signs.is_empty() || has_credentials,
+            "the old server seems to have had a login in Java code, which does not carry over: {}. Set MUSTER_USER and \
+             MUSTER_PASSWORD to what its clients send, or list `users` in --settings. If it let everyone in, name the \
+             keys in --ignore-spring-keys",
+            list(&self.signs)
+        );
+        ensure!(
+            !self.has_user || settings.user.is_none() || settings.password.is_some(),
+            "spring.security.user.password is missing, or is encoded other than by {{noop}}, {{bcrypt}} or {{argon2}}. \
+             Give the password in MUSTER_PASSWORD"
+        );
+        // The guide's commands have the flag, and it must not undo the credentials that stand in for the login.
+        if shows_login && has_credentials && std::mem::take(&mut settings.allow_anonymous) {
+            tracing::warn!("the Spring file asks for a login, so --allow-anonymous has no effect");
+        }
+        Ok(())
+    }
+}
