@@ -1,36 +1,60 @@
 //! How Spring Security lays a ciphertext out, for each kind of key.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use openssl::{
-    bn::BigNumRef,
-    error::ErrorStack,
-    hash::MessageDigest,
-    pkcs5::pbkdf2_hmac,
-    pkey::Private,
-    rand::rand_bytes,
-    rsa::{Padding, Rsa},
-    symm,
+use std::num::NonZeroU32;
+
+use aes_gcm::{
+    AesGcm, KeyInit,
+    aead::{Aead, consts::U16},
+    aes::Aes256,
 };
+use aws_lc_rs::{
+    cipher::{
+        AES_256, DecryptionContext, EncryptionContext, PaddedBlockDecryptingKey,
+        PaddedBlockEncryptingKey, UnboundCipherKey,
+    },
+    error::Unspecified,
+    pbkdf2, rand,
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
 
-use crate::settings::RsaAlgorithm;
+use super::{
+    CipherError,
+    rsa_key::{RsaKey, Secret},
+};
+use crate::settings::{RsaAlgorithm, RsaSettings};
 
-/// The length of an IV, of a GCM nonce and tag, and of the secret in an RSA block.
+/// The length of an IV and of a GCM nonce.
 const BLOCK: usize = 16;
+const ITERATIONS: NonZeroU32 = NonZeroU32::new(1024).unwrap();
+
+/// aws-lc-rs has GCM only with the usual nonce of 12 bytes.
+type Gcm = AesGcm<Aes256, U16>;
 
 #[derive(Clone)]
 pub(super) enum Key {
     /// Hex of `IV + AES-CBC`.
     Symmetric(AesKey),
     /// Base64 of `length + RSA block + IV + AES`, where the block holds the secret behind the AES key.
-    Rsa(RsaKey),
+    Rsa(HybridKey),
 }
 
 impl Key {
-    pub(super) fn symmetric(password: &str, salt: &[u8]) -> Result<Self, ErrorStack> {
-        AesKey::derive(password, salt, false).map(Self::Symmetric)
+    pub(super) fn symmetric(password: &str, salt: &[u8]) -> Self {
+        Self::Symmetric(AesKey::derive(password, salt, false))
     }
 
-    pub(super) fn encrypt(&self, plaintext: &str) -> Result<String, ErrorStack> {
+    pub(super) fn rsa(pair: RsaKey, settings: &RsaSettings) -> Self {
+        let salt =
+            hex::decode(&settings.salt).unwrap_or_else(|_| settings.salt.clone().into_bytes());
+        Self::Rsa(HybridKey {
+            pair,
+            salt,
+            padding: settings.algorithm,
+            authenticated: settings.strong,
+        })
+    }
+
+    pub(super) fn encrypt(&self, plaintext: &str) -> Result<String, CipherError> {
         Ok(match self {
             Self::Symmetric(key) => hex::encode(key.seal(plaintext.as_bytes())?),
             Self::Rsa(key) => BASE64_STANDARD.encode(key.seal(plaintext.as_bytes())?),
@@ -47,23 +71,9 @@ impl Key {
     }
 
     pub(super) fn public_key(&self) -> Option<String> {
-        let Self::Rsa(RsaKey { pair, .. }) = self else { return None };
-        let mut blob = Vec::new();
-        for field in [b"ssh-rsa".to_vec(), signed_bytes(pair.e()), signed_bytes(pair.n())] {
-            blob.extend((field.len() as u32).to_be_bytes());
-            blob.extend(field);
-        }
-        Some(format!("ssh-rsa {} application", BASE64_STANDARD.encode(blob)))
+        let Self::Rsa(key) = self else { return None };
+        Some(key.pair.public_key())
     }
-}
-
-/// A positive number in two's complement.
-fn signed_bytes(number: &BigNumRef) -> Vec<u8> {
-    let mut bytes = number.to_vec();
-    if number.num_bits() % 8 == 0 {
-        bytes.insert(0, 0);
-    }
-    bytes
 }
 
 #[derive(Clone)]
@@ -74,76 +84,67 @@ pub(super) struct AesKey {
 }
 
 impl AesKey {
-    fn derive(password: &str, salt: &[u8], authenticated: bool) -> Result<Self, ErrorStack> {
+    fn derive(password: &str, salt: &[u8], authenticated: bool) -> Self {
         let mut key = [0; 32];
-        pbkdf2_hmac(password.as_bytes(), salt, 1024, MessageDigest::sha1(), &mut key)?;
-        Ok(Self { key, authenticated })
+        pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA1, ITERATIONS, salt, password.as_bytes(), &mut key);
+        Self { key, authenticated }
     }
 
-    fn seal(&self, plaintext: &[u8]) -> Result<Vec<u8>, ErrorStack> {
+    fn seal(&self, plaintext: &[u8]) -> Result<Vec<u8>, Unspecified> {
         let iv = random_block()?;
-        if self.authenticated {
-            let (gcm, mut tag) = (symm::Cipher::aes_256_gcm(), [0; BLOCK]);
-            let body = symm::encrypt_aead(gcm, &self.key, Some(&iv), &[], plaintext, &mut tag)?;
-            Ok([&iv[..], &body, &tag].concat())
+        let body = if self.authenticated {
+            Gcm::new(&self.key.into()).encrypt(&iv.into(), plaintext).map_err(|_| Unspecified)?
         } else {
-            let body = symm::encrypt(symm::Cipher::aes_256_cbc(), &self.key, Some(&iv), plaintext)?;
-            Ok([&iv[..], &body].concat())
-        }
+            let mut body = plaintext.to_vec();
+            PaddedBlockEncryptingKey::cbc_pkcs7(UnboundCipherKey::new(&AES_256, &self.key)?)?
+                .less_safe_encrypt(&mut body, EncryptionContext::Iv128(iv.into()))?;
+            body
+        };
+        Ok([&iv[..], &body].concat())
     }
 
     fn open(&self, sealed: &[u8]) -> Option<Vec<u8>> {
-        let (iv, body) = sealed.split_at_checked(BLOCK)?;
+        let (&iv, body) = sealed.split_first_chunk::<BLOCK>()?;
         if self.authenticated {
-            let (body, tag) = body.split_last_chunk::<BLOCK>()?;
-            symm::decrypt_aead(symm::Cipher::aes_256_gcm(), &self.key, Some(iv), &[], body, tag)
-                .ok()
-        } else {
-            symm::decrypt(symm::Cipher::aes_256_cbc(), &self.key, Some(iv), body).ok()
+            return Gcm::new(&self.key.into()).decrypt(&iv.into(), body).ok();
         }
+        let key = UnboundCipherKey::new(&AES_256, &self.key).ok()?;
+        let (key, mut body) = (PaddedBlockDecryptingKey::cbc_pkcs7(key).ok()?, body.to_vec());
+        Some(key.decrypt(&mut body, DecryptionContext::Iv128(iv.into())).ok()?.to_vec())
     }
 }
 
 #[derive(Clone)]
-pub(super) struct RsaKey {
-    pub(super) pair: Rsa<Private>,
-    pub(super) salt: Vec<u8>,
-    pub(super) padding: RsaAlgorithm,
-    pub(super) authenticated: bool,
+pub(super) struct HybridKey {
+    pair: RsaKey,
+    salt: Vec<u8>,
+    padding: RsaAlgorithm,
+    authenticated: bool,
 }
 
-impl RsaKey {
-    fn seal(&self, plaintext: &[u8]) -> Result<Vec<u8>, ErrorStack> {
+impl HybridKey {
+    fn seal(&self, plaintext: &[u8]) -> Result<Vec<u8>, CipherError> {
         let secret = random_block()?;
-        let mut block = vec![0; self.pair.size() as usize];
-        let length = self.pair.public_encrypt(&secret, &mut block, self.padding())?;
-        let body = self.aes_key(&secret)?.seal(plaintext)?;
-        Ok([&(length as u16).to_be_bytes(), &block[..length], &body].concat())
+        let block = self.pair.wrap(&secret, self.padding)?;
+        let body = self.aes_key(&secret).seal(plaintext)?;
+        Ok([&(block.len() as u16).to_be_bytes(), &block[..], &body].concat())
     }
 
     fn open(&self, sealed: &[u8]) -> Option<Vec<u8>> {
         let (length, rest) = sealed.split_first_chunk()?;
         let (block, body) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
-        let mut secret = vec![0; self.pair.size() as usize];
-        let length = self.pair.private_decrypt(block, &mut secret, self.padding()).ok()?;
-        // OpenSSL answers bad padding with random bytes of a random length, not with an error.
-        let plaintext = self.aes_key(&secret[..length]).ok()?.open(body);
-        plaintext.filter(|_| length == BLOCK)
+        let (secret, is_well_padded) = self.pair.unwrap(block, self.padding)?;
+        // The same work either way, so that the time does not tell how the padding was.
+        let plaintext = std::hint::black_box(self.aes_key(&secret).open(body));
+        plaintext.filter(|_| is_well_padded)
     }
 
-    fn aes_key(&self, secret: &[u8]) -> Result<AesKey, ErrorStack> {
+    fn aes_key(&self, secret: &Secret) -> AesKey {
         AesKey::derive(&hex::encode(secret), &self.salt, self.authenticated)
-    }
-
-    fn padding(&self) -> Padding {
-        match self.padding {
-            RsaAlgorithm::Default => Padding::PKCS1,
-            RsaAlgorithm::Oaep => Padding::PKCS1_OAEP,
-        }
     }
 }
 
-fn random_block() -> Result<[u8; BLOCK], ErrorStack> {
+fn random_block() -> Result<[u8; BLOCK], Unspecified> {
     let mut block = [0; BLOCK];
-    rand_bytes(&mut block).map(|()| block)
+    rand::fill(&mut block).map(|()| block)
 }

@@ -1,16 +1,16 @@
 //! `{cipher}` values, in Spring's formats.
 
 mod envelope;
-mod keystore;
+mod keyring;
+mod rsa_key;
 
-use std::{collections::HashMap, fs};
+use std::{borrow::Cow, path::Path};
 
 use anyhow::{Context, ensure};
-use openssl::{error::ErrorStack, pkey::Private, rsa::Rsa};
 use quick_cache::sync::Cache;
 
-use self::envelope::{Key, RsaKey};
-use crate::settings::{EncryptSettings, RsaSettings};
+use self::{envelope::Key, keyring::Keyring, rsa_key::RsaKey};
+use crate::settings::EncryptSettings;
 
 /// Marks an encrypted value in a file.
 pub(crate) const MARKER: &str = "{cipher}";
@@ -18,8 +18,7 @@ pub(crate) const MARKER: &str = "{cipher}";
 /// The server's keys. There may be none.
 pub(crate) struct Cipher {
     default: Option<Key>,
-    /// A key store's keys, by lower-case alias.
-    by_alias: HashMap<String, Key>,
+    keyring: Option<Keyring>,
     /// An RSA value costs milliseconds, and each commit brings the same ones again.
     plaintexts: Cache<String, String>,
 }
@@ -30,40 +29,30 @@ pub(crate) enum CipherError {
     NoKey,
     #[error("the key store has no key called {0:?}")]
     UnknownAlias(String),
+    #[error("the key {0:?} has a password of its own, which must follow as {{secret:PASSWORD}}")]
+    Locked(String),
     /// One message for every cause: telling bad padding from the rest would make an oracle.
     #[error("it was not encrypted with this server's key, or is damaged")]
     Undecryptable,
     #[error("cannot encrypt: {0}")]
-    Library(#[from] ErrorStack),
+    Aes(#[from] aws_lc_rs::error::Unspecified),
+    #[error("cannot encrypt with this RSA key: {0}")]
+    Rsa(#[from] rsa::Error),
 }
 
 impl Cipher {
     pub(crate) fn new(settings: &EncryptSettings) -> anyhow::Result<Self> {
-        let mut by_alias = HashMap::new();
-        let key = settings.key.as_ref().map(|key| key.expose()).filter(|key| !key.is_empty());
-        let store = &settings.key_store;
-        let default = if let Some(file) = &store.path {
-            let path = file.display();
-            let bytes = fs::read(file).with_context(|| format!("cannot read {path}"))?;
-            let password = store.secret.as_ref().unwrap_or(&store.password).expose();
-            let keys = keystore::read(file, &bytes, password)?;
-            by_alias.extend(keys.into_iter().map(|(alias, key)| (alias, rsa(key, &settings.rsa))));
-            let aliases: Vec<_> = by_alias.keys().collect();
-            let key = match (&store.alias, aliases.as_slice()) {
-                (Some(alias), _) => by_alias.get(&alias.to_lowercase()),
-                (None, [only]) => by_alias.get(*only),
-                (None, _) => None,
-            };
-            let wanted = || {
-                format!(
-                    "encrypt.key_store.alias must be one of {aliases:?}, the RSA keys in {path}"
-                )
-            };
-            Some(key.with_context(wanted)?.clone())
-        } else {
-            key.map(|key| single_key(key, settings)).transpose()?
+        let read = |path: &Path| {
+            Keyring::read(path, settings)
+                .with_context(|| format!("the key store {}", path.display()))
         };
-        Ok(Self { default, by_alias, plaintexts: Cache::new(4096) })
+        let keyring = settings.key_store.path.as_deref().map(read).transpose()?;
+        let key = settings.key.as_ref().map(|key| key.expose()).filter(|key| !key.is_empty());
+        let default = match &keyring {
+            Some(keyring) => Some(keyring.default.clone()),
+            None => key.map(|key| single_key(key, settings)).transpose()?,
+        };
+        Ok(Self { default, keyring, plaintexts: Cache::new(4096) })
     }
 
     /// Decrypts what follows [`MARKER`].
@@ -97,20 +86,18 @@ impl Cipher {
         self.default.as_ref()?.public_key()
     }
 
-    fn key(&self, groups: &str) -> Result<&Key, CipherError> {
-        match groups.split('}').find_map(|group| group.strip_prefix("{key:")) {
-            Some(alias) if !self.by_alias.is_empty() => self
-                .by_alias
-                .get(&alias.to_lowercase())
-                .ok_or_else(|| CipherError::UnknownAlias(alias.to_owned())),
-            _ => self.default.as_ref().ok_or(CipherError::NoKey),
+    fn key(&self, groups: &str) -> Result<Cow<'_, Key>, CipherError> {
+        let group = |opening| groups.split('}').find_map(|group| group.strip_prefix(opening));
+        match self.keyring.as_ref().zip(group("{key:")) {
+            Some((keyring, alias)) => keyring.key(alias, group("{secret:")),
+            None => self.default.as_ref().map(Cow::Borrowed).ok_or(CipherError::NoKey),
         }
     }
 }
 
 fn single_key(key: &str, settings: &EncryptSettings) -> anyhow::Result<Key> {
     if key.contains("RSA PRIVATE KEY") {
-        return Ok(rsa(keystore::read_pem(key)?, &settings.rsa));
+        return Ok(Key::rsa(RsaKey::from_pem(key)?, &settings.rsa));
     }
     if key.contains("BEGIN PRIVATE KEY") {
         // Values that Spring encrypted under such a key only decrypt this way.
@@ -122,12 +109,7 @@ fn single_key(key: &str, settings: &EncryptSettings) -> anyhow::Result<Key> {
     let public = key.starts_with("ssh-rsa") || key.contains("PUBLIC KEY");
     ensure!(!public, "the encryption key is a public key; the server needs the private one");
     let salt = hex::decode(&settings.salt).context("encrypt.salt must be hexadecimal")?;
-    Ok(Key::symmetric(key, &salt)?)
-}
-
-fn rsa(pair: Rsa<Private>, settings: &RsaSettings) -> Key {
-    let salt = hex::decode(&settings.salt).unwrap_or_else(|_| settings.salt.clone().into_bytes());
-    Key::Rsa(RsaKey { pair, salt, padding: settings.algorithm, authenticated: settings.strong })
+    Ok(Key::symmetric(key, &salt))
 }
 
 /// Splits leading `{name:value}` groups from the rest. Only Spring's own names count, so that a

@@ -119,8 +119,12 @@ impl IntoResponse for Refusal {
             Self::Other(error) => return error.into_response(),
             Self::NoPublicKey => (StatusCode::NOT_FOUND, "NOT_FOUND"),
             Self::Cipher(CipherError::NoKey) => (StatusCode::NOT_FOUND, "NO_KEY"),
-            Self::Cipher(CipherError::UnknownAlias(_)) => (StatusCode::BAD_REQUEST, "BAD_REQUEST"),
-            Self::Cipher(CipherError::Library(_)) => (StatusCode::INTERNAL_SERVER_ERROR, "ERROR"),
+            Self::Cipher(CipherError::UnknownAlias(_) | CipherError::Locked(_)) => {
+                (StatusCode::BAD_REQUEST, "BAD_REQUEST")
+            }
+            Self::Cipher(CipherError::Aes(_) | CipherError::Rsa(_)) => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "ERROR")
+            }
             Self::Cipher(CipherError::Undecryptable) => {
                 description = "Text not encrypted with this key".into();
                 (StatusCode::BAD_REQUEST, "INVALID")

@@ -16,7 +16,7 @@ pub struct EncryptSettings {
     pub key: Option<Secret>,
     /// The password's salt, in hexadecimal.
     pub salt: String,
-    /// A PKCS#12 file of RSA keys.
+    /// A PKCS#12, JKS or JCEKS file of RSA keys.
     pub key_store: KeyStoreSettings,
     /// The format that RSA keys write and read.
     pub rsa: RsaSettings,
@@ -39,7 +39,7 @@ impl Default for EncryptSettings {
     }
 }
 
-/// A PKCS#12 file of RSA keys.
+/// A PKCS#12, JKS or JCEKS file of RSA keys.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]

@@ -1,10 +1,23 @@
 //! `{cipher}` values and the encryption endpoints. The interop tests check the formats against Spring itself.
 
-use anyhow::Result;
-use openssl::{pkcs12::Pkcs12, pkey::PKey, rsa::Rsa};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::support::{Config, HELLO, answer, folder, launch};
+
+/// A file that `keys/generate` made.
+fn sample(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/keys").join(name)
+}
+
+async fn with_keys(encrypt: Value) -> Result<Config> {
+    Config::start(json!({ "folder": { "path": sample("") }, "encrypt": encrypt })).await
+}
 
 async fn post(config: &Config, path: &str, body: &str) -> Result<(u16, String)> {
     answer(config.server.post(path).header("content-type", "text/plain").body(body.to_owned()))
@@ -83,19 +96,12 @@ async fn values_can_pass_through_and_files_can_be_decrypted() -> Result<()> {
 
 #[tokio::test]
 async fn rsa_keys_come_from_pem_or_a_key_store() -> Result<()> {
-    let key = Rsa::generate(2048)?;
-    let pem = String::from_utf8(key.private_key_to_pem()?)?;
-    let store = Pkcs12::builder()
-        .name("Main")
-        .pkey(PKey::from_rsa(key)?.as_ref())
-        .build2("changeit")?
-        .to_der()?;
-    let keys = folder([("keys.jks", store)])?;
+    let pem = fs::read_to_string(sample("rsa-2048.pem"))?;
     let local = folder([("shop.yml", "")])?;
     let start = |encrypt: Value| {
         Config::start(json!({ "folder": { "path": local.path() }, "encrypt": encrypt }))
     };
-    let key_store = json!({ "path": keys.path().join("keys.jks"), "password": "changeit" });
+    let key_store = json!({ "path": sample("openssl.p12"), "password": "changeit" });
     let (by_pem, by_store, strong) = tokio::try_join!(
         start(json!({ "key": pem.replace('\n', " ") })),
         start(json!({ "key_store": key_store })),
@@ -119,28 +125,72 @@ async fn rsa_keys_come_from_pem_or_a_key_store() -> Result<()> {
     Ok(())
 }
 
+/// Each line of the file has a key, its RSA settings, and what the release that used OpenSSL answered with them.
+#[tokio::test]
+async fn what_openssl_encrypted_still_decrypts() -> Result<()> {
+    for line in fs::read_to_string(sample("ciphertexts.txt"))?.lines() {
+        let fields: Vec<_> = line.splitn(5, ' ').collect();
+        let [key, algorithm, strong, ciphertext, public_key] = fields[..] else { panic!("{line}") };
+        let mut encrypt = match key.ends_with(".pem") {
+            true => json!({ "key": fs::read_to_string(sample(key))? }),
+            false => json!({ "key_store": { "path": sample(key), "password": "changeit" } }),
+        };
+        encrypt["rsa"] = json!({ "algorithm": algorithm, "strong": strong });
+        let config = with_keys(encrypt).await?;
+        assert_eq!(post(&config, "/decrypt", ciphertext).await?, (200, "sésame".into()), "{key}");
+        assert_eq!(config.get("/key").await?.1, public_key, "{key}");
+        let (_, fresh) = post(&config, "/encrypt", "again").await?;
+        assert_eq!(post(&config, "/decrypt", &fresh).await?.1, "again", "{key}");
+    }
+    Ok(())
+}
+
+/// In each of these the rest is right: the value is encrypted under the secret that a careless reader would find.
+#[tokio::test]
+async fn bad_rsa_padding_never_yields_a_value() -> Result<()> {
+    let config = with_keys(json!({ "key": fs::read_to_string(sample("rsa-512.pem"))? })).await?;
+    for line in fs::read_to_string(sample("paddings.txt"))?.lines() {
+        let (padding, ciphertext) = line.split_once(' ').context("no ciphertext")?;
+        let (status, body) = post(&config, "/decrypt", ciphertext).await?;
+        let expected = if padding == "right" { (200, true) } else { (400, false) };
+        assert_eq!((status, body.contains("sesame")), expected, "{padding}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn javas_own_stores_open_with_a_password_for_each_key() -> Result<()> {
+    let by_pem = with_keys(json!({ "key": fs::read_to_string(sample("rsa-2048.pem"))? })).await?;
+    let (_, encrypted) = post(&by_pem, "/encrypt", "sésame").await?;
+    for name in ["keys.jks", "keys.jceks"] {
+        let store = json!({ "path": sample(name), "password": "changeit", "alias": "MAIN", "secret": "main-secret" });
+        let config = with_keys(json!({ "key_store": store })).await?;
+        assert_eq!(post(&config, "/decrypt", &encrypted).await?.1, "sésame");
+
+        let (_, other) = post(&config, "/encrypt", "{key:other}{secret:other-secret}x").await?;
+        assert_eq!(post(&config, "/decrypt", &other).await?.1, "x");
+        for secret in ["", "{secret:hunter2}"] {
+            let (status, body) =
+                post(&config, "/decrypt", &other.replace("{secret:other-secret}", secret)).await?;
+            assert!(status == 400 && body.contains("password of its own"), "{body}");
+        }
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn an_unusable_key_stops_the_start() -> Result<()> {
-    let store = Pkcs12::builder()
-        .name("main")
-        .pkey(PKey::from_rsa(Rsa::generate(2048)?)?.as_ref())
-        .build2("changeit")?
-        .to_der()?;
-    let keys = folder([
-        ("old.jks", b"\xFE\xED\xFE\xED\0\0\0\x02".to_vec()),
-        ("cut.p12", store[..100].to_vec()),
-        ("keys.p12", store),
-    ])?;
-    let in_store = |name, password, alias| json!({ "key_store": { "path": keys.path().join(name), "password": password, "alias": alias } });
+    let cut = folder([("cut.p12", &fs::read(sample("openssl.p12"))?[..100])])?;
+    let in_store = |path: PathBuf, password, alias| json!({ "key_store": { "path": path, "password": password, "alias": alias } });
     for (encrypt, cause) in [
-        (in_store("old.jks", "changeit", "main"), "keytool -importkeystore -srckeystore"),
-        (in_store("cut.p12", "changeit", "main"), "not a PKCS#12 key store"),
-        (in_store("keys.p12", "hunter2", "main"), "password does not open"),
-        (in_store("keys.p12", "changeit", "other"), "must be one of [\"main\"]"),
+        (in_store(sample("keys.jks"), "changeit", "main"), "set encrypt.key_store.secret"),
+        (in_store(cut.path().join("cut.p12"), "changeit", "main"), "cut.p12: it is not a PKCS#12"),
+        (in_store(sample("openssl.p12"), "hunter2", "main"), "password does not open"),
+        (in_store(sample("openssl.p12"), "changeit", "other"), "must be one of [\"main\"]"),
         (json!({ "key": "ssh-rsa AAAA" }), "public key"),
     ] {
         let refusal =
-            Config::refusal(json!({ "folder": { "path": keys.path() }, "encrypt": encrypt }))
+            Config::refusal(json!({ "folder": { "path": cut.path() }, "encrypt": encrypt }))
                 .await?;
         assert!(refusal.contains(cause) && !refusal.contains("hunter2"), "{refusal}");
     }

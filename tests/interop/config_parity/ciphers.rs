@@ -90,6 +90,24 @@ async fn a_key_store() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_jks_store_of_short_keys_with_their_own_passwords() -> Result<()> {
+    let folder = TempDir::new()?;
+    let path = folder.path().join("keys.jks");
+    for (alias, bits) in [("first", "1024"), ("second", "512")] {
+        run(Command::new("keytool")
+            .args(["-genkeypair", "-keyalg", "RSA", "-keysize", bits, "-dname", "CN=test"])
+            .args(["-storetype", "JKS", "-storepass", "store-password", "-alias", alias])
+            .args(["-keypass", &format!("{alias}-password"), "-keystore"])
+            .arg(&path))?;
+    }
+    let store = format!(
+        "{{key-store: {{location: 'file:{}', password: store-password, alias: first, secret: first-password}}}}",
+        path.display()
+    );
+    exchange_secrets(&store, &["", "{key:second}{secret:second-password}"]).await
+}
+
+#[tokio::test]
 async fn a_key_store_with_oaep_and_gcm() -> Result<()> {
     let folder = TempDir::new()?;
     let rsa = "rsa: {algorithm: OAEP, strong: true, salt: not-hexadecimal}";
