@@ -33,6 +33,15 @@ pub(super) fn map(spring: &mut SpringFile<'_>) -> Result<()> {
     map_sources(spring)?;
     map_encryption(spring)?;
     map_webhook_secret(spring)?;
+    // The server's own file often has the password that its clients share, beside a login in Java code.
+    const CLIENTS_PASSWORD: &str = "spring.cloud.config.password";
+    if spring.get::<String>(CLIENTS_PASSWORD)?.is_some() {
+        spring.shows_login(CLIENTS_PASSWORD, "its clients' password");
+    }
+    if let Some(servlet) = spring.get::<String>("spring.mvc.servlet.path")? {
+        let context = spring.get::<String>("server.servlet.context-path")?.unwrap_or_default();
+        spring.set("path_prefix", format!("{}{servlet}", context.trim_end_matches('/')));
+    }
     let key = |key| format!("{SERVER}.{key}");
     spring.copy::<IndexMap<String, String>>(&key("overrides"), "overrides")?;
     spring.copy::<String>(&key("prefix"), "http.prefix")?;
@@ -162,6 +171,8 @@ impl Backend {
             if repo.pattern.is_empty() {
                 repo.pattern.push(name);
             }
+            // Spring has one switch for all repositories, at the top.
+            repo.ignore_local_ssh_settings |= self.ignore_local_ssh_settings;
             repos.push(repo.git(server_label, spring)?);
         }
         let mut ssh = json!({ "passphrase": self.passphrase, "skip_host_key_check": self.strict_host_key_checking == Some(false) });
@@ -169,6 +180,11 @@ impl Backend {
             ssh["private_key"] = self.private_key.into();
             ssh["host_key"] = self.host_key.into();
             ssh["known_hosts_file"] = self.known_hosts_file.into();
+        } else if self.private_key.or(self.host_key).or(self.known_hosts_file).is_some() {
+            tracing::warn!(
+                at = self.key,
+                "as in Spring, the SSH keys in the file are not used unless ignore-local-ssh-settings is true"
+            );
         }
         let mut git = json!({
             "uri": self.uri.unwrap_or_default(),

@@ -3,14 +3,15 @@
 use std::path::Path;
 
 use anyhow::Result;
-use muster_harness::{GitRepo, Launch};
+use muster_harness::{GitRepo, Launch, Server};
 use muster_server_kit::ServerFlags;
 use serde_json::{Value, json};
 
-use crate::support::{HELLO, folder, launch};
+use crate::support::{HELLO, Remote, folder, launch};
 
 fn with_file(folder: &Path) -> Result<Launch> {
     Ok(launch()?
+        .env("EUREKA_CLIENT_ENABLED", "false")
         .arg("--allow-anonymous")
         .arg("--spring-config")
         .arg(folder.join("application.yml")))
@@ -77,6 +78,71 @@ async fn a_backend_that_we_lack_stops_the_start() -> Result<()> {
         assert!(!server.exited().await?.success());
         assert!(server.log().contains(cause), "{}", server.log());
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn with_bootstrap_the_repositorys_password_replaces_the_files() -> Result<()> {
+    let own = format!("spring.security.user.password: '{HELLO}'\nspring.mvc.servlet.path: /config");
+    let remote =
+        Remote::with_files(&[("configserver-prod.yml", &own), ("shop.yml", "a: 1")]).await?;
+    let file = format!(
+        "
+spring:
+  application.name: configserver
+  profiles.active: prod
+  security.user: {{name: admin, password: admin}}
+  cloud.config.server: {{bootstrap: true, git.uri: '{}'}}
+encrypt.key: muster",
+        remote.uri()
+    );
+    let resources = folder([("application.yml", file)])?;
+    let launch = || {
+        Ok::<_, anyhow::Error>(
+            with_file(resources.path())?.ready_path("/config/actuator/health/readiness"),
+        )
+    };
+    let admits_only = async |server: &Server, right: &str, wrong: &str| {
+        let read =
+            |password| server.get("/config/shop/default").basic_auth("admin", Some(password));
+        assert_eq!(read(wrong).send().await?.status(), 401);
+        assert_eq!(read(right).send().await?.status(), 200);
+        anyhow::Ok(())
+    };
+    let mut server = launch()?.start().await?;
+    admits_only(&server, "hello", "admin").await?;
+
+    remote.repo.commit_files([("configserver-prod.yml", own.replace(HELLO, "rotated"))])?;
+    server.stop().await?;
+    server.restart().await?;
+    admits_only(&server, "rotated", "hello").await?;
+
+    // In an outage the clone has the password. Without a clone, the file's must not take over.
+    remote.link.cut();
+    server.stop().await?;
+    let mut without_clone = launch()?.spawn()?;
+    server.restart().await?;
+    admits_only(&server, "rotated", "admin").await?;
+    assert!(!without_clone.exited().await?.success());
+    without_clone.logged("the server's own settings cannot be read").await.map(drop)
+}
+
+#[tokio::test]
+async fn the_switch_for_ssh_keys_at_the_top_holds_for_every_entry() -> Result<()> {
+    let file = "
+spring.cloud.config.server.git:
+  uri: git@localhost:main.git
+  ignoreLocalSshSettings: true
+  privateKey: main-key
+  repos.team: {uri: 'git@127.0.0.1:team.git', privateKey: team-key, hostKey: AAAAteam}
+";
+    let resources = folder([("application.yml", file)])?;
+    let spring_config = Some(resources.path().join("application.yml"));
+    let flags = ServerFlags { spring_config, ..ServerFlags::default() };
+    let settings = muster_config::Settings::load(&flags, &muster_config::Flags::default()).await?;
+    let team = &settings.own.git.repos[0].ssh;
+    assert_eq!(team.private_key, Some("team-key".into()));
+    assert_eq!(team.host_key.as_deref(), Some("AAAAteam"));
     Ok(())
 }
 
