@@ -1,5 +1,7 @@
 //! `muster up`: every server in one process.
 
+mod shared;
+
 use std::{
     path::{Path, PathBuf},
     process::ExitCode,
@@ -8,11 +10,10 @@ use std::{
 use anyhow::Context;
 use futures_util::{FutureExt, future::try_join_all};
 use muster_sdk::shutdown_signal;
-use muster_server_kit::{
-    Overrides, OwnSettings, Running, Settings, default_data_root, run_process,
-};
+use muster_server_kit::{OwnSettings, Running, Settings, default_data_root, run_process};
 use serde_json::{Value, json};
 
+use self::shared::SharedSettings;
 use crate::{
     demo::{self, Demo},
     sample_config,
@@ -24,6 +25,9 @@ pub(crate) struct Args {
     /// Also run a few sample services that call each other
     #[arg(long)]
     demo: bool,
+    /// Read settings from a YAML or TOML file. Each server takes those that it has
+    #[arg(long, value_name = "FILE", env = "MUSTER_SETTINGS")]
+    settings: Option<PathBuf>,
     #[command(flatten)]
     config: muster_config::Flags,
     /// Keep data in this folder [default: `muster/up` in your data folder]
@@ -61,20 +65,23 @@ pub(crate) struct Args {
 pub(crate) fn main(args: Args) -> ExitCode {
     run_process("muster", async {
         let signal = shutdown_signal();
-        let data = args
-            .data_dir
-            .clone()
-            .map_or_else(|| default_data_root().map(|root| root.join("up")), Ok)?;
+        let shared = SharedSettings::read(args.settings.as_deref())?;
+        let data = args.data_dir.clone().or_else(|| shared.data_dir.clone());
+        let data = data.map_or_else(|| default_data_root().map(|root| root.join("up")), Ok)?;
         let data = std::path::absolute(data)?;
 
-        let settings = args.settings(args.registry_port, &data, &json!({}))?;
+        let settings = args.settings(&shared, args.registry_port, &data, &json!({}))?;
         let client_tls = settings.server.client_tls.clone();
+        let credentials = settings.server.own_credentials()?;
         let registry = muster_registry::start(settings).await.context("the registry")?;
-        let (config, sample) =
-            args.start_config(&data, &registry).await.context("the configuration server")?;
+        let (config, sample) = args
+            .start_config(&shared, &data, &registry)
+            .await
+            .context("the configuration server")?;
 
         let own = json!({ "registry": url(&registry) });
-        let turbine = muster_turbine::start(args.settings(args.turbine_port, &data, &own)?);
+        let turbine =
+            muster_turbine::start(args.settings(&shared, args.turbine_port, &data, &own)?);
         let turbine = turbine.await.context("the aggregator")?;
 
         let own = json!({
@@ -82,12 +89,14 @@ pub(crate) fn main(args: Args) -> ExitCode {
             "config_server": url(&config),
             "turbine": url(&turbine),
         });
-        let dashboard = muster_dashboard::start(args.settings(args.dashboard_port, &data, &own)?);
+        let dashboard =
+            muster_dashboard::start(args.settings(&shared, args.dashboard_port, &data, &own)?);
         let dashboard = dashboard.await.context("the dashboard")?;
 
         let own =
             json!({ "discovery": url(&registry), "service_routes": true, "routes": args.routes });
-        let gateway = muster_gateway::start(args.settings(args.gateway_port, &data, &own)?);
+        let gateway =
+            muster_gateway::start(args.settings(&shared, args.gateway_port, &data, &own)?);
         let gateway = gateway.await.context("the gateway")?;
 
         println!("dashboard   {}", dashboard.url());
@@ -97,7 +106,9 @@ pub(crate) fn main(args: Args) -> ExitCode {
         println!("gateway     {}", gateway.url());
         let demo = match args.demo {
             true => Some(
-                Demo::start(registry.url(), config.url(), &client_tls).await.context("the demo")?,
+                Demo::start(registry.url(), config.url(), credentials, &client_tls)
+                    .await
+                    .context("the demo")?,
             ),
             false => None,
         };
@@ -137,12 +148,12 @@ impl Args {
     /// `own` holds the settings that tie this server to the others, and its flags.
     fn settings<T: OwnSettings>(
         &self,
+        shared: &SharedSettings,
         port: Option<u16>,
         data: &Path,
         own: &Value,
     ) -> anyhow::Result<Settings<T>> {
-        let mut overrides = Overrides::default();
-        Settings::<T>::add_variables(&mut overrides, |name| std::env::var(name).ok())?;
+        let mut overrides = shared.overrides::<T>()?;
         overrides.add_flags(own);
         let port = port.unwrap_or(if self.any_ports { 0 } else { T::PORT });
         overrides.set("listen", std::net::SocketAddr::new(self.listen, port).to_string());
@@ -150,18 +161,22 @@ impl Args {
         if self.allow_anonymous {
             overrides.set("allow_anonymous", true);
         }
-        Settings::from_overrides(overrides)
+        let mut settings = Settings::from_overrides(overrides)?;
+        settings.server.files.extend(self.settings.clone());
+        Ok(settings)
     }
 
     /// Also returns the sample's folder, if that is what it serves.
     async fn start_config(
         &self,
+        shared: &SharedSettings,
         data: &Path,
         registry: &Running,
     ) -> anyhow::Result<(Running, Option<PathBuf>)> {
         let mut own = json!(self.config);
         own["registry"] = url(registry).into();
-        let mut settings: muster_config::Settings = self.settings(self.config_port, data, &own)?;
+        let mut settings: muster_config::Settings =
+            self.settings(shared, self.config_port, data, &own)?;
         let sample = (!settings.own.has_source()).then(|| data.join("sample-config"));
         if let Some(folder) = &sample {
             sample_config::unpack(folder)?;

@@ -7,7 +7,11 @@ use std::net::Ipv4Addr;
 
 use axum::Router;
 use futures_util::FutureExt;
-use muster_sdk::{Muster, net::ServerUrl, server::Hurry};
+use muster_sdk::{
+    Muster,
+    net::{Credentials, ServerUrl},
+    server::Hurry,
+};
 use muster_server_kit::ClientTlsSettings;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -35,6 +39,7 @@ impl Demo {
     pub(crate) async fn start(
         registry: &ServerUrl,
         config: &ServerUrl,
+        credentials: Option<Credentials>,
         tls: &ClientTlsSettings,
     ) -> anyhow::Result<Self> {
         let mut demo = Self {
@@ -44,9 +49,12 @@ impl Demo {
         };
         let tls = tls.load()?;
         let connect = async |name: &str, zone: &str| {
-            let builder = Muster::builder(name)
+            let mut builder = Muster::builder(name)
                 .registry(registry.to_string())
                 .config_server(config.to_string());
+            if let Some(credentials) = &credentials {
+                builder = builder.credentials(credentials.clone());
+            }
             builder.tls(tls.clone()).zone(zone).version(env!("CARGO_PKG_VERSION")).connect().await
         };
         for (name, zone, routes) in INSTANCES {

@@ -1,5 +1,6 @@
 use anyhow::{Context, Result, ensure};
 use muster_harness::{GitRepo, Launch, Server, Signal, eventually, http, json_of, text_of};
+use serde_json::json;
 
 /// The server is the registry.
 fn up() -> Launch {
@@ -76,6 +77,46 @@ async fn serves_a_repository_behind_one_set_of_credentials() -> Result<()> {
     let storefront = printed_url(&up, "storefront").await?;
     eventually("the storefront", async || text_of(http().get(&storefront)).await).await?;
     ensure!(up.stop().await?.success() && !up.log().contains("hush-hush"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn one_settings_file_guards_every_server_and_each_takes_its_own_keys() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let file = folder.path().join("users.yml");
+    let settings = json!({
+        "users": [{ "name": "ann", "password": "hush", "admin": true }],
+        "sources": [{ "folder": { "path": folder.path() } }],
+        "access_log": true,
+    });
+    std::fs::write(&file, settings.to_string())?;
+    std::fs::write(folder.path().join("shop.yml"), "a: 1")?;
+    let launch = || up().args(["--data-dir", "{dir}", "--demo"]).env("MUSTER_SETTINGS", &file);
+    let up = launch().start().await?;
+    let config = printed_url(&up, "config").await?;
+    for url in [
+        format!("{}/eureka/apps", up.url()),
+        format!("{config}/shop/default"),
+        format!("{}/metrics", printed_url(&up, "turbine").await?),
+        format!("{}/metrics", printed_url(&up, "dashboard").await?),
+    ] {
+        assert_eq!(http().get(&url).send().await?.status(), 401, "{url}");
+        text_of(http().get(&url).basic_auth("ann", Some("hush"))).await?;
+    }
+    let own_file = http().get(format!("{config}/shop/default/master/users.yml"));
+    assert_eq!(own_file.basic_auth("ann", Some("hush")).send().await?.status(), 404);
+    // The servers and the demo still get in, although the file has no administrator for them.
+    let routed = printed_url(&up, "gateway").await? + "/storefront/";
+    eventually("the gateway's route", async || text_of(http().get(&routed)).await).await?;
+
+    for (mistake, cause) in
+        [("usres: []", "did you mean `users`"), ("git.url: x", "git.url: there is no")]
+    {
+        std::fs::write(&file, mistake)?;
+        let mut refused = launch().spawn()?;
+        assert_eq!(refused.exited().await?.code(), Some(1));
+        ensure!(refused.log().contains(cause), "{}", refused.log());
+    }
     Ok(())
 }
 
