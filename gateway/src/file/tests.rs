@@ -77,6 +77,7 @@ fn a_fault_names_its_route_or_key_and_no_secret() {
             "allowCredentials",
         ),
         (beside("management.tracing.sampling.probability: 10"), "from 0 to 1"),
+        (beside("spring.cloud.gateway.trusted-proxies: 10.0.0.0/8, 10.1/16"), "expected addresses"),
         ("zuul.routes.shop: {pth: /a}".to_owned(), "route `shop`"),
         ("zuul.sensitive-header: Cookie".to_owned(), "might have guarded"),
         ("routes: [{uri: 'lb://shop'}]".to_owned(), "there are no routes"),

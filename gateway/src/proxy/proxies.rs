@@ -6,6 +6,7 @@ use std::{
     sync::LazyLock,
 };
 
+use anyhow::bail;
 use http::{HeaderMap, header::FORWARDED};
 use ipnet::IpNet;
 
@@ -68,7 +69,7 @@ fn address_in(hop: &[u8]) -> Option<IpAddr> {
 }
 
 impl FromStr for Proxies {
-    type Err = regex_lite::Error;
+    type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let addresses: Addresses = text.parse()?;
@@ -91,12 +92,17 @@ impl Addresses {
 }
 
 impl FromStr for Addresses {
-    type Err = regex_lite::Error;
+    type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.split(',').map(|item| network(item.trim())).collect() {
+        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        match items.map(network).collect() {
             Some(networks) => Ok(Self::Networks(networks)),
-            None => text.parse().map(Self::Pattern),
+            // As a pattern it would match no address, and the proxy would pass for the client.
+            None if text.contains('/') => {
+                bail!("expected addresses, or networks such as 10.0.0.0/8")
+            }
+            None => Ok(Self::Pattern(text.parse()?)),
         }
     }
 }
