@@ -1,6 +1,6 @@
 //! The filters that change a request.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 use axum::body::Body;
 use http::{StatusCode, header::HOST};
@@ -47,9 +47,7 @@ impl RequestEdit {
             }
             Self::Prefix(prefix) => exchange.with_path(&(prefix.fill_path(variables) + path))?,
             Self::SetPath(new) => exchange.with_path(&new.fill_path(variables))?,
-            Self::Rewrite(regex, new) => {
-                exchange.with_path(&regex.replace_all(path, new.as_str()))?
-            }
+            Self::Rewrite(regex, new) => exchange.with_path(&rewrite(path, regex, new))?,
             Self::AddParameter(pair) => {
                 let pair = pair
                     .fill(variables, |it| utf8_percent_encode(&it.text, path::COMPONENT).into());
@@ -74,6 +72,21 @@ impl RequestEdit {
             Self::MaxSize(limit) => return limit_size(&mut exchange.body, *limit),
         };
         Ok(())
+    }
+}
+
+/// Routes match `/%61pi/x` and `/api;v/x` as `/api/x`, so those spellings must not get past an expression for `/api/`.
+/// The path's own bytes are kept wherever they lead to the same result.
+fn rewrite<'a>(path: &'a str, regex: &Regex, new: &str) -> Cow<'a, str> {
+    let rewritten = regex.replace_all(path, new);
+    if !path.bytes().any(|byte| matches!(byte, b'%' | b';')) {
+        return rewritten;
+    }
+    let plain = path::encode_segments(&path::segments(path));
+    match regex.replace_all(&plain, new) {
+        // Only a match makes a new string.
+        Cow::Owned(other) if path::segments(&other) != path::segments(&rewritten) => other.into(),
+        _ => rewritten,
     }
 }
 

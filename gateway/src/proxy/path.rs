@@ -128,11 +128,14 @@ pub(crate) fn encode_written(text: &str) -> String {
 }
 
 pub(crate) fn encode_variable(variable: &Variable) -> Cow<'_, str> {
-    variable.encoded.as_deref().map_or_else(|| encode_segment(&variable.text), Cow::Borrowed)
+    let as_segment = || utf8_percent_encode(&variable.text, SEGMENT).into();
+    variable.encoded.as_deref().map_or_else(as_segment, Cow::Borrowed)
 }
 
-pub(crate) fn encode_segment(text: &str) -> Cow<'_, str> {
-    utf8_percent_encode(text, SEGMENT).into()
+/// The path that has these decoded segments.
+pub(crate) fn encode_segments(segments: &[impl AsRef<str>]) -> String {
+    let encoded = segments.iter().map(|segment| utf8_percent_encode(segment.as_ref(), SEGMENT));
+    encoded.flat_map(|pieces| ["/"].into_iter().chain(pieces)).collect()
 }
 
 #[cfg(test)]

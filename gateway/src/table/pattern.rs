@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use anyhow::{Context, bail, ensure};
 use regex_lite::Regex;
 
-use crate::proxy::path::encode_segment;
+use crate::proxy::path::encode_segments;
 
 /// What a pattern captured, decoded.
 #[derive(Debug, PartialEq)]
@@ -113,12 +113,10 @@ impl Pattern {
                     resume = Some((part, segment, variables.len()));
                 }
                 (Some(Part::Rest(name)), _) => {
-                    let (mut text, mut encoded) = (String::new(), String::new());
-                    for segment in &segments[segment..] {
-                        text.extend(["/", segment.as_ref()]);
-                        encoded.extend(["/", &encode_segment(segment.as_ref())]);
-                    }
-                    variables.push(Variable { name: name.clone(), text, encoded: Some(encoded) });
+                    let rest = &segments[segment..];
+                    let text = rest.iter().flat_map(|it| ["/", it.as_ref()]).collect();
+                    let encoded = Some(encode_segments(rest));
+                    variables.push(Variable { name: name.clone(), text, encoded });
                     return true;
                 }
                 (Some(one), Some(text)) if one.matches(text.as_ref(), variables) => {

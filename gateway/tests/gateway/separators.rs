@@ -107,3 +107,19 @@ spring.cloud.gateway.routes:
     let script = "GET /all/private%2Fplan => status 400\nGET /top/private%2Fplan => status 404";
     Gateway::start(&format!("file:{}", site.path().display()), routes).await?.check(script).await
 }
+
+#[tokio::test]
+async fn no_spelling_of_a_path_skips_its_routes_rewrite() -> Result<()> {
+    let backend = Backend::mirror().await?;
+    let routes = "
+spring.cloud.gateway.routes:
+- {uri: '${backend}', predicates: [Path=/api/**], filters: ['RewritePath=/api/(.*), /public/$1']}
+- {uri: '${backend}', predicates: [Path=/version], filters: ['RewritePath=/version;v=(.*), /v$1']}";
+    let script = "
+        GET /%61pi/a%2Fb => sent GET /public/a%2Fb
+        GET /api;x/a => sent GET /public/a
+        GET /%61pi/api/a => sent GET /public/api/a
+        GET /api/%61;v=1 => sent GET /public/%61;v=1
+        GET /version;v=2 => sent GET /v2";
+    Gateway::start(&backend.url(), routes).await?.check(script).await
+}
