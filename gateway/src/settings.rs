@@ -60,6 +60,7 @@ impl OwnSettings for GatewaySettings {
     type Flags = Flags;
 
     fn from_spring(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
+        spring.serves_everyone();
         file::PREFIXES.into_iter().for_each(|prefix| spring.claim(prefix));
         if file::WEBFLUX_KEYS.iter().any(|key| matches!(spring.get(key), Ok(Some(IgnoredAny)))) {
             // A servlet's context path means nothing to WebFlux. Its own base path is read with the routes.

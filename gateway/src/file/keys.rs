@@ -73,18 +73,20 @@ pub(super) fn judge_unread(reading: &mut Reading<'_, '_>) -> anyhow::Result<()> 
     };
     let (tuning, lists) = (in_spring(&SPRING_TUNING), in_spring(&["routes"]));
     let among = |setting: &Setting, keys: &[String]| keys.iter().any(|key| setting.is_under(key));
-    // Spring Boot 1 asked for a password unless this was off.
-    ensure!(
-        reading.reader.get("security.basic.enabled")? != Some(true),
-        "security.basic.enabled guards the routes, and the gateway does not enforce it"
-    );
+    // These two are read by name, since variables are not among the unread keys. Spring Boot 1 had the first.
+    let (basic, password) = ("security.basic.enabled", "spring.security.user.password");
+    let logins = [
+        (basic, reading.reader.get(basic)? == Some(true)),
+        (password, reading.reader.get::<String>(password)?.is_some()),
+    ];
+    for (key, _) in logins.into_iter().filter(|(_, is_on)| *is_on) {
+        let origin = "in a file or a variable".to_owned();
+        refuse_login(&Setting { key: key.to_owned(), origin }, reading)?;
+    }
     for setting in reading.reader.unread() {
         let Setting { key, origin } = &setting;
         if under(&setting, &LOGINS) {
-            bail!(
-                "`{key}` ({origin}) guards the routes, and the gateway does not enforce it. Put a ForwardAuth \
-                 filter in its place"
-            );
+            refuse_login(&setting, reading)?;
         } else if among(&setting, &lists) {
             // A route's metadata is free for any use.
         } else if among(&setting, &tuning) || under(&setting, &OTHER_TUNING) {
@@ -97,11 +99,16 @@ pub(super) fn judge_unread(reading: &mut Reading<'_, '_>) -> anyhow::Result<()> 
             );
         }
     }
-    // Variables are not among the unread keys.
-    if reading.reader.get::<String>("spring.security.user.password")?.is_some() {
-        bail!(
-            "SPRING_SECURITY_USER_PASSWORD guards the routes, and the gateway does not enforce it"
-        );
-    }
+    Ok(())
+}
+
+fn refuse_login(setting: &Setting, reading: &Reading<'_, '_>) -> anyhow::Result<()> {
+    let Setting { key, origin } = setting;
+    ensure!(
+        reading.surroundings.server.ignores(setting),
+        "`{key}` ({origin}) guards the routes, and the gateway does not enforce it. First put a ForwardAuth filter \
+         on every route that needed the login. Only then, or if the old gateway let everyone in, start with \
+         --ignore-spring-keys {key}"
+    );
     Ok(())
 }

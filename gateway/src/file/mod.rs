@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use muster_properties::Reader;
+use muster_server_kit::ServerSettings;
 
 pub(crate) use self::{keys::PREFIXES, spring::WEBFLUX_KEYS};
 use self::{spring::Spring, zuul::Zuul};
@@ -28,6 +29,8 @@ use crate::{
 /// What reading routes needs to know besides the keys.
 #[derive(Default)]
 pub(crate) struct Surroundings {
+    /// They say which keys may be ignored.
+    server: ServerSettings,
     /// What relative folders start from.
     base: PathBuf,
     /// Files that may hold secrets, and so must not be in a folder that is served.
@@ -47,6 +50,7 @@ impl Surroundings {
         let keys = [&own.routes, &server.tls.key, &server.client_tls.key].into_iter().flatten();
         let private = server.files.iter().chain(keys).filter_map(|path| path.canonicalize().ok());
         Ok(Self {
+            server: server.clone(),
             base: file.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).to_owned(),
             private: private.collect(),
             is_on_platform: proxies::is_on_platform(),
