@@ -147,7 +147,7 @@ impl Policies {
         let fallback_uri = fallback_uri.or(fallback_path.map(|path| format!("forward:{path}")));
         let fallback = match fallback_uri.as_deref().map(uri::read).transpose()? {
             None => None,
-            Some(Uri::Forward(path)) => Some(Template::path(&path, predicates)?.into()),
+            Some(Uri::Forward(path)) => Some(Template::path(&path, predicates)?),
             Some(_) => bail!("a fallbackUri must be like forward:/fallback"),
         };
         let name = name.as_deref().unwrap_or(route);

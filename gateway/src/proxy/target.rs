@@ -7,7 +7,6 @@ use axum::response::Response;
 use super::{Exchange, Folder, Reply, Scope, Upstream};
 use crate::resources::Resources;
 
-#[expect(clippy::large_enum_variant, reason = "nearly every route is of the large one")]
 pub(crate) enum Target {
     Upstream(Upstream),
     /// Another route: the one for this path, or else for the request's own.

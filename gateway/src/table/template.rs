@@ -73,9 +73,3 @@ impl Template {
         filled + &self.tail
     }
 }
-
-impl From<Template> for String {
-    fn from(template: Template) -> Self {
-        template.fill_path(&[])
-    }
-}
