@@ -221,7 +221,8 @@ async fn rebuild(
     let is_quick = draft.changed_rows() <= MAX_INLINE_ROWS;
     let encode = move || {
         let (document, pages) = draft.encode(encoding, &envelope);
-        *cached = CachedList { document: Some((document.clone(), shows)), pages };
+        cached.document = Some((document.clone(), shows));
+        cached.pages.replace(pages);
         document
     };
     if is_quick {
