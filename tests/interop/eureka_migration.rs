@@ -213,3 +213,44 @@ async fn a_live_cluster_moves_to_muster_and_no_application_loses_sight_of_anothe
         migrated = migrate => migrated,
     }
 }
+
+#[tokio::test]
+async fn a_server_that_has_not_been_told_of_muster_is_followed() -> Result<()> {
+    let launch = eureka_server(Jvm::QuickStart)?;
+    let eureka = launch.arg("--eureka.server.use-read-only-response-cache=false").start().await?;
+    let register = async |id: &str| {
+        let instance = json!({
+            "instanceId": id, "app": "PROBE", "hostName": "localhost", "ipAddr": "127.0.0.1",
+            "dataCenterInfo": {"@class": "com.netflix.appinfo.MyDataCenterInfo", "name": "MyOwn"},
+            "leaseInfo": {"durationInSecs": 3, "renewalIntervalInSecs": 1},
+        });
+        text_of(eureka.post("/eureka/apps/PROBE").json(&json!({"instance": instance}))).await
+    };
+    let write = async |method, rest: &str| {
+        text_of(eureka.request(method, &format!("/eureka/apps/PROBE/{rest}"))).await
+    };
+    register("early").await?;
+    let launch = Launch::muster("muster-registry")?;
+    let muster = launch.args(["--eureka-peers", &eureka.url()]).start().await?;
+
+    let renew = async {
+        loop {
+            write(Method::PUT, "early").await?;
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    };
+    let follow = async {
+        register("late").await?;
+        shown(&muster, "PROBE/late", |it| it["status"] == "UP").await?;
+        write(Method::PUT, "late/status?value=OUT_OF_SERVICE").await?;
+        shown(&muster, "PROBE/late", |it| it["status"] == "OUT_OF_SERVICE").await?;
+        write(Method::DELETE, "late").await?;
+        shown(&muster, "PROBE/late", Value::is_null).await?;
+        // The first copy's lease has ended by now.
+        shown(&muster, "PROBE/early", |it| it["status"] == "UP").await.map(drop)
+    };
+    tokio::select! {
+        failed = renew => failed,
+        followed = follow => followed,
+    }
+}

@@ -72,6 +72,11 @@ pub(crate) fn mount(
 
     server.http(http::router(Arc::clone(&eureka)));
     if let Some(peers) = peers {
+        let shown = Arc::clone(&eureka);
+        server.health_details(
+            "eureka_peers",
+            move || serde_json::json!({ "problems": shown.relay.problems() }),
+        );
         let eureka = Arc::clone(&eureka);
         server.spawn(async move { peers.run(&eureka.relay).await });
     }

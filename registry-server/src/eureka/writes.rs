@@ -126,7 +126,7 @@ impl Writes<'_> {
             if self.listing(key)?.status_override() == status {
                 return Ok(());
             }
-            self.relay.peers_have_override(key, status);
+            self.relay.peer_sets_override(key, status);
         }
         // Applications take themselves out of service before they stop, and come back under the same id.
         let edit = Edit { status: Some(status), until_cancel: true, ..Edit::default() };

@@ -1,6 +1,6 @@
 //! The one path by which an entry changes, and the record of what has changed lately.
 
-use std::collections::btree_map;
+use std::{collections::btree_map, time::Duration};
 
 use super::{
     CHANGE_WINDOW, Origin, State,
@@ -84,6 +84,17 @@ impl State {
             }
         }
         RecentChanges { changes, trusted, valid_until }
+    }
+
+    /// The last listing of an instance that was removed less than `span` ago, and how it went.
+    pub(crate) fn removal_within(
+        &self,
+        key: &InstanceKey,
+        span: Duration,
+    ) -> Option<(&Listing, ChangeKind)> {
+        let entry = self.entry(key).filter(|entry| entry.change.is_removal())?;
+        Some((entry.latest.as_ref()?, entry.change))
+            .filter(|_| entry.changed_at + span > self.now.tick)
     }
 
     /// Applies `change` to an instance's entry, merges it again, and passes on whatever came of that: to watchers, to

@@ -32,6 +32,17 @@ pub(super) enum PeerError {
     Garbled(#[from] serde_json::Error),
 }
 
+impl PeerError {
+    /// How long to wait before the next try. A wrong password that is sent every second can lock its account.
+    pub(super) fn pause(&self) -> Duration {
+        Duration::from_secs(if matches!(self, Self::Denied(StatusCode::UNAUTHORIZED)) {
+            15
+        } else {
+            1
+        })
+    }
+}
+
 /// Who answered a batch.
 pub(super) enum Reply {
     Eureka(Vec<Answer>),

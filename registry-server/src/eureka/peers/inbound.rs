@@ -33,6 +33,7 @@ pub(crate) async fn apply_batch(writes: Writes<'_>, json: &str) -> Result<String
 
 async fn apply(writes: Writes<'_>, item: &Item) -> Result<Answer, Refusal> {
     let key = InstanceKey::new(&item.app_name, &item.id)?;
+    writes.relay.note_replication(&key);
     let missing = |field| Refusal::Invalid(format!("Missing {field}"));
     let status = || {
         let status = item.status.as_deref().map(str::parse::<Status>).transpose();

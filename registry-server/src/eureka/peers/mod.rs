@@ -4,6 +4,7 @@
 
 mod batch;
 mod client;
+mod follower;
 mod inbound;
 mod outbox;
 mod peer;
@@ -18,6 +19,7 @@ use tokio::sync::broadcast;
 use tokio::time::{Instant, sleep};
 
 use self::client::{Client, PeerError, Reply};
+use self::follower::Follower;
 pub(super) use self::inbound::apply_batch;
 use self::peer::Peer;
 pub(super) use self::relay::Relay;
@@ -39,6 +41,7 @@ const JOIN_RETRY: Duration = Duration::from_secs(1);
 pub(super) struct Peers {
     registry: Registry,
     peers: Vec<Peer>,
+    followers: Vec<Follower>,
     events: broadcast::Receiver<Event>,
     lists_held: ListsHeld,
 }
@@ -51,12 +54,15 @@ impl Peers {
         registry: &Registry,
         relay: &mut Relay,
     ) -> Option<Self> {
-        let peer =
-            |url: &ServerUrl| Peer::new(Client::new(url.clone(), dialer.clone()), relay.add_peer());
-        let peers: Vec<_> = urls.iter().map(peer).collect();
+        let both_ways = |url: &ServerUrl| {
+            let (client, outbox) = (|| Client::new(url.clone(), dialer.clone()), relay.add_peer());
+            (Peer::new(client(), outbox.clone()), Follower::new(client(), outbox))
+        };
+        let (peers, followers): (Vec<_>, Vec<_>) = urls.iter().map(both_ways).unzip();
         (!peers.is_empty()).then(|| Self {
             registry: registry.clone(),
             peers,
+            followers,
             events: registry.events(),
             lists_held: registry.hold_lists(),
         })
@@ -64,7 +70,7 @@ impl Peers {
 
     /// Never returns.
     pub(super) async fn run(self, relay: &Relay) {
-        let Self { registry, mut peers, events, lists_held } = self;
+        let Self { registry, mut peers, followers, events, lists_held } = self;
         let writes = Writes {
             registry: &registry,
             relay,
@@ -75,10 +81,11 @@ impl Peers {
         let replicate = async move {
             let deadline = Instant::now() + MAX_JOIN_TIME;
             while !try_to_join(&mut peers, writes).await && Instant::now() < deadline {
-                sleep(JOIN_RETRY).await;
+                sleep(peers.iter().filter_map(Peer::pause).max().unwrap_or(JOIN_RETRY)).await;
             }
             drop(lists_held);
-            join_all(peers.into_iter().map(|peer| peer.run(writes))).await
+            let following = join_all(followers.into_iter().map(|follower| follower.run(writes)));
+            join(join_all(peers.into_iter().map(|peer| peer.run(writes))), following).await
         };
         join(relay.follow(events), replicate).await;
     }

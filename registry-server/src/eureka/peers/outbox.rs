@@ -88,6 +88,10 @@ impl Outbox {
         self.pending.lock().get_or_insert_default();
     }
 
+    pub(super) fn is_open(&self) -> bool {
+        self.pending.lock().is_some()
+    }
+
     pub(super) fn close(&self) {
         *self.pending.lock() = None;
     }

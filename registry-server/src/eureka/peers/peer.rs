@@ -22,15 +22,14 @@ const ROUND: Duration = Duration::from_secs(15);
 /// How long news waits for more, to share a batch with.
 const LINGER: Duration = Duration::from_millis(20);
 
-const RETRY: Duration = Duration::from_secs(1);
-
 /// What a peer last turned out to be.
 #[derive(Debug, PartialEq, Eq)]
 enum Kind {
     Unknown,
     Eureka,
     Muster,
-    Failing(String),
+    /// With the cause, and the pause before the next try.
+    Failing(String, Duration),
 }
 
 pub(super) struct Peer {
@@ -50,7 +49,7 @@ impl Peer {
         loop {
             let round_is_due = timeout_at(next_round, self.outbox.filled()).await.is_err()
                 || next_round <= Instant::now();
-            if round_is_due || matches!(self.kind, Kind::Failing(_)) {
+            if round_is_due || matches!(self.kind, Kind::Failing(..)) {
                 next_round = Instant::now() + ROUND;
                 if self.probe(writes).await.is_ok() && self.kind == Kind::Eureka {
                     self.renew_ours(writes, |listing| listing.record.is_native());
@@ -60,11 +59,16 @@ impl Peer {
                 sleep(LINGER).await;
                 self.flush(writes).await;
             }
-            if matches!(self.kind, Kind::Failing(_)) {
-                sleep(RETRY).await;
+            if let Some(pause) = self.pause() {
+                sleep(pause).await;
                 next_round = Instant::now();
             }
         }
+    }
+
+    /// How long to leave the peer alone, if the last call failed.
+    pub(super) fn pause(&self) -> Option<Duration> {
+        if let Kind::Failing(_, pause) = self.kind { Some(pause) } else { None }
     }
 
     /// Finds out who answers at the peer's address.
@@ -77,7 +81,7 @@ impl Peer {
         let kind = match &reply {
             Ok(Reply::Eureka(_)) => Kind::Eureka,
             Ok(Reply::Muster { .. }) => Kind::Muster,
-            Err(error) => Kind::Failing(error.to_string()),
+            Err(error) => Kind::Failing(error.to_string(), error.pause()),
         };
         if kind == Kind::Eureka {
             // Its clients poll, so a drain must wait for them.
@@ -102,9 +106,10 @@ impl Peer {
                 tracing::info!(%peer, "this peer is a Muster node, and needs no Eureka replication");
                 self.outbox.close();
             }
-            Kind::Failing(cause) => tracing::warn!(%peer, cause, "cannot replicate to a peer"),
-            Kind::Unknown => {}
+            Kind::Failing(..) | Kind::Unknown => {}
         }
+        let cause = if let Kind::Failing(cause, _) = &kind { Some(cause.clone()) } else { None };
+        writes.relay.note_problem("replicate to", peer, cause);
         self.kind = kind;
     }
 

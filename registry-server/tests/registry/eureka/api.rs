@@ -258,3 +258,16 @@ async fn the_page_of_latest_changes_shows_ids_as_text() -> Result<()> {
     assert_eq!(eureka.get("status").await?["isHeathly"], true);
     Ok(())
 }
+
+#[tokio::test]
+async fn the_nodes_own_listing_is_marked_as_a_servers() -> Result<()> {
+    let launch = crate::support::launch()?.env("MUSTER_EUREKA_LIST_SELF", "true");
+    let (_server, eureka) = super::client::start_with(launch).await?;
+    let own = muster_harness::eventually("its listing", async || {
+        eureka.get("apps/MUSTER-REGISTRY").await
+    })
+    .await?;
+    let metadata = &own["application"]["instance"][0]["metadata"];
+    assert_eq!(metadata[muster_proto::SERVER_MARK], "muster-registry");
+    Ok(())
+}

@@ -77,19 +77,21 @@ async fn a_batch_is_answered_item_by_item() -> Result<()> {
 /// An Eureka server that has one instance, and notes what it is told.
 struct StandIn {
     told: Mutex<Vec<String>>,
+    listed: Mutex<Vec<Value>>,
     /// Its list is held back until this is closed.
     gate: Semaphore,
 }
 
 impl StandIn {
     async fn start() -> Result<(Arc<Self>, Proxy)> {
-        let stand_in = Arc::new(Self { told: Mutex::default(), gate: Semaphore::new(0) });
+        let listed = Mutex::new(vec![
+            instance("cart", "theirs", json!({})),
+            instance("cart", "ours", json!({"sid": "muster"})),
+        ]);
+        let stand_in = Arc::new(Self { told: Mutex::default(), listed, gate: Semaphore::new(0) });
         let list = async |State(this): State<Arc<Self>>| {
             drop(this.gate.acquire().await);
-            let instances = [
-                instance("cart", "theirs", json!({})),
-                instance("cart", "ours", json!({"sid": "muster"})),
-            ];
+            let instances = this.listed.lock().clone();
             Json(
                 json!({"applications": {"application": [{"name": "CART", "instance": instances}]}}),
             )
@@ -186,5 +188,42 @@ async fn a_peer_hears_of_our_writes_and_never_of_its_own() -> Result<()> {
     eventually("the lease to lapse", gone).await?;
     link.heal();
     assert_eq!(stand_in.told("Cancel z").await?, ["Cancel theirs", "Cancel z"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_server_that_does_not_replicate_is_followed_by_its_list() -> Result<()> {
+    let (stand_in, link) = StandIn::start().await?;
+    let listed = |id, overridden: &str| {
+        let status = if overridden == "UNKNOWN" { "UP" } else { overridden };
+        let lease = json!({"durationInSecs": 2});
+        instance(
+            "cart",
+            id,
+            json!({"leaseInfo": lease, "status": status, "overriddenStatus": overridden}),
+        )
+    };
+    *stand_in.listed.lock() = vec![listed("a", "UNKNOWN"), listed("b", "UNKNOWN")];
+    stand_in.gate.close();
+    let (server, eureka) = start_with(peer_of(&link)?).await?;
+    let lists = async |expected: &str| {
+        eventually(expected, async || {
+            let summary = eureka.summary("apps").await?;
+            ensure!(summary == expected, "{summary}");
+            Ok(())
+        })
+        .await
+    };
+
+    // A copied lease lasts twice its duration, and has ended by the time this one does.
+    eureka.register("cart", "timer", json!({"leaseInfo": {"durationInSecs": 5}})).await?;
+    lists("a b #UP_2_").await?;
+    *stand_in.listed.lock() = vec![listed("a", "OUT_OF_SERVICE"), listed("c", "UNKNOWN")];
+    lists("a c #OUT_OF_SERVICE_1_UP_1_").await?;
+    assert_eq!(server.metric("muster_registry_changes_total{kind=\"cancelled\"}").await?, 1);
+
+    link.cut();
+    server.logged("cannot follow a peer").await?;
+    assert!(server.get_text("/actuator/health").await?.contains("cannot follow"));
     Ok(())
 }
