@@ -11,7 +11,7 @@ pub use profile::Host;
 pub(crate) use profile::Profile;
 use tokio::{sync::watch, task::JoinHandle, time::Instant};
 
-use crate::{Muster, discovery::Status, events::Presence, net::Address};
+use crate::{Muster, discovery::Status, events::Presence, net::Address, task};
 
 /// Outlasts a Spring caller's 30 s poll and its 35 s balancer cache. SDK callers let go within milliseconds.
 pub const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_secs(70);
@@ -102,7 +102,7 @@ impl Muster {
         let (report, mut standing) = watch::channel(Standing::Connecting);
         let holder = self.registrar().map(|registrar| {
             let hold = registrar.hold(wishes.clone(), report.clone());
-            tokio::spawn(hold_once_listening(presence, hold, wishes, report))
+            task::spawn("holds the lease", hold_once_listening(presence, hold, wishes, report))
         });
         if holder.is_some()
             && let Ok(first) =

@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use anyhow::anyhow;
 use futures_util::future::join_all;
 use muster_proto::cluster::{Identity, peer_client::PeerClient};
-use muster_sdk::net::{Credentials, Dialer, Link, ReconnectBackoff, ServerUrl};
+use muster_sdk::{
+    net::{Credentials, Dialer, Link, ReconnectBackoff, ServerUrl},
+    task,
+};
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
@@ -151,7 +154,8 @@ impl Cluster {
         let mut dialling = JoinSet::new();
         for target in self.links.targets.lock().clone() {
             let cluster = self.clone();
-            dialling.spawn(async move { cluster.keep_dialling(&target).await });
+            let dial = async move { cluster.keep_dialling(&target).await };
+            dialling.spawn(task::vital("dials a peer", dial));
         }
         let mut nodes = self.registry.nodes();
         loop {
@@ -162,8 +166,8 @@ impl Cluster {
                 if !statuses.iter().any(|status| status.leads_to(&url))
                     && let Ok(link) = self.links.to(&url)
                 {
-                    dialling
-                        .spawn(self.clone().dial_while_needed(self.links.add(link, false), url));
+                    let dial = self.clone().dial_while_needed(self.links.add(link, false), url);
+                    dialling.spawn(task::vital("dials a peer", dial));
                 }
             }
             _ = nodes.changed().await;
@@ -231,8 +235,9 @@ impl Cluster {
         let mut frames = call.map_err(|status| anyhow!(explain(&status)))?.into_inner();
         let identity = Switchboard::hello(&mut frames).await?;
         let node = NodeId(identity.id);
+        let note_clock = self.clock_reader(&identity);
         let line = (node.0 != self.identity.id)
-            .then(|| self.gossip.switchboard.carry(node, true, outbound, frames));
+            .then(|| self.gossip.switchboard.carry(node, true, outbound, frames, note_clock));
         *target.status.lock() =
             LinkStatus { link: link.clone(), identity: Some(identity), problem: None };
         let Some(line) = line else { return Ok(()) };

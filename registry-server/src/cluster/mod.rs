@@ -99,7 +99,10 @@ impl Cluster {
         }
 
         // Links outlive the server's other tasks, to carry the last writes.
-        let linking = AbortOnDropHandle::new(tokio::spawn(cluster.clone().link_when_needed()));
+        let linking = AbortOnDropHandle::new(muster_sdk::task::spawn(
+            "links to the peers",
+            cluster.clone().link_when_needed(),
+        ));
         let (running, stopping) = (cluster.clone(), cluster.clone());
         server.spawn(async move {
             tokio::select! {
@@ -123,6 +126,12 @@ impl Cluster {
     fn start_publishing(&self) {
         self.registry.with(|state| state.start_publishing());
         self.has_peers.cancel();
+    }
+
+    /// Passes the readings of a peer's clock to the core.
+    fn clock_reader(&self, peer: &Identity) -> impl Fn(u64) + use<> {
+        let (registry, url) = (self.registry.clone(), peer.url.clone());
+        move |wall| registry.with(|state| state.note_clock(&url, wall))
     }
 
     async fn until_joined(&self) {

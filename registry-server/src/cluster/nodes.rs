@@ -19,12 +19,12 @@ const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(3);
 impl Cluster {
     /// This node, then those that it dials, then any others that it has heard of.
     pub(crate) fn nodes(&self) -> Vec<Node> {
-        let (now, mut peers) = self.registry.with(|state| {
+        let (now, skews, mut peers) = self.registry.with(|state| {
             let peers = state
                 .peers()
                 .map(|(_, peer)| peer.clone())
                 .filter(|peer| peer.standing != Standing::Replaced);
-            (state.now().tick, peers.collect::<Vec<_>>())
+            (state.now().tick, state.skewed_peers(), peers.collect::<Vec<_>>())
         });
         // Of the runs that have had one URL, only the latest matters.
         peers.sort_by_key(|peer| (peer.url.clone(), std::cmp::Reverse(peer.last_heard)));
@@ -40,6 +40,8 @@ impl Cluster {
                 (Some(_), false) => NodeState::Unreachable,
             };
             let last_heard = peer.and_then(|peer| wire::write_span(now.since(peer.last_heard)));
+            let skew = peer.and_then(|peer| skews.get(&peer.url));
+            let problem = problem.or(skew.map(|skew| format!("its clock is {skew} this node's")));
             Node { url, state: state.into(), problem: problem.unwrap_or_default(), last_heard }
         };
         let statuses = self.links.statuses();

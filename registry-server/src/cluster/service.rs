@@ -63,8 +63,9 @@ impl peer_server::Peer for Service {
         cluster.links.redial.notify_waiters();
         // The line is carried by a task, since a reply stream is not polled while its reader is behind.
         tokio::spawn(cluster.stopping.clone().run_until_cancelled_owned(async move {
+            let (node, note_clock) = (NodeId(caller.id), cluster.clock_reader(&caller));
             let error =
-                cluster.gossip.switchboard.carry(NodeId(caller.id), false, outbound, frames).await;
+                cluster.gossip.switchboard.carry(node, false, outbound, frames, note_clock).await;
             tracing::debug!(peer = caller.url, "a peer's link ended: {error:#}");
         }));
         Ok(until_stopping(replies, &self.0.stopping))

@@ -25,7 +25,7 @@ use tokio::{sync::mpsc, time::timeout};
 use tonic::Streaming;
 
 use super::digest;
-use crate::model::NodeId;
+use crate::{model::NodeId, registry::wall_clock};
 
 /// The address that every node gives chitchat as its own.
 pub(super) const NOWHERE: SocketAddr =
@@ -99,7 +99,11 @@ impl Lines {
 impl Line {
     /// Says whether there was room.
     fn send(&self, message: Bytes) -> bool {
-        self.outbound.try_send(GossipFrame { frame: Some(Frame::Message(message)) }).is_ok()
+        // Every round tells the time in each direction, and the many pushes need not.
+        let sent_at = if digest::is_in(&message) { wall_clock() } else { 0 };
+        self.outbound
+            .try_send(GossipFrame { frame: Some(Frame::Message(message)), sent_at })
+            .is_ok()
     }
 }
 
@@ -125,25 +129,27 @@ impl Switchboard {
         own: &Identity,
     ) -> (mpsc::Sender<GossipFrame>, mpsc::Receiver<GossipFrame>) {
         let (sender, receiver) = mpsc::channel(LINE_BACKLOG);
-        _ = sender.try_send(GossipFrame { frame: Some(Frame::Hello(own.clone())) });
+        _ = sender.try_send(GossipFrame { frame: Some(Frame::Hello(own.clone())), sent_at: 0 });
         (sender, receiver)
     }
 
     /// Waits for the other end's hello.
     pub(super) async fn hello(frames: &mut Streaming<GossipFrame>) -> anyhow::Result<Identity> {
-        match next_frame(frames).await? {
+        match next_frame(frames).await?.0 {
             Frame::Hello(identity) => Ok(identity),
             Frame::Message(_) => bail!("it did not say hello first"),
         }
     }
 
-    /// Opens a line at once. The future carries gossip over it until that fails, and says why.
+    /// Opens a line at once. The future carries gossip over it until that fails, and says why. `note_clock` is given each
+    /// reading of the other end's wall clock.
     pub(super) fn carry(
         &self,
         node: NodeId,
         dialled: bool,
         outbound: mpsc::Sender<GossipFrame>,
         mut frames: Streaming<GossipFrame>,
+        note_clock: impl Fn(u64),
     ) -> impl Future<Output = anyhow::Error> {
         let line =
             self.open(Line { node, dialled, outbound, round: Round::Idle, pace: Pace::Behind });
@@ -152,9 +158,12 @@ impl Switchboard {
             // Otherwise only its address would move in here, and the line would close at once.
             let line = line;
             loop {
-                let Frame::Message(bytes) = next_frame(&mut frames).await? else {
+                let (Frame::Message(bytes), sent_at) = next_frame(&mut frames).await? else {
                     bail!("it said hello twice")
                 };
+                if sent_at > 0 {
+                    note_clock(sent_at);
+                }
                 let bytes = self.excuse_from_omitted_nodes(bytes).await;
                 let message = ChitchatMessage::deserialize(&mut &*bytes)
                     .context("its gossip cannot be read")?;
@@ -229,12 +238,13 @@ impl Switchboard {
     }
 }
 
-async fn next_frame(frames: &mut Streaming<GossipFrame>) -> anyhow::Result<Frame> {
+/// The next frame, and its `sent_at`.
+async fn next_frame(frames: &mut Streaming<GossipFrame>) -> anyhow::Result<(Frame, u64)> {
     let Ok(frame) = timeout(LINE_TIMEOUT, frames.message()).await else {
         bail!("it has sent nothing for {LINE_TIMEOUT:?}")
     };
     let frame = frame.map_err(|status| anyhow::anyhow!("the link broke: {}", status.message()))?;
-    frame.and_then(|frame| frame.frame).context("it closed the link")
+    frame.and_then(|frame| Some((frame.frame?, frame.sent_at))).context("it closed the link")
 }
 
 /// Takes a line off the switchboard when its task ends or is dropped.

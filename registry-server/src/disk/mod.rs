@@ -11,6 +11,7 @@ use std::{
     fs::{self, File},
     io::{self, Read, Seek, Write},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::Context;
@@ -86,6 +87,13 @@ impl Disk {
         })
     }
 
+    /// Finds out whether an edit could be written now.
+    pub(crate) fn try_edits(&self) -> anyhow::Result<()> {
+        let path = self.edits.join("trial");
+        file::replace(&path, |_| Ok(()))?;
+        fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))
+    }
+
     /// Writes the parts of a [`Snapshot`].
     pub(crate) fn save_snapshot(
         &self,
@@ -97,6 +105,8 @@ impl Disk {
             .iter()
             .map(|service| ServiceName::text_or_all(service.as_ref()).into())
             .collect();
+        let time_of =
+            |age: Duration| taken_at.saturating_sub(age.as_millis().try_into().unwrap_or(u64::MAX));
         file::replace(&self.snapshot, |file| {
             file.push(&cluster::SnapshotHeader { taken_at, polled })?;
             instances.into_iter().try_for_each(|saved| {
@@ -104,7 +114,8 @@ impl Disk {
                     key: Some((&saved.key).into()),
                     record: saved.record.as_deref().map(Into::into),
                     tombstone: saved.tombstone.map(Into::into),
-                    changed_at: saved.changed_at,
+                    tombstone_at: saved.tombstone.map(|_| time_of(saved.tombstone_age)),
+                    changed_at: time_of(saved.unchanged_for),
                     expires_at: saved.expires_at,
                 })
             })
@@ -152,6 +163,8 @@ fn parse_snapshot(mut bytes: &[u8]) -> anyhow::Result<(u64, Snapshot)> {
     let header = cluster::SnapshotHeader::decode_length_delimited(&mut bytes)?;
     let polled =
         header.polled.iter().map(|name| ServiceName::or_all(name)).collect::<Result<_, _>>()?;
+    // These times and the header's came from one clock, so their differences hold whatever it read.
+    let age_of = |time: u64| Duration::from_millis(header.taken_at.saturating_sub(time));
     let mut instances = Vec::new();
     while !bytes.is_empty() {
         let saved = cluster::SavedInstance::decode_length_delimited(&mut bytes)?;
@@ -159,7 +172,8 @@ fn parse_snapshot(mut bytes: &[u8]) -> anyhow::Result<(u64, Snapshot)> {
             key: wire::read_key(saved.key)?,
             record: saved.record.map(wire::read_record).transpose()?,
             tombstone: saved.tombstone.map(Into::into),
-            changed_at: saved.changed_at,
+            tombstone_age: age_of(saved.tombstone_at.unwrap_or(saved.changed_at)),
+            unchanged_for: age_of(saved.changed_at),
             expires_at: saved.expires_at,
         });
     }

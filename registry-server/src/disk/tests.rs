@@ -45,7 +45,8 @@ fn filled() -> TempDir {
         key: key(),
         record: Some(record()),
         tombstone,
-        changed_at: 3,
+        tombstone_age: Duration::from_millis(4),
+        unchanged_for: Duration::from_millis(3),
         expires_at: None,
     };
     disk.save_snapshot(&[None], [instance], 100).unwrap();
@@ -72,6 +73,8 @@ fn what_was_saved_comes_back() {
         (&saved.snapshot.instances[0].key, &saved.snapshot.instances[0].record),
         (&key(), &Some(record()))
     );
+    let SavedInstance { tombstone_age, unchanged_for, .. } = saved.snapshot.instances[0];
+    assert_eq!((tombstone_age.as_millis(), unchanged_for.as_millis()), (4, 3));
     disk.save_edits(&key(), None).unwrap();
     assert!(Disk::open(folder.path()).unwrap().1.edits.is_empty());
 }

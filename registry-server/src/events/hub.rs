@@ -21,6 +21,7 @@ use prometheus_client::{
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::subscriber::Filter;
+use crate::model::Quota;
 
 #[derive(Debug)]
 pub(super) struct Hub {
@@ -44,6 +45,7 @@ struct Table {
     by_type: HashMap<String, BTreeSet<u64>>,
     /// Those that have a type with `*`. They are not in `by_type`.
     by_pattern: BTreeSet<u64>,
+    quota: Quota,
     next_id: u64,
 }
 
@@ -75,7 +77,7 @@ impl Hub {
 
     pub(super) fn subscribe(self: &Arc<Self>, filter: Filter) -> Result<Feed, HttpError> {
         let mut table = self.table.lock();
-        if table.subscribers.len() >= self.capacity {
+        if !table.quota.take(filter.client(), self.capacity) {
             let fault = format!(
                 "this node has {} subscribers; raise `capacity.subscribers`",
                 self.capacity
@@ -194,7 +196,9 @@ impl Feed {
 
 impl Drop for Feed {
     fn drop(&mut self) {
-        self.hub.table.lock().remove(self.id);
+        let mut table = self.hub.table.lock();
+        let client = table.remove(self.id).filter.client();
+        table.quota.give_back(client);
         self.hub.metrics.subscribers.dec();
     }
 }

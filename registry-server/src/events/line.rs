@@ -9,11 +9,11 @@ use std::{
 };
 
 use muster_proto::events::{ForwardRequest, Forwarded, Target, relay_client::RelayClient};
-use muster_sdk::net::Link;
+use muster_sdk::{net::Link, task};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
     time::{Instant, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -25,6 +25,8 @@ use crate::{
 };
 
 const QUEUE: usize = 4096;
+/// The most that the queued events may take. Without it, a node that has stalled could be owed a gigabyte.
+const QUEUE_BYTES: usize = 32 << 20;
 /// With one event more, a request stays under gRPC's usual limit of 4 MiB.
 const BATCH_BYTES: usize = 1 << 20;
 /// The longest that a silent node delays a publisher. After that none waits for it until it answers again.
@@ -48,6 +50,8 @@ impl Origin {
 pub(super) struct Line {
     end: Arc<FarEnd>,
     queue: mpsc::Sender<Parcel>,
+    /// A permit for each byte.
+    room: Arc<Semaphore>,
     _carrier: AbortOnDropHandle<()>,
 }
 
@@ -68,6 +72,7 @@ struct Health {
 struct Parcel {
     event: Forwarded,
     handed: oneshot::Sender<u32>,
+    _room: OwnedSemaphorePermit,
 }
 
 impl Line {
@@ -75,8 +80,11 @@ impl Line {
         let health = Mutex::new(Health { is_down: false, lost_at });
         let (end, (queue, parcels)) =
             (Arc::new(FarEnd { origin, url, health }), mpsc::channel(QUEUE));
-        let carrier = AbortOnDropHandle::new(tokio::spawn(end.clone().carry(parcels)));
-        Self { end, queue, _carrier: carrier }
+        let carrier = AbortOnDropHandle::new(task::spawn(
+            "relays events to a peer",
+            end.clone().carry(parcels),
+        ));
+        Self { end, queue, room: Arc::new(Semaphore::new(QUEUE_BYTES)), _carrier: carrier }
     }
 
     /// Queues the event now. The result is how many subscribers took it, if the node confirms that.
@@ -85,7 +93,9 @@ impl Line {
         let mut health = self.end.health.lock();
         // Events for a node that is down still go, since it may be back; but they are not waited for.
         let is_awaited = !health.is_down;
-        if self.queue.try_send(Parcel { event, handed }).is_err() {
+        let bytes = event.encoded_len().try_into().unwrap_or(u32::MAX);
+        let room = self.room.clone().try_acquire_many_owned(bytes);
+        if !room.is_ok_and(|_room| self.queue.try_send(Parcel { event, handed, _room }).is_ok()) {
             health.lost_at = Some(Instant::now());
         }
         async move { if is_awaited { confirmation.await.ok() } else { None } }
@@ -126,7 +136,7 @@ impl FarEnd {
                 next => next.unwrap_or_default(),
             };
             let (mut events, mut confirmations, mut bytes) = (Vec::new(), Vec::new(), 0);
-            while let Some(Parcel { event, handed }) = next {
+            while let Some(Parcel { event, handed, .. }) = next {
                 bytes += event.encoded_len();
                 events.push(event);
                 confirmations.push(handed);

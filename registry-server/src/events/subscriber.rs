@@ -1,7 +1,10 @@
 //! Which events a subscriber asks for, and may see.
 
+use std::net::IpAddr;
+
 use muster_proto::events::{Forwarded, Interest, Target};
 use muster_sdk::events::transit::{MAX_TYPE_BYTES, MAX_TYPES, type_matches};
+use muster_sdk::net::client_of;
 use muster_server_kit::{Caller, Denied, Grant, HttpError};
 
 use super::read_target;
@@ -78,6 +81,11 @@ impl Filter {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Whose share of the limit it counts against.
+    pub(super) fn client(&self) -> IpAddr {
+        client_of(self.caller.address().ip())
     }
 
     pub(super) fn types(&self) -> &[String] {

@@ -7,6 +7,7 @@ use muster_proto::registry::{
     CaughtUp, Ping, Refusal, Removal, ServiceUpdate, WatchRequest, WatchResponse, Watcher,
     watch_request::Request, watch_response::Response,
 };
+use muster_sdk::net::client_of;
 use muster_server_kit::{Caller, Grant};
 use tokio::{
     sync::watch,
@@ -117,7 +118,8 @@ impl Session {
         check_name("watcher.id", &id)?;
         let caller = self.caller.clone();
         let may_discover = Box::new(move |service: &str| caller.may(Grant::Discover, service));
-        let info = WatcherInfo { id: id.into(), name: name.into(), observer, may_discover };
+        let client = client_of(self.caller.address().ip());
+        let info = WatcherInfo { id: id.into(), name: name.into(), client, observer, may_discover };
         Ok(self.registry.with(|state| state.open_watch(info))?)
     }
 

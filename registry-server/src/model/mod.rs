@@ -4,6 +4,7 @@ mod claim;
 mod edits;
 mod key;
 mod listing;
+mod quota;
 mod record;
 mod time;
 pub(crate) mod wire;
@@ -12,6 +13,7 @@ pub(crate) use claim::{Caller, CallerKey, Claim, Fact, Lease, Tombstone};
 pub(crate) use edits::{Edit, Edits};
 pub(crate) use key::{InstanceKey, ServiceName, check_name};
 pub(crate) use listing::{Listing, Status, StatusCounts};
+pub(crate) use quota::Quota;
 pub(crate) use record::{LeaseKind, Record, Registration};
 pub(crate) use time::{Clock, NodeId, Now, Stamp, Tick};
 

@@ -44,16 +44,11 @@ impl Sub<Duration> for Tick {
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Now {
     pub(crate) tick: Tick,
-    /// Milliseconds since the Unix epoch. It may jump, so no lease depends on it.
+    /// Milliseconds since the Unix epoch. It may jump, so no age or deadline depends on it.
     pub(crate) wall: u64,
 }
 
 impl Now {
-    /// The tick at which the wall clock read `wall`, taking a reading from the future for the present.
-    pub(crate) fn tick_at(self, wall: u64) -> Tick {
-        self.tick - Duration::from_millis(self.wall.saturating_sub(wall))
-    }
-
     /// What the wall clock reads at `tick`.
     pub(crate) fn wall_at(self, tick: Tick) -> u64 {
         self.wall.saturating_add_signed(tick.0.saturating_sub(self.tick.0))
@@ -70,7 +65,7 @@ impl fmt::Display for NodeId {
     }
 }
 
-/// A reading of the hybrid logical clock. No two writes share one.
+/// A reading of the hybrid logical clock. No two writes on one subject share one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Stamp {
     /// Wall-clock milliseconds, above a counter of [`COUNTER_BITS`].
@@ -80,38 +75,52 @@ pub(crate) struct Stamp {
 
 const COUNTER_BITS: u32 = 16;
 
-/// How far ahead of our wall clock a client's echo may be. Past this it is not a stamp that any node gave out, and
-/// following it would drag the whole cluster's clock along.
-const MAX_ECHO_LEAD_MILLIS: u64 = 24 * 60 * 60 * 1000;
+/// The counter goes on rising while the wall clock is at most a second behind it, and otherwise starts again.
+const COUNTER_LEAD: u64 = 1000 << COUNTER_BITS;
+
+/// A stamp that is less than an hour ahead is simply counted on from, since the clock will soon have passed it.
+const SMALL_LEAD_MILLIS: u64 = 60 * 60 * 1000;
+
+/// About 50 days. See [`Clock::mint_in_time_order`].
+const LEAD_STEP_MILLIS: u64 = 1 << 32;
 
 impl Stamp {
-    /// About when the stamp was minted, in milliseconds since the Unix epoch.
+    /// About when the stamp was minted, in milliseconds since the Unix epoch. It is later than that if the stamp had to
+    /// outrank one from a clock that was ahead, so no age is read from it.
     pub(crate) fn wall(self) -> u64 {
         self.time >> COUNTER_BITS
     }
 }
 
-/// Mints stamps that are later than every stamp this node has seen.
+/// Mints stamps. Only the stamps of one instance, or one caller, are ever compared. So the clock is told which stamp to
+/// outrank and remembers none, and a stamp from the future spreads no further than its subject.
 #[derive(Debug)]
 pub(crate) struct Clock {
-    latest: Stamp,
+    node: NodeId,
+    time: u64,
 }
 
 impl Clock {
     pub(crate) fn new(node: NodeId) -> Self {
-        Self { latest: Stamp { time: 0, node } }
+        Self { node, time: 0 }
     }
 
-    pub(crate) fn observe(&mut self, stamp: Stamp) {
-        self.latest.time = self.latest.time.max(stamp.time);
+    pub(crate) fn mint(&mut self, wall: u64, after: Option<Stamp>) -> Stamp {
+        let now = wall << COUNTER_BITS;
+        let counts_on = self.time.checked_sub(now).is_some_and(|lead| lead < COUNTER_LEAD);
+        self.time = if counts_on { self.time + 1 } else { now };
+        let least = after.map_or(0, |after| after.time.saturating_add(1));
+        Stamp { time: self.time.max(least), node: self.node }
     }
 
-    /// Mints a stamp that also outranks `echo`, the last one that the client was given by any node.
-    pub(crate) fn mint(&mut self, now: Now, echo: Option<Stamp>) -> Stamp {
-        if let Some(echo) = echo.filter(|echo| echo.wall() <= now.wall + MAX_ECHO_LEAD_MILLIS) {
-            self.observe(echo);
-        }
-        self.latest.time = self.latest.time.saturating_add(1).max(now.wall << COUNTER_BITS);
-        self.latest
+    /// For a write that no client repeats, so that the later of two must win even if neither knew of the other.
+    ///
+    /// Counting on from a stamp that is far ahead would lose their order. So the stamp is the present plus as many whole
+    /// steps as it takes to pass `after`. Each node comes to the same number of steps, and the times then decide.
+    pub(crate) fn mint_in_time_order(&mut self, wall: u64, after: Option<Stamp>) -> Stamp {
+        let lead = after.map_or(0, |after| after.wall().saturating_sub(wall + SMALL_LEAD_MILLIS));
+        let stepped = wall + lead.next_multiple_of(LEAD_STEP_MILLIS);
+        let stamp = self.mint(wall, after);
+        Stamp { time: stamp.time.max(stepped << COUNTER_BITS), ..stamp }
     }
 }

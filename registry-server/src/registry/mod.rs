@@ -232,6 +232,11 @@ impl Drop for ListsHeld {
 }
 
 fn now(started: Instant) -> Now {
+    Now { tick: Tick(0) + started.elapsed(), wall: wall_clock() }
+}
+
+/// Milliseconds since the Unix epoch.
+pub(crate) fn wall_clock() -> u64 {
     let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    Now { tick: Tick(0) + started.elapsed(), wall: wall.as_millis().try_into().unwrap_or(u64::MAX) }
+    wall.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -48,6 +48,14 @@ impl Storage {
         Self { disk, edits_turn, snapshot_turn, problems, snapshot_stale, edits_unsaved }
     }
 
+    fn is_failing(&self, part: Part) -> bool {
+        self.problems.lock().contains_key(&part)
+    }
+
+    fn try_edits(&self) -> Result<(), String> {
+        self.note(Part::Edits, self.disk.try_edits())
+    }
+
     /// Keeps a write's outcome for the health details, and logs it when it differs from the last.
     fn note(&self, part: Part, outcome: anyhow::Result<()>) -> Result<(), String> {
         let outcome = outcome.map_err(|error| format!("{error:#}"));
@@ -84,6 +92,9 @@ impl Registry {
             let storage = &registry.0.storage;
             storage
                 .note(Part::Edits, storage.disk.save_edits(&key, Some(&edits)))
+                // The file may have been replaced before the failure, so it is written again as it should be.
+                .inspect_err(|_| registry.with(|state| state.edits_not_saved(key.clone())))
+                .inspect_err(|_| storage.edits_unsaved.notify_one())
                 .map_err(|problem| Rejection::Unavailable(format!("the edit was not made: {problem}")))?;
             let status = status.map(|status| status.map_or("cleared", |status| status.name()));
             let weight = weight.map(|weight| weight.map_or("cleared".into(), |weight| weight.to_string()));
@@ -104,8 +115,12 @@ impl Registry {
         let edits = async {
             loop {
                 storage.edits_unsaved.notified().await;
-                while self.save_edits().await.is_err() {
+                while storage.is_failing(Part::Edits) || self.save_edits().await.is_err() {
                     sleep(RETRY).await;
+                    // A refused edit may leave nothing to write, and then only a trial shows that the disk has room again.
+                    if self.save_edits().await.is_ok() {
+                        _ = self.blocking(|registry| registry.0.storage.try_edits()).await;
+                    }
                 }
             }
         };
@@ -142,9 +157,11 @@ impl Registry {
             };
             self.blocking(move |registry| {
                 let (_turn, storage) = (turn, &registry.0.storage);
-                let saved =
-                    storage.note(Part::Edits, storage.disk.save_edits(&key, edits.as_deref()));
-                saved.inspect_err(|_| registry.with(|state| state.edits_not_saved(key)))
+                // A removal works on a full disk too, so a success here ends no problem.
+                let saved = storage.disk.save_edits(&key, edits.as_deref());
+                saved
+                    .or_else(|error| storage.note(Part::Edits, Err(error)))
+                    .inspect_err(|_| registry.with(|state| state.edits_not_saved(key)))
             })
             .await?;
         }
@@ -178,7 +195,9 @@ impl Registry {
     async fn keep_marking_alive(&self) {
         loop {
             sleep(ALIVE_INTERVAL).await;
-            if let Some(now) = self.with(|state| (state.counts().total() > 0).then(|| state.now()))
+            let is_failing = self.0.storage.is_failing(Part::AliveMark);
+            if let Some(now) =
+                self.with(|state| (is_failing || state.counts().total() > 0).then(|| state.now()))
             {
                 let mark = move |storage: &Storage| {
                     storage.note(Part::AliveMark, storage.disk.mark_alive(now.wall))

@@ -25,7 +25,8 @@ impl fmt::Debug for Metrics {
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let figures = self.registry.with(|state| state.figures());
+        let (figures, skews) = self.registry.with(|state| (state.figures(), state.skewed_peers()));
+        let skew = skews.values().map(|skew| skew.size().as_secs()).max().unwrap_or(0);
         let gauge = |value: usize| i64::try_from(value).unwrap_or(i64::MAX);
         for (name, help, value) in [
             ("muster_registry_services", "Services with a listed instance", figures.services),
@@ -39,6 +40,11 @@ impl Collector for Metrics {
                 "muster_registry_preserved_leases",
                 "Leases that self-preservation is keeping",
                 figures.preserved,
+            ),
+            (
+                "muster_registry_clock_skew_seconds",
+                "The largest difference between this node's clock and a peer's, or 0 if they agree",
+                skew.try_into().unwrap_or(usize::MAX),
             ),
             ("muster_registry_watchers", "Open watch streams", figures.watchers),
             (

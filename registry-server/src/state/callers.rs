@@ -29,6 +29,10 @@ impl Callers {
         self.timers.next()
     }
 
+    pub(super) fn stamp(&self, key: &CallerKey) -> Option<Stamp> {
+        self.present.get(key).map(|presence| presence.caller.stamp)
+    }
+
     pub(super) fn keys_at(&self, node: NodeId) -> Vec<CallerKey> {
         self.present
             .iter()
@@ -110,8 +114,7 @@ impl State {
             .is_none_or(|name| self.services.contains_key(name) || self.aliases.is_used(name))
         {
             // Only services that exist are noted, or requests for made-up names would fill the table.
-            let caller =
-                Caller { stamp: self.clock.mint(self.now, None), name: "".into(), polls: true };
+            let caller = Caller { stamp: self.mint_after(None), name: "".into(), polls: true };
             self.place_caller(&key, self.node, caller, until);
             self.effects.snapshot_stale = true;
         }
@@ -142,7 +145,6 @@ impl State {
         let known = self.callers.present.get(key);
         match caller {
             Some(caller) if known.is_none_or(|known| known.caller.stamp <= caller.stamp) => {
-                self.clock.observe(caller.stamp);
                 self.place_caller(key, node, caller, Tick::NEVER);
             }
             None if known.is_some_and(|known| known.node == node) => self.forget_caller(key),

@@ -14,7 +14,7 @@ impl State {
     ) -> Result<Edits, Rejection> {
         let listing = self.listing(key).ok_or_else(|| Rejection::NotFound(key.clone()))?;
         let edits = listing.edits.clone().unwrap_or_default();
-        edits.with(edit, self.clock.mint(self.now, None))
+        edits.with(edit, self.mint_for_edit(key))
     }
 
     /// Applies edits that are on disk, and gives the listing if there is one.
@@ -23,7 +23,7 @@ impl State {
         key: &InstanceKey,
         edits: &Edits,
     ) -> Option<Listing> {
-        self.clock.observe(edits.stamp());
+        self.note_stamp(key, edits.stamp());
         self.update(key, |entry| entry.adopt(edits));
         if self.edits(key).as_deref() == Some(edits) {
             self.unsaved_edits.remove(key);

@@ -61,6 +61,7 @@ impl Hold {
 struct PeerClaim {
     node: NodeId,
     lease: Option<Lease>,
+    has_tombstone: bool,
     has_edits: bool,
 }
 
@@ -70,6 +71,15 @@ impl PeerClaim {
         let lease = self.lease.as_ref().map_or(Duration::ZERO, |lease| lease.record.lease());
         context.peers.trusted_until(self.node, lease, context.rules)
     }
+}
+
+#[derive(Debug)]
+struct KeptTombstone {
+    tombstone: Tombstone,
+    /// When this node learnt of it, or `NEVER` until the entry is next tidied. Its stamp says nothing of its age.
+    since: Tick,
+    /// As for [`Entry::edits_retired`].
+    retired: bool,
 }
 
 /// When an instance last stopped being `UP`, or else when its entry was made.
@@ -88,7 +98,7 @@ pub(super) struct Entry {
     pub(super) hold: Option<Hold>,
     claims: Box<[PeerClaim]>,
     /// Boxed, since few entries have one.
-    tombstone: Option<Box<Tombstone>>,
+    tombstone: Option<Box<KeptTombstone>>,
     edits: Option<Arc<Edits>>,
     /// The instance has been away so long that this node no longer publishes its edits. It keeps them while any peer
     /// still does, or it would adopt them afresh.
@@ -125,7 +135,12 @@ impl Entry {
     }
 
     pub(super) fn tombstone(&self) -> Option<Tombstone> {
-        self.tombstone.as_deref().copied()
+        self.tombstone.as_ref().map(|kept| kept.tombstone)
+    }
+
+    /// Zero if there is no tombstone.
+    pub(super) fn tombstone_age(&self, now: Tick) -> Duration {
+        self.tombstone.as_ref().map_or(Duration::ZERO, |kept| now.since(kept.since))
     }
 
     pub(super) fn edits(&self) -> Option<&Arc<Edits>> {
@@ -153,7 +168,11 @@ impl Entry {
         let hold = self.hold.as_ref().filter(|hold| !hold.restored);
         Claim {
             lease: hold.map(|hold| Lease { record: hold.record.clone(), suspect: hold.preserved }),
-            tombstone: self.tombstone(),
+            tombstone: self
+                .tombstone
+                .as_ref()
+                .filter(|kept| !kept.retired)
+                .map(|kept| kept.tombstone),
             edits: self.edits.clone().filter(|_| !self.edits_retired),
         }
     }
@@ -174,15 +193,20 @@ impl Entry {
             lease.record = listing.record.clone();
         }
         self.retain_claims(|claim| claim.node != node);
-        if lease.is_some() || edits.is_some() {
-            let claim = PeerClaim { node, lease, has_edits: edits.is_some() };
+        let (has_tombstone, has_edits) = (tombstone.is_some(), edits.is_some());
+        if lease.is_some() || has_tombstone || has_edits {
+            let claim = PeerClaim { node, lease, has_tombstone, has_edits };
             self.claims = std::mem::take(&mut self.claims).into_iter().chain([claim]).collect();
         }
     }
 
     pub(super) fn bury(&mut self, tombstone: Tombstone) {
+        self.bury_since(tombstone, Tick::NEVER);
+    }
+
+    pub(super) fn bury_since(&mut self, tombstone: Tombstone, since: Tick) {
         if Some(tombstone) > self.tombstone() {
-            self.tombstone = Some(Box::new(tombstone));
+            self.tombstone = Some(Box::new(KeptTombstone { tombstone, since, retired: false }));
         }
     }
 
@@ -259,14 +283,20 @@ impl Entry {
     /// Rule 6: a tombstone stays for as long as a lease that it covers could come back.
     fn tidy_tombstone(&mut self, context: Context<'_>) -> Option<Tick> {
         let life = if context.clustered { context.rules.tombstone_life() } else { CHANGE_WINDOW };
-        let end = context.now.tick_at(self.tombstone()?.stamp.wall()) + life;
-        if end > context.now.tick {
-            return Some(end);
+        let now = context.now.tick;
+        let kept = self.tombstone.as_mut()?;
+        kept.since = kept.since.min(now);
+        let end = kept.since + life;
+        let needed = end > now
+            || !context.peers.all_in_touch()
+            || self.records().any(|record| self.covers(record));
+        self.tombstone.as_mut()?.retired = !needed;
+        if needed {
+            return Some(if end > now { end } else { now + TOMBSTONE_REVIEW });
         }
-        if !context.peers.all_in_touch() || self.records().any(|record| self.covers(record)) {
-            return Some(context.now.tick + TOMBSTONE_REVIEW);
+        if !self.claims.iter().any(|claim| claim.has_tombstone) {
+            self.tombstone = None;
         }
-        self.tombstone = None;
         None
     }
 

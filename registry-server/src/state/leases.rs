@@ -90,7 +90,7 @@ impl State {
     /// Registers a stream's instance again as draining, and gives the lease's new stamp. `None` if the lease has ended.
     pub(crate) fn start_draining(&mut self, key: &InstanceKey, stamp: Stamp) -> Option<Stamp> {
         let mut record = Record::clone(&self.stream_hold(key, stamp)?.record);
-        let stamp = self.clock.mint(self.now, None);
+        let stamp = self.mint(key, None);
         (record.stamp, record.status) = (stamp, Status::Draining);
         let hold = Hold::new(Arc::new(record), Origin::Direct, self.now.tick, &self.rules);
         self.update(key, |entry| entry.hold = Some(hold));
@@ -122,7 +122,7 @@ impl State {
     ) -> Result<bool, Rejection> {
         self.check_room_for(key)?;
         let was_listed = self.listing(key).is_some();
-        let stamp = self.clock.mint(self.now, echo);
+        let stamp = self.mint(key, echo);
         if let Some(write) = self.defer(key, Write::Cancel(stamp)) {
             self.update(key, |entry| write.apply(entry));
         }
@@ -167,11 +167,13 @@ impl State {
         echo: Option<Stamp>,
     ) -> Result<Stamp, Rejection> {
         self.check_room_for(key)?;
+        let now = self.agreed_time();
         let up_since = match self.listing(key).map(|listing| listing.record.up_since) {
-            None | Some(0) if registration.status == Status::Up => self.now.wall,
-            earlier => earlier.unwrap_or(0),
+            None | Some(0) if registration.status == Status::Up => now,
+            // A time in the future would have balancers warm the instance up until then.
+            earlier => earlier.unwrap_or(0).min(now),
         };
-        let stamp = self.clock.mint(self.now, echo);
+        let stamp = self.mint(key, echo);
         let record = Arc::new(Record::new(registration, stamp, kind, lease, up_since)?);
         let inherited = self.inherited_edits(key, &record);
         let write = Write::Register(Hold::new(record, origin, self.now.tick, &self.rules));
@@ -210,6 +212,6 @@ impl State {
     fn recent_cancel(&self, key: &InstanceKey) -> Option<Stamp> {
         let entry = self.entry(key).filter(|entry| entry.listing().is_none())?;
         let stamp = entry.tombstone().filter(|tombstone| tombstone.cancelled)?.stamp;
-        (self.now.tick < self.now.tick_at(stamp.wall()) + LATE_DOWN_WINDOW).then_some(stamp)
+        (entry.tombstone_age(self.now.tick) < LATE_DOWN_WINDOW).then_some(stamp)
     }
 }

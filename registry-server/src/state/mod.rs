@@ -6,6 +6,7 @@
 mod aliases;
 mod callers;
 mod changes;
+mod clocks;
 mod edits;
 mod entry;
 mod figures;
@@ -42,13 +43,11 @@ pub(crate) use snapshot::{SavedInstance, Snapshot};
 pub(crate) use watch::{Update, WatcherId, WatcherInfo};
 
 use self::{
-    aliases::Aliases, callers::Callers, entry::Entry, figures::Census, peers::Peers,
-    preservation::Preservation, refresh::Refreshes, replication::Outbox, timers::Timers,
-    watch::Watchers,
+    aliases::Aliases, callers::Callers, clocks::Clocks, entry::Entry, figures::Census,
+    peers::Peers, preservation::Preservation, refresh::Refreshes, replication::Outbox,
+    timers::Timers, watch::Watchers,
 };
-use crate::model::{
-    Clock, InstanceKey, Listing, NodeId, Now, Rejection, ServiceName, StatusCounts, Tick,
-};
+use crate::model::{InstanceKey, Listing, NodeId, Now, Rejection, ServiceName, StatusCounts, Tick};
 
 /// What the driver must do after a call.
 #[derive(Debug, Default)]
@@ -73,7 +72,7 @@ pub(crate) struct State {
     node: NodeId,
     rules: Rules,
     now: Now,
-    clock: Clock,
+    clocks: Clocks,
     /// Every service with an entry, listed or not.
     services: BTreeMap<ServiceName, Service>,
     aliases: Aliases,
@@ -106,7 +105,7 @@ impl State {
             node,
             rules,
             now,
-            clock: Clock::new(node),
+            clocks: Clocks::new(node, now),
             services: BTreeMap::new(),
             aliases: Aliases::default(),
             entries: 0,
@@ -132,6 +131,7 @@ impl State {
     /// Moves to `now` and does everything that has fallen due. Call it before anything else.
     pub(crate) fn advance(&mut self, now: Now) {
         self.now = now;
+        self.clocks.advance(now);
         if self.leaving {
             return;
         }
@@ -174,6 +174,9 @@ impl State {
 
     pub(crate) fn release_lists(&mut self) {
         self.list_holds -= 1;
+        if self.is_serving() {
+            self.clocks.restored.clear();
+        }
     }
 
     /// Whether the view is complete enough to be listed. Writes are taken either way.

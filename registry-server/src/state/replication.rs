@@ -140,6 +140,7 @@ impl State {
     }
 
     pub(super) fn review_peers(&mut self) {
+        self.clocks.count_votes(self.now.tick);
         for node in self.peers.review(self.now.tick) {
             for key in self.keys_where(|entry| entry.has_claim_from(node)) {
                 self.update(&key, |_| {});
@@ -160,7 +161,7 @@ impl State {
                     claim.tombstone.map(|tombstone| tombstone.stamp),
                     claim.edits.as_ref().map(|edits| edits.stamp()),
                 ];
-                stamps.into_iter().flatten().for_each(|stamp| self.clock.observe(stamp));
+                self.note_stamp(&key, stamps.into_iter().flatten().max().unwrap_or_default());
                 self.update(&key, |entry| entry.take_claim(node, claim));
             }
             Fact::Caller(key, caller) => self.learn_caller(node, &key, caller),

@@ -24,8 +24,8 @@ pub(crate) const SILENCE: Duration = Duration::from_secs(3);
 /// How long a silent peer is remembered. No tombstone goes meanwhile, since the peer may not have seen it.
 pub(super) const PEER_MEMORY: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// A tombstone's age is read off the wall clock, so it is kept this much longer in case clocks disagree.
-const CLOCK_SKEW_ALLOWANCE: Duration = Duration::from_secs(60 * 60);
+/// A tombstone is kept this much longer than it should be needed, for a peer that this node has not heard of yet.
+const TOMBSTONE_MARGIN: Duration = Duration::from_secs(60 * 60);
 
 /// The settings that the core needs, and what follows from them.
 #[derive(Debug, Clone, Default)]
@@ -81,6 +81,6 @@ impl Rules {
 
     /// A covered lease can be held by its own node, relayed once that falls silent, and held again by whoever gets it.
     pub(super) fn tombstone_life(&self) -> Duration {
-        3 * self.hold() + CLOCK_SKEW_ALLOWANCE
+        3 * self.hold() + TOMBSTONE_MARGIN
     }
 }

@@ -23,8 +23,9 @@ pub(crate) struct SavedInstance {
     /// `None` if it was not listed.
     pub(crate) record: Option<Arc<Record>>,
     pub(crate) tombstone: Option<Tombstone>,
-    /// When it last changed, in milliseconds since the Unix epoch. For an absent instance, this dates its edits' end.
-    pub(crate) changed_at: u64,
+    pub(crate) tombstone_age: Duration,
+    /// For an absent instance, this dates its edits' end.
+    pub(crate) unchanged_for: Duration,
     /// Set for a lease that was itself restored, so that each restart does not start it afresh.
     pub(crate) expires_at: Option<u64>,
 }
@@ -57,7 +58,8 @@ impl State {
                     key: InstanceKey::of(service, id),
                     record,
                     tombstone,
-                    changed_at: self.now.wall_at(entry.changed_at),
+                    tombstone_age: entry.tombstone_age(self.now.tick),
+                    unchanged_for: self.now.tick.since(entry.changed_at),
                     expires_at: restored.map(|hold| self.now.wall_at(hold.deadline)),
                 }
             })
@@ -69,20 +71,25 @@ impl State {
         self.entries().any(|(.., entry)| entry.hold.as_ref().is_some_and(|hold| hold.restored))
     }
 
-    /// Takes back what holds however old a snapshot is: its tombstones, and how long instances have been away.
+    /// Takes back what holds however old a snapshot is: its tombstones, and how long instances have been away. The time
+    /// that the node was down is added to neither age, since only the wall clock could tell it.
     pub(crate) fn restore_removals(&mut self, snapshot: &Snapshot) {
         for saved in &snapshot.instances {
-            let stamps = [
-                saved.record.as_ref().map(|record| record.stamp),
-                saved.tombstone.map(|it| it.stamp),
-            ];
-            stamps.into_iter().flatten().for_each(|stamp| self.clock.observe(stamp));
+            let stamp = saved.record.as_ref().map(|record| record.stamp);
+            if let Some(stamp) = stamp.filter(|stamp| stamp.wall() >= self.now.wall) {
+                self.note_stamp(&saved.key, stamp);
+                self.clocks.restored.insert(saved.key.clone(), stamp);
+            }
             if saved.record.is_some() && saved.tombstone.is_none() {
                 continue;
             }
-            let absent_since = saved.record.is_none().then(|| self.now.tick_at(saved.changed_at));
+            let absent_since = saved.record.is_none().then(|| self.now.tick - saved.unchanged_for);
+            let buried = self.now.tick - saved.tombstone_age;
             self.update(&saved.key, |entry| {
-                saved.tombstone.into_iter().for_each(|tombstone| entry.bury(tombstone));
+                saved
+                    .tombstone
+                    .into_iter()
+                    .for_each(|tombstone| entry.bury_since(tombstone, buried));
                 if let (Some(absent_since), None) = (absent_since, &entry.latest) {
                     entry.changed_at = absent_since;
                 }
@@ -96,7 +103,8 @@ impl State {
         for SavedInstance { key, record, expires_at, .. } in snapshot.instances {
             let Some(record) = record else { continue };
             let left = match expires_at {
-                Some(expires_at) => Duration::from_millis(expires_at.saturating_sub(self.now.wall)),
+                Some(expires_at) => Duration::from_millis(expires_at.saturating_sub(self.now.wall))
+                    .min(record.lease()),
                 None => record.lease().saturating_sub(age),
             };
             if left.is_zero() {

@@ -6,15 +6,19 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     fmt, mem,
+    net::IpAddr,
     sync::Arc,
     task::Waker,
 };
 
 use super::{ChangeKind, State};
-use crate::model::{CallerKey, InstanceKey, Listing, Rejection, ServiceName, Stamp};
+use crate::model::{CallerKey, InstanceKey, Listing, Quota, Rejection, ServiceName, Stamp};
 
 /// A watcher that is behind by more instances than this gets a fresh snapshot instead.
 const MAX_PENDING: usize = 1024;
+
+/// A node has room for this many subscriptions for each watcher that it has room for.
+const MEAN_SUBSCRIPTIONS: usize = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct WatcherId(u64);
@@ -24,6 +28,8 @@ pub(crate) struct WatcherInfo {
     /// The same on every node that the process connects to.
     pub(crate) id: Arc<str>,
     pub(crate) name: Arc<str>,
+    /// Whose share of the limits it counts against.
+    pub(crate) client: IpAddr,
     /// It sends no calls, so no drain waits for it.
     pub(crate) observer: bool,
     /// Which services a subscription to all of them covers.
@@ -127,6 +133,8 @@ impl Watcher {
 pub(super) struct Watchers {
     all: BTreeMap<WatcherId, Watcher>,
     subscribers: BTreeSet<(Option<ServiceName>, WatcherId)>,
+    watcher_quota: Quota,
+    subscription_quota: Quota,
     next_id: u64,
 }
 
@@ -200,7 +208,7 @@ impl Watchers {
 impl State {
     pub(crate) fn open_watch(&mut self, info: WatcherInfo) -> Result<WatcherId, Rejection> {
         let limit = self.rules.capacity.watchers;
-        if self.watchers.len() >= limit {
+        if !self.watchers.watcher_quota.take(info.client, limit) {
             return Err(Rejection::Full(format!(
                 "this node has {limit} watchers; raise `capacity.watchers`"
             )));
@@ -222,11 +230,21 @@ impl State {
             Some(service) => vec![service.clone()],
             None => self.services().map(|(name, _)| name.clone()).collect(),
         };
-        let Some(watcher) = self.watchers.all.get_mut(&id) else { return Ok(()) };
+        let Some(watcher) = self.watchers.all.get(&id) else { return Ok(()) };
+        let key = watcher.caller_key(service.clone());
+        let stamp = self.mint_after(self.callers.stamp(&key));
+        let watcher = self.watchers.all.get_mut(&id).expect("it was just found");
         let limit = self.rules.capacity.subscriptions;
-        if watcher.subscriptions.len() >= limit && !watcher.subscriptions.contains_key(&service) {
+        let is_new = !watcher.subscriptions.contains_key(&service);
+        if is_new && watcher.subscriptions.len() >= limit {
             return Err(Rejection::Full(format!(
                 "a watcher may follow {limit} services; raise `capacity.subscriptions`"
+            )));
+        }
+        let limit = limit.max(self.rules.capacity.watchers.saturating_mul(MEAN_SUBSCRIPTIONS));
+        if is_new && !self.watchers.subscription_quota.take(watcher.info.client, limit) {
+            return Err(Rejection::Full(format!(
+                "this node's watchers follow {limit} services in all; raise `capacity.watchers`"
             )));
         }
         for name in &names {
@@ -238,11 +256,10 @@ impl State {
             watcher.queue.push_back(None);
         }
         self.effects.wakers.extend(watcher.waker.take());
-        let stamp = self.clock.mint(self.now, None);
         watcher.subscriptions.insert(service.clone(), stamp);
-        self.watchers.subscribers.insert((service.clone(), id));
+        self.watchers.subscribers.insert((service, id));
         if !watcher.info.observer {
-            let (key, name) = (watcher.caller_key(service), watcher.info.name.clone());
+            let name = watcher.info.name.clone();
             self.caller_arrives(&key, stamp, name);
         }
         Ok(())
@@ -252,6 +269,7 @@ impl State {
     pub(crate) fn unsubscribe(&mut self, id: WatcherId, service: Option<ServiceName>) {
         let Some(watcher) = self.watchers.all.get_mut(&id) else { return };
         let Some(stamp) = watcher.subscriptions.remove(&service) else { return };
+        self.watchers.subscription_quota.give_back(watcher.info.client);
         let Watcher { subscriptions, feeds, queue, .. } = watcher;
         if !subscriptions.contains_key(&None) {
             match &service {
@@ -268,7 +286,9 @@ impl State {
     /// Ends a watch. Its process may still be calling what it last knew, so drains wait a while for it to come back.
     pub(crate) fn close_watch(&mut self, id: WatcherId) {
         let Some(mut watcher) = self.watchers.all.remove(&id) else { return };
+        self.watchers.watcher_quota.give_back(watcher.info.client);
         for (service, stamp) in mem::take(&mut watcher.subscriptions) {
+            self.watchers.subscription_quota.give_back(watcher.info.client);
             self.watchers.subscribers.remove(&(service.clone(), id));
             self.caller_departs(
                 &watcher.caller_key(service),

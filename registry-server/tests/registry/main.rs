@@ -8,5 +8,6 @@ mod durability;
 mod eureka;
 mod events;
 mod leases;
+mod shares;
 mod support;
 mod vouching;

@@ -69,6 +69,7 @@ impl Readers {
         let info = WatcherInfo {
             id: "watcher".into(),
             name: "watcher".into(),
+            client: [127, 0, 0, 1].into(),
             observer: true,
             may_discover: Box::new(|_| true),
         };

@@ -5,6 +5,7 @@
 
 mod checks;
 mod client;
+mod clocks;
 mod network;
 mod node;
 
@@ -51,6 +52,10 @@ struct World {
     now: Millis,
     /// Nothing goes wrong but the clients, so stricter things hold.
     calm: bool,
+    /// Whether nodes read each other's clocks. Those of an older version, and those with no direct link, do not.
+    tell_time: bool,
+    /// The first machine's clock may be years out, and may jump.
+    wild_clock: bool,
     machines: Vec<Machine>,
     network: Network,
     clients: Vec<Client>,
@@ -64,20 +69,24 @@ impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let calm = seed.is_multiple_of(8);
-        let machines: Vec<_> =
-            (0..rng.usize(2..=4)).map(|index| Machine::new(index, rng.u64(0..600_000))).collect();
+        let machines: Vec<_> = (0..rng.usize(2..=4))
+            .map(|index| Machine::new(index, rng.i64(0..clocks::MAX_USUAL_SKEW)))
+            .collect();
         let network = Network::new(if calm { 0.0 } else { rng.f64() * 0.3 });
         let clients = (0..CLIENTS).map(Client::new).collect();
         let mut world = Self {
             rng,
             now: 0,
             calm,
+            tell_time: !seed.is_multiple_of(5),
+            wild_clock: seed % 3 == 1,
             machines,
             network,
             clients,
             acknowledged: Knowledge::default(),
             edits_made: Vec::new(),
         };
+        world.set_wild_clock();
         world.start_stopped_machines();
         world
     }
@@ -86,6 +95,9 @@ impl World {
         while self.now < CHAOS {
             if !self.calm {
                 self.inject_faults();
+            }
+            if self.wild_clock && self.rng.u8(..40) == 0 {
+                self.set_wild_clock();
             }
             self.step(true)?;
         }
@@ -121,6 +133,8 @@ impl World {
             machine.save(self.now, self.rng.bool());
         }
         self.gossip()?;
+        self.tell_time();
+        self.check_clocks()?;
         self.check()
     }
 
@@ -180,7 +194,12 @@ fn clusters_keep_their_promises_under_faults() {
             threads.spawn(move || {
                 for seed in seeds().skip(half).step_by(2) {
                     let mut world = World::new(seed);
-                    if let Err(error) = world.run() {
+                    // Waiting for tombstones takes as long as twenty whole runs.
+                    let lingers = seed % 150 == 1;
+                    let outcome = world
+                        .run()
+                        .and_then(|()| if lingers { world.outlast_tombstones() } else { Ok(()) });
+                    if let Err(error) = outcome {
                         panic!("seed {seed}, at {} ms: {error:#}", world.now);
                     }
                 }

@@ -13,11 +13,12 @@ use crate::{
     state::{Snapshot, State},
 };
 
-const EPOCH: u64 = 1_700_000_000_000;
+pub(super) const EPOCH: u64 = 1_700_000_000_000;
 
 pub(super) struct Machine {
     pub(super) index: usize,
-    skew: Millis,
+    /// How far its wall clock is ahead, in milliseconds.
+    pub(super) skew: i64,
     pub(super) disk: Disk,
     pub(super) node: Option<Node>,
 }
@@ -55,12 +56,12 @@ pub(super) struct Offer {
 }
 
 impl Machine {
-    pub(super) fn new(index: usize, skew: Millis) -> Self {
+    pub(super) fn new(index: usize, skew: i64) -> Self {
         Self { index, skew, disk: Disk::default(), node: None }
     }
 
-    fn clock(&self, now: Millis) -> Now {
-        Now { tick: Tick(now.cast_signed()), wall: EPOCH + now + self.skew }
+    pub(super) fn clock(&self, now: Millis) -> Now {
+        Now { tick: Tick(now.cast_signed()), wall: (EPOCH + now).saturating_add_signed(self.skew) }
     }
 
     pub(super) fn start(&mut self, now: Millis, id: u64, offer: Option<Offer>) {

@@ -1,5 +1,6 @@
 //! The core's rules, one at a time, on a clock that the test moves.
 
+mod clocks;
 mod cluster;
 mod drains;
 mod edits;
@@ -159,8 +160,15 @@ impl Node {
 
     fn watcher(&mut self, id: &str, observer: bool) -> WatcherId {
         let may_discover = Box::new(|service: &str| service != "secret");
-        self.open_watch(WatcherInfo { id: id.into(), name: "shop".into(), observer, may_discover })
-            .unwrap()
+        let client = [127, 0, 0, 1].into();
+        self.open_watch(WatcherInfo {
+            id: id.into(),
+            name: "shop".into(),
+            client,
+            observer,
+            may_discover,
+        })
+        .unwrap()
     }
 
     /// Takes and acknowledges a watcher's updates, and describes them.

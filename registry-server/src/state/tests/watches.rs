@@ -62,6 +62,7 @@ fn watchers_and_subscriptions_are_limited() {
         node.subscribe(watcher, None).unwrap_err().to_string().contains("capacity.subscriptions")
     );
     let info = WatcherInfo {
+        client: [127, 0, 0, 1].into(),
         id: "x".into(),
         name: "x".into(),
         observer: true,
@@ -70,4 +71,18 @@ fn watchers_and_subscriptions_are_limited() {
     assert!(node.open_watch(info).unwrap_err().to_string().contains("capacity.watchers"));
     node.close_watch(watcher);
     node.caller("x");
+}
+
+#[test]
+fn one_clients_watchers_cannot_multiply_subscriptions_without_bound() {
+    let mut node =
+        Node::with(|rules| (rules.capacity.watchers, rules.capacity.subscriptions) = (2, 30));
+    let [first, second] = ["a", "b"].map(|id| node.watcher(id, true));
+    let subscribe = |node: &mut Node, watcher| {
+        let names = (0..30).map(|number| ServiceName::new(&number.to_string()).ok());
+        names.filter(|name| node.subscribe(watcher, name.clone()).is_ok()).count()
+    };
+    assert_eq!([first, second].map(|watcher| subscribe(&mut node, watcher)), [30, 10]);
+    node.close_watch(first);
+    assert_eq!(subscribe(&mut node, second), 30);
 }
