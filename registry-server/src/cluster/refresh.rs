@@ -26,7 +26,9 @@ impl Cluster {
             return Ok(());
         };
         self.registry.with(|state| {
-            state.check_refresh_turn(&key, request.at_once as usize)?;
+            if !request.renew {
+                state.check_refresh_turn(&key, request.at_once as usize)?;
+            }
             state.mark_refresh(&key, duration)
         })?;
         self.tell_peers(&request, PEER_TIMEOUT).await;

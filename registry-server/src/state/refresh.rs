@@ -147,6 +147,11 @@ impl State {
     ) -> Result<(), Rejection> {
         let listing = self.listing(key).ok_or_else(|| Rejection::NotFound(key.clone()))?;
         let record = listing.record.clone();
+        // Another refresh is coming, which is how a Hoxton application that stayed `DOWN` is brought back.
+        if let Some((due, _)) = self.refreshes.all.get_mut(key).and_then(|it| it.deferred.as_mut())
+        {
+            *due = self.now.tick + REFRESH_WAIT;
+        }
         self.refreshes.start(key, Phase::Marked, self.now.tick + duration, record);
         Ok(())
     }

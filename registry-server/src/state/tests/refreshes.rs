@@ -42,6 +42,18 @@ fn deferred_writes_wait_five_seconds_from_the_first() {
 }
 
 #[test]
+fn a_renewed_mark_starts_the_wait_again() {
+    let mut node = marked();
+    node.report("x", Status::Down);
+    node.wait(3 * SECOND);
+    node.mark_refresh(&key("x"), 60 * SECOND).unwrap();
+    node.wait(REFRESH_WAIT - MILLI);
+    assert_eq!(node.status("x"), Some(Status::Up));
+    node.wait(MILLI);
+    assert_eq!(node.status("x"), Some(Status::Down));
+}
+
+#[test]
 fn a_registration_at_another_node_ends_the_wait() {
     for (id, expected) in [("x", [true, false]), ("y", [false, true])] {
         let mut a = marked();

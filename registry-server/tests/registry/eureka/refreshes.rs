@@ -16,11 +16,16 @@ async fn a_marked_instance_stays_listed_whichever_node_gets_its_cancel() -> Resu
     let (first, second) = (Client::of(&nodes[0]), Eureka::at(&nodes[1].url()));
     second.register("cart", "old", json!({})).await?;
     first.until_lists(&["old"]).await?;
-    let mark =
-        MarkRefreshRequest { key: key("old"), duration: span(Duration::from_secs(60)), at_once: 1 };
+    let mark = MarkRefreshRequest {
+        key: key("old"),
+        duration: span(Duration::from_secs(60)),
+        at_once: 1,
+        renew: false,
+    };
     first.registry().mark_refresh(mark.clone()).await?;
     let again = Client::of(&nodes[1]).registry().mark_refresh(mark.clone()).await;
     assert_eq!(again.unwrap_err().code(), Code::Aborted);
+    first.registry().mark_refresh(MarkRefreshRequest { renew: true, ..mark.clone() }).await?;
 
     second.register("cart", "old", json!({"status": "DOWN"})).await?;
     second.ok("DELETE apps/CART/old").await?;
