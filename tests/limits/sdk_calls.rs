@@ -16,6 +16,7 @@ use axum::{
     body::{Body, Bytes},
     extract::Path,
     http::HeaderMap,
+    response::AppendHeaders,
     routing::get,
 };
 use futures_util::{
@@ -52,6 +53,9 @@ application_limits! {
     response_held_back: client(), HELD_BACK, "broke" => async |client, bytes| {
         download(client, "cut-once", bytes).await.context("it broke")
     };
+    response_headers: client(), 500, "too large" => async |client, count| {
+        download(client, "headers", count).await
+    };
     tracestate: relay(), 512, "it is dropped" => async |url, bytes| {
         let state = format!("a={},b={}", "x".repeat(bytes / 2 - 2), "x".repeat(bytes.div_ceil(2).saturating_sub(3)));
         let parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
@@ -87,12 +91,17 @@ fn backend() -> Router {
             .flat_map(move |()| stream::iter((!is_second).then(|| Err(io::Error::other("cut")))));
         Body::from_stream(stream::iter([Ok(Bytes::from(vec![0; bytes]))]).chain(cut))
     };
+    // The server adds the content's type and length, and the date.
+    let headers = async |Path(count): Path<usize>| {
+        (AppendHeaders((3..count).map(|_| ("set-cookie", "a=1"))), vec![0; count])
+    };
     let tracestate = async |headers: HeaderMap| {
         headers.get("tracestate").map(|state| state.as_bytes().to_vec()).unwrap_or_default()
     };
     Router::new()
         .route("/whole/{bytes}", get(whole))
         .route("/cut-once/{bytes}", get(cut_once))
+        .route("/headers/{count}", get(headers))
         .route("/tracestate", get(tracestate))
 }
 

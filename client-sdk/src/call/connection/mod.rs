@@ -223,7 +223,7 @@ fn respond(
 #[cfg(all(test, feature = "server"))]
 mod tests {
     use axum::response::IntoResponse;
-    use futures_util::future::join_all;
+    use futures_util::{FutureExt, future::join_all};
 
     use super::*;
     use crate::{
@@ -244,7 +244,7 @@ mod tests {
         let network = MemoryNetwork::default();
         let addresses = [1, 2].map(|port| Address::new("stock", port, false));
         for address in addresses.clone() {
-            let answer = |_, _| async { sleep(SECOND).await.into_response() };
+            let answer = |_, _| sleep(SECOND).map(IntoResponse::into_response);
             let listener = Listener::memory(network.listen(address));
             tokio::spawn(listener.serve(answer, std::future::pending()));
         }
