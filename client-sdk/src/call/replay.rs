@@ -97,7 +97,7 @@ impl Replay {
     }
 
     /// Like [`new`](Self::new), but reads nothing before an attempt does.
-    pub(super) fn unread<B>(body: B, capacity: usize) -> Self
+    pub fn unread<B>(body: B, capacity: usize) -> Self
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {

@@ -7,14 +7,14 @@ use std::{
 
 use axum::{body::Body, response::Response};
 use futures_util::future::BoxFuture;
-use http::{StatusCode, header::CONTENT_LENGTH};
+use http::StatusCode;
 use http_body::Body as _;
 use muster_sdk::{
     breaker::{Breaker, BreakerBuilder, Failure, Outcome},
     call::UploadTimer,
 };
 
-use super::Filter;
+use super::{Filter, kept_body::KeptBody};
 use crate::{
     client::ClientsFault,
     proxy::{Exchange, Refusal, Reply, Scope, Target},
@@ -79,20 +79,23 @@ impl CircuitBreaker {
                 let reply = breaker.call(self.attempt(scope, rest, target, exchange)).await;
                 return reply.map_err(refusal_of);
             };
-            // The fallback gets the request as it is here, less the body, which the backend may have had.
+            // The fallback gets the request as it is here.
             let uri = exchange.with_path(&fallback.fill_path(&exchange.variables))?;
-            let mut headers = exchange.headers.clone();
-            headers.remove(CONTENT_LENGTH);
+            let (headers, kept) = (exchange.headers.clone(), &KeptBody::new(&mut exchange.body));
             // The attempt is over before the fallback begins, but the compiler cannot see that.
             let exchange = &tokio::sync::Mutex::new(exchange);
             let attempt = async { self.attempt(scope, rest, target, *exchange.lock().await).await };
             let fall_back = |failure| async move {
                 let (refusal, mut exchange) = (refusal_of(failure), exchange.lock().await);
-                (exchange.target, exchange.headers, exchange.body) = (uri, headers, Body::empty());
+                let body = kept.again();
+                let is_lost = body.is_none();
+                exchange.body = body.unwrap_or_else(KeptBody::lost);
+                (exchange.target, exchange.headers) = (uri, headers);
                 exchange.tripped.push(self.name.clone());
                 match scope.forward(&mut exchange).await {
                     // It was a controller in the Spring application, and a 404 would hide the failure.
                     Err(Refusal::NoRoute) => Err(refusal),
+                    Err(_) if is_lost => Err(refusal),
                     reply => reply,
                 }
             };

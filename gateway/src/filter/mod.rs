@@ -2,6 +2,7 @@
 
 mod auth;
 mod breaker;
+mod kept_body;
 mod rate_limit;
 mod redirect;
 mod request;

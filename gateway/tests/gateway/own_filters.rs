@@ -8,7 +8,7 @@ use axum::{
     http::{HeaderMap, StatusCode},
     routing::get,
 };
-use muster_harness::mirror::Backend;
+use muster_harness::{http, mirror::Backend};
 use tempfile::TempDir;
 
 use crate::support::{Gateway, everything};
@@ -132,4 +132,39 @@ spring.cloud.gateway.routes:
 - {uri: 'lb://nobody', predicates: [Path=/nobody]}";
     let script = "GET /a => status 502\nGET /loop => status 508\nGET /nobody => status 503";
     Gateway::start("none", routes).await?.check(script).await
+}
+
+#[tokio::test]
+async fn a_fallback_gets_the_whole_body_or_is_not_sent() -> Result<()> {
+    let spare = Backend::mirror().await?;
+    let routes = "
+spring.cloud.gateway:
+  default-filters:
+  - {name: CircuitBreaker, args: {fallbackUri: 'forward:/{spare}', statusCodes: 500}}
+  routes:
+  - {uri: '${dead}', predicates: ['Path=/dead/{spare}']}
+  - {uri: '${backend}', predicates: ['Path=/reads/{spare}'], filters: ['SetRequestHeader=Reply-Status, 500']}
+  - {uri: '${backend}', predicates: ['Path=/{spare:mirror}']}
+  - {uri: 'no://op', predicates: ['Path=/{spare:fixed}'], filters: ['FixedReply=202']}";
+    let gateway = Gateway::start(&spare.url(), routes).await?;
+    let script = "
+        POST /dead/mirror | body order => sent POST /mirror | body order
+        POST /reads/mirror | body order => sent POST /mirror | body order | > content-length: 5";
+    gateway.check(script).await?;
+
+    let status = async |path: &str, body: reqwest::Body| {
+        anyhow::Ok(http().post(gateway.url(path)).body(body).send().await?.status())
+    };
+    let too_long_to_keep = || vec![b'a'; 2 << 20].into();
+    assert_eq!(status("/reads/mirror", too_long_to_keep()).await?, 500);
+    assert_eq!(status("/reads/fixed", too_long_to_keep()).await?, 202);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_body_that_is_kept_for_a_fallback_can_still_be_too_large() -> Result<()> {
+    let backend = Backend::mirror().await?;
+    let filters = "RequestSize=5B, {name: CircuitBreaker, args: {fallbackUri: 'forward:/sorry'}}";
+    let script = "POST / | transfer-encoding: chunked | body 123456 => status 413";
+    Gateway::start(&backend.url(), &everything(filters)).await?.check(script).await
 }
