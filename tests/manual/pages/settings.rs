@@ -49,7 +49,7 @@ fn section<T: OwnSettings>(title: &str, defaults: &Value, pages: &[&str]) -> Res
     let rows: String = settings.iter().map(|(path, default)| row::<T>(path, default)).collect();
     Ok(format!(
         "\n## {title}\n\nExplained in {}.\n\n| Setting | Variable | Default |\n| --- | --- | --- |\n{rows}",
-        links.join(" and ")
+        links.join(", ")
     ))
 }
 
@@ -64,7 +64,12 @@ fn the_settings_page_has_every_setting_and_default() -> Result<()> {
     let tables = [
         section::<RegistrySettings>("Every server", &shared, &["servers", "security"])?,
         own::<RegistrySettings>(&["registry", "eureka"])?,
-        own::<muster_config::ConfigSettings>(&["config-server", "config-sources"])?,
+        own::<muster_config::ConfigSettings>(&[
+            "config-server",
+            "config-sources",
+            "encryption",
+            "refresh",
+        ])?,
         own::<muster_gateway::GatewaySettings>(&["gateway"])?,
         own::<muster_turbine::TurbineSettings>(&["turbine"])?,
         own::<muster_dashboard::DashboardSettings>(&["dashboard"])?,
