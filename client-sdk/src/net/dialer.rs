@@ -1,4 +1,11 @@
-use std::{any::Any, fmt::Debug, io, time::Duration};
+use std::{
+    any::Any,
+    fmt::Debug,
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use rustls::pki_types::ServerName;
 use tokio::{
@@ -65,6 +72,7 @@ pub struct Connection {
 pub struct Dialer {
     tls: ClientTls,
     memory: Option<MemoryNetwork>,
+    pinned: Option<Arc<[IpAddr]>>,
 }
 
 impl Dialer {
@@ -73,12 +81,18 @@ impl Dialer {
 
     /// Dials over TCP, with `tls` for secure addresses.
     pub fn new(tls: ClientTls) -> Self {
-        Self { tls, memory: None }
+        Self { tls, ..Self::default() }
     }
 
     /// Dials only the listeners of `network`, and opens no socket.
     pub fn in_memory(network: MemoryNetwork) -> Self {
-        Self { tls: ClientTls::default(), memory: Some(network) }
+        Self { memory: Some(network), ..Self::default() }
+    }
+
+    /// Connects to one of `ips`, whatever the host of an address. TLS still verifies that host.
+    #[must_use]
+    pub fn pinned_to(self, ips: Vec<IpAddr>) -> Self {
+        Self { pinned: Some(ips.into()), ..self }
     }
 
     pub(crate) fn with_tls(self, tls: ClientTls) -> Self {
@@ -105,7 +119,13 @@ impl Dialer {
                 negotiated_http2: false,
             });
         }
-        let socket = TcpStream::connect((address.host(), address.port())).await?;
+        let socket = match &self.pinned {
+            Some(ips) => {
+                let sockets = ips.iter().map(|&ip| SocketAddr::new(ip, address.port()));
+                TcpStream::connect(&*Vec::from_iter(sockets)).await?
+            }
+            None => TcpStream::connect((address.host(), address.port())).await?,
+        };
         socket.set_nodelay(true)?;
         if !address.is_secure() {
             return Ok(Connection { io: Box::new(socket), negotiated_http2: false });

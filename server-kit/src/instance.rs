@@ -1,1 +1,0 @@
-//! Calling an instance that the registry lists.
