@@ -46,7 +46,7 @@ pub(crate) fn mount(server: &mut Server, hub: &Hub) {
         let period =
             Duration::from_millis(parameters.delay.parse().unwrap_or(500).clamp(250, 5000));
         let reader = Reader { hub, caller, cluster, shown: HashSet::new() };
-        // Each round is written when the connection has room for it, so a stalled reader costs nothing.
+        // Each round is written when the connection has room for it, so nothing queues up for a reader.
         let rounds =
             stream::unfold((reader, Duration::ZERO), move |(mut reader, wait)| async move {
                 tokio::time::sleep(wait).await;

@@ -11,15 +11,17 @@ use muster_proto::turbine::{self as proto, Point};
 use crate::{
     board::{Board, Cluster},
     merge::Merged,
-    reading::error_percent,
+    reading::{MAX_COMMANDS, error_percent},
 };
 
 pub(crate) const STEP: Duration = Duration::from_secs(2);
 const SPARKLINE_POINTS: usize = 60;
-/// For all commands together, 28 MB. With more commands than fit, each keeps less.
+/// For all commands together, 28 MB. With more commands than fit, those of the largest services keep less.
 const MAX_POINTS: usize = 1_000_000;
 /// A command's history outlasts the restart of its only instance.
 const KEPT_WHILE_ABSENT: usize = 60;
+/// The most histories that a service keeps of absent commands, or one whose names keep changing would pile them up.
+const MAX_ABSENT: usize = 2 * MAX_COMMANDS;
 
 /// Service, cluster and command.
 type Key = (Arc<str>, Arc<str>, Arc<str>);
@@ -54,15 +56,36 @@ impl History {
                 present.insert(key, &command.merged);
             }
         }
-        let length = self.length.min(MAX_POINTS / self.series.len().max(1)).max(1);
+        let (lengths, mut absent) = (self.lengths(), HashMap::<_, usize>::new());
         self.series.retain(|key, Series { points, steps_absent }| {
             let merged = present.get(key).copied();
             *steps_absent = if merged.is_some() { 0 } else { *steps_absent + 1 };
+            let length = lengths[&key.0];
             points.drain(..points.len().saturating_sub(length - 1));
             points.push_back(merged.map(point).unwrap_or_default());
             points.shrink_to(length);
-            *steps_absent <= KEPT_WHILE_ABSENT
+            merged.is_some() || {
+                let absent = absent.entry(key.0.clone()).or_default();
+                *absent += 1;
+                *steps_absent <= KEPT_WHILE_ABSENT && *absent <= MAX_ABSENT
+            }
         });
+    }
+
+    /// How many points each command of a service may keep. Services get equal shares, and what the small ones leave
+    /// goes to the large.
+    fn lengths(&self) -> HashMap<Arc<str>, usize> {
+        let mut commands = HashMap::<_, usize>::new();
+        self.series.keys().for_each(|(service, ..)| *commands.entry(service).or_default() += 1);
+        let mut commands = Vec::from_iter(commands);
+        commands.sort_unstable_by_key(|(_, count)| *count);
+        let (services, mut left) = (commands.len(), MAX_POINTS);
+        let lengths = commands.into_iter().enumerate().map(|(served, (service, count))| {
+            let length = self.length.min(left / (services - served) / count).max(1);
+            left = left.saturating_sub(length * count);
+            (service.clone(), length)
+        });
+        lengths.collect()
     }
 
     pub(crate) fn sparkline(&self, cluster: &Cluster, command: &Arc<str>) -> Vec<f32> {
@@ -106,6 +129,10 @@ mod tests {
     use crate::board::Command;
 
     fn board(commands: usize, rate: f64) -> Board {
+        board_of("shop", commands, rate)
+    }
+
+    fn board_of(service: &str, commands: usize, rate: f64) -> Board {
         let command = |number: usize| Command {
             name: number.to_string().into(),
             callee: None,
@@ -114,13 +141,13 @@ mod tests {
             event: Default::default(),
         };
         let cluster = Cluster {
-            service: "shop".into(),
-            name: "shop".into(),
+            service: service.into(),
+            name: service.into(),
             summary: Default::default(),
             commands: (0..commands).map(command).collect(),
             pools: Default::default(),
         };
-        Board { services: [("shop".into(), [cluster].into())].into(), ..Board::default() }
+        Board { services: [(service.into(), [cluster].into())].into(), ..Board::default() }
     }
 
     fn rates(history: &History) -> Option<Vec<f32>> {
@@ -136,6 +163,18 @@ mod tests {
         assert_eq!(rates(&history).unwrap(), [4.0, 5.0, 0.0]);
         (0..KEPT_WHILE_ABSENT).for_each(|_| history.record(&Board::default(), SystemTime::now()));
         assert_eq!(rates(&history), None);
+    }
+
+    #[test]
+    fn a_service_with_very_many_commands_costs_no_other_its_history() {
+        let mut history = History::new(300 * STEP);
+        (0..300).for_each(|_| history.record(&board(1, 1.0), SystemTime::now()));
+        let mut crowded = board(1, 1.0);
+        crowded.services.extend(board_of("noisy", 10_000, 1.0).services);
+        history.record(&crowded, SystemTime::now());
+        assert_eq!(rates(&history).unwrap().len(), 300);
+        history.record(&board(1, 1.0), SystemTime::now());
+        assert_eq!(history.series.len(), 1 + MAX_ABSENT);
     }
 
     #[test]

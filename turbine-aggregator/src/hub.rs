@@ -2,10 +2,14 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, SystemTime},
 };
 
+use muster_sdk::net::open_file_limit;
 use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 use tokio::{
     sync::watch,
@@ -17,6 +21,7 @@ use crate::{
     board::{Board, clusters_of},
     history::{self, History},
     reading::Batch,
+    shares::{Party, Shares},
     sources::{FeedId, Key, NoFeed, Origin, Sources},
 };
 
@@ -36,6 +41,8 @@ struct Shared {
     news: Mutex<News>,
     history: RwLock<History>,
     board: watch::Sender<Arc<Board>>,
+    shares: Shares,
+    reader_panics: AtomicU64,
 }
 
 /// What the next merge learns from the registry.
@@ -52,6 +59,8 @@ impl Hub {
             news: Mutex::default(),
             history: RwLock::new(History::new(settings.history)),
             board: watch::Sender::default(),
+            shares: Shares::new(open_file_limit()),
+            reader_panics: AtomicU64::new(0),
             settings,
         }))
     }
@@ -62,6 +71,18 @@ impl Hub {
 
     pub(crate) fn sources(&self) -> MutexGuard<'_, Sources> {
         self.0.sources.lock()
+    }
+
+    pub(crate) fn shares(&self) -> &Shares {
+        &self.0.shares
+    }
+
+    pub(crate) fn reader_panics(&self) -> u64 {
+        self.0.reader_panics.load(Relaxed)
+    }
+
+    pub(crate) fn count_reader_panic(&self) {
+        self.0.reader_panics.fetch_add(1, Relaxed);
     }
 
     pub(crate) fn history(&self) -> RwLockReadGuard<'_, History> {
@@ -86,9 +107,10 @@ impl Hub {
         self.0.news.lock().registry_problem = Some(problem);
     }
 
-    pub(crate) fn open(&self, origin: &Origin<'_>) -> Result<Feed, NoFeed> {
+    pub(crate) fn open(&self, origin: &Origin<'_>, party: Party) -> Result<Feed, NoFeed> {
         let cluster = self.settings().cluster_of(&origin.key.service, &BTreeMap::new());
-        let id = self.sources().open(origin, &cluster)?;
+        let memory = self.shares().memory(party);
+        let id = self.sources().open(origin, &cluster, memory)?;
         let Key { service, id: instance } = origin.key;
         tracing::debug!(%service, %instance, kind = ?origin.kind, "taking an instance's figures");
         Ok(Feed { hub: self.clone(), key: origin.key.clone(), id })

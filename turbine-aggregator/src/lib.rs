@@ -23,6 +23,7 @@ mod page;
 mod read;
 mod reading;
 mod settings;
+mod shares;
 mod sources;
 mod view;
 
@@ -33,6 +34,7 @@ use muster_server_kit::{OwnSettings, Running, Server};
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub use read::fuzzing;
+use serde_json::json;
 pub use settings::{Clusters, Flags, Rule, Settings, StaticSource, TurbineSettings};
 
 use crate::{hub::Hub, read::Readers};
@@ -62,6 +64,8 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
     grpc::mount(&mut server, &hub);
     classic::mount(&mut server, &hub);
     server.metrics().register_collector(Box::new(metrics::Metrics(hub.clone())));
+    let for_health = hub.clone();
+    server.health_details("readers", move || json!({ "panics": for_health.reader_panics() }));
     server.status_page(move |caller| page::render(&hub, caller));
     server.run()
 }

@@ -30,6 +30,29 @@ pub(crate) struct Reading {
     pub(crate) policy: Option<Policy>,
 }
 
+/// A value that can say how much memory it takes.
+pub(crate) trait Weigh: Sized {
+    fn bytes(&self) -> usize {
+        size_of::<Self>()
+    }
+}
+
+impl Weigh for Pool {}
+
+impl Weigh for Reading {
+    fn bytes(&self) -> usize {
+        let group = match &self.group {
+            Group::Callee(name) | Group::Label(name) => name.len(),
+            Group::None => 0,
+        };
+        let histogram = match &self.timing {
+            Some(Timing { shape: Shape::Histogram(buckets), .. }) => size_of_val(&**buckets),
+            _ => 0,
+        };
+        size_of::<Self>() + group + histogram
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Group {
     #[default]

@@ -3,7 +3,10 @@
 mod report;
 mod trimmed;
 
-use std::sync::Arc;
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+};
 
 use futures_util::{
     FutureExt, StreamExt,
@@ -14,10 +17,14 @@ use muster_proto::turbine::{
     turbine_server::{SERVICE_NAME, Turbine, TurbineServer},
 };
 use muster_server_kit::{Caller, Grant, GrpcMethods, GrpcReply, Handwritten, Server};
+use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, body::Body, server::Grpc};
 
-use self::trimmed::Trimmed;
+use self::{
+    report::{Reports, Unfinished},
+    trimmed::Trimmed,
+};
 use crate::{hub::Hub, view::Selection};
 
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -44,14 +51,18 @@ impl Service {
     async fn take_reports(
         self: Arc<Self>,
         request: Request<Streaming<Trimmed>>,
+        unfinished: Unfinished,
     ) -> Result<Response<Replies<ReportResponse>>, Status> {
         let caller = Caller::of(&request).clone();
         caller.require_any(Grant::Register)?;
-        let mut reports = request.into_inner();
+        let mut reports = Reports { stream: request.into_inner(), unfinished };
         let feed = report::accept(&self.hub, &caller, &mut reports).await?;
         // The replies are dropped whether the client leaves or dies. A task outlives them, and sees which it was.
         let ending = tokio::spawn(report::follow(feed, reports)).into_stream();
-        let failure = ending.filter_map(|ending| async { ending.ok()?.err().map(Err) });
+        let failure = ending.filter_map(|ending| async {
+            let ending = ending.unwrap_or_else(|error| Err(Status::internal(error.to_string())));
+            ending.err().map(Err)
+        });
         Ok(self.until_stopping(failure.boxed()))
     }
 }
@@ -67,7 +78,12 @@ impl GrpcMethods for Service {
         Box::pin(async move {
             let mut grpc = Grpc::new(muster_proto::Codec::default())
                 .max_decoding_message_size(report::MAX_BYTES);
-            let take = tower::service_fn(move |request| Arc::clone(&self).take_reports(request));
+            let party = report::party(Caller::in_extensions(request.extensions()));
+            let (memory, unfinished) = (self.hub.shares().memory(party), Unfinished::default());
+            let request = request.map(|body| unfinished.meter(body, memory));
+            let take = tower::service_fn(move |request| {
+                Arc::clone(&self).take_reports(request, unfinished.clone())
+            });
             Ok(grpc.streaming(take, request).await)
         })
     }
@@ -95,7 +111,7 @@ impl Turbine for Service {
         Ok(Response::new(selection(request)?.view(&self.hub, &self.hub.board())))
     }
 
-    /// Each view is made when the connection has room for it, from the newest board, so a stalled reader costs nothing.
+    /// Each view is made when the connection has room for it, from the newest board, so nothing queues up for a reader.
     async fn watch(
         &self,
         request: Request<ViewRequest>,
@@ -108,8 +124,11 @@ impl Turbine for Service {
                 boards.changed().await.ok()?;
                 let board = boards.borrow_and_update().clone();
                 let view = selection.view(&hub, &board);
-                if last.as_ref() != Some(&view) {
-                    return Some((Ok(view.clone()), (selection, hub, boards, Some(view))));
+                // Only a hash is kept, since a stalled reader would hold a copy for as long as it stays.
+                let hash =
+                    BuildHasherDefault::<DefaultHasher>::new().hash_one(view.encode_to_vec());
+                if last != Some(hash) {
+                    return Some((Ok(view), (selection, hub, boards, Some(hash))));
                 }
             }
         });

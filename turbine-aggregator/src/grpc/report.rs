@@ -1,20 +1,28 @@
 //! One SDK application's stream of reports.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
+use futures_util::StreamExt;
 use muster_proto::turbine::{
     CommandReport, Histogram, ProblemKind, ReportRequest, Reporter, Skipped, SourceKind,
 };
 use muster_sdk::breaker::Latency;
 use muster_server_kit::{Caller, Grant};
 use tokio::time::{sleep, timeout};
-use tonic::{Code, Status, Streaming};
+use tonic::{Code, Status, Streaming, body::Body};
 
 use super::trimmed::Trimmed;
 use crate::{
     hub::{Feed, Hub},
     reading::{Batch, Group, MAX_NAME_BYTES, Reading, Shape, Timing, capped, is_name, problem},
-    sources::{Key, MAX_INSTANCES, NoFeed, Origin},
+    shares::{Claim, Party, out_of_memory},
+    sources::{Key, MAX_INSTANCES, MAX_INSTANCES_OF_A_SERVICE, NoFeed, Origin},
 };
 
 pub(super) const MAX_BYTES: usize = 4 << 20;
@@ -23,13 +31,49 @@ const MAX_SILENCE: Duration = Duration::from_secs(60);
 /// A reporter that sends faster than this waits, by flow control.
 const MIN_GAP: Duration = Duration::from_millis(50);
 
+/// How many bytes have arrived since the last whole report.
+#[derive(Clone, Default)]
+pub(super) struct Unfinished(Arc<AtomicUsize>);
+
+impl Unfinished {
+    /// Charges the buffer in which a stream's reports are put together to `memory`. That buffer never shrinks.
+    pub(super) fn meter(&self, body: Body, mut memory: Claim) -> Body {
+        let (unfinished, mut most) = (self.clone(), 0);
+        let chunks = axum::body::Body::new(body).into_data_stream().map(move |chunk| {
+            let chunk = chunk.map_err(|error| Status::from_error(error.into_inner()))?;
+            most = (unfinished.0.fetch_add(chunk.len(), Relaxed) + chunk.len()).max(most);
+            memory.resize(most).map_err(|_| NoFeed::OverShare)?;
+            Ok::<_, Status>(chunk)
+        });
+        Body::new(axum::body::Body::from_stream(chunks))
+    }
+}
+
+pub(super) struct Reports {
+    pub(super) stream: Streaming<Trimmed>,
+    pub(super) unfinished: Unfinished,
+}
+
+impl Reports {
+    async fn next(&mut self) -> Result<Option<ReportRequest>, Status> {
+        let silent = |_| Status::deadline_exceeded(format!("no report came for {MAX_SILENCE:?}"));
+        let report = timeout(MAX_SILENCE, self.stream.message()).await.map_err(silent)??;
+        self.unfinished.0.store(0, Relaxed);
+        Ok(report.map(|Trimmed(report)| report))
+    }
+}
+
+pub(super) fn party(caller: &Caller) -> Party {
+    Party::Reporter(caller.address().ip())
+}
+
 /// Reads the first request, which says who is reporting.
 pub(super) async fn accept(
     hub: &Hub,
     caller: &Caller,
-    reports: &mut Streaming<Trimmed>,
+    reports: &mut Reports,
 ) -> Result<Feed, Status> {
-    let Trimmed(mut first) = reports.message().await?.unwrap_or_default();
+    let mut first = reports.next().await?.unwrap_or_default();
     let Reporter { service, instance_id, process_id } = first.reporter.take().unwrap_or_default();
     let process = Some(&*process_id).filter(|id| !id.is_empty());
     if !(is_name(&service) && is_name(&instance_id) && process.is_none_or(is_name)) {
@@ -39,16 +83,15 @@ pub(super) async fn accept(
     }
     let key = Key { service: service.to_lowercase().into(), id: instance_id.into() };
     caller.require(Grant::Register, &key.service)?;
-    let feed = hub.open(&Origin { key: &key, kind: SourceKind::Sdk, process })?;
+    let feed = hub.open(&Origin { key: &key, kind: SourceKind::Sdk, process }, party(caller))?;
     feed.send(batch(first))?;
     Ok(feed)
 }
 
-pub(super) async fn follow(feed: Feed, mut reports: Streaming<Trimmed>) -> Result<(), Status> {
+pub(super) async fn follow(feed: Feed, mut reports: Reports) -> Result<(), Status> {
     loop {
-        let silent = |_| Status::deadline_exceeded(format!("no report came for {MAX_SILENCE:?}"));
-        match timeout(MAX_SILENCE, reports.message()).await.map_err(silent)? {
-            Ok(Some(Trimmed(report))) => feed.send(batch(report))?,
+        match reports.next().await {
+            Ok(Some(report)) => feed.send(batch(report))?,
             Ok(None) => break,
             Err(failure) if failure.code() == Code::OutOfRange => {
                 let problem = Some(problem(ProblemKind::OverLimit, "a report is over 4 MiB"));
@@ -68,8 +111,9 @@ impl From<NoFeed> for Status {
         match refusal {
             NoFeed::Taken => Self::aborted("a later stream reports for this instance"),
             NoFeed::Full => Self::resource_exhausted(format!(
-                "the aggregator has reached its limit of {MAX_INSTANCES} instances"
+                "the aggregator has reached its limit of {MAX_INSTANCES} instances, or {MAX_INSTANCES_OF_A_SERVICE} of one service"
             )),
+            NoFeed::OverShare => Self::resource_exhausted(out_of_memory().message),
         }
     }
 }

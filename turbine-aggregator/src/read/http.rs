@@ -7,11 +7,12 @@ use futures_util::FutureExt;
 use http::{Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use muster_proto::turbine::{Problem, ProblemKind};
-use muster_sdk::net::{Dialer, HttpLink, ServerUrl};
+use muster_sdk::net::{Dialer, HttpLink};
+use muster_server_kit::instance::ManagementLink;
 use tokio::time::timeout;
 
 use super::target::Target;
-use crate::reading::problem;
+use crate::{hub::Hub, reading::problem, shares::Claim};
 
 /// How long an application may take to answer, or stay silent within its answer.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
@@ -19,13 +20,23 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 pub(super) struct Client<'a> {
     target: &'a Target,
     link: HttpLink,
+    credentials_withheld: bool,
+    _descriptor: Claim,
 }
 
 impl<'a> Client<'a> {
-    pub(super) fn new(dialer: &Dialer, target: &'a Target) -> Self {
-        let url =
-            ServerUrl::from(target.address.clone()).or_credentials(target.credentials.as_ref());
-        Self { target, link: HttpLink::new(url, dialer.clone()) }
+    /// Fails if the service has used up its share of connections.
+    pub(super) async fn new(
+        hub: &Hub,
+        dialer: &Dialer,
+        target: &'a Target,
+    ) -> Result<Self, Problem> {
+        let descriptor = hub.shares().connection(&target.key.service)?;
+        let (credentials, trusted) =
+            (target.credentials.as_ref(), &hub.settings().trusted_networks);
+        let ManagementLink { link, withheld } =
+            target.management.link(dialer, credentials, trusted).await;
+        Ok(Self { target, link, credentials_withheld: withheld, _descriptor: descriptor })
     }
 
     /// The response if it is a success, or `None` if there is nothing at `path`.
@@ -43,10 +54,13 @@ impl<'a> Client<'a> {
         self.link.close();
         match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                let message = format!(
-                    "{url} answers {status}; give the aggregator credentials for this service under `rules`"
-                );
-                Err(problem(ProblemKind::Refused, message))
+                let advice = match self.credentials_withheld {
+                    true => {
+                        "its credentials were withheld, since anyone may have registered it; require credentials to register this service, or list its addresses in `trusted_networks`"
+                    }
+                    false => "give the aggregator credentials for this service under `rules`",
+                };
+                Err(problem(ProblemKind::Refused, format!("{url} answers {status}; {advice}")))
             }
             _ if status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS => Ok(None),
             _ => Err(unreadable(&url, format_args!("it answers {status}"))),

@@ -6,19 +6,26 @@ mod http;
 mod hystrix;
 mod lines;
 mod prometheus;
-mod registry;
 mod resilience4j;
 mod session;
 mod target;
 
 use std::{collections::HashMap, sync::Arc};
 
-use muster_proto::registry::Instance;
-use muster_sdk::net::{Dialer, Servers};
+use futures_util::future::join_all;
+use muster_proto::registry::Listing;
+use muster_sdk::{
+    net::{Dialer, Servers},
+    task,
+};
+use muster_server_kit::{
+    OwnSettings,
+    instance::{FleetEvent, FleetWatch, resolve},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::target::{Place, Target};
-use crate::{hub::Hub, sources::Key};
+use crate::{TurbineSettings, hub::Hub, sources::Key};
 
 /// Decides what is read.
 ///
@@ -31,6 +38,8 @@ pub(crate) struct Readers {
     /// Where each registered instance listens, by service and id.
     registered: HashMap<Arc<str>, HashMap<Arc<str>, Place>>,
     places: HashMap<Place, Claims>,
+    /// The place of each source in the settings, by its service and its place under each of its IP addresses.
+    aliases: HashMap<(Arc<str>, Place), Place>,
 }
 
 #[derive(Default)]
@@ -43,35 +52,58 @@ struct Claims {
 impl Readers {
     pub(crate) fn new(hub: Hub, dialer: Dialer, own_service: &str) -> Self {
         let own_service = own_service.to_lowercase();
-        Self { hub, dialer, own_service, registered: HashMap::new(), places: HashMap::new() }
+        let (registered, places, aliases) = Default::default();
+        Self { hub, dialer, own_service, registered, places, aliases }
     }
 
     /// Never returns. Dropping it stops every reader.
     pub(crate) async fn run(mut self, registry: Option<Servers>) {
-        let hub = self.hub.clone();
-        for source in &hub.settings().sources {
-            let target = Target::given(hub.settings(), source);
-            hub.learn_service(target.key.service.clone());
-            self.claim(target);
+        let settings = self.hub.settings();
+        let given: Vec<_> = settings.sources.iter().map(|it| Target::given(settings, it)).collect();
+        for target in &given {
+            self.hub.learn_service(target.key.service.clone());
+            self.claim(target.place(), target.clone());
         }
-        match registry {
-            Some(registry) => registry::keep_following(&mut self, registry).await,
-            None => std::future::pending().await,
+        let Some(registry) = registry else { return std::future::pending().await };
+        let resolved = join_all(given.iter().map(|it| resolve(it.management.address()))).await;
+        for (target, ips) in given.iter().zip(resolved) {
+            let alias = |ip: String| (target.key.service.clone(), target.place_at(&ip));
+            self.aliases.extend(ips.iter().map(|ip| (alias(ip.to_string()), target.place())));
+        }
+        FleetWatch::new(&registry, TurbineSettings::NAME).run(|event| self.follow(event)).await;
+    }
+
+    /// While no node answers, the instances that were last listed go on being read.
+    fn follow(&mut self, event: FleetEvent) {
+        match event {
+            FleetEvent::Changed { service, mut listed, removed } => {
+                let service = Arc::<str>::from(service);
+                self.hub.learn_service(service.clone());
+                removed.iter().for_each(|id| self.deregister(&service, id));
+                listed.sort_by_key(|it| it.up_since.map(|time| (time.seconds, time.nanos)));
+                listed.iter().for_each(|listing| self.register(&service, listing));
+            }
+            FleetEvent::CaughtUp => self.hub.set_registry_problem(String::new()),
+            FleetEvent::Lost(reason) => self.hub.set_registry_problem(reason),
         }
     }
 
-    fn register(&mut self, service: &Arc<str>, instance: &Instance) {
-        let target = Target::registered(self.hub.settings(), service, instance);
+    fn register(&mut self, service: &Arc<str>, listing: &Listing) {
+        let Some(instance) = &listing.instance else { return };
+        let target = Target::registered(self.hub.settings(), service, listing);
         let Some(target) = target.filter(|_| **service != *self.own_service) else {
             return self.deregister(service, &instance.id);
         };
-        let (place, id) = (target.place(), target.key.id.clone());
+        let given = [&instance.host, &instance.ip]
+            .into_iter()
+            .find_map(|host| self.aliases.get(&(service.clone(), target.place_at(host))));
+        let (place, id) = (given.cloned().unwrap_or_else(|| target.place()), target.key.id.clone());
         let known = self.registered.get(service).and_then(|instances| instances.get(&id));
         if known.is_some_and(|known| *known != place) {
             self.deregister(service, &id);
         }
-        self.registered.entry(service.clone()).or_default().insert(id, place);
-        self.claim(target);
+        self.registered.entry(service.clone()).or_default().insert(id, place.clone());
+        self.claim(place, target);
     }
 
     fn deregister(&mut self, service: &Arc<str>, id: &str) {
@@ -84,15 +116,8 @@ impl Readers {
         self.change(place, |targets| targets.retain(|it| it.given || it.key != key));
     }
 
-    /// Deregisters the instances of `service` that `listed` does not accept.
-    fn keep_only(&mut self, service: &Arc<str>, listed: impl Fn(&str) -> bool) {
-        let ids = self.registered.get(service).into_iter().flat_map(HashMap::keys);
-        let gone: Vec<_> = ids.filter(|id| !listed(id)).cloned().collect();
-        gone.iter().for_each(|id| self.deregister(service, id));
-    }
-
-    fn claim(&mut self, target: Target) {
-        self.change(target.place(), |targets| {
+    fn claim(&mut self, place: Place, target: Target) {
+        self.change(place, |targets| {
             match targets.iter_mut().find(|it| (&it.key, it.given) == (&target.key, target.given)) {
                 Some(earlier) => *earlier = target,
                 None => targets.push(target),
@@ -114,7 +139,7 @@ impl Readers {
                 sources.list(&target.key, &target.cluster);
                 let reading =
                     session::keep_reading(self.hub.clone(), self.dialer.clone(), target.clone());
-                (target.clone(), AbortOnDropHandle::new(tokio::spawn(reading)))
+                (target.clone(), AbortOnDropHandle::new(task::spawn("reads an instance", reading)))
             });
         }
         if claims.targets.is_empty() {

@@ -130,6 +130,15 @@ struct Times {
 }
 
 impl Windows {
+    /// About how much memory they take.
+    pub(super) fn bytes(&self) -> usize {
+        let breakers = self.breakers.iter().map(|(name, (counts, times))| {
+            let buckets = times.0.iter().map(|(_, times)| size_of_val(&*times.buckets));
+            name.len() + counts.bytes() + times.bytes() + buckets.sum::<usize>()
+        });
+        breakers.sum()
+    }
+
     pub(super) fn batch(&mut self, page: Page, now: Instant) -> Batch {
         let mut batch = Batch { problem: page.problem, ..Batch::default() };
         let mut earlier = std::mem::take(&mut self.breakers);
@@ -207,6 +216,10 @@ struct Marks<T>(VecDeque<(Instant, T)>);
 impl<T: Clone> Marks<T> {
     fn new(at: Instant, value: T) -> Self {
         Self([(at, value)].into())
+    }
+
+    fn bytes(&self) -> usize {
+        self.0.capacity() * size_of::<(Instant, T)>()
     }
 
     fn newest(&self) -> &T {

@@ -1,16 +1,12 @@
-//! Reading one application for as long as it is listed: its Hystrix stream, or else its Prometheus page.
+//! Reading one application for as long as it is listed: its Hystrix stream and its Prometheus page.
 
-use std::{
-    convert::Infallible,
-    iter,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{convert::Infallible, iter, panic::AssertUnwindSafe, time::Duration};
 
+use futures_util::FutureExt;
 use http::Response;
 use hyper::body::Incoming;
 use muster_proto::turbine::{Problem, ProblemKind, SourceKind};
-use muster_sdk::{breaker::hystrix::PROCESS_HEADER, net::Dialer};
+use muster_sdk::{breaker::hystrix::PROCESS_HEADER, net::Dialer, task::panic_message};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
@@ -21,9 +17,10 @@ use super::{
     target::Target,
 };
 use crate::{
-    hub::Hub,
+    hub::{Feed, Hub},
     reading::{Batch, is_name, problem},
-    sources::{NoFeed, Origin},
+    shares::{Party, out_of_memory},
+    sources::{Key, NoFeed, Origin},
 };
 
 const FIRST_WAIT: Duration = Duration::from_millis(250);
@@ -52,13 +49,24 @@ impl From<Problem> for End {
 }
 
 impl From<NoFeed> for End {
-    fn from(_: NoFeed) -> Self {
-        Self::Nothing
+    fn from(refusal: NoFeed) -> Self {
+        match refusal {
+            NoFeed::OverShare => Self::Problem(out_of_memory()),
+            NoFeed::Taken | NoFeed::Full => Self::Nothing,
+        }
     }
 }
 
 pub(super) async fn keep_reading(hub: Hub, dialer: Dialer, target: Target) {
-    let (session, key) = (Session { hub: &hub, dialer: &dialer, target: &target }, &target.key);
+    let session = Session { hub: &hub, dialer: &dialer, target: &target };
+    keep_trying(&hub, &target.key, || session.read()).await;
+}
+
+/// Starts `read` again whenever it ends, and shows why it did.
+async fn keep_trying<F>(hub: &Hub, key: &Key, read: impl Fn() -> F)
+where
+    F: Future<Output = Result<Infallible, End>>,
+{
     let mut wait = FIRST_WAIT;
     loop {
         while hub.sources().is_fed(key) {
@@ -66,10 +74,15 @@ pub(super) async fn keep_reading(hub: Hub, dialer: Dialer, target: Target) {
         }
         let began = Instant::now();
         // Boxed, so that an instance that reports by itself does not carry the state of a read.
-        let Err(end) = Box::pin(session.read()).await;
-        let problem = match end {
-            End::Problem(problem) => Some(problem),
-            End::Nothing => None,
+        let problem = match AssertUnwindSafe(Box::pin(read())).catch_unwind().await {
+            Ok(Err(End::Problem(problem))) => Some(problem),
+            Ok(Err(End::Nothing)) => None,
+            // What the application sent may be the cause, so this must not end the server.
+            Err(panic) => {
+                hub.count_reader_panic();
+                let message = format!("its reader panicked: {}", panic_message(&*panic));
+                Some(problem(ProblemKind::Internal, message))
+            }
         };
         let unreachable = problem.as_ref().is_some_and(|it| it.kind() == ProblemKind::Unreachable);
         let is_news = hub.sources().set_problem(key, problem.clone(), Instant::now());
@@ -93,23 +106,25 @@ struct Session<'a> {
 
 impl Session<'_> {
     async fn read(&self) -> Result<Infallible, End> {
-        let mut client = self.client();
+        let mut client = self.client().await?;
         // An application that answers every path with its front page has no stream.
         let is_stream = |response: &Response<Incoming>| {
             content_type(response).is_none_or(|kind| kind.starts_with("text/event-stream"))
         };
         let stream_problem = match client.get(&self.target.stream_path).await {
             Ok(Some(response)) if is_stream(&response) => {
-                self.follow_stream(&mut client, response).await?;
-                None
+                return self.follow_stream(client, response).await;
             }
             Ok(_) => None,
             Err(problem) => Some(problem),
         };
-        client = self.client();
+        drop(client);
+        let mut client = self.client().await?;
         match (self.scrape(&mut client).await, stream_problem) {
-            (Ok(Some(first)), None) => self.poll(client, first).await,
-            (Ok(Some(first)), Some(_)) if first.0.has_news() => self.poll(client, first).await,
+            (Ok(Some(first)), None) => self.poll(client, first, None).await,
+            (Ok(Some(first)), Some(_)) if first.0.has_news() => {
+                self.poll(client, first, None).await
+            }
             (_, Some(problem)) | (Err(problem), None) => Err(problem.into()),
             (Ok(None), None) if self.target.given => {
                 let url = self.target.url(&self.target.stream_path);
@@ -120,17 +135,19 @@ impl Session<'_> {
         }
     }
 
-    fn client(&self) -> Client<'_> {
-        Client::new(self.dialer, self.target)
+    async fn client(&self) -> Result<Client<'_>, Problem> {
+        Client::new(self.hub, self.dialer, self.target).await
     }
 
-    /// Succeeds if the stream has stayed empty, as one does that is left over from a move to Resilience4j, and the
-    /// Prometheus page has breakers.
+    fn party(&self) -> Party {
+        Party::Service(self.target.key.service.clone())
+    }
+
     async fn follow_stream(
         &self,
-        client: &mut Client<'_>,
+        mut client: Client<'_>,
         response: Response<Incoming>,
-    ) -> Result<(), End> {
+    ) -> Result<Infallible, End> {
         let (head, mut body) = response.into_parts();
         let process = head.headers.get(PROCESS_HEADER).and_then(|it| it.to_str().ok());
         let process = process.filter(|process| is_name(process));
@@ -144,9 +161,7 @@ impl Session<'_> {
             }
         }
         let origin = Origin { key: &self.target.key, kind: SourceKind::Hystrix, process };
-        let feed = self.hub.open(&origin)?;
-        // An SDK application has no Resilience4j.
-        let settled = AtomicBool::new(process.is_some() || self.target.given);
+        let feed = self.hub.open(&origin, self.party())?;
         let reading = async {
             let (mut lines, mut allowance) = (Lines::default(), (Instant::now(), MAX_STREAM_BYTES));
             loop {
@@ -168,43 +183,52 @@ impl Session<'_> {
                     },
                 );
                 if heard {
-                    settled.fetch_or(!batch.commands.is_empty(), Relaxed);
                     feed.send(batch)?;
                 }
                 read?;
             }
         };
-        let looking_elsewhere = async {
-            let mut wait = IDLE_POLL;
-            loop {
-                sleep(wait).await;
-                wait = RETRY_OTHERWISE;
-                if settled.load(Relaxed) {
-                    std::future::pending::<()>().await;
-                }
-                let page = Box::pin(self.scrape(&mut self.client())).await;
-                if page.is_ok_and(|page| page.is_some_and(|(page, _)| page.has_news())) {
-                    return;
-                }
-            }
-        };
+        // An SDK application has no Resilience4j, and a source with a path has no second page.
+        let may_have_page =
+            process.is_none() && self.target.metrics_path != self.target.stream_path;
         tokio::select! {
             ended = reading => ended,
-            () = looking_elsewhere => Ok(()),
+            never = self.poll_beside_stream(&feed), if may_have_page => Ok(never),
         }
     }
 
-    async fn poll(&self, mut client: Client<'_>, first: (Page, usize)) -> Result<Infallible, End> {
+    /// An application that is moving to Resilience4j has breakers of both kinds. Only the stream's faults are shown.
+    async fn poll_beside_stream(&self, feed: &Feed) -> Infallible {
+        sleep(IDLE_POLL).await;
+        loop {
+            let polling = async {
+                let mut client = self.client().await?;
+                let first = self.scrape(&mut client).await?.filter(|(page, _)| page.has_news());
+                self.poll(client, first.ok_or(End::Nothing)?, Some(feed)).await
+            };
+            _ = Box::pin(polling).await;
+            sleep(RETRY_OTHERWISE).await;
+        }
+    }
+
+    /// Without the feed of a `stream`, it opens its own once the page has a breaker.
+    async fn poll(
+        &self,
+        mut client: Client<'_>,
+        first: (Page, usize),
+        stream: Option<&Feed>,
+    ) -> Result<Infallible, End> {
         let (mut windows, mut feed, (mut page, mut bytes)) = (Windows::default(), None, first);
-        let key = &self.target.key;
+        let (key, mut memory) = (&self.target.key, self.hub.shares().memory(self.party()));
         self.hub.sources().set_problem(key, None, Instant::now());
         loop {
-            if feed.is_none() && page.has_news() {
+            if stream.is_none() && feed.is_none() && page.has_news() {
                 let origin = Origin { key, kind: SourceKind::Resilience4j, process: None };
-                feed = Some(self.hub.open(&origin)?);
+                feed = Some(self.hub.open(&origin, self.party())?);
             }
             let batch = windows.batch(page, Instant::now());
-            let pause = match &feed {
+            memory.resize(windows.bytes()).map_err(|_| out_of_memory())?;
+            let pause = match stream.or(feed.as_ref()) {
                 Some(feed) => {
                     feed.send(batch)?;
                     // Twice a second, or less often for a page that is costly to write and to read.
@@ -250,4 +274,29 @@ fn spend(left: usize, chunk: &[u8], limit: usize) -> Result<usize, Problem> {
     left.checked_sub(chunk.len().max(256)).ok_or_else(|| {
         problem(ProblemKind::OverLimit, format!("it sent over {} MiB in {PATIENCE:?}", limit >> 20))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    };
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_reader_that_panics_is_shown_and_started_again() {
+        let (hub, tries) = (Hub::new(Arc::default()), AtomicU32::new(0));
+        let key = Key { service: "shop".into(), id: "a".into() };
+        hub.sources().list(&key, "shop");
+        let read = || async {
+            assert!(tries.fetch_add(1, Relaxed) >= 2, "it cannot go on");
+            std::future::pending().await
+        };
+        timeout(RETRY_OTHERWISE, keep_trying(&hub, &key, read)).await.unwrap_err();
+        assert_eq!((tries.into_inner(), hub.reader_panics()), (3, 2));
+        let shown = problem(ProblemKind::Internal, "its reader panicked: it cannot go on");
+        assert_eq!(hub.sources().of("shop")[0].problem(), Some(&shown));
+    }
 }

@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use muster_proto::registry::Instance;
-use muster_sdk::net::{Address, Credentials};
+use muster_proto::{SERVER_MARK, registry::Listing};
+use muster_sdk::net::Credentials;
+use muster_server_kit::instance::Management;
 
 use crate::{StaticSource, TurbineSettings, sources::Key};
 
@@ -14,7 +15,7 @@ const METRICS_PATH: &str = "/actuator/prometheus";
 pub(super) struct Target {
     pub(super) key: Key,
     pub(super) cluster: String,
-    pub(super) address: Address,
+    pub(super) management: Management,
     pub(super) stream_path: String,
     pub(super) metrics_path: String,
     /// Only ever those that the settings give for it. The server's own stay with the server.
@@ -30,23 +31,15 @@ impl Target {
     pub(super) fn registered(
         settings: &TurbineSettings,
         service: &Arc<str>,
-        instance: &Instance,
+        listing: &Listing,
     ) -> Option<Self> {
-        if !settings.reads(service) {
+        let instance = listing.instance.as_ref()?;
+        if !settings.reads(service) || instance.metadata.contains_key(SERVER_MARK) {
             return None;
         }
-        let tls = settings.ruled(service, |rule| rule.tls).unwrap_or(instance.secure_port != 0);
-        let ports = match tls {
-            true => [instance.secure_port, instance.port],
-            false => [instance.port, instance.secure_port],
-        };
-        let management = instance.metadata.get("management.port").and_then(|it| it.parse().ok());
-        // Spring gives its plain port as `management.port` when there is no port for management alone.
-        let management = management.filter(|port| *port != instance.port);
-        let usable = |port: u32| u16::try_from(port).ok().filter(|port| *port != 0);
-        let port = management.into_iter().chain(ports).find_map(usable)?;
+        let management = Management::of(listing, settings.ruled(service, |rule| rule.tls))?;
         let key = Key { service: service.clone(), id: instance.id.as_str().into() };
-        Some(Self::new(settings, key, Address::new(&instance.host, port, tls), &instance.metadata))
+        Some(Self::new(settings, key, management, &instance.metadata))
     }
 
     pub(super) fn given(
@@ -54,7 +47,8 @@ impl Target {
         StaticSource { service, url }: &StaticSource,
     ) -> Self {
         let key = Key { service: service.trim().to_lowercase().into(), id: url.to_string().into() };
-        let mut target = Self::new(settings, key, url.address().clone(), &BTreeMap::new());
+        let management = Management::given(url.address().clone());
+        let mut target = Self::new(settings, key, management, &BTreeMap::new());
         if !url.path().is_empty() {
             (target.stream_path, target.metrics_path) = (url.path().into(), url.path().into());
         }
@@ -68,7 +62,7 @@ impl Target {
     fn new(
         settings: &TurbineSettings,
         key: Key,
-        address: Address,
+        management: Management,
         metadata: &BTreeMap<String, String>,
     ) -> Self {
         let service = &key.service;
@@ -80,22 +74,28 @@ impl Target {
             metrics_path: metrics_path.unwrap_or(METRICS_PATH).to_owned(),
             credentials: settings.ruled(service, |rule| rule.credentials().ok()?),
             given: false,
-            address,
+            management,
             key,
         }
     }
 
     pub(super) fn place(&self) -> Place {
-        let host = match self.address.host().to_lowercase() {
+        self.place_at(self.management.address().host())
+    }
+
+    /// Its place, if its host went by another name.
+    pub(super) fn place_at(&self, host: &str) -> Place {
+        let host = match host.to_lowercase() {
             host if host == "localhost" => "127.0.0.1".to_owned(),
             host => host,
         };
         let folder = self.stream_path.rsplit_once('/').map_or("", |(folder, _)| folder);
-        (host, self.address.port(), folder.trim_end_matches("/actuator").to_owned())
+        (host, self.management.address().port(), folder.trim_end_matches("/actuator").to_owned())
     }
 
     pub(super) fn url(&self, path: &str) -> String {
         let path = path.split_once('?').map_or(path, |(path, _)| path);
-        format!("{}://{}{path}", self.address.scheme(), self.address)
+        let address = self.management.address();
+        format!("{}://{address}{path}", address.scheme())
     }
 }

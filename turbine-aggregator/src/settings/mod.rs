@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Context, bail, ensure};
 use http::uri::PathAndQuery;
 use muster_sdk::net::{Credentials, Secret, ServerUrl};
-use muster_server_kit::{OwnSettings, SpringFile};
+use muster_server_kit::{OwnSettings, SpringFile, instance::Network};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
@@ -24,6 +24,8 @@ pub struct TurbineSettings {
     pub services: Vec<String>,
     /// How to read particular services. Each field comes from the first matching rule that sets it.
     pub rules: Vec<Rule>,
+    /// Instances at these addresses are shown the credentials of `rules`, even if anyone may register their service.
+    pub trusted_networks: Vec<Network>,
     /// Applications to read that no registry lists.
     pub sources: Vec<StaticSource>,
     /// Which cluster an instance is in.
@@ -44,6 +46,7 @@ impl Default for TurbineSettings {
         Self {
             services: vec!["*".to_owned()],
             rules: Vec::new(),
+            trusted_networks: Vec::new(),
             sources: Vec::new(),
             clusters: Clusters::default(),
             // Every kind of source is heard from at least every 2 s.

@@ -17,10 +17,15 @@ use muster_proto::turbine::{Problem, SourceKind, SourceState};
 pub(crate) use source::{Source, too_many_commands};
 use tokio::time::Instant;
 
-use crate::reading::Batch;
+use crate::{
+    reading::Batch,
+    shares::{Claim, out_of_memory},
+};
 
 /// Past this many instances, reports from further ones are refused.
 pub(crate) const MAX_INSTANCES: usize = 100_000;
+/// The same for one service, so that a reporter whose id keeps changing leaves room for others.
+pub(crate) const MAX_INSTANCES_OF_A_SERVICE: usize = MAX_INSTANCES / 2;
 /// How long an instance that no registry lists is shown as silent.
 const SILENT_SHOWN_FOR: Duration = Duration::from_secs(60);
 
@@ -48,6 +53,8 @@ pub(crate) enum NoFeed {
     /// The instance's figures come some other way.
     Taken,
     Full,
+    /// Its party has used up its share of memory.
+    OverShare,
 }
 
 #[derive(Debug)]
@@ -74,6 +81,8 @@ struct Entry {
     listing: Listing,
     feed: Option<FeedId>,
     process: Option<Arc<str>>,
+    /// What its figures take of the share of whoever last fed it.
+    memory: Option<Claim>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +116,12 @@ impl Sources {
     }
 
     /// A report takes over from any other feed, since it holds the most. A read yields to any.
-    pub(crate) fn open(&mut self, origin: &Origin<'_>, cluster: &str) -> Result<FeedId, NoFeed> {
+    pub(crate) fn open(
+        &mut self,
+        origin: &Origin<'_>,
+        cluster: &str,
+        mut memory: Claim,
+    ) -> Result<FeedId, NoFeed> {
         let Origin { key, kind, process } = *origin;
         let service = self.services.get(&key.service);
         let own = service.and_then(|service| service.entries.get(&key.id));
@@ -118,14 +132,19 @@ impl Sources {
         {
             return Err(NoFeed::Taken);
         }
-        if own.is_none() && self.instances >= MAX_INSTANCES {
-            return Err(NoFeed::Full);
+        let siblings = service.map_or(0, |service| service.entries.len());
+        if own.is_none() {
+            if self.instances >= MAX_INSTANCES || siblings >= MAX_INSTANCES_OF_A_SERVICE {
+                return Err(NoFeed::Full);
+            }
+            let empty = Source::new(key.id.clone(), cluster.into());
+            memory.resize(empty.bytes()).map_err(|_| NoFeed::OverShare)?;
         }
         let twin = twin.map(|twin| twin.source.id.clone()).filter(|id| *id != key.id);
         if let Some(id) = twin {
             self.change(&Key { service: key.service.clone(), id }, |twin| {
                 Arc::make_mut(&mut twin.source).restart(SourceKind::Unspecified);
-                (twin.feed, twin.process) = (None, None);
+                (twin.feed, twin.process, twin.memory) = (None, None, None);
                 true
             });
         }
@@ -134,7 +153,7 @@ impl Sources {
         let (feed, process) = (FeedId(self.feeds), process.map(Arc::<str>::from));
         let entry = self.add(key, cluster);
         Arc::make_mut(&mut entry.source).restart(kind);
-        entry.feed = Some(feed);
+        (entry.feed, entry.memory) = (Some(feed), Some(memory));
         let earlier = std::mem::replace(&mut entry.process, process.clone());
         let processes = &mut self.services.entry(key.service.clone()).or_default().processes;
         if let Some(earlier) = earlier {
@@ -144,7 +163,7 @@ impl Sources {
         Ok(feed)
     }
 
-    /// Fails if another feed has taken over.
+    /// Fails if another feed has taken over. Figures that do not fit their share are all dropped, and it fails too.
     pub(crate) fn apply(
         &mut self,
         key: &Key,
@@ -154,10 +173,18 @@ impl Sources {
     ) -> Result<(), NoFeed> {
         let mut outcome = Err(NoFeed::Taken);
         self.change(key, |entry| {
-            entry.feed == Some(feed) && {
-                outcome = Ok(());
-                Arc::make_mut(&mut entry.source).apply(batch, now)
+            let Some(memory) = entry.memory.as_mut().filter(|_| entry.feed == Some(feed)) else {
+                return false;
+            };
+            let source = Arc::make_mut(&mut entry.source);
+            let changed = source.apply(batch, now);
+            outcome = memory.resize(source.bytes()).map_err(|_| NoFeed::OverShare);
+            if outcome.is_err() {
+                source.restart(source.kind);
+                source.apply(Batch { problem: Some(out_of_memory()), ..Batch::default() }, now);
+                _ = memory.resize(source.bytes());
             }
+            changed || outcome.is_err()
         });
         outcome
     }
@@ -267,7 +294,7 @@ impl Sources {
         service.entries.entry(key.id.clone()).or_insert_with(|| {
             self.instances += 1;
             let source = Arc::new(Source::new(key.id.clone(), cluster.into()));
-            Entry { source, listing: Listing::Never, feed: None, process: None }
+            Entry { source, listing: Listing::Never, feed: None, process: None, memory: None }
         })
     }
 

@@ -5,10 +5,14 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use muster_proto::turbine::{Problem, ProblemKind, Skipped, SourceKind, SourceState};
 use tokio::time::Instant;
 
-use crate::reading::{Batch, MAX_COMMANDS, MAX_NAME_BYTES, Pool, Reading, is_name, problem};
+use crate::reading::{Batch, MAX_COMMANDS, MAX_NAME_BYTES, Pool, Reading, Weigh, is_name, problem};
 
 /// How long a fault in a stream is shown after it last happened.
 const PROBLEM_SHOWN_FOR: Duration = Duration::from_secs(15);
+/// What an instance takes besides its names and figures.
+const BYTES_PER_SOURCE: usize = 1024;
+/// What a name takes in a map besides its text.
+const BYTES_PER_NAME: usize = 96;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Source {
@@ -43,6 +47,15 @@ impl Source {
         self.problem.as_ref().map(|(problem, _)| problem)
     }
 
+    /// About how much memory it takes.
+    pub(super) fn bytes(&self) -> usize {
+        let skipped = self.skipped.iter().map(|it| {
+            size_of::<Skipped>() + it.service.len() + it.instance_id.len() + it.reason.len()
+        });
+        let names = self.id.len() + self.cluster.len();
+        BYTES_PER_SOURCE + names + self.commands.bytes + self.pools.bytes + skipped.sum::<usize>()
+    }
+
     /// Whether its figures are in the totals.
     pub(crate) fn counts(&self) -> bool {
         matches!(self.state, SourceState::Live | SourceState::Stale)
@@ -62,7 +75,7 @@ impl Source {
         // Hystrix pings from one thread and writes records from another, so pings vouch for no figures.
         let only_a_ping = self.kind == SourceKind::Hystrix && commands.is_empty();
         let mut changed = false;
-        if !only_a_ping || self.commands.0.is_empty() {
+        if !only_a_ping || self.commands.values.is_empty() {
             self.heard = Some(now);
             changed = std::mem::replace(&mut self.state, SourceState::Live) != SourceState::Live;
         }
@@ -97,24 +110,31 @@ impl Source {
 /// A value that expires keeps its place, so that one stream can bring no more than [`MAX_COMMANDS`] names in all.
 /// Values are boxed because the nodes of the map are about half empty.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Named<T>(BTreeMap<Arc<str>, Option<Box<(T, Instant)>>>);
+pub(crate) struct Named<T> {
+    values: BTreeMap<Arc<str>, Option<Box<(T, Instant)>>>,
+    bytes: usize,
+}
 
-impl<T: PartialEq> Named<T> {
+impl<T: PartialEq + Weigh> Named<T> {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Arc<str>, &T)> {
-        self.0.iter().filter_map(|(name, slot)| Some((name, &slot.as_ref()?.0)))
+        self.values.iter().filter_map(|(name, slot)| Some((name, &slot.as_ref()?.0)))
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&T> {
-        Some(&self.0.get(name)?.as_ref()?.0)
+        Some(&self.values.get(name)?.as_ref()?.0)
     }
 
     fn update(&mut self, all: Vec<(String, T)>, now: Instant, fault: &mut Option<Problem>) -> bool {
         let mut changed = false;
         for (name, value) in all {
-            if let Some(slot) = self.0.get_mut(&*name) {
+            if let Some(slot) = self.values.get_mut(&*name) {
                 changed |= slot.as_ref().is_none_or(|earlier| earlier.0 != value);
+                self.bytes += value.bytes();
                 match slot {
-                    Some(earlier) => **earlier = (value, now),
+                    Some(earlier) => {
+                        self.bytes -= earlier.0.bytes();
+                        **earlier = (value, now);
+                    }
                     None => *slot = Some(Box::new((value, now))),
                 }
             } else if !is_name(&name) {
@@ -122,10 +142,11 @@ impl<T: PartialEq> Named<T> {
                     "a name is empty, holds a control character or is over {MAX_NAME_BYTES} bytes, and is left out"
                 );
                 *fault = Some(problem(ProblemKind::Malformed, message));
-            } else if self.0.len() >= MAX_COMMANDS {
+            } else if self.values.len() >= MAX_COMMANDS {
                 *fault = Some(too_many_commands());
             } else {
-                self.0.insert(name.into(), Some(Box::new((value, now))));
+                self.bytes += BYTES_PER_NAME + name.len() + value.bytes();
+                self.values.insert(name.into(), Some(Box::new((value, now))));
                 changed = true;
             }
         }
@@ -133,11 +154,13 @@ impl<T: PartialEq> Named<T> {
     }
 
     pub(super) fn has_older(&self, age: Duration, now: Instant) -> bool {
-        self.0.values().flatten().any(|slot| now - slot.1 >= age)
+        self.values.values().flatten().any(|slot| now - slot.1 >= age)
     }
 
     pub(super) fn expire(&mut self, age: Duration, now: Instant) {
-        self.0.values_mut().for_each(|slot| _ = slot.take_if(|slot| now - slot.1 >= age));
+        let expired =
+            self.values.values_mut().filter_map(|slot| slot.take_if(|it| now - it.1 >= age));
+        self.bytes -= expired.map(|slot| slot.0.bytes()).sum::<usize>();
     }
 }
 

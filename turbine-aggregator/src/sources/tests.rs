@@ -1,5 +1,8 @@
 use super::*;
-use crate::reading::{MAX_COMMANDS, Reading};
+use crate::{
+    reading::{MAX_COMMANDS, Reading, Shape, Timing},
+    shares::{Party, Shares},
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -21,7 +24,8 @@ impl Bench {
         kind: SourceKind,
         process: Option<&str>,
     ) -> Result<FeedId, NoFeed> {
-        let feed = self.sources.open(&Origin { key: &key(id), kind, process }, "shop")?;
+        let memory = Shares::new(0).memory(Party::Service("shop".into()));
+        let feed = self.sources.open(&Origin { key: &key(id), kind, process }, "shop", memory)?;
         self.send(id, feed, &["pay"]).map(|()| feed)
     }
 
@@ -120,4 +124,28 @@ fn a_repeated_reading_asks_for_no_merge() {
     assert_eq!(bench.sources.advance(bench.now).len(), 1);
     bench.send("a", feed, &["pay"]).unwrap();
     assert_eq!(bench.sources.advance(bench.now).len(), 0);
+}
+
+#[test]
+fn figures_count_against_their_partys_share_until_their_instance_is_forgotten() {
+    let (mut bench, shares) = (Bench::listing(&[]), Shares::new(0));
+    let report = |bench: &mut Bench, id: usize, from: [u8; 4]| {
+        let (key, memory) = (key(&id.to_string()), shares.memory(Party::Reporter(from.into())));
+        let origin = Origin { key: &key, kind: SourceKind::Sdk, process: None };
+        let feed = bench.sources.open(&origin, "shop", memory)?;
+        // 32 MiB.
+        let shape = Shape::Histogram(vec![(0, 0); 4 << 20].into());
+        let timing = Some(Timing { calls: 1.0, mean_ms: 1.0, shape });
+        let commands = vec![("pay".into(), Reading { timing, ..Reading::default() })];
+        let outcome =
+            bench.sources.apply(&key, feed, Batch { commands, ..Batch::default() }, bench.now);
+        bench.sources.close(&key, feed, false);
+        outcome
+    };
+    (0..7).for_each(|id| report(&mut bench, id, [127, 0, 0, 1]).unwrap());
+    assert_eq!(report(&mut bench, 7, [127, 0, 0, 1]), Err(NoFeed::OverShare));
+    assert_eq!(bench.sources.of("shop")[7].problem(), Some(&out_of_memory()));
+    assert_eq!(report(&mut bench, 8, [127, 0, 0, 2]), Ok(()));
+    bench.after(15 * SECOND + SILENT_SHOWN_FOR);
+    assert_eq!(report(&mut bench, 7, [127, 0, 0, 1]), Ok(()));
 }

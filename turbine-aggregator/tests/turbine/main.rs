@@ -7,5 +7,6 @@ mod reading;
 mod reported_faults;
 mod sdk;
 mod serving;
+mod shares;
 mod spring_file;
 mod support;

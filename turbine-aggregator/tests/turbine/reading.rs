@@ -16,7 +16,7 @@ use axum::{
 use http::StatusCode;
 use muster_harness::{Ca, free_port};
 use muster_proto::{
-    registry::{CancelRequest, InstanceKey},
+    registry::{CancelRequest, Instance, InstanceKey, RegisterRequest},
     turbine::{ProblemKind, SourceKind, SourceState, View},
 };
 use muster_sdk::net::ServerTls;
@@ -98,10 +98,71 @@ async fn settings_narrow_the_services_and_give_paths_credentials_and_clusters() 
 
     let rules = settings["rules"].as_array_mut().unwrap();
     rules.push(json!({ "service": "shop-eu", "token": "sesame" }));
+    // Anyone may register here, so the token is withheld until the operator vouches for the address.
+    let wary = registry.turbine(settings.clone()).await?;
+    let view = wary.until(|view| problem(view) == Some(ProblemKind::Refused)).await?;
+    assert!(format!("{view:?}").contains("trusted_networks"), "{view:?}");
+
+    settings["trusted_networks"] = "127.0.0.0/8".into();
     let turbine = registry.turbine(settings).await?;
     let view = turbine.until(|view| successes(view, "pay") == Some(5)).await?;
     assert_eq!((view.services.len(), &*view.commands[0].cluster), (1, "retail"));
     Ok(())
+}
+
+#[tokio::test]
+async fn credentials_are_shown_only_to_services_that_anonymous_callers_cannot_register()
+-> Result<()> {
+    let users = json!([
+        { "name": "admin", "password": "secret", "admin": true },
+        { "name": "anonymous", "grants": { "register": "legacy" } },
+    ]);
+    let registry = Registry::start_with(json!({ "users": users }), "admin:secret@").await?;
+    let turbine = registry.turbine(json!({ "rules": [{ "service": "*", "token": "sesame" }] }));
+    let _turbine = turbine.await?;
+    for (service, expected) in [("shop", true), ("legacy", false)] {
+        let (seen, mut requests) = tokio::sync::mpsc::unbounded_channel();
+        let note = async move |request: Request| {
+            _ = seen.send(request.headers().contains_key("authorization"));
+        };
+        let app = App::serve(Router::new().fallback(note)).await?;
+        registry.list(service, "a", app.port).await?;
+        assert_eq!(requests.recv().await, Some(expected), "{service}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_source_counts_once_whether_it_is_named_by_host_or_by_address() -> Result<()> {
+    let (registry, app) = (Registry::start().await?, App::hystrix(&[record("pay", 5, 1)]).await?);
+    let other = App::hystrix(&[record("pay", 100, 1)]).await?;
+    let instance = Instance {
+        service: "shop".into(),
+        id: "by-another-name".into(),
+        host: "127.1".into(),
+        ip: "127.0.0.1".into(),
+        port: app.port.into(),
+        ..Instance::default()
+    };
+    let request = RegisterRequest { instance: Some(instance), ..RegisterRequest::default() };
+    registry.client().register(request).await?;
+    registry.list("shop", "other", other.port).await?;
+    let given = json!({ "sources": [{ "service": "shop", "url": app.url() }] });
+    let turbine = registry.turbine(given).await?;
+    let view = turbine.until(|view| successes(view, "pay") >= Some(105)).await?;
+    assert_eq!((view.instances.len(), successes(&view, "pay")), (2, Some(105)));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_application_with_breakers_of_both_kinds_shows_both() -> Result<()> {
+    let page = async || "resilience4j_circuitbreaker_state{name=\"new\",state=\"open\"} 1.0\n";
+    let routes = App::repeating(STREAM, &[record("old", 5, 1)]);
+    let app = App::serve(routes.route("/actuator/prometheus", get(page))).await?;
+    let turbine =
+        Turbine::start(json!({ "sources": [{ "service": "shop", "url": app.url() }] })).await?;
+    let has_both = |view: &View| successes(view, "old") == Some(5) && find(view, "new").is_some();
+    turbine.until(has_both).await.map(drop)
 }
 
 #[tokio::test]

@@ -33,24 +33,31 @@ pub(crate) fn settings<T: OwnSettings>(given: Value) -> Result<Settings<T>> {
     Settings::from_overrides(overrides)
 }
 
-fn link(url: &str) -> Link {
+pub(crate) fn link(url: &str) -> Link {
     Link::new(url.parse().unwrap(), Dialer::default())
 }
 
 pub(crate) struct Registry {
     running: Running,
+    login: &'static str,
     _data: TempDir,
 }
 
 impl Registry {
     pub(crate) async fn start() -> Result<Self> {
+        Self::start_with(json!({}), "").await
+    }
+
+    /// `login` goes into its URL, as `user:password@`.
+    pub(crate) async fn start_with(mut given: Value, login: &'static str) -> Result<Self> {
         let data = TempDir::new()?;
-        let running = muster_registry::start(settings(json!({ "data_dir": data.path() }))?).await?;
-        Ok(Self { running, _data: data })
+        given["data_dir"] = json!(data.path());
+        let running = muster_registry::start(settings(given)?).await?;
+        Ok(Self { running, login, _data: data })
     }
 
     pub(crate) fn url(&self) -> String {
-        self.running.url().to_string()
+        format!("http://{}{}", self.login, self.running.local_addr())
     }
 
     pub(crate) fn client(&self) -> RegistryClient<Link> {
