@@ -22,6 +22,7 @@ pub(crate) struct Metrics {
     pub(crate) rejections: Counter,
     pub(crate) refreshes: Counter,
     pub(crate) refresh_failures: Counter,
+    pub(crate) failed_instances: Gauge,
 }
 
 impl Metrics {
@@ -59,8 +60,14 @@ impl Metrics {
             refresh_failures: add(
                 r,
                 "refresh_failures",
-                "Spring instances that could not be",
+                "Calls to refresh a Spring instance that failed",
                 Counter::default(),
+            ),
+            failed_instances: add(
+                r,
+                "refresh_failed_instances",
+                "Spring instances whose last refresh failed",
+                Gauge::default(),
             ),
         }
     }

@@ -23,12 +23,12 @@ use crate::{
     watch::{Changes, Watchers},
 };
 
-/// How many remotes are fetched at once.
+/// How many remotes are downloaded from at once.
 const FETCHES: usize = 32;
 
 /// Starts a configuration server. It does not wait for a remote: until there is a clone, it is not ready.
 ///
-/// Call [`configure_git`](crate::configure_git) first, or timeouts, CAs and SSH host keys will not apply.
+/// Call [`configure_git`](crate::configure_git) first, or `ca_file` and the limit on an object's size will not apply.
 ///
 /// # Errors
 ///
@@ -51,13 +51,8 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         fetches.close();
         fetches.wait().await;
     });
-    let mut readers = None;
-    if own.refresh.enabled {
-        let refresher = Refresher::new(&mut server, &settings, &changes, &metrics)?;
-        let kept = Arc::clone(readers.insert(refresher.readers()));
-        server.on_stop(async move { kept.save().await });
-        server.spawn(refresher.run());
-    }
+    let refresher = Refresher::start(&mut server, &settings, (&catalog, &changes), &metrics)
+        .context("refresh")?;
     let announcer = server.muster().map(Muster::events).map(|events| {
         let (announcer, task) = Announcer::new(Arc::clone(&changes), events);
         server.spawn(task);
@@ -70,14 +65,14 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         access: Access::new(&settings.server.users),
         changes,
         watchers: Arc::new(Watchers::new(metrics)),
-        readers,
+        readers: refresher.as_ref().and_then(|refresher| refresher.readers.clone()),
         announcer,
         http: own.http.clone(),
         decrypts_files: own.encrypt.decrypt_files,
         webhook_secret: own.webhook_secret.clone().filter(|secret| !secret.expose().is_empty()),
         stopping: server.stopping(),
     });
-    grpc::serve(&mut server, &service);
+    grpc::serve(&mut server, &service, refresher);
     http::serve(&mut server, &service)?;
     server.run()
 }
@@ -125,11 +120,7 @@ fn report_status(
     let (health, failing) = (server.health().clone(), metrics.failing_remotes.clone());
     let report = move || {
         // An outage leaves the server ready, as long as it has something to serve.
-        let has_copies = catalog.backends.iter().all(Backend::has_copy);
-        health.report(
-            "config",
-            has_copies.then_some(()).ok_or_else(|| "the repository has not been cloned yet".into()),
-        );
+        health.report("config", catalog.backends.iter().try_for_each(Backend::readiness));
         let stores = catalog.backends.iter().flat_map(Backend::stores);
         failing.set(
             stores.filter(|store| store.mirror().is_some_and(|mirror| mirror.is_failing())).count()

@@ -1,22 +1,26 @@
-//! `muster events` and `muster refresh`.
+//! `muster events`.
 
+use muster_properties::mask_event;
 use muster_proto::{
     cluster::{ListNodesRequest, cluster_client::ClusterClient},
     events::{
-        self as proto, PublishRequest, Receipt, RefreshRequest, TailRequest, Target,
-        delivery::Delivery, events_client::EventsClient,
+        self as proto, PublishRequest, Receipt, TailRequest, Target, delivery::Delivery,
+        events_client::EventsClient,
     },
 };
 use muster_sdk::net::Link;
 use serde::{Deserialize, Serialize};
-use serde_json::{json, value::RawValue};
+use serde_json::{
+    json,
+    value::{RawValue, to_raw_value},
+};
 use tonic::{Response, Status, Streaming};
 
 use super::{
     failure::{Exit, Failure, Outcome},
     input,
     output::{Output, counted, note, now},
-    remote::{Follower, RegistryFlags},
+    remote::{Follower, RegistryFlags, Remote},
 };
 
 #[derive(clap::Subcommand)]
@@ -39,13 +43,13 @@ impl Command {
     }
 }
 
-fn target(service: &Option<String>, instance: &Option<String>) -> Option<Target> {
+pub(super) fn target(service: &Option<String>, instance: &Option<String>) -> Option<Target> {
     let [service, instance] = [service, instance].map(|name| name.clone().unwrap_or_default());
     Some(Target { service, instance })
 }
 
 /// An empty name, as from a script's unset variable, would mean everyone.
-fn name(text: &str) -> Result<String, &'static str> {
+pub(super) fn name(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("it is empty") } else { Ok(text.into()) }
 }
 
@@ -109,41 +113,18 @@ impl Publish {
         };
         let event = serde_json::to_vec(&event).expect("every key is a string").into();
         let request = PublishRequest { event, target: target(&self.service, &self.instance) };
-        send(&self.registry, self.output, async |mut events| events.publish(request).await).await
-    }
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Refresh {
-    /// Ask this service's instances
-    #[arg(required_unless_present = "all", value_parser = name)]
-    service: Option<String>,
-    /// Ask only the one with this id
-    #[arg(value_parser = name)]
-    instance: Option<String>,
-    /// Ask every application
-    #[arg(long, conflicts_with = "service")]
-    all: bool,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    registry: RegistryFlags,
-}
-
-impl Refresh {
-    pub(super) async fn run(self) -> Outcome {
-        let request = RefreshRequest { target: target(&self.service, &self.instance) };
-        send(&self.registry, self.output, async |mut events| events.refresh(request).await).await
+        let registry = self.registry.open()?;
+        let sent = send(&registry, async |mut events| events.publish(request).await).await?;
+        self.output.show(&sent, |screen| screen.line(sent.line()))?;
+        sent.outcome()
     }
 }
 
 /// Finds a node that answers, and then sends once: a second try elsewhere might deliver the event twice.
-async fn send(
-    flags: &RegistryFlags,
-    output: Output,
+pub(super) async fn send(
+    registry: &Remote,
     send: impl AsyncFnOnce(EventsClient<Link>) -> Result<Response<Receipt>, Status>,
-) -> Outcome {
-    let registry = flags.open()?;
+) -> Result<Sent, Failure> {
     let answering = async |link: Link| {
         let mut cluster = ClusterClient::new(link.clone());
         match registry.in_time(cluster.list_nodes(ListNodesRequest {})).await.map_err(Failure::from)
@@ -161,16 +142,31 @@ async fn send(
             failure => failure,
         })?;
     let Receipt { id, subscribers, unreached_nodes } = receipt.into_inner();
-    let json = json!({ "id": id, "subscribers": subscribers, "unreached_nodes": unreached_nodes });
-    output.show(&json, |screen| {
-        screen.line(format!("Handed {id} to {}.", counted(subscribers as usize, "subscriber")))
-    })?;
-    if unreached_nodes.is_empty() {
-        return Ok(Exit::Done);
+    Ok(Sent { id, subscribers, unreached_nodes })
+}
+
+/// What became of an event.
+#[derive(Serialize)]
+pub(super) struct Sent {
+    id: String,
+    subscribers: u32,
+    unreached_nodes: Vec<String>,
+}
+
+impl Sent {
+    pub(super) fn line(&self) -> String {
+        format!("Handed {} to {}.", self.id, counted(self.subscribers as usize, "subscriber"))
     }
-    Err(Exit::Incomplete
-        .because(format!("the subscribers of {} may have missed it", unreached_nodes.join(", ")))
-        .hint("`muster cluster` shows the nodes."))
+
+    pub(super) fn outcome(&self) -> Outcome {
+        if self.unreached_nodes.is_empty() {
+            return Ok(Exit::Done);
+        }
+        let nodes = self.unreached_nodes.join(", ");
+        Err(Exit::Incomplete
+            .because(format!("the subscribers of {nodes} may have missed it"))
+            .hint("`muster cluster` shows the nodes."))
+    }
 }
 
 #[derive(clap::Args)]
@@ -187,6 +183,9 @@ pub(crate) struct Tail {
     /// Stop after this many events
     #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
+    /// Print secrets in clear
+    #[arg(long)]
+    reveal: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -221,6 +220,12 @@ impl Incoming {
     }
 }
 
+/// The event with its secrets masked, if it has any. One without them is printed exactly as it was written.
+fn masked(event: &RawValue) -> serde_json::Result<Option<Box<RawValue>>> {
+    let mut event = serde_json::from_str(event.get())?;
+    mask_event(&mut event).then(|| to_raw_value(&event)).transpose()
+}
+
 impl Tail {
     fn gap(&self, missed: Option<u64>, reason: &str) -> Result<(), Failure> {
         let json = json!({ "gap": { "missed": missed, "reason": reason } });
@@ -243,6 +248,8 @@ impl Follower for Tail {
             Some(Delivery::Event(bytes)) => {
                 let garbled = |error| Exit::Other.because(format!("an event is garbled: {error}"));
                 let whole: &RawValue = serde_json::from_slice(&bytes).map_err(garbled)?;
+                let masked = (!self.reveal).then(|| masked(whole)).transpose().map_err(garbled)?;
+                let whole = masked.as_ref().and_then(Option::as_deref).unwrap_or(whole);
                 self.output.show(&whole, |screen| {
                     screen.line(serde_json::from_str::<Incoming>(whole.get())?.line())
                 })?;

@@ -6,6 +6,7 @@ mod events;
 mod failure;
 mod input;
 mod output;
+mod refresh;
 mod register;
 mod registry;
 mod remote;
@@ -43,8 +44,8 @@ pub(crate) enum Command {
     /// Read, compare, encrypt and check configuration
     #[command(subcommand)]
     Config(config::Command),
-    /// Ask one instance, one service or all to read their configuration again
-    Refresh(events::Refresh),
+    /// Have one instance, one service or all read their configuration again
+    Refresh(refresh::Args),
     /// Publish and follow events
     #[command(subcommand)]
     Events(events::Command),

@@ -1,13 +1,18 @@
 use anyhow::{Result, ensure};
+use axum::{Router, routing::post};
 use muster_harness::{Proxy, free_port};
 use serde_json::Value;
+use tokio::net::TcpListener;
 
 use crate::support::{Up, instance, muster};
 
 #[tokio::test]
 async fn a_tail_prints_what_is_published_once_and_exactly() -> Result<()> {
     let up = Up::start().await?;
-    up.register(instance("shop", "a", 7001)).await?;
+    let app = TcpListener::bind("127.0.0.1:0").await?;
+    up.register(instance("shop", "a", app.local_addr()?.port().into())).await?;
+    let routes = Router::new().route("/actuator/refresh", post(async || "[]"));
+    tokio::spawn(axum::serve(app, routes).into_future());
     let mut for_scripts = up.muster("events tail shop.* --json -n 2").spawn()?;
     let for_people = up.muster("events tail shop.* muster.refresh").spawn()?;
     tokio::try_join!(for_scripts.logged("Listening."), for_people.logged("Listening."))?;
@@ -30,7 +35,7 @@ async fn a_tail_prints_what_is_published_once_and_exactly() -> Result<()> {
     assert!(for_people.logged("shop.sold  about hat").await?.contains("to shop"));
     for_people.logged(r#""\u{9b}2J""#).await?;
 
-    up.muster("refresh shop a").out().await?;
+    assert!(up.muster("refresh shop a").out().await?.contains("CURRENT"));
     assert!(for_people.logged("muster.refresh").await?.ends_with("to shop  instance a"));
     assert!(up.muster("refresh --all").json(0).await?["subscribers"].as_u64() >= Some(1));
     Ok(())

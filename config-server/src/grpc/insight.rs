@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use muster_proto::config::{self as proto, config_insight_server::ConfigInsight};
 use muster_server_kit::{Caller, Denied, Grant};
+use tokio::time::timeout;
 use tonic::{Request, Response, Status};
 
 use super::convert;
@@ -12,6 +13,7 @@ use crate::{
     environment::Environment,
     git::Freshness,
     history::{self, Effect, Revision},
+    refresh::Refresher,
     selector::Selector,
     service::Service,
     status,
@@ -21,7 +23,8 @@ use crate::{
 const DEFAULT_REVISIONS: usize = 20;
 const MAX_REVISIONS: usize = 200;
 
-pub(super) struct Insight(pub(super) Arc<Service>);
+/// There is a refresher if there is a registry.
+pub(super) struct Insight(pub(super) Arc<Service>, pub(super) Option<Arc<Refresher>>);
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -121,6 +124,9 @@ impl ConfigInsight for Insight {
     ) -> Answer<proto::GetStatusResponse> {
         let caller = Caller::of(&request).clone();
         caller.require_any(Grant::ReadConfig)?;
+        let visible = |service: &str| caller.may(Grant::ReadConfig, service);
+        let (spring_instances, registry_error) =
+            self.1.as_ref().map(|refresher| refresher.status(visible)).unwrap_or_default();
         let status = self
             .0
             .catalog
@@ -145,7 +151,32 @@ impl ConfigInsight for Insight {
         Ok(Response::new(proto::GetStatusResponse {
             repositories: repositories.collect(),
             faults: faults.collect(),
+            spring_instances,
+            registry_error: registry_error.unwrap_or_default(),
         }))
+    }
+
+    async fn refresh_spring(
+        &self,
+        request: Request<proto::RefreshSpringRequest>,
+    ) -> Answer<proto::RefreshSpringResponse> {
+        let proto::RefreshSpringRequest { service, instance, wait } = request.get_ref();
+        let (caller, service) = (Caller::of(&request), service.to_lowercase());
+        match &*service {
+            "" => caller.require_all(Grant::Operate)?,
+            service => caller.require(Grant::Operate, service)?,
+        }
+        let refresher = self.1.as_ref().ok_or_else(|| {
+            Status::failed_precondition("the config server has no --registry to find instances in")
+        })?;
+        tracing::info!(user = caller.name(), address = %caller.address(), service, instance, "refreshing Spring instances on request");
+        let wait = wait.and_then(|wait| wait.try_into().ok()).unwrap_or_default();
+        let deadline = async { _ = timeout(wait, self.0.stopping.cancelled()).await };
+        let [service, id] = [&service, instance].map(|it| Some(&**it).filter(|it| !it.is_empty()));
+        let instances = refresher.refresh(service, id, deadline).await.map_err(|reason| {
+            Status::unavailable(format!("the config server cannot follow the registry: {reason}"))
+        })?;
+        Ok(Response::new(proto::RefreshSpringResponse { instances }))
     }
 }
 

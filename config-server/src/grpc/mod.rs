@@ -13,15 +13,19 @@ use tonic::{Request, Response, Status, body::Body};
 use tower::service_fn;
 
 use self::insight::Insight;
-use crate::{error::ReadError, service::Service};
+use crate::{error::ReadError, refresh::Refresher, service::Service};
 
 /// Requests hold only names, and a watcher's reason for a rejection.
 const MAX_REQUEST: usize = 1 << 20;
 
-pub(crate) fn serve(server: &mut Server, service: &Arc<Service>) {
+pub(crate) fn serve(
+    server: &mut Server,
+    service: &Arc<Service>,
+    refresher: Option<Arc<Refresher>>,
+) {
     server.grpc(Handwritten(Arc::clone(service)));
     server.grpc(
-        ConfigInsightServer::new(Insight(Arc::clone(service)))
+        ConfigInsightServer::new(Insight(Arc::clone(service), refresher))
             .max_decoding_message_size(MAX_REQUEST),
     );
 }

@@ -1,120 +1,209 @@
-//! Tells Spring applications to reload when their values change.
+//! Tells Spring applications to reload, when their values change or an operator asks.
 //!
-//! They hold no stream, so the server follows on their behalf what they have read over HTTP, and finds their
-//! instances in the registry.
+//! They hold no stream, so the server follows on their behalf what they have read over HTTP (`readers`, `detect`), and
+//! finds their instances in the registry. The `fleet` knows which of those are behind and whose turn it is, and `call`
+//! refreshes one.
 
+mod call;
+mod detect;
+mod fingerprints;
 mod fleet;
+mod instance;
 mod readers;
+mod saved;
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use muster_server_kit::Server;
-use tokio::{sync::mpsc, time::sleep};
-
-use self::fleet::Fleet;
-pub(crate) use self::readers::Readers;
-use crate::{
-    git::Freshness,
-    metrics::Metrics,
-    selector::Selector,
-    settings::Settings,
-    watch::{Changes, Follower},
+use muster_proto::config::{RefreshState, SpringInstance};
+use muster_sdk::net::Servers;
+use muster_server_kit::{
+    OwnSettings, Server,
+    instance::{FleetEvent, FleetWatch},
+};
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, MissedTickBehavior, interval, sleep},
 };
 
-/// How soon an application that registers, or first reads, is followed.
-const DISCOVERY_INTERVAL: Duration = Duration::from_secs(1);
-/// How many applications are refreshed at once.
-const APPLICATIONS_AT_ONCE: usize = 16;
+pub(crate) use self::readers::Readers;
+use self::{
+    call::RefreshClient,
+    detect::Detector,
+    fleet::{Fleet, Turn},
+    instance::{Facts, Outcome},
+    readers::Reads,
+};
+use crate::{
+    catalog::Catalog,
+    metrics::Metrics,
+    settings::{ConfigSettings, Settings},
+    watch::Changes,
+};
+
+/// How often turns are handed out.
+const TICK: Duration = Duration::from_millis(100);
 
 pub(crate) struct Refresher {
-    readers: Arc<Readers>,
-    changes: Arc<Changes>,
-    fleet: Fleet,
+    fleet: Mutex<Fleet>,
+    /// Present when changes are followed. Otherwise instances are refreshed only on request.
+    pub(crate) readers: Option<Arc<Readers>>,
+    client: RefreshClient,
+    /// The registry is watched only once there is a need.
+    needed: Notify,
+    metrics: Metrics,
 }
 
 impl Refresher {
-    pub(crate) fn new(
+    /// Adds its tasks to the server. There is none without a registry.
+    pub(crate) fn start(
         server: &mut Server,
         settings: &Settings,
-        changes: &Arc<Changes>,
+        (catalog, changes): (&Arc<Catalog>, &Arc<Changes>),
         metrics: &Metrics,
-    ) -> anyhow::Result<Self> {
-        let fleet = Fleet::new(server, settings, metrics).context("refresh")?;
-        let readers = Readers::restore(server.data_dir()?.join("readers-v1.json"));
-        Ok(Self { readers: Arc::new(readers), changes: Arc::clone(changes), fleet })
+    ) -> anyhow::Result<Option<Arc<Self>>> {
+        let own = &settings.own.refresh;
+        let nodes = settings.server.registry.iter();
+        let nodes = nodes.map(|node| node.clone().or_credentials(server.credentials()));
+        let Some(registry) = Servers::new(nodes, server.dialer()) else {
+            anyhow::ensure!(
+                !own.enabled,
+                "instances are found in the registry, so give --registry"
+            );
+            return Ok(None);
+        };
+        let watch = FleetWatch::new(&registry, ConfigSettings::NAME);
+        let client = RefreshClient::new(registry, server.dialer().clone(), own.clone())?;
+        let detector = own.enabled.then(|| server.data_dir().map(Detector::restore)).transpose();
+        let detector = detector.context("cannot keep what applications have read")?;
+        let saved = detector.as_ref().map(Detector::saved_fleet).unwrap_or_default();
+        let refresher = Arc::new(Self {
+            fleet: Mutex::new(Fleet::new(saved, own.at_once, Instant::now())),
+            readers: detector.as_ref().map(|detector| Arc::clone(&detector.readers)),
+            client,
+            needed: Notify::new(),
+            metrics: metrics.clone(),
+        });
+
+        let this = Arc::clone(&refresher);
+        server.spawn(async move {
+            this.needed.notified().await;
+            tokio::join!(watch.run(|event| this.follow(event)), this.deliver());
+        });
+        if let Some(detector) = detector {
+            refresher.needed.notify_one();
+            let running = Arc::new((Arc::clone(&refresher), tokio::sync::Mutex::new(detector)));
+            let (stopped, catalog, changes) = (running.clone(), catalog.clone(), changes.clone());
+            server.spawn(async move {
+                running.1.lock().await.run(&running.0, &catalog, &changes).await;
+            });
+            server.on_stop(async move { stopped.1.lock().await.save(&stopped.0).await });
+        }
+        Ok(Some(refresher))
     }
 
-    pub(crate) fn readers(&self) -> Arc<Readers> {
-        Arc::clone(&self.readers)
+    /// The instances of the `visible` services, and why they may not be as the registry lists them.
+    pub(crate) fn status(
+        &self,
+        visible: impl Fn(&str) -> bool,
+    ) -> (Vec<SpringInstance>, Option<String>) {
+        let fleet = self.fleet.lock();
+        let mut instances = fleet.report(|service, _| visible(service));
+        for instance in &mut instances {
+            // A server that follows no changes cannot say that none has come.
+            if self.readers.is_none() && instance.state() == RefreshState::Current {
+                instance.set_state(RefreshState::Unknown);
+            }
+        }
+        (instances, fleet.registry.clone().and_then(Result::err))
     }
 
-    pub(crate) async fn run(self) {
-        let (changed, to_refresh) = mpsc::channel(APPLICATIONS_AT_ONCE);
-        tokio::join!(self.detect(changed), self.deliver(to_refresh));
+    /// Refreshes one instance, one service or all, and reports on each instance once none is pending or `deadline` has
+    /// come. Fails if the registry cannot be followed.
+    pub(crate) async fn refresh(
+        &self,
+        service: Option<&str>,
+        id: Option<&str>,
+        deadline: impl Future<Output = ()>,
+    ) -> Result<Vec<SpringInstance>, String> {
+        self.needed.notify_one();
+        while self.fleet.lock().registry.clone().transpose()?.is_none() {
+            sleep(TICK).await;
+        }
+        let queued = self.queue(service, |facts| id.is_none_or(|id| id == facts.id));
+        let queued: HashSet<_> =
+            queued.iter().map(|(name, address)| (&**name, &**address)).collect();
+        let report = || self.fleet.lock().report(|name, at| queued.contains(&(name, at)));
+        let settling = async {
+            while report().iter().any(|instance| instance.state() == RefreshState::Pending) {
+                sleep(TICK).await;
+            }
+        };
+        tokio::select! {
+            () = settling => {}
+            () = deadline => {}
+        }
+        Ok(report())
     }
 
-    /// Sends the name of each service whose values change.
-    async fn detect(&self, changed: mpsc::Sender<String>) {
-        let mut signal = self.changes.subscribe();
-        let mut followers: HashMap<Selector, Follower> = HashMap::new();
-        let mut signalled = false;
-        loop {
-            if let Some(services) = self.fleet.services().await {
-                self.readers.align_with(&services);
+    fn queue(
+        &self,
+        service: Option<&str>,
+        chosen: impl Fn(&Facts) -> bool,
+    ) -> Vec<(String, String)> {
+        self.fleet.lock().queue(service, chosen, Instant::now())
+    }
+
+    fn reads(&self, service: &str) -> Reads {
+        self.readers.as_ref().map(|readers| readers.of(service)).unwrap_or_default()
+    }
+
+    fn follow(&self, event: FleetEvent) {
+        let mut fleet = self.fleet.lock();
+        match event {
+            FleetEvent::Changed { service, listed, removed } => {
+                let reads = || self.reads(&service);
+                fleet.update(&service, (&listed, &removed), reads, Instant::now());
             }
-            let mut earlier = std::mem::take(&mut followers);
-            let mut services = HashSet::new();
-            for selector in self.readers.selectors() {
-                let known = earlier.remove(&selector);
-                let is_due = signalled || known.is_none();
-                let mut follower = known.unwrap_or_else(|| self.changes.follow(selector.clone()));
-                // A refresh that cannot be answered would only do harm, so an error waits until it is mended.
-                if is_due
-                    && let Ok(environment) = follower.read(Freshness::Polled).await
-                    && self.readers.advance(&selector, &environment)
-                {
-                    services.extend(selector.applications().map(str::to_lowercase));
-                }
-                followers.insert(selector, follower);
-            }
-            for service in services {
-                let _ = changed.send(service).await;
-            }
-            self.readers.save().await;
-            signalled = tokio::select! {
-                _ = signal.changed() => true,
-                () = sleep(DISCOVERY_INTERVAL) => false,
-            };
+            FleetEvent::CaughtUp => fleet.registry = Some(Ok(())),
+            FleetEvent::Lost(reason) => fleet.registry = Some(Err(reason)),
         }
     }
 
-    /// Refreshes services side by side, but each only once at a time: changes that come meanwhile share the next turn.
-    async fn deliver(&self, mut changed: mpsc::Receiver<String>) {
-        let mut waiting = indexmap::IndexSet::new();
-        let mut busy = HashSet::new();
-        let mut under_way = FuturesUnordered::new();
+    /// Never returns.
+    async fn deliver(&self) {
+        let (mut ticks, mut calls) = (interval(TICK), FuturesUnordered::new());
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                Some(service) = changed.recv() => drop(waiting.insert(service)),
-                Some(service) = under_way.next() => drop(busy.remove(&service)),
-                else => return,
-            }
-            while busy.len() < APPLICATIONS_AT_ONCE
-                && let Some(next) = waiting.iter().position(|service| !busy.contains(service))
-                && let Some(service) = waiting.shift_remove_index(next)
-            {
-                busy.insert(service.clone());
-                under_way.push(async move {
-                    self.fleet.refresh(&service).await;
-                    service
-                });
+                _ = ticks.tick() => {
+                    let turns = self.fleet.lock().advance(Instant::now());
+                    calls.extend(turns.into_iter().map(|turn| self.take(turn)));
+                    self.metrics.failed_instances.set(self.fleet.lock().failed() as i64);
+                }
+                Some(()) = calls.next() => {}
             }
         }
+    }
+
+    async fn take(&self, turn: Turn) {
+        let outcome = self.client.refresh(&turn).await;
+        let (service, id, reads) =
+            (&turn.service, &turn.registration.id, self.reads(&turn.service));
+        match &outcome {
+            Outcome::Refreshed => {
+                self.metrics.refreshes.inc();
+                tracing::info!(service, id, "refreshed an instance");
+            }
+            Outcome::Postponed => {}
+            Outcome::NoEndpoint(_) if !reads.any => {}
+            Outcome::Failed(failure) | Outcome::Refused(failure) | Outcome::NoEndpoint(failure) => {
+                self.metrics.refresh_failures.inc();
+                tracing::warn!(service, id, failure, "cannot refresh an instance");
+            }
+        }
+        self.fleet.lock().end_turn(&turn, outcome, &reads, Instant::now());
     }
 }

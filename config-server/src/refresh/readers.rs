@@ -1,16 +1,16 @@
 //! What Spring applications have read. The registry knows their names, but not their profiles and labels.
 
 use std::{
-    collections::{BTreeMap, HashSet},
-    fs,
-    io::{self, Write},
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
+use super::saved::SavedFile;
 use crate::{environment::Environment, selector::Selector};
 
 const MAX_SELECTORS: usize = 10_000;
@@ -20,7 +20,7 @@ const TIME_TO_REGISTER: Duration = Duration::from_secs(600);
 /// Kept on disk, since an application reads again only when it is told to.
 #[derive(Debug)]
 pub(crate) struct Readers {
-    file: PathBuf,
+    file: SavedFile,
     state: Mutex<State>,
 }
 
@@ -28,18 +28,51 @@ pub(crate) struct Readers {
 struct State {
     readers: BTreeMap<Selector, Reader>,
     unsaved: bool,
-    /// The last save failed, and that has been logged.
-    failing: bool,
-    /// The last new selector found no room, and that has been logged.
-    full: bool,
+    /// When a read last found no room.
+    overflowed_at: Option<Instant>,
 }
 
 #[derive(Debug)]
 struct Reader {
     /// The oldest values that an instance may be running on. `None` until they are first loaded.
     digest: Option<[u8; 32]>,
-    /// When it was last read, or its application last seen in the registry.
-    wanted_at: Instant,
+    /// Someone has read other values since, which may have been taken back again.
+    diverged: bool,
+    /// The current version. Empty until it is loaded, and for a plain folder.
+    version: String,
+    /// When it was last read, or else restored.
+    read_at: Instant,
+    /// When values were last read that have changed since.
+    outdated_read_at: Option<Instant>,
+    /// When its application was last seen in the registry.
+    listed_at: Instant,
+}
+
+impl Reader {
+    fn new(digest: Option<[u8; 32]>, version: String) -> Self {
+        let now = Instant::now();
+        Self {
+            digest,
+            diverged: false,
+            version,
+            read_at: now,
+            outdated_read_at: None,
+            listed_at: now,
+        }
+    }
+}
+
+/// What the reads of one service say about its instances. A read does not name the instance that made it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Reads {
+    /// Whether it has been read from this server at all.
+    pub(super) any: bool,
+    /// Its last read, if that was recent and every recent read is followed.
+    pub(super) recent: Option<Instant>,
+    /// An instance that registers now may have read values that have changed since.
+    pub(super) outdated: bool,
+    /// The current versions of what was read last: one, unless instances read different labels.
+    pub(super) versions: Vec<String>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -52,96 +85,94 @@ struct Saved {
 
 impl Readers {
     pub(super) fn restore(file: PathBuf) -> Self {
-        let saved =
-            fs::read(&file).and_then(|bytes| Ok(serde_json::from_slice::<Vec<Saved>>(&bytes)?));
-        let saved = saved.unwrap_or_else(|error| {
-            if error.kind() != io::ErrorKind::NotFound {
-                tracing::warn!(%error, "cannot read {}, so applications' profiles are unknown until they read again", file.display());
-            }
-            Vec::new()
+        let file = SavedFile::new(file);
+        let readers = file.read::<Vec<Saved>>().into_iter().filter_map(|saved| {
+            let selector = Selector::new(saved.application, saved.profiles, saved.label).ok()?;
+            Some((selector, Reader::new(saved.digest, String::new())))
         });
-        let readers =
-            saved.into_iter().filter_map(|Saved { application, profiles, label, digest }| {
-                Some((
-                    Selector::new(application, profiles, label).ok()?,
-                    Reader { digest, wanted_at: Instant::now() },
-                ))
-            });
-        Self { file, state: Mutex::new(State { readers: readers.collect(), ..State::default() }) }
+        Self { state: Mutex::new(State { readers: readers.collect(), ..State::default() }), file }
     }
 
     /// Records a read. It moves no digest: one instance's reading the new values leaves the others on the old.
     pub(crate) fn note(&self, selector: &Selector, environment: &Environment) {
-        self.state.lock().want(selector, || Some(*environment.digest()));
+        let (digest, state) = (Some(*environment.digest()), &mut *self.state.lock());
+        if let Some(reader) = state.readers.get_mut(selector) {
+            reader.read_at = Instant::now();
+            reader.diverged |= reader.digest.is_some() && reader.digest != digest;
+        } else if state.readers.len() < MAX_SELECTORS {
+            state.readers.insert(selector.clone(), Reader::new(digest, environment.version()));
+            state.unsaved = true;
+        } else if !state.overflowed_at.replace(Instant::now()).is_some_and(is_recent) {
+            tracing::warn!(%selector, "{MAX_SELECTORS} reads are followed, so instances that start now are refreshed at every change");
+        }
     }
 
-    /// Follows the default profile of each service that has read nothing here, and forgets applications that are gone.
-    pub(super) fn align_with(&self, services: &HashSet<String>) {
+    pub(super) fn of(&self, service: &str) -> Reads {
+        let state = self.state.lock();
+        let own = state.readers.iter().filter(|(selector, _)| {
+            selector.applications().any(|name| name.to_lowercase() == service)
+        });
+        let own: Vec<_> = own.map(|(_, reader)| reader).collect();
+        let Some(last) = own.iter().map(|reader| reader.read_at).max() else {
+            return Reads::default();
+        };
+        let latest = own.iter().filter(|reader| last - reader.read_at < TIME_TO_REGISTER);
+        let versions = latest.map(|reader| &reader.version).filter(|version| !version.is_empty());
+        Reads {
+            any: true,
+            recent: (is_recent(last) && !state.overflowed_at.is_some_and(is_recent))
+                .then_some(last),
+            outdated: own.iter().filter_map(|reader| reader.outdated_read_at).any(is_recent),
+            versions: BTreeSet::from_iter(versions).into_iter().cloned().collect(),
+        }
+    }
+
+    /// Forgets the applications that have neither read nor been registered for a while.
+    pub(super) fn forget_gone(&self, is_listed: impl Fn(&str) -> bool) {
         let state = &mut *self.state.lock();
-        let mut unknown = services.clone();
         let before = state.readers.len();
         state.readers.retain(|selector, reader| {
-            for service in selector
-                .applications()
-                .map(str::to_lowercase)
-                .filter(|name| services.contains(name))
-            {
-                unknown.remove(&service);
-                reader.wanted_at = Instant::now();
+            if selector.applications().any(|name| is_listed(&name.to_lowercase())) {
+                reader.listed_at = Instant::now();
             }
-            reader.wanted_at.elapsed() < TIME_TO_REGISTER
+            is_recent(reader.listed_at.max(reader.read_at))
         });
         state.unsaved |= state.readers.len() != before;
-        for selector in
-            unknown.into_iter().flat_map(|service| Selector::new(service, "default".into(), None))
-        {
-            state.want(&selector, || None);
-        }
     }
 
     pub(super) fn selectors(&self) -> Vec<Selector> {
         self.state.lock().readers.keys().cloned().collect()
     }
 
-    /// Records a selector's current values, and says whether they are a change.
-    pub(super) fn advance(&self, selector: &Selector, environment: &Environment) -> bool {
+    /// Records a selector's current values, and says whether an instance may be running on others.
+    pub(super) fn advance(&self, selector: &Selector, digest: [u8; 32], version: String) -> bool {
         let state = &mut *self.state.lock();
         let Some(reader) = state.readers.get_mut(selector) else { return false };
-        let before = reader.digest.replace(*environment.digest());
+        let before = reader.digest.replace(digest);
+        reader.version = version;
         state.unsaved |= before != reader.digest;
-        before.is_some() && before != reader.digest
+        let changed =
+            std::mem::take(&mut reader.diverged) || (before.is_some() && before != reader.digest);
+        if changed {
+            reader.outdated_read_at = Some(reader.read_at);
+        }
+        changed
     }
 
     /// Writes what has changed. After a failure, the next call tries again.
-    pub(crate) async fn save(&self) {
+    pub(super) async fn save(&self) {
         let Some(saved) = self.state.lock().take_unsaved() else { return };
-        let file = self.file.clone();
-        let Ok(written) = tokio::task::spawn_blocking(move || write(&file, &saved)).await else {
-            return;
-        };
-        let state = &mut *self.state.lock();
-        state.unsaved |= written.is_err();
-        let was_failing = std::mem::replace(&mut state.failing, written.is_err());
-        if let (Err(error), false) = (written, was_failing) {
-            tracing::warn!(%error, "cannot write {}", self.file.display());
+        if !self.file.write(saved).await {
+            self.state.lock().unsaved = true;
         }
     }
 }
 
-impl State {
-    fn want(&mut self, selector: &Selector, digest: impl FnOnce() -> Option<[u8; 32]>) {
-        if let Some(reader) = self.readers.get_mut(selector) {
-            reader.wanted_at = Instant::now();
-        } else if self.readers.len() < MAX_SELECTORS {
-            self.readers
-                .insert(selector.clone(), Reader { digest: digest(), wanted_at: Instant::now() });
-            self.unsaved = true;
-            self.full = false;
-        } else if !std::mem::replace(&mut self.full, true) {
-            tracing::warn!(%selector, "{MAX_SELECTORS} reads are followed, so this one and further ones get no refresh");
-        }
-    }
+fn is_recent(time: Instant) -> bool {
+    time.elapsed() < TIME_TO_REGISTER
+}
 
+impl State {
     fn take_unsaved(&mut self) -> Option<Vec<Saved>> {
         let saved = self.readers.iter().map(|(selector, reader)| Saved {
             application: selector.application().to_owned(),
@@ -153,28 +184,34 @@ impl State {
     }
 }
 
-fn write(file: &Path, saved: &[Saved]) -> io::Result<()> {
-    let mut next = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
-    next.write_all(&serde_json::to_vec(saved)?)?;
-    next.as_file().sync_all()?;
-    next.persist(file)?;
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn shop(profile: &str) -> Selector {
+        Selector::new("Shop".into(), profile.into(), None).unwrap()
+    }
 
     #[tokio::test]
     async fn a_save_that_failed_is_made_up_for() {
         let root = tempfile::tempdir().unwrap();
         let folder = root.path().join("data");
         let readers = Readers::restore(folder.join("readers.json"));
-        readers.align_with(&HashSet::from(["shop".to_owned()]));
+        readers.note(&shop("prod"), &Environment::new(None, Vec::new()));
         readers.save().await;
-        fs::create_dir(&folder).unwrap();
+        std::fs::create_dir(&folder).unwrap();
         readers.save().await;
-        let restored = Readers::restore(folder.join("readers.json")).selectors();
-        assert_eq!(Vec::from_iter(restored.iter().map(Selector::application)), ["shop"]);
+        assert_eq!(Readers::restore(folder.join("readers.json")).selectors(), [shop("prod")]);
+    }
+
+    #[tokio::test]
+    async fn once_a_read_finds_no_room_no_instance_counts_as_followed() {
+        let root = tempfile::tempdir().unwrap();
+        let readers = Readers::restore(root.path().join("readers.json"));
+        let environment = Environment::new(None, Vec::new());
+        (0..MAX_SELECTORS).for_each(|at| readers.note(&shop(&at.to_string()), &environment));
+        assert!(readers.of("shop").recent.is_some());
+        readers.note(&shop("prod"), &environment);
+        assert!(readers.of("shop").recent.is_none());
     }
 }

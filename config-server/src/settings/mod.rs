@@ -10,7 +10,7 @@ use anyhow::{bail, ensure};
 use indexmap::IndexMap;
 use muster_properties::Charset;
 use muster_sdk::net::Secret;
-use muster_server_kit::{OwnSettings, SpringFile};
+use muster_server_kit::{OwnSettings, SpringFile, instance::Network};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -157,7 +157,7 @@ pub(crate) fn own_files(settings: &Settings) -> anyhow::Result<Vec<PathBuf>> {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct RefreshSettings {
-    /// Off by default. It needs a registry.
+    /// Whether a change sets off a refresh, which it does not by default. It needs a registry.
     pub enabled: bool,
     /// The endpoint's path.
     pub path: String,
@@ -165,7 +165,9 @@ pub struct RefreshSettings {
     pub user: Option<String>,
     /// That user's password.
     pub password: Option<Secret>,
-    /// How many of an application's instances refresh at once. The default is 3.
+    /// Instances at these addresses are sent the credentials, even if anyone may register their service.
+    pub trusted_networks: Vec<Network>,
+    /// How many of an application's instances refresh at once, but never all of them. The default is 3.
     pub at_once: usize,
     /// How long an instance may take. The default is 30 s.
     #[serde(with = "humantime_serde")]
@@ -179,6 +181,7 @@ impl Default for RefreshSettings {
             path: "/actuator/refresh".into(),
             user: None,
             password: None,
+            trusted_networks: Vec::new(),
             at_once: 3,
             timeout: Duration::from_secs(30),
         }

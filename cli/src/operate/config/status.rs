@@ -9,6 +9,7 @@ use super::{Fault, insight, short};
 use crate::operate::{
     failure::{Exit, Outcome},
     output::{Output, counted, or_blank, time},
+    refresh::SpringInstance,
     remote::ConfigFlags,
 };
 
@@ -83,11 +84,16 @@ impl Args {
         });
         let (repositories, faults, rejections): (Vec<_>, Vec<_>, Vec<_>) =
             (repositories.collect(), faults.collect(), rejections.collect());
+        let spring = Vec::from_iter(status.spring_instances.into_iter().map(SpringInstance::from));
+        let failed_refreshes = spring.iter().filter(|instance| instance.has_failed).count();
+        let registry_error = Some(status.registry_error).filter(|error| !error.is_empty());
         let json = json!({
             "repositories": repositories,
             "faults": faults,
             "watchers": watching,
             "rejections": rejections,
+            "spring_instances": spring,
+            "registry_error": registry_error,
         });
         self.output.show(&json, |screen| {
             let rows = repositories.iter().map(|repository| {
@@ -101,6 +107,13 @@ impl Args {
             });
             screen.table(["REPOSITORY", "BRANCH", "HEAD", "FETCHED", "ERROR"], rows)?;
             screen.line("")?;
+            if !spring.is_empty() {
+                SpringInstance::table(screen, &spring)?;
+                screen.line("")?;
+            }
+            if let Some(error) = &registry_error {
+                screen.line(format!("Nothing is refreshed while the registry fails: {error}"))?;
+            }
             for Held { request, fault, served } in &faults {
                 screen.line(match served {
                     Some(served) => format!("{request} is held at {} by {fault}", short(served)),
@@ -113,9 +126,15 @@ impl Args {
             }
             let counts =
                 [(faults.len(), "fault"), (watching, "watcher"), (rejections.len(), "rejection")];
-            screen.line(counts.map(|(count, noun)| counted(count, noun)).join(", "))
+            let mut summary = counts.map(|(count, noun)| counted(count, noun)).join(", ");
+            if !spring.is_empty() {
+                let all = counted(spring.len(), "Spring instance");
+                summary += &format!(", {failed_refreshes} of {all} failed to refresh");
+            }
+            screen.line(summary)
         })?;
         let failing = repositories.iter().any(|repository| repository.error.is_some());
-        Ok(Exit::found_if(failing || !faults.is_empty() || !rejections.is_empty()))
+        let problems = faults.len() + rejections.len() + failed_refreshes;
+        Ok(Exit::found_if(failing || registry_error.is_some() || problems > 0))
     }
 }

@@ -1,6 +1,6 @@
 //! Where the servers are, and how to sign in to them.
 
-use std::{path::PathBuf, time::Duration};
+use std::{cell::OnceCell, path::PathBuf, time::Duration};
 
 use muster_sdk::net::{Credentials, ServerUrl};
 use muster_server_kit::ClientTlsSettings;
@@ -50,9 +50,7 @@ pub(in crate::operate) struct ConfigFlags {
 
 impl ConfigFlags {
     pub(in crate::operate) fn open(&self) -> Result<Remote, Failure> {
-        let urls = or_variable(&self.config_url, "MUSTER_CONFIG_URL");
-        let urls = urls.as_deref().unwrap_or("http://localhost:8888");
-        self.access.open(urls, "the config server", "--config-url or MUSTER_CONFIG_URL")
+        self.access.open_config(&self.config_url)
     }
 }
 
@@ -73,6 +71,9 @@ pub(in crate::operate) struct Access {
     /// How long to wait for each answer
     #[arg(long, value_name = "TIME", value_parser = positive_time, default_value = "10s")]
     timeout: Duration,
+    /// Kept, so that a command that calls two servers asks for the password once.
+    #[arg(skip)]
+    login: OnceCell<Credentials>,
 }
 
 pub(in crate::operate) fn positive_time(text: &str) -> Result<Duration, String> {
@@ -82,6 +83,13 @@ pub(in crate::operate) fn positive_time(text: &str) -> Result<Duration, String> 
 }
 
 impl Access {
+    /// `flag` is the value of `--config-url`.
+    pub(in crate::operate) fn open_config(&self, flag: &Option<String>) -> Result<Remote, Failure> {
+        let urls = or_variable(flag, "MUSTER_CONFIG_URL");
+        let urls = urls.as_deref().unwrap_or("http://localhost:8888");
+        self.open(urls, "the config server", "--config-url or MUSTER_CONFIG_URL")
+    }
+
     /// `what` names the server in errors, and `given_by` is where its URLs came from.
     pub(in crate::operate) fn open(
         &self,
@@ -102,11 +110,13 @@ impl Access {
                 .because(error)
                 .hint("Check --tls-ca, --tls-cert and --tls-key, or their variables.")
         })?;
-        let credentials = match &self.user {
-            Some(user) => {
-                Some(Credentials::basic(user, &input::password(user, "MUSTER_PASSWORD")?))
+        let credentials = match (self.login.get(), &self.user) {
+            (Some(login), _) => Some(login.clone()),
+            (None, Some(user)) => {
+                let login = Credentials::basic(user, &input::password(user, "MUSTER_PASSWORD")?);
+                Some(self.login.get_or_init(|| login).clone())
             }
-            None => Credentials::from_env().map_err(|error| Exit::Usage.because(error))?,
+            (None, None) => Credentials::from_env().map_err(|error| Exit::Usage.because(error))?,
         };
         let urls = urls.into_iter().map(|url| url.or_credentials(credentials.as_ref()));
         Remote::new(urls, tls, self.timeout, what, given_by)

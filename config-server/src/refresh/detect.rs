@@ -1,0 +1,139 @@
+//! Follows the values that Spring applications have read, and queues their instances when those change.
+
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use super::{Readers, Refresher, fingerprints::Fingerprints, fleet::SavedFleet, saved::SavedFile};
+use crate::{
+    catalog::Catalog,
+    git::Freshness,
+    selector::Selector,
+    watch::{Changes, Follower},
+};
+
+/// How soon an application that registers, or first reads, is followed.
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What is known of the instances. It is kept on disk, so that a restart forgets none that is behind.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+struct Saved {
+    instances: SavedFleet,
+    fingerprints: Fingerprints,
+}
+
+pub(super) struct Detector {
+    pub(super) readers: Arc<Readers>,
+    file: SavedFile,
+    /// What the file holds.
+    saved: Saved,
+    fingerprints: Fingerprints,
+    followers: HashMap<Selector, Follower>,
+}
+
+impl Detector {
+    pub(super) fn restore(data_dir: &Path) -> Self {
+        let file = SavedFile::new(data_dir.join("instances-v1.json"));
+        let saved: Saved = file.read();
+        Self {
+            readers: Arc::new(Readers::restore(data_dir.join("readers-v1.json"))),
+            fingerprints: saved.fingerprints.clone(),
+            followers: HashMap::new(),
+            file,
+            saved,
+        }
+    }
+
+    pub(super) fn saved_fleet(&self) -> SavedFleet {
+        self.saved.instances.clone()
+    }
+
+    /// Never returns.
+    pub(super) async fn run(
+        &mut self,
+        refresher: &Refresher,
+        catalog: &Arc<Catalog>,
+        changes: &Arc<Changes>,
+    ) {
+        let (mut signal, mut signalled) = (changes.subscribe(), true);
+        loop {
+            self.follow_reads(refresher, changes, signalled).await;
+            self.follow_sources(refresher, catalog, signalled).await;
+            self.save(refresher).await;
+            signalled = tokio::select! {
+                _ = signal.changed() => true,
+                () = sleep(DISCOVERY_INTERVAL) => false,
+            };
+        }
+    }
+
+    async fn follow_reads(
+        &mut self,
+        refresher: &Refresher,
+        changes: &Arc<Changes>,
+        signalled: bool,
+    ) {
+        {
+            let fleet = refresher.fleet.lock();
+            self.readers.forget_gone(|service| !fleet.is_current() || fleet.has(service));
+        }
+        let mut earlier = std::mem::take(&mut self.followers);
+        let mut read = Vec::new();
+        for selector in self.readers.selectors() {
+            let known = earlier.remove(&selector);
+            let is_due = signalled || known.is_none();
+            let mut follower = known.unwrap_or_else(|| changes.follow(selector.clone()));
+            // A refresh that cannot be answered would only do harm, so an error waits until it is mended.
+            if is_due && let Ok(environment) = follower.read(Freshness::Polled).await {
+                read.push((selector.clone(), *environment.digest(), environment.version()));
+            }
+            self.followers.insert(selector, follower);
+        }
+        // With no wait between the two steps, a stop cannot record a change and lose its refresh.
+        let mut services = HashSet::new();
+        for (selector, digest, version) in read {
+            if self.readers.advance(&selector, digest, version) {
+                services.extend(selector.applications().map(str::to_lowercase));
+            }
+        }
+        for service in services {
+            refresher.queue(Some(&service), |_| true);
+        }
+    }
+
+    /// Any change may concern an instance whose reads are unknown. Its refresh makes it read, and so makes them known.
+    async fn follow_sources(
+        &mut self,
+        refresher: &Refresher,
+        catalog: &Arc<Catalog>,
+        signalled: bool,
+    ) {
+        let (is_current, services) = {
+            let fleet = refresher.fleet.lock();
+            (fleet.is_current(), fleet.unfollowed())
+        };
+        if is_current && services.is_empty() {
+            self.fingerprints = Fingerprints::default();
+        } else if (signalled || self.fingerprints == Fingerprints::default())
+            && self.fingerprints.update(catalog, services).await
+        {
+            refresher.queue(None, |instance| !instance.followed);
+        }
+    }
+
+    /// The instances go first: if only they are saved, the change is found again after a restart.
+    pub(super) async fn save(&mut self, refresher: &Refresher) {
+        let instances = refresher.fleet.lock().to_saved();
+        let next = Saved { instances, fingerprints: self.fingerprints.clone() };
+        if next == self.saved || self.file.write(next.clone()).await {
+            self.saved = next;
+            self.readers.save().await;
+        }
+    }
+}
