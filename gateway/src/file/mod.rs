@@ -81,9 +81,7 @@ pub(crate) fn read(reader: &Reader<'_>, surroundings: &Surroundings) -> anyhow::
     }
     for_services.extend(spring.service_route(&mut reading, zuul.is_none())?);
     routes.sort_by_key(|route| route.order);
-    // After the file's own, so that a service's route never leads past one that guards the same path.
-    let place = routes.iter().position(|route| route.order > 0 || route.is_catch_all());
-    let place = place.unwrap_or(routes.len());
+    let place = place_of_service_routes(&routes, &for_services);
     routes.splice(place..place, for_services);
 
     keys::judge_unread(&mut reading)?;
@@ -102,6 +100,16 @@ pub(crate) fn read(reader: &Reader<'_>, surroundings: &Surroundings) -> anyhow::
     }
     reading.table.set_routes(routes);
     Ok(reading.table)
+}
+
+/// They have order 0, as in Spring, but must not lead past a later route that has a `ForwardAuth` of its own.
+fn place_of_service_routes(routes: &[Route], for_services: &[Route]) -> usize {
+    let guards =
+        |route: &Route| route.filters.iter().filter(|it| matches!(it, Filter::Auth(_))).count();
+    let by_default = for_services.iter().map(guards).min().unwrap_or_default();
+    let before_catch_all = routes.iter().take_while(|route| !route.is_catch_all()).count();
+    let comes_first = |route: &Route| route.order <= 0 || guards(route) > by_default;
+    routes[..before_catch_all].iter().rposition(comes_first).map_or(0, |last| last + 1)
 }
 
 fn sampling(reader: &Reader<'_>) -> anyhow::Result<Option<f64>> {

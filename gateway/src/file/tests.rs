@@ -121,6 +121,19 @@ hystrix.command.orders.execution.isolation.thread.timeoutInMilliseconds: 900";
 }
 
 #[test]
+fn service_routes_come_after_a_guarded_route_of_any_order() {
+    let yaml = "
+spring.cloud.gateway:
+  discovery.locator.enabled: true
+  routes:
+  - {id: guarded, order: 1, uri: 'lb://orders', predicates: [Path=/ORDERS/admin/**], filters: ['ForwardAuth=lb://auth']}
+  - {id: open, order: 2, uri: 'lb://shop', predicates: [Method=GET]}";
+    let table = table(yaml).unwrap();
+    let ids: Vec<_> = table.routes().iter().map(|route| &*route.id).collect();
+    assert_eq!(ids, ["guarded", "services", "open"]);
+}
+
+#[test]
 fn every_prefix_is_read() {
     for prefix in spring::PREFIXES {
         let table = table(&filtered("").replace("spring.cloud.gateway", prefix)).unwrap();
