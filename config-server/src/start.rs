@@ -1,5 +1,7 @@
 //! Puts the server together.
 
+pub(crate) mod bootstrap;
+
 use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};

@@ -78,6 +78,15 @@ impl OwnSettings for ConfigSettings {
     fn from_spring(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
         spring::map(spring)
     }
+
+    async fn bootstrap(
+        settings: Settings,
+        application: &str,
+        profiles: &str,
+        label: Option<&str>,
+    ) -> anyhow::Result<Vec<muster_properties::Layer>> {
+        crate::start::bootstrap::own_settings(settings, application, profiles, label).await
+    }
 }
 
 impl ConfigSettings {
