@@ -6,7 +6,12 @@
 use std::{convert::Infallible, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use axum::{Json, Router, body::Body, extract::RawQuery, routing::get};
+use axum::{
+    Json, Router,
+    body::Body,
+    extract::RawQuery,
+    routing::{get, post},
+};
 use futures_util::stream;
 use muster_harness::{
     PATIENCE,
@@ -29,6 +34,8 @@ use crate::{
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The default would wait out the Eureka client's poll, which takes over a minute.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+/// Longer than an impatient client waits.
+const SLOW_WORK: Duration = Duration::from_millis(600);
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -93,10 +100,15 @@ fn routes(app: Arc<App>) -> Router {
         sleep(calls::WORK).await;
         text.unwrap_or_default()
     };
+    let slow = async |upload: String| {
+        sleep(SLOW_WORK).await;
+        upload
+    };
     static CHUNK: [u8; 4096] = [b'x'; 4096];
     let endless = async || Body::from_stream(stream::repeat(Ok::<_, Infallible>(&CHUNK[..])));
     Router::new()
         .route("/hello", get(hello))
+        .route("/slow", post(slow))
         .route("/endless", get(endless))
         .route("/report", get(async move || Json(app.report())))
 }

@@ -8,6 +8,10 @@ use tokio::time::sleep;
 
 const PACE: Duration = Duration::from_millis(1500);
 
+/// For clients that never read it.
+pub(crate) const LARGE_FILE: &str = "large.bin";
+const LARGE_FILE_BYTES: usize = 8 << 20;
+
 pub(crate) struct Author {
     repo: GitRepo,
     history: RefCell<History>,
@@ -26,6 +30,7 @@ pub(crate) struct History {
 impl Author {
     pub(crate) fn new() -> Result<Self> {
         let author = Self { repo: GitRepo::new()?, history: RefCell::default() };
+        author.repo.write(LARGE_FILE, vec![0; LARGE_FILE_BYTES])?;
         author.commit()?;
         Ok(author)
     }

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use muster_harness::{http, json_of, text_of};
 use parking_lot::Mutex;
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::listing::Listing;
@@ -33,6 +33,16 @@ pub(crate) fn ids() -> impl Iterator<Item = String> {
 
 fn id(number: usize) -> String {
     format!("{SERVICE}-{number}")
+}
+
+/// The body of a registration.
+pub(crate) fn instance(service: &str, id: &str, port: u16) -> Value {
+    json!({ "instance": {
+        "instanceId": id, "app": service, "vipAddress": service, "status": "UP",
+        "hostName": "127.0.0.1", "ipAddr": "127.0.0.1", "port": { "$": port, "@enabled": "true" },
+        "dataCenterInfo": { "name": "MyOwn" },
+        "leaseInfo": { "renewalIntervalInSecs": RENEWAL.as_secs(), "durationInSecs": LEASE.as_secs() },
+    }})
 }
 
 /// What the client shares with the rest of the run.
@@ -102,13 +112,8 @@ impl Session<'_> {
     }
 
     async fn register(&self, number: usize) -> Result<()> {
-        let instance = json!({ "instance": {
-            "instanceId": id(number), "app": SERVICE, "vipAddress": SERVICE, "status": "UP",
-            // Nothing listens there, so the aggregator has sources that it keeps trying.
-            "hostName": "127.0.0.1", "ipAddr": "127.0.0.1", "port": { "$": 1000 + number, "@enabled": "true" },
-            "dataCenterInfo": { "name": "MyOwn" },
-            "leaseInfo": { "renewalIntervalInSecs": RENEWAL.as_secs(), "durationInSecs": LEASE.as_secs() },
-        }});
+        // Nothing listens there, so the aggregator has sources that it keeps trying.
+        let instance = instance(SERVICE, &id(number), 1000 + number as u16);
         text_of(self.request(Method::POST, &format!("/{SERVICE}")).json(&instance)).await.map(drop)
     }
 

@@ -1,16 +1,17 @@
 //! Causing faults, and ending them.
 
-use std::sync::atomic::Ordering;
+use std::{collections::BTreeMap, sync::atomic::Ordering};
 
 use anyhow::{Result, ensure};
 use muster_harness::{Proxy, Signal};
-use tokio::time::sleep;
+use tokio::{net::TcpStream, time::sleep};
 
 use crate::{
     author::Author,
     fleet::{Fleet, install, own_programs},
     journal::Journal,
     member::Member,
+    parties::Party,
     schedule::{Break, Fault, Round},
     stall::StalledReaders,
 };
@@ -22,7 +23,7 @@ pub(crate) async fn inflict(
     author: &Author,
     journal: &mut Journal,
 ) -> Result<()> {
-    let mut faults = Faults { fleet, author, readers: None };
+    let mut faults = Faults { fleet, author, readers: None, parties: BTreeMap::new() };
     for fault in &round.faults {
         journal.began(fault)?;
         faults.begin(fault).await?;
@@ -41,6 +42,7 @@ struct Faults<'a> {
     fleet: &'a mut Fleet,
     author: &'a Author,
     readers: Option<StalledReaders>,
+    parties: BTreeMap<Party, Vec<TcpStream>>,
 }
 
 impl Faults<'_> {
@@ -60,6 +62,10 @@ impl Faults<'_> {
             Fault::BadCommits => self.author.go_wrong()?,
             Fault::FullDisk(member) => self.fleet.disks[member].fill()?,
             Fault::StalledReaders => self.readers = Some(StalledReaders::open(self.fleet).await?),
+            Fault::Party(party) => {
+                self.links(fault).into_iter().for_each(Proxy::hang);
+                self.parties.insert(*party, party.arrive(self.fleet).await?);
+            }
         }
         Ok(())
     }
@@ -81,6 +87,10 @@ impl Faults<'_> {
             Fault::BadCommits => {}
             Fault::FullDisk(member) => self.fleet.disks[member].free()?,
             Fault::StalledReaders => self.readers = None,
+            Fault::Party(party) => {
+                self.parties.remove(party);
+                self.links(fault).into_iter().for_each(Proxy::cut);
+            }
         }
         Ok(())
     }
@@ -105,7 +115,7 @@ impl Faults<'_> {
     }
 
     fn links(&self, fault: &Fault) -> Vec<&Proxy> {
-        let Fleet { peer_links, fronts, git_link, .. } = &*self.fleet;
+        let Fleet { peer_links, fronts, git_link, hung_backend, .. } = &*self.fleet;
         match fault {
             Fault::Partition(_, node, others) => others
                 .iter()
@@ -113,6 +123,7 @@ impl Faults<'_> {
                 .collect(),
             Fault::CutOff(_, servers) => servers.iter().map(|server| &fronts[server]).collect(),
             Fault::HungRemote => vec![git_link],
+            Fault::Party(Party::BadBackends) => vec![hung_backend],
             _ => Vec::new(),
         }
     }

@@ -17,6 +17,11 @@ use crate::{
     member::{Kind, Member},
 };
 
+/// Each process's limit, which is low enough for a crowd to reach.
+pub(crate) const OPEN_FILES: usize = 1024;
+/// How many services a client may follow, which is few enough for short-lived ones to pass.
+pub(crate) const SUBSCRIPTIONS: usize = 20;
+
 const LOG_LINES_SHOWN: usize = 12;
 const MOST_WARNINGS_A_SECOND: usize = 100;
 
@@ -27,6 +32,8 @@ pub(crate) struct Fleet {
     /// The way from one registry node to another.
     pub(crate) peer_links: BTreeMap<(Member, Member), Proxy>,
     pub(crate) git_link: Proxy,
+    /// A backend of the gateways that takes connections and never answers.
+    pub(crate) hung_backend: Proxy,
     pub(crate) disks: BTreeMap<Member, Disk>,
     pub(crate) entrances: BTreeMap<Member, Arc<Entrance>>,
 }
@@ -52,6 +59,7 @@ impl Fleet {
             fronts: BTreeMap::new(),
             peer_links: BTreeMap::new(),
             git_link: Proxy::to(remote.addr()).await?,
+            hung_backend: Proxy::to(free_addr()?).await?,
             disks: BTreeMap::new(),
             entrances: BTreeMap::new(),
         };
@@ -81,7 +89,11 @@ impl Fleet {
     }
 
     fn launch(&self, member: Member, programs: &Path) -> Result<Launch> {
-        let launch = Launch::program(member.to_string(), install(member, programs)?);
+        let launch = Launch::program(member.to_string(), "prlimit")
+            .arg(format!("--nofile={OPEN_FILES}"))
+            .arg(install(member, programs)?)
+            // Otherwise the allocator keeps the memory of a burst, and each larger burst looks like a leak.
+            .env("MIMALLOC_PURGE_DELAY", "0");
         let registry = self.urls_of(Kind::Registry, member.index).join(",");
         if Kind::APPS.contains(&member.kind) {
             return Ok(launch
@@ -91,17 +103,25 @@ impl Fleet {
                 .env("MUSTER_CACHE_DIR", "{dir}"));
         }
 
+        let settings = env::temp_dir().join(format!("{member}-settings.yml"));
+        fs::write(&settings, include_str!("users.yml"))?;
         let data_dir = self.disks.get(&member).map_or(Path::new("{dir}"), Disk::path);
         let advertise =
             self.fronts.get(&member).map(|front| format!("--advertise={}", front.url()));
-        let launch = launch.arg("--data-dir").arg(data_dir).args(advertise);
+        let launch =
+            launch.arg("--data-dir").arg(data_dir).arg("--settings").arg(settings).args(advertise);
         let launch = match self.entrances.get(&member) {
             None => launch.arg("--listen=127.0.0.1:{port}"),
             Some(entrance) => {
                 let routes = env::temp_dir().join(format!("{member}.yml"));
-                fs::write(&routes, include_str!("routes.yml"))?;
+                let (hung, dead, own) = (self.hung_backend.url(), free_addr()?, entrance.url());
+                let backends =
+                    format!("soak: {{ hung: '{hung}', dead: 'http://{dead}', own: '{own}' }}\n");
+                fs::write(&routes, backends + include_str!("routes.yml"))?;
                 let launch = launch.arg(format!("--listen={}", entrance.addr));
-                launch.args(["--admin-listen=127.0.0.1:{port}", "--routes"]).arg(routes)
+                launch
+                    .args(["--admin-listen=127.0.0.1:{port}", "--service-routes", "--routes"])
+                    .arg(routes)
             }
         };
         Ok(match member.kind {
@@ -112,6 +132,7 @@ impl Fleet {
                 launch
                     .args(["--peers", &peers.join(",")])
                     .env("MUSTER_SELF_PRESERVATION_HOLD", "40s")
+                    .env("MUSTER_CAPACITY_SUBSCRIPTIONS", SUBSCRIPTIONS.to_string())
             }
             Kind::Config => {
                 let remote = format!("git://{}/config", self.git_link.addr());

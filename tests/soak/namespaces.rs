@@ -3,6 +3,7 @@
 use std::{env, fs, os::unix::process::CommandExt, path::Path, process::Command};
 
 use anyhow::{Context, Error, Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Starts this program again inside them, with a temporary folder below `output`. It returns only if that fails.
 pub(crate) fn enter(output: &Path) -> Error {
@@ -32,6 +33,9 @@ pub(crate) fn furnish() -> Result<()> {
     // The usual 4 MiB would hide a stalled reader from its server for minutes.
     fs::write("/proc/sys/net/ipv4/tcp_wmem", "4096 16384 131072")
         .context("cannot shrink the sockets' buffers")?;
+    // The crowd takes a descriptor for each of its connections.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     mount_tmpfs(&env::temp_dir(), "1g")
 }
 

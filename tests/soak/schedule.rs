@@ -4,7 +4,10 @@ use std::{fmt, time::Duration};
 
 use fastrand::Rng;
 
-use crate::member::{Kind, Member};
+use crate::{
+    member::{Kind, Member},
+    parties::Party,
+};
 
 const FAULTS_PER_ROUND: usize = 3;
 
@@ -27,6 +30,7 @@ pub(crate) enum Fault {
     BadCommits,
     FullDisk(Member),
     StalledReaders,
+    Party(Party),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +56,7 @@ type Card = fn(&mut Rng, &mut Vec<Member>) -> Fault;
 
 const SERVERS: &[Kind] = &[Kind::Config, Kind::Aggregator, Kind::Dashboard, Kind::Gateway];
 
-const DECK: [Card; 12] = [
+const DECK: [Card; 18] = [
     |rng, free| Fault::Kill(take_mortal(rng, free, &[Kind::Registry])),
     |rng, free| Fault::Kill(take_mortal(rng, free, SERVERS)),
     |rng, free| Fault::Kill(take_mortal(rng, free, &Kind::APPS)),
@@ -77,6 +81,12 @@ const DECK: [Card; 12] = [
     |_, _| Fault::BadCommits,
     |rng, _| Fault::FullDisk(shuffled(rng, &[Kind::Registry, Kind::Config])[0]),
     |_, _| Fault::StalledReaders,
+    |_, _| Fault::Party(Party::Crowd),
+    |_, _| Fault::Party(Party::NonReaders),
+    |_, _| Fault::Party(Party::Guessers),
+    |_, _| Fault::Party(Party::SlowClients),
+    |_, _| Fault::Party(Party::BadBackends),
+    |_, _| Fault::Party(Party::ShortLivedServices),
 ];
 
 /// Deals rounds from a shuffled deck that has every kind of fault, and then from another.
@@ -102,8 +112,8 @@ impl Schedule {
         let mut free = Member::all_of(&Kind::ALL).collect();
         let mut faults: Vec<_> =
             cards.drain(..FAULTS_PER_ROUND).map(|card| card(rng, &mut free)).collect();
-        // Readers need every server, to open their streams.
-        faults.sort_by_key(|fault| !matches!(fault, Fault::StalledReaders));
+        // Readers and parties need every server to be well when they arrive.
+        faults.sort_by_key(|fault| !matches!(fault, Fault::StalledReaders | Fault::Party(_)));
         let mut heals = faults.clone();
         rng.shuffle(&mut heals);
         // The wait for a process to end must not lengthen a pause.
@@ -147,6 +157,7 @@ impl Fault {
             Self::BadCommits => "bad commits",
             Self::FullDisk(_) => "full disk",
             Self::StalledReaders => "stalled readers",
+            Self::Party(party) => party.name(),
         }
     }
 }
@@ -168,7 +179,7 @@ impl fmt::Display for Fault {
                 write!(f, " of {node} from {} ({how:?})", list(others))
             }
             Self::CutOff(how, servers) => write!(f, " from {} ({how:?})", list(servers)),
-            Self::HungRemote | Self::BadCommits | Self::StalledReaders => Ok(()),
+            Self::HungRemote | Self::BadCommits | Self::StalledReaders | Self::Party(_) => Ok(()),
         }
     }
 }

@@ -16,18 +16,14 @@ use muster_proto::{
     turbine::{ViewRequest, turbine_client::TurbineClient},
 };
 use serde_json::json;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpSocket,
-    sync::oneshot,
-    time::timeout,
-};
+use tokio::{sync::oneshot, time::timeout};
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{fleet::Fleet, member::Kind};
-
-/// How much a reader takes before its server has to wait.
-const WINDOW: u32 = 1024;
+use crate::{
+    fleet::Fleet,
+    member::Kind,
+    socket::{WINDOW, get, host, status_of},
+};
 
 /// Enough for each of the gateway's connections to a backend to carry several, beside the steady calls.
 const CALLS_THROUGH_GATEWAY: usize = 16;
@@ -70,15 +66,9 @@ impl StalledReaders {
     }
 
     async fn get(&mut self, addr: SocketAddr, path: &str) -> Result<()> {
-        let socket = TcpSocket::new_v4()?;
-        socket.set_recv_buffer_size(WINDOW)?;
-        let mut connection = socket.connect(addr).await?;
-        let request =
-            format!("GET {path} HTTP/1.1\r\nhost: {addr}\r\naccept: text/event-stream\r\n\r\n");
-        connection.write_all(request.as_bytes()).await?;
-        let mut status = [0; 12];
-        connection.read_exact(&mut status).await?;
-        ensure!(&status == b"HTTP/1.1 200", "it answered {}", status.escape_ascii());
+        let mut connection = get(host(1), addr, path, "text/event-stream").await?;
+        let status = status_of(&mut connection).await?;
+        ensure!(status == 200, "it answered {status}");
         self.hold(connection);
         Ok(())
     }
