@@ -58,6 +58,19 @@ pub fn configure_git(settings: &Settings) -> anyhow::Result<()> {
         let status = libgit2_sys::git_libgit2_opts(option as _, 256 * MIB);
         ensure!(status == 0, "cannot limit the size of git's objects");
     }
+    // Once glibc has freed one large buffer of libgit2's, it would keep later ones for good, in each thread's arena.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        use std::ffi::c_int;
+        unsafe extern "C" {
+            safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
+        }
+        const M_TRIM_THRESHOLD: c_int = -1;
+        const M_MMAP_THRESHOLD: c_int = -3;
+        mallopt(M_MMAP_THRESHOLD, MIB as c_int);
+        // Setting either stops glibc from raising both, and this one's default would shrink the heap at every turn.
+        mallopt(M_TRIM_THRESHOLD, 2 * MIB as c_int);
+    }
     Ok(())
 }
 
