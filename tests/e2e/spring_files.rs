@@ -65,6 +65,17 @@ async fn a_password_that_only_clients_are_given_shows_a_login_in_java_code() -> 
 }
 
 #[tokio::test]
+async fn the_log_names_every_ignored_key_of_a_long_file() -> Result<()> {
+    let keys: Vec<_> = (0..200).map(|number| format!("unknown.key-{number}")).collect();
+    let project = Project::new(&keys.iter().map(|key| format!("{key}: x\n")).collect::<String>())?;
+    let registry = project.launch("muster-registry")?.start().await?;
+    registry.logged("listening").await?;
+    let log = registry.log();
+    assert!(keys.iter().all(|key| log.contains(&format!("{key} ("))), "{log}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_key_that_all_services_share_can_be_ignored_by_one_server() -> Result<()> {
     let project = Project::new("security.oauth2.resource.user-info-uri: http://localhost:1/user")?;
     let said = refusal(project.launch("muster-registry")?).await?;

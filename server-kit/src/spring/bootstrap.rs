@@ -7,6 +7,9 @@ use super::{SpringFile, common, local::LocalFiles, remote::application_and_profi
 use crate::{Overrides, OwnSettings, Settings};
 
 pub(super) const SWITCH: &str = "spring.cloud.config.server.bootstrap";
+/// The keys that say whose settings to read.
+pub(super) const SELECTING_KEYS: [&str; 3] =
+    ["spring.cloud.config.name", "spring.cloud.config.profile", "spring.cloud.config.label"];
 
 /// What the server's sources hold for it, highest first. It fails if they cannot be read, since the local files often
 /// have a weak password that the repository replaces.

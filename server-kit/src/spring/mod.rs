@@ -27,6 +27,9 @@ use crate::{Overrides, OwnSettings, ServerFlags, Settings};
 /// Keys that steered the reading of the files, and have done their work.
 const STEERING: [&str; 3] = ["spring.profiles", "spring.config", bootstrap::SWITCH];
 
+/// The log sums up a statement that writes many more lines than this, so a long list of keys shares its lines.
+const MAX_IGNORED_LINES: usize = 40;
+
 /// A Spring server's settings on their way to becoming ours. See [`OwnSettings::from_spring`].
 ///
 /// Keys bind as they would in Spring: under any spelling, from variables too, and with placeholders resolved. Each key
@@ -116,6 +119,9 @@ pub(crate) async fn load<T: OwnSettings>(
     let (mut imported, mut read) = remote::import(&files, &dialer).await.with_context(in_file)?;
     if !flags.not_serving {
         let own = bootstrap::read(&files, &imported, &complete).await.with_context(in_file)?;
+        if !own.is_empty() {
+            read.extend(bootstrap::SELECTING_KEYS);
+        }
         imported.splice(..0, own);
     }
     let environment = files.environment(imported.clone());
@@ -139,8 +145,10 @@ pub(crate) async fn load<T: OwnSettings>(
     deferred.apply(maps_registry, &mut settings).with_context(in_file)?;
     tracing::info!(files = ?files.paths, profiles = ?files.profiles, "read Spring's settings");
     read.extend(claimed);
-    for setting in reader.unread().iter().filter(|setting| !is_under_any(setting, &read)) {
-        tracing::warn!(key = setting.key, at = setting.origin, "ignoring a Spring setting");
+    let mut ignored = reader.unread();
+    ignored.retain(|setting| !is_under_any(setting, &read));
+    for keys in ignored.chunks(ignored.len().div_ceil(MAX_IGNORED_LINES).max(1)) {
+        tracing::warn!("ignoring a Spring setting: {}", keys::list(keys));
     }
     settings.server.files.extend(files.paths.iter().cloned());
     settings.server.spring = Some(SpringOrigin {
