@@ -15,6 +15,7 @@ use axum::{
 use futures_util::StreamExt;
 use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
 use muster_proto::{
+    config::{RefreshSpringRequest, config_insight_client::ConfigInsightClient},
     events::{RefreshRequest, Target, events_client::EventsClient},
     registry::{
         DrainProgress, DrainRequest, EditRequest, InstanceKey, Status, edit_request::Weight,
@@ -124,14 +125,32 @@ impl Order {
         let refresh =
             |link| async move { reply(EventsClient::new(link).refresh(request.clone())).await };
         let receipt = links.call(Upstream::Registry, refresh).await?;
-        let handed = format!(
-            "The request was handed to {}.",
-            counted(receipt.subscribers as usize, "subscriber")
-        );
-        Ok(match receipt.unreached_nodes.as_slice() {
-            [] => handed.into(),
-            nodes => format!("{handed} It did not reach {}.", nodes.join(", ")).into(),
-        })
+        let subscribers = counted(receipt.subscribers as usize, "subscriber");
+        let unreached = match receipt.unreached_nodes.as_slice() {
+            [] => String::new(),
+            nodes => format!(" It did not reach {}.", nodes.join(", ")),
+        };
+        let spring = self.refresh_spring(links).await;
+        Ok(format!("The request was handed to {subscribers}.{unreached} {spring}").into())
+    }
+
+    /// Spring applications subscribe to nothing, so the configuration server calls them.
+    async fn refresh_spring(&self, links: &Links) -> String {
+        let (service, instance) = (self.service.trim().into(), self.id.trim().into());
+        let request = &RefreshSpringRequest { service, instance, wait: None };
+        let refresh = |link| async move {
+            reply(ConfigInsightClient::new(link).refresh_spring(request.clone())).await
+        };
+        let why = match links.call(Upstream::Config, refresh).await {
+            Ok(queued) if queued.instances.is_empty() => return String::new(),
+            Ok(queued) => {
+                let instances = counted(queued.instances.len(), "Spring instance");
+                return format!("{instances} will be called; the Config page shows the results.");
+            }
+            Err(Trouble::Absent) => "there is no configuration server".to_owned(),
+            Err(Trouble::Down(why) | Trouble::Refused(why) | Trouble::Failed(why)) => why,
+        };
+        format!("Spring instances are not refreshed: {why}.")
     }
 
     fn key(&self) -> Option<InstanceKey> {

@@ -104,10 +104,6 @@ impl Backend {
         }
         store.check_folder().map_err(|error| error.to_string())
     }
-
-    pub(crate) fn has_copy(&self) -> bool {
-        self.readiness().is_ok()
-    }
 }
 
 /// One configured URI, and the stores that it has led to.

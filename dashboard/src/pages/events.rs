@@ -25,7 +25,7 @@ pub(super) fn page(scene: &Scene<'_>) -> Markup {
         "Refresh",
         "Ask applications to refresh?",
         &html! {
-            p.muted { "Those on the Muster SDK then read their configuration again. With both fields empty, all are asked." }
+            p.muted { "They then read their configuration again. With both fields empty, all are asked." }
             label { "Service" input name="service" autocapitalize="none"; }
             label { "Instance" input name="id" autocapitalize="none"; }
         },

@@ -123,6 +123,7 @@ fn state(instance: &Instance) -> Markup {
         (Some(ProblemKind::Refused), _) => badge(Tone::Refused, "Refused"),
         (Some(ProblemKind::Malformed), _) => badge(Tone::Bad, "Malformed"),
         (Some(ProblemKind::OverLimit), _) => badge(Tone::Bad, "Over a limit"),
+        (Some(ProblemKind::Internal), _) => badge(Tone::Bad, "Reader failed"),
         (_, SourceState::Stale) => badge(Tone::Warn, format!("Stale for {silence}")),
         (_, SourceState::Silent) => badge(Tone::Warn, format!("Silent for {silence}")),
         (Some(_), _) => badge(Tone::Bad, "Unreachable"),

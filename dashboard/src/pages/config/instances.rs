@@ -1,7 +1,9 @@
-//! What the instances that watch their configuration made of it.
+//! What an application's instances made of its configuration.
 
 use maud::{Markup, html};
-use muster_proto::config::{ListWatchersRequest, Selector, Watcher};
+use muster_proto::config::{
+    GetStatusRequest, ListWatchersRequest, RefreshState, Selector, SpringInstance, Watcher,
+};
 
 use super::{ROWS_A_PAGE, link_to, version};
 use crate::{
@@ -25,9 +27,12 @@ pub(super) fn is_current(watcher: &Watcher) -> bool {
 pub(super) fn instances(scene: &Scene<'_>, selector: Selector) -> Markup {
     let (fleet, service) = (scene.peek(WholeFleet), selector.application.to_lowercase());
     let members = fleet.as_ref().and_then(|fleet| fleet.services.get(&service));
-    scene.show(watchers_of(&selector.application), |watchers| {
+    let status = scene.peek(GetStatusRequest {}).unwrap_or_default();
+    let spring: Vec<_> =
+        status.spring_instances.iter().filter(|it| it.service == service).collect();
+    let watching = scene.show(watchers_of(&selector.application), |watchers| {
         if watchers.is_empty() {
-            return empty("No instance is watching", "SDK applications watch, and say what they applied. Spring applications only read, so they are not listed.");
+            return empty("No instance is watching", "SDK applications watch, and say what they applied. Spring applications are listed if the server refreshes them.");
         }
         let mut watchers: Vec<_> = watchers.iter().collect();
         watchers.sort_by_cached_key(|it| (it.rejection.is_none(), is_current(it), &it.instance));
@@ -40,7 +45,31 @@ pub(super) fn instances(scene: &Scene<'_>, selector: Selector) -> Markup {
             }
         };
         card("Instances", &pager, &watcher_table("Instance", &rows))
-    })
+    });
+    html! { @if !spring.is_empty() { (spring_instances(scene, spring)) } (watching) }
+}
+
+fn spring_instances(scene: &Scene<'_>, mut instances: Vec<&SpringInstance>) -> Markup {
+    instances.sort_by_key(|it| it.state() != RefreshState::Failed);
+    let (shown, pager) = paged(scene.here, "spring", &instances, ROWS_A_PAGE);
+    let rows = html! {
+        @for it in shown {
+            tr {
+                th scope="row" { a href=(Href::instance(&it.service, &it.id)) { (it.id) } }
+                td { (match it.state() {
+                    RefreshState::Current => badge(Tone::Good, "Current"),
+                    RefreshState::Pending => badge(Tone::Info, "Refreshing"),
+                    RefreshState::Failed => badge(Tone::Bad, "Failed"),
+                    RefreshState::NoEndpoint => badge(Tone::Plain, "No refresh endpoint"),
+                    RefreshState::Unknown | RefreshState::Unspecified => badge(Tone::Plain, "Unknown"),
+                }) }
+                td { @for known in &it.versions { (version(known)) " " } }
+                td { (moment(it.refreshed)) }
+            }
+            @if !it.failure.is_empty() { tr.remark { td colspan="4" { (it.failure) } } }
+        }
+    };
+    card("Spring instances", &pager, &table(&["Instance", "State", "Runs on", "Refreshed"], &rows))
 }
 
 /// What one instance runs on, for that instance's page.

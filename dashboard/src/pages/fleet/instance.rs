@@ -118,7 +118,7 @@ fn actions(member: &Member) -> Markup {
             (ask("set-weight", "Set weight", "Set this instance's weight?",
                 "Its share of calls, relative to its siblings. Leave it empty for the weight that the instance reports.", weight))
             (ask("refresh", "Refresh", "Ask this instance to refresh?",
-                "An application on the Muster SDK then reads its configuration again.", html! {}))
+                "It then reads its configuration again.", html! {}))
         }
     }
 }
