@@ -42,8 +42,9 @@ async fn an_operator_finds_an_instance_and_acts_on_it_under_a_path_prefix() -> R
     browser.call(json!(["press", "tbody a:text-is('orders&1')", "Enter"])).await?;
     browser.sees("dd", MARKUP).await?;
     browser.sees("dd", "******").await?;
-    let links =
-        browser.evaluate("[...document.querySelectorAll('dd a')].map((link) => link.href)").await?;
+    let links = browser
+        .evaluate("[...document.querySelectorAll('dd a:not(.muted)')].map((link) => link.href)")
+        .await?;
     assert_eq!(links, json!(["http://127.0.0.1:9/docs"]));
 
     let listed = async |text: &str| {
