@@ -118,6 +118,8 @@ impl Reader {
             _ = write!(text, "data: {}\n\n", removal(kind, title));
         }
         self.shown = shown;
+        // The bound on unsent replies counts a round's length, so spare room would escape it.
+        text.shrink_to_fit();
         text
     }
 }

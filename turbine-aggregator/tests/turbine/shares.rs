@@ -1,11 +1,12 @@
 //! One service or reporter cannot spend what all share.
 
-use std::net::TcpListener;
+use std::{net::TcpListener, time::Duration};
 
-use anyhow::Result;
-use muster_harness::Launch;
+use anyhow::{Result, ensure};
+use muster_harness::{Launch, eventually};
 use muster_proto::turbine::{CommandReport, turbine_client::TurbineClient};
 use serde_json::json;
+use tokio::time::sleep;
 use tonic::Code;
 
 use crate::support::{App, Registry, Reporting, Turbine, link, record, report, successes, until};
@@ -26,11 +27,17 @@ async fn a_service_whose_instances_hang_leaves_descriptors_for_the_others() -> R
         registry.list("hung", &number.to_string(), socket.local_addr()?.port()).await?;
         never_accepting.push(socket);
     }
+    let most = eventually("the hung instances to be called", async || {
+        ensure!(turbine.descriptors()? >= OPEN_FILES / 2);
+        sleep(Duration::from_secs(1)).await;
+        turbine.descriptors()
+    });
+    assert!(most.await? < OPEN_FILES * 3 / 4, "{:?}", turbine.descriptors());
+
     let app = App::hystrix(&[record("pay", 5, 1)]).await?;
     registry.list("shop", "a", app.port).await?;
     let client = TurbineClient::new(link(&turbine.url()));
     let view = until(client, |view| successes(view, "pay") == Some(5)).await?;
-    assert!(turbine.descriptors()? < OPEN_FILES * 3 / 4, "{:?}", turbine.descriptors());
     assert!(format!("{:?}", view.instances).contains("its service has 100 connections"));
     Ok(())
 }
