@@ -5,8 +5,10 @@
 #![allow(missing_docs, clippy::allow_attributes_without_reason, reason = "the code is generated")]
 
 mod codec;
+mod service_name;
 
 pub use codec::Codec;
+pub use service_name::ServiceName;
 
 /// The registry's cluster: `muster.cluster.v1`.
 pub mod cluster {
@@ -15,7 +17,7 @@ pub mod cluster {
     // The generated code looks for the registry's messages at `super::super::registry::v1`.
     mod generated {
         pub(super) mod v1 {
-            tonic::include_proto!("muster.cluster.v1");
+            include!("../generated/muster.cluster.v1.rs");
         }
     }
     mod registry {
@@ -25,26 +27,26 @@ pub mod cluster {
 
 /// Configuration: `muster.config.v1`.
 pub mod config {
-    tonic::include_proto!("muster.config.v1");
+    include!("../generated/muster.config.v1.rs");
 }
 
 /// Events: `muster.events.v1`.
 pub mod events {
-    tonic::include_proto!("muster.events.v1");
+    include!("../generated/muster.events.v1.rs");
 }
 
 /// The service registry: `muster.registry.v1`.
 pub mod registry {
-    tonic::include_proto!("muster.registry.v1");
+    include!("../generated/muster.registry.v1.rs");
 }
 
 /// Merged breaker figures: `muster.turbine.v1`.
 pub mod turbine {
-    tonic::include_proto!("muster.turbine.v1");
+    include!("../generated/muster.turbine.v1.rs");
 }
 
 /// The encoded `FileDescriptorSet` of every contract, for gRPC reflection.
-pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!("../generated/descriptors.bin");
 
 /// The metadata key that marks an instance as one of Muster's own servers, whatever name it registers under. Its value is
 /// the program's name, such as `muster-config`.
