@@ -6,10 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use muster_net::Servers;
 use prost::Message;
 use tokio::task::spawn_blocking;
-
-use crate::net::Servers;
 
 /// Opens the file, and holds the version of its format. A [`Stored`] follows.
 const HEADER: &[u8] = b"muster cache 1\n";

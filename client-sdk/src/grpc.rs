@@ -17,7 +17,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use http::{HeaderMap, Request, Response, header::CONTENT_TYPE};
+use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, combinators::MapErr};
 use tonic::{Code, Status};
 
@@ -28,14 +28,6 @@ use crate::{
     context,
     discovery::Roster,
 };
-
-/// Whether a request with these headers is a gRPC call.
-pub fn is_grpc(headers: &HeaderMap) -> bool {
-    let rest = headers
-        .get(CONTENT_TYPE)
-        .and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
-    rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'+' | b';')))
-}
 
 /// The status in a gRPC response's trailers, or in its head if it has no body.
 pub(crate) fn code_in(headers: &HeaderMap) -> Option<Code> {

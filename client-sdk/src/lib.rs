@@ -30,7 +30,6 @@ pub mod breaker;
 pub mod bulkhead;
 mod cache;
 pub mod call;
-mod cause;
 pub mod config;
 pub mod context;
 pub mod discovery;
@@ -48,7 +47,6 @@ pub mod retry;
 #[cfg(feature = "server")]
 pub mod server;
 mod status;
-pub mod task;
 pub mod tcp;
 pub mod telemetry;
 #[cfg(feature = "testing")]
@@ -60,6 +58,7 @@ pub use muster::{ConnectError, Muster, MusterBuilder};
 #[doc = include_str!("http/declarative.md")]
 pub use muster_macros::http_client;
 pub use muster_macros::{breaker, lock, retry};
+pub use muster_net::task;
 pub use policies::PolicyError;
 #[cfg(feature = "server")]
 pub use server::shutdown_signal;

@@ -18,6 +18,7 @@ use std::{
 };
 
 use futures_util::TryFutureExt;
+use muster_net::{Alpn, Io};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     time::Instant,
@@ -29,7 +30,6 @@ use crate::{
     call::{Caller, ClientBuilder, ErrorKind, Limit, Parts, Timer, Trail},
     context::Context,
     discovery::{Instance, Roster},
-    net::{Alpn, Io},
 };
 
 impl Muster {

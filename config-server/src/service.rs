@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_sdk::net::Secret;
+use muster_net::Secret;
 use muster_server_kit::{Caller, Denied};
 use tokio_util::sync::CancellationToken;
 

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use muster_sdk::net::ServerUrl;
+use muster_net::ServerUrl;
 use muster_server_kit::OwnSettings;
 use serde::{Deserialize, Serialize};
 

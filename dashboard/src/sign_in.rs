@@ -11,12 +11,12 @@ use axum::{
 use futures_util::future::join_all;
 use http::{HeaderMap, header::SET_COOKIE};
 use maud::html;
+use muster_net::{Credentials, Link, Secret};
 use muster_proto::{
     config::{GetStatusRequest, config_insight_client::ConfigInsightClient},
     registry::{ListServicesRequest, registry_client::RegistryClient},
     turbine::{ViewRequest, turbine_client::TurbineClient},
 };
-use muster_sdk::net::{Credentials, Link, Secret};
 use muster_server_kit::Caller;
 use serde::Deserialize;
 use tonic::{Code, Status};

@@ -7,10 +7,8 @@ use std::{
 };
 
 use anyhow::ensure;
-use muster_sdk::{
-    discovery::Roster,
-    net::{Address, Credentials, Dialer, Link, ServerUrl},
-};
+use muster_net::{Address, Credentials, Dialer, Link, ServerUrl};
+use muster_sdk::discovery::Roster;
 use muster_server_kit::Server;
 use parking_lot::Mutex;
 use tonic::{Code, Status};

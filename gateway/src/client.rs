@@ -3,12 +3,8 @@
 use axum::body::Body;
 use futures_util::FutureExt;
 use http::{Request, Response};
-use muster_sdk::{
-    bulkhead::{Share, Shares},
-    call::CallOptions,
-    grpc::is_grpc,
-    http::HttpClient,
-};
+use muster_net::{Share, Shares, is_grpc};
+use muster_sdk::{call::CallOptions, http::HttpClient};
 
 use crate::proxy::Refusal;
 

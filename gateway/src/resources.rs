@@ -9,11 +9,10 @@ use std::{
     sync::{Arc, OnceLock, Weak},
 };
 
+use muster_net::{ClientTls, ServerUrl, Servers, Shares, open_file_limit};
 use muster_sdk::{
     Muster,
-    bulkhead::Shares,
     config::{Config, ConfigFile, ConfigServer},
-    net::{ClientTls, ServerUrl, Servers, open_file_limit},
     rate_limit::RateLimiter,
 };
 use muster_server_kit::{OwnSettings, Server};

@@ -6,10 +6,10 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
+use muster_net::Servers;
 use muster_proto::{SERVER_MARK, registry as proto};
 use muster_sdk::{
     discovery::{Roster, Watch, WatchEvent},
-    net::Servers,
     server::Health,
 };
 use parking_lot::RwLock;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use muster_sdk::net::{Address, ServerUrl};
+use muster_net::{Address, ServerUrl};
 use muster_server_kit::{OwnSettings, SpringFile};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 

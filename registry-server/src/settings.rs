@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use muster_sdk::net::ServerUrl;
+use muster_net::ServerUrl;
 use muster_server_kit::{OwnSettings, SpringFile};
 use serde::{Deserialize, Serialize};
 

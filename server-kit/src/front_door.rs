@@ -13,11 +13,8 @@ use http::{
     uri::Authority,
 };
 use hyper::body::Incoming;
-use muster_sdk::{
-    grpc::is_grpc,
-    net::{Address, Listener, Peer, is_proxied},
-    server::{Dispatch, RequestMetrics},
-};
+use muster_net::{Address, Listener, Peer, is_grpc, is_proxied};
+use muster_sdk::server::{Dispatch, RequestMetrics};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Caller, HttpError, access::Authenticator, body::TimedBody, uploads::Uploads};

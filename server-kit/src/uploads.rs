@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use muster_sdk::net::client_of;
+use muster_net::client_of;
 use tonic::Status;
 
 const SHARE_BYTES: usize = 128 * 1024 * 1024;

@@ -9,10 +9,10 @@ use axum::{
     routing::post,
 };
 use muster_harness::{GitRepo, Launch, PATIENCE, Server, binary, eventually, free_port};
+use muster_net::{Credentials, Dialer, Link};
 use muster_proto::registry::{
     GetServiceRequest, Instance, RegisterRequest, Status, registry_client::RegistryClient,
 };
-use muster_sdk::net::{Credentials, Dialer, Link};
 use serde_json::{Value, json};
 use tokio::{
     io::AsyncReadExt,

@@ -12,9 +12,9 @@ use muster_harness::{
     echo::{EchoClient, EchoRequest, Echoer},
     free_port,
 };
+use muster_net::{ClientTls, Credentials, ServerTls};
 use muster_sdk::{
     discovery::{Problem, Roster, Status, View},
-    net::{ClientTls, Credentials, ServerTls},
     registration::Host,
 };
 use muster_tests::{application, registry_cluster, urls_of};

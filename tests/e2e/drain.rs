@@ -6,12 +6,9 @@ use muster_harness::{
     echo::{EchoClient, EchoRequest},
     free_port,
 };
+use muster_net::{Dialer, Link};
 use muster_proto::registry::{DrainRequest, InstanceKey, registry_client::RegistryClient};
-use muster_sdk::{
-    Muster,
-    discovery::Status,
-    net::{Dialer, Link},
-};
+use muster_sdk::{Muster, discovery::Status};
 use muster_tests::{Ledgers, Traffic, application, registry_cluster, urls_of};
 
 /// Non-idempotent calls over gRPC and HTTP, with no second attempt.

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 use muster_harness::{Launch, PATIENCE, Proxy, eventually};
-use muster_sdk::{discovery::Problem, net::Credentials};
+use muster_net::Credentials;
+use muster_sdk::discovery::Problem;
 use muster_tests::application;
 use tokio::time::timeout;
 

@@ -9,11 +9,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use muster_harness::{Launch, Server, eventually, free_port};
+use muster_net::{Dialer, Link};
 use muster_proto::registry::{
     CancelRequest, EditRequest, GetServiceRequest, Instance, InstanceKey, RegisterRequest, Stamp,
     Status, registry_client::RegistryClient,
 };
-use muster_sdk::net::{Dialer, Link};
 use tempfile::TempDir;
 
 const DAY: u64 = 24 * 60 * 60;

@@ -8,7 +8,7 @@ use muster_harness::{
     spring::{App, Release},
     text_of,
 };
-use muster_sdk::net::{Listener, ServerTls};
+use muster_net::{Listener, ServerTls};
 use opentelemetry_proto::tonic::{
     collector::trace::v1::{
         ExportTraceServiceRequest, ExportTraceServiceResponse,

@@ -7,13 +7,11 @@ use muster_harness::{
     Browser, Launch, PATIENCE, Server, eventually,
     spring::{App, Jvm, Release, java_in},
 };
+use muster_net::{Dialer, Link};
 use muster_proto::turbine::{
     Command, SourceKind, View, ViewRequest, turbine_client::TurbineClient,
 };
-use muster_sdk::{
-    breaker::Breaker,
-    net::{Dialer, Link},
-};
+use muster_sdk::breaker::Breaker;
 use muster_tests::{application, registry_cluster};
 use serde_json::json;
 

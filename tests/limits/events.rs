@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, stream};
 use muster_harness::{Server, json_of};
+use muster_net::Link;
 use muster_proto::events::{Delivery, Interest, events_client::EventsClient};
-use muster_sdk::net::Link;
 use serde_json::json;
 use tonic::Streaming;
 

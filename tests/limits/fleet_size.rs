@@ -12,12 +12,12 @@ use anyhow::{Context, Result, ensure};
 use axum::{Json, Router, http::StatusCode, routing::post};
 use futures_util::{StreamExt, stream};
 use muster_harness::{Launch, eventually, text_of};
+use muster_net::Link;
 use muster_proto::{
     config::{self, Selector, Subscribe, config_client::ConfigClient, watch_request::Request},
     registry::{Instance, RegisterRequest, registry_client::RegistryClient},
     turbine::{ReportRequest, Reporter, turbine_client::TurbineClient},
 };
-use muster_sdk::net::Link;
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};

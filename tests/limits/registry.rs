@@ -3,12 +3,12 @@
 use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, stream};
 use muster_harness::{Launch, Server};
+use muster_net::Link;
 use muster_proto::registry::{
     EditRequest, Instance, InstanceKey, ListServicesRequest, Ping, RegisterRequest, WatchRequest,
     WatchResponse, Watcher, registry_client::RegistryClient, watch_request::Request,
     watch_response::Response,
 };
-use muster_sdk::net::Link;
 use tonic::Streaming;
 
 use crate::{

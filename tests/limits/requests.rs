@@ -10,7 +10,7 @@ use axum::{
 };
 use futures_util::{FutureExt, StreamExt, stream};
 use muster_harness::Server;
-use muster_sdk::net::{Dialer, Link, Listener};
+use muster_net::{Dialer, Link, Listener};
 use reqwest::{Client, ClientBuilder, RequestBuilder, Response};
 use tokio::net::TcpListener;
 use tower::ServiceExt;

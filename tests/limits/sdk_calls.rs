@@ -24,13 +24,13 @@ use futures_util::{
     stream::{self, FuturesUnordered},
 };
 use muster_harness::{Launch, Server, text_of};
+use muster_net::Address;
 use muster_proto::config::{Environment, WatchResponse, watch_response::Response};
 use muster_sdk::{
     Muster,
     discovery::Roster,
     events::{CloudEvent, To},
     http::HttpClient,
-    net::Address,
 };
 use tokio::{net::TcpListener, sync::Barrier, time::sleep};
 

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use muster_harness::{Server, http, text_of};
+use muster_net::{Dialer, Link};
 use muster_proto::{
     config::{GetRequest, Selector, config_client::ConfigClient},
     registry::{GetServiceRequest, ListServicesRequest, registry_client::RegistryClient},
     turbine::{ViewRequest, turbine_client::TurbineClient},
 };
-use muster_sdk::net::{Dialer, Link};
 
 use crate::{
     app::{Report, followed_services},

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use muster_sdk::net::open_file_limit;
+use muster_net::open_file_limit;
 use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 use tokio::{
     sync::watch,

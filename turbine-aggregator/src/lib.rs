@@ -29,7 +29,8 @@ mod view;
 
 use std::sync::Arc;
 
-use muster_sdk::{Muster, config::Config, discovery::Status, net::Servers};
+use muster_net::Servers;
+use muster_sdk::{Muster, config::Config, discovery::Status};
 use muster_server_kit::{OwnSettings, Running, Server};
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]

@@ -13,11 +13,11 @@ use hyper_util::{
     rt::TokioExecutor,
 };
 use muster_harness::echo::{EchoClient, EchoRequest, Echoer};
+use muster_net::Address;
 use muster_sdk::{
     Muster,
     balance::{Balancer, Outcome, Rule},
     discovery::Roster,
-    net::Address,
 };
 use tokio::{net::TcpListener, sync::Mutex, time::Instant};
 

@@ -10,8 +10,8 @@ use std::{
 use anyhow::{Result, ensure};
 
 use muster_harness::{Ca, Launch, PATIENCE, binary};
+use muster_net::{Alpn, ClientTls, Credentials, Dialer, Link, ServerUrl};
 use muster_proto::registry::{GetServiceRequest, registry_client::RegistryClient};
-use muster_sdk::net::{Alpn, ClientTls, Credentials, Dialer, Link, ServerUrl};
 use serde_json::json;
 use tempfile::TempDir;
 

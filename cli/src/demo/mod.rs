@@ -7,11 +7,8 @@ use std::net::Ipv4Addr;
 
 use axum::Router;
 use futures_util::FutureExt;
-use muster_sdk::{
-    Muster,
-    net::{Credentials, ServerUrl},
-    server::Hurry,
-};
+use muster_net::{Credentials, ServerUrl};
+use muster_sdk::{Muster, server::Hurry};
 use muster_server_kit::ClientTlsSettings;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;

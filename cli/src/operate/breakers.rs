@@ -1,9 +1,9 @@
 //! `muster breakers`.
 
+use muster_net::{Address, ServerUrl};
 use muster_proto::turbine::{
     self as proto, Percentile, View, ViewRequest, turbine_client::TurbineClient,
 };
-use muster_sdk::net::{Address, ServerUrl};
 use serde::Serialize;
 use serde_json::{Value, json};
 

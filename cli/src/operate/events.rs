@@ -1,5 +1,6 @@
 //! `muster events`.
 
+use muster_net::Link;
 use muster_properties::mask_event;
 use muster_proto::{
     cluster::{ListNodesRequest, cluster_client::ClusterClient},
@@ -8,7 +9,6 @@ use muster_proto::{
         events_client::EventsClient,
     },
 };
-use muster_sdk::net::Link;
 use serde::{Deserialize, Serialize};
 use serde_json::{
     json,

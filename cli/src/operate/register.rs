@@ -2,14 +2,8 @@
 
 use std::{convert::Infallible, net::IpAddr, time::Duration};
 
-use muster_sdk::{
-    Muster,
-    discovery::Status,
-    http::Method,
-    net::{Address, ServerUrl, local_ip},
-    registration::Lease,
-    shutdown_signal,
-};
+use muster_net::{Address, ServerUrl, local_ip};
+use muster_sdk::{Muster, discovery::Status, http::Method, registration::Lease, shutdown_signal};
 use tokio::time::{MissedTickBehavior, interval};
 use url::{Position, Url};
 

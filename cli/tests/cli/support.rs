@@ -7,8 +7,8 @@ use std::{
 
 use anyhow::{Result, ensure};
 use muster_harness::{Launch, Process, Server, free_port};
+use muster_net::{Dialer, Link};
 use muster_proto::registry::{Instance, RegisterRequest, registry_client::RegistryClient};
-use muster_sdk::net::{Dialer, Link};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 

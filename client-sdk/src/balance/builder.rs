@@ -1,11 +1,12 @@
 use std::time::Duration;
 
+use muster_net::Address;
+
 use super::{Balancer, Rule, Subset, Zones, policy::Policy};
 use crate::{
     PolicyError,
     config::Config,
     discovery::{Instance, Roster},
-    net::Address,
     policies::Draft,
 };
 

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use muster_net::Address;
 use serde::Deserialize;
 use tower::BoxError;
 
 use super::Rule;
 use crate::{
     discovery::Instance,
-    net::Address,
     policies::{Section, Tunable, keys_of, require},
 };
 

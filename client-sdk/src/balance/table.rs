@@ -6,6 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use muster_net::Address;
 use tokio::time::Instant;
 
 use super::{
@@ -17,10 +18,7 @@ use super::{
     rule::{Ask, Tier},
     skipped,
 };
-use crate::{
-    discovery::{Instance, Problem, Status, View},
-    net::Address,
-};
+use crate::discovery::{Instance, Problem, Status, View};
 
 /// A zone takes all its own calls while this much of it is in service; services are sized with that much to spare.
 const ZONE_ENOUGH: f64 = 0.7;

@@ -3,13 +3,11 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use muster_net::Address;
 use tokio::time::{Instant, advance};
 
 use super::*;
-use crate::{
-    discovery::{Instance, Status},
-    net::Address,
-};
+use crate::discovery::{Instance, Status};
 
 const MS: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);

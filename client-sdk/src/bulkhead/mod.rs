@@ -15,7 +15,6 @@
 mod layer;
 mod pool;
 mod settings;
-mod shares;
 
 use std::sync::{
     Arc,
@@ -30,7 +29,6 @@ pub use self::{
     layer::{BulkheadLayer, BulkheadService},
     pool::BlockingPool,
     settings::BulkheadBuilder,
-    shares::{Share, SharePermit, Shares},
 };
 use crate::{config::Live, context::Context};
 

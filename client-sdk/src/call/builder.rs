@@ -1,6 +1,7 @@
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 use http::{HeaderName, StatusCode};
+use muster_net::{ClientTls, Dialer};
 
 use super::{Policy, Stack, policy::Methods};
 use crate::{
@@ -10,7 +11,6 @@ use crate::{
     bulkhead::Bulkhead,
     config::{Config, Live},
     discovery::Roster,
-    net::{ClientTls, Dialer},
     policies::Draft,
     retry::{Backoff, Budget},
 };

@@ -4,15 +4,12 @@ use std::{error::Error, fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::StatusCode;
+use muster_net::cause::{WithCauses, causes};
 use tonic::{Code, Status};
 use tower::BoxError;
 
 use crate::{
-    balance::NoInstance,
-    breaker::BreakerOpen,
-    bulkhead::BulkheadFull,
-    cause::{WithCauses, causes},
-    discovery::Instance,
+    balance::NoInstance, breaker::BreakerOpen, bulkhead::BulkheadFull, discovery::Instance,
 };
 
 /// A message lists this many attempts, so that it still fits in a header when a large service is down.

@@ -3,6 +3,7 @@
 use std::{sync::LazyLock, time::Duration};
 
 use http::HeaderName;
+use muster_net::{Dialer, Shares, open_file_limit};
 use muster_properties::DataSize;
 use tower::BoxError;
 
@@ -11,8 +12,6 @@ use super::{
     settings::{CodeSetting, HeaderSetting},
 };
 use crate::{
-    bulkhead::Shares,
-    net::{Dialer, open_file_limit},
     policies::{Section, Tunable, require},
     retry::{Backoff, Budget},
 };

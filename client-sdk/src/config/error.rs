@@ -1,9 +1,7 @@
+use muster_net::cause::{Cause, WithCauses};
 use tonic::Code;
 
-use crate::{
-    cause::{Cause, WithCauses},
-    status::{ToStatus, answerable},
-};
+use crate::status::{ToStatus, answerable};
 
 /// Why configuration could not be read or applied.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

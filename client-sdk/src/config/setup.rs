@@ -6,14 +6,11 @@ use std::{
     time::Duration,
 };
 
+use muster_net::{ServerUrl, variable_value};
 use tokio::sync::watch;
 
 use super::{Config, ConfigBuilder, ConfigError, ConfigFile, ConfigServer, Source};
-use crate::{
-    MusterBuilder,
-    muster::{Urls, variable_value},
-    net::ServerUrl,
-};
+use crate::{MusterBuilder, muster::Urls};
 
 /// What a builder has been told about configuration.
 #[derive(Default)]

@@ -2,10 +2,11 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use muster_net::Servers;
 use muster_proto::registry as proto;
 
 use super::{Instance, Problem, Roster};
-use crate::{cache::CacheFile, net::Servers};
+use crate::cache::CacheFile;
 
 /// However fast a service changes, its file is written no more often than this.
 const WRITE_INTERVAL: Duration = Duration::from_secs(2);

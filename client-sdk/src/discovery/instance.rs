@@ -1,8 +1,7 @@
 use std::{collections::BTreeMap, time::SystemTime};
 
+use muster_net::Address;
 use muster_proto::registry as proto;
-
-use crate::net::Address;
 
 /// Whether an instance should be called. Only [`Up`](Self::Up) instances are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

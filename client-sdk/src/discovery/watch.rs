@@ -13,6 +13,7 @@ use futures_util::{
     Stream, StreamExt,
     stream::{self, BoxStream},
 };
+use muster_net::{Link, Liveness, Rotation, Servers};
 use muster_proto::registry::{
     self as proto, registry_client::RegistryClient, watch_request::Request,
     watch_response::Response,
@@ -26,7 +27,6 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming};
 
 use super::Problem;
-use crate::net::{Link, Liveness, Rotation, Servers};
 
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);

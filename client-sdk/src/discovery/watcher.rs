@@ -8,6 +8,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use muster_net::Servers;
 use muster_proto::registry as proto;
 use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior, interval};
@@ -21,7 +22,7 @@ use super::{
     Discovery, Instance, Problem, Roster, Subscriptions, Update, Watch, WatchEvent,
     cache::RosterCache,
 };
-use crate::{net::Servers, task};
+use crate::task;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a service with no instances is followed after its last use, so that a client that is made for each call
@@ -240,7 +241,7 @@ impl From<proto::ServiceUpdate> for Update {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::net::{Address, Dialer, MemoryNetwork};
+    use muster_net::{Address, Dialer, MemoryNetwork};
 
     #[tokio::test(start_paused = true)]
     async fn a_service_is_followed_while_it_is_held_or_has_instances() {

@@ -3,6 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
+use muster_net::{Link, Liveness, NeverSent, Rotation, ServerUrl, Servers};
 use muster_proto::events::{
     PublishRequest, Receipt, Subscribed, Target, delivery::Delivery, events_client::EventsClient,
 };
@@ -20,7 +21,6 @@ use super::{
     inbox::Trouble,
     transit::{Envelope, HEARTBEAT_INTERVAL},
 };
-use crate::net::{Link, Liveness, NeverSent, Rotation, ServerUrl, Servers};
 
 /// Covers connecting, and the node's own wait for a peer that has gone silent.
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(10);

@@ -23,6 +23,7 @@ use std::{
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 pub use http::{Method, StatusCode};
+use muster_net::is_grpc;
 use tower::BoxError;
 
 pub use self::{request::RequestBuilder, response::Response};
@@ -31,7 +32,6 @@ use crate::{
     balance::Balancer,
     call::{CallOptions, ClientBuilder, Protocol, ResponseBody, SendsRequests, Stack},
     discovery::Roster,
-    grpc::is_grpc,
 };
 
 impl Muster {

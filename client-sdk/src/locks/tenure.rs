@@ -8,6 +8,7 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use muster_net::ReconnectBackoff;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::task::TaskTracker;
 
@@ -15,7 +16,6 @@ use super::{
     BackendError, Claim, LockError, Terms, request::Wish, term::Term, ticket::Caller,
     validity::Validity,
 };
-use crate::net::ReconnectBackoff;
 
 /// How long a backend has to answer one call.
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);

@@ -1,16 +1,18 @@
 use std::{fmt, path::PathBuf, sync::Arc};
 
+use muster_net::{
+    ClientTls, Credentials, Dialer, InvalidVariables, Lookup, ServerUrl, variable_value,
+};
 use muster_proto::{registry::Watcher, turbine};
 
 use super::{
     Muster, Registry, Shared,
-    variables::{self, Lookup, UrlSetting, Urls, variable_value},
+    variables::{UrlSetting, Urls},
 };
 use crate::{
     config::{ConfigError, ConfigServer, Setup},
     discovery::{Discovery, Problem, RegistryWatcher, Roster},
     events::{Bus, Events, RemoteBus},
-    net::{ClientTls, Credentials, Dialer, ServerUrl},
     policies::Policies,
     registration::{Host, Profile, Registrar},
     reporter::Reporter,
@@ -31,6 +33,12 @@ pub enum ConnectError {
     /// The configuration cannot be loaded.
     #[error(transparent)]
     Config(#[from] ConfigError),
+}
+
+impl From<InvalidVariables> for ConnectError {
+    fn from(error: InvalidVariables) -> Self {
+        Self::setting(error.variables, error.reason)
+    }
 }
 
 impl ConnectError {
@@ -185,11 +193,11 @@ impl MusterBuilder {
         }
         let credentials = match credentials {
             Some(given) => Some(given),
-            None => variables::credentials(lookup)?,
+            None => Credentials::from_variables(lookup)?,
         };
         let dialer = match dialer {
             Some(given) => given,
-            None => Dialer::new(variables::client_tls(lookup)?),
+            None => Dialer::new(ClientTls::from_variables(lookup)?),
         };
         let find =
             |urls: Urls, setting| urls.resolve(setting, lookup, credentials.as_ref(), &dialer);

@@ -8,13 +8,14 @@ mod variables;
 use std::{fmt, sync::Arc};
 
 pub use builder::{ConnectError, MusterBuilder};
-pub(crate) use variables::{Urls, variable_value};
+pub(crate) use variables::Urls;
+
+use muster_net::{Address, Dialer, Servers};
 
 use crate::{
     config::Config,
     discovery::{Discovery, RegistryWatcher, Roster},
     events::Events,
-    net::{Address, Dialer, Servers},
     policies::Policies,
     registration::{Profile, Registrar},
     reporter::Reporter,

@@ -37,7 +37,7 @@ async fn the_tls_variables_open_a_mutual_tls_port_unless_the_code_says_otherwise
     use axum::response::IntoResponse;
     use muster_harness::Ca;
 
-    use crate::net::{ClientTls, Listener, ServerTls};
+    use muster_net::{ClientTls, Listener, ServerTls};
 
     let ca = Ca::new()?;
     let (server, client) = (ca.server()?, ca.client("orders")?);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use muster_net::{Link, Liveness, Rotation, Servers};
 use muster_proto::registry::{
     self as proto, attach_request::Request, attach_response::Response,
     registry_client::RegistryClient,
@@ -15,7 +16,6 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming};
 
 use super::{Registrar, Standing, Wish};
-use crate::net::{Link, Liveness, Rotation, Servers};
 
 /// Each step of leaving gets this long, so that a dead registry cannot hold up an exit.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);

@@ -6,12 +6,13 @@ mod profile;
 use std::{net::SocketAddr, time::Duration};
 
 use futures_util::future::BoxFuture;
+use muster_net::Address;
 use muster_proto::registry as proto;
 pub use profile::Host;
 pub(crate) use profile::Profile;
 use tokio::{sync::watch, task::JoinHandle, time::Instant};
 
-use crate::{Muster, discovery::Status, events::Presence, net::Address, task};
+use crate::{Muster, discovery::Status, events::Presence, task};
 
 /// Outlasts a Spring caller's 30 s poll and its 35 s balancer cache. SDK callers let go within milliseconds.
 pub const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_secs(70);

@@ -1,12 +1,9 @@
 use std::{collections::BTreeMap, net::SocketAddr};
 
+use muster_net::{Address, local_ip};
 use muster_proto::registry as proto;
 
-use crate::{
-    Muster,
-    discovery::Status,
-    net::{Address, local_ip},
-};
+use crate::{Muster, discovery::Status};
 
 /// How callers should name the machine that an instance runs on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

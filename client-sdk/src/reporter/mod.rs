@@ -11,6 +11,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use muster_net::{Address, Dialer, Link, ServerUrl};
 use muster_proto::turbine as proto;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -23,7 +24,6 @@ use crate::{
     balance::{Balancer, Shared as SharedBalancer},
     breaker::Breakers,
     discovery::{Discovery, RegistryWatcher, Status},
-    net::{Address, Dialer, Link, ServerUrl},
     task,
 };
 
@@ -132,7 +132,8 @@ mod tests {
     use futures_util::{FutureExt, future::poll_fn};
 
     use super::*;
-    use crate::{breaker::Breaker, discovery::Roster, net::MemoryNetwork};
+    use crate::{breaker::Breaker, discovery::Roster};
+    use muster_net::MemoryNetwork;
 
     const HOUR: Duration = Duration::from_secs(3600);
 

@@ -3,12 +3,12 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::stream;
+use muster_net::{Link, ReconnectBackoff};
 use muster_proto::turbine::{self as proto, turbine_client::TurbineClient};
 use tokio::time::{Instant, sleep};
 use tonic::{Code, Status};
 
 use super::{Subject, figures::Sent};
-use crate::net::{Link, ReconnectBackoff};
 
 const PERIOD: Duration = Duration::from_millis(500);
 /// With nothing to tell, an empty report still shows that the application is alive.

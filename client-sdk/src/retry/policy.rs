@@ -1,6 +1,6 @@
 use std::{error::Error, fmt, ops::Deref, sync::Arc, time::Duration};
 
-use crate::cause::{Cause, causes};
+use muster_net::cause::{Cause, causes};
 
 /// A failed attempt, as a [`Policy`] sees it.
 #[derive(Debug)]

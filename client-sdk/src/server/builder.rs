@@ -1,6 +1,7 @@
 use std::{fmt, io, sync::Arc, time::Duration};
 
 use axum::Router;
+use muster_net::{Listener, ServerTls};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -15,7 +16,6 @@ use crate::{
     Muster, PolicyError,
     bulkhead::Bulkhead,
     discovery::Status,
-    net::{Listener, ServerTls},
     registration::{DEFAULT_DRAIN_TIMEOUT, Drained, RegisterError},
     task::{self, Panicked},
 };
@@ -56,7 +56,7 @@ pub struct Server {
 enum Port {
     Tcp(TcpListener),
     #[cfg(feature = "testing")]
-    Memory(Listener, crate::net::Address),
+    Memory(Listener, muster_net::Address),
 }
 
 impl Muster {
@@ -90,7 +90,7 @@ impl Server {
     pub(crate) fn in_memory(
         muster: Muster,
         listener: Listener,
-        address: crate::net::Address,
+        address: muster_net::Address,
     ) -> Self {
         Self::new(muster, Port::Memory(listener, address))
     }

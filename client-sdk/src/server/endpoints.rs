@@ -10,11 +10,12 @@ use axum::{
 use futures_util::StreamExt;
 use http::HeaderMap;
 use http_body_util::BodyExt;
+use muster_net::is_proxied;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use super::{Health, metrics_routes};
-use crate::{Muster, breaker::hystrix, net::is_proxied};
+use crate::{Muster, breaker::hystrix};
 
 /// The paths that [`routes`] may serve, apart from those under `/actuator/health`.
 const PATHS: [&str; 4] =

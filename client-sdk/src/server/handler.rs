@@ -10,13 +10,14 @@ use axum::{
 use futures_util::FutureExt;
 use http::{Request, StatusCode};
 use hyper::body::Incoming;
+use muster_net::{Peer, is_grpc};
 use tower::{Layer, Service, service_fn};
 
 use super::{
     Dispatch, RequestMetrics,
     endpoints::{self, Audience},
 };
-use crate::{bulkhead::Bulkhead, context::InboundLayer, grpc::is_grpc, net::Peer};
+use crate::{bulkhead::Bulkhead, context::InboundLayer};
 
 pub(super) struct Handler {
     pub(super) application: Dispatch,

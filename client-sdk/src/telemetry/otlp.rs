@@ -6,6 +6,7 @@ use std::{
 };
 
 use hyper_util::rt::TokioIo;
+use muster_net::{Address, Alpn, ClientTls, Dialer};
 use opentelemetry::{
     InstrumentationScope, KeyValue,
     trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceState},
@@ -23,7 +24,6 @@ use super::{
     Value,
     span::{Kind, Record, Sink},
 };
-use crate::net::{Address, Alpn, ClientTls, Dialer};
 
 /// OTLP's default for one export.
 const TIMEOUT: Duration = Duration::from_secs(10);

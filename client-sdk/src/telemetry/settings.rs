@@ -159,7 +159,7 @@ fn exporter_to(
 ) -> Result<Arc<dyn Sink>, TelemetryError> {
     use std::path::PathBuf;
 
-    use crate::net::{ClientTls, ServerUrl};
+    use muster_net::{ClientTls, ServerUrl};
 
     // OTLP takes an endpoint without a scheme to be secure, unless told otherwise.
     let insecure = Variable::first(

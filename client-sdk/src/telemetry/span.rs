@@ -1,16 +1,14 @@
 use std::{fmt, sync::Arc, time::SystemTime};
 
 use http::{HeaderMap, Method, Uri};
+use muster_net::is_grpc;
 
 use super::{
     Sampler, SpanId, Trace, TraceId, Tracer,
     headers::{Caller, Formats},
     layer::with_tracer,
 };
-use crate::{
-    context::{Baggage, Context},
-    grpc::is_grpc,
-};
+use crate::context::{Baggage, Context};
 
 /// Probes and scrapes would outnumber the traces that anyone looks for.
 const UNSAMPLED_PATHS: [&str; 3] = ["/actuator/", "/metrics", "/grpc.health."];

@@ -27,6 +27,7 @@ mod directory;
 use std::{collections::HashMap, sync::Arc};
 
 use axum::Router;
+use muster_net::{Address, Dialer, Listener, MemoryNetwork};
 use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -37,7 +38,6 @@ use crate::{
     config::{ConfigError, MemorySource},
     discovery::{Instance, Update},
     events::ConfigChanged,
-    net::{Address, Dialer, Listener, MemoryNetwork},
     server::{GrpcService, Server},
 };
 

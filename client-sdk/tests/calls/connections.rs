@@ -14,12 +14,8 @@ use muster_harness::{
     Ca,
     echo::{EchoClient, EchoRequest},
 };
-use muster_sdk::{
-    discovery::Roster,
-    grpc::Channel,
-    http::HttpClient,
-    net::{Address, ClientTls, Listener, Peer, ServerTls},
-};
+use muster_net::{Address, ClientTls, Listener, Peer, ServerTls};
+use muster_sdk::{discovery::Roster, grpc::Channel, http::HttpClient};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpListener,

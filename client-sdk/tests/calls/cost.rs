@@ -5,12 +5,8 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Empty};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use muster_harness::echo::{EchoClient, EchoRequest};
-use muster_sdk::{
-    discovery::Roster,
-    grpc::Channel,
-    http::HttpClient,
-    net::{Address, Listener},
-};
+use muster_net::{Address, Listener};
+use muster_sdk::{discovery::Roster, grpc::Channel, http::HttpClient};
 use tokio::{
     net::TcpListener,
     runtime::{Builder, Runtime},

@@ -9,12 +9,12 @@ use muster_harness::{
     echo::{EchoClient, EchoRequest},
     eventually,
 };
+use muster_net::Address;
 use muster_sdk::{
     balance::{Balancer, Reason},
     discovery::Roster,
     grpc::Channel,
     http::HttpClient,
-    net::Address,
 };
 
 use crate::world::MS;

@@ -10,6 +10,7 @@ use std::{
 
 use axum::{Router, body::Body, routing::any};
 use muster_harness::echo::Echoer;
+use muster_net::{Address, Dialer, Listener, MemoryNetwork};
 use muster_sdk::{
     Muster,
     balance::Rule,
@@ -18,7 +19,6 @@ use muster_sdk::{
     discovery::{Instance, Roster},
     grpc::Channel,
     http::HttpClient,
-    net::{Address, Dialer, Listener, MemoryNetwork},
 };
 use tokio::{io::DuplexStream, sync::mpsc, task::JoinHandle};
 use tokio_util::sync::CancellationToken;

@@ -9,13 +9,13 @@ use std::{
 };
 
 use futures_util::future::join;
+use muster_net::Address;
 use muster_sdk::{
     balance::{BalanceLayer, Balancer, Rule},
     breaker::{Breaker, BreakerLayer, BreakerOpen, Outcome},
     bulkhead::{Bulkhead, BulkheadFull, BulkheadLayer},
     context::{DeadlineExceeded, Timeout, TimeoutLayer},
     discovery::Roster,
-    net::Address,
     rate_limit::{Rate, RateLimitLayer, RateLimited, RateLimiter},
     retry::{Backoff, Pushback, Retry, RetryLayer},
 };

@@ -3,7 +3,7 @@
 use std::{net::Ipv6Addr, path::PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use muster_sdk::net::{Address, Secret};
+use muster_net::{Address, Secret};
 use percent_encoding::percent_decode_str;
 use url::Url;
 

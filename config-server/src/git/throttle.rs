@@ -5,7 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use muster_sdk::net::{Address, Secret};
+use muster_net::{Address, Secret};
 use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},

@@ -16,8 +16,8 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use muster_net::Servers;
 use muster_proto::config::{RefreshState, SpringInstance};
-use muster_sdk::net::Servers;
 use muster_server_kit::{
     OwnSettings, Server,
     instance::{FleetEvent, FleetWatch},

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use muster_sdk::net::Secret;
+use muster_net::Secret;
 use serde::{Deserialize, Serialize};
 
 const SPRING_SALT: &str = "deadbeef";

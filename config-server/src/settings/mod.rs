@@ -8,8 +8,8 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{bail, ensure};
 use indexmap::IndexMap;
+use muster_net::Secret;
 use muster_properties::Charset;
-use muster_sdk::net::Secret;
 use muster_server_kit::{OwnSettings, SpringFile, instance::Network};
 use serde::{Deserialize, Serialize};
 

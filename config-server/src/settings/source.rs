@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
-use muster_sdk::net::{Address, Secret};
+use muster_net::{Address, Secret};
 use serde::{Deserialize, Serialize};
 
 use crate::{

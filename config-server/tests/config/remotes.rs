@@ -14,7 +14,7 @@ use axum::{
 };
 use futures_util::{StreamExt, future::try_join_all, stream};
 use muster_harness::{GitRepo, PATIENCE, eventually};
-use muster_sdk::net::Credentials;
+use muster_net::Credentials;
 use parking_lot::Mutex;
 use russh::{
     ChannelId,

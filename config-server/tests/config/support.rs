@@ -4,12 +4,12 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result, bail};
 use muster_harness::{GitDaemon, GitRepo, Launch, PATIENCE, Proxy, Server};
+use muster_net::{Dialer, Link};
 use muster_proto::config::{
     Environment, Outcome, Selector, Subscribe, WatchRequest, WatchResponse,
     config_client::ConfigClient, config_insight_client::ConfigInsightClient,
     watch_request::Request, watch_response::Response,
 };
-use muster_sdk::net::{Dialer, Link};
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use tempfile::TempDir;

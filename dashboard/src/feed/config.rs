@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use muster_net::Link;
 use muster_proto::config::{
     DescribeRequest, DescribeResponse, DiffRequest, DiffResponse, GetRequest, GetStatusRequest,
     GetStatusResponse, HistoryRequest, HistoryResponse, ListWatchersRequest, Selector, Watcher,
     config_client::ConfigClient, config_insight_client::ConfigInsightClient,
 };
-use muster_sdk::net::Link;
 use tonic::Status;
 
 use super::{Ended, Feed, Outlet, POLL};

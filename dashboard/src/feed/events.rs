@@ -6,9 +6,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use muster_net::Link;
 use muster_properties::mask_event;
 use muster_proto::events::{TailRequest, delivery::Delivery, events_client::EventsClient};
-use muster_sdk::net::Link;
 use serde_json::Value;
 
 use super::{Ended, Feed, Outlet};

@@ -7,12 +7,12 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
+use muster_net::Link;
 use muster_properties::is_secret;
 use muster_proto::registry::{
     Edits, Instance, LeaseKind, Listing, ServiceUpdate, Status, WatchRequest, Watcher,
     registry_client::RegistryClient, watch_request::Request, watch_response::Response,
 };
-use muster_sdk::net::Link;
 
 use super::{Ended, Feed, Outlet};
 use crate::upstream::{MAX_MESSAGE_BYTES, Upstream, next_message, reply};

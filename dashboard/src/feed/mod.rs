@@ -9,7 +9,8 @@ pub(crate) mod turbine;
 use std::{convert::Infallible, fmt::Debug, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use muster_sdk::{net::Link, task::panic_message};
+use muster_net::Link;
+use muster_sdk::task::panic_message;
 use tokio::sync::watch;
 use tonic::Status;
 

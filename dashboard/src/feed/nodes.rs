@@ -1,11 +1,11 @@
 //! The registry's nodes.
 
 use futures_util::future::join_all;
+use muster_net::Link;
 use muster_proto::cluster::{
     DescribeNodeRequest, ListNodesRequest, Node, NodeDescription, NodeState,
     cluster_client::ClusterClient,
 };
-use muster_sdk::net::Link;
 
 use super::{Ended, Feed, Outlet, POLL};
 use crate::upstream::{Trouble, Upstream, reply};

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use muster_net::Link;
 use muster_proto::turbine::{
     GetHistoryRequest, History, View, ViewRequest, turbine_client::TurbineClient,
 };
-use muster_sdk::net::Link;
 
 use super::{Ended, Feed, Outlet, POLL};
 use crate::upstream::{MAX_MESSAGE_BYTES, Upstream, next_message, reply};

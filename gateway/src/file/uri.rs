@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use muster_sdk::net::Address;
+use muster_net::Address;
 
 use super::Surroundings;
 use crate::proxy::{Backend, path};

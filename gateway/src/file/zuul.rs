@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use http::{HeaderName, Method, header};
 use indexmap::{IndexMap, IndexSet};
+use muster_net::Address;
 use muster_properties::Reader;
-use muster_sdk::net::Address;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 

@@ -6,7 +6,7 @@ use http::{
     header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST},
     uri::PathAndQuery,
 };
-use muster_sdk::grpc::is_grpc;
+use muster_net::is_grpc;
 
 use crate::proxy::{Exchange, Refusal, Scope, Upstream, path, remove_where};
 

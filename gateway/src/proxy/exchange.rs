@@ -10,7 +10,7 @@ use http::{
 };
 use http_body::Body as _;
 use hyper::{body::Incoming, upgrade::OnUpgrade};
-use muster_sdk::net::Peer;
+use muster_net::Peer;
 
 use super::{Forwarding, Refusal, headers, path};
 use crate::table::Variable;

@@ -17,11 +17,10 @@ use axum::{body::Body, response::Response};
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{Method, Request, StatusCode, header::HOST};
 use hyper::body::Incoming;
+use muster_net::{Peer, is_grpc};
 use muster_sdk::{
     config::Live,
     context::{InboundFuture, InboundLayer},
-    grpc::is_grpc,
-    net::Peer,
 };
 use tower::{Layer, Service};
 

@@ -14,13 +14,12 @@ use http::{
 use http_body::Body as _;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use muster_net::{Address, is_grpc};
 use muster_proto::SERVER_MARK;
 use muster_sdk::{
     call::{CallOptions, ClientBuilder},
     discovery::Roster,
-    grpc::is_grpc,
     http::HttpClient,
-    net::Address,
     retry::Backoff,
 };
 

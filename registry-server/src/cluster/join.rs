@@ -5,11 +5,11 @@ use std::{sync::atomic::Ordering, time::Duration};
 use anyhow::{Context, bail};
 use chitchat::{DeletionStatus, NodeState, VersionedValue};
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use muster_net::Link;
 use muster_proto::cluster::{
     Entries, Entry, Identity, JoinRequest, JoinResponse, Publisher, join_response::Part,
     peer_client::PeerClient,
 };
-use muster_sdk::net::Link;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Streaming};
 

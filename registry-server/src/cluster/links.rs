@@ -4,11 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::anyhow;
 use futures_util::future::join_all;
+use muster_net::{Credentials, Dialer, Link, ReconnectBackoff, ServerUrl};
 use muster_proto::cluster::{Identity, peer_client::PeerClient};
-use muster_sdk::{
-    net::{Credentials, Dialer, Link, ReconnectBackoff, ServerUrl},
-    task,
-};
+use muster_sdk::task;
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use muster_sdk::net::Link;
+use muster_net::Link;
 
 use super::Cluster;
 use crate::{model::NodeId, state::Standing};

@@ -17,7 +17,7 @@ mod writes;
 
 use std::sync::Arc;
 
-use muster_sdk::net::ServerUrl;
+use muster_net::ServerUrl;
 use muster_server_kit::{OwnSettings, Server};
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,7 @@
 //! The keys of a Spring Eureka server's `application.yml` that only the registry has a use for.
 
 use anyhow::{Context, ensure};
-use muster_sdk::net::ServerUrl;
+use muster_net::ServerUrl;
 use muster_server_kit::SpringFile;
 
 const URLS: &str = "eureka.client.service-url";

@@ -8,8 +8,9 @@ use std::{
     time::Duration,
 };
 
+use muster_net::Link;
 use muster_proto::events::{ForwardRequest, Forwarded, Target, relay_client::RelayClient};
-use muster_sdk::{net::Link, task};
+use muster_sdk::task;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::{

@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
+use muster_net::client_of;
 use muster_proto::events::{Forwarded, Interest, Target};
 use muster_sdk::events::transit::{MAX_TYPE_BYTES, MAX_TYPES, type_matches};
-use muster_sdk::net::client_of;
 use muster_server_kit::{Caller, Denied, Grant, HttpError};
 
 use super::read_target;

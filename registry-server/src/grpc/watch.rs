@@ -3,11 +3,11 @@
 use std::{future::poll_fn, task::Poll, time::Duration};
 
 use futures_util::future::OptionFuture;
+use muster_net::client_of;
 use muster_proto::registry::{
     CaughtUp, Ping, Refusal, Removal, ServiceUpdate, WatchRequest, WatchResponse, Watcher,
     watch_request::Request, watch_response::Response,
 };
-use muster_sdk::net::client_of;
 use muster_server_kit::{Caller, Grant};
 use tokio::{
     sync::watch,

@@ -1,8 +1,8 @@
 //! The registry's part of the status page.
 
 use maud::{Markup, html};
+use muster_net::Address;
 use muster_proto::cluster::NodeState;
-use muster_sdk::net::Address;
 use muster_server_kit::{Caller, Grant};
 
 use crate::{

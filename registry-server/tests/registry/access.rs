@@ -4,6 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use muster_harness::{Ca, Server, free_port};
+use muster_net::{ClientTls, Dialer, Link};
 use muster_proto::{
     cluster::{DescribeNodeRequest, JoinRequest, NodeState, peer_client::PeerClient},
     registry::{
@@ -11,7 +12,6 @@ use muster_proto::{
         watch_response::Response,
     },
 };
-use muster_sdk::net::{ClientTls, Dialer, Link};
 use tempfile::TempDir;
 use tonic::Code;
 

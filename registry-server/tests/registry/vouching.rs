@@ -5,8 +5,9 @@ use std::{fs, time::Duration};
 use anyhow::{Context, Result};
 use axum::{Router, extract::Request, http::StatusCode};
 use muster_harness::{PATIENCE, Server, mirror::Backend};
+use muster_net::Address;
 use muster_proto::registry::Instance;
-use muster_sdk::{Muster, net::Address};
+use muster_sdk::Muster;
 use tempfile::TempDir;
 use tokio::{sync::mpsc, time::timeout};
 

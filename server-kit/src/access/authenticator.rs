@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderValue, StatusCode};
-use muster_sdk::net::Credentials;
+use muster_net::Credentials;
 use quick_cache::sync::Cache;
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, Semaphore};

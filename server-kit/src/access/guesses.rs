@@ -12,7 +12,7 @@ use std::{
 };
 
 use http::StatusCode;
-use muster_sdk::net::client_of;
+use muster_net::client_of;
 use quick_cache::sync::Cache;
 use tokio::time::Instant;
 

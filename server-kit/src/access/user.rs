@@ -1,6 +1,6 @@
 use anyhow::{bail, ensure};
 use argon2::{Argon2, PasswordVerifier, password_hash::phc::PasswordHash};
-use muster_sdk::net::Secret;
+use muster_net::Secret;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;

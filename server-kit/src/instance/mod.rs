@@ -6,8 +6,8 @@ mod watch;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use muster_net::{Address, Credentials, Dialer, HttpLink, ServerUrl};
 use muster_proto::registry::{Instance, Listing};
-use muster_sdk::net::{Address, Credentials, Dialer, HttpLink, ServerUrl};
 use serde::{Deserialize, Serialize};
 use tokio::{net::lookup_host, time::timeout};
 

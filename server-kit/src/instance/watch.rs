@@ -7,11 +7,11 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
+use muster_net::{Link, Rotation, Servers};
 use muster_proto::registry::{
     Listing, ServiceUpdate, WatchRequest, Watcher, registry_client::RegistryClient,
     watch_request::Request, watch_response::Response,
 };
-use muster_sdk::net::{Link, Rotation, Servers};
 use tonic::Status;
 
 /// What a [`FleetWatch`] reports.

@@ -1,7 +1,7 @@
 //! The plain PEM that TLS needs, from a key store or from PEM as people keep it: encrypted, indented or on one line.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use muster_sdk::net::Secret;
+use muster_net::Secret;
 
 use super::{Element, KeyStore, KeyStoreError, pbe};
 

@@ -3,9 +3,9 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, ensure};
+use muster_net::{Address, Dialer, Listener, ServerUrl, local_ip, open_file_limit};
 use muster_sdk::{
     Muster,
-    net::{Address, Dialer, Listener, ServerUrl, local_ip, open_file_limit},
     server::{Health, Routes},
 };
 use prometheus_client::registry::Registry;

@@ -9,11 +9,8 @@ use futures_util::{
 };
 use http::Request;
 use hyper::body::Incoming;
-use muster_sdk::{
-    grpc::is_grpc,
-    net::{Listener, Peer},
-    server::{RequestMetrics, Routes, metrics_routes},
-};
+use muster_net::{Listener, Peer, is_grpc};
+use muster_sdk::server::{RequestMetrics, Routes, metrics_routes};
 use prometheus_client::metrics::info::Info;
 use tokio_util::sync::CancellationToken;
 

@@ -10,9 +10,9 @@ use std::{
 
 use axum::Router;
 use maud::Markup;
+use muster_net::{Credentials, Dialer, Listener, ServerUrl};
 use muster_sdk::{
     Muster,
-    net::{Credentials, Dialer, Listener, ServerUrl},
     server::{GrpcService, Health, Routes},
 };
 use prometheus_client::registry::Registry;

@@ -5,8 +5,8 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
+use muster_net::{Credentials, Listener, Secret, ServerUrl};
 use muster_properties::Setting;
-use muster_sdk::net::{Credentials, Listener, Secret, ServerUrl};
 use serde::{Deserialize, Serialize};
 
 use super::{ClientTlsSettings, TlsSettings};

@@ -8,7 +8,7 @@ use super::*;
 #[serde(default, deny_unknown_fields)]
 struct Own {
     paths: Vec<String>,
-    key: Option<muster_sdk::net::Secret>,
+    key: Option<muster_net::Secret>,
 }
 
 #[derive(clap::Args, Serialize)]

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
-use muster_sdk::net::{ClientTls, PemSource, Secret, ServerTls};
+use muster_net::{ClientTls, PemSource, Secret, ServerTls};
 use serde::{Deserialize, Serialize};
 
 use crate::key_store::pem::Opener;

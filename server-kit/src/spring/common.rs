@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Context;
-use muster_sdk::net::{Address, ServerUrl};
+use muster_net::{Address, ServerUrl};
 
 use super::SpringFile;
 use crate::{OwnSettings, Settings};

@@ -7,11 +7,9 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use muster_net::Dialer;
 use muster_properties::{Environment, Layer};
-use muster_sdk::{
-    config::{BoxError, ConfigFile, Snapshot, Source},
-    net::Dialer,
-};
+use muster_sdk::config::{BoxError, ConfigFile, Snapshot, Source};
 
 use super::{local::LocalFiles, remote::Import};
 

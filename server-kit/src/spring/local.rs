@@ -7,8 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use muster_net::local_ip;
 use muster_properties::{Charset, Disk, Environment, Fault, File, Files, Format, Layer, Request};
-use muster_sdk::net::local_ip;
 
 pub(super) struct LocalFiles {
     pub(super) folder: PathBuf,

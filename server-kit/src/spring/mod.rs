@@ -16,8 +16,8 @@ use std::{
 };
 
 use anyhow::Context;
+use muster_net::Dialer;
 use muster_properties::{Environment, Reader};
-use muster_sdk::net::Dialer;
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::follow::SpringOrigin;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use http::{Request, header};
+use muster_net::{Credentials, Dialer, HttpLink, ServerUrl};
 use muster_properties::{Environment, Layer, Properties, Value};
-use muster_sdk::net::{Credentials, Dialer, HttpLink, ServerUrl};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use muster_sdk::net::PemSource;
+use muster_net::PemSource;
 use serde::Deserialize;
 
 use super::SpringFile;

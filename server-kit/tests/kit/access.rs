@@ -1,6 +1,6 @@
 use anyhow::Result;
 use argon2::{Argon2, PasswordHasher};
-use muster_sdk::net::ClientTls;
+use muster_net::ClientTls;
 use serde_json::{Value, json};
 use tonic::Code;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use muster_harness::echo::{EchoClient, EchoRequest};
-use muster_sdk::net::ClientTls;
+use muster_net::ClientTls;
 use serde_json::json;
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,

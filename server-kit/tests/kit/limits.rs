@@ -7,7 +7,7 @@ use muster_harness::{
     echo::{EchoClient, EchoRequest},
     eventually,
 };
-use muster_sdk::net::ClientTls;
+use muster_net::ClientTls;
 use muster_server_kit::Running;
 use serde_json::json;
 use tokio::{

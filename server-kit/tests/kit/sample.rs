@@ -6,7 +6,7 @@ use axum::{
     routing::{get, post},
 };
 use muster_harness::echo::{EchoClient, EchoRequest, Echoer};
-use muster_sdk::net::{ClientTls, Dialer, Link};
+use muster_net::{ClientTls, Dialer, Link};
 use muster_server_kit::{
     Caller, Grant, HttpError, Overrides, OwnSettings, Running, Server, Settings, read_body,
 };

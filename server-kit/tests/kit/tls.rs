@@ -2,7 +2,7 @@ use std::fs;
 
 use anyhow::Result;
 use muster_harness::{Ca, eventually, text_of};
-use muster_sdk::net::ClientTls;
+use muster_net::ClientTls;
 use serde_json::json;
 use tonic::Code;
 

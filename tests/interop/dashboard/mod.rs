@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use muster_harness::{Browser, Launch, Server};
+use muster_net::{Dialer, Link};
 use muster_proto::registry::{Instance, RegisterRequest, registry_client::RegistryClient};
-use muster_sdk::net::{Dialer, Link};
 use serde_json::json;
 
 /// Text that would run, or at least add an element, if it were taken for HTML.

@@ -125,7 +125,7 @@ async fn use_every_server(servers: &[Running]) -> Result<()> {
     let orders = muster_sdk::Muster::builder("orders")
         .registry(registries.last().context("there is no registry")?)
         .config_server(urls("muster-config", 8888).join(","))
-        .credentials(muster_sdk::net::Credentials::basic(USER, PASSWORD))
+        .credentials(muster_net::Credentials::basic(USER, PASSWORD))
         .connect()
         .await?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;

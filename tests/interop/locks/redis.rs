@@ -5,10 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures_util::future::{join_all, try_join_all};
 use muster_harness::{Ca, PATIENCE, Signal, free_port, stores::Redis};
-use muster_sdk::{
-    locks::{LockError, Locks, Loss},
-    net::ClientTls,
-};
+use muster_net::ClientTls;
+use muster_sdk::locks::{LockError, Locks, Loss};
 use tokio::time::{Instant, sleep};
 
 use super::{LONG_LEASE, SHORT_LEASE, Store, java, loss_of, promises};

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use http::{Request, Response, StatusCode, header};
 use hyper::body::Incoming;
+use muster_net::{Dialer, HttpLink};
 use muster_proto::turbine::{Problem, ProblemKind};
-use muster_sdk::net::{Dialer, HttpLink};
 use muster_server_kit::instance::ManagementLink;
 use tokio::time::timeout;
 

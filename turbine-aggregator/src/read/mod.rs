@@ -13,11 +13,9 @@ mod target;
 use std::{collections::HashMap, sync::Arc};
 
 use futures_util::future::join_all;
+use muster_net::{Dialer, Servers};
 use muster_proto::registry::Listing;
-use muster_sdk::{
-    net::{Dialer, Servers},
-    task,
-};
+use muster_sdk::task;
 use muster_server_kit::{
     OwnSettings,
     instance::{FleetEvent, FleetWatch, resolve},

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use muster_net::Credentials;
 use muster_proto::{SERVER_MARK, registry::Listing};
-use muster_sdk::net::Credentials;
 use muster_server_kit::instance::Management;
 
 use crate::{StaticSource, TurbineSettings, sources::Key};

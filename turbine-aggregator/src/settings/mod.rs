@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use http::uri::PathAndQuery;
-use muster_sdk::net::{Credentials, Secret, ServerUrl};
+use muster_net::{Credentials, Secret, ServerUrl};
 use muster_server_kit::{OwnSettings, SpringFile, instance::Network};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;

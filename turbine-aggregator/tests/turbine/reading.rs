@@ -15,11 +15,11 @@ use axum::{
 };
 use http::StatusCode;
 use muster_harness::{Ca, free_port};
+use muster_net::ServerTls;
 use muster_proto::{
     registry::{CancelRequest, Instance, InstanceKey, RegisterRequest},
     turbine::{ProblemKind, SourceKind, SourceState, View},
 };
-use muster_sdk::net::ServerTls;
 use serde_json::json;
 
 use crate::support::{App, Registry, Turbine, find, record, successes};

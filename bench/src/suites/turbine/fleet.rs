@@ -7,16 +7,14 @@ use axum::{Router, body::Body, routing::get};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use muster_harness::Server;
+use muster_net::{Dialer, Link};
 use muster_proto::{
     registry::{Instance, RegisterRequest, registry_client::RegistryClient},
     turbine::{self as proto, turbine_client::TurbineClient},
 };
-use muster_sdk::{
-    breaker::{
-        Counts,
-        hystrix::{Policy, Record, event_stream},
-    },
-    net::{Dialer, Link},
+use muster_sdk::breaker::{
+    Counts,
+    hystrix::{Policy, Record, event_stream},
 };
 use tokio::{
     net::TcpListener,

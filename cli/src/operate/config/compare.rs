@@ -3,11 +3,9 @@
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use muster_config::ConfigSettings;
+use muster_net::{Credentials, ServerUrl};
 use muster_properties::{Properties, Value, merge};
-use muster_sdk::{
-    http::Method,
-    net::{Credentials, ServerUrl},
-};
+use muster_sdk::http::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 

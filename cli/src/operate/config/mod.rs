@@ -9,9 +9,9 @@ mod values;
 
 use std::fmt;
 
+use muster_net::Link;
 use muster_properties::{MASK, is_secret};
 use muster_proto::config::{self as proto, Selector, config_insight_client::ConfigInsightClient};
-use muster_sdk::net::Link;
 use serde::Serialize;
 
 use super::{

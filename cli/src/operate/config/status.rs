@@ -1,7 +1,7 @@
 //! `muster config status`.
 
+use muster_net::Link;
 use muster_proto::config::{GetStatusRequest, ListWatchersRequest, Selector};
-use muster_sdk::net::Link;
 use serde::Serialize;
 use serde_json::json;
 

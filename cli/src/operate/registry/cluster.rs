@@ -1,10 +1,10 @@
 //! `muster cluster`.
 
 use futures_util::future::join_all;
+use muster_net::Link;
 use muster_proto::cluster::{
     self as proto, DescribeNodeRequest, ListNodesRequest, NodeState, cluster_client::ClusterClient,
 };
-use muster_sdk::net::Link;
 use serde::Serialize;
 
 use crate::operate::{

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use muster_net::Address;
 use muster_properties::{MASK, is_secret};
 use muster_proto::registry::{self as proto, Listing, Status};
-use muster_sdk::net::Address;
 use serde::{Serialize, Serializer};
 
 use crate::operate::output::{time, variant};

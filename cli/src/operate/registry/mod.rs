@@ -6,8 +6,8 @@ mod instance;
 mod list;
 mod watch;
 
+use muster_net::Link;
 use muster_proto::registry::{GetServiceRequest, registry_client::RegistryClient};
-use muster_sdk::net::Link;
 
 use self::instance::Instance;
 pub(super) use self::{

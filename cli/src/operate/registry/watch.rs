@@ -6,11 +6,11 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
+use muster_net::Link;
 use muster_proto::registry::{
     Refusal, ServiceUpdate, WatchRequest, WatchResponse, Watcher, watch_request::Request,
     watch_response::Response,
 };
-use muster_sdk::net::Link;
 use serde::Serialize;
 use tonic::{Status, Streaming};
 

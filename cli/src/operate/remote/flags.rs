@@ -2,7 +2,7 @@
 
 use std::{cell::OnceCell, path::PathBuf, time::Duration};
 
-use muster_sdk::net::{Credentials, ServerUrl};
+use muster_net::{Credentials, ServerUrl};
 use muster_server_kit::ClientTlsSettings;
 
 use super::Remote;

@@ -1,10 +1,10 @@
 //! The few requests that are HTTP rather than gRPC.
 
+use muster_net::ServerUrl;
 use muster_sdk::{
     CallError,
     discovery::Roster,
     http::{HttpClient, Method, RequestBuilder},
-    net::ServerUrl,
 };
 use tonic::Status;
 

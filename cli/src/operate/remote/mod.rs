@@ -5,7 +5,7 @@ mod http;
 
 use std::time::Duration;
 
-use muster_sdk::net::{ClientTls, Dialer, Link, ServerUrl, Servers};
+use muster_net::{ClientTls, Dialer, Link, ServerUrl, Servers};
 use tonic::{Status, Streaming};
 
 pub(super) use self::flags::{ConfigFlags, RegistryFlags, or_variable, positive_time};

@@ -16,15 +16,12 @@ use hyper::{
     client::conn::http1::{self, SendRequest},
 };
 use hyper_util::rt::TokioIo;
+use muster_net::{Io, Latch, SharePermit, Wire};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Call, Fault, Playback, Target, expect::Expectation, expects_continue};
-use crate::{
-    bulkhead::SharePermit,
-    net::{Io, Latch, Wire},
-    task,
-};
+use crate::task;
 
 /// The most header lines in a response. hyper's default of 100 is fewer than the cookies that a site may set.
 const MAX_HEADERS: usize = 500;

@@ -24,13 +24,11 @@ use hyper::{
     client::conn::http2::{Builder, SendRequest},
 };
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use muster_net::{Address, Alpn, Dialer, Io, open_http2};
 use parking_lot::Mutex;
 
 use super::{Call, Fault, Playback, Protocol, Target, expects_continue};
-use crate::{
-    call::Policy,
-    net::{Address, Alpn, Dialer, Io, open_http2},
-};
+use crate::call::Policy;
 
 /// What one response may buffer while its reader is busy.
 const STREAM_WINDOW: u32 = 1 << 20;

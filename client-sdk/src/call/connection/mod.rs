@@ -13,6 +13,7 @@ use http::{
     uri::{Authority, Scheme},
 };
 use hyper::body::Incoming;
+use muster_net::{Address, Alpn, Dialer, Share, SharePermit};
 use tokio::time::{Instant, sleep};
 
 pub(super) use self::{expect::expects_continue, http1::Lease};
@@ -24,11 +25,7 @@ use super::{
     replay::Playback,
     state::Call,
 };
-use crate::{
-    balance::{Balancer, Candidate},
-    bulkhead::{Share, SharePermit},
-    net::{Address, Alpn, Dialer},
-};
+use crate::balance::{Balancer, Candidate};
 
 /// How often a call that waits for a connection looks again.
 const WAIT_STEP: Duration = Duration::from_millis(10);
@@ -226,15 +223,8 @@ mod tests {
     use futures_util::{FutureExt, future::join_all};
 
     use super::*;
-    use crate::{
-        Muster,
-        balance::Rule,
-        bulkhead::Shares,
-        call::ClientBuilder,
-        discovery::Roster,
-        http::HttpClient,
-        net::{Listener, MemoryNetwork},
-    };
+    use crate::{Muster, balance::Rule, call::ClientBuilder, discovery::Roster, http::HttpClient};
+    use muster_net::{Listener, MemoryNetwork, Shares};
 
     const SECOND: Duration = Duration::from_secs(1);
 

@@ -3,7 +3,7 @@ use futures_util::FutureExt;
 use super::*;
 
 fn up(id: &str, port: u16) -> Instance {
-    Instance { id: id.into(), ..Instance::at(crate::net::Address::new("127.0.0.1", port, false)) }
+    Instance { id: id.into(), ..Instance::at(muster_net::Address::new("127.0.0.1", port, false)) }
 }
 
 fn listing(listed: impl IntoIterator<Item = Instance>) -> Update {

@@ -3,16 +3,14 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use muster_net::{Address, Alpn, Dialer, Io};
 use redis::{
     AsyncConnectionConfig, ErrorKind, RedisConnectionInfo, RedisError, ServerErrorKind,
     aio::MultiplexedConnection,
 };
 use tokio::time::timeout;
 
-use crate::{
-    locks::BackendError,
-    net::{Address, Alpn, Dialer, Io},
-};
+use crate::locks::BackendError;
 
 /// A server that is silent for this long is taken to be gone. It leaves time for a second try,
 /// on a new connection, between a renewal and the end of the default lease.

@@ -12,6 +12,7 @@ mod wakeups;
 use std::{sync::Arc, time::Duration};
 
 use keys::Keys;
+use muster_net::{ClientTls, Dialer};
 use node::{Node, Request};
 use redis::{Cmd, FromRedisValue};
 use router::{Answer, Router};
@@ -25,7 +26,6 @@ use super::{
     Backend, BackendError, Claim, Grant, Locks, Terms,
     by_name::{ByName, Share},
 };
-use crate::net::{ClientTls, Dialer};
 
 // Every script takes the lock and, if a token is wanted, its counter. Its arguments are the owner
 // and one more. They are sent whole each time, which costs less than a round trip to load them.

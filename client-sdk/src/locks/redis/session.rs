@@ -7,6 +7,7 @@ use combine::{
     parser::combinator::AnySendSyncPartialState,
     stream::{Decoder, PointerOffset},
 };
+use muster_net::Io;
 use redis::{Cmd, RedisResult, Value, cmd, parse_redis_value_async};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -14,7 +15,7 @@ use tokio::{
 };
 
 use super::endpoint::{Endpoint, SILENCE_LIMIT};
-use crate::{locks::BackendError, net::Io};
+use crate::locks::BackendError;
 
 /// The room for commands that is kept after a larger batch.
 const KEPT_BYTES: usize = 64 * 1024;

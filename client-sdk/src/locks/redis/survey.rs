@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use muster_net::{Address, Dialer};
 use redis::{Value, cmd};
 
 use super::{
@@ -14,10 +15,7 @@ use super::{
     node::{Node, parse},
     url::RedisUrl,
 };
-use crate::{
-    locks::BackendError,
-    net::{Address, Dialer},
-};
+use crate::locks::BackendError;
 
 /// The primary of each range of slots.
 pub(super) type Primaries = Vec<(RangeInclusive<u16>, Address)>;

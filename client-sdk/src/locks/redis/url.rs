@@ -2,10 +2,11 @@
 
 use std::{str::FromStr, time::Duration};
 
+use muster_net::Address;
 use percent_encoding::percent_decode_str;
 use redis::RedisConnectionInfo;
 
-use crate::{locks::BackendError, net::Address};
+use crate::locks::BackendError;
 
 /// The longest that a WAIT may hold up a connection.
 const LONGEST_REPLICA_WAIT: Duration = Duration::from_secs(2);

@@ -34,7 +34,7 @@ impl Ensemble {
         let root = root.trim_end_matches('/');
         let (credentials, hosts) = authority.rsplit_once('@').unzip();
         let hosts: String = hosts.unwrap_or(authority).split_whitespace().collect();
-        let is_host = |host: &str| host.parse::<crate::net::Address>().is_ok();
+        let is_host = |host: &str| host.parse::<muster_net::Address>().is_ok();
         let is_root = root.is_empty() || path::is_usable(root) && !root.contains('@');
         if !hosts.split(',').all(is_host) || !is_root {
             // The address is not quoted: in a mistyped one, a password may be anywhere.

@@ -15,11 +15,11 @@ use std::{sync::Arc, time::Duration};
 
 use contender::Contender;
 use ensemble::{Ensemble, Session, is_transient};
+use muster_net::ReconnectBackoff;
 use tokio::{task::JoinHandle, time::sleep};
 use zookeeper_client::{Client, Error};
 
 use super::{Backend, BackendError, Claim, Grant, Locks, Terms};
-use crate::net::ReconnectBackoff;
 
 impl Locks {
     /// Locks in ZooKeeper 3.5 or later, which exclude Curator's `InterProcessMutex` and

@@ -1,15 +1,10 @@
 //! The spans of a real call.
 
+use muster_net::{Address, Dialer, MemoryNetwork};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
-use crate::{
-    Muster,
-    balance::Rule,
-    discovery::Roster,
-    net::{Address, Dialer, MemoryNetwork},
-    telemetry::Value,
-};
+use crate::{Muster, balance::Rule, discovery::Roster, telemetry::Value};
 
 #[tokio::test(start_paused = true)]
 async fn each_attempt_has_a_span_which_its_request_names_and_which_lasts_as_long_as_the_body() {

@@ -1,11 +1,11 @@
 use futures_util::future::{join_all, pending};
+use muster_net::Address;
 use serde_json::{Value, json};
 use tracing::{info, info_span};
 
 use super::*;
 use crate::{
     breaker::Breaker, bulkhead::BlockingPool, config::Config, discovery::Roster, http::HttpClient,
-    net::Address,
 };
 
 fn request(trace: &str) -> Context {

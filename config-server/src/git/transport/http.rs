@@ -15,7 +15,7 @@ use hyper::{
     client::conn::http1::{self, SendRequest},
 };
 use hyper_util::rt::TokioIo;
-use muster_sdk::net::{Credentials, Secret};
+use muster_net::{Credentials, Secret};
 use tokio_util::task::AbortOnDropHandle;
 use url::{Origin, Position, Url};
 

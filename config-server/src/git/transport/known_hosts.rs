@@ -5,7 +5,7 @@ use std::{env, fs};
 use anyhow::{Context, ensure};
 use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use muster_sdk::net::Address;
+use muster_net::Address;
 use russh::keys::{
     Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertificate,
     ssh_key::{certificate::CertType, public::KeyData},

@@ -17,7 +17,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
 use bytes::{Bytes, BytesMut};
-use muster_sdk::net::{Address, Alpn, Dialer, Io, Secret};
+use muster_net::{Address, Alpn, Dialer, Io, Secret};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 

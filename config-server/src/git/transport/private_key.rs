@@ -8,7 +8,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use cbc::cipher::{BlockCipherDecrypt, BlockModeDecrypt, KeyInit, KeyIvInit, block_padding::Pkcs7};
 use des::TdesEde3;
 use md5::{Digest, Md5};
-use muster_sdk::net::Secret;
+use muster_net::Secret;
 use russh::keys::{PrivateKey, decode_secret_key};
 
 use crate::settings::SshSettings;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::{Context, anyhow, ensure};
 use http::StatusCode;
 use ipnet::IpNet;
-use muster_sdk::net::{Address, Credentials, Io};
+use muster_net::{Address, Credentials, Io};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use url::Url;
 

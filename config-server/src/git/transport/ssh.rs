@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
-use muster_sdk::net::Address;
+use muster_net::Address;
 use russh::{
     Channel, ChannelMsg, Disconnect,
     client::{self, AuthResult, Config, GexParams, Handle, Msg},

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request, Response, StatusCode};
-use muster_sdk::net::{Dialer, HttpLink, ServerUrl};
+use muster_net::{Dialer, HttpLink, ServerUrl};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tower::BoxError;

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use http::HeaderName;
-use muster_sdk::net::{Dialer, ServerUrl};
+use muster_net::{Dialer, ServerUrl};
 use tokio::sync::broadcast;
 use tokio::time::{Instant, sleep};
 

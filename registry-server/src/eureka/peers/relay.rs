@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_sdk::net::ServerUrl;
+use muster_net::ServerUrl;
 use parking_lot::Mutex;
 use tokio::sync::broadcast::{
     self,

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use muster_harness::{Launch, Server, eventually, free_port};
+use muster_net::{Dialer, Link};
 use muster_proto::{
     cluster::{ListNodesRequest, Node, NodeState, cluster_client::ClusterClient},
     registry::{
@@ -13,7 +14,6 @@ use muster_proto::{
         RegisterRequest, RenewRequest, registry_client::RegistryClient,
     },
 };
-use muster_sdk::net::{Dialer, Link};
 use tonic::Status;
 
 pub(crate) fn launch() -> Result<Launch> {

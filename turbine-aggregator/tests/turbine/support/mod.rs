@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, ensure};
 pub(crate) use app::{App, record};
 use muster_harness::{eventually, http};
+use muster_net::{Dialer, Link};
 use muster_proto::{
     registry::{Instance, RegisterRequest, registry_client::RegistryClient},
     turbine::{
@@ -12,11 +13,7 @@ use muster_proto::{
         Reporter, View, ViewRequest, turbine_client::TurbineClient,
     },
 };
-use muster_sdk::{
-    Muster, MusterBuilder,
-    config::Config,
-    net::{Dialer, Link},
-};
+use muster_sdk::{Muster, MusterBuilder, config::Config};
 use muster_server_kit::{Overrides, OwnSettings, Running, Settings};
 use serde_json::{Value, json};
 use tempfile::TempDir;

@@ -6,6 +6,7 @@ mod wire;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+use muster_net::{Link, ReconnectBackoff, Rotation, Servers};
 use muster_proto::config::{self as proto, watch_response::Response};
 use tokio::{
     sync::watch::Receiver,
@@ -19,7 +20,6 @@ use super::{Snapshot, Source};
 use crate::{
     cache::CacheFile,
     config::{BoxError, ConfigError},
-    net::{Link, ReconnectBackoff, Rotation, Servers},
 };
 
 /// An application's configuration on Muster's config server, followed over a stream.

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
+use muster_net::{Link, ServerUrl};
 use muster_proto::config::{
     self as proto, config_client::ConfigClient, watch_request::Request, watch_response::Response,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming};
-
-use crate::net::{Link, ServerUrl};
 
 /// A server may have to clone or fetch before it answers.
 const FIRST_RESPONSE: Duration = Duration::from_secs(10);

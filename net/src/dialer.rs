@@ -95,7 +95,9 @@ impl Dialer {
         Self { pinned: Some(ips.into()), ..self }
     }
 
-    pub(crate) fn with_tls(self, tls: ClientTls) -> Self {
+    /// Uses `tls` for secure addresses.
+    #[must_use]
+    pub fn with_tls(self, tls: ClientTls) -> Self {
         Self { tls, ..self }
     }
 

@@ -62,7 +62,7 @@ impl Servers {
 
     /// Replaces the learnt servers with those that `teller` names. They get its credentials if it vouches for them. One
     /// without TLS is left out if the teller has it.
-    pub(crate) fn learn(&self, teller: &Link, urls: &[String], vouched: bool) {
+    pub fn learn(&self, teller: &Link, urls: &[String], vouched: bool) {
         let mut links = self.links.lock();
         links.truncate(self.configured);
         for url in urls.iter().filter_map(|url| url.parse::<ServerUrl>().ok()) {
@@ -78,7 +78,7 @@ impl Servers {
     }
 
     /// Gives up the connection of a server that has gone silent, which would otherwise take more calls to nowhere.
-    pub(crate) fn abandon(&self, silent: &Link) {
+    pub fn abandon(&self, silent: &Link) {
         for link in self.links.lock().iter_mut().filter(|link| link.url() == silent.url()) {
             *link = link.fresh();
         }

@@ -35,7 +35,7 @@ use super::{
     open_file_limit,
     unsent::{Budget, CountedBody, Counting},
 };
-use crate::grpc::is_grpc;
+use crate::is_grpc;
 
 const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// For the head of a connection's next request. Longer than clients keep idle connections, so they close first.

@@ -1,21 +1,23 @@
 //! Addresses, credentials, TLS and connections: what the SDK and Muster's servers both stand on.
 //!
-//! Applications need little of this beyond [`ClientTls`] and [`ServerTls`].
+//! Applications do not depend on this crate. The few of its types that they need are in `muster_sdk::net`.
 
-#[cfg(feature = "server")]
+#[cfg(feature = "listener")]
 mod accepted;
 mod address;
-#[cfg(feature = "server")]
+#[cfg(feature = "listener")]
 mod admission;
-#[cfg(feature = "server")]
+pub mod cause;
+#[cfg(feature = "listener")]
 mod connection_state;
-#[cfg(feature = "server")]
+#[cfg(feature = "listener")]
 mod cork;
 mod descriptors;
 mod dialer;
+mod grpc;
 mod http_link;
 mod link;
-#[cfg(feature = "server")]
+#[cfg(feature = "listener")]
 mod listener;
 mod liveness;
 mod local;
@@ -24,26 +26,32 @@ mod origin;
 mod rotation;
 mod secret;
 mod server_url;
+mod shares;
+pub mod task;
 mod tls;
-#[cfg(feature = "server")]
+#[cfg(feature = "listener")]
 mod unsent;
 mod url;
+mod variables;
 mod wire;
 
 pub use address::{Address, InvalidAddress};
 pub use descriptors::open_file_limit;
 pub use dialer::{Alpn, Connection, Dialer, Duplex, Io};
+pub use grpc::is_grpc;
 pub use http_link::HttpLink;
 pub use link::Link;
-pub(crate) use link::NeverSent;
-#[cfg(feature = "server")]
+pub use link::NeverSent;
+#[cfg(feature = "listener")]
 pub use listener::{Listener, Peer};
-pub(crate) use liveness::Liveness;
+pub use liveness::Liveness;
 pub use local::local_ip;
 pub use memory::MemoryNetwork;
 pub use origin::{client_of, is_proxied};
 pub use rotation::{ReconnectBackoff, Rotation, Servers};
 pub use secret::{Credentials, Secret};
 pub use server_url::ServerUrl;
+pub use shares::{Share, SharePermit, Shares};
 pub use tls::{ClientTls, PemSource, ServerTls, TlsError};
-pub(crate) use wire::{Latch, Wire, open_http2};
+pub use variables::{InvalidVariables, Lookup, variable_value};
+pub use wire::{Latch, Wire, open_http2};

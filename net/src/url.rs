@@ -44,7 +44,7 @@ impl<'a> Url<'a> {
 
 impl Address {
     /// Reads `HOST[:PORT]`, and writes the host in one way, so that equal addresses compare equal.
-    pub(crate) fn of_authority(
+    pub fn of_authority(
         text: &str,
         default_port: u16,
         secure: bool,

@@ -42,10 +42,11 @@ struct Shared {
 
 /// In a request's extensions, it learns whether a failed call is sure not to have been processed.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct NeverSent(Arc<AtomicBool>);
+pub struct NeverSent(Arc<AtomicBool>);
 
 impl NeverSent {
-    pub(crate) fn is_set(&self) -> bool {
+    /// Whether the server is sure not to have processed the request.
+    pub fn is_set(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
 }

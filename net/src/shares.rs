@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 /// this leaves room for the others without knowing how many parties there are.
 ///
 /// ```
-/// let shares = muster_sdk::bulkhead::Shares::new(8);
+/// let shares = muster_net::Shares::new(8);
 /// let (greedy, modest) = (shares.of("greedy"), shares.of("modest"));
 /// let taken: Vec<_> = std::iter::from_fn(|| greedy.try_acquire()).collect();
 /// assert_eq!(taken.len(), 4);

@@ -2,10 +2,11 @@
 
 use std::{error::Error, fmt, io, iter};
 
-pub(crate) type Cause = dyn Error + 'static;
+/// An error, or one of its causes.
+pub type Cause = dyn Error + 'static;
 
 /// An error, then its cause, and so on.
-pub(crate) fn causes(error: &Cause) -> impl Iterator<Item = &Cause> {
+pub fn causes(error: &Cause) -> impl Iterator<Item = &Cause> {
     iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
         // Its `source` skips the error that it wraps.
         Some(io) => io.get_ref().map(|inner| inner as &Cause),
@@ -14,7 +15,8 @@ pub(crate) fn causes(error: &Cause) -> impl Iterator<Item = &Cause> {
 }
 
 /// Prints an error and its causes on one line.
-pub(crate) struct WithCauses<'a>(pub(crate) &'a Cause);
+#[derive(Debug)]
+pub struct WithCauses<'a>(pub &'a Cause);
 
 impl fmt::Display for WithCauses<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -23,7 +23,7 @@ use tokio::{
 use tower::BoxError;
 
 use super::{Io, dialer::socket_of};
-use crate::bulkhead::SharePermit;
+use crate::SharePermit;
 
 const WRITTEN: u8 = 0;
 const ARMED: u8 = 1;
@@ -32,16 +32,16 @@ const REVOKED: u8 = 3;
 
 /// Settles the race between a request's first write and the call's giving up on the connection: only one happens.
 #[derive(Debug, Default)]
-pub(crate) struct Latch(AtomicU8);
+pub struct Latch(AtomicU8);
 
 impl Latch {
     /// A request is about to be sent. With `look_first`, the socket is checked for a close that tokio has not seen yet.
-    pub(crate) fn arm(&self, look_first: bool) {
+    pub fn arm(&self, look_first: bool) {
         self.0.store(if look_first { ARMED_TO_LOOK_FIRST } else { ARMED }, SeqCst);
     }
 
     /// Returns true if none of the request was written, and then none will be.
-    pub(crate) fn revoke(&self) -> bool {
+    pub fn revoke(&self) -> bool {
         self.0.swap(REVOKED, SeqCst) != WRITTEN
     }
 
@@ -64,8 +64,9 @@ fn is_quiet(io: &Io) -> bool {
     })
 }
 
+/// A client's connection, as hyper reads and writes it.
 #[derive(Debug)]
-pub(crate) struct Wire {
+pub struct Wire {
     io: Io,
     latch: Arc<Latch>,
     heard: Option<oneshot::Sender<io::Result<()>>>,
@@ -77,7 +78,7 @@ pub(crate) struct Wire {
 
 impl Wire {
     /// For HTTP/1.1. `permit` is held for as long as the connection is open.
-    pub(crate) fn latched(io: Io, permit: Arc<SharePermit>) -> (Self, Arc<Latch>) {
+    pub fn latched(io: Io, permit: Arc<SharePermit>) -> (Self, Arc<Latch>) {
         let wire = Self { _permit: Some(permit), ..Self::new(io) };
         let latch = wire.latch.clone();
         (wire, latch)
@@ -109,7 +110,7 @@ impl Wire {
 ///
 /// The kernel accepts connections for a server that is frozen or closing. A request sent to one could not be told from
 /// a request that was processed.
-pub(crate) async fn open_http2<B>(
+pub async fn open_http2<B>(
     settings: &http2::Builder<TokioExecutor>,
     io: Io,
 ) -> io::Result<SendRequest<B>>
