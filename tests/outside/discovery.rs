@@ -1,0 +1,1 @@
+//! A kind of discovery that the SDK does not have.

@@ -1,0 +1,1 @@
+//! A filter that the gateway does not have.

@@ -1,0 +1,1 @@
+//! A source that the config server does not have.
