@@ -7,7 +7,7 @@ use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    GrpcService, Health, Hurry, RequestMetrics, Routes,
+    ForcedStop, GrpcService, Health, RequestMetrics, Routes,
     checks::Checks,
     endpoints::{self, Audience},
     handler::Handler,
@@ -174,11 +174,11 @@ impl Server {
     /// Registers and serves until `stop` completes. Then it marks the instance as draining, serves until its callers
     /// have let go, finishes the requests under way and deregisters.
     ///
-    /// `stop` may yield a [`Hurry`], as [`shutdown_signal`](super::shutdown_signal) does, to cut those waits short.
+    /// `stop` may yield a [`ForcedStop`], as [`shutdown_signal`](super::shutdown_signal) does, to cut those waits short.
     /// Dropping the future closes every connection at once.
     pub async fn run(
         mut self,
-        stop: impl Future<Output: Into<Hurry>>,
+        stop: impl Future<Output: Into<ForcedStop>>,
     ) -> Result<Drained, ServeError> {
         let (health, closing) = (Health::default(), CancellationToken::new());
         let handler = Arc::new(self.handler(&health, &closing)?);
@@ -201,7 +201,7 @@ impl Server {
         let first_status = if health.is_ready() { Status::Up } else { Status::Down };
         let lease = self.muster.register_at(address, first_status).await?;
 
-        let (hurry, outcome): (Hurry, _) = tokio::select! {
+        let (hurry, outcome): (ForcedStop, _) = tokio::select! {
             hurry = stop => (hurry.into(), Ok(())),
             panicked = task::panicked() => (().into(), Err(panicked)),
             never = self.checks.repeat(&health) => match never {},

@@ -16,8 +16,6 @@
 //! muster.close().await;
 //! # Ok(()) }
 //! ```
-//!
-//! [`Server`] is all that most applications need. The other items are its parts, for a server of your own.
 
 mod builder;
 mod checks;
@@ -32,4 +30,13 @@ pub use builder::{ServeError, Server};
 pub use health::Health;
 pub use metrics::{RequestMetrics, metrics_routes};
 pub use routes::{Dispatch, GrpcService, Routes};
-pub use signals::{Hurry, shutdown_signal};
+pub use signals::{ForcedStop, ForcedStop as Hurry, shutdown_signal};
+
+/// What [`Server`] is made of, for a program that builds a server of its own, as Muster's servers do.
+pub mod parts {
+    pub use super::{
+        health::Health,
+        metrics::{RequestMetrics, metrics_routes},
+        routes::{Dispatch, Routes},
+    };
+}

@@ -4,9 +4,9 @@ use futures_util::future::BoxFuture;
 
 /// Cuts a shutdown short when it completes. It is what a server's stop signal yields; `()` converts into one that never
 /// does.
-pub struct Hurry(BoxFuture<'static, ()>);
+pub struct ForcedStop(BoxFuture<'static, ()>);
 
-impl Hurry {
+impl ForcedStop {
     /// Waits for no caller.
     pub fn now() -> Self {
         Self::when(async {})
@@ -18,14 +18,14 @@ impl Hurry {
     }
 }
 
-impl From<()> for Hurry {
+impl From<()> for ForcedStop {
     fn from((): ()) -> Self {
         Self::when(std::future::pending())
     }
 }
 
 // Not `Future` itself, or clippy would take every async block that yields one for a forgotten `await`.
-impl IntoFuture for Hurry {
+impl IntoFuture for ForcedStop {
     type Output = ();
     type IntoFuture = BoxFuture<'static, ()>;
 
@@ -34,24 +34,24 @@ impl IntoFuture for Hurry {
     }
 }
 
-impl fmt::Debug for Hurry {
+impl fmt::Debug for ForcedStop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Hurry").finish_non_exhaustive()
+        f.debug_struct("ForcedStop").finish_non_exhaustive()
     }
 }
 
-/// Completes at the first Ctrl-C or SIGTERM, with a [`Hurry`] that completes at the second.
+/// Completes at the first Ctrl-C or SIGTERM, with a [`ForcedStop`] that completes at the second.
 ///
 /// Calling it takes over those signals for the whole process, at once.
 ///
 /// # Panics
 /// Outside a Tokio runtime with I/O enabled.
-pub fn shutdown_signal() -> impl Future<Output = Hurry> + Send + 'static {
+pub fn shutdown_signal() -> impl Future<Output = ForcedStop> + Send + 'static {
     let mut signals =
         Signals::listen().expect("a process may always handle the signals that ask it to stop");
     async move {
         signals.next().await;
-        Hurry::when(async move { signals.next().await })
+        ForcedStop::when(async move { signals.next().await })
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use axum::{Router, routing::get};
 use http_body_util::BodyExt;
 use muster_harness::echo::{EchoClient, EchoRequest, Echoer};
-use muster_sdk::{Muster, context::Context, discovery::Status, server::Hurry, testing::Fleet};
+use muster_sdk::{Muster, context::Context, discovery::Status, server::ForcedStop, testing::Fleet};
 use tokio::time::{Instant, sleep};
 use tonic::Code;
 
@@ -157,7 +157,7 @@ async fn a_shutdown_waits_for_its_timeouts_or_its_hurry() -> Result<()> {
         let stop = async {
             let _unsent_call =
                 Box::leak(Box::new(muster.discover("stock").view().members()[0].pick()));
-            Hurry::when(sleep(Duration::from_secs(hurry_after)))
+            ForcedStop::when(sleep(Duration::from_secs(hurry_after)))
         };
         let started = Instant::now();
         let drained = fleet.server(&muster).run(stop).await?;
