@@ -43,7 +43,7 @@ const MAX_UPDATE_BYTES: usize = 256 << 20;
 /// use muster_proto::registry::Watcher;
 /// use muster_sdk::discovery::{Watch, WatchEvent};
 ///
-/// # async fn example(servers: muster_sdk::net::Servers) {
+/// # async fn example(servers: muster_net::Servers) {
 /// let identity = Watcher { name: "census".into(), id: "census-1".into(), observer: true };
 /// let mut watch = Watch::new(servers, identity);
 /// watch.subscriptions().add(Watch::ALL);
@@ -73,6 +73,8 @@ pub enum WatchEvent {
     CaughtUp,
     /// The node will not serve one subscription.
     Refused(proto::Refusal),
+    /// One attempt to connect failed, or the open stream broke. The watch tries again when it is next polled.
+    Failed(Status),
     /// Every node has been tried, and none serves the watch. It goes on trying.
     Lost(Problem),
 }
@@ -110,13 +112,24 @@ impl Watch {
 
     /// A watch that follows nothing yet.
     pub fn new(servers: Servers, identity: proto::Watcher) -> Self {
+        Self::with_open_timeout(servers, identity, Liveness::OPEN_TIMEOUT)
+    }
+
+    /// Like [`new`](Self::new), with the time that a node may take to accept the watch. `new` allows 5 seconds.
+    pub fn with_open_timeout(
+        servers: Servers,
+        identity: proto::Watcher,
+        open_timeout: Duration,
+    ) -> Self {
         let subscriptions = Subscriptions::default();
         let driver = Driver {
             rotation: servers.rotation(),
             servers,
             identity,
             subscriptions: subscriptions.clone(),
+            open_timeout,
             session: None,
+            failure: None,
             lost: None,
         };
         let next = async |mut driver: Driver| Some((driver.next().await?, driver));
@@ -200,7 +213,10 @@ struct Driver {
     rotation: Rotation,
     identity: proto::Watcher,
     subscriptions: Subscriptions,
+    open_timeout: Duration,
     session: Option<Session>,
+    /// The failure that was just reported, which may have ended a round of all the nodes.
+    failure: Option<Status>,
     /// What was last logged about having no registry, so that an outage is not logged at every try.
     lost: Option<Code>,
 }
@@ -216,26 +232,24 @@ struct Session {
 impl Driver {
     /// `None` once the watch is closed and its stream has ended.
     async fn next(&mut self) -> Option<WatchEvent> {
-        loop {
-            let event = match self.session.take() {
-                None => self.connect().await,
-                Some(session) => self.read(session).await,
-            };
-            let failure = match event {
-                Ok(event) => return Some(event),
-                Err(failure) => failure,
-            };
-            tracing::debug!(reason = failure.message(), "the watch ended");
-            let mut state = self.subscriptions.0.state.lock();
-            state.requests = None;
-            if state.closed {
-                return None;
-            }
-            drop(state);
-            if self.rotation.round_is_over() {
-                return Some(WatchEvent::Lost(self.problem_of(&failure)));
-            }
+        if let Some(failure) = self.failure.take()
+            && self.rotation.round_is_over()
+        {
+            return Some(WatchEvent::Lost(self.problem_of(&failure)));
         }
+        let event = match self.session.take() {
+            None => self.connect().await,
+            Some(session) => self.read(session).await,
+        };
+        let failure = match event {
+            Ok(event) => return Some(event),
+            Err(failure) => failure,
+        };
+        tracing::debug!(reason = failure.message(), "the watch ended");
+        self.failure = Some(failure.clone());
+        let mut state = self.subscriptions.0.state.lock();
+        state.requests = None;
+        (!state.closed).then_some(WatchEvent::Failed(failure))
     }
 
     async fn connect(&mut self) -> Result<WatchEvent, Status> {
@@ -256,7 +270,7 @@ impl Driver {
         let mut client =
             RegistryClient::new(link.clone()).max_decoding_message_size(MAX_UPDATE_BYTES);
         let opened = client.watch(UnboundedReceiverStream::new(outbound));
-        let opened = timeout(Liveness::OPEN_TIMEOUT, opened).await;
+        let opened = timeout(self.open_timeout, opened).await;
         let responses = opened.map_err(|_| Liveness::silent(&self.servers, &link))??.into_inner();
         let liveness = Liveness::new(PING_INTERVAL);
         self.session = Some(Session { link, requests, responses, liveness });

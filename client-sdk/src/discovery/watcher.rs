@@ -139,7 +139,7 @@ impl Followed {
                 }
                 WatchEvent::Refused(refusal) => self.refused(refusal),
                 WatchEvent::Lost(problem) => self.lost(problem).await,
-                WatchEvent::Connected | WatchEvent::CaughtUp => {}
+                WatchEvent::Connected | WatchEvent::CaughtUp | WatchEvent::Failed(_) => {}
             }
         }
     }
