@@ -17,9 +17,9 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use http::{HeaderMap, Request, Response};
+use http::{Request, Response};
 use http_body_util::{BodyExt, combinators::MapErr};
-use tonic::{Code, Status};
+use tonic::Status;
 
 use crate::{
     CallError, Muster,
@@ -28,17 +28,6 @@ use crate::{
     context,
     discovery::Roster,
 };
-
-/// The status in a gRPC response's trailers, or in its head if it has no body.
-pub(crate) fn code_in(headers: &HeaderMap) -> Option<Code> {
-    headers.get(Status::GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes()))
-}
-
-/// Whether the fault is the server's, and not the request's.
-pub(crate) fn is_server_fault(code: Code) -> bool {
-    use Code::{DataLoss, DeadlineExceeded, Internal, Unavailable, Unknown};
-    matches!(code, Unknown | DeadlineExceeded | Internal | Unavailable | DataLoss)
-}
 
 impl Muster {
     /// Starts a gRPC channel to `service`, which follows the registry and this application's configuration.

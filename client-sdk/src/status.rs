@@ -2,9 +2,21 @@
 
 use std::{fmt, time::Duration};
 
+use http::HeaderMap;
 use tonic::{Code, Status};
 
 use crate::retry::Pushback;
+
+/// The status in a gRPC response's trailers, or in its head if it has no body.
+pub(crate) fn code_in(headers: &HeaderMap) -> Option<Code> {
+    headers.get(Status::GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes()))
+}
+
+/// Whether the fault is the server's, and not the request's.
+pub(crate) fn is_server_fault(code: Code) -> bool {
+    use Code::{DataLoss, DeadlineExceeded, Internal, Unavailable, Unknown};
+    matches!(code, Unknown | DeadlineExceeded | Internal | Unavailable | DataLoss)
+}
 
 /// What an error means to the caller of the handler that met it.
 pub(crate) trait ToStatus: fmt::Display {

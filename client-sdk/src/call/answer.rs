@@ -6,7 +6,7 @@ use http::{HeaderMap, Response, StatusCode};
 use tonic::Code;
 
 use super::Protocol;
-use crate::grpc::{code_in, is_server_fault};
+use crate::status::{code_in, is_server_fault};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Answer {

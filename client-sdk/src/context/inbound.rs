@@ -11,11 +11,11 @@ use pin_project_lite::pin_project;
 use tonic::Code;
 use tower::{Layer, Service};
 
-use super::{Context, Scoped, read_timeout};
-use crate::{
-    grpc,
-    telemetry::{Role, Span},
+use super::{
+    Context, Scoped, read_timeout,
+    trace::{Role, Span},
 };
+use crate::status::{code_in, is_server_fault};
 
 /// Runs each gRPC or HTTP request, and its response body, in a [`Context`] with the caller's trace,
 /// baggage and deadline. A request without a trace starts one.
@@ -151,10 +151,10 @@ fn record_head<R>(span: &mut Span, response: &Response<R>) {
 }
 
 fn record_grpc_status(span: &mut Span, headers: &HeaderMap) {
-    let Some(code) = grpc::code_in(headers) else { return };
+    let Some(code) = code_in(headers) else { return };
     span.record("rpc.grpc.status_code", code as i64);
     // OpenTelemetry's conventions count a missing method against the server too.
-    if grpc::is_server_fault(code) || code == Code::Unimplemented {
+    if is_server_fault(code) || code == Code::Unimplemented {
         span.fail(code);
     }
 }

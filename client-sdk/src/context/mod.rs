@@ -25,18 +25,19 @@ mod baggage;
 mod header;
 mod inbound;
 mod timeout;
+pub(crate) mod trace;
 
 use std::{any::Any, fmt, sync::Arc, time::Duration};
 
 use tokio::{task::futures::TaskLocalFuture, time::Instant};
 
+use self::trace::{SpanId, Trace, TraceId};
 pub(crate) use self::{baggage::Baggage, timeout::limit};
 pub use self::{
     header::{read_timeout, write_timeout},
     inbound::{InboundBody, InboundFuture, InboundLayer, InboundService},
     timeout::{DeadlineExceeded, Timeout, TimeoutBuilder, TimeoutLayer, TimeoutService},
 };
-use crate::telemetry::{self, SpanId, Trace, TraceId};
 
 tokio::task_local! {
     static CURRENT: Context;
@@ -67,7 +68,7 @@ impl Context {
     /// The context of the running code, or an empty one.
     pub fn current() -> Self {
         let mut context = CURRENT.try_get().unwrap_or_default();
-        context.trace = telemetry::innermost(context.trace);
+        context.trace = trace::innermost(context.trace);
         context
     }
 

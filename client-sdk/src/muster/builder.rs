@@ -6,14 +6,13 @@ use muster_net::{
 use muster_proto::{registry::Watcher, turbine};
 
 use super::{
-    Muster, Registry, Shared,
+    Muster, Policies, Registry, Shared,
     variables::{UrlSetting, Urls},
 };
 use crate::{
     config::{ConfigError, ConfigServer, Setup},
     discovery::{Discovery, Problem, RegistryWatcher, Roster},
     events::{Bus, Events, RemoteBus},
-    policies::Policies,
     registration::{Host, Profile, Registrar},
     reporter::Reporter,
 };

@@ -1,6 +1,8 @@
 //! The handle that ties the SDK's parts together.
 
 mod builder;
+mod clients;
+mod policies;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -12,11 +14,11 @@ pub(crate) use variables::Urls;
 
 use muster_net::{Address, Dialer, Servers};
 
+use self::policies::Policies;
 use crate::{
     config::Config,
     discovery::{Discovery, RegistryWatcher, Roster},
     events::Events,
-    policies::Policies,
     registration::{Profile, Registrar},
     reporter::Reporter,
 };

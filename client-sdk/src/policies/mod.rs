@@ -1,7 +1,6 @@
 //! What breakers, bulkheads, retries, timeouts and rate limiters have in common: settings that
 //! configuration overrides by name, and one shared handle for each name.
 
-mod shared;
 mod status;
 
 use std::{
@@ -14,7 +13,6 @@ use std::{
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tower::BoxError;
 
-pub(crate) use self::shared::Policies;
 use crate::config::{Config, Live, Reader};
 
 /// A policy's settings cannot be used, as given in code or in configuration.

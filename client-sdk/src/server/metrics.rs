@@ -18,7 +18,7 @@ use prometheus_client::{
 use tonic::Code;
 
 use crate::{
-    grpc::{code_in, is_server_fault},
+    status::{code_in, is_server_fault},
     telemetry::Stderr,
 };
 

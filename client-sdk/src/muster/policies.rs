@@ -4,12 +4,12 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{Draft, PolicyError, Tunable};
+use super::Muster;
 use crate::{
-    Muster,
     breaker::{Breaker, BreakerBuilder, Breakers},
     bulkhead::{BlockingPool, Bulkhead, BulkheadBuilder},
     config::Live,
+    policies::{Draft, PolicyError, Tunable},
     rate_limit::{Rate, RateLimiter},
     retry::{Retry, RetryBuilder},
 };

@@ -1,0 +1,1 @@
+//! The clients that a [`Muster`](super::Muster) starts.
