@@ -1,3 +1,5 @@
+//! The Protobuf codec of every gRPC stream. A registry has tens of thousands of idle streams, so their buffers start small.
+
 use std::marker::PhantomData;
 
 use bytes::Buf;
@@ -14,7 +16,7 @@ const BUFFER_BYTES: usize = 256;
 /// Messages that are ready together are sent together, up to this size. It is tonic's default.
 const BATCH_BYTES: usize = 32 * 1024;
 
-/// The codec of all the generated clients and servers. Unlike tonic's own, it starts with small buffers.
+/// The codec of all the generated clients and servers.
 #[derive(Debug)]
 pub struct Codec<Sent, Received>(PhantomData<fn(Sent) -> Received>);
 

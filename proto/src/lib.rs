@@ -1,10 +1,11 @@
-//! Muster's gRPC contracts and their generated code.
+//! Muster's gRPC contracts, their generated code, and the small types and rules that both ends must agree on.
 //!
 //! The `.proto` files under `muster/` are the reference, and serve to generate clients in other languages.
 
 #![allow(missing_docs, clippy::allow_attributes_without_reason, reason = "the code is generated")]
 
 mod codec;
+pub mod events;
 mod service_name;
 
 pub use codec::Codec;
@@ -28,11 +29,6 @@ pub mod cluster {
 /// Configuration: `muster.config.v1`.
 pub mod config {
     include!("../generated/muster.config.v1.rs");
-}
-
-/// Events: `muster.events.v1`.
-pub mod events {
-    include!("../generated/muster.events.v1.rs");
 }
 
 /// The service registry: `muster.registry.v1`.

@@ -1,5 +1,6 @@
 //! The events that Muster itself sends or obeys.
 
+use muster_proto::events::{CONFIG_CHANGED_TYPE, REFRESH_TYPE};
 use serde::{Deserialize, Serialize};
 
 use super::{CloudEvent, Event};
@@ -29,7 +30,7 @@ impl InstanceChanged {
     /// The status of an instance that is no longer listed.
     pub const GONE: &'static str = "GONE";
 
-    /// The type of the event that tells of a status.
+    /// The type of the event that announces a status.
     pub fn type_for(status: &str) -> &'static str {
         match status {
             "UP" => "muster.instance.up",
@@ -39,7 +40,7 @@ impl InstanceChanged {
         }
     }
 
-    /// The event that tells of this change.
+    /// The event that announces this change.
     pub fn into_event(self) -> CloudEvent<Self> {
         let mut event = CloudEvent::new(Self::type_for(&self.status), self);
         event.subject = Some(event.data.service.clone());
@@ -50,7 +51,7 @@ impl InstanceChanged {
 /// A node joined or left the registry's cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClusterChanged {
-    /// The URLs of the nodes that the subscriber's own node now hears, itself included.
+    /// The URLs of the nodes that the subscriber's own node can now reach, itself included.
     pub nodes: Vec<String>,
 }
 
@@ -72,11 +73,11 @@ pub struct ConfigChanged {
 }
 
 impl Event for ConfigChanged {
-    const TYPE: &'static str = "muster.config.changed";
+    const TYPE: &'static str = CONFIG_CHANGED_TYPE;
 }
 
 impl ConfigChanged {
-    /// The event that tells of this change.
+    /// The event that announces this change.
     pub fn into_event(self) -> CloudEvent<Self> {
         let mut event = CloudEvent::new(Self::TYPE, self);
         event.subject = Some(event.data.application.clone());
@@ -90,5 +91,5 @@ impl ConfigChanged {
 pub struct Refresh;
 
 impl Event for Refresh {
-    const TYPE: &'static str = "muster.refresh";
+    const TYPE: &'static str = REFRESH_TYPE;
 }

@@ -1,3 +1,5 @@
+//! What a publisher learns when an event is not sent, and a subscriber when it may have missed some.
+
 use muster_proto::events as proto;
 use tonic::{Code, Status};
 
@@ -33,11 +35,17 @@ impl PublishError {
     }
 }
 
+impl From<proto::InvalidEvent> for PublishError {
+    fn from(invalid: proto::InvalidEvent) -> Self {
+        Self::Invalid(invalid.to_string())
+    }
+}
+
 impl ToStatus for PublishError {
     fn code(&self) -> Code {
         match self {
             Self::UnknownTarget(_) | Self::Unavailable(_) => Code::Unavailable,
-            // The fault is the publisher's, and none of its own caller's.
+            // These are the publisher's mistakes, which its own caller cannot fix.
             Self::Invalid(_) | Self::Denied(_) => Code::Internal,
         }
     }
@@ -78,15 +86,5 @@ pub enum Gap {
 impl From<proto::Gap> for Gap {
     fn from(proto::Gap { missed, reason }: proto::Gap) -> Self {
         if missed == 0 { Self::Interrupted { reason } } else { Self::Lagged { missed } }
-    }
-}
-
-impl From<Gap> for proto::Gap {
-    fn from(gap: Gap) -> Self {
-        match gap {
-            Gap::Interrupted { reason } => Self { missed: 0, reason },
-            Gap::Lagged { missed } => Self { missed, reason: gap.to_string() },
-            Gap::Undecodable { .. } => Self { missed: 1, reason: gap.to_string() },
-        }
     }
 }

@@ -1,8 +1,11 @@
+//! An event as applications see it: typed data with CloudEvents' attributes, which also carry the publisher's trace.
+
 use http::{HeaderMap, HeaderValue};
+use muster_proto::events::SENDER;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, value::RawValue};
 
-use super::{Gap, transit::SENDER};
+use super::Gap;
 use crate::{context::Context, telemetry::Span};
 
 /// The attributes of CloudEvents' tracing extension, which are W3C's headers.
@@ -61,7 +64,7 @@ impl<T> CloudEvent<T> {
         self.attributes.get(SENDER)?.as_str()
     }
 
-    /// Runs `work` in a span that continues the publisher's trace. A [handler](super::Subscription::handle) runs so.
+    /// Runs `work` in a span that continues the publisher's trace. [Handlers](super::Subscription::handle) already do.
     pub fn in_trace<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<T, F> {
         let span = self.consumer_span();
         async move { span.enter(Context::current()).scope(work).await }
@@ -91,15 +94,15 @@ impl<T> CloudEvent<T> {
 impl<T: DeserializeOwned> CloudEvent<T> {
     /// The data is read from its own text, so that numbers keep every digit.
     pub(super) fn decode(json: &[u8]) -> Result<Self, Gap> {
-        let misfit = |id: &str, error: serde_json::Error| Gap::Undecodable {
+        let undecodable = |id: &str, error: serde_json::Error| Gap::Undecodable {
             id: id.to_owned(),
             reason: error.to_string(),
         };
         let CloudEvent { specversion, id, source, event_type, subject, time, attributes, data } =
             serde_json::from_slice::<CloudEvent<Option<&RawValue>>>(json)
-                .map_err(|error| misfit("", error))?;
+                .map_err(|error| undecodable("", error))?;
         let data = serde_json::from_str(data.map_or("null", RawValue::get))
-            .map_err(|error| misfit(&id, error))?;
+            .map_err(|error| undecodable(&id, error))?;
         Ok(Self { specversion, id, source, event_type, subject, time, attributes, data })
     }
 }

@@ -1,26 +1,27 @@
-//! What one application wants to receive, and how far the registry has followed that.
+//! One application's subscriptions. They share one stream from the registry, so the inbox works out what to ask for,
+//! hands each event to the subscriptions that want it, and tracks which changes the registry has confirmed.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use muster_proto::events::Interest;
+use muster_proto::{
+    ServiceName,
+    events::{Gap, Interest, Mailbox, type_matches, types_within_limits},
+};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::watch;
 
-use super::{
-    Events, Gap,
-    transit::{MAX_TYPE_BYTES, MAX_TYPES, Mailbox, type_matches},
-};
+use super::Events;
 
 const PATH_SEGMENT: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
 
 #[derive(Debug)]
 pub(crate) struct Inbox {
-    service: String,
+    pub(super) service: ServiceName,
     state: Mutex<State>,
-    /// Rises when the interest changes. While it is 0 the application holds no stream.
+    /// Rises when the interest changes. While it is 0 the application opens no stream.
     version: watch::Sender<u64>,
     progress: watch::Sender<Progress>,
 }
@@ -37,12 +38,12 @@ struct Progress {
     /// The latest version that has been in force.
     confirmed: u64,
     /// Set from when every node has failed until one answers.
-    trouble: Option<Trouble>,
+    failure: Option<StreamFailure>,
 }
 
 /// Why there is no stream.
 #[derive(Debug)]
-pub(super) enum Trouble {
+pub(super) enum StreamFailure {
     Unreachable(String),
     Refused,
 }
@@ -50,32 +51,29 @@ pub(super) enum Trouble {
 impl Inbox {
     pub(super) fn new(service: &str) -> Self {
         Self {
-            service: service.to_lowercase(),
+            service: ServiceName::new(service),
             state: Mutex::default(),
             version: watch::Sender::default(),
             progress: watch::Sender::default(),
         }
     }
 
-    pub(super) fn service(&self) -> &str {
-        &self.service
-    }
-
     /// The default `source` of the application's events.
     pub(super) fn source(&self) -> String {
         let state = self.state.lock();
-        let segments = [&self.service].into_iter().chain(state.instances.first());
+        let segments =
+            [&*self.service].into_iter().chain(state.instances.first().map(String::as_str));
         segments.map(|segment| format!("/{}", utf8_percent_encode(segment, PATH_SEGMENT))).collect()
     }
 
     pub(super) fn open(self: &Arc<Self>, event_type: &str) -> Slot {
-        let slot = self.open_quietly(event_type);
+        let slot = self.open_passive(event_type);
         self.changed();
         slot
     }
 
-    /// Opens a slot that is by itself no reason to hold a stream.
-    pub(super) fn open_quietly(self: &Arc<Self>, event_type: &str) -> Slot {
+    /// Opens a slot that receives events only if something else makes the application open a stream.
+    pub(super) fn open_passive(self: &Arc<Self>, event_type: &str) -> Slot {
         let (mailbox, mut state) = (Arc::new(Mailbox::default()), self.state.lock());
         if state.closed {
             mailbox.close();
@@ -102,10 +100,10 @@ impl Inbox {
         types.sort_unstable();
         types.dedup();
         // Each event is matched again here, so asking for too much is only wasteful.
-        if types.len() > MAX_TYPES || types.iter().any(|wanted| wanted.len() > MAX_TYPE_BYTES) {
+        if !types_within_limits(&types) {
             types = vec!["*".into()];
         }
-        let (service, instances) = (self.service.clone(), state.instances.clone());
+        let (service, instances) = (self.service.to_string(), state.instances.clone());
         (!state.closed).then_some(Interest { types, service, instances })
     }
 
@@ -122,12 +120,12 @@ impl Inbox {
 
     pub(crate) fn confirm(&self, version: u64) {
         self.progress.send_modify(|progress| {
-            *progress = Progress { confirmed: version.max(progress.confirmed), trouble: None };
+            *progress = Progress { confirmed: version.max(progress.confirmed), failure: None };
         });
     }
 
-    pub(super) fn report(&self, trouble: Trouble) {
-        self.progress.send_modify(|progress| progress.trouble = Some(trouble));
+    pub(super) fn report(&self, failure: StreamFailure) {
+        self.progress.send_modify(|progress| progress.failure = Some(failure));
     }
 
     /// Waits until the present interest is in force, or cannot be for now.
@@ -135,10 +133,10 @@ impl Inbox {
         self.in_force_unless(|_| true).await;
     }
 
-    async fn in_force_unless(&self, mut give_up: impl FnMut(&Trouble) -> bool) {
+    async fn in_force_unless(&self, mut give_up: impl FnMut(&StreamFailure) -> bool) {
         let (version, mut progress) = (*self.version.borrow(), self.progress.subscribe());
         let over = |progress: &Progress| {
-            progress.confirmed >= version || progress.trouble.as_ref().is_some_and(&mut give_up)
+            progress.confirmed >= version || progress.failure.as_ref().is_some_and(&mut give_up)
         };
         // `self` holds the sender, so the channel never closes.
         _ = progress.wait_for(over).await;
@@ -184,12 +182,12 @@ impl Presence {
     /// Waits until the instance's events arrive, or the registry refuses to send any. Meanwhile `unreachable` is told
     /// why no node answers.
     pub(crate) async fn in_force(&self, mut unreachable: impl FnMut(&str)) {
-        let give_up = |trouble: &Trouble| match trouble {
-            Trouble::Unreachable(reason) => {
+        let give_up = |failure: &StreamFailure| match failure {
+            StreamFailure::Unreachable(reason) => {
                 unreachable(reason);
                 false
             }
-            Trouble::Refused => true,
+            StreamFailure::Refused => true,
         };
         self.events.0.inbox.in_force_unless(give_up).await;
     }
@@ -198,9 +196,9 @@ impl Presence {
         let inbox = &self.events.0.inbox;
         let mut state = inbox.state.lock();
         change(&mut state.instances);
-        let listens = !state.slots.is_empty();
+        let has_subscriptions = !state.slots.is_empty();
         drop(state);
-        if listens {
+        if has_subscriptions {
             inbox.changed();
         }
     }

@@ -33,23 +33,24 @@ mod event;
 mod inbox;
 mod remote;
 mod subscription;
-#[doc(hidden)]
-pub mod transit;
 
 use std::{fmt, sync::Arc};
 
 use futures_util::future::BoxFuture;
-use muster_proto::events as proto;
+use muster_proto::{
+    ServiceName,
+    events::{self as proto, Envelope},
+};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::inbox::Slot;
 pub use self::{
     built_in::{ClusterChanged, ConfigChanged, InstanceChanged, Refresh},
     error::{Gap, PublishError},
     event::{CloudEvent, Event},
     subscription::Subscription,
 };
-use self::{inbox::Slot, transit::Envelope};
 pub(crate) use self::{
     inbox::{Inbox, Presence},
     remote::RemoteBus,
@@ -83,7 +84,7 @@ impl To {
         Self::Instance { service: service.into(), id: id.into() }
     }
 
-    /// On the wire an empty name means "all", which a name that is empty by mistake must not.
+    /// Refuses an empty name, which on the wire would mean "all".
     fn into_target(self) -> Result<proto::Target, PublishError> {
         let named = |what, name: String| {
             if name.is_empty() {
@@ -96,7 +97,7 @@ impl To {
             Self::Service(service) => (named("service", service)?, String::new()),
             Self::Instance { service, id } => (named("service", service)?, named("id", id)?),
         };
-        Ok(proto::Target { service: service.to_lowercase(), instance })
+        Ok(proto::Target { service: ServiceName::new(&service).into(), instance })
     }
 }
 
@@ -126,14 +127,14 @@ pub(crate) trait Bus: Send + Sync + 'static {
 
 /// An application's way to publish and subscribe. It is cheap to clone, and all clones share one stream.
 #[derive(Clone)]
-pub struct Events(Arc<Shared>);
+pub struct Events(Arc<Inner>);
 
-struct Shared {
+struct Inner {
     /// Absent when discovery is switched off.
     bus: Option<Arc<dyn Bus>>,
     inbox: Arc<Inbox>,
-    closed: CancellationToken,
-    _close_on_drop: DropGuard,
+    /// Stops the background tasks.
+    closed: DropGuard,
 }
 
 impl Events {
@@ -143,13 +144,13 @@ impl Events {
             let feed = bus.feed(inbox.clone());
             task::spawn("receives events", closed.clone().run_until_cancelled_owned(feed));
             if config.has_sources() {
-                let obey = obey_refreshes(inbox.open_quietly(Refresh::TYPE), config.clone());
-                task::spawn("obeys refreshes", closed.clone().run_until_cancelled_owned(obey));
+                let refresh = refresh_on_request(inbox.open_passive(Refresh::TYPE), config.clone());
+                task::spawn("handles refreshes", closed.clone().run_until_cancelled_owned(refresh));
             }
         } else {
             inbox.confirm(u64::MAX);
         }
-        Self(Arc::new(Shared { bus, inbox, _close_on_drop: closed.clone().drop_guard(), closed }))
+        Self(Arc::new(Inner { bus, inbox, closed: closed.drop_guard() }))
     }
 
     /// Publishes `data` as an event of its type. See [`send`](Self::send).
@@ -222,20 +223,20 @@ impl Events {
     }
 
     pub(crate) fn close(&self) {
-        self.0.closed.cancel();
+        self.0.closed.token().cancel();
         self.0.inbox.close();
     }
 }
 
 impl fmt::Debug for Events {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Events").field("service", &self.0.inbox.service()).finish_non_exhaustive()
+        f.debug_struct("Events").field("service", &self.0.inbox.service).finish_non_exhaustive()
     }
 }
 
-async fn obey_refreshes(requests: Slot, config: Config) {
+async fn refresh_on_request(requests: Slot, config: Config) {
     while let Some(request) = requests.mailbox.recv().await {
-        // After a gap the whole fleet would read at once, for values that their own watches keep current.
+        // A gap is ignored: the whole fleet would read at once, and watches keep its values current anyway.
         if request.is_ok() {
             match config.refresh().await {
                 Ok(keys) => tracing::info!(?keys, "refreshed the configuration on request"),

@@ -1,11 +1,13 @@
-//! Events through whichever registry node answers.
+//! Publishing and subscribing through the registry. Both move to another node when one fails, but an event is never
+//! sent twice, and a break in the stream reaches the subscribers as a gap.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use muster_net::{Link, Liveness, NeverSent, Rotation, ServerUrl, Servers};
 use muster_proto::events::{
-    PublishRequest, Receipt, Subscribed, Target, delivery::Delivery, events_client::EventsClient,
+    Envelope, Gap, HEARTBEAT_INTERVAL, PublishRequest, Receipt, Subscribed, Target,
+    delivery::Delivery, events_client::EventsClient,
 };
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -16,11 +18,7 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Request, Status};
 
-use super::{
-    Bus, Gap, Inbox, PublishError,
-    inbox::Trouble,
-    transit::{Envelope, HEARTBEAT_INTERVAL},
-};
+use super::{Bus, Inbox, PublishError, inbox::StreamFailure};
 
 /// Covers connecting, and the node's own wait for a peer that has gone silent.
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -80,18 +78,20 @@ impl Bus for RemoteBus {
 
     fn feed(&self, inbox: Arc<Inbox>) -> BoxFuture<'static, ()> {
         let (servers, rotation) = (self.servers.clone(), self.servers.rotation());
-        Box::pin(Feeder { servers, rotation, inbox, gap: None, complaint: String::new() }.run())
+        Box::pin(
+            Subscriber { servers, rotation, inbox, gap: None, last_refusal: String::new() }.run(),
+        )
     }
 }
 
-struct Feeder {
+struct Subscriber {
     servers: Servers,
     rotation: Rotation,
     inbox: Arc<Inbox>,
-    /// Told once the next stream is in force, so that a subscriber that then catches up by other means misses no more.
+    /// Delivered only once the next stream is open, so that a subscriber that then reloads its state misses nothing more.
     gap: Option<Gap>,
     /// The last refusal that was logged.
-    complaint: String,
+    last_refusal: String,
 }
 
 #[derive(Deserialize)]
@@ -100,7 +100,7 @@ struct Head {
     event_type: String,
 }
 
-impl Feeder {
+impl Subscriber {
     async fn run(mut self) {
         _ = self.inbox.versions().wait_for(|version| *version > 0).await;
         // One node's refusal counts for the round, or a node that is down would keep the instance from registering.
@@ -116,12 +116,12 @@ impl Feeder {
             if !self.rotation.round_is_over() {
                 continue;
             }
-            self.gap.get_or_insert_with(|| Gap::Interrupted { reason: reason.clone() });
+            self.gap.get_or_insert_with(|| Gap { missed: 0, reason: reason.clone() });
             if let Some(refusal) = refusal.take() {
-                self.complain(refusal);
-                self.inbox.report(Trouble::Refused);
+                self.log_refusal(refusal);
+                self.inbox.report(StreamFailure::Refused);
             } else {
-                self.inbox.report(Trouble::Unreachable(reason));
+                self.inbox.report(StreamFailure::Unreachable(reason));
             }
         }
     }
@@ -162,13 +162,13 @@ impl Feeder {
                         break Status::internal(format!("an event is malformed: {error}"));
                     }
                 },
-                Ok(Some(Some(Delivery::Gap(gap)))) => inbox.deliver_gap(&gap.into()),
+                Ok(Some(Some(Delivery::Gap(gap)))) => inbox.deliver_gap(&gap),
                 Ok(Some(Some(Delivery::Subscribed(subscribed)))) => {
                     in_force = true;
                     self.on_subscribed(link, subscribed);
                     inbox.confirm(asked.take().unwrap_or_default());
                 }
-                // The second is from a later version of the contract.
+                // `None` is a message from a later version of the contract.
                 Ok(Some(Some(Delivery::Heartbeat(_)) | None)) => {}
                 Ok(None) => break Status::unavailable("the registry ended the stream"),
                 Err(failure) => break failure,
@@ -176,8 +176,8 @@ impl Feeder {
         };
         if in_force {
             let reason = format!("the stream from {} broke", link.url());
-            self.gap = Some(Gap::Interrupted { reason });
-            // Whatever its code, this was no refusal.
+            self.gap = Some(Gap { missed: 0, reason });
+            // The node had accepted the stream, so no code counts as a refusal.
             return Err(Status::unavailable(failure.message()));
         }
         Err(failure)
@@ -186,16 +186,16 @@ impl Feeder {
     fn on_subscribed(&mut self, link: &Link, subscribed: Subscribed) {
         self.rotation.reached();
         self.servers.learn(link, &subscribed.nodes, subscribed.nodes_vouched);
-        self.complain(subscribed.refusal);
+        self.log_refusal(subscribed.refusal);
         if let Some(gap) = self.gap.take() {
             self.inbox.deliver_gap(&gap);
         }
     }
 
-    fn complain(&mut self, refusal: String) {
-        if !refusal.is_empty() && refusal != self.complaint {
+    fn log_refusal(&mut self, refusal: String) {
+        if !refusal.is_empty() && refusal != self.last_refusal {
             tracing::warn!("this application gets no events that are sent to it: {refusal}");
         }
-        self.complaint = refusal;
+        self.last_refusal = refusal;
     }
 }

@@ -1,3 +1,5 @@
+//! The receiving end of events. Each subscription has its own queue, and decodes an event only when it is read.
+
 use std::{
     fmt,
     panic::AssertUnwindSafe,
@@ -83,7 +85,7 @@ impl<T: DeserializeOwned> Stream for Subscription<T> {
         context: &mut task::Context<'_>,
     ) -> Poll<Option<Self::Item>> {
         while let Some(next) = ready!(self.slot.mailbox.poll_recv(context)) {
-            match next.and_then(|json| CloudEvent::decode(&json)) {
+            match next.map_err(Gap::from).and_then(|json| CloudEvent::decode(&json)) {
                 Ok(event) if !self.predicates.iter().all(|passes| passes(&event)) => {}
                 next => return Poll::Ready(Some(next)),
             }

@@ -3,15 +3,12 @@
 use std::sync::{Arc, Weak};
 
 use futures_util::future::{self, BoxFuture};
-use muster_proto::events::{Interest, Receipt, Target};
+use muster_proto::events::{Envelope, Interest, Receipt, Target, unknown_target};
 use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::directory::Directory;
-use crate::events::{
-    Bus, CloudEvent, Inbox, PublishError,
-    transit::{Envelope, unknown_target},
-};
+use crate::events::{Bus, CloudEvent, Inbox, PublishError};
 
 #[derive(Debug, Default)]
 pub(super) struct Inboxes(Mutex<Vec<Weak<Inbox>>>);
@@ -44,7 +41,7 @@ fn deliver(event: &Envelope, inboxes: &[Arc<Inbox>]) -> u32 {
 }
 
 impl Directory {
-    fn hand_over(&self, mut event: Envelope, target: &Target) -> Result<Receipt, PublishError> {
+    fn publish_now(&self, mut event: Envelope, target: &Target) -> Result<Receipt, PublishError> {
         event.stamp("anonymous", target)?;
         let (Target { service, instance }, inboxes) = (target, self.inboxes.addressed_by(target));
         if !service.is_empty() && inboxes.is_empty() {
@@ -65,7 +62,7 @@ impl Bus for Directory {
         event: Envelope,
         target: Target,
     ) -> BoxFuture<'_, Result<Receipt, PublishError>> {
-        Box::pin(future::ready(self.hand_over(event, &target)))
+        Box::pin(future::ready(self.publish_now(event, &target)))
     }
 
     fn feed(&self, inbox: Arc<Inbox>) -> BoxFuture<'static, ()> {

@@ -2,11 +2,8 @@
 
 use std::sync::Arc;
 
-use muster_proto::events::Forwarded;
-use muster_sdk::events::{
-    CloudEvent, ClusterChanged, Event, InstanceChanged,
-    transit::{Envelope, InvalidEvent},
-};
+use muster_proto::events::{Envelope, Forwarded, InvalidEvent};
+use muster_sdk::events::{CloudEvent, ClusterChanged, Event, InstanceChanged};
 use serde::Serialize;
 use tokio::{sync::broadcast::error::RecvError, time::Instant};
 
@@ -23,7 +20,7 @@ impl Events {
                         Ok(change) => self.announce_instance(&change),
                         Err(RecvError::Lagged(_)) => {
                             let reason = "instances changed faster than events could be made";
-                            self.hub.tell_gap(reason, Instant::now(), follows_instances);
+                            self.hub.send_gap(reason, Instant::now(), follows_instances);
                         }
                         Err(RecvError::Closed) => return,
                     },
@@ -55,7 +52,7 @@ impl Events {
 
     fn announce(&self, event: CloudEvent<impl Serialize>) {
         let (event_type, about) = (event.event_type.clone(), event.subject.clone());
-        match self.own(event) {
+        match self.own_event(event) {
             Ok(event) => {
                 let (event, about) = (event.encode(), about.unwrap_or_default());
                 self.hub.deliver(&Forwarded { event, r#type: event_type, target: None, about });
@@ -65,7 +62,7 @@ impl Events {
     }
 
     /// Makes this node the event's source.
-    pub(super) fn own(
+    pub(super) fn own_event(
         &self,
         mut event: CloudEvent<impl Serialize>,
     ) -> Result<Envelope, InvalidEvent> {

@@ -7,13 +7,13 @@ use futures_util::{
     stream::{self, BoxStream, Fuse},
 };
 use muster_proto::events::{
-    self as proto, ForwardRequest, ForwardResponse, Found, Interest, PublishRequest, Receipt,
-    RefreshRequest, Subscribed, TailRequest, Target,
+    self as proto, Envelope, ForwardRequest, ForwardResponse, Found, Interest, PublishRequest,
+    Receipt, RefreshRequest, Subscribed, TailRequest, Target,
     delivery::Delivery,
     events_server::{self, EventsServer},
     relay_server::{self, RelayServer},
 };
-use muster_sdk::events::{CloudEvent, Event, Refresh, transit::Envelope};
+use muster_sdk::events::{CloudEvent, Event, Refresh};
 use muster_server_kit::{Caller, Server};
 use tonic::{Request, Response, Status, Streaming};
 
@@ -57,7 +57,7 @@ struct Session {
     events: Arc<Events>,
     caller: Caller,
     feed: Feed,
-    /// The session outlasts their end, since a command-line tool sends one and then only listens.
+    /// The session goes on after these end, since a command-line tool sends one and then only listens.
     interests: Fuse<BoxStream<'static, Result<Interest, Status>>>,
 }
 
@@ -98,7 +98,7 @@ impl events_server::Events for Service {
 
     async fn refresh(&self, request: Request<RefreshRequest>) -> Reply<Receipt> {
         let (caller, RefreshRequest { target }) = split(request);
-        let event = self.0.own(CloudEvent::new(Refresh::TYPE, Refresh)).map_err(invalid)?;
+        let event = self.0.own_event(CloudEvent::new(Refresh::TYPE, Refresh)).map_err(invalid)?;
         Ok(Response::new(self.0.publish(&caller, event, target.unwrap_or_default()).await?))
     }
 

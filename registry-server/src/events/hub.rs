@@ -7,10 +7,8 @@ use std::{
 };
 
 use http::StatusCode;
-use muster_proto::events::{Forwarded, Heartbeat, Target, delivery::Delivery};
-use muster_sdk::events::{
-    Gap,
-    transit::{HEARTBEAT_INTERVAL, Mailbox},
+use muster_proto::events::{
+    Forwarded, Gap, HEARTBEAT_INTERVAL, Heartbeat, Mailbox, Target, delivery::Delivery,
 };
 use muster_server_kit::HttpError;
 use parking_lot::Mutex;
@@ -38,7 +36,7 @@ struct Metrics {
     dropped: Counter,
 }
 
-/// Every application subscribes to something, so an event must cost only as much as those who want its type.
+/// Every application subscribes to something, so subscribers are indexed by type and an event visits only its own.
 #[derive(Debug, Default)]
 struct Table {
     subscribers: HashMap<u64, Subscriber>,
@@ -113,11 +111,11 @@ impl Hub {
         self.table.lock().wanting(event_type).next().is_some()
     }
 
-    /// Tells of a gap to those that had subscribed by `lost_at` and that `concerns` picks.
-    pub(super) fn tell_gap(&self, reason: &str, lost_at: Instant, concerns: fn(&Filter) -> bool) {
+    /// Sends a gap to each subscriber that had subscribed by `lost_at` and whose filter passes `concerns`.
+    pub(super) fn send_gap(&self, reason: &str, lost_at: Instant, concerns: fn(&Filter) -> bool) {
         for subscriber in self.table.lock().subscribers.values() {
             if subscriber.since <= lost_at && concerns(&subscriber.filter) {
-                subscriber.mailbox.push_gap(Gap::Interrupted { reason: reason.to_owned() });
+                subscriber.mailbox.push_gap(Gap { missed: 0, reason: reason.to_owned() });
             }
         }
     }
@@ -125,7 +123,8 @@ impl Hub {
     /// The services of those that subscribe as `target`.
     pub(super) fn find(&self, target: &Target) -> Vec<String> {
         let table = self.table.lock();
-        let services = table.subscribers.values().filter_map(|it| it.filter.stands_for(target));
+        let services =
+            table.subscribers.values().filter_map(|it| it.filter.service_if_target(target));
         services.collect::<BTreeSet<_>>().into_iter().cloned().collect()
     }
 }
@@ -177,9 +176,7 @@ impl Feed {
     pub(super) async fn next(&mut self) -> Delivery {
         tokio::select! {
             biased;
-            Some(next) = self.mailbox.recv() => {
-                next.map_or_else(|gap| Delivery::Gap(gap.into()), Delivery::Event)
-            }
+            Some(next) = self.mailbox.recv() => next.map_or_else(Delivery::Gap, Delivery::Event),
             () = &mut self.heartbeat => {
                 self.heartbeat.as_mut().reset(Instant::now() + HEARTBEAT_INTERVAL);
                 Delivery::Heartbeat(Heartbeat {})

@@ -6,17 +6,16 @@ mod built_in;
 mod grpc;
 mod http;
 mod hub;
-mod line;
+mod outbox;
 mod relay;
 mod subscriber;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use ::http::StatusCode;
-use muster_proto::events::{Forwarded, Receipt, Target};
-use muster_sdk::events::{
-    ConfigChanged, Event, Refresh,
-    transit::{Envelope, InvalidEvent, unknown_target},
+use muster_proto::events::{
+    CONFIG_CHANGED_TYPE, Envelope, Forwarded, InvalidEvent, REFRESH_TYPE, Receipt, Target,
+    unknown_target,
 };
 use muster_server_kit::{Caller, Grant, HttpError, Server};
 use tokio_util::sync::CancellationToken;
@@ -68,11 +67,12 @@ impl Events {
         target: Target,
     ) -> Result<Receipt, HttpError> {
         let (event_type, target) = (event.event_type(), read_target(target)?);
-        let grant = if event_type == Refresh::TYPE { Grant::Operate } else { Grant::Publish };
+        let grant = if event_type == REFRESH_TYPE { Grant::Operate } else { Grant::Publish };
         let mut about = String::new();
-        if event_type == ConfigChanged::TYPE {
+        if event_type == CONFIG_CHANGED_TYPE {
             let missing = || invalid(InvalidEvent::attribute("subject", "is missing"));
-            about = event.text("subject").ok_or_else(missing)?.to_lowercase();
+            about =
+                muster_proto::ServiceName::new(&event.text("subject").ok_or_else(missing)?).into();
             caller.require(grant, &about)?;
         } else if target == Target::default() {
             caller.require_all(grant)?;

@@ -1,7 +1,7 @@
 //! Events between nodes. Each node sends what is published on it straight to every other.
 //!
-//! A loss is told to the subscribers that it may have touched in one of two ways: by its sender, with the next request
-//! that gets through, or by their own node when the sender falls silent without having said that it is done.
+//! Subscribers get a gap when events may have been lost on the way. Either the sender reports the loss in its next
+//! request that gets through, or their own node sees that the sender has gone silent without a last request.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -20,7 +20,7 @@ use tonic::Status;
 
 use super::{
     hub::Hub,
-    line::{Line, Origin},
+    outbox::{Origin, Outbox},
 };
 use crate::{
     cluster::{Cluster, Neighbour},
@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// A node that restarts at its URL changes no list of URLs, so the peers are also looked at this often.
-const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+const PEER_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct Relay {
     origin: Arc<Origin>,
@@ -39,7 +39,7 @@ pub(super) struct Relay {
 
 #[derive(Default)]
 struct State {
-    lines: BTreeMap<Arc<str>, Line>,
+    outboxes: BTreeMap<Arc<str>, Outbox>,
     peers: HashMap<NodeId, Peer>,
     last_published: Option<Instant>,
 }
@@ -53,7 +53,8 @@ struct Peer {
 
 impl Relay {
     pub(super) fn new(node: NodeId, cluster: Arc<Cluster>, hub: Arc<Hub>) -> Self {
-        Self { origin: Arc::new(Origin::new(node, cluster)), hub, state: Mutex::default() }
+        let origin = Arc::new(Origin { node, cluster, sequence: 1.into() });
+        Self { origin, hub, state: Mutex::default() }
     }
 
     /// Queues the event for every other node at once. The result counts their subscribers, and names those nodes that
@@ -63,10 +64,13 @@ impl Relay {
         event: &Forwarded,
     ) -> impl Future<Output = (u32, Vec<String>)> + use<> {
         let mut state = self.state.lock();
-        self.review(&mut state);
+        self.update_peers(&mut state);
         state.last_published = Some(Instant::now());
-        let sent: Vec<_> =
-            state.lines.iter().map(|(url, line)| (url.clone(), line.send(event.clone()))).collect();
+        let sent: Vec<_> = state
+            .outboxes
+            .iter()
+            .map(|(url, outbox)| (url.clone(), outbox.send(event.clone())))
+            .collect();
         async move {
             let (mut subscribers, mut unreached) = (0, Vec::new());
             for (url, confirmation) in sent {
@@ -83,8 +87,8 @@ impl Relay {
     pub(super) async fn find(&self, target: &Target) -> Vec<String> {
         let asking = {
             let mut state = self.state.lock();
-            self.review(&mut state);
-            join_all(state.lines.values().map(|line| line.find(target.clone())))
+            self.update_peers(&mut state);
+            join_all(state.outboxes.values().map(|outbox| outbox.find(target.clone())))
         };
         asking.await.concat()
     }
@@ -104,7 +108,7 @@ impl Relay {
         peer.sequence = sequence;
         peer.has_left = last;
         if let Some(lost_at) = lost_ago.and_then(|ago| Instant::now().checked_sub(ago)) {
-            self.hub.tell_gap("another registry node could not reach this one", lost_at, |_| true);
+            self.hub.send_gap("another registry node could not reach this one", lost_at, |_| true);
         }
         Ok(ForwardResponse { subscribers: events.iter().map(|it| self.hub.deliver(it)).collect() })
     }
@@ -114,37 +118,37 @@ impl Relay {
         loop {
             let is_alone = {
                 let mut state = self.state.lock();
-                self.review(&mut state);
+                self.update_peers(&mut state);
                 state.peers.is_empty()
             };
-            _ = timeout(if is_alone { Duration::MAX } else { REVIEW_INTERVAL }, nodes.changed())
-                .await;
+            let wait = if is_alone { Duration::MAX } else { PEER_CHECK_INTERVAL };
+            _ = timeout(wait, nodes.changed()).await;
         }
     }
 
     /// Tells the peers that nothing more will come, so that a restart is no gap for their subscribers.
     pub(super) async fn leave(&self) {
-        let lines = std::mem::take(&mut self.state.lock().lines);
-        join_all(lines.into_values().map(Line::close)).await;
+        let outboxes = std::mem::take(&mut self.state.lock().outboxes);
+        join_all(outboxes.into_values().map(Outbox::close)).await;
     }
 
-    fn review(&self, State { lines, peers, last_published }: &mut State) {
+    fn update_peers(&self, State { outboxes, peers, last_published }: &mut State) {
         let mut neighbours = self.origin.cluster.neighbours();
         peers.retain(|node, _| neighbours.iter().any(|neighbour| neighbour.node == *node));
         neighbours.retain(|Neighbour { node, url, is_heard, may_be_alive }| {
             let peer = peers.entry(*node).or_default();
             if std::mem::replace(&mut peer.was_heard, *is_heard) && !is_heard && !peer.has_left {
                 let reason = format!("the registry node {url} fell silent");
-                self.hub.tell_gap(&reason, Instant::now(), |_| true);
+                self.hub.send_gap(&reason, Instant::now(), |_| true);
             }
             *may_be_alive && !peer.has_left
         });
-        lines.retain(|url, _| neighbours.iter().any(|neighbour| neighbour.url == *url));
+        outboxes.retain(|url, _| neighbours.iter().any(|neighbour| neighbour.url == *url));
         for Neighbour { url, .. } in neighbours {
-            // Whatever was published before the line was opened is lost to that node.
+            // Whatever was published before the outbox was opened is lost to that node.
             let open =
-                |url: &Arc<str>| Line::open(self.origin.clone(), url.clone(), *last_published);
-            lines.entry(url).or_insert_with_key(open);
+                |url: &Arc<str>| Outbox::open(self.origin.clone(), url.clone(), *last_published);
+            outboxes.entry(url).or_insert_with_key(open);
         }
     }
 }

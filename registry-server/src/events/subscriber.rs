@@ -3,8 +3,9 @@
 use std::net::IpAddr;
 
 use muster_net::client_of;
-use muster_proto::events::{Forwarded, Interest, Target};
-use muster_sdk::events::transit::{MAX_TYPE_BYTES, MAX_TYPES, type_matches};
+use muster_proto::events::{
+    Forwarded, Interest, MAX_TYPE_BYTES, MAX_TYPES, Target, type_matches, types_within_limits,
+};
 use muster_server_kit::{Caller, Denied, Grant, HttpError};
 
 use super::read_target;
@@ -25,7 +26,7 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    /// For a tail, where what is left out is not narrowed.
+    /// For a tail. An empty list of types, service or instance matches all.
     pub(super) fn of_tail(
         caller: &Caller,
         mut types: Vec<String>,
@@ -65,7 +66,7 @@ impl Filter {
         let [operate, register, discover] =
             [Grant::Operate, Grant::Register, Grant::Discover].map(|it| caller.require_any(it));
         operate.or(register).or(discover)?;
-        if types.len() > MAX_TYPES || types.iter().any(|wanted| wanted.len() > MAX_TYPE_BYTES) {
+        if !types_within_limits(&types) {
             return Err(HttpError::bad_request(format!(
                 "a subscriber may name at most {MAX_TYPES} types, of at most {MAX_TYPE_BYTES} bytes"
             )));
@@ -112,7 +113,10 @@ impl Filter {
     }
 
     /// Its service, if it subscribes as `target` by name.
-    pub(super) fn stands_for(&self, Target { service, instance }: &Target) -> Option<&String> {
+    pub(super) fn service_if_target(
+        &self,
+        Target { service, instance }: &Target,
+    ) -> Option<&String> {
         let has = |instances: &Vec<String>| instances.contains(instance);
         self.service.as_ref().filter(|own| {
             (service.is_empty() || *own == service)
@@ -121,7 +125,7 @@ impl Filter {
         })
     }
 
-    /// Not `discover`: every caller of a service has that, and has no business reading what others send to it.
+    /// The `discover` grant is not enough, since every caller of a service has it and must not read the service's events.
     fn may_receive(&self, service: &str) -> bool {
         self.caller.may(Grant::Register, service) || self.caller.may(Grant::Operate, service)
     }

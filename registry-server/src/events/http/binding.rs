@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use axum::body::Body;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
-use muster_sdk::events::transit::{Envelope, InvalidEvent, MAX_EVENT_BYTES};
+use muster_proto::events::{Envelope, InvalidEvent, MAX_EVENT_BYTES};
 use muster_server_kit::{HttpError, read_body};
 use percent_encoding::percent_decode;
 use serde_json::value::{RawValue, to_raw_value};

@@ -64,7 +64,7 @@ async fn tail(
     let headers = [
         ("content-type", "text/event-stream"),
         ("cache-control", "no-store"),
-        // Or nginx would hold events back.
+        // Without this, nginx buffers the events.
         ("x-accel-buffering", "no"),
     ];
     Ok((headers, Body::from_stream(frames.map(Ok::<_, Infallible>))))
@@ -76,7 +76,7 @@ fn frame(events: &Events, delivery: Delivery) -> Bytes {
         Delivery::Event(json) => Some(json),
         Delivery::Gap(Gap { missed, reason }) => {
             let data = json!({ "missed": (missed > 0).then_some(missed), "reason": reason });
-            events.own(CloudEvent::new("muster.gap", data)).ok().map(|gap| gap.encode())
+            events.own_event(CloudEvent::new("muster.gap", data)).ok().map(|gap| gap.encode())
         }
         Delivery::Heartbeat(_) | Delivery::Subscribed(_) => None,
     };

@@ -8,9 +8,8 @@ use std::{
     time::Duration,
 };
 
-use muster_net::Link;
+use muster_net::{Link, task};
 use muster_proto::events::{ForwardRequest, Forwarded, Target, relay_client::RelayClient};
-use muster_sdk::task;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::{
@@ -26,7 +25,7 @@ use crate::{
 };
 
 const QUEUE: usize = 4096;
-/// The most that the queued events may take. Without it, a node that has stalled could be owed a gigabyte.
+/// The most that the queued events may take. Without it, the queue of a stalled node could reach a gigabyte.
 const QUEUE_BYTES: usize = 32 << 20;
 /// With one event more, a request stays under gRPC's usual limit of 4 MiB.
 const BATCH_BYTES: usize = 1 << 20;
@@ -35,28 +34,23 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// What all of a node's lines share.
+/// What all of a node's outboxes share.
 pub(super) struct Origin {
     pub(super) node: NodeId,
     pub(super) cluster: Arc<Cluster>,
-    sequence: AtomicU64,
+    /// The number of the next request, by which a peer refuses one that has been overtaken.
+    pub(super) sequence: AtomicU64,
 }
 
-impl Origin {
-    pub(super) fn new(node: NodeId, cluster: Arc<Cluster>) -> Self {
-        Self { node, cluster, sequence: AtomicU64::new(1) }
-    }
-}
-
-pub(super) struct Line {
-    end: Arc<FarEnd>,
-    queue: mpsc::Sender<Parcel>,
+pub(super) struct Outbox {
+    destination: Arc<Destination>,
+    queue: mpsc::Sender<Queued>,
     /// A permit for each byte.
     room: Arc<Semaphore>,
-    _carrier: AbortOnDropHandle<()>,
+    _sender: AbortOnDropHandle<()>,
 }
 
-struct FarEnd {
+struct Destination {
     origin: Arc<Origin>,
     url: Arc<str>,
     health: Mutex<Health>,
@@ -66,90 +60,89 @@ struct FarEnd {
 struct Health {
     /// The last request failed.
     is_down: bool,
-    /// When an event was last lost, until the node has been told.
+    /// When an event was last lost, until that has been reported to the node.
     lost_at: Option<Instant>,
 }
 
-struct Parcel {
+struct Queued {
     event: Forwarded,
     handed: oneshot::Sender<u32>,
     _room: OwnedSemaphorePermit,
 }
 
-impl Line {
+impl Outbox {
     pub(super) fn open(origin: Arc<Origin>, url: Arc<str>, lost_at: Option<Instant>) -> Self {
         let health = Mutex::new(Health { is_down: false, lost_at });
-        let (end, (queue, parcels)) =
-            (Arc::new(FarEnd { origin, url, health }), mpsc::channel(QUEUE));
-        let carrier = AbortOnDropHandle::new(task::spawn(
-            "relays events to a peer",
-            end.clone().carry(parcels),
-        ));
-        Self { end, queue, room: Arc::new(Semaphore::new(QUEUE_BYTES)), _carrier: carrier }
+        let destination = Arc::new(Destination { origin, url, health });
+        let (queue, queued) = mpsc::channel(QUEUE);
+        let sending = destination.clone().send_queued(queued);
+        let sender = AbortOnDropHandle::new(task::spawn("relays events to a peer", sending));
+        Self { destination, queue, room: Arc::new(Semaphore::new(QUEUE_BYTES)), _sender: sender }
     }
 
     /// Queues the event now. The result is how many subscribers took it, if the node confirms that.
     pub(super) fn send(&self, event: Forwarded) -> impl Future<Output = Option<u32>> + use<> {
         let (handed, confirmation) = oneshot::channel();
-        let mut health = self.end.health.lock();
+        let mut health = self.destination.health.lock();
         // Events for a node that is down still go, since it may be back; but they are not waited for.
         let is_awaited = !health.is_down;
         let bytes = event.encoded_len().try_into().unwrap_or(u32::MAX);
         let room = self.room.clone().try_acquire_many_owned(bytes);
-        if !room.is_ok_and(|_room| self.queue.try_send(Parcel { event, handed, _room }).is_ok()) {
+        if !room.is_ok_and(|_room| self.queue.try_send(Queued { event, handed, _room }).is_ok()) {
             health.lost_at = Some(Instant::now());
         }
         async move { if is_awaited { confirmation.await.ok() } else { None } }
     }
 
     pub(super) fn find(&self, target: Target) -> impl Future<Output = Vec<String>> + use<> {
-        let end = self.end.clone();
+        let destination = self.destination.clone();
         async move {
-            if end.health.lock().is_down {
+            if destination.health.lock().is_down {
                 return Vec::new();
             }
-            let found = end.call(|mut client| async move { client.find(target).await }).await;
+            let found =
+                destination.call(|mut client| async move { client.find(target).await }).await;
             found.map(|found| found.services).unwrap_or_default()
         }
     }
 
     /// Every publisher has had its answer by now, so the queue holds only what was not waited for.
     pub(super) async fn close(self) {
-        let Self { end, _carrier: carrier, .. } = self;
-        drop(carrier);
-        let Health { is_down, lost_at } = *end.health.lock();
+        let Self { destination, _sender: sender, .. } = self;
+        drop(sender);
+        let Health { is_down, lost_at } = *destination.health.lock();
         let lost_at = is_down.then(Instant::now).or(lost_at);
-        _ = timeout(CLOSE_TIMEOUT, end.forward(Vec::new(), lost_at, true)).await;
+        _ = timeout(CLOSE_TIMEOUT, destination.forward(Vec::new(), lost_at, true)).await;
     }
 }
 
-impl FarEnd {
-    async fn carry(self: Arc<Self>, mut parcels: mpsc::Receiver<Parcel>) {
+impl Destination {
+    async fn send_queued(self: Arc<Self>, mut queue: mpsc::Receiver<Queued>) {
         loop {
-            // A loss is told even if no event follows it.
-            let patience = match *self.health.lock() {
+            // A loss is reported even if no event follows it.
+            let wait = match *self.health.lock() {
                 Health { lost_at: None, .. } => Duration::MAX,
                 Health { is_down: true, .. } => RETRY_INTERVAL,
                 Health { is_down: false, .. } => Duration::ZERO,
             };
-            let mut next = match timeout(patience, parcels.recv()).await {
+            let mut next = match timeout(wait, queue.recv()).await {
                 Ok(None) => return,
                 next => next.unwrap_or_default(),
             };
             let (mut events, mut confirmations, mut bytes) = (Vec::new(), Vec::new(), 0);
-            while let Some(Parcel { event, handed, .. }) = next {
+            while let Some(Queued { event, handed, .. }) = next {
                 bytes += event.encoded_len();
                 events.push(event);
                 confirmations.push(handed);
-                next = if bytes < BATCH_BYTES { parcels.try_recv().ok() } else { None };
+                next = if bytes < BATCH_BYTES { queue.try_recv().ok() } else { None };
             }
-            let told = self.health.lock().lost_at;
-            let outcome = self.forward(events, told, false).await;
+            let reported = self.health.lock().lost_at;
+            let outcome = self.forward(events, reported, false).await;
             let mut health = self.health.lock();
             let was_down = std::mem::replace(&mut health.is_down, outcome.is_err());
             match outcome {
                 Ok(counts) => {
-                    health.lost_at.take_if(|lost_at| Some(*lost_at) == told);
+                    health.lost_at.take_if(|lost_at| Some(*lost_at) == reported);
                     confirmations
                         .into_iter()
                         .zip(counts)
@@ -157,7 +150,7 @@ impl FarEnd {
                 }
                 Err(status) => {
                     // Those still queued are given up too, or each of their publishers would wait its turn to fail.
-                    let queued = std::iter::from_fn(|| parcels.try_recv().ok()).count();
+                    let queued = std::iter::from_fn(|| queue.try_recv().ok()).count();
                     if confirmations.len() + queued > 0 {
                         health.lost_at = Some(Instant::now());
                     }
@@ -189,7 +182,8 @@ impl FarEnd {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let link = self.origin.cluster.link_to(&self.url).map_err(Status::unavailable)?;
+        let link = self.origin.cluster.link_to(&self.url);
+        let link = link.map_err(|error| Status::unavailable(error.to_string()))?;
         let silent = |_| Status::unavailable(format!("it did not answer within {CALL_TIMEOUT:?}"));
         Ok(timeout(CALL_TIMEOUT, call(RelayClient::new(link))).await.map_err(silent)??.into_inner())
     }

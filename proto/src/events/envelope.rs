@@ -1,18 +1,17 @@
-//! The rules of CloudEvents 1.0, checked on its JSON format.
+//! The rules of CloudEvents 1.0, checked on its JSON format. The SDK checks an event before it sends it, and the
+//! registry checks what any client sends, so both give the same errors.
 
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use muster_proto::events::Target;
 use serde::Serialize;
 use serde_json::{
     Value,
     value::{RawValue, to_raw_value},
 };
 
-use super::SENDER;
-use crate::events::{CloudEvent, ConfigChanged, Event, PublishError, Refresh};
+use super::{CONFIG_CHANGED_TYPE, REFRESH_TYPE, SENDER, Target};
 
 /// The most that an event may take as JSON. CloudEvents asks for 64 KiB.
 pub const MAX_EVENT_BYTES: usize = 256 << 10;
@@ -55,12 +54,6 @@ impl InvalidEvent {
     }
 }
 
-impl From<InvalidEvent> for PublishError {
-    fn from(invalid: InvalidEvent) -> Self {
-        Self::Invalid(invalid.to_string())
-    }
-}
-
 /// A valid event, whose data is kept as its publisher wrote it.
 #[derive(Clone, Debug)]
 pub struct Envelope(BTreeMap<String, Box<RawValue>>);
@@ -72,7 +65,7 @@ impl Envelope {
     }
 
     /// Checks an event that was made in this process.
-    pub fn of<T: Serialize>(event: &CloudEvent<T>) -> Result<Self, InvalidEvent> {
+    pub fn of(event: &impl Serialize) -> Result<Self, InvalidEvent> {
         let json = serde_json::to_vec(event);
         Self::parse(&json.map_err(|_| InvalidEvent::attribute(DATA, "cannot be written as JSON"))?)
     }
@@ -90,10 +83,8 @@ impl Envelope {
         let is_binary = members.get(DATA_BASE64).is_some_and(|data| data.get() != "null");
         members.retain(|name, value| value.get() != "null" || (name == DATA && !is_binary));
         if is_binary && members.contains_key(DATA) {
-            return Err(InvalidEvent::attribute(
-                DATA_BASE64,
-                "cannot be given along with \"data\"",
-            ));
+            let fault = "cannot be given along with \"data\"";
+            return Err(InvalidEvent::attribute(DATA_BASE64, fault));
         }
         if let Some(name) = REQUIRED.iter().find(|name| !members.contains_key(**name)) {
             return Err(InvalidEvent::attribute(name, "is missing"));
@@ -119,16 +110,14 @@ impl Envelope {
         self.text("type").unwrap_or_default()
     }
 
-    /// Says who sent the event and to whom, over whatever it claimed. Fails if only the registry may send its type.
+    /// Sets the sender and the target, replacing any that the publisher gave. Fails if only the registry may send its type.
     pub fn stamp(&mut self, sender: &str, target: &Target) -> Result<(), InvalidEvent> {
         let event_type = self.event_type();
         if event_type.starts_with("muster.")
-            && ![Refresh::TYPE, ConfigChanged::TYPE].contains(&&*event_type)
+            && ![REFRESH_TYPE, CONFIG_CHANGED_TYPE].contains(&&*event_type)
         {
-            return Err(InvalidEvent::attribute(
-                "type",
-                "starts with \"muster.\", which is reserved",
-            ));
+            let fault = "starts with \"muster.\", which is reserved";
+            return Err(InvalidEvent::attribute("type", fault));
         }
         for (name, text) in [
             (SENDER, sender),
@@ -168,7 +157,7 @@ fn check(name: &str, value: &RawValue) -> Result<(), &'static str> {
         }
         _ => return Err("must be a string, a boolean or a 32-bit integer"),
     };
-    let (holds, rule) = match name {
+    let (is_valid, rule) = match name {
         _ if text.contains(char::is_control) => (false, "must not contain control characters"),
         DATA_BASE64 => (BASE64_STANDARD.decode(&text).is_ok(), "must be Base64"),
         _ if is_extension => return Ok(()),
@@ -180,12 +169,12 @@ fn check(name: &str, value: &RawValue) -> Result<(), &'static str> {
         "time" => (is_rfc_3339(&text), "must be an RFC 3339 time, such as 2030-01-31T09:00:00Z"),
         _ => return Ok(()),
     };
-    if holds { Ok(()) } else { Err(rule) }
+    if is_valid { Ok(()) } else { Err(rule) }
 }
 
 /// Checks the characters and escapes of RFC 3986.
 fn is_uri_reference(text: &str) -> bool {
-    let is_escape = |rest: &str| rest.get(..2).is_some_and(|code| hex::decode(code).is_ok());
+    let is_escape = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     text.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"<>\\^`{|}".contains(&byte))
         && text.split('%').skip(1).all(is_escape)
 }
@@ -298,7 +287,7 @@ mod tests {
             let data = json!({"text": String::from_iter(text)});
             let json = with("data", data.clone()).unwrap().encode();
             prop_assert!(!json.contains(&b'\n'));
-            prop_assert_eq!(CloudEvent::<Value>::decode(&json).unwrap().data, data);
+            prop_assert_eq!(&serde_json::from_slice::<Value>(&json).unwrap()["data"], &data);
         }
     }
 }

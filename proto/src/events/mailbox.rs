@@ -1,3 +1,5 @@
+//! The bounded queue in front of each subscriber, both on its registry node and in its own process.
+
 use std::{
     collections::VecDeque,
     future::poll_fn,
@@ -7,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use crate::events::Gap;
+use super::Gap;
 
 const MAX_EVENTS: usize = 4096;
 const MAX_BYTES: usize = 16 << 20;
@@ -36,7 +38,7 @@ impl Mailbox {
                 queue.bytes += event.len();
                 queue.items.push_back(Ok(event.clone()));
             } else {
-                queue.add_gap(Gap::Lagged { missed: 1 });
+                queue.add_gap(Gap { missed: 1, reason: String::new() });
             }
             fits
         })
@@ -52,13 +54,17 @@ impl Mailbox {
         poll_fn(|context| self.poll_recv(context)).await
     }
 
-    pub(crate) fn poll_recv(&self, context: &Context<'_>) -> Poll<Option<Result<Bytes, Gap>>> {
+    /// The polling form of [`recv`](Self::recv).
+    pub fn poll_recv(&self, context: &Context<'_>) -> Poll<Option<Result<Bytes, Gap>>> {
         let mut queue = self.0.lock();
-        let next = queue.items.pop_front();
-        match &next {
+        let mut next = queue.items.pop_front();
+        match &mut next {
             Some(Ok(event)) => {
                 queue.events -= 1;
                 queue.bytes -= event.len();
+            }
+            Some(Err(Gap { missed, reason })) if *missed > 0 => {
+                *reason = format!("the subscriber fell behind, and missed {missed} events");
             }
             None if !queue.closed => {
                 queue.reader = Some(context.waker().clone());
@@ -69,7 +75,8 @@ impl Mailbox {
         Poll::Ready(next)
     }
 
-    pub(crate) fn close(&self) {
+    /// Ends the queue after what it already holds.
+    pub fn close(&self) {
         self.change(|queue| queue.closed = true);
     }
 
@@ -85,46 +92,46 @@ impl Mailbox {
 }
 
 impl Queue {
-    /// Where two gaps meet, one of unknown size covers one that is counted.
+    /// Adjacent gaps merge. If either has an unknown size, written as 0, so does the result.
     fn add_gap(&mut self, gap: Gap) {
-        match (self.items.back_mut(), gap) {
-            (Some(Err(Gap::Lagged { missed })), Gap::Lagged { missed: more }) => *missed += more,
-            (Some(Err(_)), Gap::Lagged { .. }) => {}
-            (Some(Err(last)), gap) => *last = gap,
-            (_, gap) => self.items.push_back(Err(gap)),
+        match self.items.back_mut() {
+            Some(Err(last)) if gap.missed == 0 => *last = gap,
+            Some(Err(last)) if last.missed > 0 => last.missed += gap.missed,
+            Some(Err(_)) => {}
+            _ => self.items.push_back(Err(gap)),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use futures_util::FutureExt;
-
     use super::*;
 
+    fn try_recv(mailbox: &Mailbox) -> Option<Result<Bytes, Gap>> {
+        let next = mailbox.poll_recv(&Context::from_waker(Waker::noop()));
+        if let Poll::Ready(next) = next { next } else { None }
+    }
+
     fn take(mailbox: &Mailbox) -> Vec<Result<usize, Gap>> {
-        std::iter::from_fn(|| mailbox.recv().now_or_never()?)
-            .map(|item| item.map(|event| event.len()))
-            .collect()
+        std::iter::from_fn(|| try_recv(mailbox)).map(|item| item.map(|event| event.len())).collect()
     }
 
     #[test]
     fn what_does_not_fit_is_counted_where_it_would_have_been() {
         let (mailbox, small) = (Mailbox::default(), Bytes::from_static(b"1"));
         assert_eq!((0..MAX_EVENTS + 3).filter(|_| mailbox.push(&small)).count(), MAX_EVENTS);
-        mailbox.recv().now_or_never();
+        try_recv(&mailbox);
         assert!(mailbox.push(&Bytes::from_static(b"22")));
-        assert_eq!(
-            take(&mailbox)[MAX_EVENTS - 2..],
-            [Ok(1), Err(Gap::Lagged { missed: 3 }), Ok(2)]
-        );
+        let gap =
+            Gap { missed: 3, reason: "the subscriber fell behind, and missed 3 events".into() };
+        assert_eq!(take(&mailbox)[MAX_EVENTS - 2..], [Ok(1), Err(gap), Ok(2)]);
     }
 
     #[test]
     fn bytes_are_bounded_and_gaps_merge() {
         let (mailbox, half) = (Mailbox::default(), Bytes::from(vec![0; MAX_BYTES / 2]));
         assert_eq!([(); 3].map(|()| mailbox.push(&half)), [true, true, false]);
-        let cut = Gap::Interrupted { reason: "cut".into() };
+        let cut = Gap { missed: 0, reason: "cut".into() };
         mailbox.push_gap(cut.clone());
         mailbox.push(&half);
         assert_eq!(take(&mailbox), [Ok(half.len()), Ok(half.len()), Err(cut)]);
