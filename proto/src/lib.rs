@@ -6,6 +6,8 @@
 
 mod codec;
 pub mod events;
+pub mod histogram;
+pub mod hystrix;
 mod service_name;
 
 pub use codec::Codec;
@@ -39,6 +41,18 @@ pub mod registry {
 /// Merged breaker figures: `muster.turbine.v1`.
 pub mod turbine {
     include!("../generated/muster.turbine.v1.rs");
+
+    impl Counts {
+        /// The calls that count against the callee.
+        pub fn errors(&self) -> u64 {
+            self.failure + self.timeout + self.rejected
+        }
+
+        /// The calls that count at all: successes and errors.
+        pub fn calls(&self) -> u64 {
+            self.success + self.errors()
+        }
+    }
 }
 
 /// The encoded `FileDescriptorSet` of every contract, for gRPC reflection.

@@ -9,10 +9,7 @@ use std::{
 
 use axum::{Router, body::Body, extract::Query, response::Response, routing::get};
 use futures_util::{StreamExt, stream};
-use muster_sdk::breaker::{
-    Counts,
-    hystrix::{Record, event_stream},
-};
+use muster_proto::hystrix::{Record, event_stream};
 use muster_server_kit::{Caller, Grant, HttpError, Server};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -151,15 +148,6 @@ fn removal(kind: &str, title: &str) -> Value {
 }
 
 fn command_event(cluster: &Cluster, Command { merged, .. }: &Command, title: &str) -> String {
-    let mut counts = Counts::default();
-    counts.success = merged.counts.success;
-    counts.failure = merged.counts.failure;
-    counts.timeout = merged.counts.timeout;
-    counts.rejected = merged.counts.rejected;
-    counts.ignored = merged.counts.ignored;
-    counts.short_circuited = merged.counts.short_circuited;
-    counts.fallback_success = merged.counts.fallback_success;
-    counts.fallback_failure = merged.counts.fallback_failure;
     let time = |millis: f64| Duration::from_micros((millis * 1e3).min(u32::MAX.into()) as u64);
     let spread = merged.spread.as_ref();
     let percentiles = spread.and_then(|spread| spread.percentiles).unwrap_or_default();
@@ -171,7 +159,7 @@ fn command_event(cluster: &Cluster, Command { merged, .. }: &Command, title: &st
         // The dashboard shows a forced state in place of the others, so it must hold for every host.
         forced_open: merged.states.forced_open == merged.readings,
         forced_closed: merged.states.forced_closed == merged.readings,
-        counts,
+        counts: merged.counts,
         window: merged.window,
         in_flight: merged.in_flight,
         mean: time(spread.map_or(0.0, |spread| spread.mean_ms)),

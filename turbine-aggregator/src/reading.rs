@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use muster_proto::turbine::{BreakerState, Counts, Problem, ProblemKind, Skipped};
-use muster_sdk::breaker::hystrix::Policy;
+use muster_proto::{
+    hystrix::Policy,
+    turbine::{BreakerState, Counts, Problem, ProblemKind, Skipped},
+};
 
 /// The most commands, and the most thread pools, that one instance may have.
 pub(crate) const MAX_COMMANDS: usize = 1_000;
@@ -136,10 +138,6 @@ pub(crate) fn capped(counts: &Counts) -> Counts {
     zip_counts(counts, counts, |count, _| count.min(u32::MAX.into()))
 }
 
-pub(crate) fn errors(counts: &Counts) -> u64 {
-    counts.failure + counts.timeout + counts.rejected
-}
-
 pub(crate) fn error_percent(counts: &Counts) -> f64 {
-    errors(counts) as f64 * 100.0 / (counts.success + errors(counts)).max(1) as f64
+    counts.errors() as f64 * 100.0 / counts.calls().max(1) as f64
 }

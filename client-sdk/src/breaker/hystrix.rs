@@ -1,27 +1,20 @@
-//! The breakers' figures as Hystrix streams them, for its dashboard and for Turbine.
-//!
-//! It is public only for Muster's aggregator, which writes the same records.
+//! Serves the breakers' figures as a Hystrix stream, so that the classic dashboard and Turbine can read a Rust service.
 
-use std::{
-    convert::Infallible,
-    fmt,
-    time::{Duration, SystemTime},
-};
+use std::{convert::Infallible, time::Duration};
 
 use bytes::Bytes;
 use futures_util::stream;
-use http::{HeaderValue, Response, header};
+use http::Response;
 use http_body::{Body, Frame};
 use http_body_util::StreamBody;
-use serde_json::Value;
+use muster_proto::{
+    hystrix::{PERCENTILES, Policy, Record, event_stream},
+    turbine,
+};
 
 use super::{Breaker, Breakers, Counts, State};
 
 const PERIOD: Duration = Duration::from_millis(500);
-/// The percentiles that a record holds.
-pub const PERCENTILES: [f64; 9] = [0.0, 25.0, 50.0, 75.0, 90.0, 95.0, 99.0, 99.5, 100.0];
-/// Names the process behind a stream, so that an aggregator does not count it both from there and from its reports.
-pub const PROCESS_HEADER: &str = "muster-process";
 
 impl Breakers {
     /// The response for `/actuator/hystrix.stream`: every 500 ms, without end, one event for each
@@ -40,19 +33,6 @@ impl Breakers {
     }
 }
 
-/// A response of server-sent events.
-pub fn event_stream<B>(body: B) -> Response<B> {
-    let mut response = Response::new(body);
-    response.headers_mut().extend([
-        (header::CONTENT_TYPE, HeaderValue::from_static("text/event-stream;charset=UTF-8")),
-        (
-            header::CACHE_CONTROL,
-            HeaderValue::from_static("no-cache, no-store, max-age=0, must-revalidate"),
-        ),
-    ]);
-    response
-}
-
 fn event(breaker: &Breaker) -> String {
     let (stats, settings) = (breaker.stats(), breaker.0.settings.get());
     let bulkhead = breaker.0.bulkhead.as_ref();
@@ -63,16 +43,16 @@ fn event(breaker: &Breaker) -> String {
         open: u32::from(!stats.state.is_closed()),
         forced_open: stats.state == State::ForcedOpen,
         forced_closed: stats.state == State::ForcedClosed,
-        counts: stats.recent,
+        counts: stats.recent.into(),
         window: stats.window,
         in_flight: stats.in_flight,
         mean: stats.recent_latency.mean(),
         percentiles: PERCENTILES.map(|percent| stats.recent_latency.percentile(percent)),
         policy: Policy {
             min_calls: settings.min_calls,
-            open_for_ms: millis(settings.open_for) as u32,
+            open_for_ms: settings.open_for.as_millis() as u32,
             failure_percent: settings.failure_percent.into(),
-            timeout_ms: millis(settings.timeout) as u32,
+            timeout_ms: settings.timeout.as_millis() as u32,
             max_concurrent: bulkhead.map_or(0, |bulkhead| bulkhead.max_concurrent()),
             thread_pool: false,
         },
@@ -80,127 +60,17 @@ fn event(breaker: &Breaker) -> String {
     record.to_string()
 }
 
-/// A `HystrixCommand` record of one or more hosts. It prints as a whole event.
-#[derive(Debug)]
-#[allow(missing_docs, reason = "named as in `Stats`")]
-pub struct Record<'a> {
-    pub name: &'a str,
-    pub group: &'a str,
-    pub hosts: u32,
-    /// How many of the hosts have their breaker open.
-    pub open: u32,
-    pub forced_open: bool,
-    pub forced_closed: bool,
-    pub counts: Counts,
-    pub window: Duration,
-    pub in_flight: u64,
-    pub mean: Duration,
-    /// At each of [`PERCENTILES`].
-    pub percentiles: [Duration; 9],
-    pub policy: Policy,
-}
-
-/// The settings that a record carries.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs, reason = "named as in `BreakerBuilder`")]
-pub struct Policy {
-    pub min_calls: u32,
-    pub open_for_ms: u32,
-    pub failure_percent: u32,
-    pub timeout_ms: u32,
-    pub max_concurrent: u32,
-    /// Calls are isolated by a thread pool, and not by a semaphore.
-    pub thread_pool: bool,
-}
-
-/// The dashboard drops a record that lacks a field, so what we have no counterpart of is zero. It divides the error
-/// percentage and each latency by the number of hosts, so those are multiplied by it.
-impl fmt::Display for Record<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { counts, policy, .. } = self;
-        let hosts = u64::from(self.hosts);
-        let open = match (self.open, self.hosts - self.open) {
-            (0, _) => Value::from(false),
-            (_, 0) => Value::from(true),
-            (open, closed) => Value::from(format!(r#"{{"true":{open},"false":{closed}}}"#)),
-        };
-        let mean = millis(self.mean) * hosts;
-        let percentiles = PERCENTILES.iter().zip(self.percentiles);
-        let percentiles: Vec<_> =
-            percentiles.map(|(key, time)| format!(r#""{key}":{}"#, millis(time) * hosts)).collect();
-        let percentiles = format!("{{{}}}", percentiles.join(","));
-        let error_percentage = u128::from(counts.errors()) * u128::from(100 * hosts)
-            / u128::from(counts.calls().max(1));
-        let failed = counts.errors() + counts.ignored + counts.short_circuited;
-        // The dashboard shows timeouts only for commands that run in a pool.
-        let pooled = policy.thread_pool || counts.timeout > 0;
-        let (strategy, pool_rejected) =
-            if pooled { (r#""THREAD""#, counts.rejected) } else { (r#""SEMAPHORE""#, 0) };
-        f.write_str(r#"data: {"type":"HystrixCommand""#)?;
-        let mut fields = |prefix: &str, fields: &[(&str, &dyn fmt::Display)]| {
-            fields.iter().try_for_each(|(key, value)| write!(f, r#","{prefix}{key}":{value}"#))
-        };
-        fields(
-            "",
-            &[
-                ("name", &Value::from(self.name)),
-                ("group", &Value::from(self.group)),
-                ("threadPool", &Value::from(self.group)),
-                ("currentTime", &millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())),
-                ("reportingHosts", &hosts),
-                ("isCircuitBreakerOpen", &open),
-                ("errorPercentage", &error_percentage),
-                ("errorCount", &counts.errors()),
-                ("requestCount", &counts.calls()),
-                ("currentConcurrentExecutionCount", &self.in_flight),
-                ("latencyExecute_mean", &mean),
-                ("latencyExecute", &percentiles),
-                ("latencyTotal_mean", &mean),
-                ("latencyTotal", &percentiles),
-            ],
-        )?;
-        fields(
-            "rollingCount",
-            &[
-                ("BadRequests", &counts.ignored),
-                ("CollapsedRequests", &0),
-                ("ExceptionsThrown", &failed.saturating_sub(counts.fallback_success)),
-                ("Failure", &counts.failure),
-                ("FallbackFailure", &counts.fallback_failure),
-                ("FallbackRejection", &0),
-                ("FallbackSuccess", &counts.fallback_success),
-                ("ResponsesFromCache", &0),
-                ("SemaphoreRejected", &(counts.rejected - pool_rejected)),
-                ("ShortCircuited", &counts.short_circuited),
-                ("Success", &counts.success),
-                ("ThreadPoolRejected", &pool_rejected),
-                ("Timeout", &counts.timeout),
-            ],
-        )?;
-        fields(
-            "propertyValue_",
-            &[
-                ("circuitBreakerRequestVolumeThreshold", &policy.min_calls),
-                ("circuitBreakerSleepWindowInMilliseconds", &policy.open_for_ms),
-                ("circuitBreakerErrorThresholdPercentage", &policy.failure_percent),
-                ("circuitBreakerForceOpen", &self.forced_open),
-                ("circuitBreakerForceClosed", &self.forced_closed),
-                ("circuitBreakerEnabled", &true),
-                ("executionIsolationStrategy", &strategy),
-                ("executionIsolationThreadTimeoutInMilliseconds", &policy.timeout_ms),
-                ("executionTimeoutInMilliseconds", &policy.timeout_ms),
-                ("executionIsolationThreadInterruptOnTimeout", &true),
-                ("executionIsolationSemaphoreMaxConcurrentRequests", &policy.max_concurrent),
-                ("fallbackIsolationSemaphoreMaxConcurrentRequests", &0),
-                ("metricsRollingStatisticalWindowInMilliseconds", &millis(self.window)),
-                ("requestCacheEnabled", &false),
-                ("requestLogEnabled", &false),
-            ],
-        )?;
-        f.write_str("}\n\n")
+impl From<Counts> for turbine::Counts {
+    fn from(counts: Counts) -> Self {
+        Self {
+            success: counts.success,
+            failure: counts.failure,
+            timeout: counts.timeout,
+            rejected: counts.rejected,
+            short_circuited: counts.short_circuited,
+            ignored: counts.ignored,
+            fallback_success: counts.fallback_success,
+            fallback_failure: counts.fallback_failure,
+        }
     }
-}
-
-fn millis(duration: Duration) -> u64 {
-    (duration.as_secs_f64() * 1e3).round() as u64
 }

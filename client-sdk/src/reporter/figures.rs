@@ -2,18 +2,18 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use muster_proto::turbine as proto;
+use muster_proto::{ServiceName, turbine as proto};
 
-use super::Subject;
+use super::Reported;
 use crate::{
     balance::{Balancer, Reason},
     breaker::{Latency, State, Stats},
 };
 
-/// A caller of a large service may skip a whole zone, which nobody reads to the end.
+/// A caller of a large service may skip a whole zone, and nobody would read so long a list.
 const MAX_SKIPPED: usize = 100;
 
-/// What one stream has told its aggregator.
+/// What one stream has sent so far, so that a report holds only the changes.
 #[derive(Default)]
 pub(super) struct Sent {
     commands: HashMap<Arc<str>, proto::CommandReport>,
@@ -22,11 +22,11 @@ pub(super) struct Sent {
 
 impl Sent {
     /// What has changed since the last call.
-    pub(super) fn changes(&mut self, subject: &Subject) -> proto::ReportRequest {
+    pub(super) fn changes(&mut self, reported: &Reported) -> proto::ReportRequest {
         let balancers: Vec<_> =
-            subject.balancers.lock().iter().filter_map(Balancer::upgrade).collect();
+            reported.balancers.lock().iter().filter_map(Balancer::upgrade).collect();
         let mut request = proto::ReportRequest::default();
-        for breaker in subject.breakers.list() {
+        for breaker in reported.breakers.list() {
             let stats = breaker.stats();
             let sent = self.commands.entry(stats.name.clone()).or_default();
             // A client that is made for each call is gone between reports, and its callee stays the same.
@@ -55,22 +55,12 @@ fn command(stats: &Stats, calls_a_service: bool) -> proto::CommandReport {
         State::ForcedOpen => proto::BreakerState::ForcedOpen,
         State::ForcedClosed => proto::BreakerState::ForcedClosed,
     };
-    let recent = &stats.recent;
     proto::CommandReport {
         name: stats.name.to_string(),
-        callee: if calls_a_service { stats.group.to_lowercase() } else { String::new() },
+        callee: if calls_a_service { ServiceName::new(&stats.group).into() } else { String::new() },
         state: state.into(),
-        counts: Some(proto::Counts {
-            success: recent.success,
-            failure: recent.failure,
-            timeout: recent.timeout,
-            rejected: recent.rejected,
-            short_circuited: recent.short_circuited,
-            ignored: recent.ignored,
-            fallback_success: recent.fallback_success,
-            fallback_failure: recent.fallback_failure,
-        }),
-        window_ms: narrow(stats.window.as_millis()),
+        counts: Some(stats.recent.into()),
+        window_ms: saturate(stats.window.as_millis()),
         in_flight: stats.in_flight,
         latency: Some(histogram(&stats.recent_latency)),
     }
@@ -79,11 +69,11 @@ fn command(stats: &Stats, calls_a_service: bool) -> proto::CommandReport {
 fn histogram(latency: &Latency) -> proto::Histogram {
     let buckets = latency.buckets().iter();
     let (micros, counts) =
-        buckets.map(|(time, count)| (narrow(time.as_micros()), narrow(*count))).unzip();
+        buckets.map(|(time, count)| (saturate(time.as_micros()), saturate(*count))).unzip();
     proto::Histogram { micros, counts, sum_micros: latency.sum().as_micros() as u64 }
 }
 
-fn narrow(number: impl TryInto<u32>) -> u32 {
+fn saturate(number: impl TryInto<u32>) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
 }
 
@@ -103,7 +93,7 @@ fn skipped(balancers: &[Balancer]) -> Vec<proto::Skipped> {
     let first = all.into_iter().take(MAX_SKIPPED);
     first
         .map(|(healthy, service, skipped)| proto::Skipped {
-            service: service.to_lowercase(),
+            service: ServiceName::new(service).into(),
             instance_id: skipped.instance.id.clone(),
             reason: skipped.reason.to_string(),
             unhealthy: !healthy,

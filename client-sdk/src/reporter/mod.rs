@@ -32,13 +32,12 @@ const AGGREGATORS: &str = "muster-turbine";
 
 /// Reports until it is stopped, or until it and the balancers that it was given are dropped.
 pub(crate) struct Reporter {
-    subject: Arc<Subject>,
-    stop: CancellationToken,
+    reported: Arc<Reported>,
     running: Arc<DropGuard>,
 }
 
-/// What is reported on.
-struct Subject {
+/// The application and the parts of it that reports describe.
+struct Reported {
     identity: watch::Sender<proto::Reporter>,
     breakers: Breakers,
     balancers: Mutex<Vec<Weak<SharedBalancer>>>,
@@ -46,65 +45,65 @@ struct Subject {
 
 impl Reporter {
     pub(crate) fn new(identity: proto::Reporter, breakers: Breakers) -> Self {
-        let subject = Subject {
+        let reported = Reported {
             identity: watch::Sender::new(identity),
             breakers,
             balancers: Mutex::default(),
         };
-        let stop = CancellationToken::new();
-        Self { subject: Arc::new(subject), running: Arc::new(stop.clone().drop_guard()), stop }
+        Self {
+            reported: Arc::new(reported),
+            running: Arc::new(CancellationToken::new().drop_guard()),
+        }
     }
 
     /// The aggregators that the registry vouches for are shown the credentials of `registry`.
     pub(crate) fn start(&self, watcher: Arc<RegistryWatcher>, registry: ServerUrl, dialer: Dialer) {
-        let reporting = report_to_all(self.subject.clone(), watcher, registry, dialer);
-        task::spawn(
-            "finds the aggregators",
-            self.stop.clone().run_until_cancelled_owned(reporting),
-        );
+        let reporting = report_to_all(self.reported.clone(), watcher, registry, dialer);
+        let stopped = self.running.token().clone();
+        task::spawn("finds the aggregators", stopped.run_until_cancelled_owned(reporting));
     }
 
     pub(crate) fn stop(&self) {
-        self.stop.cancel();
+        self.running.token().cancel();
     }
 
     pub(crate) fn add_balancer(&self, balancer: &Balancer) {
-        let mut balancers = self.subject.balancers.lock();
+        let mut balancers = self.reported.balancers.lock();
         if balancers.len() == balancers.capacity() {
             balancers.retain(|balancer| balancer.strong_count() > 0);
         }
         balancers.push(balancer.reported_by(self.running.clone()));
-        self.subject.breakers.in_use().cancel();
+        self.reported.breakers.in_use().cancel();
     }
 
     /// Reports under the id that the registry lists, so that an aggregator sees one instance and not two.
     pub(crate) fn registered_as(&self, id: &str) {
-        self.subject.identity.send_if_modified(|identity| {
+        self.reported.identity.send_if_modified(|identity| {
             std::mem::replace(&mut identity.instance_id, id.into()) != id
         });
     }
 
     #[cfg(feature = "server")]
     pub(crate) fn process_id(&self) -> String {
-        self.subject.identity.borrow().process_id.clone()
+        self.reported.identity.borrow().process_id.clone()
     }
 }
 
 async fn report_to_all(
-    subject: Arc<Subject>,
+    reported: Arc<Reported>,
     discovery: Arc<dyn Discovery>,
     registry: ServerUrl,
     dialer: Dialer,
 ) {
-    subject.breakers.in_use().cancelled().await;
+    reported.breakers.in_use().cancelled().await;
     let aggregators = discovery.roster(AGGREGATORS);
     let report_to = |(address, vouched): &(Address, bool)| {
-        // What is kept under TLS on the way to the registry is not given away in the clear.
+        // Credentials that reach the registry over TLS are never sent without it.
         let safe = *vouched && (address.is_secure() || !registry.address().is_secure());
         let url = ServerUrl::from(address.clone())
             .or_credentials(registry.credentials().filter(|_| safe));
         let link = Link::new(url, dialer.clone());
-        let reporting = stream::keep_reporting(subject.clone(), link);
+        let reporting = stream::keep_reporting(reported.clone(), link);
         AbortOnDropHandle::new(task::spawn("reports to an aggregator", reporting))
     };
     let mut streams = HashMap::new();
@@ -149,7 +148,7 @@ mod tests {
             roster.clone()
         };
         let mut reporting = Box::pin(report_to_all(
-            Reporter::new(proto::Reporter::default(), breakers.clone()).subject,
+            Reporter::new(proto::Reporter::default(), breakers.clone()).reported,
             Arc::new(discovery),
             "http://registry:1".parse().unwrap(),
             Dialer::in_memory(network),

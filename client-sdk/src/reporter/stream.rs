@@ -8,10 +8,10 @@ use muster_proto::turbine::{self as proto, turbine_client::TurbineClient};
 use tokio::time::{Instant, sleep};
 use tonic::{Code, Status};
 
-use super::{Subject, figures::Sent};
+use super::{Reported, figures::Sent};
 
 const PERIOD: Duration = Duration::from_millis(500);
-/// With nothing to tell, an empty report still shows that the application is alive.
+/// When nothing has changed, an empty report still shows that the application is alive.
 const QUIET_PERIODS: u32 = 3;
 /// A refusal lasts until someone changes a setting.
 const AFTER_REFUSAL: Duration = Duration::from_secs(30);
@@ -19,13 +19,13 @@ const AFTER_REFUSAL: Duration = Duration::from_secs(30);
 const WITHOUT_CREDENTIALS: &str = "an aggregator is shown credentials only if it registered with its own, \
     at a registry whose peers need them too, and has TLS if the registry has";
 
-pub(super) async fn keep_reporting(subject: Arc<Subject>, link: Link) {
-    let mut identity = subject.identity.subscribe();
+pub(super) async fn keep_reporting(reported: Arc<Reported>, link: Link) {
+    let mut identity = reported.identity.subscribe();
     let (mut backoff, mut warned) = (ReconnectBackoff::default(), false);
     loop {
         let (reporter, began) = (identity.borrow_and_update().clone(), Instant::now());
         let Err(failure) = tokio::select! {
-            ended = report(&subject, reporter, &link) => ended,
+            ended = report(&reported, reporter, &link) => ended,
             _ = identity.changed() => continue,
         };
         let (aggregator, reason) = (link.url(), failure.message());
@@ -46,7 +46,7 @@ pub(super) async fn keep_reporting(subject: Arc<Subject>, link: Link) {
 }
 
 async fn report(
-    subject: &Arc<Subject>,
+    reported: &Arc<Reported>,
     reporter: proto::Reporter,
     link: &Link,
 ) -> Result<Infallible, Status> {
@@ -54,13 +54,13 @@ async fn report(
     // pulling after this future is dropped, were it not told to end.
     let ended = tokio_util::sync::CancellationToken::new();
     let _end_on_drop = ended.clone().drop_guard();
-    let start = (subject.clone(), Sent::default(), Some(reporter));
-    let reports = stream::unfold(start, |(subject, mut sent, reporter)| async move {
+    let start = (reported.clone(), Sent::default(), Some(reporter));
+    let reports = stream::unfold(start, |(reported, mut sent, reporter)| async move {
         let request = match reporter {
-            Some(_) => proto::ReportRequest { reporter, ..sent.changes(&subject) },
-            None => next_report(&subject, &mut sent).await,
+            Some(_) => proto::ReportRequest { reporter, ..sent.changes(&reported) },
+            None => next_report(&reported, &mut sent).await,
         };
-        Some((request, (subject, sent, None)))
+        Some((request, (reported, sent, None)))
     });
     let reports = stream::StreamExt::take_until(reports, ended.cancelled_owned());
     let mut responses = TurbineClient::new(link.clone()).report(reports).await?.into_inner();
@@ -68,11 +68,11 @@ async fn report(
     Err(Status::unavailable("the aggregator ended the stream"))
 }
 
-async fn next_report(subject: &Subject, sent: &mut Sent) -> proto::ReportRequest {
+async fn next_report(reported: &Reported, sent: &mut Sent) -> proto::ReportRequest {
     let nothing = proto::ReportRequest::default();
     for _ in 0..QUIET_PERIODS {
         sleep(PERIOD).await;
-        let changes = sent.changes(subject);
+        let changes = sent.changes(reported);
         if changes != nothing {
             return changes;
         }

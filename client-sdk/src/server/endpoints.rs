@@ -11,11 +11,12 @@ use futures_util::StreamExt;
 use http::HeaderMap;
 use http_body_util::BodyExt;
 use muster_net::is_proxied;
+use muster_proto::hystrix;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use super::{Health, metrics_routes};
-use crate::{Muster, breaker::hystrix};
+use crate::Muster;
 
 /// The paths that [`routes`] may serve, apart from those under `/actuator/health`.
 const PATHS: [&str; 4] =

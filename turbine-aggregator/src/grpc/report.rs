@@ -9,10 +9,12 @@ use std::{
 };
 
 use futures_util::StreamExt;
-use muster_proto::turbine::{
-    CommandReport, Histogram, ProblemKind, ReportRequest, Reporter, Skipped, SourceKind,
+use muster_proto::{
+    histogram::BUCKETS,
+    turbine::{
+        CommandReport, Histogram, ProblemKind, ReportRequest, Reporter, Skipped, SourceKind,
+    },
 };
-use muster_sdk::breaker::Latency;
 use muster_server_kit::{Caller, Grant};
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status, Streaming, body::Body};
@@ -163,7 +165,7 @@ fn reading(command: CommandReport) -> Result<Reading, &'static str> {
 fn timing(
     Histogram { micros, counts, sum_micros }: Histogram,
 ) -> Result<Option<Timing>, &'static str> {
-    if micros.len() != counts.len() || counts.len() > Latency::BUCKETS {
+    if micros.len() != counts.len() || counts.len() > BUCKETS {
         return Err("its histogram has too many buckets, or not one count for each");
     }
     let calls = counts.iter().copied().map(u64::from).sum::<u64>() as f64;

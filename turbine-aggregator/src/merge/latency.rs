@@ -4,8 +4,11 @@
 //! the least and the greatest of the hosts', which gives a range; and laying each host's calls out at its percentiles
 //! gives an estimate within that range.
 
-use muster_proto::turbine::{Latency, Percentile};
-use muster_sdk::breaker::{self, hystrix::PERCENTILES};
+use muster_proto::{
+    histogram::{BUCKETS, bucket_of},
+    hystrix::PERCENTILES,
+    turbine::{Latency, Percentile},
+};
 
 use crate::reading::{Shape, Timing};
 
@@ -76,8 +79,6 @@ fn percentiles<'a>(
     }))
 }
 
-const BUCKETS: usize = breaker::Latency::BUCKETS;
-
 struct Histogram {
     /// For each of the SDK's buckets, the weight of its calls and the greatest time that was given for them.
     buckets: [(f64, u32); BUCKETS],
@@ -91,7 +92,7 @@ impl Histogram {
 
     #[inline]
     fn add(&mut self, micros: u32, weight: f64) {
-        let index = breaker::Latency::bucket_of(micros);
+        let index = bucket_of(micros.into());
         (self.first, self.last) = (self.first.min(index), self.last.max(index));
         let bucket = &mut self.buckets[index];
         *bucket = (bucket.0 + weight, bucket.1.max(micros));

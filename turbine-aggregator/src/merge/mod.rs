@@ -7,10 +7,12 @@ mod tests;
 use std::time::Duration;
 
 pub(crate) use latency::Spread;
-use muster_proto::turbine::{BreakerState, Counts, Figures, States};
-use muster_sdk::breaker::hystrix::Policy;
+use muster_proto::{
+    hystrix::Policy,
+    turbine::{BreakerState, Counts, Figures, States},
+};
 
-use crate::reading::{Reading, error_percent, errors, zip_counts};
+use crate::reading::{Reading, error_percent, zip_counts};
 
 #[derive(Debug, Default)]
 pub(crate) struct Merged {
@@ -33,9 +35,8 @@ impl Merged {
         let mut admitted_rate = 0.0;
         for reading in readings {
             let Reading { counts, window, .. } = reading;
-            let admitted = counts.success + errors(counts);
-            admitted_rate += admitted as f64 / window.as_secs_f64();
-            merged.rate += (admitted + counts.short_circuited) as f64 / window.as_secs_f64();
+            admitted_rate += counts.calls() as f64 / window.as_secs_f64();
+            merged.rate += (counts.calls() + counts.short_circuited) as f64 / window.as_secs_f64();
             merged.counts = zip_counts(&merged.counts, counts, |a, b| a + b);
             merged.window = merged.window.max(*window);
             merged.in_flight += u64::from(reading.in_flight);
@@ -50,8 +51,7 @@ impl Merged {
             } += 1;
         }
         if admitted_rate > 0.0 {
-            let admitted = merged.counts.success + errors(&merged.counts);
-            merged.window = Duration::from_secs_f64(admitted as f64 / admitted_rate);
+            merged.window = Duration::from_secs_f64(merged.counts.calls() as f64 / admitted_rate);
         }
         merged.spread = Spread::of(readings.iter().filter_map(|reading| reading.timing.as_ref()));
         merged

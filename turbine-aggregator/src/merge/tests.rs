@@ -1,4 +1,4 @@
-use muster_sdk::breaker::hystrix::PERCENTILES;
+use muster_proto::hystrix::PERCENTILES;
 
 use super::*;
 use crate::reading::{Shape, Timing};

@@ -2,8 +2,10 @@
 
 use std::{borrow::Cow, collections::HashMap, time::Duration};
 
-use muster_proto::turbine::{BreakerState, Counts, ProblemKind};
-use muster_sdk::breaker::hystrix::Policy;
+use muster_proto::{
+    hystrix::Policy,
+    turbine::{BreakerState, Counts, ProblemKind},
+};
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -7,8 +7,10 @@ use std::{
     time::Duration,
 };
 
-use muster_proto::turbine::{BreakerState, Counts, Problem, ProblemKind};
-use muster_sdk::breaker::Latency;
+use muster_proto::{
+    histogram::BUCKETS,
+    turbine::{BreakerState, Counts, Problem, ProblemKind},
+};
 use tokio::time::Instant;
 
 use super::prometheus::Sample;
@@ -96,7 +98,7 @@ impl Page {
             }
             ("calls_seconds_sum", _) if sample.value.is_finite() => totals.seconds += sample.value,
             ("calls_seconds_max", _) => totals.longest = totals.longest.max(micros(sample.value)),
-            ("calls_seconds_bucket", _) if totals.at_most.len() < Latency::BUCKETS => {
+            ("calls_seconds_bucket", _) if totals.at_most.len() < BUCKETS => {
                 add(totals.at_most.entry(micros(sample.label("le")?.parse().ok()?)).or_default());
             }
             ("state", _) if sample.value == 1.0 => {

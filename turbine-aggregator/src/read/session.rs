@@ -5,9 +5,11 @@ use std::{convert::Infallible, iter, panic::AssertUnwindSafe, time::Duration};
 use futures_util::FutureExt;
 use http::Response;
 use hyper::body::Incoming;
-use muster_net::Dialer;
-use muster_proto::turbine::{Problem, ProblemKind, SourceKind};
-use muster_sdk::{breaker::hystrix::PROCESS_HEADER, task::panic_message};
+use muster_net::{Dialer, task::panic_message};
+use muster_proto::{
+    hystrix::PROCESS_HEADER,
+    turbine::{Problem, ProblemKind, SourceKind},
+};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{

@@ -6,8 +6,10 @@ use anyhow::Result;
 use axum::{Router, body::Body, routing::get};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use muster_proto::turbine::{CommandReport, Histogram, ProblemKind, View};
-use muster_sdk::breaker::hystrix::event_stream;
+use muster_proto::{
+    hystrix::event_stream,
+    turbine::{CommandReport, Histogram, ProblemKind, View},
+};
 use serde_json::json;
 use tonic::Code;
 

@@ -9,12 +9,9 @@ use futures_util::{Stream, StreamExt, stream};
 use muster_harness::Server;
 use muster_net::{Dialer, Link};
 use muster_proto::{
+    hystrix::{Policy, Record, event_stream},
     registry::{Instance, RegisterRequest, registry_client::RegistryClient},
     turbine::{self as proto, turbine_client::TurbineClient},
-};
-use muster_sdk::breaker::{
-    Counts,
-    hystrix::{Policy, Record, event_stream},
 };
 use tokio::{
     net::TcpListener,
@@ -113,9 +110,11 @@ fn rounds(instance: usize) -> impl Stream<Item = u32> + Send {
     })
 }
 
+fn counts(round: u32) -> proto::Counts {
+    proto::Counts { success: CALLS, failure: (round % 7).into(), ..Default::default() }
+}
+
 fn event(command: usize, round: u32) -> Bytes {
-    let mut counts = Counts::default();
-    (counts.success, counts.failure) = (CALLS, (round % 7).into());
     let millis = |millis: u32| Duration::from_millis((millis + round % 5).into());
     let record = Record {
         name: &format!("command-{command}"),
@@ -124,7 +123,7 @@ fn event(command: usize, round: u32) -> Bytes {
         open: 0,
         forced_open: false,
         forced_closed: false,
-        counts,
+        counts: counts(round),
         window: Duration::from_secs(10),
         in_flight: (round % 3).into(),
         mean: millis(6),
@@ -135,13 +134,11 @@ fn event(command: usize, round: u32) -> Bytes {
 }
 
 fn report(command: usize, round: u32) -> proto::CommandReport {
-    let counts =
-        proto::Counts { success: CALLS, failure: (round % 7).into(), ..Default::default() };
     proto::CommandReport {
         name: format!("command-{command}"),
         callee: "service-0".to_owned(),
         state: proto::BreakerState::Closed.into(),
-        counts: Some(counts),
+        counts: Some(counts(round)),
         window_ms: 10_000,
         in_flight: (round % 3).into(),
         latency: Some(proto::Histogram {

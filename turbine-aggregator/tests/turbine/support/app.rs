@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use anyhow::Result;
 use axum::{Router, body::Body, response::Response, routing::get};
 use futures_util::stream;
-use muster_sdk::breaker::hystrix::event_stream;
+use muster_proto::hystrix::event_stream;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
