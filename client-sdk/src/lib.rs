@@ -36,7 +36,6 @@ pub mod discovery;
 pub mod events;
 pub mod grpc;
 pub mod http;
-pub mod locks;
 mod muster;
 pub mod net;
 mod policies;
@@ -54,6 +53,8 @@ pub mod testing;
 
 pub use call::CallError;
 pub use muster::{ConnectError, Muster, MusterBuilder};
+#[doc(inline)]
+pub use muster_locks as locks;
 /// Turns a trait that describes HTTP requests into a typed, balanced client.
 #[doc = include_str!("http/declarative.md")]
 pub use muster_macros::http_client;

@@ -1,6 +1,6 @@
 use std::{fmt, future::poll_fn, pin::pin, task::Poll, time::Duration};
 
-use super::{FencingToken, LockError, Loss, term::Term, ticket::Ticket};
+use crate::{FencingToken, LockError, Loss, term::Term, ticket::Ticket};
 
 /// A held lock. Dropping it stops the renewals and releases the lock in the background.
 #[must_use = "the lock is released as soon as this is dropped"]
@@ -10,7 +10,7 @@ pub struct Lock {
 }
 
 impl Lock {
-    pub(super) async fn granted(mut ticket: Ticket) -> Result<Self, LockError> {
+    pub(crate) async fn granted(mut ticket: Ticket) -> Result<Self, LockError> {
         let term = ticket.granted().await?;
         Ok(Self { ticket, term })
     }
@@ -68,7 +68,7 @@ impl Lock {
     }
 
     /// Runs `work` while the lock is held, and then releases it.
-    pub(super) async fn finish<T>(self, work: impl Future<Output = T>) -> Result<T, LockError> {
+    pub(crate) async fn finish<T>(self, work: impl Future<Output = T>) -> Result<T, LockError> {
         let output = self.while_held(work).await?;
         if let Err(error) = self.release().await {
             tracing::warn!(%error, "work under a lock finished, but its release was not confirmed");
@@ -76,7 +76,7 @@ impl Lock {
         Ok(output)
     }
 
-    pub(super) fn term(&self) -> Term {
+    pub(crate) fn term(&self) -> Term {
         self.term.clone()
     }
 

@@ -6,7 +6,7 @@
 use serde::{Serialize, Serializer, ser};
 
 /// A value whose hash sets are written in the order of their items' JSON.
-pub(super) struct SortedSets<T>(pub(super) T);
+pub(crate) struct SortedSets<T>(pub(crate) T);
 
 impl<T: Serialize> Serialize for SortedSets<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

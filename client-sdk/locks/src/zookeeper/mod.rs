@@ -19,7 +19,7 @@ use muster_net::ReconnectBackoff;
 use tokio::{task::JoinHandle, time::sleep};
 use zookeeper_client::{Client, Error};
 
-use super::{Backend, BackendError, Claim, Grant, Locks, Terms};
+use crate::{Backend, BackendError, Claim, Grant, Locks, Terms};
 
 impl Locks {
     /// Locks in ZooKeeper 3.5 or later, which exclude Curator's `InterProcessMutex` and
@@ -175,7 +175,7 @@ impl Claim for ZooKeeperClaim {
         // A node that is left behind blocks everyone for as long as the session lives. So this
         // runs in a task that never gives up, however long our caller waits for it.
         let clean_up = self.clean_up.get_or_insert_with(|| {
-            crate::task::spawn(
+            muster_net::task::spawn(
                 "removes a lock's nodes",
                 clean_up(self.nodes.clone(), client.clone()),
             )

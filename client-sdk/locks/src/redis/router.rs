@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use muster_net::{Address, Dialer};
+use muster_net::{Address, Dialer, task};
 use parking_lot::Mutex;
 use redis::FromRedisValue;
 use tokio::{
@@ -20,7 +20,7 @@ use super::{
     survey::{Layout, Primaries, Survey, neighbour},
     url::RedisUrl,
 };
-use crate::{locks::BackendError, task};
+use crate::BackendError;
 
 /// A deposed primary goes on taking writes for a while, so only a sentinel can tell of a failover.
 const SENTINEL_POLL: Duration = Duration::from_secs(1);

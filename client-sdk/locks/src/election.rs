@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{FencingToken, LockError, LockRequest, term::Term};
+use crate::{FencingToken, LockError, LockRequest, term::Term};
 
 /// Even a permanent failure, such as a wrong password, can be mended at the server.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
@@ -38,7 +38,7 @@ impl LockRequest {
         self.check()?;
         let request = self.wait_forever();
         let (announce, term) = watch::channel(None);
-        let campaign = crate::task::spawn("stands for election", async move {
+        let campaign = muster_net::task::spawn("stands for election", async move {
             loop {
                 match request.clone().acquire().await {
                     Ok(lock) => {

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 /// A shared handle `T` for each name in use, with the number of its users.
 #[derive(Clone, Default)]
-pub(super) struct ByName<T>(Arc<Mutex<HashMap<Arc<str>, Used<T>>>>);
+pub(crate) struct ByName<T>(Arc<Mutex<HashMap<Arc<str>, Used<T>>>>);
 
 #[derive(Default)]
 struct Used<T> {
@@ -15,20 +15,20 @@ struct Used<T> {
 }
 
 impl<T: Clone + Default> ByName<T> {
-    pub(super) fn share(&self, name: &Arc<str>) -> Share<T> {
+    pub(crate) fn share(&self, name: &Arc<str>) -> Share<T> {
         let mut names = self.0.lock();
         let used = names.entry(name.clone()).or_default();
         used.users += 1;
         Share { names: self.clone(), name: name.clone(), value: used.value.clone() }
     }
 
-    pub(super) fn peek<R>(&self, name: &str, look: impl FnOnce(&T) -> R) -> Option<R> {
+    pub(crate) fn peek<R>(&self, name: &str, look: impl FnOnce(&T) -> R) -> Option<R> {
         self.0.lock().get(name).map(|used| look(&used.value))
     }
 }
 
 /// One user's share in a name's value.
-pub(super) struct Share<T> {
+pub(crate) struct Share<T> {
     names: ByName<T>,
     name: Arc<str>,
     value: T,

@@ -14,7 +14,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::endpoint::{Endpoint, SILENCE_LIMIT};
-use crate::locks::BackendError;
+use crate::BackendError;
 
 /// How long a connection may be quiet before it is tested.
 const PING_AFTER: Duration = Duration::from_secs(5);
@@ -124,7 +124,7 @@ impl Listener {
         let (changes, mut queue) = mpsc::unbounded_channel();
         let channels = Channels::default();
         let shared = channels.clone();
-        let task = crate::task::spawn("hears of released locks", async move {
+        let task = muster_net::task::spawn("hears of released locks", async move {
             let error = listen(&endpoint, clustered, shared.clone(), &mut queue).await;
             tracing::warn!(%error, "cannot hear of released locks until it is reached again");
             queue.close();

@@ -8,11 +8,11 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{FencingToken, Loss, validity::Validity};
+use crate::{FencingToken, Loss, validity::Validity};
 
 #[derive(Clone, Debug)]
-pub(super) struct Term {
-    pub(super) token: FencingToken,
+pub(crate) struct Term {
+    pub(crate) token: FencingToken,
     standing: Arc<Standing>,
 }
 
@@ -24,20 +24,20 @@ struct Standing {
 }
 
 impl Term {
-    pub(super) fn new(token: FencingToken, validity: Validity) -> Self {
+    pub(crate) fn new(token: FencingToken, validity: Validity) -> Self {
         let standing = Standing { validity: Mutex::new(validity), removed: Notify::new() };
         Self { token, standing: Arc::new(standing) }
     }
 
-    pub(super) fn validity(&self) -> Validity {
+    pub(crate) fn validity(&self) -> Validity {
         *self.standing.validity.lock()
     }
 
-    pub(super) fn loss(&self) -> Option<Loss> {
+    pub(crate) fn loss(&self) -> Option<Loss> {
         self.standing.validity.lock().loss(Instant::now())
     }
 
-    pub(super) async fn lost(&self) -> Loss {
+    pub(crate) async fn lost(&self) -> Loss {
         loop {
             let removed = self.standing.removed.notified();
             if let Some(loss) = self.loss() {
@@ -51,7 +51,7 @@ impl Term {
     }
 
     /// Takes in the answer to a renewal that was sent at `sent`.
-    pub(super) fn renewed(&self, sent: Instant, still_held: bool) {
+    pub(crate) fn renewed(&self, sent: Instant, still_held: bool) {
         self.standing.validity.lock().renewed(sent, still_held, Instant::now());
         if !still_held {
             self.standing.removed.notify_waiters();

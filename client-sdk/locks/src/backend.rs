@@ -53,8 +53,8 @@ pub struct Terms {
 /// A successful attempt.
 #[derive(Clone, Copy, Debug)]
 pub struct Grant {
-    pub(super) token: FencingToken,
-    pub(super) lease: Duration,
+    pub(crate) token: FencingToken,
+    pub(crate) lease: Duration,
 }
 
 impl Grant {

@@ -22,7 +22,7 @@ use tokio::{
 };
 use wakeups::Subscription;
 
-use super::{
+use crate::{
     Backend, BackendError, Claim, Grant, Locks, Terms,
     by_name::{ByName, Share},
 };

@@ -12,7 +12,7 @@ use muster_net::ReconnectBackoff;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::task::TaskTracker;
 
-use super::{
+use crate::{
     BackendError, Claim, LockError, Terms, request::Wish, term::Term, ticket::Caller,
     validity::Validity,
 };
@@ -27,19 +27,19 @@ const FOREVER: Duration = Duration::from_hours(24 * 365 * 30);
 /// Why an attempt gave no lock: the backend's failure, or `None` if a rival has it.
 type Setback = Option<BackendError>;
 
-pub(super) struct Tenure {
-    pub(super) wish: Wish,
-    pub(super) caller: Caller,
+pub(crate) struct Tenure {
+    pub(crate) wish: Wish,
+    pub(crate) caller: Caller,
 }
 
 impl Tenure {
-    pub(super) fn terms(&self, owner: String) -> Terms {
+    pub(crate) fn terms(&self, owner: String) -> Terms {
         let Wish { ref name, lease, fenced, .. } = self.wish;
         Terms { name: name.clone(), owner, lease, fenced }
     }
 
     /// Makes the first attempt, and leaves the rest to a task. It must be run to its end.
-    pub(super) async fn begin(mut self, mut claim: impl Claim, tasks: TaskTracker) {
+    pub(crate) async fn begin(mut self, mut claim: impl Claim, tasks: TaskTracker) {
         let started = Instant::now();
         let first = attempt(&mut claim, &self.wish, started, started + ANSWER_LIMIT).await;
         if let Ok(term) = &first {

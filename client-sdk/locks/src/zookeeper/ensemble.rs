@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use zookeeper_client::{Client, Connector, Error};
 
 use super::path;
-use crate::locks::BackendError;
+use crate::BackendError;
 
 /// Servers allow 40 s by default, and cut a longer request down to their limit.
 const LONGEST_SESSION: Duration = Duration::from_secs(600);

@@ -1,9 +1,9 @@
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
-use super::{Lock, LockError, Locks, tenure::Tenure, ticket::Ticket, unstoppable::Unstoppable};
+use crate::{Lock, LockError, Locks, tenure::Tenure, ticket::Ticket, unstoppable::Unstoppable};
 
 /// Far above any real key, and far below what would break a ZooKeeper connection.
-pub(super) const LONGEST_NAME: usize = 4096;
+pub(crate) const LONGEST_NAME: usize = 4096;
 const LEASES: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_hours(30 * 24);
 
 /// A request for one lock, from [`Locks::lock`].
@@ -17,16 +17,16 @@ pub struct LockRequest {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Wish {
-    pub(super) name: Arc<str>,
-    pub(super) lease: Duration,
-    pub(super) renewed: bool,
-    pub(super) wait: Duration,
-    pub(super) fenced: bool,
+pub(crate) struct Wish {
+    pub(crate) name: Arc<str>,
+    pub(crate) lease: Duration,
+    pub(crate) renewed: bool,
+    pub(crate) wait: Duration,
+    pub(crate) fenced: bool,
 }
 
 impl LockRequest {
-    pub(super) fn new(locks: Locks, name: Arc<str>) -> Self {
+    pub(crate) fn new(locks: Locks, name: Arc<str>) -> Self {
         let (lease, wait) = (Locks::DEFAULT_LEASE, Duration::ZERO);
         Self { locks, wish: Wish { name, lease, renewed: true, wait, fenced: true } }
     }
@@ -77,7 +77,7 @@ impl LockRequest {
         self.acquire().await?.finish(work.into_future()).await
     }
 
-    pub(super) fn check(&self) -> Result<(), LockError> {
+    pub(crate) fn check(&self) -> Result<(), LockError> {
         let Wish { name, lease, .. } = &self.wish;
         if name.len() > LONGEST_NAME {
             return Err(LockError::NameTooLong(name.len()));

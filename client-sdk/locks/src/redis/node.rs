@@ -6,6 +6,7 @@
 
 use std::{sync::LazyLock, time::Duration};
 
+use muster_net::task;
 use redis::{Cmd, FromRedisValue, RedisError, Value, cmd};
 use tokio::{
     sync::{mpsc, oneshot},
@@ -18,7 +19,7 @@ use super::{
     session::Session,
     wakeups::Wakeups,
 };
-use crate::{locks::BackendError, task};
+use crate::BackendError;
 
 /// The most commands in a batch, and in the queue behind it. Further callers wait their turn.
 const BATCH: usize = 1024;

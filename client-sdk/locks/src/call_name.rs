@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use md5::{Digest, Md5};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{LockError, sorted_sets::SortedSets};
+use crate::{LockError, sorted_sets::SortedSets};
 
-/// One argument as canonical JSON: equal maps and sets give equal text, whatever their order.
+/// For `#[lock]`: one argument as canonical JSON: equal maps and sets give equal text, whatever their order.
 pub fn argument_json(argument: &(impl Serialize + ?Sized)) -> Result<Value, LockError> {
     let mut json = serde_json::to_value(SortedSets(argument))
         .map_err(Arc::new)
@@ -17,7 +16,7 @@ pub fn argument_json(argument: &(impl Serialize + ?Sized)) -> Result<Value, Lock
     Ok(json)
 }
 
-/// The MD5 of a function's path and the JSON array of its arguments. `marker` is a function
+/// For `#[lock]`: the MD5 of a function's path and the JSON array of its arguments. `marker` is a function
 /// declared in that function's body, which is the only way to learn a method's path.
 pub fn call_name<const N: usize>(
     marker: impl Fn(),
@@ -27,5 +26,5 @@ pub fn call_name<const N: usize>(
     let enclosing = marker.rsplit_once("::").map_or(marker, |(enclosing, _)| enclosing);
     let function = enclosing.trim_end_matches("::{{closure}}");
     let arguments = Value::Array(arguments.into_iter().collect::<Result<_, _>>()?);
-    Ok(hex::encode(Md5::digest(format!("{function}{arguments}"))))
+    Ok(format!("{:x}", md5::compute(format!("{function}{arguments}"))))
 }

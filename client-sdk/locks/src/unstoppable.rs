@@ -7,13 +7,13 @@ use futures_util::{FutureExt, future::BoxFuture};
 use tokio::runtime::Handle;
 
 /// Work that must reach its end. Whoever awaits it runs it, and only if they give up does it cost a task.
-pub(super) struct Unstoppable {
+pub(crate) struct Unstoppable {
     rest: Option<BoxFuture<'static, ()>>,
     runtime: Handle,
 }
 
 impl Unstoppable {
-    pub(super) fn new(work: BoxFuture<'static, ()>) -> Self {
+    pub(crate) fn new(work: BoxFuture<'static, ()>) -> Self {
         Self { rest: Some(work), runtime: Handle::current() }
     }
 }

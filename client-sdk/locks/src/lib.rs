@@ -1,12 +1,12 @@
 //! Locks and leader election across processes, in Redis, ZooKeeper, memory or a [`Backend`] of
-//! your own.
+//! your own. Applications reach this crate as `muster_sdk::locks`.
 //!
 //! ```
 //! use std::time::Duration;
 //!
-//! use muster_sdk::locks::{LockError, Locks};
+//! use muster_locks::{LockError, Locks};
 //!
-//! # async fn save(_: muster_sdk::locks::FencingToken) {}
+//! # async fn save(_: muster_locks::FencingToken) {}
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), LockError> {
 //! let locks = Locks::in_memory(); // or Locks::redis(url).await?, Locks::zookeeper(hosts).await?
@@ -49,7 +49,6 @@ use std::{
 };
 
 pub use backend::{Backend, BackendError, Claim, FencingToken, Grant, Terms};
-#[doc(hidden)]
 pub use call_name::{argument_json, call_name};
 pub use election::Candidate;
 pub use error::{LockError, Loss};

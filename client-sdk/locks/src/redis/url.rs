@@ -6,7 +6,7 @@ use muster_net::Address;
 use percent_encoding::percent_decode_str;
 use redis::RedisConnectionInfo;
 
-use crate::locks::BackendError;
+use crate::BackendError;
 
 /// The longest that a WAIT may hold up a connection.
 const LONGEST_REPLICA_WAIT: Duration = Duration::from_secs(2);

@@ -15,7 +15,7 @@ use super::{
     node::{Node, parse},
     url::RedisUrl,
 };
-use crate::locks::BackendError;
+use crate::BackendError;
 
 /// The primary of each range of slots.
 pub(super) type Primaries = Vec<(RangeInclusive<u16>, Address)>;

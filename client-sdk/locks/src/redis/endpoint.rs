@@ -10,7 +10,7 @@ use redis::{
 };
 use tokio::time::timeout;
 
-use crate::locks::BackendError;
+use crate::BackendError;
 
 /// A server that is silent for this long is taken to be gone. It leaves time for a second try,
 /// on a new connection, between a renewal and the end of the default lease.

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Grant, Loss};
+use crate::{Grant, Loss};
 
 /// The time up to which the backend has promised to keep rivals out.
 ///
 /// Loss is read from the clock, and is not a message from the renewing task. So it shows on time
 /// when that task hangs, and at once when the process wakes from a pause.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Validity {
+pub(crate) struct Validity {
     /// When the last confirmed request was sent. The backend's lease began no sooner.
     confirmed: Instant,
     /// How long each confirmation lasts.
@@ -22,7 +22,7 @@ pub(super) struct Validity {
 }
 
 impl Validity {
-    pub(super) fn new(sent: Instant, grant: Grant, fixed_lease: Option<Duration>) -> Self {
+    pub(crate) fn new(sent: Instant, grant: Grant, fixed_lease: Option<Duration>) -> Self {
         Self {
             confirmed: sent,
             period: fixed_lease.map_or(grant.lease, |fixed| fixed.min(grant.lease)),
@@ -32,27 +32,27 @@ impl Validity {
     }
 
     /// The earliest that a rival can get the lock.
-    pub(super) fn expiry(&self) -> Instant {
+    pub(crate) fn expiry(&self) -> Instant {
         let promised = self.confirmed + self.period;
         self.end.map_or(promised, |end| end.min(promised))
     }
 
     /// Time for the holder to stop, and for the backend's clock to run a thousandth faster.
-    pub(super) fn margin(&self) -> Duration {
+    pub(crate) fn margin(&self) -> Duration {
         (self.period / 10).min(Duration::from_secs(1) + self.period / 1000)
     }
 
     /// When the holder is told of the loss, unless a renewal is confirmed first.
-    pub(super) fn deadline(&self) -> Instant {
+    pub(crate) fn deadline(&self) -> Instant {
         self.expiry() - self.margin()
     }
 
     /// `None` once the promise reaches to the end of a fixed lease.
-    pub(super) fn next_renewal(&self) -> Option<Instant> {
+    pub(crate) fn next_renewal(&self) -> Option<Instant> {
         (self.end != Some(self.expiry())).then(|| self.confirmed + self.period / 3)
     }
 
-    pub(super) fn loss(&self, now: Instant) -> Option<Loss> {
+    pub(crate) fn loss(&self, now: Instant) -> Option<Loss> {
         match self.next_renewal() {
             _ if self.removed => Some(Loss::Removed),
             _ if now < self.deadline() => None,
@@ -62,7 +62,7 @@ impl Validity {
     }
 
     /// Takes in the answer to a renewal that was sent at `sent`. A lost lock stays lost.
-    pub(super) fn renewed(&mut self, sent: Instant, still_held: bool, now: Instant) {
+    pub(crate) fn renewed(&mut self, sent: Instant, still_held: bool, now: Instant) {
         match self.loss(now) {
             Some(_) => {}
             None if still_held => self.confirmed = sent,

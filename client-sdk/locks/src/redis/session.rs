@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::endpoint::{Endpoint, SILENCE_LIMIT};
-use crate::locks::BackendError;
+use crate::BackendError;
 
 /// The room for commands that is kept after a larger batch.
 const KEPT_BYTES: usize = 64 * 1024;

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::oneshot, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{
+use crate::{
     BackendError, LockError,
     by_name::{ByName, Share},
     term::Term,
@@ -18,7 +18,7 @@ type Released = Result<bool, BackendError>;
 
 /// The locks that this process has dropped and not yet released.
 #[derive(Clone, Default)]
-pub(super) struct Departures(ByName<Pending>);
+pub(crate) struct Departures(ByName<Pending>);
 
 /// Cancels its token when the last release of a name is done.
 #[derive(Clone)]
@@ -32,7 +32,7 @@ impl Default for Pending {
 
 impl Departures {
     /// Lets them finish, so that a caller is not refused a lock that it has itself just dropped.
-    pub(super) async fn settled(&self, name: &str) {
+    pub(crate) async fn settled(&self, name: &str) {
         if let Some(done) = self.0.peek(name, |pending| pending.0.token().clone()) {
             _ = timeout(SETTLE_LIMIT, done.cancelled()).await;
         }
@@ -45,25 +45,25 @@ struct Departure {
 }
 
 /// The caller's end of a tenure.
-pub(super) struct Ticket {
-    pub(super) name: Arc<str>,
+pub(crate) struct Ticket {
+    pub(crate) name: Arc<str>,
     granted: oneshot::Receiver<Result<Term, LockError>>,
     leave: Option<oneshot::Sender<Departure>>,
     departures: Departures,
 }
 
 impl Ticket {
-    pub(super) fn new(name: Arc<str>, departures: Departures) -> (Self, Caller) {
+    pub(crate) fn new(name: Arc<str>, departures: Departures) -> (Self, Caller) {
         let ((grant, granted), (leave, left)) = (oneshot::channel(), oneshot::channel());
         let caller = Caller { grant: Some(grant), leave: left, departure: None };
         (Self { name, granted, leave: Some(leave), departures }, caller)
     }
 
-    pub(super) async fn granted(&mut self) -> Result<Term, LockError> {
+    pub(crate) async fn granted(&mut self) -> Result<Term, LockError> {
         (&mut self.granted).await.unwrap_or_else(|_| Err(self.abandoned()))
     }
 
-    pub(super) async fn release(&mut self) -> Result<bool, LockError> {
+    pub(crate) async fn release(&mut self) -> Result<bool, LockError> {
         let (released, answer) = oneshot::channel();
         self.depart(Some(released));
         let answer = answer.await.map_err(|_| self.abandoned())?;
@@ -89,7 +89,7 @@ impl Drop for Ticket {
 }
 
 /// The task's end of the ticket.
-pub(super) struct Caller {
+pub(crate) struct Caller {
     grant: Option<oneshot::Sender<Result<Term, LockError>>>,
     leave: oneshot::Receiver<Departure>,
     departure: Option<Departure>,
@@ -97,21 +97,21 @@ pub(super) struct Caller {
 
 impl Caller {
     /// Answers the request, unless it has been answered.
-    pub(super) fn answer(&mut self, outcome: Result<Term, LockError>) {
+    pub(crate) fn answer(&mut self, outcome: Result<Term, LockError>) {
         if let Some(grant) = self.grant.take() {
             _ = grant.send(outcome);
         }
     }
 
     /// Tells a caller that waits for the release how its first try went.
-    pub(super) fn confirm(&mut self, released: &Released) {
+    pub(crate) fn confirm(&mut self, released: &Released) {
         if let Some(waiting) = self.departure.as_mut().and_then(|it| it.released.take()) {
             _ = waiting.send(released.clone());
         }
     }
 
     /// Runs `work`, unless the caller leaves first.
-    pub(super) async fn attends<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+    pub(crate) async fn attends<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         if self.leave.is_terminated() {
             return None;
         }

@@ -10,13 +10,13 @@ use std::{
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::{
+use crate::{
     Backend, BackendError, Claim, Grant, Terms,
     by_name::{ByName, Share},
 };
 
 #[derive(Default)]
-pub(super) struct Memory {
+pub(crate) struct Memory {
     mutexes: ByName<Arc<Mutex<()>>>,
     last_token: Arc<AtomicU64>,
 }
@@ -36,7 +36,7 @@ impl Backend for Memory {
 
 /// It needs no timer: a holder cannot crash apart from the store, and a claim whose lease has
 /// ended is released like any other.
-pub(super) struct MemoryClaim {
+pub(crate) struct MemoryClaim {
     // Declared before `mutex`, so that the name is never forgotten while it is locked.
     guard: Option<OwnedMutexGuard<()>>,
     mutex: Share<Arc<Mutex<()>>>,
