@@ -17,7 +17,7 @@ pub trait Backend: Send + Sync + 'static {
 /// One acquisition, from its first attempt to its release.
 ///
 /// A call that takes too long is dropped, so any of them may have taken effect unseen, and each
-/// must be safe to repeat. [`Terms::owner`] tells this claim's own traces from a rival's.
+/// must be safe to repeat. [`Terms::owner`] tells this claim's entries in the store from a rival's.
 pub trait Claim: Send + 'static {
     /// Takes the lock and starts its lease, or returns `None` if a rival has it.
     fn attempt(&mut self) -> impl Future<Output = Result<Option<Grant>, BackendError>> + Send;
@@ -103,7 +103,7 @@ impl BackendError {
         Self { message: cause.to_string().into(), transient: true }
     }
 
-    /// A failure that trying again will not mend, such as a wrong password.
+    /// A failure that trying again will not fix, such as a wrong password.
     pub fn permanent(cause: impl fmt::Display) -> Self {
         Self { message: cause.to_string().into(), transient: false }
     }

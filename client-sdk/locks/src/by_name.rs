@@ -1,4 +1,4 @@
-//! State that exists for a name only while something uses it, so that names cost nothing later.
+//! State that exists for a name only while something uses it, so that old names take no memory.
 
 use std::{collections::HashMap, ops::Deref, sync::Arc};
 
@@ -15,11 +15,11 @@ struct Used<T> {
 }
 
 impl<T: Clone + Default> ByName<T> {
-    pub(crate) fn share(&self, name: &Arc<str>) -> Share<T> {
+    pub(crate) fn entry(&self, name: &Arc<str>) -> Entry<T> {
         let mut names = self.0.lock();
         let used = names.entry(name.clone()).or_default();
         used.users += 1;
-        Share { names: self.clone(), name: name.clone(), value: used.value.clone() }
+        Entry { names: self.clone(), name: name.clone(), value: used.value.clone() }
     }
 
     pub(crate) fn peek<R>(&self, name: &str, look: impl FnOnce(&T) -> R) -> Option<R> {
@@ -27,14 +27,14 @@ impl<T: Clone + Default> ByName<T> {
     }
 }
 
-/// One user's share in a name's value.
-pub(crate) struct Share<T> {
+/// A name's value, which is kept for as long as one of these is.
+pub(crate) struct Entry<T> {
     names: ByName<T>,
     name: Arc<str>,
     value: T,
 }
 
-impl<T> Deref for Share<T> {
+impl<T> Deref for Entry<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -42,7 +42,7 @@ impl<T> Deref for Share<T> {
     }
 }
 
-impl<T> Drop for Share<T> {
+impl<T> Drop for Entry<T> {
     fn drop(&mut self) {
         let mut names = self.names.0.lock();
         let used = names.get_mut(&self.name).expect("a name stays while it has users");
@@ -60,7 +60,7 @@ mod tests {
     #[test]
     fn a_name_goes_with_its_last_user() {
         let names = ByName::<Arc<()>>::default();
-        let [first, second] = ["a", "a"].map(|name| names.share(&name.into()));
+        let [first, second] = ["a", "a"].map(|name| names.entry(&name.into()));
         assert!(Arc::ptr_eq(&first, &second));
         drop(first);
         assert!(names.peek("a", |_| ()).is_some());

@@ -5,9 +5,9 @@ use std::time::Duration;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{FencingToken, LockError, LockRequest, term::Term};
+use crate::{FencingToken, LockError, LockRequest, lease::Lease};
 
-/// Even a permanent failure, such as a wrong password, can be mended at the server.
+/// Even a permanent failure, such as a wrong password, can be fixed at the server.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
 impl LockRequest {
@@ -23,8 +23,8 @@ impl LockRequest {
         loop {
             let lock = request.clone().acquire().await?;
             tracing::info!(lock = ?lock.name(), token = %lock.token(), "became the leader");
-            let term = work(lock.token());
-            if let Ok(output) = lock.finish(term).await {
+            let leading = work(lock.token());
+            if let Ok(output) = lock.finish(leading).await {
                 return Ok(output);
             }
         }
@@ -37,12 +37,12 @@ impl LockRequest {
     pub fn candidate(self) -> Result<Candidate, LockError> {
         self.check()?;
         let request = self.wait_forever();
-        let (announce, term) = watch::channel(None);
+        let (announce, lease) = watch::channel(None);
         let campaign = muster_net::task::spawn("stands for election", async move {
             loop {
                 match request.clone().acquire().await {
                     Ok(lock) => {
-                        announce.send_replace(Some(lock.term()));
+                        announce.send_replace(Some(lock.lease.clone()));
                         lock.lost().await;
                         announce.send_replace(None);
                     }
@@ -53,7 +53,7 @@ impl LockRequest {
                 }
             }
         });
-        Ok(Candidate { term, _campaign: AbortOnDropHandle::new(campaign) })
+        Ok(Candidate { lease, _campaign: AbortOnDropHandle::new(campaign) })
     }
 }
 
@@ -64,26 +64,26 @@ impl LockRequest {
 #[derive(Debug)]
 #[must_use = "a candidate resigns as soon as it is dropped"]
 pub struct Candidate {
-    term: watch::Receiver<Option<Term>>,
+    lease: watch::Receiver<Option<Lease>>,
     _campaign: AbortOnDropHandle<()>,
 }
 
 impl Candidate {
     /// The token of the current term, if this process is the leader now.
     pub fn leading(&self) -> Option<FencingToken> {
-        let term = self.term.borrow();
-        term.as_ref().filter(|term| term.loss().is_none()).map(|term| term.token)
+        let lease = self.lease.borrow();
+        lease.as_ref().filter(|lease| lease.loss().is_none()).map(|lease| lease.token)
     }
 
     /// Waits until this process is the leader, and returns the term's token.
     pub async fn elected(&self) -> FencingToken {
-        let mut term = self.term.clone();
+        let mut lease = self.lease.clone();
         loop {
-            term.mark_unchanged();
+            lease.mark_unchanged();
             if let Some(token) = self.leading() {
                 return token;
             }
-            if term.changed().await.is_err() {
+            if lease.changed().await.is_err() {
                 // The runtime is shutting down or the task has panicked, so no election will be won.
                 return std::future::pending().await;
             }

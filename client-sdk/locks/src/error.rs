@@ -4,7 +4,10 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use tonic::{Code, Status};
 
-use crate::{BackendError, request::LONGEST_NAME};
+use crate::BackendError;
+
+/// Far above any real key, and far below what would break a ZooKeeper connection.
+pub(crate) const MAX_NAME_BYTES: usize = 4096;
 
 /// Why a lock was not taken, or not kept.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -33,7 +36,7 @@ pub enum LockError {
         cause: BackendError,
     },
     /// The name has this many bytes, which is too many.
-    #[error("a lock's name has {0} bytes, and the limit is {LONGEST_NAME}")]
+    #[error("a lock's name has {0} bytes, and the limit is {MAX_NAME_BYTES}")]
     NameTooLong(usize),
     /// The lease is too short or too long.
     #[error("a lock's lease must be from 100ms to 30 days, not {0:?}")]

@@ -1,44 +1,41 @@
+//! The guard of a held lock, which tells its holder when the lock is lost.
+
 use std::{fmt, future::poll_fn, pin::pin, task::Poll, time::Duration};
 
-use crate::{FencingToken, LockError, Loss, term::Term, ticket::Ticket};
+use crate::{FencingToken, LockError, Loss, handle::Handle, lease::Lease};
 
 /// A held lock. Dropping it stops the renewals and releases the lock in the background.
 #[must_use = "the lock is released as soon as this is dropped"]
 pub struct Lock {
-    ticket: Ticket,
-    term: Term,
+    pub(crate) handle: Handle,
+    pub(crate) lease: Lease,
 }
 
 impl Lock {
-    pub(crate) async fn granted(mut ticket: Ticket) -> Result<Self, LockError> {
-        let term = ticket.granted().await?;
-        Ok(Self { ticket, term })
-    }
-
     /// The lock's name.
     pub fn name(&self) -> &str {
-        &self.ticket.name
+        &self.handle.name
     }
 
     /// This holder's fencing token.
     pub fn token(&self) -> FencingToken {
-        self.term.token
+        self.lease.token
     }
 
     /// How long before its lease ends the holder is told of a loss: a tenth of the lease, up to
     /// about a second. This is the time that its work has to stop.
     pub fn grace(&self) -> Duration {
-        self.term.validity().margin()
+        self.lease.validity().margin()
     }
 
-    /// Fails with [`LockError::Lost`] once the lock is lost. It asks only the clock.
+    /// Fails with [`LockError::Lost`] once the lock is lost. It reads only the clock, and sends nothing.
     pub fn check(&self) -> Result<(), LockError> {
-        self.term.loss().map_or(Ok(()), |loss| Err(self.error(loss)))
+        self.lease.loss().map_or(Ok(()), |loss| Err(self.error(loss)))
     }
 
     /// Completes when the lock is lost, with a [`LockError::Lost`]. A lost lock stays lost.
     pub async fn lost(&self) -> LockError {
-        self.error(self.term.lost().await)
+        self.error(self.lease.lost().await)
     }
 
     /// Runs `work`, and drops it if the lock is lost first. It is never polled after the loss.
@@ -61,7 +58,7 @@ impl Lock {
     /// the release goes on in the background, and at worst the lease runs out.
     pub async fn release(mut self) -> Result<(), LockError> {
         self.check()?;
-        match self.ticket.release().await? {
+        match self.handle.release().await? {
             true => Ok(()),
             false => Err(self.error(Loss::Removed)),
         }
@@ -76,12 +73,8 @@ impl Lock {
         Ok(output)
     }
 
-    pub(crate) fn term(&self) -> Term {
-        self.term.clone()
-    }
-
     fn error(&self, loss: Loss) -> LockError {
-        LockError::Lost { name: self.ticket.name.clone(), loss }
+        LockError::Lost { name: self.handle.name.clone(), loss }
     }
 }
 

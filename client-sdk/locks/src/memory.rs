@@ -1,4 +1,4 @@
-//! Locks within one process.
+//! Locks within one process, for tests and for programs that run as a single instance.
 
 use std::{
     sync::{
@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::{
     Backend, BackendError, Claim, Grant, Terms,
-    by_name::{ByName, Share},
+    by_name::{ByName, Entry},
 };
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ impl Backend for Memory {
     fn claim(&self, terms: Terms) -> MemoryClaim {
         MemoryClaim {
             guard: None,
-            mutex: self.mutexes.share(&terms.name),
+            mutex: self.mutexes.entry(&terms.name),
             lease: terms.lease,
             last_token: self.last_token.clone(),
         }
@@ -39,7 +39,7 @@ impl Backend for Memory {
 pub(crate) struct MemoryClaim {
     // Declared before `mutex`, so that the name is never forgotten while it is locked.
     guard: Option<OwnedMutexGuard<()>>,
-    mutex: Share<Arc<Mutex<()>>>,
+    mutex: Entry<Arc<Mutex<()>>>,
     lease: Duration,
     last_token: Arc<AtomicU64>,
 }

@@ -1,23 +1,19 @@
-//! Connecting to one server.
+//! Connects to one Redis server, and sorts its errors into those that may pass and those that will not.
 
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use muster_net::{Address, Alpn, Dialer, Io};
-use redis::{
-    AsyncConnectionConfig, ErrorKind, RedisConnectionInfo, RedisError, ServerErrorKind,
-    aio::MultiplexedConnection,
-};
-use tokio::time::timeout;
+use redis::{ErrorKind, RedisConnectionInfo, RedisError, ServerErrorKind};
 
 use crate::BackendError;
 
 /// A server that is silent for this long is taken to be gone. It leaves time for a second try,
 /// on a new connection, between a renewal and the end of the default lease.
-pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(2);
+pub(super) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Marks a generic error as transient. Redis 6 wraps every error from a script in a generic one.
-const PASSING: [&str; 5] = ["max number of clients", "READONLY", "OOM", "MISCONF", "NOREPLICAS"];
+const TRANSIENT_ERRORS: [&str; 5] =
+    ["max number of clients", "READONLY", "OOM", "MISCONF", "NOREPLICAS"];
 
 /// A server, and how to log in to it.
 #[derive(Clone)]
@@ -27,26 +23,10 @@ pub(super) struct Endpoint {
     pub(super) dialer: Dialer,
 }
 
-/// Moves a connection's bytes while it is polled, and ends when the connection does.
-pub(super) type Driver = BoxFuture<'static, ()>;
-
 impl Endpoint {
     pub(super) async fn dial(&self) -> Result<Io, BackendError> {
         let dialled = self.dialer.dial(&self.address, Alpn::None, Dialer::DEFAULT_TIMEOUT).await;
         Ok(dialled.map_err(|error| self.transient(error))?.io)
-    }
-
-    /// A connection that can be pushed to.
-    pub(super) async fn connect(
-        &self,
-        config: AsyncConnectionConfig,
-    ) -> Result<(MultiplexedConnection, Driver), BackendError> {
-        let io = self.dial().await?;
-        let config = config.set_response_timeout(None);
-        let login = MultiplexedConnection::new_with_config(&self.login, io, config);
-        let login = timeout(SILENCE_LIMIT, login).await.map_err(|_| self.silent())?;
-        let (connection, driver) = login.map_err(|error| self.failure(&error))?;
-        Ok((connection, Box::pin(driver)))
     }
 
     pub(super) fn failure(&self, error: &RedisError) -> BackendError {
@@ -54,9 +34,9 @@ impl Endpoint {
             ErrorKind::Extension => {
                 matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "WRONGTYPE"))
             }
-            ErrorKind::Server(ServerErrorKind::ResponseError) => {
-                !PASSING.iter().any(|words| error.detail().is_some_and(|it| it.contains(words)))
-            }
+            ErrorKind::Server(ServerErrorKind::ResponseError) => !TRANSIENT_ERRORS
+                .iter()
+                .any(|words| error.detail().is_some_and(|it| it.contains(words))),
             ErrorKind::AuthenticationFailed
             | ErrorKind::Parse
             | ErrorKind::Server(ServerErrorKind::NoPerm) => true,

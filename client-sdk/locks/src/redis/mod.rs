@@ -5,7 +5,7 @@ mod keys;
 mod node;
 mod router;
 mod session;
-mod survey;
+mod topology;
 mod url;
 mod wakeups;
 
@@ -14,7 +14,7 @@ use std::{sync::Arc, time::Duration};
 use keys::Keys;
 use muster_net::{ClientTls, Dialer};
 use node::{Node, Request};
-use redis::{Cmd, FromRedisValue};
+use redis::{FromRedisValue, cmd};
 use router::{Answer, Router};
 use tokio::{
     sync::{Mutex, OwnedMutexGuard},
@@ -24,7 +24,7 @@ use wakeups::Subscription;
 
 use crate::{
     Backend, BackendError, Claim, Grant, Locks, Terms,
-    by_name::{ByName, Share},
+    by_name::{ByName, Entry},
 };
 
 // Every script takes the lock and, if a token is wanted, its counter. Its arguments are the owner
@@ -86,17 +86,17 @@ impl Locks {
     /// The same as [`Locks::redis`], with your own authorities or a client certificate.
     pub async fn redis_with_tls(url: &str, tls: ClientTls) -> Result<Self, BackendError> {
         let router = Arc::new(Router::connect(url.parse()?, Dialer::new(tls)).await?);
-        Ok(Self::new(Redis { router, lines: ByName::default() }))
+        Ok(Self::new(Redis { router, queues: ByName::default() }))
     }
 }
 
 /// The waiters of one process for one lock. Only the first asks Redis, and it hands its
 /// subscription on to the next, so a release costs the same however many wait.
-type Line = Arc<Mutex<Option<Subscription>>>;
+type WaitQueue = Arc<Mutex<Option<Subscription>>>;
 
 struct Redis {
     router: Arc<Router>,
-    lines: ByName<Line>,
+    queues: ByName<WaitQueue>,
 }
 
 impl Backend for Redis {
@@ -109,8 +109,8 @@ impl Backend for Redis {
             may_hold: false,
             refusal: None,
             front: None,
-            lines: self.lines.clone(),
-            line: None,
+            queues: self.queues.clone(),
+            queue: None,
             terms,
         }
     }
@@ -125,9 +125,9 @@ struct RedisClaim {
     /// Who refused the last attempt, and how long the holder's lease had left.
     refusal: Option<(Arc<Node>, Duration)>,
     front: Option<OwnedMutexGuard<Option<Subscription>>>,
-    lines: ByName<Line>,
+    queues: ByName<WaitQueue>,
     /// Joined at the first wait.
-    line: Option<Share<Line>>,
+    queue: Option<Entry<WaitQueue>>,
 }
 
 impl RedisClaim {
@@ -139,9 +139,8 @@ impl RedisClaim {
         replicated: bool,
     ) -> Result<Answer<T>, BackendError> {
         let request = || {
-            let mut command =
-                Cmd::with_capacity(8, script.len() + 3 * self.keys.channel.len() + 64);
-            command.arg("EVAL").arg(script).arg(keys.len()).arg(keys);
+            let mut command = cmd("EVAL");
+            command.arg(script).arg(keys.len()).arg(keys);
             command.arg(&self.terms.owner).arg(&arguments);
             Request { command, replicated, asking: false }
         };
@@ -177,8 +176,8 @@ impl Claim for RedisClaim {
         let front = match &mut self.front {
             Some(front) => front,
             None => {
-                let line = self.line.get_or_insert_with(|| self.lines.share(&self.terms.name));
-                let front = self.front.insert(Arc::clone(line).lock_owned().await);
+                let queue = self.queue.get_or_insert_with(|| self.queues.entry(&self.terms.name));
+                let front = self.front.insert(Arc::clone(queue).lock_owned().await);
                 if front.is_some() {
                     // The waiter before us may have used up a wake-up.
                     return Ok(());

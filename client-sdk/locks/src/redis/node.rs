@@ -15,7 +15,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    endpoint::{Endpoint, SILENCE_LIMIT},
+    endpoint::{Endpoint, RESPONSE_TIMEOUT},
     session::Session,
     wakeups::Wakeups,
 };
@@ -34,12 +34,6 @@ pub(super) struct Request {
     pub(super) asking: bool,
 }
 
-impl From<Cmd> for Request {
-    fn from(command: Cmd) -> Self {
-        Self { command, replicated: false, asking: false }
-    }
-}
-
 pub(super) struct Reply {
     pub(super) value: Result<Value, RedisError>,
     pub(super) replication: Replication,
@@ -52,7 +46,7 @@ pub(super) enum Replication {
     /// There are replicas, and none acknowledged it in time.
     Lagging,
     /// The last replica has just left, perhaps to become the primary.
-    Deserted,
+    NoReplicaLeft,
 }
 
 struct Job {
@@ -92,7 +86,8 @@ impl Node {
     }
 
     pub(super) async fn query<T: FromRedisValue>(&self, command: Cmd) -> Result<T, BackendError> {
-        parse(&self.endpoint, self.send(command.into()).await?.value)
+        let request = Request { command, replicated: false, asking: false };
+        parse(&self.endpoint, self.send(request).await?.value)
     }
 }
 
@@ -136,7 +131,8 @@ impl Worker {
     async fn serve(&mut self) -> Result<(), BackendError> {
         let mut session = Session::open(&self.endpoint).await?;
         loop {
-            let exchange = timeout(SILENCE_LIMIT + self.replica_wait, self.exchange(&mut session));
+            let exchange =
+                timeout(RESPONSE_TIMEOUT + self.replica_wait, self.exchange(&mut session));
             let (values, replication) = exchange.await.map_err(|_| self.endpoint.silent())??;
             let mut values = values.into_iter();
             let mut demoted = false;
@@ -203,7 +199,7 @@ impl Worker {
         let replication = info.and_then(|_| match acknowledged.map(Value::extract_error) {
             None | Some(Ok(Value::Int(1..))) => Ok(Replication::Done),
             Some(Ok(_)) if has_replicas => Ok(Replication::Lagging),
-            Some(Ok(_)) => Ok(Replication::Deserted),
+            Some(Ok(_)) => Ok(Replication::NoReplicaLeft),
             Some(Err(error)) => Err(self.endpoint.transient(error)),
         });
         Ok((values, replication))

@@ -17,23 +17,23 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     endpoint::Endpoint,
     node::{Node, Replication, Reply, Request, parse},
-    survey::{Layout, Primaries, Survey, neighbour},
+    topology::{Layout, Primaries, Topology, peer_address},
     url::RedisUrl,
 };
 use crate::BackendError;
 
-/// A deposed primary goes on taking writes for a while, so only a sentinel can tell of a failover.
+/// A replaced primary goes on taking writes for a while, so only a sentinel can tell of a failover.
 const SENTINEL_POLL: Duration = Duration::from_secs(1);
-const PAUSE_BETWEEN_SURVEYS: Duration = Duration::from_millis(100);
-const SURVEY_WAIT: Duration = Duration::from_secs(1);
-const MOST_REDIRECTIONS: usize = 5;
+const REFRESH_PAUSE: Duration = Duration::from_millis(100);
+const REFRESH_WAIT: Duration = Duration::from_secs(1);
+const MAX_REDIRECTIONS: usize = 5;
 
 pub(super) struct Router {
     pub(super) clustered: bool,
     /// False for a single server, which has no successor to find.
-    surveyed: bool,
-    map: Arc<Map>,
-    _surveyor: AbortOnDropHandle<()>,
+    can_fail_over: bool,
+    map: Arc<RoutingTable>,
+    _refresher: AbortOnDropHandle<()>,
 }
 
 /// A command's reply, and who gave it.
@@ -46,15 +46,16 @@ pub(super) struct Answer<T> {
 
 impl Router {
     pub(super) async fn connect(url: RedisUrl, dialer: Dialer) -> Result<Self, BackendError> {
-        let mut survey = Survey::begin(&url, &dialer).await?;
-        let primaries = survey.primaries().await?;
-        let (clustered, surveyed) =
-            (survey.layout == Layout::Cluster, survey.layout != Layout::Single);
-        let (routes, stale, redrawn) = Default::default();
-        let map = Arc::new(Map { url, dialer, routes, stale, redrawn });
+        let mut topology = Topology::begin(&url, &dialer).await?;
+        let primaries = topology.primaries().await?;
+        let (clustered, can_fail_over) =
+            (topology.layout == Layout::Cluster, topology.layout != Layout::Single);
+        let (routes, stale, refreshed) = Default::default();
+        let map = Arc::new(RoutingTable { url, dialer, routes, stale, refreshed });
         map.replace(primaries);
-        let surveyor = task::spawn("finds the Redis primaries", keep_current(map.clone(), survey));
-        Ok(Self { clustered, surveyed, map, _surveyor: AbortOnDropHandle::new(surveyor) })
+        let refresher =
+            task::spawn("finds the Redis primaries", keep_current(map.clone(), topology));
+        Ok(Self { clustered, can_fail_over, map, _refresher: AbortOnDropHandle::new(refresher) })
     }
 
     pub(super) async fn send<T: FromRedisValue>(
@@ -64,13 +65,13 @@ impl Router {
     ) -> Result<Answer<T>, BackendError> {
         let primary = self.map.primary(slot).inspect_err(|_| self.map.stale.notify_one())?;
         let answer = self.follow(primary.clone(), slot, &request).await;
-        if !self.surveyed || !answer.as_ref().is_err_and(BackendError::is_transient) {
+        if !self.can_fail_over || !answer.as_ref().is_err_and(BackendError::is_transient) {
             return answer;
         }
         // The failover may be long over, and this only the first command since.
-        let redrawn = self.map.redrawn.notified();
+        let refreshed = self.map.refreshed.notified();
         self.map.stale.notify_one();
-        _ = timeout(SURVEY_WAIT, redrawn).await;
+        _ = timeout(REFRESH_WAIT, refreshed).await;
         match self.map.primary(slot)? {
             same if Arc::ptr_eq(&same, &primary) => answer,
             successor => self.follow(successor, slot, &request).await,
@@ -84,7 +85,7 @@ impl Router {
         request: &impl Fn() -> Request,
     ) -> Result<Answer<T>, BackendError> {
         let mut asking = false;
-        for _ in 0..=MOST_REDIRECTIONS {
+        for _ in 0..=MAX_REDIRECTIONS {
             let Reply { value, replication } = node.send(Request { asking, ..request() }).await?;
             if let Err(error) = &value
                 && let Some((host, port)) =
@@ -95,7 +96,7 @@ impl Router {
                 if !asking {
                     self.map.stale.notify_one();
                 }
-                node = self.map.node(neighbour(&node.endpoint.address, host, port));
+                node = self.map.node(peer_address(&node.endpoint.address, host, port));
                 continue;
             }
             let replicated = match replication {
@@ -104,8 +105,8 @@ impl Router {
                     self.map.stale.notify_one();
                     Err(node.endpoint.transient("none of its replicas confirmed the lock in time"))
                 }
-                // The fruitless wait has given the sentinels time to name any successor.
-                Replication::Deserted => {
+                // The failed `WAIT` has given the sentinels time to name any successor.
+                Replication::NoReplicaLeft => {
                     (node, asking) = (self.map.primary(slot)?, false);
                     continue;
                 }
@@ -116,14 +117,14 @@ impl Router {
     }
 }
 
-struct Map {
+struct RoutingTable {
     url: RedisUrl,
     dialer: Dialer,
     routes: Mutex<Routes>,
-    /// Asks for a survey.
+    /// Asks for the routes to be refreshed.
     stale: Notify,
-    /// Tells of its end.
-    redrawn: Notify,
+    /// Signals that a refresh has ended.
+    refreshed: Notify,
 }
 
 #[derive(Default)]
@@ -133,17 +134,13 @@ struct Routes {
     nodes: HashMap<Address, Arc<Node>>,
 }
 
-impl Map {
+impl RoutingTable {
     fn primary(&self, slot: u16) -> Result<Arc<Node>, BackendError> {
         let routes = self.routes.lock();
         let index = routes.primaries.partition_point(|(slots, _)| *slots.end() < slot);
         let route = routes.primaries.get(index).filter(|(slots, _)| slots.contains(&slot));
         let unserved = || BackendError::transient(format_args!("no Redis node serves slot {slot}"));
-        let (_, address) = route.ok_or_else(unserved)?;
-        if let Some(node) = routes.nodes.get(address) {
-            return Ok(node.clone());
-        }
-        let address = address.clone();
+        let address = route.ok_or_else(unserved)?.1.clone();
         drop(routes);
         Ok(self.node(address))
     }
@@ -164,7 +161,7 @@ impl Map {
         routes.nodes.retain(|address, node| {
             let kept = primaries.iter().any(|(_, primary)| primary == address);
             if !kept {
-                node.wakeups.dismiss();
+                node.wakeups.wake_all();
             }
             kept
         });
@@ -172,18 +169,18 @@ impl Map {
     }
 }
 
-async fn keep_current(map: Arc<Map>, mut survey: Survey) {
+async fn keep_current(map: Arc<RoutingTable>, mut topology: Topology) {
     loop {
-        match survey.layout {
+        match topology.layout {
             Layout::Single => return,
             Layout::Sentinel(_) => _ = timeout(SENTINEL_POLL, map.stale.notified()).await,
             Layout::Cluster => map.stale.notified().await,
         }
-        match survey.primaries().await {
+        match topology.primaries().await {
             Ok(primaries) => map.replace(primaries),
             Err(error) => tracing::warn!(%error, "cannot learn which Redis is the primary"),
         }
-        map.redrawn.notify_waiters();
-        sleep(PAUSE_BETWEEN_SURVEYS).await;
+        map.refreshed.notify_waiters();
+        sleep(REFRESH_PAUSE).await;
     }
 }

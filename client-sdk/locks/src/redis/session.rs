@@ -14,7 +14,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::endpoint::{Endpoint, SILENCE_LIMIT};
+use super::endpoint::{Endpoint, RESPONSE_TIMEOUT};
 use crate::BackendError;
 
 /// The room for commands that is kept after a larger batch.
@@ -58,7 +58,7 @@ impl Session {
     ) -> Result<RedisResult<Value>, BackendError> {
         self.queue(command);
         let replies =
-            timeout(SILENCE_LIMIT, self.exchange()).await.map_err(|_| endpoint.silent())?;
+            timeout(RESPONSE_TIMEOUT, self.exchange()).await.map_err(|_| endpoint.silent())?;
         Ok(Value::Array(replies.map_err(|error| endpoint.failure(&error))?).extract_error())
     }
 

@@ -1,6 +1,6 @@
-//! Hearing of releases on one server.
+//! Wakes waiters when a lock is released, by subscribing to its channel on one server. Without a subscription they poll.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use redis::{
@@ -13,13 +13,13 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::endpoint::{Endpoint, SILENCE_LIMIT};
+use super::endpoint::{Endpoint, RESPONSE_TIMEOUT};
 use crate::BackendError;
 
 /// How long a connection may be quiet before it is tested.
 const PING_AFTER: Duration = Duration::from_secs(5);
 /// How long a waiter sleeps while nothing can wake it.
-const DEAF_SLEEP: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Opens a listening connection when a waiter first needs one, and again after it breaks.
 pub(super) struct Wakeups {
@@ -56,7 +56,7 @@ impl Wakeups {
     }
 
     /// Wakes every waiter, so that it asks again who the primary is.
-    pub(super) fn dismiss(&self) {
+    pub(super) fn wake_all(&self) {
         if let Some(listener) = self.listener.lock().take() {
             listener.channels.lock().clear();
         }
@@ -88,7 +88,7 @@ impl Subscription {
         } else {
             tokio::select! {
                 Ok(()) = heard.changed() => {}
-                () = sleep(DEAF_SLEEP) => {}
+                () = sleep(POLL_INTERVAL) => {}
             }
         }
     }
@@ -125,7 +125,7 @@ impl Listener {
         let channels = Channels::default();
         let shared = channels.clone();
         let task = muster_net::task::spawn("hears of released locks", async move {
-            let error = listen(&endpoint, clustered, shared.clone(), &mut queue).await;
+            let Err(error) = listen(&endpoint, clustered, shared.clone(), &mut queue).await;
             tracing::warn!(%error, "cannot hear of released locks until it is reached again");
             queue.close();
             shared.lock().clear();
@@ -139,17 +139,19 @@ async fn listen(
     clustered: bool,
     channels: Channels,
     queue: &mut mpsc::UnboundedReceiver<Change>,
-) -> BackendError {
+) -> Result<Infallible, BackendError> {
     let config = AsyncConnectionConfig::new().set_push_sender(move |push| {
         wake(&channels, &push);
         Ok::<(), ()>(())
     });
-    match endpoint.connect(config).await {
-        Ok((connection, driver)) => tokio::select! {
-            () = send_changes(connection, clustered, queue) => endpoint.silent(),
-            () = driver => endpoint.transient("the connection was closed"),
-        },
-        Err(error) => error,
+    let config = config.set_response_timeout(None);
+    let io = endpoint.dial().await?;
+    let login = MultiplexedConnection::new_with_config(&endpoint.login, io, config);
+    let login = timeout(RESPONSE_TIMEOUT, login).await.map_err(|_| endpoint.silent())?;
+    let (connection, driver) = login.map_err(|error| endpoint.failure(&error))?;
+    tokio::select! {
+        () = send_changes(connection, clustered, queue) => Err(endpoint.silent()),
+        () = driver => Err(endpoint.transient("the connection was closed")),
     }
 }
 
@@ -165,7 +167,8 @@ async fn send_changes(
             Ok(Some(Change::Leave(channel))) => (["UNSUBSCRIBE", "SUNSUBSCRIBE"], channel),
             Ok(None) => return,
             Err(_quiet) => {
-                match timeout(SILENCE_LIMIT, connection.send_packed_command(&cmd("PING"))).await {
+                match timeout(RESPONSE_TIMEOUT, connection.send_packed_command(&cmd("PING"))).await
+                {
                     Ok(_) => continue,
                     Err(_) => return,
                 }

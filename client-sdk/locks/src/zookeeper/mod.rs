@@ -44,7 +44,7 @@ impl Backend for ZooKeeper {
     fn claim(&self, Terms { name, owner, lease, .. }: Terms) -> ZooKeeperClaim {
         let path = path::of(&self.0.root, &name);
         let nodes = Nodes {
-            turnstile: Contender::new(format!("{path}/locks"), "lock-", &owner),
+            lease_queue: Contender::new(format!("{path}/locks"), "lock-", &owner),
             lease: Contender::new(format!("{path}/leases"), "lease-", &owner),
             mutex: Contender::new(path, "lock-", &owner),
             must_queue: false,
@@ -64,9 +64,9 @@ impl Backend for ZooKeeper {
 #[derive(Clone)]
 struct Nodes {
     mutex: Contender,
-    turnstile: Contender,
+    lease_queue: Contender,
     lease: Contender,
-    /// Whether a rival's lease was seen, so that we must pass the turnstile.
+    /// Whether a rival's lease was seen, so that we must join `lease_queue`.
     must_queue: bool,
 }
 
@@ -80,11 +80,11 @@ impl Nodes {
             if self.lease.rival(client).await?.is_none() {
                 return Ok(None);
             }
-            // If it stayed, we and the first at the turnstile would wait for each other.
+            // If it stayed, we and the first in `lease_queue` would wait for each other.
             self.lease.leave(client).await?;
             self.must_queue = true;
         }
-        if let Some(ahead) = self.turnstile.predecessor(client).await? {
+        if let Some(ahead) = self.lease_queue.predecessor(client).await? {
             return Ok(Some(ahead));
         }
         self.lease.rival(client).await
@@ -96,7 +96,7 @@ impl Nodes {
         // goes first, so that the next in line does not find it.
         let (lease, _, mutex) = futures_util::try_join!(
             self.lease.leave(client),
-            self.turnstile.leave(client),
+            self.lease_queue.leave(client),
             self.mutex.leave(client)
         )?;
         Ok(lease && mutex)
@@ -119,8 +119,8 @@ impl ZooKeeperClaim {
         let client = match self.client.take().filter(|client| !client.state().is_terminated()) {
             Some(client) => client,
             None => {
-                let Nodes { mutex, turnstile, lease, .. } = &mut self.nodes;
-                [mutex, turnstile, lease].into_iter().for_each(Contender::forget);
+                let Nodes { mutex, lease_queue, lease, .. } = &mut self.nodes;
+                [mutex, lease_queue, lease].into_iter().for_each(Contender::forget);
                 self.ensemble.client(&self.session, self.lease).await?
             }
         };

@@ -1,10 +1,54 @@
-//! For how long a holder may rely on its lock.
+//! For how long a holder may rely on its lock. The holder and the task that renews the lock share this state.
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
 
-use crate::{Grant, Loss};
+use crate::{FencingToken, Grant, Loss};
+
+/// The lease of one granted lock.
+#[derive(Clone, Debug)]
+pub(crate) struct Lease {
+    pub(crate) token: FencingToken,
+    /// The clock is read under this channel's lock, so that no renewal undoes a loss that has been seen.
+    validity: watch::Sender<Validity>,
+}
+
+impl Lease {
+    pub(crate) fn new(token: FencingToken, validity: Validity) -> Self {
+        Self { token, validity: watch::Sender::new(validity) }
+    }
+
+    pub(crate) fn validity(&self) -> Validity {
+        *self.validity.borrow()
+    }
+
+    pub(crate) fn loss(&self) -> Option<Loss> {
+        self.validity.borrow().loss(Instant::now())
+    }
+
+    pub(crate) async fn lost(&self) -> Loss {
+        let mut changes = self.validity.subscribe();
+        loop {
+            if let Some(loss) = self.loss() {
+                return loss;
+            }
+            _ = timeout_at(self.validity().deadline(), changes.changed()).await;
+        }
+    }
+
+    /// Records the answer to a renewal that was sent at `sent`. A lost lock stays lost.
+    pub(crate) fn renewed(&self, sent: Instant, still_held: bool) {
+        self.validity.send_modify(|validity| match validity.loss(Instant::now()) {
+            Some(_) => {}
+            None if still_held => validity.confirmed = sent,
+            None => validity.removed = true,
+        });
+    }
+}
 
 /// The time up to which the backend has promised to keep rivals out.
 ///
@@ -58,15 +102,6 @@ impl Validity {
             _ if now < self.deadline() => None,
             Some(_) => Some(Loss::Unconfirmed),
             None => Some(Loss::Expired),
-        }
-    }
-
-    /// Takes in the answer to a renewal that was sent at `sent`. A lost lock stays lost.
-    pub(crate) fn renewed(&mut self, sent: Instant, still_held: bool, now: Instant) {
-        match self.loss(now) {
-            Some(_) => {}
-            None if still_held => self.confirmed = sent,
-            None => self.removed = true,
         }
     }
 }

@@ -28,14 +28,14 @@ pub(super) enum Layout {
     Cluster,
 }
 
-pub(super) struct Survey {
+pub(super) struct Topology {
     pub(super) layout: Layout,
     seeds: Vec<Endpoint>,
     /// The servers to ask. The first is the one that last answered.
-    informants: VecDeque<Node>,
+    servers: VecDeque<Node>,
 }
 
-impl Survey {
+impl Topology {
     /// Asks the servers in the URL what they are.
     pub(super) async fn begin(url: &RedisUrl, dialer: &Dialer) -> Result<Self, BackendError> {
         let login = url.sentinel.as_ref().map_or(&url.login, |sentinel| &sentinel.login);
@@ -45,13 +45,13 @@ impl Survey {
             dialer: dialer.clone(),
         });
         let seeds: Vec<_> = seeds.collect();
-        let informants = seeds.iter().cloned().map(informant).collect();
-        let mut survey = Self { layout: Layout::Single, seeds, informants };
+        let servers = seeds.iter().cloned().map(server_to_ask).collect();
+        let mut topology = Self { layout: Layout::Single, seeds, servers };
 
-        let hello: HashMap<String, Value> = survey.ask(cmd("HELLO").arg(2).take(), Ok).await?;
-        let server = &survey.informants[0].endpoint;
+        let hello: HashMap<String, Value> = topology.ask(cmd("HELLO").arg(2).take(), Ok).await?;
+        let server = &topology.servers[0].endpoint;
         let fact = |key| parse::<String>(server, Ok(hello.get(key)?.clone())).ok();
-        survey.layout = match (fact("mode").as_deref(), &url.sentinel) {
+        topology.layout = match (fact("mode").as_deref(), &url.sentinel) {
             (Some("sentinel"), Some(sentinel)) => Ok(Layout::Sentinel(sentinel.primary.clone())),
             (Some("sentinel"), None) => Err("it is a sentinel; use redis+sentinel://HOSTS/PRIMARY"),
             (_, Some(_)) => Err("it is not a sentinel"),
@@ -61,7 +61,7 @@ impl Survey {
             _ => Ok(Layout::Single),
         }
         .map_err(|problem| server.permanent(problem))?;
-        Ok(survey)
+        Ok(topology)
     }
 
     pub(super) async fn primaries(&mut self) -> Result<Primaries, BackendError> {
@@ -84,7 +84,7 @@ impl Survey {
 
     async fn cluster_primaries(&mut self) -> Result<Primaries, BackendError> {
         let ranges: Vec<Value> = self.ask(cmd("CLUSTER").arg("SLOTS").take(), Ok).await?;
-        let asked = self.informants[0].endpoint.clone();
+        let asked = self.servers[0].endpoint.clone();
         let (mut primaries, mut members) = (Primaries::new(), Vec::new());
         for range in ranges {
             let malformed = || asked.permanent("its CLUSTER SLOTS is malformed");
@@ -105,34 +105,33 @@ impl Survey {
         members.dedup();
         fastrand::shuffle(&mut members);
         let members = members.into_iter().map(|address| Endpoint { address, ..asked.clone() });
-        self.informants = members.map(informant).collect();
+        self.servers = members.map(server_to_ask).collect();
         Ok(primaries)
     }
 
-    /// Asks each informant in turn, until one gives an answer that `accept` takes.
+    /// Asks each server in turn, until one gives an answer that `accept` takes.
     async fn ask<T: redis::FromRedisValue, R>(
         &mut self,
         question: redis::Cmd,
         accept: impl Fn(T) -> Result<R, &'static str>,
     ) -> Result<R, BackendError> {
         let mut failures = Vec::new();
-        for _ in 0..self.informants.len() {
-            let informant = &self.informants[0];
-            let refused = |problem| informant.endpoint.permanent(problem);
-            match informant.query(question.clone()).await.and_then(|it| accept(it).map_err(refused))
-            {
+        for _ in 0..self.servers.len() {
+            let server = &self.servers[0];
+            let refused = |problem| server.endpoint.permanent(problem);
+            match server.query(question.clone()).await.and_then(|it| accept(it).map_err(refused)) {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => failures.push(failure),
             }
-            self.informants.rotate_left(1);
+            self.servers.rotate_left(1);
         }
         // A server that refused says more than one that is down.
-        let telling = failures.into_iter().min_by_key(BackendError::is_transient);
-        Err(telling.expect("a URL names at least one server"))
+        let failure = failures.into_iter().min_by_key(BackendError::is_transient);
+        Err(failure.expect("a URL names at least one server"))
     }
 }
 
-fn informant(endpoint: Endpoint) -> Node {
+fn server_to_ask(endpoint: Endpoint) -> Node {
     Node::new(endpoint, Duration::ZERO)
 }
 
@@ -142,10 +141,10 @@ fn member(server: &Value, asked: &Address) -> Option<Address> {
         Value::BulkString(host) => str::from_utf8(host).ok()?,
         _ => "",
     };
-    Some(neighbour(asked, host, u16::try_from(*port).ok()?))
+    Some(peer_address(asked, host, u16::try_from(*port).ok()?))
 }
 
-/// A server that `asked` told of. An empty host means the one that `asked` was reached at.
-pub(super) fn neighbour(asked: &Address, host: &str, port: u16) -> Address {
+/// A server that `asked` named. An empty host means the one that `asked` was reached at.
+pub(super) fn peer_address(asked: &Address, host: &str, port: u16) -> Address {
     Address::new(if host.is_empty() { asked.host() } else { host }, port, asked.is_secure())
 }
