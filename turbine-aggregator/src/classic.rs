@@ -1,23 +1,24 @@
-//! `/turbine.stream`, for the classic Hystrix dashboard.
+//! `/turbine.stream`: the merged figures as a Hystrix stream, so that the classic dashboard works unchanged.
 
 use std::{
     collections::{HashMap, HashSet},
     convert::Infallible,
     fmt::Write,
+    sync::Arc,
     time::Duration,
 };
 
 use axum::{Router, body::Body, extract::Query, response::Response, routing::get};
 use futures_util::{StreamExt, stream};
-use muster_proto::hystrix::{Record, event_stream};
+use muster_proto::hystrix::{PERCENTILES, Record, event_stream};
 use muster_server_kit::{Caller, Grant, HttpError, Server};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    board::{Cluster, Command},
     hub::Hub,
     reading::Pool,
+    snapshot::{Cluster, Command},
 };
 
 const COMMAND: &str = "HystrixCommand";
@@ -34,7 +35,7 @@ struct Parameters {
     delay: String,
 }
 
-pub(crate) fn mount(server: &mut Server, hub: &Hub) {
+pub(crate) fn mount(server: &mut Server, hub: &Arc<Hub>) {
     let (hub, stopping) = (hub.clone(), server.stopping());
     let stream = async move |caller: Caller, Query(parameters): Query<Parameters>| {
         caller.require_any(Grant::Discover)?;
@@ -57,9 +58,9 @@ pub(crate) fn mount(server: &mut Server, hub: &Hub) {
 
 /// `None` stands for every service.
 fn chosen_cluster(hub: &Hub, caller: &Caller, asked: &str) -> Result<Option<String>, HttpError> {
-    let (asked, board) = (asked.trim().to_lowercase(), hub.board());
-    let exists = board.visible_to(caller).iter().any(|cluster| *cluster.name == asked);
-    let expected = &hub.settings().clusters.expected;
+    let (asked, snapshot) = (asked.trim().to_lowercase(), hub.snapshot());
+    let exists = snapshot.visible_to(caller).iter().any(|cluster| *cluster.name == asked);
+    let expected = &hub.settings.clusters.expected;
     if !exists && (asked.is_empty() || asked == DEFAULT_CLUSTER) {
         Ok(None)
     } else if exists || expected.iter().any(|name| name.to_lowercase() == asked) {
@@ -72,7 +73,7 @@ fn chosen_cluster(hub: &Hub, caller: &Caller, asked: &str) -> Result<Option<Stri
 }
 
 struct Reader {
-    hub: Hub,
+    hub: Arc<Hub>,
     caller: Caller,
     cluster: Option<String>,
     /// The type and title of each tile that it has been sent.
@@ -81,8 +82,8 @@ struct Reader {
 
 impl Reader {
     fn round(&mut self) -> String {
-        let board = self.hub.board();
-        let mut clusters = board.visible_to(&self.caller);
+        let snapshot = self.hub.snapshot();
+        let mut clusters = snapshot.visible_to(&self.caller);
         clusters.retain(|it| self.cluster.as_ref().is_none_or(|name| *it.name == **name));
         let mut uses = HashMap::<_, u32>::new();
         for cluster in &clusters {
@@ -123,7 +124,7 @@ impl Reader {
 
 /// The dashboard has one tile for each name, so a name that several services use says whose it is.
 fn title(cluster: &Cluster, name: &str, shared: bool) -> String {
-    as_text(&match (shared, cluster.name == cluster.service) {
+    as_text(&match (shared, *cluster.name == *cluster.service) {
         (false, _) => name.to_owned(),
         (true, true) => format!("{}.{name}", cluster.service),
         (true, false) => format!("{}.{}.{name}", cluster.name, cluster.service),
@@ -149,8 +150,6 @@ fn removal(kind: &str, title: &str) -> Value {
 
 fn command_event(cluster: &Cluster, Command { merged, .. }: &Command, title: &str) -> String {
     let time = |millis: f64| Duration::from_micros((millis * 1e3).min(u32::MAX.into()) as u64);
-    let spread = merged.spread.as_ref();
-    let percentiles = spread.and_then(|spread| spread.percentiles).unwrap_or_default();
     let record = Record {
         name: title,
         group: &as_text(&cluster.service),
@@ -162,8 +161,8 @@ fn command_event(cluster: &Cluster, Command { merged, .. }: &Command, title: &st
         counts: merged.counts,
         window: merged.window,
         in_flight: merged.in_flight,
-        mean: time(spread.map_or(0.0, |spread| spread.mean_ms)),
-        percentiles: percentiles.map(|percentile| time(percentile.value.into())),
+        mean: time(merged.mean_ms()),
+        percentiles: PERCENTILES.map(|percent| time(merged.percentile_ms(percent).into())),
         policy: merged.policy.unwrap_or_default(),
     };
     record.to_string()

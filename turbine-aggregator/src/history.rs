@@ -1,4 +1,4 @@
-//! The last minutes of each command, in bounded memory.
+//! The last minutes of each command, for charts. All commands share a fixed number of points, so memory is bounded.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -6,12 +6,15 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use muster_proto::turbine::{self as proto, Point};
+use muster_proto::{
+    ServiceName,
+    turbine::{self as proto, Point},
+};
 
 use crate::{
-    board::{Board, Cluster},
     merge::Merged,
     reading::{MAX_COMMANDS, error_percent},
+    snapshot::{Cluster, Snapshot},
 };
 
 pub(crate) const STEP: Duration = Duration::from_secs(2);
@@ -24,7 +27,7 @@ const KEPT_WHILE_ABSENT: usize = 60;
 const MAX_ABSENT: usize = 2 * MAX_COMMANDS;
 
 /// Service, cluster and command.
-type Key = (Arc<str>, Arc<str>, Arc<str>);
+type Key = (ServiceName, Arc<str>, Arc<str>);
 
 #[derive(Debug)]
 pub(crate) struct History {
@@ -46,10 +49,10 @@ impl History {
     }
 
     /// Adds a point to every series. Call it once a [`STEP`].
-    pub(crate) fn record(&mut self, board: &Board, now: SystemTime) {
+    pub(crate) fn record(&mut self, snapshot: &Snapshot, now: SystemTime) {
         self.end = now;
         let mut present = HashMap::new();
-        for cluster in board.clusters() {
+        for cluster in snapshot.clusters() {
             for command in &cluster.commands {
                 let key = key(cluster, &command.name);
                 self.series.entry(key.clone()).or_default();
@@ -74,7 +77,7 @@ impl History {
 
     /// How many points each command of a service may keep. Services get equal shares, and what the small ones leave
     /// goes to the large.
-    fn lengths(&self) -> HashMap<Arc<str>, usize> {
+    fn lengths(&self) -> HashMap<ServiceName, usize> {
         let mut commands = HashMap::<_, usize>::new();
         self.series.keys().for_each(|(service, ..)| *commands.entry(service).or_default() += 1);
         let mut commands = Vec::from_iter(commands);
@@ -110,14 +113,12 @@ fn key(cluster: &Cluster, command: &Arc<str>) -> Key {
 }
 
 fn point(merged: &Merged) -> Point {
-    let spread = merged.spread.as_ref();
-    let at = |percent| spread.and_then(|spread| spread.at(percent)).map_or(0.0, |it| it.value);
     Point {
         rate: merged.rate as f32,
         error_percent: error_percent(&merged.counts) as f32,
-        mean_ms: spread.map_or(0.0, |spread| spread.mean_ms as f32),
-        p50_ms: at(50.0),
-        p99_ms: at(99.0),
+        mean_ms: merged.mean_ms() as f32,
+        p50_ms: merged.percentile_ms(50.0),
+        p99_ms: merged.percentile_ms(99.0),
         open: merged.open(),
         instances: merged.readings,
     }
@@ -126,13 +127,13 @@ fn point(merged: &Merged) -> Point {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::board::Command;
+    use crate::snapshot::Command;
 
-    fn board(commands: usize, rate: f64) -> Board {
-        board_of("shop", commands, rate)
+    fn snapshot(commands: usize, rate: f64) -> Snapshot {
+        snapshot_of("shop", commands, rate)
     }
 
-    fn board_of(service: &str, commands: usize, rate: f64) -> Board {
+    fn snapshot_of(service: &str, commands: usize, rate: f64) -> Snapshot {
         let command = |number: usize| Command {
             name: number.to_string().into(),
             callee: None,
@@ -147,7 +148,7 @@ mod tests {
             commands: (0..commands).map(command).collect(),
             pools: Default::default(),
         };
-        Board { services: [(service.into(), [cluster].into())].into(), ..Board::default() }
+        Snapshot { services: [(service.into(), [cluster].into())].into(), ..Snapshot::default() }
     }
 
     fn rates(history: &History) -> Option<Vec<f32>> {
@@ -157,35 +158,36 @@ mod tests {
     #[test]
     fn keeps_the_newest_points_and_forgets_a_command_that_has_gone() {
         let mut history = History::new(3 * STEP);
-        (1..=5).for_each(|rate| history.record(&board(1, rate.into()), SystemTime::now()));
+        (1..=5).for_each(|rate| history.record(&snapshot(1, rate.into()), SystemTime::now()));
         assert_eq!(rates(&history).unwrap(), [3.0, 4.0, 5.0]);
-        history.record(&Board::default(), SystemTime::now());
+        history.record(&Snapshot::default(), SystemTime::now());
         assert_eq!(rates(&history).unwrap(), [4.0, 5.0, 0.0]);
-        (0..KEPT_WHILE_ABSENT).for_each(|_| history.record(&Board::default(), SystemTime::now()));
+        (0..KEPT_WHILE_ABSENT)
+            .for_each(|_| history.record(&Snapshot::default(), SystemTime::now()));
         assert_eq!(rates(&history), None);
     }
 
     #[test]
     fn a_service_with_very_many_commands_costs_no_other_its_history() {
         let mut history = History::new(300 * STEP);
-        (0..300).for_each(|_| history.record(&board(1, 1.0), SystemTime::now()));
-        let mut crowded = board(1, 1.0);
-        crowded.services.extend(board_of("noisy", 10_000, 1.0).services);
+        (0..300).for_each(|_| history.record(&snapshot(1, 1.0), SystemTime::now()));
+        let mut crowded = snapshot(1, 1.0);
+        crowded.services.extend(snapshot_of("noisy", 10_000, 1.0).services);
         history.record(&crowded, SystemTime::now());
         assert_eq!(rates(&history).unwrap().len(), 300);
-        history.record(&board(1, 1.0), SystemTime::now());
+        history.record(&snapshot(1, 1.0), SystemTime::now());
         assert_eq!(history.series.len(), 1 + MAX_ABSENT);
     }
 
     #[test]
     fn more_commands_each_keep_less() {
         let mut history = History::new(300 * STEP);
-        (0..300).for_each(|_| history.record(&board(1, 1.0), SystemTime::now()));
+        (0..300).for_each(|_| history.record(&snapshot(1, 1.0), SystemTime::now()));
         for (commands, points) in [(3_333, 300), (3_334, 299)] {
-            history.record(&board(commands, 1.0), SystemTime::now());
+            history.record(&snapshot(commands, 1.0), SystemTime::now());
             assert_eq!(rates(&history).unwrap().len(), points);
         }
-        history.record(&board(10_000, 1.0), SystemTime::now());
+        history.record(&snapshot(10_000, 1.0), SystemTime::now());
         let room: usize = history.series.values().map(|series| series.points.capacity()).sum();
         assert!(room <= MAX_POINTS);
         assert_eq!(rates(&history).unwrap().len(), MAX_POINTS / 10_000);

@@ -1,7 +1,7 @@
 //! Muster's aggregator: the circuit breakers of a whole fleet, merged and live.
 //!
 //! Figures come in through `grpc` from SDK applications, and through `read` from Java ones. `sources` keeps the latest
-//! of each instance and is handed the time. Four times a second `hub` has what changed merged into a `board`, an
+//! of each instance and is handed the time. Four times a second `hub` merges what has changed into a `snapshot`, an
 //! immutable value from which every reader is served: `view` over gRPC, `classic` as `/turbine.stream`, and `metrics`.
 //!
 //! ```no_run
@@ -12,7 +12,6 @@
 //! # }
 //! ```
 
-mod board;
 mod classic;
 mod grpc;
 mod history;
@@ -20,14 +19,15 @@ mod hub;
 mod merge;
 mod metrics;
 mod page;
+mod quotas;
 mod read;
 mod reading;
 mod settings;
-mod shares;
+mod snapshot;
 mod sources;
 mod view;
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use muster_net::Servers;
 use muster_sdk::{Muster, config::Config, discovery::Status};
@@ -46,8 +46,7 @@ use crate::{hub::Hub, read::Readers};
 pub async fn start(settings: Settings) -> anyhow::Result<Running> {
     settings.own.check()?;
     let mut server = Server::bind(&settings).await?;
-    let own = Arc::new(settings.own);
-    let hub = Hub::new(own.clone());
+    let hub = Hub::new(settings.own);
     server.spawn(hub.clone().keep_merging());
 
     let registry = settings.server.registry.into_iter();
@@ -65,8 +64,9 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
     grpc::mount(&mut server, &hub);
     classic::mount(&mut server, &hub);
     server.metrics().register_collector(Box::new(metrics::Metrics(hub.clone())));
-    let for_health = hub.clone();
-    server.health_details("readers", move || json!({ "panics": for_health.reader_panics() }));
+    let readers = hub.clone();
+    let panics = move || json!({ "panics": readers.reader_panics.load(Relaxed) });
+    server.health_details("readers", panics);
     server.status_page(move |caller| page::render(&hub, caller));
     server.run()
 }
@@ -74,16 +74,16 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
 /// SDK applications look for `muster-turbine`, also when this server keeps the name of the Turbine that it replaces.
 fn list_under_usual_name(server: &mut Server, muster: Muster) {
     let address = server.url().address().clone();
-    let (leased, mut lease) = tokio::sync::oneshot::channel();
+    let (registered, mut registration) = tokio::sync::oneshot::channel();
     server.spawn(async move {
         match muster.register_at(address, Status::Up).await {
-            Ok(lease) => _ = leased.send(lease),
+            Ok(registration) => _ = registered.send(registration),
             Err(error) => tracing::warn!(%error, "SDK applications will not find this aggregator"),
         }
     });
     server.on_stop(async move {
-        if let Ok(lease) = lease.try_recv() {
-            lease.deregister().await;
+        if let Ok(registration) = registration.try_recv() {
+            registration.deregister().await;
         }
     });
 }

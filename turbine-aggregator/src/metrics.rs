@@ -1,20 +1,20 @@
 //! The merged figures for Prometheus. All are gauges: a Hystrix stream has rolling windows and no totals.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 
-use crate::{board::Board, hub::Hub, merge::Merged, reading::error_percent};
+use crate::{hub::Hub, merge::Merged, reading::error_percent, snapshot::Snapshot};
 
 /// A gauge's values, each with that of its extra label.
 type Values = Vec<(&'static str, f64)>;
 
 #[derive(Debug)]
-pub(crate) struct Metrics(pub(crate) Hub);
+pub(crate) struct Metrics(pub(crate) Arc<Hub>);
 
 impl Collector for Metrics {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let mut page = Page { encoder, board: &self.0.board() };
+        let mut page = Page { encoder, snapshot: &self.0.snapshot() };
         page.commands("calls_per_second", "Calls, the short-circuited included", None, |it| {
             vec![("", it.rate)]
         })?;
@@ -47,7 +47,7 @@ impl Collector for Metrics {
         })?;
         page.commands("latency_seconds", "How long calls ran", Some("percentile"), |it| {
             let wanted = [("50", 50.0), ("90", 90.0), ("99", 99.0), ("99.5", 99.5), ("100", 100.0)];
-            let seconds = |percent| Some(f64::from(it.spread.as_ref()?.at(percent)?.value) / 1e3);
+            let seconds = |percent| Some(f64::from(it.latency.as_ref()?.at(percent)?.value) / 1e3);
             wanted.into_iter().filter_map(|(label, at)| Some((label, seconds(at)?))).collect()
         })?;
         page.instances()
@@ -56,7 +56,7 @@ impl Collector for Metrics {
 
 struct Page<'a, 'b> {
     encoder: DescriptorEncoder<'a>,
-    board: &'b Board,
+    snapshot: &'b Snapshot,
 }
 
 impl Page<'_, '_> {
@@ -69,7 +69,7 @@ impl Page<'_, '_> {
     ) -> fmt::Result {
         let name = format!("muster_turbine_{name}");
         let mut family = self.encoder.encode_descriptor(&name, help, None, MetricType::Gauge)?;
-        for cluster in self.board.clusters() {
+        for cluster in self.snapshot.clusters() {
             for command in &cluster.commands {
                 for (extra, value) in values(&command.merged) {
                     let mut labels = vec![
@@ -89,7 +89,7 @@ impl Page<'_, '_> {
     fn instances(&mut self) -> fmt::Result {
         let (name, help) = ("muster_turbine_instances", "Instances by when they were last heard");
         let mut family = self.encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-        for it in self.board.clusters().map(|cluster| &cluster.summary) {
+        for it in self.snapshot.clusters().map(|cluster| &cluster.summary) {
             for (state, count) in [
                 ("live", it.live),
                 ("stale", it.stale),
@@ -103,7 +103,7 @@ impl Page<'_, '_> {
         }
         let (name, help) = ("muster_turbine_problems", "Instances that cannot be read in full");
         let mut family = self.encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-        self.board.clusters().map(|cluster| &cluster.summary).try_for_each(|it| {
+        self.snapshot.clusters().map(|cluster| &cluster.summary).try_for_each(|it| {
             let labels = [("service", &*it.service), ("cluster", &*it.cluster)];
             family.encode_family(&labels)?.encode_gauge(&i64::from(it.problems))
         })

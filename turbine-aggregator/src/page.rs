@@ -12,16 +12,16 @@ pub(crate) fn render(hub: &Hub, caller: &Caller) -> Markup {
     if caller.require_any(Grant::Discover).is_err() {
         return html! {};
     }
-    let board = hub.board();
-    let clusters = board.visible_to(caller);
+    let snapshot = hub.snapshot();
+    let clusters = snapshot.visible_to(caller);
     let first_problem = |service: &str, cluster: &str| {
-        let sources = hub.sources().of(service);
+        let sources = hub.sources.lock().of(service);
         let mut within = sources.iter().filter(|source| *source.cluster == *cluster);
         within.find_map(|source| Some(format!("{}: {}", source.id, source.problem()?.message)))
     };
     html! {
-        @if !board.registry_problem.is_empty() {
-            p { strong { "Registry: " } (board.registry_problem) }
+        @if !snapshot.registry_problem.is_empty() {
+            p { strong { "Registry: " } (snapshot.registry_problem) }
         }
         p { "The classic Hystrix dashboard reads " code { "/turbine.stream" } ", or "
             code { "/turbine.stream?cluster=NAME" } " for one cluster." }

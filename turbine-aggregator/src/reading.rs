@@ -1,8 +1,10 @@
-//! What one instance says about one command, whichever way it came.
+//! What one instance reports about one command. Reports, Hystrix streams and Prometheus pages are all turned into this
+//! form, so the rest of the aggregator handles only one.
 
 use std::time::Duration;
 
 use muster_proto::{
+    ServiceName,
     hystrix::Policy,
     turbine::{BreakerState, Counts, Problem, ProblemKind, Skipped},
 };
@@ -28,23 +30,24 @@ pub(crate) struct Reading {
     pub(crate) window: Duration,
     pub(crate) in_flight: u32,
     pub(crate) timing: Option<Timing>,
-    /// Only Hystrix tells it.
+    /// Only Hystrix reports it.
     pub(crate) policy: Option<Policy>,
 }
 
 /// A value that can say how much memory it takes.
-pub(crate) trait Weigh: Sized {
+pub(crate) trait MemorySize: Sized {
     fn bytes(&self) -> usize {
         size_of::<Self>()
     }
 }
 
-impl Weigh for Pool {}
+impl MemorySize for Pool {}
 
-impl Weigh for Reading {
+impl MemorySize for Reading {
     fn bytes(&self) -> usize {
         let group = match &self.group {
-            Group::Callee(name) | Group::Label(name) => name.len(),
+            Group::Callee(name) => name.len(),
+            Group::Label(name) => name.len(),
             Group::None => 0,
         };
         let histogram = match &self.timing {
@@ -59,8 +62,8 @@ impl Weigh for Reading {
 pub(crate) enum Group {
     #[default]
     None,
-    /// The service that the command calls, in lower case.
-    Callee(String),
+    /// The service that the command calls.
+    Callee(ServiceName),
     /// Whatever a Java application calls its group. Feign makes it the name of the service.
     Label(String),
 }

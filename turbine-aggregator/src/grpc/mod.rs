@@ -1,4 +1,4 @@
-//! The gRPC edge.
+//! The gRPC service `muster.turbine.v1.Turbine`: it takes SDK applications' reports, and serves views and histories.
 
 mod report;
 mod trimmed;
@@ -12,9 +12,12 @@ use futures_util::{
     FutureExt, StreamExt,
     stream::{self, BoxStream},
 };
-use muster_proto::turbine::{
-    GetHistoryRequest, History, ReportRequest, ReportResponse, View, ViewRequest,
-    turbine_server::{SERVICE_NAME, Turbine, TurbineServer},
+use muster_proto::{
+    ServiceName,
+    turbine::{
+        GetHistoryRequest, History, ReportRequest, ReportResponse, View, ViewRequest,
+        turbine_server::{SERVICE_NAME, Turbine, TurbineServer},
+    },
 };
 use muster_server_kit::{Caller, Grant, GrpcMethods, GrpcReply, Handwritten, Server};
 use prost::Message;
@@ -22,40 +25,40 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, body::Body, server::Grpc};
 
 use self::{
-    report::{Reports, Unfinished},
+    report::{BufferedBytes, Reports},
     trimmed::Trimmed,
 };
 use crate::{hub::Hub, view::Selection};
 
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
-pub(crate) fn mount(server: &mut Server, hub: &Hub) {
+pub(crate) fn mount(server: &mut Server, hub: &Arc<Hub>) {
     server.grpc(Handwritten(Arc::new(Service { hub: hub.clone(), stopping: server.stopping() })));
 }
 
 struct Service {
-    hub: Hub,
+    hub: Arc<Hub>,
     stopping: CancellationToken,
 }
 
 impl Service {
     fn until_stopping<T: Send + 'static>(&self, replies: Replies<T>) -> Response<Replies<T>> {
         let stopping = self.stopping.clone();
-        let farewell = stream::once(async move { stopping.is_cancelled() })
+        let last = stream::once(async move { stopping.is_cancelled() })
             .filter(|stopping| std::future::ready(*stopping))
             .map(|_| Err(Status::unavailable("the aggregator is stopping")));
         let replies = replies.take_until(self.stopping.clone().cancelled_owned());
-        Response::new(replies.chain(farewell).boxed())
+        Response::new(replies.chain(last).boxed())
     }
 
     async fn take_reports(
         self: Arc<Self>,
         request: Request<Streaming<Trimmed>>,
-        unfinished: Unfinished,
+        buffered: BufferedBytes,
     ) -> Result<Response<Replies<ReportResponse>>, Status> {
         let caller = Caller::of(&request).clone();
         caller.require_any(Grant::Register)?;
-        let mut reports = Reports { stream: request.into_inner(), unfinished };
+        let mut reports = Reports { stream: request.into_inner(), buffered };
         let feed = report::accept(&self.hub, &caller, &mut reports).await?;
         // The replies are dropped whether the client leaves or dies. A task outlives them, and sees which it was.
         let ending = tokio::spawn(report::follow(feed, reports)).into_stream();
@@ -79,10 +82,10 @@ impl GrpcMethods for Service {
             let mut grpc = Grpc::new(muster_proto::Codec::default())
                 .max_decoding_message_size(report::MAX_BYTES);
             let party = report::party(Caller::in_extensions(request.extensions()));
-            let (memory, unfinished) = (self.hub.shares().memory(party), Unfinished::default());
-            let request = request.map(|body| unfinished.meter(body, memory));
+            let (memory, buffered) = (self.hub.quotas.memory(party), BufferedBytes::default());
+            let request = request.map(|body| buffered.meter(body, memory));
             let take = tower::service_fn(move |request| {
-                Arc::clone(&self).take_reports(request, unfinished.clone())
+                Arc::clone(&self).take_reports(request, buffered.clone())
             });
             Ok(grpc.streaming(take, request).await)
         })
@@ -108,27 +111,27 @@ impl Turbine for Service {
     }
 
     async fn get_view(&self, request: Request<ViewRequest>) -> Result<Response<View>, Status> {
-        Ok(Response::new(selection(request)?.view(&self.hub, &self.hub.board())))
+        Ok(Response::new(selection(request)?.view(&self.hub, &self.hub.snapshot())))
     }
 
-    /// Each view is made when the connection has room for it, from the newest board, so nothing queues up for a reader.
+    /// Each view is made when the connection has room for it, from the newest snapshot, so nothing queues up for a reader.
     async fn watch(
         &self,
         request: Request<ViewRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
-        let mut boards = self.hub.boards();
-        boards.mark_changed();
-        let start = (selection(request)?, self.hub.clone(), boards, None);
-        let views = stream::unfold(start, |(selection, hub, mut boards, last)| async move {
+        let mut snapshots = self.hub.snapshots();
+        snapshots.mark_changed();
+        let start = (selection(request)?, self.hub.clone(), snapshots, None);
+        let views = stream::unfold(start, |(selection, hub, mut snapshots, last)| async move {
             loop {
-                boards.changed().await.ok()?;
-                let board = boards.borrow_and_update().clone();
-                let view = selection.view(&hub, &board);
+                snapshots.changed().await.ok()?;
+                let snapshot = snapshots.borrow_and_update().clone();
+                let view = selection.view(&hub, &snapshot);
                 // Only a hash is kept, since a stalled reader would hold a copy for as long as it stays.
                 let hash =
                     BuildHasherDefault::<DefaultHasher>::new().hash_one(view.encode_to_vec());
                 if last != Some(hash) {
-                    return Some((Ok(view), (selection, hub, boards, Some(hash))));
+                    return Some((Ok(view), (selection, hub, snapshots, Some(hash))));
                 }
             }
         });
@@ -140,11 +143,11 @@ impl Turbine for Service {
         request: Request<GetHistoryRequest>,
     ) -> Result<Response<History>, Status> {
         let GetHistoryRequest { service, cluster, command } = request.get_ref();
-        let (service, board) = (service.to_lowercase(), self.hub.board());
+        let (service, snapshot) = (ServiceName::new(service), self.hub.snapshot());
         Caller::of(&request).require(Grant::Discover, &service)?;
-        let clusters = board.services.get(&*service).map_or(&[][..], |clusters| &clusters[..]);
+        let clusters = snapshot.services.get(&*service).map_or(&[][..], |clusters| &clusters[..]);
         let cluster = match (&**cluster, clusters) {
-            ("", []) => service.clone(),
+            ("", []) => service.to_string(),
             ("", [only]) => only.name.to_string(),
             ("", _) => {
                 let message = format!("{service} is in several clusters; name one");
@@ -153,7 +156,7 @@ impl Turbine for Service {
             (cluster, _) => cluster.to_lowercase(),
         };
         let is_new = clusters.iter().any(|it| *it.name == cluster && it.command(command).is_some());
-        let history = self.hub.history();
+        let history = self.hub.history.read();
         let found = history.of(&service, &cluster, command);
         let found = found.or_else(|| is_new.then(|| history.with_points(Vec::new())));
         let missing = || Status::not_found(format!("{service} has no command {command:?}"));

@@ -1,4 +1,4 @@
-//! One SDK application's stream of reports.
+//! Reads one SDK application's stream of reports, checks each, and passes it to the application's feed.
 
 use std::{
     sync::{
@@ -10,6 +10,7 @@ use std::{
 
 use futures_util::StreamExt;
 use muster_proto::{
+    ServiceName,
     histogram::BUCKETS,
     turbine::{
         CommandReport, Histogram, ProblemKind, ReportRequest, Reporter, Skipped, SourceKind,
@@ -22,9 +23,9 @@ use tonic::{Code, Status, Streaming, body::Body};
 use super::trimmed::Trimmed;
 use crate::{
     hub::{Feed, Hub},
+    quotas::{Party, Reservation, out_of_memory},
     reading::{Batch, Group, MAX_NAME_BYTES, Reading, Shape, Timing, capped, is_name, problem},
-    shares::{Claim, Party, out_of_memory},
-    sources::{Key, MAX_INSTANCES, MAX_INSTANCES_OF_A_SERVICE, NoFeed, Origin},
+    sources::{FeedError, Key, MAX_INSTANCES, MAX_INSTANCES_OF_A_SERVICE, Origin},
 };
 
 pub(super) const MAX_BYTES: usize = 4 << 20;
@@ -35,16 +36,16 @@ const MIN_GAP: Duration = Duration::from_millis(50);
 
 /// How many bytes have arrived since the last whole report.
 #[derive(Clone, Default)]
-pub(super) struct Unfinished(Arc<AtomicUsize>);
+pub(super) struct BufferedBytes(Arc<AtomicUsize>);
 
-impl Unfinished {
+impl BufferedBytes {
     /// Charges the buffer in which a stream's reports are put together to `memory`. That buffer never shrinks.
-    pub(super) fn meter(&self, body: Body, mut memory: Claim) -> Body {
-        let (unfinished, mut most) = (self.clone(), 0);
+    pub(super) fn meter(&self, body: Body, mut memory: Reservation) -> Body {
+        let (buffered, mut most) = (self.clone(), 0);
         let chunks = axum::body::Body::new(body).into_data_stream().map(move |chunk| {
             let chunk = chunk.map_err(|error| Status::from_error(error.into_inner()))?;
-            most = (unfinished.0.fetch_add(chunk.len(), Relaxed) + chunk.len()).max(most);
-            memory.resize(most).map_err(|_| NoFeed::OverShare)?;
+            most = (buffered.0.fetch_add(chunk.len(), Relaxed) + chunk.len()).max(most);
+            memory.resize(most).map_err(|_| FeedError::OverQuota)?;
             Ok::<_, Status>(chunk)
         });
         Body::new(axum::body::Body::from_stream(chunks))
@@ -53,14 +54,14 @@ impl Unfinished {
 
 pub(super) struct Reports {
     pub(super) stream: Streaming<Trimmed>,
-    pub(super) unfinished: Unfinished,
+    pub(super) buffered: BufferedBytes,
 }
 
 impl Reports {
     async fn next(&mut self) -> Result<Option<ReportRequest>, Status> {
         let silent = |_| Status::deadline_exceeded(format!("no report came for {MAX_SILENCE:?}"));
         let report = timeout(MAX_SILENCE, self.stream.message()).await.map_err(silent)??;
-        self.unfinished.0.store(0, Relaxed);
+        self.buffered.0.store(0, Relaxed);
         Ok(report.map(|Trimmed(report)| report))
     }
 }
@@ -71,7 +72,7 @@ pub(super) fn party(caller: &Caller) -> Party {
 
 /// Reads the first request, which says who is reporting.
 pub(super) async fn accept(
-    hub: &Hub,
+    hub: &Arc<Hub>,
     caller: &Caller,
     reports: &mut Reports,
 ) -> Result<Feed, Status> {
@@ -83,7 +84,7 @@ pub(super) async fn accept(
             "the first request needs a `reporter` with a service and an instance id, of at most {MAX_NAME_BYTES} bytes each"
         )));
     }
-    let key = Key { service: service.to_lowercase().into(), id: instance_id.into() };
+    let key = Key { service: ServiceName::new(&service), id: instance_id.into() };
     caller.require(Grant::Register, &key.service)?;
     let feed = hub.open(&Origin { key: &key, kind: SourceKind::Sdk, process }, party(caller))?;
     feed.send(batch(first))?;
@@ -108,14 +109,14 @@ pub(super) async fn follow(feed: Feed, mut reports: Reports) -> Result<(), Statu
     Ok(())
 }
 
-impl From<NoFeed> for Status {
-    fn from(refusal: NoFeed) -> Self {
+impl From<FeedError> for Status {
+    fn from(refusal: FeedError) -> Self {
         match refusal {
-            NoFeed::Taken => Self::aborted("a later stream reports for this instance"),
-            NoFeed::Full => Self::resource_exhausted(format!(
+            FeedError::Taken => Self::aborted("a later stream reports for this instance"),
+            FeedError::Full => Self::resource_exhausted(format!(
                 "the aggregator has reached its limit of {MAX_INSTANCES} instances, or {MAX_INSTANCES_OF_A_SERVICE} of one service"
             )),
-            NoFeed::OverShare => Self::resource_exhausted(out_of_memory().message),
+            FeedError::OverQuota => Self::resource_exhausted(out_of_memory().message),
         }
     }
 }
@@ -135,23 +136,34 @@ fn batch(report: ReportRequest) -> Batch {
     batch.skipped = report.skipped.map(|list| {
         let named = |it: &Skipped| [&it.service, &it.instance_id, &it.reason].map(|it| is_name(it));
         let kept = list.instances.into_iter().filter(|it| named(it) == [true; 3]);
-        let mut kept: Vec<_> =
-            kept.map(|it| Skipped { service: it.service.to_lowercase(), ..it }).collect();
+        let mut kept: Vec<_> = kept
+            .map(|it| Skipped { service: ServiceName::new(&it.service).into(), ..it })
+            .collect();
         kept.shrink_to_fit();
         kept
     });
     batch
 }
 
-fn reading(command: CommandReport) -> Result<Reading, &'static str> {
+#[derive(Debug, thiserror::Error)]
+enum InvalidCommand {
+    #[error("its window is zero")]
+    Window,
+    #[error("its callee is not a name")]
+    Callee,
+    #[error("its histogram has too many buckets, or not one count for each")]
+    Histogram,
+}
+
+fn reading(command: CommandReport) -> Result<Reading, InvalidCommand> {
     if command.window_ms == 0 {
-        return Err("its window is zero");
+        return Err(InvalidCommand::Window);
     }
     Ok(Reading {
         group: match &*command.callee {
             "" => Group::None,
-            callee if is_name(callee) => Group::Callee(callee.to_lowercase()),
-            _ => return Err("its callee is not a name"),
+            callee if is_name(callee) => Group::Callee(callee.into()),
+            _ => return Err(InvalidCommand::Callee),
         },
         state: command.state(),
         counts: capped(&command.counts.unwrap_or_default()),
@@ -162,11 +174,10 @@ fn reading(command: CommandReport) -> Result<Reading, &'static str> {
     })
 }
 
-fn timing(
-    Histogram { micros, counts, sum_micros }: Histogram,
-) -> Result<Option<Timing>, &'static str> {
+fn timing(histogram: Histogram) -> Result<Option<Timing>, InvalidCommand> {
+    let Histogram { micros, counts, sum_micros } = histogram;
     if micros.len() != counts.len() || counts.len() > BUCKETS {
-        return Err("its histogram has too many buckets, or not one count for each");
+        return Err(InvalidCommand::Histogram);
     }
     let calls = counts.iter().copied().map(u64::from).sum::<u64>() as f64;
     Ok((calls > 0.0).then(|| Timing {

@@ -17,13 +17,13 @@ const COUNT: usize = PERCENTILES.len();
 const PARTS: f64 = 1000.0;
 
 #[derive(Debug)]
-pub(crate) struct Spread {
+pub(crate) struct MergedLatency {
     pub(crate) mean_ms: f64,
     /// At each of [`PERCENTILES`].
-    pub(crate) percentiles: Option<[Percentile; COUNT]>,
+    pub(super) percentiles: Option<[Percentile; COUNT]>,
 }
 
-impl Spread {
+impl MergedLatency {
     pub(super) fn of<'a>(timings: impl Iterator<Item = &'a Timing> + Clone) -> Option<Self> {
         let calls: f64 = timings.clone().map(|timing| timing.calls).sum();
         let total_ms: f64 = timings.clone().map(|timing| timing.calls * timing.mean_ms).sum();
@@ -34,7 +34,7 @@ impl Spread {
         Some(self.percentiles?[PERCENTILES.iter().position(|known| *known == percent)?])
     }
 
-    pub(super) fn latency(&self) -> Latency {
+    pub(super) fn summary(&self) -> Latency {
         Latency {
             mean_ms: self.mean_ms as f32,
             p50: self.at(50.0),

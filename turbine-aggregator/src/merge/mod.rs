@@ -1,4 +1,4 @@
-//! Many readings made one. Counts and rates are summed; no percentage or percentile is ever averaged.
+//! Merges the readings of many instances. Counts and rates are summed; no percentage or percentile is ever averaged.
 
 mod latency;
 #[cfg(test)]
@@ -6,7 +6,7 @@ mod tests;
 
 use std::time::Duration;
 
-pub(crate) use latency::Spread;
+pub(crate) use latency::MergedLatency;
 use muster_proto::{
     hystrix::Policy,
     turbine::{BreakerState, Counts, Figures, States},
@@ -24,7 +24,7 @@ pub(crate) struct Merged {
     pub(crate) in_flight: u64,
     pub(crate) states: States,
     pub(crate) readings: u32,
-    pub(crate) spread: Option<Spread>,
+    pub(crate) latency: Option<MergedLatency>,
     /// That of the first reading that has one. Settings are never summed.
     pub(crate) policy: Option<Policy>,
 }
@@ -53,7 +53,8 @@ impl Merged {
         if admitted_rate > 0.0 {
             merged.window = Duration::from_secs_f64(merged.counts.calls() as f64 / admitted_rate);
         }
-        merged.spread = Spread::of(readings.iter().filter_map(|reading| reading.timing.as_ref()));
+        merged.latency =
+            MergedLatency::of(readings.iter().filter_map(|reading| reading.timing.as_ref()));
         merged
     }
 
@@ -62,12 +63,22 @@ impl Merged {
         self.states.open + self.states.half_open + self.states.forced_open
     }
 
+    /// Zero if no latency is known.
+    pub(crate) fn mean_ms(&self) -> f64 {
+        self.latency.as_ref().map_or(0.0, |latency| latency.mean_ms)
+    }
+
+    /// Zero if it is not known.
+    pub(crate) fn percentile_ms(&self, percent: f64) -> f32 {
+        self.latency.as_ref().and_then(|latency| latency.at(percent)).map_or(0.0, |it| it.value)
+    }
+
     pub(crate) fn figures(&self) -> Figures {
         Figures {
             counts: Some(self.counts),
             rate: self.rate,
             error_percent: error_percent(&self.counts),
-            latency: self.spread.as_ref().map(Spread::latency),
+            latency: self.latency.as_ref().map(MergedLatency::summary),
             in_flight: self.in_flight,
             states: Some(self.states),
             instances: self.readings,

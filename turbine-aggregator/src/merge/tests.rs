@@ -31,10 +31,10 @@ fn hosts_with_different_windows_give_the_sum_of_their_rates() {
 #[test]
 fn a_host_without_percentiles_counts_in_the_mean_alone() {
     let unknown = timed(300, 20.0, Shape::Unknown);
-    assert!(Merged::of(&[&unknown]).spread.unwrap().percentiles.is_none());
+    assert!(Merged::of(&[&unknown]).latency.unwrap().percentiles.is_none());
     let known = timed(100, 4.0, Shape::Histogram([(4_000, 100)].into()));
-    let spread = Merged::of(&[&unknown, &known, &counted(0, 0, 10)]).spread.unwrap();
-    assert_eq!((spread.mean_ms, spread.at(50.0).unwrap().value), (16.0, 4.0));
+    let latency = Merged::of(&[&unknown, &known, &counted(0, 0, 10)]).latency.unwrap();
+    assert_eq!((latency.mean_ms, latency.at(50.0).unwrap().value), (16.0, 4.0));
 }
 
 /// Fleets of histograms alone, and fleets in which some hosts tell only their percentiles.
@@ -56,10 +56,10 @@ fn the_true_percentile_is_always_within_the_range() {
             everything.extend(times);
         }
         everything.sort_unstable();
-        let spread = Merged::of(&readings.iter().collect::<Vec<_>>()).spread.unwrap();
+        let latency = Merged::of(&readings.iter().collect::<Vec<_>>()).latency.unwrap();
         for percent in PERCENTILES {
             let truth = percentile(&everything, percent) as f32 / 1e3;
-            let found = spread.at(percent).unwrap();
+            let found = latency.at(percent).unwrap();
             let context = format!("seed {seed}, p{percent} is {truth}: {found:?}");
             assert!(found.low <= truth * 1.032 && truth <= found.high * 1.001, "{context}");
             assert!((found.low..=found.high).contains(&found.value), "{context}");

@@ -12,28 +12,27 @@ use muster_server_kit::instance::ManagementLink;
 use tokio::time::timeout;
 
 use super::target::Target;
-use crate::{hub::Hub, reading::problem, shares::Claim};
+use crate::{hub::Hub, quotas::Reservation, reading::problem};
 
 /// How long an application may take to answer, or stay silent within its answer.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Client<'a> {
     target: &'a Target,
     link: HttpLink,
     credentials_withheld: bool,
-    _descriptor: Claim,
+    _descriptor: Reservation,
 }
 
 impl<'a> Client<'a> {
-    /// Fails if the service has used up its share of connections.
+    /// Fails if the service has used up its quota of connections.
     pub(super) async fn new(
         hub: &Hub,
         dialer: &Dialer,
         target: &'a Target,
     ) -> Result<Self, Problem> {
-        let descriptor = hub.shares().connection(&target.key.service)?;
-        let (credentials, trusted) =
-            (target.credentials.as_ref(), &hub.settings().trusted_networks);
+        let descriptor = hub.quotas.connection(&target.key.service)?;
+        let (credentials, trusted) = (target.credentials.as_ref(), &hub.settings.trusted_networks);
         let ManagementLink { link, withheld } =
             target.management.link(dialer, credentials, trusted).await;
         Ok(Self { target, link, credentials_withheld: withheld, _descriptor: descriptor })
@@ -42,10 +41,10 @@ impl<'a> Client<'a> {
     /// The response if it is a success, or `None` if there is nothing at `path`.
     pub(super) async fn get(&mut self, path: &str) -> Result<Option<Response<Incoming>>, Problem> {
         let url = self.target.url(path);
-        let response = match timeout(PATIENCE, self.send(path)).await {
+        let response = match timeout(TIMEOUT, self.send(path)).await {
             Ok(Ok(response)) => response,
             Ok(Err(error)) => return Err(unreadable(&url, format_args!("{error:#}"))),
-            Err(_) => return Err(unreadable(&url, format_args!("no answer in {PATIENCE:?}"))),
+            Err(_) => return Err(unreadable(&url, format_args!("no answer in {TIMEOUT:?}"))),
         };
         let status = response.status();
         if status.is_success() {
@@ -80,9 +79,9 @@ impl<'a> Client<'a> {
         body: &mut Incoming,
         url: &str,
     ) -> Result<Option<Bytes>, Problem> {
-        match timeout(PATIENCE, self.link.next_chunk(body)).await {
+        match timeout(TIMEOUT, self.link.next_chunk(body)).await {
             Ok(chunk) => chunk.map_err(|_| broken(url)),
-            Err(_) => Err(unreadable(url, format_args!("it sent nothing for {PATIENCE:?}"))),
+            Err(_) => Err(unreadable(url, format_args!("it sent nothing for {TIMEOUT:?}"))),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The records of a Hystrix stream.
+//! Parses the records of a Java application's Hystrix stream. A bad record is left out, and shown as a problem.
 
 use std::{borrow::Cow, collections::HashMap, time::Duration};
 
@@ -24,21 +24,27 @@ pub(super) fn read_line(line: &[u8], batch: &mut Batch) {
     }
 }
 
-/// A fault never quotes the record, which may hold anything.
-fn read_record(json: &[u8], batch: &mut Batch) -> Result<(), &'static str> {
-    let explain = |error: serde_json::Error| match error.is_data() {
-        true => "a field has the wrong type",
-        false => "it is not JSON",
-    };
-    let json = std::str::from_utf8(json).map_err(|_| "it is not UTF-8")?;
-    let record: Record = serde_json::from_str(json).map_err(explain)?;
+/// The messages never quote the record, which may hold anything.
+#[derive(Debug, thiserror::Error)]
+enum InvalidRecord {
+    #[error("it is not UTF-8")]
+    Utf8(#[from] std::str::Utf8Error),
+    #[error("{}", if .0.is_data() { "a field has the wrong type" } else { "it is not JSON" })]
+    Json(#[from] serde_json::Error),
+    #[error("it is already merged, as a Turbine's are; read the applications themselves")]
+    Merged,
+}
+
+fn read_record(json: &[u8], batch: &mut Batch) -> Result<(), InvalidRecord> {
+    let json = std::str::from_utf8(json)?;
+    let record: Record = serde_json::from_str(json)?;
     if record.reporting_hosts.0 > 1 {
-        return Err("it is already merged, as a Turbine's are; read the applications themselves");
+        return Err(InvalidRecord::Merged);
     }
     match &*record.r#type {
         "HystrixCommand" => batch.commands.push((record.name.to_string(), record.reading())),
         "HystrixThreadPool" => {
-            let fields: HashMap<&str, Value> = serde_json::from_str(json).map_err(explain)?;
+            let fields: HashMap<&str, Value> = serde_json::from_str(json)?;
             let figure = |key| fields.get(key).and_then(Value::as_u64).unwrap_or(0);
             batch.pools.push((record.name.into_owned(), Pool(Pool::FIELDS.map(figure))));
         }

@@ -63,7 +63,7 @@ struct Totals {
 }
 
 impl Page {
-    pub(super) fn has_news(&self) -> bool {
+    pub(super) fn has_content(&self) -> bool {
         !self.breakers.is_empty() || self.problem.is_some()
     }
 
@@ -119,7 +119,7 @@ impl Page {
 /// Turns one application's successive pages into rolling windows.
 #[derive(Debug, Default)]
 pub(super) struct Windows {
-    breakers: HashMap<String, (Marks<Counts>, Marks<Times>)>,
+    breakers: HashMap<String, (Series<Counts>, Series<Times>)>,
     last_page: Option<Instant>,
 }
 
@@ -148,27 +148,25 @@ impl Windows {
             let times = totals.times();
             // Lower counters mean that the application has restarted.
             let known =
-                earlier.remove(&name).filter(|(_, marks)| marks.newest().calls <= times.calls);
-            let (mut count_marks, mut time_marks) = known.unwrap_or_else(|| match self.last_page {
-                Some(then) => {
-                    (Marks::new(then, Counts::default()), Marks::new(then, Times::default()))
-                }
-                // The first page's calls were made at times unknown.
-                None => (Marks::new(now, totals.counts), Marks::new(now, times.clone())),
+                earlier.remove(&name).filter(|(_, past)| past.newest().calls <= times.calls);
+            let (mut counts_then, mut times_then) = known.unwrap_or_else(|| match self.last_page {
+                Some(at) => (Series::new(at, Counts::default()), Series::new(at, Times::default())),
+                // The first page's calls were made at unknown times.
+                None => (Series::new(now, totals.counts), Series::new(now, times.clone())),
             });
-            let (since, start) = count_marks.advance(now, WINDOW, &totals.counts);
+            let (since, start) = counts_then.advance(now, WINDOW, &totals.counts);
             let reading = Reading {
                 state: totals.state,
                 counts: capped(&zip_counts(&totals.counts, start, u64::saturating_sub)),
                 // In hundredths of a second, as the moment of a page is known no better.
                 window: Duration::from_millis((now - since).as_millis().max(10) as u64 / 10 * 10),
                 timing: times
-                    .since(time_marks.advance(now, LATENCY_WINDOW, &times).1, totals.longest),
+                    .since(times_then.advance(now, LATENCY_WINDOW, &times).1, totals.longest),
                 group: Group::Label(totals.group),
                 ..Reading::default()
             };
             batch.commands.push((name.clone(), reading));
-            self.breakers.insert(name, (count_marks, time_marks));
+            self.breakers.insert(name, (counts_then, times_then));
         }
         self.last_page = Some(now);
         batch
@@ -213,9 +211,9 @@ impl Times {
 
 /// Earlier values, oldest first, a tenth of a window apart. Never empty.
 #[derive(Debug)]
-struct Marks<T>(VecDeque<(Instant, T)>);
+struct Series<T>(VecDeque<(Instant, T)>);
 
-impl<T: Clone> Marks<T> {
+impl<T: Clone> Series<T> {
     fn new(at: Instant, value: T) -> Self {
         Self([(at, value)].into())
     }
@@ -228,7 +226,7 @@ impl<T: Clone> Marks<T> {
         &self.0[self.0.len() - 1].1
     }
 
-    /// Notes `value`, and returns the newest mark that is a whole window old, or else the oldest.
+    /// Notes `value`, and returns the newest value that is a whole window old, or else the oldest.
     fn advance(&mut self, now: Instant, window: Duration, value: &T) -> (Instant, &T) {
         if self.0.back().is_some_and(|(at, _)| now - *at >= window / 10) {
             self.0.push_back((now, value.clone()));

@@ -1,6 +1,12 @@
 //! Reading one application for as long as it is listed: its Hystrix stream and its Prometheus page.
 
-use std::{convert::Infallible, iter, panic::AssertUnwindSafe, time::Duration};
+use std::{
+    convert::Infallible,
+    iter,
+    panic::AssertUnwindSafe,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures_util::FutureExt;
 use http::Response;
@@ -13,7 +19,7 @@ use muster_proto::{
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    http::{Client, PATIENCE, content_type, unreadable},
+    http::{Client, TIMEOUT, content_type, unreadable},
     hystrix,
     lines::Lines,
     resilience4j::{Page, Windows, only_breakers},
@@ -21,9 +27,9 @@ use super::{
 };
 use crate::{
     hub::{Feed, Hub},
+    quotas::{Party, out_of_memory},
     reading::{Batch, is_name, problem},
-    shares::{Party, out_of_memory},
-    sources::{Key, NoFeed, Origin},
+    sources::{FeedError, Key, Origin},
 };
 
 const FIRST_WAIT: Duration = Duration::from_millis(250);
@@ -33,34 +39,34 @@ const RETRY_UNREACHABLE: Duration = Duration::from_secs(5);
 const RETRY_OTHERWISE: Duration = Duration::from_secs(30);
 /// How often to look again at an application that has metrics but no breaker yet.
 const IDLE_POLL: Duration = Duration::from_secs(5);
-/// What a stream may send within [`PATIENCE`]: room for its most commands twice a second.
+/// What a stream may send within [`TIMEOUT`]: room for its most commands twice a second.
 const MAX_STREAM_BYTES: usize = 48 << 20;
 const MAX_CHUNKS_TOGETHER: usize = 64;
 const MAX_PAGE_BYTES: usize = 16 << 20;
 
 /// Why reading ended.
-enum End {
+enum Stopped {
     /// There is nothing to read, or the figures come some other way.
     Nothing,
     Problem(Problem),
 }
 
-impl From<Problem> for End {
+impl From<Problem> for Stopped {
     fn from(problem: Problem) -> Self {
         Self::Problem(problem)
     }
 }
 
-impl From<NoFeed> for End {
-    fn from(refusal: NoFeed) -> Self {
+impl From<FeedError> for Stopped {
+    fn from(refusal: FeedError) -> Self {
         match refusal {
-            NoFeed::OverShare => Self::Problem(out_of_memory()),
-            NoFeed::Taken | NoFeed::Full => Self::Nothing,
+            FeedError::OverQuota => Self::Problem(out_of_memory()),
+            FeedError::Taken | FeedError::Full => Self::Nothing,
         }
     }
 }
 
-pub(super) async fn keep_reading(hub: Hub, dialer: Dialer, target: Target) {
+pub(super) async fn keep_reading(hub: Arc<Hub>, dialer: Dialer, target: Target) {
     let session = Session { hub: &hub, dialer: &dialer, target: &target };
     keep_trying(&hub, &target.key, || session.read()).await;
 }
@@ -68,28 +74,28 @@ pub(super) async fn keep_reading(hub: Hub, dialer: Dialer, target: Target) {
 /// Starts `read` again whenever it ends, and shows why it did.
 async fn keep_trying<F>(hub: &Hub, key: &Key, read: impl Fn() -> F)
 where
-    F: Future<Output = Result<Infallible, End>>,
+    F: Future<Output = Result<Infallible, Stopped>>,
 {
     let mut wait = FIRST_WAIT;
     loop {
-        while hub.sources().is_fed(key) {
+        while hub.sources.lock().is_fed(key) {
             sleep(Duration::from_secs(1)).await;
         }
         let began = Instant::now();
         // Boxed, so that an instance that reports by itself does not carry the state of a read.
         let problem = match AssertUnwindSafe(Box::pin(read())).catch_unwind().await {
-            Ok(Err(End::Problem(problem))) => Some(problem),
-            Ok(Err(End::Nothing)) => None,
+            Ok(Err(Stopped::Problem(problem))) => Some(problem),
+            Ok(Err(Stopped::Nothing)) => None,
             // What the application sent may be the cause, so this must not end the server.
             Err(panic) => {
-                hub.count_reader_panic();
+                hub.reader_panics.fetch_add(1, Relaxed);
                 let message = format!("its reader panicked: {}", panic_message(&*panic));
                 Some(problem(ProblemKind::Internal, message))
             }
         };
         let unreachable = problem.as_ref().is_some_and(|it| it.kind() == ProblemKind::Unreachable);
-        let is_news = hub.sources().set_problem(key, problem.clone(), Instant::now());
-        if let Some(Problem { message, .. }) = problem.filter(|_| is_news) {
+        let is_new = hub.sources.lock().set_problem(key, problem.clone(), Instant::now());
+        if let Some(Problem { message, .. }) = problem.filter(|_| is_new) {
             tracing::info!(service = %key.service, instance = %key.id, problem = message, "an instance cannot be read");
         }
         if began.elapsed() > RETRY_OTHERWISE {
@@ -102,13 +108,13 @@ where
 }
 
 struct Session<'a> {
-    hub: &'a Hub,
+    hub: &'a Arc<Hub>,
     dialer: &'a Dialer,
     target: &'a Target,
 }
 
 impl Session<'_> {
-    async fn read(&self) -> Result<Infallible, End> {
+    async fn read(&self) -> Result<Infallible, Stopped> {
         let mut client = self.client().await?;
         // An application that answers every path with its front page has no stream.
         let is_stream = |response: &Response<Incoming>| {
@@ -125,7 +131,7 @@ impl Session<'_> {
         let mut client = self.client().await?;
         match (self.scrape(&mut client).await, stream_problem) {
             (Ok(Some(first)), None) => self.poll(client, first, None).await,
-            (Ok(Some(first)), Some(_)) if first.0.has_news() => {
+            (Ok(Some(first)), Some(_)) if first.0.has_content() => {
                 self.poll(client, first, None).await
             }
             (_, Some(problem)) | (Err(problem), None) => Err(problem.into()),
@@ -134,7 +140,7 @@ impl Session<'_> {
                 Err(unreadable(&url, "it has neither a Hystrix stream nor Prometheus metrics")
                     .into())
             }
-            (Ok(None), None) => Err(End::Nothing),
+            (Ok(None), None) => Err(Stopped::Nothing),
         }
     }
 
@@ -150,7 +156,7 @@ impl Session<'_> {
         &self,
         mut client: Client<'_>,
         response: Response<Incoming>,
-    ) -> Result<Infallible, End> {
+    ) -> Result<Infallible, Stopped> {
         let (head, mut body) = response.into_parts();
         let process = head.headers.get(PROCESS_HEADER).and_then(|it| it.to_str().ok());
         let process = process.filter(|process| is_name(process));
@@ -160,7 +166,7 @@ impl Session<'_> {
             // An SDK application's stream begins with all its breakers. Once it has one, it reports by itself.
             let opening = peeked.insert(client.next_chunk(&mut body, &url).await?);
             if opening.as_ref().is_none_or(|it| !it.windows(5).any(|word| word == b"data:")) {
-                return Err(End::Nothing);
+                return Err(Stopped::Nothing);
             }
         }
         let origin = Origin { key: &self.target.key, kind: SourceKind::Hystrix, process };
@@ -172,7 +178,7 @@ impl Session<'_> {
                     Some(chunk) => Ok(chunk),
                     None => client.next_chunk(&mut body, &url).await,
                 };
-                if allowance.0.elapsed() >= PATIENCE {
+                if allowance.0.elapsed() >= TIMEOUT {
                     allowance = (Instant::now(), MAX_STREAM_BYTES);
                 }
                 let (mut batch, heard) = (Batch::default(), matches!(first, Ok(Some(_))));
@@ -206,8 +212,8 @@ impl Session<'_> {
         loop {
             let polling = async {
                 let mut client = self.client().await?;
-                let first = self.scrape(&mut client).await?.filter(|(page, _)| page.has_news());
-                self.poll(client, first.ok_or(End::Nothing)?, Some(feed)).await
+                let first = self.scrape(&mut client).await?.filter(|(page, _)| page.has_content());
+                self.poll(client, first.ok_or(Stopped::Nothing)?, Some(feed)).await
             };
             _ = Box::pin(polling).await;
             sleep(RETRY_OTHERWISE).await;
@@ -220,12 +226,12 @@ impl Session<'_> {
         mut client: Client<'_>,
         first: (Page, usize),
         stream: Option<&Feed>,
-    ) -> Result<Infallible, End> {
+    ) -> Result<Infallible, Stopped> {
         let (mut windows, mut feed, (mut page, mut bytes)) = (Windows::default(), None, first);
-        let (key, mut memory) = (&self.target.key, self.hub.shares().memory(self.party()));
-        self.hub.sources().set_problem(key, None, Instant::now());
+        let (key, mut memory) = (&self.target.key, self.hub.quotas.memory(self.party()));
+        self.hub.sources.lock().set_problem(key, None, Instant::now());
         loop {
-            if stream.is_none() && feed.is_none() && page.has_news() {
+            if stream.is_none() && feed.is_none() && page.has_content() {
                 let origin = Origin { key, kind: SourceKind::Resilience4j, process: None };
                 feed = Some(self.hub.open(&origin, self.party())?);
             }
@@ -238,11 +244,11 @@ impl Session<'_> {
                     Duration::from_micros(bytes as u64 * 8)
                         .clamp(Duration::from_millis(500), Duration::from_secs(2))
                 }
-                None if self.hub.sources().is_fed(key) => return Err(End::Nothing),
+                None if self.hub.sources.lock().is_fed(key) => return Err(Stopped::Nothing),
                 None => IDLE_POLL,
             };
             sleep(pause).await;
-            (page, bytes) = self.scrape(&mut client).await?.ok_or(End::Nothing)?;
+            (page, bytes) = self.scrape(&mut client).await?.ok_or(Stopped::Nothing)?;
         }
     }
 
@@ -267,39 +273,36 @@ impl Session<'_> {
             lines.push(b"\n", |line| page.read_line(line))?;
             Ok(Some((page, MAX_PAGE_BYTES - left)))
         };
-        let endless = |_| unreadable(&url, format_args!("the page did not end in {PATIENCE:?}"));
-        timeout(PATIENCE, reading).await.map_err(endless)?
+        let endless = |_| unreadable(&url, format_args!("the page did not end in {TIMEOUT:?}"));
+        timeout(TIMEOUT, reading).await.map_err(endless)?
     }
 }
 
 /// What is `left` of `limit` after `chunk`. Small chunks cost as much as larger ones to take in.
 fn spend(left: usize, chunk: &[u8], limit: usize) -> Result<usize, Problem> {
     left.checked_sub(chunk.len().max(256)).ok_or_else(|| {
-        problem(ProblemKind::OverLimit, format!("it sent over {} MiB in {PATIENCE:?}", limit >> 20))
+        problem(ProblemKind::OverLimit, format!("it sent over {} MiB in {TIMEOUT:?}", limit >> 20))
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    };
+    use std::sync::atomic::AtomicU32;
 
     use super::*;
 
     #[tokio::test(start_paused = true)]
     async fn a_reader_that_panics_is_shown_and_started_again() {
-        let (hub, tries) = (Hub::new(Arc::default()), AtomicU32::new(0));
+        let (hub, tries) = (Hub::new(Default::default()), AtomicU32::new(0));
         let key = Key { service: "shop".into(), id: "a".into() };
-        hub.sources().list(&key, "shop");
+        hub.sources.lock().list(&key, "shop");
         let read = || async {
             assert!(tries.fetch_add(1, Relaxed) >= 2, "it cannot go on");
             std::future::pending().await
         };
         timeout(RETRY_OTHERWISE, keep_trying(&hub, &key, read)).await.unwrap_err();
-        assert_eq!((tries.into_inner(), hub.reader_panics()), (3, 2));
+        assert_eq!((tries.into_inner(), hub.reader_panics.load(Relaxed)), (3, 2));
         let shown = problem(ProblemKind::Internal, "its reader panicked: it cannot go on");
-        assert_eq!(hub.sources().of("shop")[0].problem(), Some(&shown));
+        assert_eq!(hub.sources.lock().of("shop")[0].problem(), Some(&shown));
     }
 }

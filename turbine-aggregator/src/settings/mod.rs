@@ -140,8 +140,8 @@ impl TurbineSettings {
             && self.services.iter().any(|pattern| matches(pattern, service))
     }
 
-    /// What the first rule for `service` that has a say gives.
-    pub(crate) fn ruled<'a, T>(
+    /// The value of `field` in the first rule for `service` that sets it.
+    pub(crate) fn by_rule<'a, T>(
         &'a self,
         service: &str,
         field: impl FnMut(&'a Rule) -> Option<T>,
@@ -151,7 +151,7 @@ impl TurbineSettings {
 
     pub(crate) fn cluster_of(&self, service: &str, metadata: &BTreeMap<String, String>) -> String {
         let named = || metadata.get(self.clusters.metadata.as_ref()?).filter(|name| is_name(name));
-        let cluster = self.ruled(service, |rule| rule.cluster.as_ref()).or_else(named);
+        let cluster = self.by_rule(service, |rule| rule.cluster.as_ref()).or_else(named);
         cluster.or(self.clusters.name.as_ref()).map_or(service, |name| name.trim()).to_lowercase()
     }
 }

@@ -13,13 +13,16 @@ use std::{
     time::Duration,
 };
 
-use muster_proto::turbine::{Problem, SourceKind, SourceState};
+use muster_proto::{
+    ServiceName,
+    turbine::{Problem, SourceKind, SourceState},
+};
 pub(crate) use source::{Source, too_many_commands};
 use tokio::time::Instant;
 
 use crate::{
+    quotas::{Reservation, out_of_memory},
     reading::Batch,
-    shares::{Claim, out_of_memory},
 };
 
 /// Past this many instances, reports from further ones are refused.
@@ -29,10 +32,10 @@ pub(crate) const MAX_INSTANCES_OF_A_SERVICE: usize = MAX_INSTANCES / 2;
 /// How long an instance that no registry lists is shown as silent.
 const SILENT_SHOWN_FOR: Duration = Duration::from_secs(60);
 
-/// Names an instance. The service is in lower case.
+/// Names an instance.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Key {
-    pub(crate) service: Arc<str>,
+    pub(crate) service: ServiceName,
     pub(crate) id: Arc<str>,
 }
 
@@ -44,22 +47,22 @@ pub(crate) struct FeedId(u64);
 pub(crate) struct Origin<'a> {
     pub(crate) key: &'a Key,
     pub(crate) kind: SourceKind,
-    /// Only SDK applications tell it.
+    /// Only SDK applications send it.
     pub(crate) process: Option<&'a str>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum NoFeed {
+pub(crate) enum FeedError {
     /// The instance's figures come some other way.
     Taken,
     Full,
-    /// Its party has used up its share of memory.
-    OverShare,
+    /// Its party has used up its quota of memory.
+    OverQuota,
 }
 
 #[derive(Debug)]
 pub(crate) struct Sources {
-    services: BTreeMap<Arc<str>, Service>,
+    services: BTreeMap<ServiceName, Service>,
     stale_after: Duration,
     drop_after: Duration,
     instances: usize,
@@ -81,8 +84,8 @@ struct Entry {
     listing: Listing,
     feed: Option<FeedId>,
     process: Option<Arc<str>>,
-    /// What its figures take of the share of whoever last fed it.
-    memory: Option<Claim>,
+    /// What its figures take of the quota of whoever last fed it.
+    memory: Option<Reservation>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,31 +123,33 @@ impl Sources {
         &mut self,
         origin: &Origin<'_>,
         cluster: &str,
-        mut memory: Claim,
-    ) -> Result<FeedId, NoFeed> {
+        mut memory: Reservation,
+    ) -> Result<FeedId, FeedError> {
         let Origin { key, kind, process } = *origin;
         let service = self.services.get(&key.service);
         let own = service.and_then(|service| service.entries.get(&key.id));
-        let twin =
+        let same_process =
             service.and_then(|service| service.entries.get(service.processes.get(process?)?));
         if kind != SourceKind::Sdk
-            && (own.is_none() || own.into_iter().chain(twin).any(|entry| entry.feed.is_some()))
+            && (own.is_none()
+                || own.into_iter().chain(same_process).any(|entry| entry.feed.is_some()))
         {
-            return Err(NoFeed::Taken);
+            return Err(FeedError::Taken);
         }
         let siblings = service.map_or(0, |service| service.entries.len());
         if own.is_none() {
             if self.instances >= MAX_INSTANCES || siblings >= MAX_INSTANCES_OF_A_SERVICE {
-                return Err(NoFeed::Full);
+                return Err(FeedError::Full);
             }
             let empty = Source::new(key.id.clone(), cluster.into());
-            memory.resize(empty.bytes()).map_err(|_| NoFeed::OverShare)?;
+            memory.resize(empty.bytes()).map_err(|_| FeedError::OverQuota)?;
         }
-        let twin = twin.map(|twin| twin.source.id.clone()).filter(|id| *id != key.id);
-        if let Some(id) = twin {
-            self.change(&Key { service: key.service.clone(), id }, |twin| {
-                Arc::make_mut(&mut twin.source).restart(SourceKind::Unspecified);
-                (twin.feed, twin.process, twin.memory) = (None, None, None);
+        let same_process =
+            same_process.map(|entry| entry.source.id.clone()).filter(|id| *id != key.id);
+        if let Some(id) = same_process {
+            self.change(&Key { service: key.service.clone(), id }, |entry| {
+                Arc::make_mut(&mut entry.source).restart(SourceKind::Unspecified);
+                (entry.feed, entry.process, entry.memory) = (None, None, None);
                 true
             });
         }
@@ -163,22 +168,22 @@ impl Sources {
         Ok(feed)
     }
 
-    /// Fails if another feed has taken over. Figures that do not fit their share are all dropped, and it fails too.
+    /// Fails if another feed has taken over. Figures that do not fit their quota are all dropped, and it fails too.
     pub(crate) fn apply(
         &mut self,
         key: &Key,
         feed: FeedId,
         batch: Batch,
         now: Instant,
-    ) -> Result<(), NoFeed> {
-        let mut outcome = Err(NoFeed::Taken);
+    ) -> Result<(), FeedError> {
+        let mut outcome = Err(FeedError::Taken);
         self.change(key, |entry| {
             let Some(memory) = entry.memory.as_mut().filter(|_| entry.feed == Some(feed)) else {
                 return false;
             };
             let source = Arc::make_mut(&mut entry.source);
             let changed = source.apply(batch, now);
-            outcome = memory.resize(source.bytes()).map_err(|_| NoFeed::OverShare);
+            outcome = memory.resize(source.bytes()).map_err(|_| FeedError::OverQuota);
             if outcome.is_err() {
                 source.restart(source.kind);
                 source.apply(Batch { problem: Some(out_of_memory()), ..Batch::default() }, now);
@@ -207,7 +212,7 @@ impl Sources {
         entry.is_some_and(|entry| entry.feed.is_some())
     }
 
-    /// Says why an instance without a feed cannot be read, or that nothing is wrong. Returns whether that is news.
+    /// Says why an instance without a feed cannot be read, or that nothing is wrong. Returns whether that has changed.
     pub(crate) fn set_problem(
         &mut self,
         key: &Key,
@@ -225,7 +230,7 @@ impl Sources {
     }
 
     /// Ages the instances, and returns the services that have changed since the last call.
-    pub(crate) fn advance(&mut self, now: Instant) -> Vec<Arc<str>> {
+    pub(crate) fn advance(&mut self, now: Instant) -> Vec<ServiceName> {
         let (stale_after, drop_after) = (self.stale_after, self.drop_after);
         let mut changed = Vec::new();
         self.instances = 0;

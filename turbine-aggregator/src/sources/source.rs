@@ -1,11 +1,13 @@
-//! One instance, and the latest that it said.
+//! One instance's latest figures, its state and its problem, if it has one.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use muster_proto::turbine::{Problem, ProblemKind, Skipped, SourceKind, SourceState};
 use tokio::time::Instant;
 
-use crate::reading::{Batch, MAX_COMMANDS, MAX_NAME_BYTES, Pool, Reading, Weigh, is_name, problem};
+use crate::reading::{
+    Batch, MAX_COMMANDS, MAX_NAME_BYTES, MemorySize, Pool, Reading, is_name, problem,
+};
 
 /// How long a fault in a stream is shown after it last happened.
 const PROBLEM_SHOWN_FOR: Duration = Duration::from_secs(15);
@@ -22,8 +24,8 @@ pub(crate) struct Source {
     pub(crate) state: SourceState,
     /// By our clock. What an instance's own clock says is never read, so skew hides nobody.
     pub(crate) heard: Option<Instant>,
-    pub(crate) commands: Named<Reading>,
-    pub(crate) pools: Named<Pool>,
+    pub(crate) commands: LatestByName<Reading>,
+    pub(crate) pools: LatestByName<Pool>,
     pub(crate) skipped: Vec<Skipped>,
     problem: Option<(Problem, Instant)>,
 }
@@ -36,8 +38,8 @@ impl Source {
             kind: SourceKind::Unspecified,
             state: SourceState::NoMetrics,
             heard: None,
-            commands: Named::default(),
-            pools: Named::default(),
+            commands: LatestByName::default(),
+            pools: LatestByName::default(),
             skipped: Vec::new(),
             problem: None,
         }
@@ -57,7 +59,7 @@ impl Source {
     }
 
     /// Whether its figures are in the totals.
-    pub(crate) fn counts(&self) -> bool {
+    pub(crate) fn is_counted(&self) -> bool {
         matches!(self.state, SourceState::Live | SourceState::Stale)
     }
 
@@ -72,7 +74,7 @@ impl Source {
     /// Returns whether anything that a reader sees has changed.
     pub(super) fn apply(&mut self, batch: Batch, now: Instant) -> bool {
         let Batch { commands, pools, skipped, mut problem } = batch;
-        // Hystrix pings from one thread and writes records from another, so pings vouch for no figures.
+        // Hystrix pings from one thread and writes records from another, so pings do not keep figures current.
         let only_a_ping = self.kind == SourceKind::Hystrix && commands.is_empty();
         let mut changed = false;
         if !only_a_ping || self.commands.values.is_empty() {
@@ -110,12 +112,12 @@ impl Source {
 /// A value that expires keeps its place, so that one stream can bring no more than [`MAX_COMMANDS`] names in all.
 /// Values are boxed because the nodes of the map are about half empty.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Named<T> {
+pub(crate) struct LatestByName<T> {
     values: BTreeMap<Arc<str>, Option<Box<(T, Instant)>>>,
     bytes: usize,
 }
 
-impl<T: PartialEq + Weigh> Named<T> {
+impl<T: PartialEq + MemorySize> LatestByName<T> {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Arc<str>, &T)> {
         self.values.iter().filter_map(|(name, slot)| Some((name, &slot.as_ref()?.0)))
     }

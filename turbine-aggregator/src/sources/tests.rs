@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
+    quotas::{Party, Quotas},
     reading::{MAX_COMMANDS, Reading, Shape, Timing},
-    shares::{Party, Shares},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -23,13 +23,13 @@ impl Bench {
         id: &str,
         kind: SourceKind,
         process: Option<&str>,
-    ) -> Result<FeedId, NoFeed> {
-        let memory = Shares::new(0).memory(Party::Service("shop".into()));
+    ) -> Result<FeedId, FeedError> {
+        let memory = Quotas::new(0).memory(Party::Service("shop".into()));
         let feed = self.sources.open(&Origin { key: &key(id), kind, process }, "shop", memory)?;
         self.send(id, feed, &["pay"]).map(|()| feed)
     }
 
-    fn send(&mut self, id: &str, feed: FeedId, names: &[&str]) -> Result<(), NoFeed> {
+    fn send(&mut self, id: &str, feed: FeedId, names: &[&str]) -> Result<(), FeedError> {
         let commands = names.iter().map(|name| (name.to_string(), Reading::default())).collect();
         self.sources.apply(&key(id), feed, Batch { commands, ..Batch::default() }, self.now)
     }
@@ -75,9 +75,9 @@ fn a_report_takes_over_from_a_read_and_never_the_other_way() {
     let mut bench = Bench::listing(&["a"]);
     let read = bench.open("a", SourceKind::Hystrix, Some("p")).unwrap();
     let report = bench.open("a", SourceKind::Sdk, Some("p")).unwrap();
-    assert_eq!(bench.send("a", read, &["other"]), Err(NoFeed::Taken));
+    assert_eq!(bench.send("a", read, &["other"]), Err(FeedError::Taken));
     bench.sources.close(&key("a"), read, false);
-    assert_eq!(bench.open("a", SourceKind::Hystrix, Some("p")), Err(NoFeed::Taken));
+    assert_eq!(bench.open("a", SourceKind::Hystrix, Some("p")), Err(FeedError::Taken));
     assert_eq!(bench.send("a", report, &[]), Ok(()));
     assert_eq!(bench.after(SECOND), [(SourceState::Live, 1)]);
 }
@@ -87,7 +87,7 @@ fn a_process_counts_once_under_however_many_ids() {
     let mut bench = Bench::listing(&["a", "b"]);
     bench.open("unregistered", SourceKind::Sdk, Some("p")).unwrap();
     bench.open("a", SourceKind::Sdk, Some("p")).unwrap();
-    assert_eq!(bench.open("b", SourceKind::Hystrix, Some("p")), Err(NoFeed::Taken));
+    assert_eq!(bench.open("b", SourceKind::Hystrix, Some("p")), Err(FeedError::Taken));
     assert_eq!(bench.after(SECOND), [(SourceState::Live, 1), (SourceState::NoMetrics, 0)]);
 }
 
@@ -127,10 +127,10 @@ fn a_repeated_reading_asks_for_no_merge() {
 }
 
 #[test]
-fn figures_count_against_their_partys_share_until_their_instance_is_forgotten() {
-    let (mut bench, shares) = (Bench::listing(&[]), Shares::new(0));
+fn figures_count_against_their_partys_quota_until_their_instance_is_forgotten() {
+    let (mut bench, quotas) = (Bench::listing(&[]), Quotas::new(0));
     let report = |bench: &mut Bench, id: usize, from: [u8; 4]| {
-        let (key, memory) = (key(&id.to_string()), shares.memory(Party::Reporter(from.into())));
+        let (key, memory) = (key(&id.to_string()), quotas.memory(Party::Reporter(from.into())));
         let origin = Origin { key: &key, kind: SourceKind::Sdk, process: None };
         let feed = bench.sources.open(&origin, "shop", memory)?;
         // 32 MiB.
@@ -143,7 +143,7 @@ fn figures_count_against_their_partys_share_until_their_instance_is_forgotten() 
         outcome
     };
     (0..7).for_each(|id| report(&mut bench, id, [127, 0, 0, 1]).unwrap());
-    assert_eq!(report(&mut bench, 7, [127, 0, 0, 1]), Err(NoFeed::OverShare));
+    assert_eq!(report(&mut bench, 7, [127, 0, 0, 1]), Err(FeedError::OverQuota));
     assert_eq!(bench.sources.of("shop")[7].problem(), Some(&out_of_memory()));
     assert_eq!(report(&mut bench, 8, [127, 0, 0, 2]), Ok(()));
     bench.after(15 * SECOND + SILENT_SHOWN_FOR);

@@ -1,20 +1,21 @@
-//! The part of a board that one reader asked for and may see.
+//! The part of a snapshot that one reader asked for and may see.
 
 mod page;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use muster_proto::turbine::{
-    self as proto, BreakerState, Counts, Edge, Figures, SourceState, View, ViewRequest,
+use muster_proto::{
+    ServiceName,
+    turbine::{self as proto, BreakerState, Counts, Edge, Figures, SourceState, View, ViewRequest},
 };
 use muster_server_kit::{Caller, Denied, Grant};
 use tokio::time::Instant;
 
 use crate::{
-    board::{Board, Cluster, Command},
     hub::Hub,
     merge::Merged,
     reading::{error_percent, zip_counts},
+    snapshot::{Cluster, Command, Snapshot},
     sources::Source,
 };
 
@@ -31,7 +32,7 @@ pub(crate) struct Selection {
 
 impl Selection {
     pub(crate) fn new(caller: &Caller, mut request: ViewRequest) -> Result<Self, Denied> {
-        request.service = request.service.to_lowercase();
+        request.service = ServiceName::new(&request.service).into();
         request.cluster = request.cluster.to_lowercase();
         match &*request.service {
             "" => caller.require_any(Grant::Discover)?,
@@ -40,9 +41,9 @@ impl Selection {
         Ok(Self { caller: caller.clone(), request })
     }
 
-    pub(crate) fn view(&self, hub: &Hub, board: &Board) -> View {
+    pub(crate) fn view(&self, hub: &Hub, snapshot: &Snapshot) -> View {
         let ViewRequest { service, cluster, .. } = &self.request;
-        let mut clusters = board.visible_to(&self.caller);
+        let mut clusters = snapshot.visible_to(&self.caller);
         clusters.retain(|it| selects(service, &it.service) && selects(cluster, &it.name));
         let commands = clusters
             .iter()
@@ -60,7 +61,7 @@ impl Selection {
             commands_found,
             instances,
             instances_omitted,
-            registry_problem: board.registry_problem.clone(),
+            registry_problem: snapshot.registry_problem.clone(),
         }
     }
 
@@ -73,7 +74,7 @@ impl Selection {
     }
 
     fn commands(&self, hub: &Hub, listed: &[Placed<'_>]) -> Vec<proto::Command> {
-        let history = self.request.sparklines.then(|| hub.history());
+        let history = self.request.sparklines.then(|| hub.history.read());
         let describe = |&(cluster, command): &Placed<'_>| proto::Command {
             service: cluster.service.to_string(),
             cluster: cluster.name.to_string(),
@@ -115,7 +116,7 @@ impl Selection {
         }
         let mut found: Vec<(&Cluster, Arc<Source>)> = Vec::new();
         for clusters in clusters.chunk_by(|a, b| a.service == b.service) {
-            let sources = hub.sources().of(&clusters[0].service);
+            let sources = hub.sources.lock().of(&clusters[0].service);
             found.extend(sources.into_iter().filter_map(|source| {
                 let index = clusters.binary_search_by(|it| it.name.cmp(&source.cluster)).ok()?;
                 let wanted = selects(instance_id, &source.id)
@@ -151,9 +152,9 @@ impl Selection {
         let command = &self.request.command;
         let readings = source.commands.iter().filter(|(name, _)| selects(command, name));
         let readings: Vec<_> = readings.map(|(_, reading)| reading).collect();
-        let callee = cluster.command(command).and_then(|command| command.callee.as_ref());
+        let callee = cluster.command(command).and_then(|command| command.callee.as_deref());
         let skipped = source.skipped.iter().filter(|skipped| {
-            (command.is_empty() || callee == Some(&skipped.service))
+            (command.is_empty() || callee == Some(&*skipped.service))
                 && self.may_see(&skipped.service)
         });
         // In whole seconds, so that a view in which nothing else changed equals the last.
@@ -166,7 +167,7 @@ impl Selection {
             state: source.state.into(),
             silent_for: source.heard.and_then(|heard| silence(heard).try_into().ok()),
             problem: source.problem().cloned(),
-            figures: (source.counts() && !readings.is_empty())
+            figures: (source.is_counted() && !readings.is_empty())
                 .then(|| Figures { instances: 1, ..Merged::of(&readings).figures() }),
             skipped: skipped.cloned().collect(),
         }

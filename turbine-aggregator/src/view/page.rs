@@ -48,8 +48,7 @@ pub(super) fn of_commands<'a>(
 }
 
 fn figure(order: CommandOrder, merged: &Merged) -> f64 {
-    let spread = merged.spread.as_ref();
-    let at = |percent| spread.and_then(|it| it.at(percent)).map_or(0.0, |it| f64::from(it.value));
+    let at = |percent| f64::from(merged.percentile_ms(percent));
     match order {
         CommandOrder::Unspecified => 0.0,
         CommandOrder::Trouble => {
@@ -57,7 +56,7 @@ fn figure(order: CommandOrder, merged: &Merged) -> f64 {
         }
         CommandOrder::Rate => merged.rate,
         CommandOrder::Errors => error_percent(&merged.counts),
-        CommandOrder::Mean => spread.map_or(0.0, |it| it.mean_ms),
+        CommandOrder::Mean => merged.mean_ms(),
         CommandOrder::P50 => at(50.0),
         CommandOrder::P90 => at(90.0),
         CommandOrder::P99 => at(99.0),

@@ -1,11 +1,14 @@
-//! The whole fleet's merged figures at one moment.
+//! The whole fleet's merged figures at one moment. A snapshot never changes, so readers use it without a lock.
 
 use std::{
     collections::{BTreeMap, HashSet},
     sync::{Arc, OnceLock},
 };
 
-use muster_proto::turbine::{ServiceSummary, SourceState};
+use muster_proto::{
+    ServiceName,
+    turbine::{ServiceSummary, SourceState},
+};
 use muster_server_kit::{Caller, Grant};
 
 use crate::{
@@ -15,16 +18,16 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Board {
-    /// Each service's clusters, in order of name. A service that has not changed shares them with the last board.
-    pub(crate) services: BTreeMap<Arc<str>, Arc<[Cluster]>>,
+pub(crate) struct Snapshot {
+    /// Each service's clusters, in order of name. A service that has not changed shares them with the last snapshot.
+    pub(crate) services: BTreeMap<ServiceName, Arc<[Cluster]>>,
     pub(crate) registry_problem: String,
 }
 
 /// The instances of one service that are in one cluster.
 #[derive(Debug)]
 pub(crate) struct Cluster {
-    pub(crate) service: Arc<str>,
+    pub(crate) service: ServiceName,
     pub(crate) name: Arc<str>,
     pub(crate) summary: ServiceSummary,
     /// In order of name.
@@ -36,14 +39,14 @@ pub(crate) struct Cluster {
 #[derive(Debug)]
 pub(crate) struct Command {
     pub(crate) name: Arc<str>,
-    pub(crate) callee: Option<String>,
+    pub(crate) callee: Option<ServiceName>,
     pub(crate) merged: Merged,
     pub(crate) stale: u32,
     /// Its event in `/turbine.stream`, written by the first reader that needs it.
     pub(crate) event: OnceLock<String>,
 }
 
-impl Board {
+impl Snapshot {
     pub(crate) fn clusters(&self) -> impl Iterator<Item = &Cluster> {
         self.services.values().flat_map(|clusters| clusters.iter())
     }
@@ -55,9 +58,9 @@ impl Board {
 
 /// Merges one service's instances. `known` holds the names of the fleet's services.
 pub(crate) fn clusters_of(
-    service: &Arc<str>,
+    service: &ServiceName,
     sources: &[Arc<Source>],
-    known: &HashSet<Arc<str>>,
+    known: &HashSet<ServiceName>,
 ) -> Arc<[Cluster]> {
     let mut sources: Vec<_> = sources.iter().map(|source| &**source).collect();
     sources.sort_by_key(|source| &source.cluster);
@@ -66,7 +69,7 @@ pub(crate) fn clusters_of(
 }
 
 impl Cluster {
-    fn merge(service: &Arc<str>, sources: &[&Source], known: &HashSet<Arc<str>>) -> Self {
+    fn merge(service: &ServiceName, sources: &[&Source], known: &HashSet<ServiceName>) -> Self {
         let name = sources[0].cluster.clone();
         let count = |state| sources.iter().filter(|source| source.state == state).count() as u32;
         let summary = ServiceSummary {
@@ -80,7 +83,7 @@ impl Cluster {
         };
         let mut commands = BTreeMap::<_, (Vec<_>, u32)>::new();
         let mut pools = BTreeMap::<_, (Pool, u32)>::new();
-        for source in sources.iter().filter(|source| source.counts()) {
+        for source in sources.iter().filter(|source| source.is_counted()) {
             for (name, reading) in source.commands.iter() {
                 let (readings, stale) = commands.entry(name).or_default();
                 readings.push(reading);
@@ -109,14 +112,18 @@ impl Cluster {
 }
 
 /// A Java application does not say whom a command calls, but often names its group or the command after that service.
-fn callee(command: &str, readings: &[&Reading], known: &HashSet<Arc<str>>) -> Option<String> {
+fn callee(
+    command: &str,
+    readings: &[&Reading],
+    known: &HashSet<ServiceName>,
+) -> Option<ServiceName> {
     let group = readings.iter().map(|reading| &reading.group).find(|group| **group != Group::None);
     match group? {
         Group::Callee(service) => Some(service.clone()),
         Group::Label(label) => [label.as_str(), command]
             .into_iter()
-            .map(str::to_lowercase)
-            .find(|name| known.contains(&**name)),
+            .map(ServiceName::new)
+            .find(|name| known.contains(name)),
         Group::None => None,
     }
 }
