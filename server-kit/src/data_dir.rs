@@ -1,15 +1,26 @@
 use std::{
     fs::{DirBuilder, File, TryLockError},
-    path::{Path, PathBuf},
+    io,
+    path::PathBuf,
 };
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 
 /// A folder that only this server uses, for as long as this value lives.
 #[derive(Debug)]
 pub(crate) struct DataDir {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     _lock: File,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum DataDirError {
+    #[error("cannot write to the data folder {0}; give another with --data-dir")]
+    Unwritable(PathBuf, #[source] io::Error),
+    #[error("another server is using the data folder {0}; give each its own --data-dir")]
+    InUse(PathBuf),
+    #[error("cannot lock the data folder {0}")]
+    Lock(PathBuf, #[source] io::Error),
 }
 
 /// Where Muster keeps data unless told otherwise: `muster` in the user's data folder.
@@ -20,30 +31,17 @@ pub fn default_data_root() -> anyhow::Result<PathBuf> {
 }
 
 impl DataDir {
-    pub(crate) fn claim(path: PathBuf) -> anyhow::Result<Self> {
+    pub(crate) fn claim(path: PathBuf) -> Result<Self, DataDirError> {
         let mut folder = DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
         let lock =
             folder.recursive(true).create(&path).and_then(|()| File::create(path.join("lock")));
-        let lock = lock.with_context(|| {
-            format!(
-                "cannot write to the data folder {}; give another with --data-dir",
-                path.display()
-            )
-        })?;
+        let lock = lock.map_err(|error| DataDirError::Unwritable(path.clone(), error))?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path, _lock: lock }),
-            Err(TryLockError::WouldBlock) => bail!(
-                "another server is using the data folder {}; give each its own --data-dir",
-                path.display()
-            ),
-            Err(TryLockError::Error(error)) => Err(error)
-                .with_context(|| format!("cannot lock the data folder {}", path.display())),
+            Err(TryLockError::WouldBlock) => Err(DataDirError::InUse(path)),
+            Err(TryLockError::Error(error)) => Err(DataDirError::Lock(path, error)),
         }
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
     }
 }

@@ -10,7 +10,7 @@ use axum::{
 };
 use http::header::{CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use muster_sdk::server::Health;
+use muster_sdk::server::parts::Health;
 use serde_json::{Map, Value, json};
 
 use crate::{Caller, Grant};

@@ -14,7 +14,7 @@ use http::{
 };
 use hyper::body::Incoming;
 use muster_net::{Address, Listener, Peer, is_grpc, is_proxied};
-use muster_sdk::server::{Dispatch, RequestMetrics};
+use muster_sdk::server::parts::{Dispatch, RequestMetrics};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Caller, HttpError, access::Authenticator, body::TimedBody, uploads::Uploads};
@@ -75,13 +75,8 @@ impl FrontDoor {
         if !grpc {
             self.strip_prefix(request.uri_mut())?;
         }
-        let (header, from) = (request.headers().get(AUTHORIZATION), peer.address.ip());
-        let identity = match (self.authenticator.recognise(header, from), header) {
-            (Some(known), _) => known?,
-            // Boxed, since it is rare and would make every request's future larger.
-            (None, Some(header)) => Box::pin(self.authenticator.verify(header, from)).await?,
-            (None, None) => unreachable!("a caller without credentials is always recognised"),
-        };
+        let header = request.headers().get(AUTHORIZATION);
+        let identity = self.authenticator.identify(header, peer.address.ip()).await?;
         let caller = Caller::new(identity, peer.address);
         if let Err(denied) = caller.require_admission() {
             let path = request.uri().path();

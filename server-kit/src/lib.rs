@@ -54,7 +54,6 @@ mod process;
 mod running;
 mod server;
 mod settings;
-mod spring;
 mod uploads;
 
 pub use access::{Caller, Denied, Grant, Grants, Guesses, TooManyGuesses, User, Users};
@@ -67,6 +66,5 @@ pub use running::Running;
 pub use server::Server;
 pub use settings::{
     ClientTlsSettings, Limits, Overrides, OwnSettings, ServerFlags, ServerSettings, Settings,
-    TlsSettings,
+    SpringFile, SpringOrigin, TlsSettings,
 };
-pub use spring::{SpringFile, SpringOrigin};

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, pin::pin, time::Duration};
 use anyhow::Context;
 use futures_util::{FutureExt, future::BoxFuture};
 use muster_net::{Address, ServerUrl};
-use muster_sdk::{Muster, discovery::Status, registration::RegisterError, server::Health};
+use muster_sdk::{Muster, discovery::Status, registration::RegisterError, server::parts::Health};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::{CancellationToken, DropGuard};
 

@@ -6,7 +6,6 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderValue, StatusCode};
 use muster_net::Credentials;
@@ -17,9 +16,9 @@ use tokio::sync::{Mutex, Semaphore};
 use super::{
     Grants, Guesses, User,
     caller::Identity,
-    user::{ANONYMOUS, matches_hash, matches_secret},
+    user::{ANONYMOUS, InvalidUser, matches_hash, matches_secret},
 };
-use crate::{HttpError, ServerSettings};
+use crate::HttpError;
 
 const REMEMBERED_CREDENTIALS: usize = 16_384;
 /// One at a time leaves the other cores to callers who are already known.
@@ -57,37 +56,41 @@ enum Verdict {
     Wrong,
 }
 
+/// Why the configured users cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum UsersError {
+    #[error("the user {name:?}")]
+    Invalid { name: String, source: InvalidUser },
+    #[error("the user {0:?} has another user's token")]
+    SharedToken(String),
+    #[error("there are two users called {0:?}")]
+    SharedName(String),
+}
+
 impl Authenticator {
-    pub(crate) fn new(settings: &ServerSettings) -> anyhow::Result<Self> {
-        let administrator = settings.administrator()?.map(|(name, password)| User {
-            name: name.to_owned(),
-            password: Some(password.clone()),
-            admin: true,
-            ..User::default()
-        });
+    pub(crate) fn new(configured: Vec<User>, allow_anonymous: bool) -> Result<Self, UsersError> {
         let mut users = HashMap::new();
         let mut bearers = HashMap::new();
-        for user in administrator.into_iter().chain(settings.users.iter().cloned()) {
+        for user in configured {
             let name = user.name.clone();
-            user.validate().with_context(|| format!("the user {name:?}"))?;
-            let grants = if user.admin || settings.allow_anonymous {
+            user.validate().map_err(|source| UsersError::Invalid { name: name.clone(), source })?;
+            let grants = if user.admin || allow_anonymous {
                 Grants::everything()
             } else {
                 user.grants.clone()
             };
             let identity = Arc::new(Identity { name: name.clone(), grants, admitted: true });
-            if let Some(token) = &user.token {
-                let other = bearers.insert(digest(token.expose()), identity.clone());
-                ensure!(other.is_none(), "the user {name:?} has another user's token");
+            if let Some(token) = &user.token
+                && bearers.insert(digest(token.expose()), identity.clone()).is_some()
+            {
+                return Err(UsersError::SharedToken(name));
             }
-            ensure!(
-                users
-                    .insert(name.clone(), Account { user, identity, turn: Mutex::default() })
-                    .is_none(),
-                "there are two users called {name:?}"
-            );
+            let account = Account { user, identity, turn: Mutex::default() };
+            if users.insert(name.clone(), account).is_some() {
+                return Err(UsersError::SharedName(name));
+            }
         }
-        let open = settings.allow_anonymous || users.is_empty();
+        let open = allow_anonymous || users.is_empty();
         let anonymous =
             users.remove(ANONYMOUS).map(|account| account.identity).unwrap_or_else(|| {
                 let grants = if open { Grants::everything() } else { Grants::default() };
@@ -108,35 +111,23 @@ impl Authenticator {
         super::Caller::new(self.anonymous.clone(), ([0, 0, 0, 0], 0).into())
     }
 
-    /// The identity, if it is known without work: nearly always.
-    pub(crate) fn recognise(
+    /// Who sent `header`. Concurrent callers with the same credentials share one check.
+    pub(crate) async fn identify(
         &self,
         header: Option<&HeaderValue>,
         from: IpAddr,
-    ) -> Option<Result<Arc<Identity>, HttpError>> {
-        match header {
-            Some(header) if !self.users.is_empty() => {
-                self.verdicts.get(&digest(header)).map(|verdict| self.judge(Ok(verdict), from))
-            }
-            _ => Some(Ok(self.anonymous.clone())),
-        }
-    }
-
-    /// Checks credentials that [`recognise`](Self::recognise) did not know. Callers with the same ones share the work.
-    pub(crate) async fn verify(
-        &self,
-        header: &HeaderValue,
-        from: IpAddr,
     ) -> Result<Arc<Identity>, HttpError> {
+        let Some(header) = header.filter(|_| !self.users.is_empty()) else {
+            return Ok(self.anonymous.clone());
+        };
         let key = digest(header);
-        self.judge(self.verdicts.get_or_insert_async(&key, self.check(header, from)).await, from)
-    }
-
-    fn judge(
-        &self,
-        verdict: Result<Verdict, HttpError>,
-        from: IpAddr,
-    ) -> Result<Arc<Identity>, HttpError> {
+        let verdict = match self.verdicts.get(&key) {
+            Some(verdict) => Ok(verdict),
+            // Boxed, since it is rare and would make every request's future larger.
+            None => {
+                Box::pin(self.verdicts.get_or_insert_async(&key, self.check(header, from))).await
+            }
+        };
         let identity = verdict.and_then(|verdict| match verdict {
             Verdict::Password(identity) => {
                 self.guesses.may_answer(&identity.name, from)?;
@@ -203,7 +194,8 @@ impl Users {
     /// Whether these are the credentials of a named user. All that are checked here count as one address's, so the form
     /// must slow its own visitors' [`Guesses`] further, or one of them could lock the others out.
     pub async fn include(&self, credentials: &Credentials) -> bool {
-        let verified = self.0.verify(credentials.header(), Ipv4Addr::UNSPECIFIED.into()).await;
+        let verified =
+            self.0.identify(Some(credentials.header()), Ipv4Addr::UNSPECIFIED.into()).await;
         verified.is_ok_and(|identity| identity.name != ANONYMOUS)
     }
 }

@@ -97,7 +97,7 @@ impl Caller {
 
     /// Fails unless the caller may act as a node of the cluster.
     pub fn require_peer(&self) -> Result<(), Denied> {
-        self.check(self.identity.grants.peer(), || "the grant `peer`".to_owned())
+        self.check(self.identity.grants.peer, || "the grant `peer`".to_owned())
     }
 
     pub(crate) fn require_admission(&self) -> Result<(), Denied> {

@@ -1,5 +1,6 @@
 use std::fmt;
 
+use muster_proto::ServiceName;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use wildmatch::WildMatch;
 
@@ -34,48 +35,40 @@ impl fmt::Display for Grant {
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Grants {
-    register: Patterns<true>,
-    discover: Patterns<true>,
+    register: Patterns,
+    discover: Patterns,
     /// Case counts here, since `Shop.yml` and `shop.yml` are different files.
-    read_config: Patterns<false>,
-    publish: Patterns<true>,
-    operate: Patterns<true>,
+    #[serde(deserialize_with = "Patterns::case_sensitive")]
+    read_config: Patterns,
+    publish: Patterns,
+    operate: Patterns,
     /// Act as a node of the registry's cluster, which can change any registration.
-    peer: bool,
+    pub(super) peer: bool,
 }
 
 impl Grants {
     pub(crate) fn everything() -> Self {
         Self {
-            register: Patterns(["*", "muster-*"].map(WildMatch::new).into()),
-            discover: Patterns::everything(),
-            read_config: Patterns::everything(),
-            publish: Patterns::everything(),
-            operate: Patterns::everything(),
+            register: Patterns::parse("*, muster-*"),
+            discover: Patterns::parse("*"),
+            read_config: Patterns::parse("*"),
+            publish: Patterns::parse("*"),
+            operate: Patterns::parse("*"),
             peer: true,
         }
     }
 
     pub(super) fn cover(&self, grant: Grant, name: &str) -> bool {
-        if grant == Grant::Register && is_reserved(name) {
-            let name = name.to_lowercase();
-            return self
-                .register
-                .0
-                .iter()
-                .any(|pattern| is_reserved(&pattern.pattern()) && pattern.matches(&name));
-        }
-        if self.cover_all(grant) {
+        let reserved = grant == Grant::Register && is_reserved(name);
+        if !reserved && self.cover_all(grant) {
             return true;
         }
-        let folded;
-        let name = if grant == Grant::ReadConfig {
-            name
-        } else {
-            folded = name.to_lowercase();
-            &folded
-        };
-        self.patterns(grant).iter().any(|pattern| pattern.matches(name))
+        let mut patterns = self.patterns(grant).iter();
+        if grant == Grant::ReadConfig {
+            return patterns.any(|pattern| pattern.matches(name));
+        }
+        let name = ServiceName::new(name);
+        patterns.any(|it| it.matches(&name) && (!reserved || is_reserved(&it.pattern())))
     }
 
     pub(super) fn cover_all(&self, grant: Grant) -> bool {
@@ -84,10 +77,6 @@ impl Grants {
 
     pub(super) fn cover_any(&self, grant: Grant) -> bool {
         !self.patterns(grant).is_empty()
-    }
-
-    pub(super) fn peer(&self) -> bool {
-        self.peer
     }
 
     fn patterns(&self, grant: Grant) -> &[WildMatch] {
@@ -107,16 +96,19 @@ fn is_reserved(name: &str) -> bool {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Patterns<const IGNORE_CASE: bool>(Vec<WildMatch>);
+struct Patterns(Vec<WildMatch>);
 
-impl<const IGNORE_CASE: bool> Patterns<IGNORE_CASE> {
-    fn everything() -> Self {
-        Self(vec![WildMatch::new("*")])
+impl Patterns {
+    fn parse(text: &str) -> Self {
+        let patterns = text.split(',').map(str::trim).filter(|pattern| !pattern.is_empty());
+        Self(patterns.map(WildMatch::new).collect())
     }
-}
 
-impl<'de, const IGNORE_CASE: bool> Deserialize<'de> for Patterns<IGNORE_CASE> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+    fn case_sensitive<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::text(deserializer).map(|text| Self::parse(&text))
+    }
+
+    fn text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
         #[derive(Deserialize)]
         #[serde(
             untagged,
@@ -126,22 +118,20 @@ impl<'de, const IGNORE_CASE: bool> Deserialize<'de> for Patterns<IGNORE_CASE> {
             Text(String),
             List(Vec<String>),
         }
-        let text = match Written::deserialize(deserializer)? {
+        Ok(match Written::deserialize(deserializer)? {
             Written::Text(text) => text,
             Written::List(list) => list.join(","),
-        };
-        let text = if IGNORE_CASE { text.to_lowercase() } else { text };
-        Ok(Self(
-            text.split(',')
-                .map(str::trim)
-                .filter(|pattern| !pattern.is_empty())
-                .map(WildMatch::new)
-                .collect(),
-        ))
+        })
     }
 }
 
-impl<const IGNORE_CASE: bool> Serialize for Patterns<IGNORE_CASE> {
+impl<'de> Deserialize<'de> for Patterns {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::text(deserializer).map(|text| Self::parse(&ServiceName::new(&text)))
+    }
+}
+
+impl Serialize for Patterns {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.0.iter().map(WildMatch::pattern))
     }
@@ -179,9 +169,7 @@ mod tests {
             grants.cover(Grant::ReadConfig, "shop") && !grants.cover(Grant::ReadConfig, "Shop")
         );
         assert!(
-            grants.cover_all(Grant::Discover)
-                && !grants.cover_all(Grant::Register)
-                && !grants.peer()
+            grants.cover_all(Grant::Discover) && !grants.cover_all(Grant::Register) && !grants.peer
         );
     }
 }

@@ -1,4 +1,3 @@
-use anyhow::{bail, ensure};
 use argon2::{Argon2, PasswordVerifier, password_hash::phc::PasswordHash};
 use muster_net::Secret;
 use serde::{Deserialize, Serialize};
@@ -28,48 +27,57 @@ pub struct User {
     pub grants: Grants,
 }
 
+/// What is wrong with one entry of the `users` setting.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum InvalidUser {
+    #[error("it needs a name")]
+    NoName,
+    #[error("a name holds no `:` or control character")]
+    BadName,
+    #[error("a password or token is empty")]
+    EmptySecret,
+    #[error("give password or password_hash, not both")]
+    TwoPasswords,
+    #[error("it stands for callers without credentials, so it takes none")]
+    AnonymousWithCredentials,
+    #[error("it needs a password, password_hash or token")]
+    NoCredentials,
+    #[error("password_hash is not an Argon2 or bcrypt hash")]
+    UnknownHash,
+}
+
 impl User {
-    pub(super) fn validate(&self) -> anyhow::Result<()> {
-        let secrets = [&self.password, &self.password_hash, &self.token];
-        let has_credentials = secrets.iter().any(|secret| secret.is_some());
-        ensure!(!self.name.is_empty(), "it needs a name");
-        ensure!(
-            !self.name.contains(|c: char| c == ':' || c.is_control()),
-            "a name holds no `:` or control character"
-        );
-        ensure!(
-            secrets.into_iter().flatten().all(|secret| !secret.expose().is_empty()),
-            "a password or token is empty"
-        );
-        ensure!(
-            self.password.is_none() || self.password_hash.is_none(),
-            "give password or password_hash, not both"
-        );
-        match (self.name == ANONYMOUS, has_credentials) {
-            (true, true) => bail!("it stands for callers without credentials, so it takes none"),
-            (false, false) => bail!("it needs a password, password_hash or token"),
-            _ => {}
-        }
-        if let Some(hash) = self.password_hash.as_ref().map(Secret::expose) {
-            let argon2 = PasswordHash::new(hash).is_ok_and(|hash| {
-                hash.algorithm.as_str().starts_with("argon2") && hash.hash.is_some()
-            });
-            ensure!(
-                argon2 || hash.parse::<bcrypt::HashParts>().is_ok(),
-                "password_hash is not an Argon2 or bcrypt hash"
-            );
-        }
-        Ok(())
+    pub(super) fn validate(&self) -> Result<(), InvalidUser> {
+        let Self { name, password, password_hash, token, .. } = self;
+        let secrets = || [password, password_hash, token].into_iter().flatten().map(Secret::expose);
+        let is_known = |hash: &Secret| {
+            argon2_hash(hash).is_some_and(|hash| hash.hash.is_some())
+                || hash.expose().parse::<bcrypt::HashParts>().is_ok()
+        };
+        let faults = [
+            (name.is_empty(), InvalidUser::NoName),
+            (name.contains(|c: char| c == ':' || c.is_control()), InvalidUser::BadName),
+            (secrets().any(str::is_empty), InvalidUser::EmptySecret),
+            (password.is_some() && password_hash.is_some(), InvalidUser::TwoPasswords),
+            (name == ANONYMOUS && secrets().count() > 0, InvalidUser::AnonymousWithCredentials),
+            (name != ANONYMOUS && secrets().count() == 0, InvalidUser::NoCredentials),
+            (!password_hash.as_ref().is_none_or(is_known), InvalidUser::UnknownHash),
+        ];
+        faults.into_iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, fault)| Err(fault))
     }
+}
+
+fn argon2_hash(hash: &Secret) -> Option<PasswordHash> {
+    PasswordHash::new(hash.expose())
+        .ok()
+        .filter(|hash| hash.algorithm.as_str().starts_with("argon2"))
 }
 
 /// Takes tens of milliseconds, by design.
 pub(super) fn matches_hash(password: &[u8], hash: &Secret) -> bool {
-    match PasswordHash::new(hash.expose()) {
-        Ok(hash) if hash.algorithm.as_str().starts_with("argon2") => {
-            Argon2::default().verify_password(password, &hash).is_ok()
-        }
-        _ => bcrypt::verify(password, hash.expose()).unwrap_or(false),
+    match argon2_hash(hash) {
+        Some(hash) => Argon2::default().verify_password(password, &hash).is_ok(),
+        None => bcrypt::verify(password, hash.expose()).unwrap_or(false),
     }
 }
 

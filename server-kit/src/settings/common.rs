@@ -114,12 +114,23 @@ impl ServerSettings {
     }
 
     /// The administrator's name and password.
-    pub(crate) fn administrator(&self) -> anyhow::Result<Option<(&str, &Secret)>> {
+    fn administrator(&self) -> anyhow::Result<Option<(&str, &Secret)>> {
         match (&self.user, &self.password) {
             (Some(user), Some(password)) => Ok(Some((user, password))),
             (None, None) => Ok(None),
             _ => bail!("set both user and password (MUSTER_USER and MUSTER_PASSWORD), or neither"),
         }
+    }
+
+    /// The administrator, if there is one, and then the entries of `users`.
+    pub(crate) fn all_users(&self) -> anyhow::Result<Vec<User>> {
+        let administrator = self.administrator()?.map(|(name, password)| User {
+            name: name.to_owned(),
+            password: Some(password.clone()),
+            admin: true,
+            ..User::default()
+        });
+        Ok(administrator.into_iter().chain(self.users.iter().cloned()).collect())
     }
 
     /// What the server shows to other Muster servers, unless their URLs have credentials.

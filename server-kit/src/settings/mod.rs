@@ -4,6 +4,7 @@
 mod common;
 mod flags;
 mod overrides;
+mod spring;
 mod tls;
 mod typed;
 
@@ -17,10 +18,8 @@ use muster_properties::Layer;
 pub use overrides::Overrides;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-pub(crate) use tls::InlineTls;
+pub use spring::{SpringFile, SpringOrigin};
 pub use tls::{ClientTlsSettings, TlsSettings};
-
-use crate::{SpringFile, spring};
 
 /// The settings that only one server has. They share the top level of the file with [`ServerSettings`].
 ///
@@ -127,7 +126,7 @@ impl<T: OwnSettings> Settings<T> {
     /// The defaults, with `overrides` applied.
     pub fn from_overrides(overrides: Overrides) -> anyhow::Result<Self> {
         let schema = Self::default().masked();
-        let mut given = overrides.into_table();
+        let mut given = overrides.0;
         typed::conform(&mut given, &schema);
         typed::reject_unknown_keys(&given, &schema)?;
         let common = serde_json::to_value(ServerSettings::default())?;

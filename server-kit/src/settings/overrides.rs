@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 /// What differs from a server's default settings, gathered from several places. Later wins: sections are merged, and
 /// anything else, a list too, is replaced.
 #[derive(Clone, Default)]
-pub struct Overrides(Map<String, Value>);
+pub struct Overrides(pub(super) Map<String, Value>);
 
 impl Overrides {
     /// Sets the setting at a dotted path, such as `tls.cert`. Text is converted if the setting is a number, a switch or
@@ -70,10 +70,6 @@ impl Overrides {
     /// Puts `upper` on top.
     pub fn extend(&mut self, upper: Self) {
         merge(&mut self.0, upper.0);
-    }
-
-    pub(super) fn into_table(self) -> Map<String, Value> {
-        self.0
     }
 
     fn add(&mut self, table: Value) {

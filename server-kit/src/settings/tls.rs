@@ -27,15 +27,15 @@ pub struct TlsSettings {
     /// The password of `client_ca`, if that is a trust store.
     pub client_ca_password: Option<Secret>,
     #[serde(skip)]
-    pub(crate) inline: InlineTls,
+    pub(super) inline: InlineTls,
 }
 
 /// What a Spring file has written out, in place of a file's name.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct InlineTls {
-    pub(crate) cert: Option<PemSource>,
-    pub(crate) key: Option<PemSource>,
-    pub(crate) client_ca: Option<PemSource>,
+pub(super) struct InlineTls {
+    pub(super) cert: Option<PemSource>,
+    pub(super) key: Option<PemSource>,
+    pub(super) client_ca: Option<PemSource>,
 }
 
 /// TLS on the connections that a server makes to its peers, its registry and applications.
@@ -64,7 +64,7 @@ impl TlsSettings {
         self.cert.is_some() || self.inline.cert.is_some()
     }
 
-    pub(crate) fn client_authorities(&self) -> Option<PemSource> {
+    pub(super) fn client_authorities(&self) -> Option<PemSource> {
         let source = file(self.client_ca.as_deref()).or_else(|| self.inline.client_ca.clone());
         authorities(source, &self.client_ca_password)
     }

@@ -4,7 +4,7 @@
 use anyhow::ensure;
 use muster_properties::Setting;
 
-use super::{SpringFile, keys::list};
+use super::{SpringFile, list};
 use crate::ServerSettings;
 
 const PREFIXES: [&str; 5] = [

@@ -5,10 +5,7 @@ use anyhow::{bail, ensure};
 use muster_properties::Setting;
 use serde_json::json;
 
-use super::{
-    SpringFile,
-    keys::{is_under_any, list},
-};
+use super::{SpringFile, is_under_any, list};
 use crate::ServerSettings;
 
 /// Where Spring keeps the ways of logging in that Muster lacks.

@@ -6,7 +6,7 @@ use muster_net::PemSource;
 use serde::Deserialize;
 
 use super::SpringFile;
-use crate::{TlsSettings, key_store::pem::BEGIN, settings::InlineTls};
+use crate::{TlsSettings, key_store::pem::BEGIN, settings::tls::InlineTls};
 
 #[derive(Default, Deserialize)]
 struct Ssl {

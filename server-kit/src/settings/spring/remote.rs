@@ -3,13 +3,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, ensure};
 use bytes::Bytes;
-use http::{Request, header};
-use muster_net::{Credentials, Dialer, HttpLink, ServerUrl};
+use http::{Request, StatusCode, header};
+use muster_net::{Credentials, Dialer, HttpLink, ServerUrl, cause::WithCauses};
 use muster_properties::{Environment, Layer, Properties, Value};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
+use tower::BoxError;
 
 use super::local::LocalFiles;
 
@@ -48,6 +49,30 @@ pub(super) struct Import {
     servers: Vec<ServerUrl>,
     paths: Vec<String>,
     optional: bool,
+}
+
+/// Why one request to a config server failed.
+#[derive(Debug, thiserror::Error)]
+enum RequestError {
+    #[error("no answer within {:?}", TIMEOUT)]
+    Timeout,
+    #[error(transparent)]
+    Transport(#[from] BoxError),
+    #[error("it answered {0}")]
+    Status(StatusCode),
+    /// It has no source, since the parser's message could quote a secret.
+    #[error("its answer is not a Spring environment")]
+    Malformed,
+}
+
+/// Each URL that was tried, and why it failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", describe(.0))]
+pub(super) struct FetchError(Vec<(String, RequestError)>);
+
+fn describe(failures: &[(String, RequestError)]) -> String {
+    let each = failures.iter().map(|(url, error)| format!("{url}: {}", WithCauses(error)));
+    each.collect::<Vec<_>>().join("; ")
 }
 
 /// The imported layers, highest first, and the keys that were read to find them.
@@ -141,20 +166,17 @@ impl Import {
         }))
     }
 
-    pub(super) async fn fetch(&self, dialer: &Dialer) -> anyhow::Result<Vec<Layer>> {
+    pub(super) async fn fetch(&self, dialer: &Dialer) -> Result<Vec<Layer>, FetchError> {
         let mut failures = Vec::new();
         for path in &self.paths {
             for server in &self.servers {
-                let answer = tokio::time::timeout(TIMEOUT, get(server, path, dialer)).await;
-                let answer =
-                    answer.unwrap_or_else(|_| Err(anyhow!("no answer within {TIMEOUT:?}")));
-                match answer.and_then(|body| layers(&body)) {
+                match get(server, path, dialer).await {
                     Ok(layers) => return Ok(layers),
-                    Err(error) => failures.push(format!("{server}{path}: {error:#}")),
+                    Err(error) => failures.push((format!("{server}{path}"), error)),
                 }
             }
         }
-        bail!(failures.join("; "))
+        Err(FetchError(failures))
     }
 }
 
@@ -178,17 +200,21 @@ fn segment(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string().replace("%2F", "(_)")
 }
 
-async fn get(server: &ServerUrl, path: &str, dialer: &Dialer) -> anyhow::Result<Bytes> {
-    let request = Request::get(format!("{}{path}", server.path()))
-        .header(header::ACCEPT, "application/json")
-        .body(Bytes::new())?;
+async fn get(server: &ServerUrl, path: &str, dialer: &Dialer) -> Result<Vec<Layer>, RequestError> {
+    let request = Request::get(format!("{}{path}", server.path()));
+    let request = request.header(header::ACCEPT, "application/json").body(Bytes::new());
     let mut link = HttpLink::new(server.clone(), dialer.clone());
-    let response = link.fetch(request, MAX_BYTES).await.map_err(anyhow::Error::from_boxed)?;
-    ensure!(response.status() == http::StatusCode::OK, "it answered {}", response.status());
-    Ok(response.into_body())
+    let response = link.fetch(request.map_err(BoxError::from)?, MAX_BYTES);
+    let response =
+        tokio::time::timeout(TIMEOUT, response).await.or(Err(RequestError::Timeout))??;
+    match response.status() {
+        StatusCode::OK => layers(response.body()),
+        status => Err(RequestError::Status(status)),
+    }
 }
 
-fn layers(body: &[u8]) -> anyhow::Result<Vec<Layer>> {
+/// The sources' names are left out, since one could hold the repository's password.
+fn layers(body: &[u8]) -> Result<Vec<Layer>, RequestError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Answer {
@@ -198,9 +224,7 @@ fn layers(body: &[u8]) -> anyhow::Result<Vec<Layer>> {
     struct Source {
         source: serde_json::Map<String, serde_json::Value>,
     }
-    // The parser's message could quote a value, and a source's name the repository's password.
-    let answer: Answer =
-        serde_json::from_slice(body).ok().context("its answer is not a Spring environment")?;
+    let answer: Answer = serde_json::from_slice(body).or(Err(RequestError::Malformed))?;
     let property = |(key, value): (String, serde_json::Value)| {
         let text = match value {
             serde_json::Value::String(text) => text,

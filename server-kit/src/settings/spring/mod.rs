@@ -3,7 +3,6 @@
 mod bootstrap;
 mod common;
 mod follow;
-mod keys;
 mod local;
 mod login;
 mod other_registries;
@@ -17,11 +16,11 @@ use std::{
 
 use anyhow::Context;
 use muster_net::Dialer;
-use muster_properties::{Environment, Reader};
+use muster_properties::{Environment, Reader, Setting};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::follow::SpringOrigin;
-use self::{keys::is_under_any, local::LocalFiles, login::Login};
+use self::{local::LocalFiles, login::Login};
 use crate::{Overrides, OwnSettings, ServerFlags, Settings};
 
 /// Keys that steered the reading of the files, and have done their work.
@@ -29,6 +28,18 @@ const STEERING: [&str; 3] = ["spring.profiles", "spring.config", bootstrap::SWIT
 
 /// The log sums up a statement that writes many more lines than this, so a long list of keys shares its lines.
 const MAX_IGNORED_LINES: usize = 40;
+
+/// The variables that are taken for Spring's. Under shorter prefixes, Kubernetes and shells set some of their own, such
+/// as `KEYCLOAK_SERVICE_HOST`.
+const VARIABLE_PREFIXES: [&str; 7] = [
+    "SPRING_",
+    "EUREKA_",
+    "SECURITY_OAUTH2_",
+    "OKTA_OAUTH2_",
+    "KEYCLOAK_REALM",
+    "KEYCLOAK_AUTH",
+    "JHIPSTER_SECURITY_",
+];
 
 /// A Spring server's settings on their way to becoming ours. See [`OwnSettings::from_spring`].
 ///
@@ -98,6 +109,29 @@ impl<'a> SpringFile<'a> {
                 .into(),
         }
     }
+
+    /// The keys that nothing has read yet, and the key that each of Spring's variables stands for.
+    fn unread_with_variables(&self) -> Vec<Setting> {
+        let variables = self.files.variables.properties().iter().filter(|(name, property)| {
+            VARIABLE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+                && !property.value.written().is_empty()
+        });
+        let variables = variables.map(|(name, _)| Setting {
+            key: name.to_lowercase().replace('_', "."),
+            origin: format!("the variable {name}"),
+        });
+        self.reader.unread().into_iter().chain(variables).collect()
+    }
+}
+
+fn is_under_any(setting: &Setting, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| setting.is_under(prefix))
+}
+
+/// Each key with its place, and never its value.
+fn list(settings: &[Setting]) -> String {
+    let each = settings.iter().map(|Setting { key, origin }| format!("{key} ({origin})"));
+    each.collect::<Vec<_>>().join(", ")
 }
 
 impl fmt::Debug for SpringFile<'_> {
@@ -107,7 +141,7 @@ impl fmt::Debug for SpringFile<'_> {
 }
 
 /// The settings that `file` gives. `complete` puts the higher layers on top of the overrides that it is handed.
-pub(crate) async fn load<T: OwnSettings>(
+pub(super) async fn load<T: OwnSettings>(
     file: &Path,
     flags: &ServerFlags,
     complete: impl Fn(Overrides) -> anyhow::Result<Settings<T>>,
@@ -148,7 +182,7 @@ pub(crate) async fn load<T: OwnSettings>(
     let mut ignored = reader.unread();
     ignored.retain(|setting| !is_under_any(setting, &read));
     for keys in ignored.chunks(ignored.len().div_ceil(MAX_IGNORED_LINES).max(1)) {
-        tracing::warn!("ignoring a Spring setting: {}", keys::list(keys));
+        tracing::warn!("ignoring a Spring setting: {}", list(keys));
     }
     settings.server.files.extend(files.paths.iter().cloned());
     settings.server.spring = Some(SpringOrigin {

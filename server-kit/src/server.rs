@@ -1,0 +1,405 @@
+use std::{fmt, net::SocketAddr, path::Path, sync::Arc, time::Instant};
+
+use anyhow::{Context, ensure};
+use axum::{Router, response::Response};
+use futures_util::{
+    FutureExt,
+    future::{OptionFuture, join},
+};
+use http::Request;
+use hyper::body::Incoming;
+use maud::Markup;
+use muster_net::{
+    Address, Credentials, Dialer, Listener, Peer, ServerUrl, is_grpc, local_ip, open_file_limit,
+};
+use muster_sdk::{
+    Muster,
+    server::{
+        GrpcService,
+        parts::{Health, RequestMetrics, Routes, metrics_routes},
+    },
+};
+use prometheus_client::{metrics::info::Info, registry::Registry};
+use serde_json::Value;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Caller, Grant, OwnSettings, Running, ServerSettings, Settings,
+    access::{Authenticator, Users},
+    data_dir::{DataDir, default_data_root},
+    endpoints::{Endpoints, PUBLIC_PATHS},
+    front_door::{FrontDoor, is_loopback},
+    running::{Lifecycle, Listing},
+    settings::socket_address,
+    uploads::Uploads,
+};
+
+/// Room for a whole fleet to reconnect at once. The kernel caps it at its own limit.
+const BACKLOG: u32 = 16_384;
+/// For responses that wait to be read. A port that passes requests on has no such limit, since it holds only the piece
+/// of each response that is on its way.
+const MAX_UNSENT_BYTES: usize = 128 * 1024 * 1024;
+
+/// A bound port to which a server adds its services, routes and tasks before it [runs](Self::run).
+///
+/// Every request reaches its handler with a [`Caller`], whose grants the handler must check. Callers who need
+/// credentials and have none are turned away before that, except on [public](Self::public) paths.
+pub struct Server {
+    settings: ServerSettings,
+    listener: Listener,
+    admin: Option<Listener>,
+    address: SocketAddr,
+    url: ServerUrl,
+    prefix: String,
+    dialer: Dialer,
+    credentials: Option<Credentials>,
+    authenticator: Arc<Authenticator>,
+    local_hosts_only: bool,
+    routes: Routes,
+    public_paths: Vec<&'static str>,
+    endpoints: Endpoints,
+    metrics: Registry,
+    listing: Option<Listing>,
+    lifecycle: Lifecycle,
+}
+
+impl Server {
+    /// Checks the settings and binds the port. Connections wait until the server runs.
+    pub async fn bind<T: OwnSettings>(settings: &Settings<T>) -> anyhow::Result<Self> {
+        let guarded = settings.server.listen_address(T::PORT)?;
+        let mut server = Self::bind_guarding(settings, Some(guarded)).await?;
+        server.listener = server.listener.max_unsent_bytes(MAX_UNSENT_BYTES);
+        Ok(server)
+    }
+
+    /// Like [`bind`](Self::bind), for a server that will [`run_open`](Self::run_open). Its port needs no credentials.
+    /// Its services, routes and endpoints are served at `admin`, or else nowhere.
+    pub async fn bind_open<T: OwnSettings>(
+        settings: &Settings<T>,
+        admin: Option<&str>,
+    ) -> anyhow::Result<Self> {
+        let admin = admin.map(|text| socket_address("admin_listen", text, T::PORT + 1));
+        let admin = admin.transpose()?;
+        let mut server = Self::bind_guarding(settings, admin).await?;
+        let files = open_file_limit();
+        if let Some(admin) = admin {
+            let socket = listen(admin).with_context(|| format!("cannot listen on {admin}"))?;
+            tracing::info!(address = %socket.local_addr()?, "serving the admin endpoints");
+            let listener = Listener::tcp(socket, settings.server.tls.load()?);
+            server.admin =
+                Some(listener.max_connections(files / 16).max_unsent_bytes(MAX_UNSENT_BYTES));
+        }
+        // Each request that is passed on takes a second descriptor.
+        let limit = settings.server.limits.max_connections.min(files / 2);
+        server.listener = server.listener.max_connections(limit);
+        Ok(server)
+    }
+
+    /// `guarded` is where callers will be checked for credentials.
+    async fn bind_guarding<T: OwnSettings>(
+        settings: &Settings<T>,
+        guarded: Option<SocketAddr>,
+    ) -> anyhow::Result<Self> {
+        let settings = settings.server.clone();
+        let authenticator =
+            Arc::new(Authenticator::new(settings.all_users()?, settings.allow_anonymous)?);
+        let wanted = settings.listen_address(T::PORT)?;
+        let unguarded =
+            !settings.allow_anonymous && settings.user.is_none() && settings.users.is_empty();
+        if let Some(guarded) = guarded {
+            ensure!(
+                !unguarded || guarded.ip().is_loopback(),
+                "refusing to listen on {guarded} with no credentials set: set MUSTER_USER and MUSTER_PASSWORD, or list \
+                 `users` in the settings, or pass --allow-anonymous to give every grant to everyone who can reach the port"
+            );
+        }
+        let tls = settings.tls.load()?;
+        let dialer = Dialer::new(settings.client_tls.load()?);
+        let prefix = settings.prefix()?;
+        let credentials = settings.own_credentials()?;
+        let socket = listen(wanted).with_context(|| format!("cannot listen on {wanted}"))?;
+        let address = socket.local_addr()?;
+        let url = match &settings.advertise {
+            Some(url) => url.clone(),
+            None => default_url(address, tls.is_some(), &prefix, &settings).await?,
+        };
+        let listing = if settings.registry.is_empty() {
+            None
+        } else {
+            let nodes = settings
+                .registry
+                .iter()
+                .map(|node| node.clone().or_credentials(credentials.as_ref()));
+            let muster = Muster::builder(settings.name.as_deref().unwrap_or(T::NAME))
+                .registry_urls(nodes.collect())
+                .dialer(dialer.clone())
+                .config(muster_sdk::config::Config::empty())
+                .version(env!("CARGO_PKG_VERSION"))
+                .connect();
+            Some(Listing {
+                muster: muster.await?,
+                address: url.address().clone(),
+                metadata: vec![(muster_proto::SERVER_MARK.to_owned(), T::NAME.to_owned())],
+                // A refusal by a registry that nobody named must not stop the server.
+                required: !settings.registry.iter().all(ServerUrl::is_assumed),
+            })
+        };
+        Ok(Self {
+            listener: Listener::tcp(socket, tls).max_connections(settings.limits.max_connections),
+            admin: None,
+            lifecycle: Lifecycle::new(settings.limits.shutdown_timeout),
+            endpoints: Endpoints {
+                binary: T::NAME,
+                health: Health::default(),
+                details: Vec::new(),
+                sections: Vec::new(),
+                has_status_page: true,
+            },
+            local_hosts_only: unguarded,
+            routes: Routes::default(),
+            public_paths: PUBLIC_PATHS.to_vec(),
+            metrics: Registry::default(),
+            settings,
+            address,
+            url,
+            prefix,
+            dialer,
+            credentials,
+            authenticator,
+            listing,
+        })
+    }
+
+    /// The bound address.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The URL at which others reach this server.
+    pub fn url(&self) -> &ServerUrl {
+        &self.url
+    }
+
+    /// Opens connections with the server's `client_tls` settings.
+    pub fn dialer(&self) -> &Dialer {
+        &self.dialer
+    }
+
+    /// What the server shows to a peer whose URL has no credentials.
+    pub fn credentials(&self) -> Option<&Credentials> {
+        self.credentials.as_ref()
+    }
+
+    /// A caller without credentials, to ask what such a one may do.
+    pub fn anonymous(&self) -> Caller {
+        self.authenticator.anonymous()
+    }
+
+    /// The SDK's handle on the registry, if the server was given one.
+    pub fn muster(&self) -> Option<&Muster> {
+        self.listing.as_ref().map(|listing| &listing.muster)
+    }
+
+    /// Adds an entry to the metadata that the server registers with.
+    pub fn metadata(&mut self, key: &str, value: &str) {
+        if let Some(listing) = &mut self.listing {
+            listing.metadata.push((key.to_owned(), value.to_owned()));
+        }
+    }
+
+    /// Keeps the server running if the registry refuses to list it, for one that no application looks up.
+    pub fn listing_is_optional(&mut self) {
+        if let Some(listing) = &mut self.listing {
+            listing.required = false;
+        }
+    }
+
+    /// The server's data folder. The first call creates it, readable only by its owner, and locks it against other
+    /// servers.
+    pub fn data_dir(&mut self) -> anyhow::Result<&Path> {
+        let claimed = match (self.lifecycle.data_dir.take(), &self.settings.data_dir) {
+            (Some(claimed), _) => claimed,
+            (None, Some(path)) => DataDir::claim(path.clone())?,
+            (None, None) => {
+                // The port is in the default name, so that several nodes can share a machine.
+                let name = format!("{}-{}", self.endpoints.binary, self.address.port());
+                DataDir::claim(default_data_root()?.join(name))?
+            }
+        };
+        Ok(&self.lifecycle.data_dir.insert(claimed).path)
+    }
+
+    /// Readiness. A server is ready until one of its parts reports a problem.
+    pub fn health(&self) -> &Health {
+        &self.endpoints.health
+    }
+
+    /// Adds a component to `/actuator/health`, shown to callers who may operate everything. It must not block.
+    pub fn health_details(
+        &mut self,
+        part: &'static str,
+        details: impl Fn() -> Value + Send + Sync + 'static,
+    ) {
+        self.endpoints.details.push((part, Box::new(details)));
+    }
+
+    /// Adds a section to the status page. It must show the caller only what its grants allow.
+    pub fn status_page(&mut self, section: impl Fn(&Caller) -> Markup + Send + Sync + 'static) {
+        self.endpoints.sections.push(Box::new(section));
+    }
+
+    /// Leaves `/` and `/sign-in` to a server that has pages of its own, and gives it the users to sign visitors in with.
+    pub fn own_pages(&mut self) -> Users {
+        self.endpoints.has_status_page = false;
+        Users(self.authenticator.clone())
+    }
+
+    /// The Prometheus metrics, shown to callers who may discover or operate everything. Begin names with `muster_`.
+    pub fn metrics(&mut self) -> &mut Registry {
+        &mut self.metrics
+    }
+
+    /// Adds a gRPC service.
+    pub fn grpc(&mut self, service: impl GrpcService) {
+        self.routes.add_grpc(service);
+    }
+
+    /// Adds HTTP routes. They see paths without the prefix.
+    pub fn http(&mut self, routes: Router) {
+        self.routes.add_http(routes);
+    }
+
+    /// Lets callers without credentials reach the HTTP route at exactly `path`. They have no grants.
+    pub fn public(&mut self, path: &'static str) {
+        self.public_paths.push(path);
+    }
+
+    /// Cancelled when shutdown begins. Streams should then end with `UNAVAILABLE`, so that their clients move.
+    pub fn stopping(&self) -> CancellationToken {
+        self.lifecycle.stopping.clone()
+    }
+
+    /// Runs `task` from now until the last request has finished. If it panics, the server stops and fails.
+    pub fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.lifecycle.tasks.spawn(muster_sdk::task::vital("the server started", task));
+    }
+
+    /// Runs `work`, such as a last snapshot, once the requests and tasks have ended.
+    pub fn on_stop(&mut self, work: impl Future<Output = ()> + Send + 'static) {
+        self.lifecycle.last_work.push(Box::pin(work));
+    }
+
+    /// Starts to serve, and registers with the registry if there is one.
+    pub fn run(self) -> anyhow::Result<Running> {
+        self.launch(|front_door, listener, stopping| front_door.serve(listener, stopping))
+    }
+
+    /// Like [`run`](Self::run), but `handle` answers every request on the port, whoever sends it.
+    pub fn run_open<H, F>(mut self, handle: H) -> anyhow::Result<Running>
+    where
+        H: Fn(Request<Incoming>, Peer) -> F + Send + Sync + 'static,
+        F: Future<Output = Response> + Send + 'static,
+    {
+        let admin = self.admin.take();
+        self.launch(|front_door, listener, stopping| {
+            let admin = admin.map(|admin| front_door.clone().serve(admin, stopping.clone()));
+            let counted = move |request: Request<Incoming>, peer| {
+                let (started, grpc) = (Instant::now(), is_grpc(request.headers()));
+                let front_door = front_door.clone();
+                handle(request, peer).inspect(move |response| {
+                    front_door.metrics.record(grpc, response, started.elapsed());
+                })
+            };
+            join(listener.serve(counted, stopping.cancelled_owned()), OptionFuture::from(admin))
+                .map(drop)
+        })
+    }
+
+    fn launch<F: Future<Output = ()> + Send + 'static>(
+        mut self,
+        serve: impl FnOnce(Arc<FrontDoor>, Listener, CancellationToken) -> F,
+    ) -> anyhow::Result<Running> {
+        let (binary, health) = (self.endpoints.binary, self.health().clone());
+        let labels = [("server", binary), ("version", env!("CARGO_PKG_VERSION"))];
+        self.metrics.register("muster_build", "The server and its version", Info::new(labels));
+        let request_metrics = RequestMetrics::register(&mut self.metrics);
+        self.routes.add_http(
+            metrics_routes(self.metrics).route_layer(axum::middleware::from_fn(guard_metrics)),
+        );
+        self.routes.add_http(self.endpoints.into_router());
+        self.routes.add_grpc(health.grpc(self.routes.grpc_names()));
+        add_reflection(&mut self.routes)?;
+        let advertised = self.url.address();
+        let advertises_a_proxy = self.settings.advertise.is_some()
+            && (advertised.port() != self.address.port() || !is_loopback(advertised.host()));
+        let front_door = Arc::new(FrontDoor {
+            routes: self.routes.finish(),
+            authenticator: self.authenticator,
+            local_hosts_only: self.local_hosts_only,
+            refuses_proxies: self.local_hosts_only && !advertises_a_proxy,
+            advertised: self.url.address().clone(),
+            prefix: self.prefix,
+            public_paths: self.public_paths,
+            body_timeout: self.settings.limits.body_timeout,
+            uploads: Uploads::default(),
+            metrics: request_metrics,
+        });
+        let serving = serve(front_door, self.listener, self.lifecycle.stopping.clone());
+        tracing::info!(server = binary, address = %self.address, url = %self.url, "listening");
+        Ok(self.lifecycle.start(serving, health, self.listing, self.address, self.url))
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // Lets a restarted server have its port back at once. On Windows it would let two servers share the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+async fn default_url(
+    bound: SocketAddr,
+    secure: bool,
+    prefix: &str,
+    settings: &ServerSettings,
+) -> anyhow::Result<ServerUrl> {
+    let registry = settings.registry.first().map(ServerUrl::address);
+    let ip = if bound.ip().is_unspecified() { local_ip(registry).await } else { bound.ip() };
+    let address = Address::new(&ip.to_string(), bound.port(), secure);
+    Ok(format!("{}://{address}{prefix}", address.scheme()).parse()?)
+}
+
+/// Metrics name services and applications.
+async fn guard_metrics(
+    caller: Caller,
+    request: axum::extract::Request,
+    next: axum::middleware::Next,
+) -> Result<Response, crate::Denied> {
+    caller.require_all(Grant::Operate).or_else(|_| caller.require_all(Grant::Discover))?;
+    Ok(next.run(request).await)
+}
+
+/// Both versions, since tools are split between them.
+fn add_reflection(routes: &mut Routes) -> anyhow::Result<()> {
+    let builder = || {
+        let builder = tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(muster_proto::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
+        routes
+            .grpc_names()
+            .into_iter()
+            .fold(builder, |builder, name| builder.with_service_name(name))
+    };
+    let (current, older) = (builder().build_v1()?, builder().build_v1alpha()?);
+    routes.add_grpc(current);
+    routes.add_grpc(older);
+    Ok(())
+}
