@@ -1,4 +1,4 @@
-//! Request bodies, bounded in size and in time.
+//! Limits on a request body's size and on the time it takes to arrive, so that a slow client cannot tie up memory.
 
 use std::{
     pin::Pin,
@@ -43,13 +43,13 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, HttpError> {
     })
 }
 
-/// Fails a body that takes too long to arrive. A gRPC stream may rest between messages for as long as it likes, but not
-/// before its first or inside one.
+/// Fails a body that takes too long to arrive. A gRPC stream may be idle between messages for any time, but not before
+/// its first message or in the middle of one.
 pub(crate) struct TimedBody {
     /// Taken when it has ended or failed.
     inner: Option<Incoming>,
     timeout: Duration,
-    /// Started only when the client makes us wait, which a well one rarely does.
+    /// Started only when the body is not ready, so that most requests need no timer.
     timer: Option<Pin<Box<Sleep>>>,
     grpc: Option<Framing>,
     upload: Upload,

@@ -1,3 +1,5 @@
+//! A server's data folder. It is locked while the server runs, since two servers would corrupt each other's files.
+
 use std::{
     fs::{DirBuilder, File, TryLockError},
     io,

@@ -1,4 +1,4 @@
-//! The health details and the status page.
+//! The health endpoint and the status page. Anyone may see whether the server is ready, but details need credentials.
 
 use std::sync::Arc;
 

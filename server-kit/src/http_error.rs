@@ -1,3 +1,6 @@
+//! The error that handlers answer with. It converts to and from a gRPC status, so that both protocols share their
+//! logic.
+
 use std::fmt::Display;
 
 use axum::{

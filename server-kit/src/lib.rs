@@ -46,7 +46,7 @@ mod body;
 mod data_dir;
 mod encoded;
 mod endpoints;
-mod front_door;
+mod guard;
 mod http_error;
 pub mod instance;
 pub mod key_store;

@@ -1,4 +1,4 @@
-//! What only a `main` may do: logs, signals, process limits and the exit code.
+//! Logs, signals, process limits and the exit code. These are global, so only a `main` sets them up.
 
 use std::{
     backtrace::{Backtrace, BacktraceStatus},
@@ -70,7 +70,7 @@ pub fn run_process(name: &str, work: impl Future<Output = anyhow::Result<()>>) -
     }
 }
 
-/// The usual report of a panic is written straight to standard error, so it could block, or come with every request.
+/// Sends panics to the log. The default hook writes straight to standard error, which can block and has no rate limit.
 fn log_panics() {
     std::panic::set_hook(Box::new(|panic| {
         let backtrace =

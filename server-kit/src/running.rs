@@ -1,4 +1,4 @@
-//! A server's life from its first request to its last.
+//! Runs a server and shuts it down in order: it fails readiness, deregisters, finishes requests, and then stops tasks.
 
 use std::{net::SocketAddr, pin::pin, time::Duration};
 
@@ -18,7 +18,7 @@ pub struct Running {
     address: SocketAddr,
     url: ServerUrl,
     stop: DropGuard,
-    life: JoinHandle<anyhow::Result<()>>,
+    task: JoinHandle<anyhow::Result<()>>,
 }
 
 impl Running {
@@ -40,15 +40,15 @@ impl Running {
     /// Serves until `signal` completes, and then [stops](Self::stop). Returns early if the server fails.
     pub async fn run_until(mut self, signal: impl Future<Output = ()>) -> anyhow::Result<()> {
         tokio::select! {
-            failed = &mut self.life => return failed?,
+            failed = &mut self.task => return failed?,
             () = signal => drop(self.stop),
         }
-        self.life.await?
+        self.task.await?
     }
 }
 
 /// A server's entry in the registry.
-pub(crate) struct Listing {
+pub(crate) struct Registration {
     pub(crate) muster: Muster,
     pub(crate) address: Address,
     pub(crate) metadata: Vec<(String, String)>,
@@ -56,9 +56,13 @@ pub(crate) struct Listing {
     pub(crate) required: bool,
 }
 
-impl Listing {
-    async fn hold(self, health: &Health, until: &CancellationToken) -> Result<(), RegisterError> {
-        // Up comes last, so that no caller sees the instance without its metadata.
+impl Registration {
+    async fn maintain(
+        self,
+        health: &Health,
+        until: &CancellationToken,
+    ) -> Result<(), RegisterError> {
+        // It registers as starting, so that no caller sees the instance up before its metadata is set.
         let Some(lease) = until
             .run_until_cancelled(self.muster.register_at(self.address, Status::Starting))
             .await
@@ -80,11 +84,11 @@ impl Listing {
     }
 }
 
-/// What a server owns and must wind down, in order.
+/// The resources that a server releases when it stops.
 pub(crate) struct Lifecycle {
     pub(crate) stopping: CancellationToken,
     pub(crate) tasks: JoinSet<()>,
-    pub(crate) last_work: Vec<BoxFuture<'static, ()>>,
+    pub(crate) stop_hooks: Vec<BoxFuture<'static, ()>>,
     pub(crate) data_dir: Option<DataDir>,
     shutdown_timeout: Duration,
 }
@@ -94,7 +98,7 @@ impl Lifecycle {
         Self {
             stopping: CancellationToken::new(),
             tasks: JoinSet::new(),
-            last_work: Vec::new(),
+            stop_hooks: Vec::new(),
             data_dir: None,
             shutdown_timeout,
         }
@@ -104,26 +108,27 @@ impl Lifecycle {
         self,
         serving: impl Future<Output = ()> + Send + 'static,
         health: Health,
-        listing: Option<Listing>,
+        registration: Option<Registration>,
         address: SocketAddr,
         url: ServerUrl,
     ) -> Running {
         let asked_to_stop = CancellationToken::new();
-        let life = tokio::spawn(self.live(serving, health, listing, asked_to_stop.clone()));
-        Running { address, url, stop: asked_to_stop.drop_guard(), life }
+        let task =
+            tokio::spawn(self.supervise(serving, health, registration, asked_to_stop.clone()));
+        Running { address, url, stop: asked_to_stop.drop_guard(), task }
     }
 
-    async fn live(
+    async fn supervise(
         mut self,
         serving: impl Future<Output = ()>,
         health: Health,
-        listing: Option<Listing>,
+        registration: Option<Registration>,
         asked_to_stop: CancellationToken,
     ) -> anyhow::Result<()> {
         let mut serving = pin!(serving);
-        let listed = async {
-            match listing {
-                Some(listing) => listing.hold(&health, &asked_to_stop).await,
+        let registered = async {
+            match registration {
+                Some(registration) => registration.maintain(&health, &asked_to_stop).await,
                 None => asked_to_stop.cancelled().map(Ok).await,
             }
         };
@@ -135,7 +140,7 @@ impl Lifecycle {
         let outcome = tokio::select! {
             biased;
             () = unready_when_asked => unreachable!("it never completes"),
-            listed = listed => listed.map_err(Into::into),
+            registered = registered => registered.map_err(Into::into),
             () = &mut serving => unreachable!("it serves until told to stop"),
             panic = muster_sdk::task::panicked() => Err(panic).context("one of the server's tasks failed"),
         };
@@ -146,7 +151,7 @@ impl Lifecycle {
             tracing::warn!(waited = ?self.shutdown_timeout, "closing connections whose requests have not finished");
         }
         self.tasks.shutdown().await;
-        for work in self.last_work {
+        for work in self.stop_hooks {
             work.await;
         }
         outcome

@@ -1,3 +1,5 @@
+//! Assembles a server: binds its port from the settings, collects its services, routes and tasks, and starts it.
+
 use std::{fmt, net::SocketAddr, path::Path, sync::Arc, time::Instant};
 
 use anyhow::{Context, ensure};
@@ -29,16 +31,16 @@ use crate::{
     access::{Authenticator, Users},
     data_dir::{DataDir, default_data_root},
     endpoints::{Endpoints, PUBLIC_PATHS},
-    front_door::{FrontDoor, is_loopback},
-    running::{Lifecycle, Listing},
+    guard::{Guard, is_loopback},
+    running::{Lifecycle, Registration},
     settings::socket_address,
     uploads::Uploads,
 };
 
 /// Room for a whole fleet to reconnect at once. The kernel caps it at its own limit.
 const BACKLOG: u32 = 16_384;
-/// For responses that wait to be read. A port that passes requests on has no such limit, since it holds only the piece
-/// of each response that is on its way.
+/// Bounds the responses that clients have not read yet. A proxying port needs no such bound, since it buffers only a
+/// small piece of each response.
 const MAX_UNSENT_BYTES: usize = 128 * 1024 * 1024;
 
 /// A bound port to which a server adds its services, routes and tasks before it [runs](Self::run).
@@ -60,7 +62,7 @@ pub struct Server {
     public_paths: Vec<&'static str>,
     endpoints: Endpoints,
     metrics: Registry,
-    listing: Option<Listing>,
+    registration: Option<Registration>,
     lifecycle: Lifecycle,
 }
 
@@ -96,7 +98,7 @@ impl Server {
         Ok(server)
     }
 
-    /// `guarded` is where callers will be checked for credentials.
+    /// `guarded` is the address at which callers are authenticated.
     async fn bind_guarding<T: OwnSettings>(
         settings: &Settings<T>,
         guarded: Option<SocketAddr>,
@@ -124,7 +126,7 @@ impl Server {
             Some(url) => url.clone(),
             None => default_url(address, tls.is_some(), &prefix, &settings).await?,
         };
-        let listing = if settings.registry.is_empty() {
+        let registration = if settings.registry.is_empty() {
             None
         } else {
             let nodes = settings
@@ -137,11 +139,11 @@ impl Server {
                 .config(muster_sdk::config::Config::empty())
                 .version(env!("CARGO_PKG_VERSION"))
                 .connect();
-            Some(Listing {
+            Some(Registration {
                 muster: muster.await?,
                 address: url.address().clone(),
                 metadata: vec![(muster_proto::SERVER_MARK.to_owned(), T::NAME.to_owned())],
-                // A refusal by a registry that nobody named must not stop the server.
+                // If the registry's URL is only Spring's default, its refusal must not stop the server.
                 required: !settings.registry.iter().all(ServerUrl::is_assumed),
             })
         };
@@ -167,7 +169,7 @@ impl Server {
             dialer,
             credentials,
             authenticator,
-            listing,
+            registration,
         })
     }
 
@@ -191,27 +193,27 @@ impl Server {
         self.credentials.as_ref()
     }
 
-    /// A caller without credentials, to ask what such a one may do.
+    /// A caller without credentials, for checking what anonymous callers may do.
     pub fn anonymous(&self) -> Caller {
         self.authenticator.anonymous()
     }
 
     /// The SDK's handle on the registry, if the server was given one.
     pub fn muster(&self) -> Option<&Muster> {
-        self.listing.as_ref().map(|listing| &listing.muster)
+        self.registration.as_ref().map(|registration| &registration.muster)
     }
 
     /// Adds an entry to the metadata that the server registers with.
     pub fn metadata(&mut self, key: &str, value: &str) {
-        if let Some(listing) = &mut self.listing {
-            listing.metadata.push((key.to_owned(), value.to_owned()));
+        if let Some(registration) = &mut self.registration {
+            registration.metadata.push((key.to_owned(), value.to_owned()));
         }
     }
 
     /// Keeps the server running if the registry refuses to list it, for one that no application looks up.
     pub fn listing_is_optional(&mut self) {
-        if let Some(listing) = &mut self.listing {
-            listing.required = false;
+        if let Some(registration) = &mut self.registration {
+            registration.required = false;
         }
     }
 
@@ -287,12 +289,12 @@ impl Server {
 
     /// Runs `work`, such as a last snapshot, once the requests and tasks have ended.
     pub fn on_stop(&mut self, work: impl Future<Output = ()> + Send + 'static) {
-        self.lifecycle.last_work.push(Box::pin(work));
+        self.lifecycle.stop_hooks.push(Box::pin(work));
     }
 
     /// Starts to serve, and registers with the registry if there is one.
     pub fn run(self) -> anyhow::Result<Running> {
-        self.launch(|front_door, listener, stopping| front_door.serve(listener, stopping))
+        self.launch(|guard, listener, stopping| guard.serve(listener, stopping))
     }
 
     /// Like [`run`](Self::run), but `handle` answers every request on the port, whoever sends it.
@@ -302,13 +304,13 @@ impl Server {
         F: Future<Output = Response> + Send + 'static,
     {
         let admin = self.admin.take();
-        self.launch(|front_door, listener, stopping| {
-            let admin = admin.map(|admin| front_door.clone().serve(admin, stopping.clone()));
+        self.launch(|guard, listener, stopping| {
+            let admin = admin.map(|admin| guard.clone().serve(admin, stopping.clone()));
             let counted = move |request: Request<Incoming>, peer| {
                 let (started, grpc) = (Instant::now(), is_grpc(request.headers()));
-                let front_door = front_door.clone();
+                let guard = guard.clone();
                 handle(request, peer).inspect(move |response| {
-                    front_door.metrics.record(grpc, response, started.elapsed());
+                    guard.metrics.record(grpc, response, started.elapsed());
                 })
             };
             join(listener.serve(counted, stopping.cancelled_owned()), OptionFuture::from(admin))
@@ -318,7 +320,7 @@ impl Server {
 
     fn launch<F: Future<Output = ()> + Send + 'static>(
         mut self,
-        serve: impl FnOnce(Arc<FrontDoor>, Listener, CancellationToken) -> F,
+        serve: impl FnOnce(Arc<Guard>, Listener, CancellationToken) -> F,
     ) -> anyhow::Result<Running> {
         let (binary, health) = (self.endpoints.binary, self.health().clone());
         let labels = [("server", binary), ("version", env!("CARGO_PKG_VERSION"))];
@@ -333,7 +335,7 @@ impl Server {
         let advertised = self.url.address();
         let advertises_a_proxy = self.settings.advertise.is_some()
             && (advertised.port() != self.address.port() || !is_loopback(advertised.host()));
-        let front_door = Arc::new(FrontDoor {
+        let guard = Arc::new(Guard {
             routes: self.routes.finish(),
             authenticator: self.authenticator,
             local_hosts_only: self.local_hosts_only,
@@ -345,9 +347,9 @@ impl Server {
             uploads: Uploads::default(),
             metrics: request_metrics,
         });
-        let serving = serve(front_door, self.listener, self.lifecycle.stopping.clone());
+        let serving = serve(guard, self.listener, self.lifecycle.stopping.clone());
         tracing::info!(server = binary, address = %self.address, url = %self.url, "listening");
-        Ok(self.lifecycle.start(serving, health, self.listing, self.address, self.url))
+        Ok(self.lifecycle.start(serving, health, self.registration, self.address, self.url))
     }
 }
 
@@ -377,7 +379,7 @@ async fn default_url(
     Ok(format!("{}://{address}{prefix}", address.scheme()).parse()?)
 }
 
-/// Metrics name services and applications.
+/// Metrics need a grant, since their labels name services and applications.
 async fn guard_metrics(
     caller: Caller,
     request: axum::extract::Request,
@@ -387,7 +389,7 @@ async fn guard_metrics(
     Ok(next.run(request).await)
 }
 
-/// Both versions, since tools are split between them.
+/// Serves both versions of gRPC reflection, since some tools know only one.
 fn add_reflection(routes: &mut Routes) -> anyhow::Result<()> {
     let builder = || {
         let builder = tonic_reflection::server::Builder::configure()

@@ -1,6 +1,5 @@
-//! Holds each client to a share of the memory that unfinished requests take.
-//!
-//! Each request has a limit on its size and on its time, but one connection can carry thousands of them at once.
+//! Limits the memory that one client's unfinished requests may take. Each request has its own limits on size and time,
+//! but one connection can carry thousands of requests at once.
 
 use std::{
     collections::HashMap,

@@ -1,4 +1,5 @@
-//! Checks credentials against the server's users, and remembers the verdicts.
+//! Checks credentials against the server's users. Verdicts are cached, since a password hash takes tens of
+//! milliseconds.
 
 use std::{
     collections::HashMap,
@@ -20,22 +21,22 @@ use super::{
 };
 use crate::HttpError;
 
-const REMEMBERED_CREDENTIALS: usize = 16_384;
-/// One at a time leaves the other cores to callers who are already known.
-const HASHES_AT_ONCE: usize = 1;
+const MAX_CACHED_VERDICTS: usize = 16_384;
+/// Hashing one password at a time leaves the other cores free to serve authenticated callers.
+const MAX_CONCURRENT_HASHES: usize = 1;
 const GUESSES_PER_SECOND: u64 = 4;
 
 /// Turns an `Authorization` header into an identity.
 #[derive(Debug)]
 pub(crate) struct Authenticator {
     users: HashMap<String, Account>,
-    /// By the digest of the token, so that the time a look-up takes says nothing of any token.
+    /// Keyed by the digest of the token, so that the timing of a look-up reveals nothing about any token.
     bearers: HashMap<[u8; 32], Arc<Identity>>,
     /// Who a caller without credentials is.
     anonymous: Arc<Identity>,
     /// Everyone has every grant, so wrong credentials are no reason to refuse.
     open: bool,
-    /// By the digest of the header, so that no hash is computed twice, and a stale password is one guess and not many.
+    /// Keyed by the digest of the header. A client that repeats an old password therefore counts as one guess.
     verdicts: Cache<[u8; 32], Verdict>,
     guesses: Guesses,
     hashing: Arc<Semaphore>,
@@ -45,8 +46,8 @@ pub(crate) struct Authenticator {
 struct Account {
     user: User,
     identity: Arc<Identity>,
-    /// Each user has one password at a time in the queue for hashing, so a crowd at one name delays others by one hash.
-    turn: Mutex<()>,
+    /// Lets one password of this user wait for hashing, so that a flood at one name delays others by only one hash.
+    hash_lock: Mutex<()>,
 }
 
 #[derive(Clone, Debug)]
@@ -85,7 +86,7 @@ impl Authenticator {
             {
                 return Err(UsersError::SharedToken(name));
             }
-            let account = Account { user, identity, turn: Mutex::default() };
+            let account = Account { user, identity, hash_lock: Mutex::default() };
             if users.insert(name.clone(), account).is_some() {
                 return Err(UsersError::SharedName(name));
             }
@@ -97,13 +98,13 @@ impl Authenticator {
                 Arc::new(Identity { name: ANONYMOUS.to_owned(), grants, admitted: open })
             });
         Ok(Self {
-            verdicts: Cache::new(if users.is_empty() { 0 } else { REMEMBERED_CREDENTIALS }),
+            verdicts: Cache::new(if users.is_empty() { 0 } else { MAX_CACHED_VERDICTS }),
             users,
             bearers,
             anonymous,
             open,
             guesses: Guesses::per_second(GUESSES_PER_SECOND),
-            hashing: Arc::new(Semaphore::new(HASHES_AT_ONCE)),
+            hashing: Arc::new(Semaphore::new(MAX_CONCURRENT_HASHES)),
         })
     }
 
@@ -139,7 +140,7 @@ impl Authenticator {
         identity.or_else(|refusal| self.open.then(|| self.anonymous.clone()).ok_or(refusal))
     }
 
-    /// What is wrong at a glance is an error and not a verdict, so that made-up credentials cannot fill the cache.
+    /// Failures that need no hash are returned as errors, which are not cached, so made-up names cannot fill the cache.
     async fn check(&self, header: &HeaderValue, from: IpAddr) -> Result<Verdict, HttpError> {
         let (scheme, value) =
             header.to_str().ok().and_then(|text| text.split_once(' ')).unwrap_or_default();
@@ -169,9 +170,9 @@ impl Authenticator {
         let Some(hash) = account.user.password_hash.clone() else {
             return matches_secret(password, account.user.password.as_ref());
         };
-        let _turn = account.turn.lock().await;
+        let _lock = account.hash_lock.lock().await;
         let (permit, password) = (self.hashing.clone().acquire_owned().await, password.to_vec());
-        // The permit goes with the work, which carries on even if its caller hangs up.
+        // The blocking task owns the permit, since it keeps running even if the caller disconnects.
         let hashing = move || (matches_hash(&password, &hash), permit).0;
         tokio::task::spawn_blocking(hashing).await.unwrap_or(false)
     }
@@ -191,8 +192,9 @@ impl Users {
         self.0.anonymous.admitted
     }
 
-    /// Whether these are the credentials of a named user. All that are checked here count as one address's, so the form
-    /// must slow its own visitors' [`Guesses`] further, or one of them could lock the others out.
+    /// Whether these are the credentials of a named user. All checks made here count as coming from one address, so the
+    /// form must limit each visitor with its own, stricter [`Guesses`]. Otherwise one visitor could lock the others
+    /// out.
     pub async fn include(&self, credentials: &Credentials) -> bool {
         let verified =
             self.0.identify(Some(credentials.header()), Ipv4Addr::UNSPECIFIED.into()).await;

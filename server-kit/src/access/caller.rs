@@ -1,3 +1,6 @@
+//! The authenticated caller that every request carries, and the checks of its grants. Handlers on both protocols use
+//! the same checks, so they refuse alike.
+
 use std::{fmt, net::SocketAddr, sync::Arc};
 
 use axum::{

@@ -1,3 +1,5 @@
+//! Grants: what a user may do, as name patterns for each kind of action.
+
 use std::fmt;
 
 use muster_proto::ServiceName;
@@ -90,7 +92,7 @@ impl Grants {
     }
 }
 
-/// Applications show their credentials to Muster's own servers, so a wildcard must not let anyone pose as one.
+/// Applications send their credentials to servers named `muster-*`, so a plain wildcard must not cover those names.
 fn is_reserved(name: &str) -> bool {
     name.get(.."muster-".len()).is_some_and(|start| start.eq_ignore_ascii_case("muster-"))
 }

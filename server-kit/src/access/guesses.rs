@@ -18,12 +18,12 @@ use tokio::time::Instant;
 
 use crate::HttpError;
 
-/// A full bucket holds the tokens of this much time, which is enough for a person's slips of the finger.
+/// A full bucket has the tokens of this many milliseconds, which allows for a few typing mistakes.
 const BURST_MILLIS: u64 = 2500;
 /// How long an address is suspected after its last wrong password.
-const SUSPICION: Duration = Duration::from_secs(60);
+const SUSPECTED_FOR: Duration = Duration::from_secs(60);
 const MAX_SUSPECTS: usize = 65_536;
-/// Names share buckets by their hash, so that made-up names take no memory. Only a suspect can notice the sharing.
+/// Names are hashed into this many buckets, so that made-up names take no memory. A collision affects only suspects.
 const BUCKETS: usize = 1024;
 
 /// The rate at which passwords may be tried.
@@ -68,13 +68,13 @@ impl Guesses {
         is_allowed.then_some(()).ok_or(TooManyGuesses)
     }
 
-    /// The password was right, so its sender is no guesser.
+    /// Records that the password was right, so that the address is no longer suspected.
     pub fn proven(&self, name: &str, address: IpAddr) {
         self.suspects.remove(&self.find(name, address).0);
     }
 
-    /// Checks that a password which is known to be right may be answered. A guesser that got a quick yes for it, among
-    /// refusals for all the others, would not be slowed at all.
+    /// Applies the limit to a password that is cached as right. Otherwise a guesser could try passwords at full speed,
+    /// and recognise the right one as the only one that is not refused.
     pub(super) fn may_answer(&self, name: &str, address: IpAddr) -> Result<(), TooManyGuesses> {
         let (key, bucket) = self.find(name, address);
         let full_at = bucket.load(Relaxed);
@@ -96,7 +96,7 @@ impl Guesses {
     }
 
     fn suspects(&self, key: (u64, IpAddr)) -> bool {
-        self.suspects.get(&key).is_some_and(|last_guess| last_guess.elapsed() < SUSPICION)
+        self.suspects.get(&key).is_some_and(|last_guess| last_guess.elapsed() < SUSPECTED_FOR)
     }
 }
 
@@ -131,7 +131,7 @@ mod tests {
         guesses.proven("ann", host(3));
         assert!(guesses.may_answer("ann", host(3)).is_ok());
 
-        advance(SUSPICION).await;
+        advance(SUSPECTED_FOR).await;
         assert_eq!(allowed(2), 10);
         assert!(guesses.may_answer("ann", host(1)).is_ok(), "it has stopped guessing");
     }

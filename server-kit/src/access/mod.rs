@@ -1,4 +1,4 @@
-//! Who is calling, and what they may do.
+//! Authentication and authorisation, which are the same on every Muster server.
 
 mod authenticator;
 mod caller;

@@ -1,3 +1,5 @@
+//! One configured user: its validation at start-up, and the comparison of its password.
+
 use argon2::{Argon2, PasswordVerifier, password_hash::phc::PasswordHash};
 use muster_net::Secret;
 use serde::{Deserialize, Serialize};

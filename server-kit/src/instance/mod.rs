@@ -46,7 +46,7 @@ pub struct ManagementLink {
 }
 
 impl Management {
-    /// That of a registered instance, or `None` if it has no valid port.
+    /// The endpoints of a registered instance, or `None` if it has no valid port.
     ///
     /// Unless `tls` says otherwise, TLS is used whenever the instance has a port for it.
     pub fn of(listing: &Listing, tls: Option<bool>) -> Option<Self> {
@@ -60,7 +60,7 @@ impl Management {
         Some(Self { address: Address::new(host, port, tls), trusted: listing.restricted })
     }
 
-    /// That of an application whose address the operator gave.
+    /// The endpoints of an application whose address the operator configured.
     pub fn given(address: Address) -> Self {
         Self { address, trusted: true }
     }
@@ -83,7 +83,8 @@ impl Management {
             let mut ips = resolve(&self.address).await;
             ips.retain(|ip| trusted.iter().any(|Network(range)| range.contains(ip)));
             if !ips.is_empty() {
-                // Whoever registered the name may control it, and have a second lookup answered differently.
+                // Connect to the addresses that were checked: whoever controls the name could answer a second lookup
+                // differently.
                 (dialer, withheld) = (dialer.pinned_to(ips), false);
             }
         }

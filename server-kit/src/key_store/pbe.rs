@@ -42,8 +42,8 @@ pub(super) fn decrypt_key(encrypted: &Element, password: &str) -> Result<Option<
 pub(super) fn decrypt(algorithm: &Element, data: &[u8], password: &str) -> Result<Option<Element>> {
     let (oid, parameters) = algorithm.typed()?;
     let pkcs12 = |cipher: Cipher, key_length| {
-        let salting = Salting::parse(&parameters)?;
-        let derive = |purpose, length| salting.pkcs12(SHA1, password, purpose, length);
+        let kdf = KdfParameters::parse(&parameters)?;
+        let derive = |purpose, length| kdf.pkcs12(SHA1, password, purpose, length);
         Ok(cipher(&derive(Purpose::Key, key_length), &derive(Purpose::Iv, 8), data))
     };
     let plaintext = match &*oid {
@@ -54,8 +54,8 @@ pub(super) fn decrypt(algorithm: &Element, data: &[u8], password: &str) -> Resul
         "1.2.840.113549.1.12.1.4" => pkcs12(cbc::<des::TdesEde2>, 16)?,
         "1.2.840.113549.1.12.1.5" => pkcs12(cbc::<rc2::Rc2>, 16)?,
         "1.2.840.113549.1.12.1.6" => pkcs12(cbc::<rc2::Rc2>, 5)?,
-        "1.2.840.113549.1.5.3" => md5_and_des(&Salting::parse(&parameters)?, data, password),
-        "1.3.6.1.4.1.42.2.19.1" => jceks(&Salting::parse(&parameters)?, data, password),
+        "1.2.840.113549.1.5.3" => md5_and_des(&KdfParameters::parse(&parameters)?, data, password),
+        "1.3.6.1.4.1.42.2.19.1" => jceks(&KdfParameters::parse(&parameters)?, data, password),
         "1.3.6.1.4.1.42.2.17.1.1" => jks(data, password),
         _ => return Err(KeyStoreError::UnknownAlgorithm(oid)),
     };
@@ -76,20 +76,20 @@ pub(super) fn verify_mac(mac: &Element, content: &[u8], password: &str) -> Resul
         "2.16.840.1.101.3.4.2.4" => hmac::HMAC_SHA224,
         _ => return Err(KeyStoreError::UnknownAlgorithm(oid)),
     };
-    let salting = Salting::new(&salt, iterations.first().map_or(Ok(1), Element::number)?)?;
+    let kdf = KdfParameters::new(&salt, iterations.first().map_or(Ok(1), Element::number)?)?;
     let hash = algorithm.digest_algorithm();
-    let key = salting.pkcs12(hash, password, Purpose::Mac, hash.output_len());
+    let key = kdf.pkcs12(hash, password, Purpose::Mac, hash.output_len());
     hmac::verify(&hmac::Key::new(algorithm, &key), content, &tag.bytes()?)
         .map_err(|_| KeyStoreError::WrongStorePassword)
 }
 
 /// The parameters that every key derivation has.
-struct Salting {
+struct KdfParameters {
     salt: Vec<u8>,
     iterations: NonZeroU32,
 }
 
-impl Salting {
+impl KdfParameters {
     fn parse(parameters: &Element) -> Result<Self> {
         let ([salt, iterations], _) = parameters.fields()?;
         Self::new(&salt, iterations.number()?)
@@ -174,23 +174,23 @@ fn pbes2(parameters: &Element, data: &[u8], password: &str) -> Result<Option<Vec
     // Of the optional fields, the key's length is a number and the hash an algorithm.
     let hmac = parameters.sequence()?.iter().find_map(|field| field.typed().ok());
     let hmac = hmac.map_or(HMAC_SHA1.to_owned(), |(oid, _)| oid);
-    let key = Salting::parse(&parameters)?.pbkdf2(hmac, password, key_length)?;
+    let key = KdfParameters::parse(&parameters)?.pbkdf2(hmac, password, key_length)?;
     Ok(cipher(&key, &iv.bytes()?, data))
 }
 
 /// RFC 8018's PBES1, which `openssl pkcs8` wrote until version 1.1.
-fn md5_and_des(salting: &Salting, data: &[u8], password: &str) -> Option<Vec<u8>> {
-    let first = [password.as_bytes(), &salting.salt].concat();
-    let derived = salting.iterate(first, |last| Md5::digest(last).to_vec());
+fn md5_and_des(kdf: &KdfParameters, data: &[u8], password: &str) -> Option<Vec<u8>> {
+    let first = [password.as_bytes(), &kdf.salt].concat();
+    let derived = kdf.iterate(first, |last| Md5::digest(last).to_vec());
     cbc::<des::Des>(&derived[..8], &derived[8..], data)
 }
 
 /// Java's `PBEWithMD5AndTripleDES`. Each half of the salt gives half of the key and IV.
-fn jceks(salting: &Salting, data: &[u8], password: &str) -> Option<Vec<u8>> {
+fn jceks(kdf: &KdfParameters, data: &[u8], password: &str) -> Option<Vec<u8>> {
     let hash =
         |last: &[u8]| Md5::new().chain_update(last).chain_update(password).finalize().to_vec();
-    let halves = salting.salt.chunks(4).take(2);
-    let derived: Vec<_> = halves.flat_map(|half| salting.iterate(half.to_vec(), hash)).collect();
+    let halves = kdf.salt.chunks(4).take(2);
+    let derived: Vec<_> = halves.flat_map(|half| kdf.iterate(half.to_vec(), hash)).collect();
     let (key, iv) = derived.split_at_checked(24)?;
     cbc::<des::TdesEde3>(key, iv, data)
 }

@@ -11,15 +11,15 @@ const PRIVATE_KEY: &str = "PRIVATE KEY";
 
 type Result<T> = std::result::Result<T, KeyStoreError>;
 
-/// What opens a file. Plain PEM needs none of it.
+/// Converts a key store or encrypted PEM to plain PEM, with these passwords and this alias.
 #[derive(Clone, Default)]
-pub(crate) struct Opener {
+pub(crate) struct PemConverter {
     pub(crate) password: Option<Secret>,
     pub(crate) key_password: Option<Secret>,
     pub(crate) alias: Option<String>,
 }
 
-impl Opener {
+impl PemConverter {
     pub(crate) fn chain(&self, content: &[u8]) -> Result<String> {
         let Some(store) = self.store(content)? else { return pem_certificates(content) };
         certificates(&store.key(self.alias.as_deref())?.chain)

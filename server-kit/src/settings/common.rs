@@ -1,3 +1,5 @@
+//! The settings that every server has, and the values that are derived from them.
+
 use std::{
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
     path::PathBuf,

@@ -1,3 +1,5 @@
+//! The command-line flags that every server has. They are the highest layer of settings.
+
 use std::path::PathBuf;
 
 // The flags that every server has. This is no doc comment, since clap would open `--help` with it.

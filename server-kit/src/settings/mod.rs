@@ -127,7 +127,7 @@ impl<T: OwnSettings> Settings<T> {
     pub fn from_overrides(overrides: Overrides) -> anyhow::Result<Self> {
         let schema = Self::default().masked();
         let mut given = overrides.0;
-        typed::conform(&mut given, &schema);
+        typed::coerce(&mut given, &schema);
         typed::reject_unknown_keys(&given, &schema)?;
         let common = serde_json::to_value(ServerSettings::default())?;
         let (server, own) = given.into_iter().partition(|(key, _)| common.get(key).is_some());

@@ -1,3 +1,5 @@
+//! Merges the layers of settings as an untyped tree, so that each layer can set any part of a section.
+
 use std::{fmt, path::Path};
 
 use anyhow::{Context, bail};

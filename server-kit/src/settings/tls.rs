@@ -6,7 +6,7 @@ use anyhow::bail;
 use muster_net::{ClientTls, PemSource, Secret, ServerTls};
 use serde::{Deserialize, Serialize};
 
-use crate::key_store::pem::Opener;
+use crate::key_store::pem::PemConverter;
 
 /// TLS on a server's port.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -73,7 +73,7 @@ impl TlsSettings {
         let Self { cert, key, password, key_password, alias, inline, .. } = self.clone();
         let (cert, key) =
             (file(cert.as_deref()).or(inline.cert), file(key.as_deref()).or(inline.key));
-        let identity = identity("tls", cert, key, Opener { password, key_password, alias })?;
+        let identity = identity("tls", cert, key, PemConverter { password, key_password, alias })?;
         match (identity, self.client_authorities()) {
             (Some((chain, key)), ca) => Ok(Some(ServerTls::from_sources(chain, key, ca)?)),
             (None, None) => Ok(None),
@@ -87,7 +87,8 @@ impl ClientTlsSettings {
     pub fn load(&self) -> anyhow::Result<ClientTls> {
         let Self { ca, ca_password, cert, key, password, key_password, alias } = self.clone();
         let (cert, key) = (file(cert.as_deref()), file(key.as_deref()));
-        let identity = identity("client_tls", cert, key, Opener { password, key_password, alias })?;
+        let identity =
+            identity("client_tls", cert, key, PemConverter { password, key_password, alias })?;
         Ok(ClientTls::from_sources(authorities(file(ca.as_deref()), &ca_password), identity)?)
     }
 }
@@ -97,20 +98,20 @@ fn file(path: Option<&Path>) -> Option<PemSource> {
 }
 
 fn authorities(source: Option<PemSource>, password: &Option<Secret>) -> Option<PemSource> {
-    let opener = Opener { password: password.clone(), ..Opener::default() };
-    Some(source?.converted(move |content| opener.authorities(content)))
+    let converter = PemConverter { password: password.clone(), ..PemConverter::default() };
+    Some(source?.converted(move |content| converter.authorities(content)))
 }
 
 fn identity(
     section: &str,
     cert: Option<PemSource>,
     key: Option<PemSource>,
-    opener: Opener,
+    converter: PemConverter,
 ) -> anyhow::Result<Option<(PemSource, PemSource)>> {
-    let for_key = opener.clone();
+    let for_key = converter.clone();
     match (cert, key) {
         (Some(cert), Some(key)) => Ok(Some((
-            cert.converted(move |content| opener.chain(content)),
+            cert.converted(move |content| converter.chain(content)),
             key.converted(move |content| for_key.private_key(content)),
         ))),
         (None, None) => Ok(None),

@@ -14,11 +14,11 @@ pub(super) fn paths(schema: &Value) -> Vec<String> {
 }
 
 /// Converts text to the type of each setting's default, and drops settings that were left blank.
-pub(super) fn conform(given: &mut Map<String, Value>, schema: &Value) {
+pub(super) fn coerce(given: &mut Map<String, Value>, schema: &Value) {
     given.retain(|key, value| !value.is_null() || schema.get(key).is_none());
     for (key, value) in given {
         match (&mut *value, schema.get(key)) {
-            (Value::Object(section), Some(schema)) => conform(section, schema),
+            (Value::Object(section), Some(schema)) => coerce(section, schema),
             (Value::String(text), Some(Value::Array(_))) => {
                 *value = text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect();
             }

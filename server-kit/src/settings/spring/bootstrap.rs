@@ -1,4 +1,4 @@
-//! A config server that takes its own settings from the repository that it serves.
+//! Spring's `bootstrap` mode, in which a config server reads its own settings from the repository that it serves.
 
 use anyhow::Context;
 use muster_properties::Layer;

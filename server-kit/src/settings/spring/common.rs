@@ -1,4 +1,4 @@
-//! The Spring keys that mean the same to every server.
+//! Maps the Spring keys that mean the same to every server: its address, its name and its registry.
 
 use std::collections::BTreeMap;
 
@@ -95,7 +95,7 @@ impl Deferred {
     }
 }
 
-/// Gives out `host` with the port, scheme and prefix that the server ends up with, unless a higher layer has decided.
+/// Advertises `host` with the server's final port, scheme and prefix, unless a higher layer has set `advertise`.
 fn advertise<T: OwnSettings>(host: &str, settings: &mut Settings<T>) -> anyhow::Result<()> {
     let server = &mut settings.server;
     let address = Address::new(host, server.listen_address(T::PORT)?.port(), server.tls.is_on());

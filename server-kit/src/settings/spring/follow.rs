@@ -21,7 +21,7 @@ const POLL: Duration = Duration::from_secs(5);
 pub struct SpringOrigin {
     pub(super) file: PathBuf,
     pub(super) profiles: Vec<String>,
-    /// What the config server last gave. It stays while that server is away.
+    /// The last answer of the config server, which is kept while that server is unreachable.
     pub(super) imported: Vec<Layer>,
 }
 
@@ -33,27 +33,33 @@ impl SpringOrigin {
 
     /// All of the Spring server's keys, variables included, as they change.
     pub fn source(&self, dialer: Dialer) -> impl Source + use<> {
-        Follower { origin: self.clone(), dialer, watched: Vec::new(), import: None, away: false }
+        SpringSource {
+            origin: self.clone(),
+            dialer,
+            watched: Vec::new(),
+            import: None,
+            failing: false,
+        }
     }
 }
 
-struct Follower {
+struct SpringSource {
     origin: SpringOrigin,
     dialer: Dialer,
     /// Used only to notice saves.
     watched: Vec<ConfigFile>,
     import: Option<Import>,
-    away: bool,
+    failing: bool,
 }
 
-impl Source for Follower {
+impl Source for SpringSource {
     fn name(&self) -> String {
         self.origin.file.display().to_string()
     }
 
     async fn load(&mut self) -> Result<Snapshot, BoxError> {
         let SpringOrigin { file, profiles, .. } = &self.origin;
-        // The watches are set before the read that counts, so that no save falls between the two.
+        // The watches are set up before the final read, so that a save between the two is not missed.
         if let Ok(files) = LocalFiles::read(file, profiles).await {
             let watch = |path| ConfigFile::new(path).profiles(&files.profiles);
             self.watched = files.paths.iter().chain([file]).map(watch).collect();
@@ -75,7 +81,7 @@ impl Source for Follower {
     }
 
     async fn changed(&mut self) {
-        let Self { origin, dialer, watched, import, away } = self;
+        let Self { origin, dialer, watched, import, failing } = self;
         let mut saves: FuturesUnordered<_> = watched.iter_mut().map(Source::changed).collect();
         let import_changed = async {
             let Some(import) = import else { return pending().await };
@@ -83,10 +89,10 @@ impl Source for Follower {
             loop {
                 tokio::time::sleep(POLL).await;
                 let fetched = import.fetch(dialer).await.map(Environment::new);
-                let was_away = std::mem::replace(away, fetched.is_err());
+                let was_failing = std::mem::replace(failing, fetched.is_err());
                 match fetched {
                     Ok(now) if !now.changed_keys(&known).is_empty() => return,
-                    Err(error) if !was_away => {
+                    Err(error) if !was_failing => {
                         tracing::warn!("keeping the config server's last settings: {error:#}");
                     }
                     _ => {}

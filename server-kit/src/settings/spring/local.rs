@@ -1,4 +1,4 @@
-//! The files and variables that a Spring server would have read.
+//! Reads the files and variables that a Spring server would have read, in Spring's order of precedence.
 
 use std::{
     env,
@@ -46,7 +46,7 @@ impl LocalFiles {
                 .find_map(|layer| layer.text(key))
                 .map(str::to_owned)
         };
-        let mut found = Found::default();
+        let mut found = RecordingDisk::default();
         let names = ["bootstrap", "application"].map(str::to_owned);
         let request =
             Request { names: &names, ..Request::application(profiles, &locations, &lookup) };
@@ -115,9 +115,9 @@ async fn runtime_properties() -> Layer {
 
 /// Reads from the disk, and notes the files that exist.
 #[derive(Default)]
-struct Found(Vec<PathBuf>);
+struct RecordingDisk(Vec<PathBuf>);
 
-impl Files for Found {
+impl Files for RecordingDisk {
     fn read(&mut self, path: &str, format: Format) -> Result<Option<Arc<File>>, Fault> {
         Ok(Disk.read(path, format)?.inspect(|_| self.0.push(path.into())))
     }

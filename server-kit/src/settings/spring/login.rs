@@ -20,7 +20,7 @@ const USER: [&str; 6] = [
     "security.basic.enabled",
 ];
 /// Keys that turn nobody away by themselves, but that only a server with Spring Security has.
-const SPRING_SECURITY_SIGNS: [&str; 7] = [
+const SPRING_SECURITY_HINTS: [&str; 7] = [
     "spring.security.user.roles",
     "spring.security.filter",
     "security.basic.realm",
@@ -30,7 +30,7 @@ const SPRING_SECURITY_SIGNS: [&str; 7] = [
     "security.sessions",
 ];
 /// Credentials that a server publishes for its callers, and the settings of libraries and code that check logins.
-const OTHER_SIGNS: [&str; 11] = [
+const OTHER_HINTS: [&str; 11] = [
     "eureka.instance.metadata-map.password",
     "eureka.instance.metadata-map.user.password",
     "spring.boot.admin.client.instance.metadata.user.password",
@@ -52,7 +52,7 @@ pub(super) struct Login {
     /// Keys for a login that Muster lacks.
     unsupported: Vec<Setting>,
     /// Keys that suggest a login in Java code.
-    signs: Vec<Setting>,
+    hints: Vec<Setting>,
     /// The server's credentials do not guard its main port.
     serves_everyone: bool,
 }
@@ -61,7 +61,7 @@ impl SpringFile<'_> {
     /// Says that `key` shows that the old server asked for a login, for the reason given. The start then needs
     /// credentials.
     pub fn shows_login(&mut self, key: &str, reason: &str) {
-        self.login.signs.push(Setting { key: key.to_owned(), origin: reason.to_owned() });
+        self.login.hints.push(Setting { key: key.to_owned(), origin: reason.to_owned() });
     }
 
     /// Says that the server is a gateway, whose credentials cannot stand in for a login in front of its routes.
@@ -75,15 +75,14 @@ impl SpringFile<'_> {
     }
 }
 
-/// It must come before anything else is read: a key that another's placeholder refers to counts as read, and still
-/// guards.
+/// Call this before anything else is read. A key that a placeholder refers to counts as read, and would be missed here.
 pub(super) fn map(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
     let switched_on = map_user(spring)?;
     for setting in spring.unread_with_variables() {
-        if is_under_any(&setting, &SPRING_SECURITY_SIGNS) {
-            spring.login.signs.extend((switched_on != Some(false)).then_some(setting));
-        } else if is_under_any(&setting, &OTHER_SIGNS) {
-            spring.login.signs.push(setting);
+        if is_under_any(&setting, &SPRING_SECURITY_HINTS) {
+            spring.login.hints.extend((switched_on != Some(false)).then_some(setting));
+        } else if is_under_any(&setting, &OTHER_HINTS) {
+            spring.login.hints.push(setting);
         } else if is_under_any(&setting, &UNSUPPORTED) && !is_under_any(&setting, &USER) {
             spring.login.unsupported.push(setting);
         }
@@ -124,12 +123,12 @@ fn map_user(spring: &mut SpringFile<'_>) -> anyhow::Result<Option<bool>> {
 impl Login {
     /// Checks the final settings, in which a variable or flag may have supplied what the file could not.
     pub(super) fn enforce(mut self, settings: &mut ServerSettings) -> anyhow::Result<()> {
-        let shows_login = self.has_user || !self.unsupported.is_empty() || !self.signs.is_empty();
+        let shows_login = self.has_user || !self.unsupported.is_empty() || !self.hints.is_empty();
         let has_credentials = settings.user.is_some() || !settings.users.is_empty();
         self.unsupported.retain(|setting| !settings.ignores(setting));
-        self.signs.retain(|setting| !settings.ignores(setting));
+        self.hints.retain(|setting| !settings.ignores(setting));
         if self.serves_everyone {
-            self.unsupported.append(&mut self.signs);
+            self.unsupported.append(&mut self.hints);
             ensure!(
                 self.unsupported.is_empty(),
                 "these settings guard access to the routes, and the gateway does not enforce them: {}. First put a \
@@ -146,18 +145,19 @@ impl Login {
             );
         }
         ensure!(
-            self.signs.is_empty() || has_credentials,
+            self.hints.is_empty() || has_credentials,
             "the old server seems to have had a login in Java code, which does not carry over: {}. Set MUSTER_USER and \
              MUSTER_PASSWORD to what its clients send, or list `users` in --settings. If it let everyone in, name the \
              keys in --ignore-spring-keys",
-            list(&self.signs)
+            list(&self.hints)
         );
         ensure!(
             !self.has_user || settings.user.is_none() || settings.password.is_some(),
             "spring.security.user.password is missing, or is encoded other than by {{noop}}, {{bcrypt}} or {{argon2}}. \
              Give the password in MUSTER_PASSWORD"
         );
-        // The guide's commands have the flag, and it must not undo the credentials that stand in for the login.
+        // The migration guide's commands pass this flag, and it must not disable the credentials that replace the
+        // login.
         if shows_login && has_credentials && std::mem::take(&mut settings.allow_anonymous) {
             tracing::warn!("the Spring file asks for a login, so --allow-anonymous has no effect");
         }

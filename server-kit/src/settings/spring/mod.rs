@@ -23,10 +23,10 @@ pub use self::follow::SpringOrigin;
 use self::{local::LocalFiles, login::Login};
 use crate::{Overrides, OwnSettings, ServerFlags, Settings};
 
-/// Keys that steered the reading of the files, and have done their work.
-const STEERING: [&str; 3] = ["spring.profiles", "spring.config", bootstrap::SWITCH];
+/// Keys that only control which files are loaded. They are not reported as ignored.
+const LOADER_KEYS: [&str; 3] = ["spring.profiles", "spring.config", bootstrap::SWITCH];
 
-/// The log sums up a statement that writes many more lines than this, so a long list of keys shares its lines.
+/// The log rate-limits a statement that writes many more lines than this, so a long list has several keys on a line.
 const MAX_IGNORED_LINES: usize = 40;
 
 /// The variables that are taken for Spring's. Under shorter prefixes, Kubernetes and shells set some of their own, such
@@ -41,7 +41,7 @@ const VARIABLE_PREFIXES: [&str; 7] = [
     "JHIPSTER_SECURITY_",
 ];
 
-/// A Spring server's settings on their way to becoming ours. See [`OwnSettings::from_spring`].
+/// Maps a Spring server's settings to Muster's. See [`OwnSettings::from_spring`].
 ///
 /// Keys bind as they would in Spring: under any spelling, from variables too, and with placeholders resolved. Each key
 /// that nothing reads is logged as ignored, or stops the start if it guards access.
@@ -60,7 +60,7 @@ impl<'a> SpringFile<'a> {
             files,
             overrides: Overrides::default(),
             login: Login::default(),
-            claimed: STEERING.to_vec(),
+            claimed: LOADER_KEYS.to_vec(),
         }
     }
 

@@ -1,4 +1,5 @@
-//! The one check that every request passes, on either edge, before it reaches a route.
+//! Checks each request's host, origin and credentials before it is routed. gRPC and HTTP both pass through here, so no
+//! handler can be reached without these checks.
 
 use std::{
     net::IpAddr,
@@ -22,12 +23,12 @@ use crate::{Caller, HttpError, access::Authenticator, body::TimedBody, uploads::
 const GRPC_HEALTH: &str = "/grpc.health.v1.Health/";
 
 #[derive(Debug)]
-pub(crate) struct FrontDoor {
+pub(crate) struct Guard {
     pub(crate) routes: Dispatch,
     pub(crate) authenticator: Arc<Authenticator>,
-    /// Only its place on loopback protects the server, so a name that a web page has pointed there must not work.
+    /// Set when listening on loopback is the only protection. Other host names are then refused, to stop DNS rebinding.
     pub(crate) local_hosts_only: bool,
-    /// The same, and nobody has said that a proxy is meant to stand before it. One that does opens it to all its clients.
+    /// Set when, in addition, no proxy is advertised. A proxy would open the server to all of its own clients.
     pub(crate) refuses_proxies: bool,
     pub(crate) advertised: Address,
     pub(crate) prefix: String,
@@ -37,7 +38,7 @@ pub(crate) struct FrontDoor {
     pub(crate) metrics: RequestMetrics,
 }
 
-impl FrontDoor {
+impl Guard {
     pub(crate) async fn serve(self: Arc<Self>, listener: Listener, stopping: CancellationToken) {
         let answer = move |request, peer| self.clone().answer(request, peer);
         listener.serve(answer, stopping.cancelled_owned()).await;
