@@ -69,9 +69,9 @@ async fn act(
     };
     let (status, message) = match order.carry_out(&visitor.viewer.links, &app).await {
         Ok(lines) => return ([(CONTENT_TYPE, "text/plain; charset=utf-8")], lines).into_response(),
-        Err(Trouble::Refused(why)) => (StatusCode::FORBIDDEN, format!("Refused: {why}.")),
-        Err(Trouble::Failed(why)) => (StatusCode::BAD_REQUEST, format!("Not done: {why}.")),
-        Err(Trouble::Down(why)) => {
+        Err(why @ Trouble::Refused(_)) => (StatusCode::FORBIDDEN, format!("Refused: {why}.")),
+        Err(why @ Trouble::Failed(_)) => (StatusCode::BAD_REQUEST, format!("Not done: {why}.")),
+        Err(why @ Trouble::Down(_)) => {
             (StatusCode::BAD_GATEWAY, format!("The registry is down: {why}."))
         }
         Err(Trouble::Absent) => (StatusCode::BAD_GATEWAY, "No registry is set.".to_owned()),
@@ -90,7 +90,8 @@ impl Order {
                 (None, Some(Weight::ClearWeight(true)), "has its own weight again".to_owned())
             }
             Action::SetWeight => {
-                let invalid = |_| Trouble::Failed("a weight is a whole number from 0 up".into());
+                let invalid =
+                    |_| tonic::Status::invalid_argument("a weight is a whole number from 0 up");
                 let weight = self.weight.parse().map_err(invalid)?;
                 (None, Some(Weight::SetWeight(weight)), format!("has the weight {weight}"))
             }
@@ -148,7 +149,7 @@ impl Order {
                 return format!("{instances} will be called; the Config page shows the results.");
             }
             Err(Trouble::Absent) => "there is no configuration server".to_owned(),
-            Err(Trouble::Down(why) | Trouble::Refused(why) | Trouble::Failed(why)) => why,
+            Err(why) => why.to_string(),
         };
         format!("Spring instances are not refreshed: {why}.")
     }

@@ -14,7 +14,6 @@ mod settings;
 mod sign_in;
 mod upstream;
 mod view;
-mod viewer;
 
 use std::{sync::Arc, time::Duration};
 

@@ -19,10 +19,10 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::{
     App, MAX_LIVE_PAGES,
-    pages::Page,
+    pages::{Page, shell},
     session::Visitor,
     sign_in,
-    view::{Changes, Href, Scene, shell},
+    view::{Changes, Href, Scene},
 };
 
 /// How long a page waits for a feed's first answer, before it shows that it is still waiting.
@@ -65,12 +65,12 @@ async fn render(
 ) -> (Markup, Changes) {
     let deadline = Instant::now() + patience;
     loop {
-        let (content, mut changes) = Scene::render(page, here, visitor);
+        let (content, mut changes) = Scene::render(page.render, here, visitor);
         if !changes.awaits_first_answer || timeout_at(deadline, changes.next()).await.is_err() {
             return (content, changes);
         }
         if Instant::now() >= deadline {
-            return Scene::render(page, here, visitor);
+            return Scene::render(page.render, here, visitor);
         }
     }
 }

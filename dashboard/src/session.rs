@@ -13,9 +13,8 @@ use uuid::Uuid;
 
 use crate::{
     Settings,
-    feed::fleet::WholeFleet,
+    feed::{cache::Viewer, fleet::WholeFleet},
     upstream::{Links, Upstreams},
-    viewer::Viewer,
 };
 
 /// Past this many, a user's oldest session ends.

@@ -23,9 +23,10 @@ use tonic::{Code, Status};
 use uuid::Uuid;
 
 use crate::{
-    App, Route, pages,
+    App, Route,
+    pages::{self, document, logo},
     upstream::{Links, Trouble, Upstream, reply},
-    view::{Href, document, logo},
+    view::Href,
 };
 
 /// Why a sign-in failed, in rising order of what it tells the visitor.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    mem::discriminant,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -44,27 +45,36 @@ impl Upstream {
 }
 
 /// Why a server gave no answer.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Trouble {
-    /// The dashboard knows of no such server.
+    #[error("the dashboard knows of no such server")]
     Absent,
-    Down(String),
+    #[error("{}", .0.message())]
+    Down(#[source] Status),
     /// The user lacks credentials or a grant.
-    Refused(String),
-    /// The server cannot answer this question.
-    Failed(String),
+    #[error("{}", .0.message())]
+    Refused(#[source] Status),
+    /// The server is up, but this request fails.
+    #[error("{}", .0.message())]
+    Failed(#[source] Status),
+}
+
+/// Errors are equal if a page would show them alike.
+impl PartialEq for Trouble {
+    fn eq(&self, other: &Self) -> bool {
+        discriminant(self) == discriminant(other) && self.to_string() == other.to_string()
+    }
 }
 
 impl From<Status> for Trouble {
     fn from(status: Status) -> Self {
-        let message = status.message().to_owned();
         match status.code() {
-            Code::Unauthenticated | Code::PermissionDenied => Self::Refused(message),
+            Code::Unauthenticated | Code::PermissionDenied => Self::Refused(status),
             // A connection that breaks in the middle of a stream shows as any of the last three.
             Code::Unavailable | Code::Unknown | Code::Internal | Code::Cancelled => {
-                Self::Down(message)
+                Self::Down(status)
             }
-            _ => Self::Failed(message),
+            _ => Self::Failed(status),
         }
     }
 }
@@ -105,18 +115,16 @@ impl Upstreams {
             Location::Given(addresses) => return Ok(addresses.clone()),
             Location::Registered(roster) => roster.settled().await,
         };
+        let flag = upstream.flag();
         if let Some(problem) = roster.problem() {
-            return Err(Trouble::Down(format!(
-                "the dashboard has no {} and cannot look it up: {problem}",
-                upstream.flag()
-            )));
+            let why = format!("the dashboard has no {flag} and cannot look it up: {problem}");
+            return Err(Trouble::Down(Status::unavailable(why)));
         }
         // Any application that may register under the server's name could collect the visitors' passwords.
         if with_credentials && !roster.members().is_empty() {
-            return Err(Trouble::Failed(format!(
-                "the dashboard shows credentials only to servers that it is told of: start it with {}",
-                upstream.flag()
-            )));
+            return Err(Trouble::Failed(Status::failed_precondition(format!(
+                "the dashboard shows credentials only to servers that it is told of: start it with {flag}"
+            ))));
         }
         Ok(roster.members().iter().map(|member| member.instance().address.clone()).collect())
     }

@@ -85,7 +85,7 @@ impl<R: Read> Feed for Reread<R> {
                 match self.0.read(link.clone()).await {
                     Ok(answer) => out.set(answer),
                     Err(status) => match Trouble::from(status.clone()) {
-                        // An unknown label or a broken file is an answer too, and asking sooner would not change it.
+                        // An unknown label or a broken file stays so until the repository changes, so do not retry sooner.
                         failed @ Trouble::Failed(_) => out.fail(failed),
                         _ => return Err(status),
                     },

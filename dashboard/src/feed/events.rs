@@ -28,8 +28,13 @@ pub(crate) struct Entry {
     /// Rises by one with each entry.
     pub(crate) number: u64,
     pub(crate) at: SystemTime,
-    /// An event, or why some may have been missed here.
-    pub(crate) content: Result<Event, String>,
+    pub(crate) content: Content,
+}
+
+pub(crate) enum Content {
+    Event(Event),
+    /// Events may have been missed here, for this reason.
+    Gap(String),
 }
 
 pub(crate) struct Event {
@@ -46,23 +51,19 @@ pub(crate) struct Event {
 }
 
 impl Event {
-    fn read(bytes: &[u8]) -> Result<Self, String> {
-        let mut event: Value = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+    fn read(bytes: &[u8]) -> serde_json::Result<Self> {
+        let mut event: Value = serde_json::from_slice(bytes)?;
         let clear = indented(&event);
         let revealed = mask_event(&mut event).then_some(clear);
         let text = |name: &str| event[name].as_str().unwrap_or_default().to_owned();
-        let json = indented(&event);
         let data = event.get("data").map(Value::to_string).unwrap_or_default();
-        let preview = data.chars().take(PREVIEW_CHARS).collect();
-        let target = format!("{} {}", text("musterservice"), text("musterinstance"));
-        let (kind, subject, sender) = (text("type"), text("subject"), text("mustersender"));
         Ok(Self {
-            kind,
-            subject,
-            sender,
-            target: target.trim().to_owned(),
-            preview,
-            json,
+            kind: text("type"),
+            subject: text("subject"),
+            sender: text("mustersender"),
+            target: format!("{} {}", text("musterservice"), text("musterinstance")).trim().into(),
+            preview: data.chars().take(PREVIEW_CHARS).collect(),
+            json: indented(&event),
             revealed,
         })
     }
@@ -76,7 +77,7 @@ fn indented(event: &Value) -> String {
     format!("{}…", &json[..json.floor_char_boundary(MAX_SHOWN_BYTES)])
 }
 
-fn append(log: &mut Log, content: Result<Event, String>) {
+fn append(log: &mut Log, content: Content) {
     let number = log.front().map_or(1, |entry| entry.number + 1);
     log.push_front(Arc::new(Entry { number, at: SystemTime::now(), content }));
     log.truncate(MAX_ENTRIES);
@@ -93,17 +94,23 @@ impl Feed for Tail {
         let resumed = out.sender.borrow().value.is_some();
         loop {
             let content = match next_message(&mut deliveries).await?.delivery {
-                Some(Delivery::Event(bytes)) => Some(Event::read(&bytes)),
-                Some(Delivery::Gap(gap)) if gap.missed == 0 => Some(Err(gap.reason)),
+                Some(Delivery::Event(bytes)) => Event::read(&bytes)
+                    .map_or_else(|error| Content::Gap(error.to_string()), Content::Event),
+                Some(Delivery::Gap(gap)) if gap.missed == 0 => Content::Gap(gap.reason),
                 Some(Delivery::Gap(gap)) => {
-                    Some(Err(format!("{} ({} missed)", gap.reason, gap.missed)))
+                    Content::Gap(format!("{} ({} missed)", gap.reason, gap.missed))
+                }
+                Some(Delivery::Subscribed(_)) if resumed => {
+                    Content::Gap("the dashboard lost its connection to the registry".into())
                 }
                 Some(Delivery::Subscribed(_)) => {
-                    resumed.then(|| Err("the dashboard lost its connection to the registry".into()))
+                    // An empty log tells the page that the feed is connected.
+                    out.update(|_| {});
+                    continue;
                 }
                 _ => continue,
             };
-            out.update(|log| content.into_iter().for_each(|content| append(log, content)));
+            out.update(|log| append(log, content));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Feeds: tasks that keep a copy of something that a server knows, and reconnect by themselves.
 
+pub(crate) mod cache;
 pub(crate) mod config;
 pub(crate) mod events;
 pub(crate) mod fleet;
@@ -73,7 +74,7 @@ impl<T: Clone + Default> Outlet<T> {
         self.sender.send_modify(|live| {
             live.trouble = Some(match trouble {
                 Trouble::Absent if live.value.is_some() => {
-                    Trouble::Down("it has left the registry".into())
+                    Trouble::Down(Status::unavailable("it has left the registry"))
                 }
                 Trouble::Down(_) => trouble,
                 // The last answer is wrong by now, or no longer the user's to see.
@@ -87,11 +88,7 @@ impl<T: Clone + Default> Outlet<T> {
 }
 
 /// Follows a feed for ever. A server's answer could make it panic again, so a panic is shown on its pages and it restarts.
-pub(crate) async fn run<F: Feed>(
-    feed: F,
-    links: Arc<Links>,
-    sender: watch::Sender<Live<F::Value>>,
-) {
+async fn run<F: Feed>(feed: F, links: Arc<Links>, sender: watch::Sender<Live<F::Value>>) {
     let out = Outlet { sender, links };
     loop {
         let following = out.links.call(F::UPSTREAM, |link| feed.follow(link, &out));
@@ -99,9 +96,8 @@ pub(crate) async fn run<F: Feed>(
             AssertUnwindSafe(following).catch_unwind().await.unwrap_or_else(|panic| {
                 let message = panic_message(&*panic);
                 tracing::error!(?feed, message, "a feed panicked, and is restarted");
-                Err(Trouble::Failed(format!(
-                    "the dashboard failed while reading the answer: {message}"
-                )))
+                let why = format!("the dashboard failed while reading the answer: {message}");
+                Err(Trouble::Failed(Status::aborted(why)))
             });
         out.fail(trouble);
         tokio::time::sleep(RETRY).await;
@@ -143,7 +139,9 @@ mod tests {
         tokio::spawn(run(PanicsOnce::default(), links, sender));
 
         let trouble = live.wait_for(|live| live.trouble.is_some()).await?.trouble.clone();
-        assert!(matches!(trouble, Some(Trouble::Failed(why)) if why.contains("an odd answer")));
+        assert!(
+            matches!(trouble, Some(Trouble::Failed(why)) if why.message().contains("an odd answer"))
+        );
         live.wait_for(|live| live.trouble.is_none() && live.value.as_deref() == Some(&7)).await?;
         Ok(())
     }

@@ -6,6 +6,7 @@ use muster_proto::cluster::{
     DescribeNodeRequest, ListNodesRequest, Node, NodeDescription, NodeState,
     cluster_client::ClusterClient,
 };
+use tonic::Status;
 
 use super::{Ended, Feed, Outlet, POLL};
 use crate::upstream::{Trouble, Upstream, reply};
@@ -35,7 +36,7 @@ async fn describe(mut client: ClusterClient<Link>, node: Node) -> Described {
     let url = match node.state() {
         NodeState::Self_ => String::new(),
         NodeState::Up | NodeState::CatchingUp => node.url.clone(),
-        _ => return (node.clone(), Err(Trouble::Down(node.problem))),
+        _ => return (node.clone(), Err(Trouble::Down(Status::unavailable(node.problem)))),
     };
     (node, reply(client.describe_node(DescribeNodeRequest { url })).await.map_err(Trouble::from))
 }

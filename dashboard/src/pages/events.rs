@@ -3,15 +3,14 @@
 use maud::{Markup, html};
 
 use crate::{
-    feed::events::{Entry, Log, MAX_ENTRIES, Tail},
+    feed::events::{Content, Entry, Log, MAX_ENTRIES, Tail},
     view::{
         Scene, Tone, empty,
         format::moment,
-        widgets::{action, badge, card, filters, heading, paged, search, select},
+        widgets::{ROWS_A_PAGE, action, badge, card, filters, heading, paged, search, select},
     },
 };
 
-const EVENTS_A_PAGE: usize = 50;
 const OWN_PREFIX: &str = "muster.";
 const ORIGINS: [(&str, &str); 3] =
     [("", "All events"), ("applications", "From applications"), ("muster", "Muster's own")];
@@ -45,16 +44,14 @@ fn body(scene: &Scene<'_>, log: &Log) -> Markup {
         );
     };
     let (search, until) = (here.search_in(), here.get("until").parse::<u64>().ok());
-    let wanted = |entry: &Entry| {
-        let origin =
-            |kind: &str| if kind.starts_with(OWN_PREFIX) { "muster" } else { "applications" };
-        until.is_none_or(|until| entry.number <= until)
-            && entry.content.as_ref().ok().is_none_or(|event| {
-                ["", origin(&event.kind)].contains(&here.get("from")) && search(&[&event.json])
-            })
+    let wanted = |content: &Content| {
+        let Content::Event(event) = content else { return true };
+        let origin = if event.kind.starts_with(OWN_PREFIX) { "muster" } else { "applications" };
+        ["", origin].contains(&here.get("from")) && search(&[&event.json])
     };
-    let found: Vec<_> = log.iter().filter(|entry| wanted(entry)).collect();
-    let (shown, pager) = paged(here, "page", &found, EVENTS_A_PAGE);
+    let entries = log.iter().filter(|entry| until.is_none_or(|until| entry.number <= until));
+    let found: Vec<_> = entries.filter(|entry| wanted(&entry.content)).collect();
+    let (shown, pager) = paged(here, "page", &found, ROWS_A_PAGE);
     let corner = html! {
         (pager)
         @match until {
@@ -78,7 +75,7 @@ fn row(scene: &Scene<'_>, entry: &Entry) -> Markup {
     html! {
         li data-key=(entry.number) {
             @match &entry.content {
-                Ok(event) => details open[is_revealed] {
+                Content::Event(event) => details open[is_revealed] {
                     summary {
                         code.kind.own[event.kind.starts_with(OWN_PREFIX)] { (event.kind) }
                         span.grow { b { (event.subject) } " " code.muted { (event.preview) } }
@@ -91,7 +88,7 @@ fn row(scene: &Scene<'_>, entry: &Entry) -> Markup {
                     pre { (event.revealed.as_ref().filter(|_| is_revealed).unwrap_or(&event.json)) }
                     @if event.revealed.is_some() { p.note { (scene.reveal_link(&number)) } }
                 },
-                Err(reason) => p.gap { (badge(Tone::Warn, "Gap")) span.grow { "Events may be missing here: " (reason) } (moment(Some(entry.at))) },
+                Content::Gap(reason) => p.gap { (badge(Tone::Warn, "Gap")) span.grow { "Events may be missing here: " (reason) } (moment(Some(entry.at))) },
             }
         }
     }

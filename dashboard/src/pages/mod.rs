@@ -5,16 +5,18 @@ mod config;
 mod events;
 mod fleet;
 mod map;
+mod shell;
 
 use maud::Markup;
+pub(crate) use shell::{document, logo, shell};
 
 use crate::view::Scene;
 
 pub(crate) struct Page {
     pub(crate) path: &'static str,
-    pub(crate) title: &'static str,
+    title: &'static str,
     /// The title of the entry in [`SECTIONS`] that it belongs under.
-    pub(crate) section: &'static str,
+    section: &'static str,
     pub(crate) render: fn(&Scene<'_>) -> Markup,
 }
 
@@ -43,7 +45,7 @@ const BREAKERS: Page = Page::new("/breakers", "Breakers", breakers::tiles);
 const CONFIG: Page = Page::new("/config", "Config", config::overview);
 const EVENTS: Page = Page::new("/events", "Events", events::page);
 
-pub(crate) const SECTIONS: &[Page] = &[HOME, MAP, BREAKERS, CONFIG, EVENTS];
+const SECTIONS: &[Page] = &[HOME, MAP, BREAKERS, CONFIG, EVENTS];
 
 pub(crate) const ALL: &[Page] = &[
     HOME,

@@ -5,10 +5,8 @@ pub(crate) mod format;
 mod href;
 mod notice;
 mod scene;
-mod shell;
 pub(crate) mod widgets;
 
 pub(crate) use href::Href;
 pub(crate) use notice::{Tone, empty, notice};
 pub(crate) use scene::{Changes, Scene};
-pub(crate) use shell::{document, logo, shell};

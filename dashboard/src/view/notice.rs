@@ -96,6 +96,6 @@ pub(super) fn trouble(
     notice(
         tone,
         &title,
-        &html! { @if let Some(cause) = cause { p.cause { (cause) } } p { (advice) } },
+        &html! { @if let Some(cause) = cause { p.cause { (cause.message()) } } p { (advice) } },
     )
 }

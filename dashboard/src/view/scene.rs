@@ -7,7 +7,6 @@ use muster_properties::{MASK, is_secret};
 use super::{Href, notice, widgets::value};
 use crate::{
     feed::{Feed, Live},
-    pages::Page,
     session::Visitor,
 };
 
@@ -35,9 +34,13 @@ impl Changes {
 }
 
 impl<'a> Scene<'a> {
-    pub(crate) fn render(page: &Page, here: &'a Href, visitor: &'a Visitor) -> (Markup, Changes) {
+    pub(crate) fn render(
+        page: fn(&Scene<'_>) -> Markup,
+        here: &'a Href,
+        visitor: &'a Visitor,
+    ) -> (Markup, Changes) {
         let scene = Self { here, visitor, changes: RefCell::default() };
-        ((page.render)(&scene), scene.changes.into_inner())
+        (page(&scene), scene.changes.into_inner())
     }
 
     /// Renders a feed's value, under a notice if its server is in trouble.

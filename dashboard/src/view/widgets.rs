@@ -4,6 +4,7 @@ use maud::{Markup, Render, html};
 
 use super::{Href, Tone, format::whole};
 
+pub(crate) const ROWS_A_PAGE: usize = 50;
 /// With the number of rows, this bounds the size of a page.
 const MAX_VALUE_BYTES: usize = 8 * 1024;
 

@@ -10,10 +10,8 @@ use crate::view::{
     Href, Scene, Tone, empty,
     format::{counted, percent, rate, span, whole},
     notice,
-    widgets::{badge, card, page_index, paged, pager, table},
+    widgets::{ROWS_A_PAGE, badge, card, page_index, paged, pager, table},
 };
-
-const ROWS_A_PAGE: usize = 50;
 
 /// Asks for the page of instances that the link names. Those in trouble come first.
 pub(super) fn request(here: &Href) -> ViewRequest {

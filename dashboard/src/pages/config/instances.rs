@@ -1,17 +1,20 @@
 //! What an application's instances made of its configuration.
 
 use maud::{Markup, html};
-use muster_proto::config::{
-    GetStatusRequest, ListWatchersRequest, RefreshState, Selector, SpringInstance, Watcher,
+use muster_proto::{
+    ServiceName,
+    config::{
+        GetStatusRequest, ListWatchersRequest, RefreshState, Selector, SpringInstance, Watcher,
+    },
 };
 
-use super::{ROWS_A_PAGE, link_to, version};
+use super::{link_to, version};
 use crate::{
     feed::fleet::WholeFleet,
     view::{
         Href, Scene, Tone, empty,
         format::moment,
-        widgets::{badge, card, paged, table, value},
+        widgets::{ROWS_A_PAGE, badge, card, paged, table, value},
     },
 };
 
@@ -25,11 +28,11 @@ pub(super) fn is_current(watcher: &Watcher) -> bool {
 }
 
 pub(super) fn instances(scene: &Scene<'_>, selector: Selector) -> Markup {
-    let (fleet, service) = (scene.peek(WholeFleet), selector.application.to_lowercase());
-    let members = fleet.as_ref().and_then(|fleet| fleet.services.get(&service));
+    let (fleet, service) = (scene.peek(WholeFleet), ServiceName::new(&selector.application));
+    let members = fleet.as_ref().and_then(|fleet| fleet.services.get(&*service));
     let status = scene.peek(GetStatusRequest {}).unwrap_or_default();
     let spring: Vec<_> =
-        status.spring_instances.iter().filter(|it| it.service == service).collect();
+        status.spring_instances.iter().filter(|it| it.service == *service).collect();
     let watching = scene.show(watchers_of(&selector.application), |watchers| {
         if watchers.is_empty() {
             return empty("No instance is watching", "SDK applications watch, and say what they applied. Spring applications are listed if the server refreshes them.");

@@ -9,8 +9,11 @@ use std::collections::{BTreeMap, HashSet};
 pub(super) use application::application;
 pub(super) use instances::of_instance;
 use maud::{Markup, html};
-use muster_proto::config::{
-    Fault, GetStatusRequest, GetStatusResponse, ListWatchersRequest, Repository, Selector,
+use muster_proto::{
+    ServiceName,
+    config::{
+        Fault, GetStatusRequest, GetStatusResponse, ListWatchersRequest, Repository, Selector,
+    },
 };
 
 use crate::{
@@ -19,11 +22,10 @@ use crate::{
         Href, Scene, Tone, empty,
         format::{counted, moment, whole},
         notice,
-        widgets::{badge, card, filters, heading, paged, search, table},
+        widgets::{ROWS_A_PAGE, badge, card, filters, heading, paged, search, table},
     },
 };
 
-const ROWS_A_PAGE: usize = 50;
 const SHOWN_FAULTS: usize = 5;
 const SHOWN_REPOSITORIES: usize = 5;
 const SHORT_ID: usize = 7;
@@ -163,11 +165,9 @@ fn applications(scene: &Scene<'_>, status: &GetStatusResponse) -> Markup {
     for selector in status.faults.iter().flat_map(|fault| &fault.selector) {
         all.entry(key(selector)).or_default().broken = true;
     }
-    // The registry's names are in lower case.
-    let known: HashSet<_> = all.keys().map(|(name, ..)| name.to_lowercase()).collect();
-    for name in
-        fleet.services.keys().filter(|it| !it.starts_with("muster-") && !known.contains(*it))
-    {
+    let known: HashSet<_> = all.keys().map(|(name, ..)| ServiceName::new(name)).collect();
+    let registered = fleet.services.keys().map(String::as_str);
+    for name in registered.filter(|it| !it.starts_with("muster-") && !known.contains(*it)) {
         all.insert((name, &[], ""), Standing::default());
     }
     let all =

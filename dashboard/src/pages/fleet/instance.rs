@@ -1,7 +1,7 @@
 //! One instance, and what an operator can do to it.
 
 use maud::{Markup, html};
-use muster_proto::registry::Status;
+use muster_proto::{ServiceName, registry::Status};
 
 use super::{changes, lease, status, status_words};
 use crate::{
@@ -17,11 +17,12 @@ use crate::{
 const RECENT_CHANGES: usize = 10;
 
 pub(in crate::pages) fn instance(scene: &Scene<'_>) -> Markup {
-    let (service, id) = (scene.here.get("service").to_lowercase(), scene.here.get("id"));
+    let service = ServiceName::new(scene.here.get("service"));
+    let (service, id) = (service.as_str(), scene.here.get("id"));
     scene.show(WholeFleet, |fleet| {
-        let member = fleet.services.get(&service).and_then(|members| members.get(id));
+        let member = fleet.services.get(service).and_then(|members| members.get(id));
         let recent = fleet.changes.iter().filter(|it| it.service == service && it.id == id);
-        let trail = [("Fleet", Href::new("fleet")), (&service, Href::service(&service))];
+        let trail = [("Fleet", Href::new("fleet")), (service, Href::service(service))];
         html! {
             (heading(&trail, id, &html! { @if let Some(member) = member { (status(member)) (actions(member)) } }))
             div.split {
@@ -35,8 +36,8 @@ pub(in crate::pages) fn instance(scene: &Scene<'_>) -> Markup {
                 }
                 (card("Recent changes", &html! {}, &changes::list(recent.take(RECENT_CHANGES))))
             }
-            (config::of_instance(scene, &service, id))
-            (breakers::of_caller(scene, &service, id))
+            (config::of_instance(scene, service, id))
+            (breakers::of_caller(scene, service, id))
         }
     })
 }

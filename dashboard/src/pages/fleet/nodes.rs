@@ -26,8 +26,8 @@ pub(in crate::pages) fn nodes(scene: &Scene<'_>) -> Markup {
                         dl.facts {
                             @match description {
                                 Ok(description) => (facts(description)),
-                                Err(Trouble::Refused(why)) => { dt { "Figures" } dd { (badge(Tone::Refused, "Refused")) " " (why) } },
-                                Err(Trouble::Down(why) | Trouble::Failed(why)) => { dt { "Problem" } dd { (why) } },
+                                Err(Trouble::Refused(why)) => { dt { "Figures" } dd { (badge(Tone::Refused, "Refused")) " " (why.message()) } },
+                                Err(Trouble::Down(why) | Trouble::Failed(why)) => { dt { "Problem" } dd { (why.message()) } },
                                 Err(Trouble::Absent) => {},
                             }
                             @if node.state() != NodeState::Self_ {

@@ -6,7 +6,10 @@ use std::collections::BTreeSet;
 
 use layout::{LABEL_WIDTH, NODE_HEIGHT, NODE_WIDTH, Spot, lay_out};
 use maud::{Markup, html};
-use muster_proto::turbine::{Edge, ViewRequest};
+use muster_proto::{
+    ServiceName,
+    turbine::{Edge, ViewRequest},
+};
 
 use super::breakers::{error_tone, no_calls_yet, source_warnings, summaries};
 use crate::{
@@ -14,7 +17,7 @@ use crate::{
     view::{
         Href, Scene, Tone, empty,
         format::{percent, rate, whole},
-        widgets::{badge, card, filters, heading, paged, search, table},
+        widgets::{ROWS_A_PAGE, badge, card, filters, heading, paged, search, table},
     },
 };
 
@@ -22,11 +25,10 @@ use crate::{
 const MAX_DRAWN: usize = 60;
 /// A wider drawing scrolls, since it would be too small to read if it were fitted to the page.
 const SHRINKS_UP_TO: f32 = 1800.0;
-const ROWS_A_PAGE: usize = 50;
 const NAME_CHARS: usize = 17;
 
 pub(super) fn page(scene: &Scene<'_>) -> Markup {
-    let (here, focus) = (scene.here, scene.here.get("service").to_lowercase());
+    let (here, focus) = (scene.here, ServiceName::new(scene.here.get("service")));
     let filters = filters(here, &["service"], &search(here, "Search services"));
     let fleet = scene.peek(WholeFleet).unwrap_or_default();
     html! {
@@ -34,7 +36,7 @@ pub(super) fn page(scene: &Scene<'_>) -> Markup {
         @else { (heading(&[("Map", Href::new("map"))], &focus, &filters)) }
         (scene.show(ViewRequest { without_edges: false, ..summaries() }, |view| {
             let search = here.search_in();
-            let in_focus = |it: &&Edge| focus.is_empty() || it.caller == focus || it.callee == focus;
+            let in_focus = |it: &&Edge| focus.is_empty() || it.caller == *focus || it.callee == *focus;
             let mut edges: Vec<_> = view.edges.iter().filter(in_focus).filter(|it| search(&[&it.caller, &it.callee])).collect();
             edges.sort_by_key(|it| (it.open_breakers == 0, error_tone(it.error_percent) == Tone::Good));
             html! {

@@ -4,10 +4,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    feed::{self, Feed, Live},
-    upstream::Links,
-};
+use super::{Feed, Live, run};
+use crate::upstream::Links;
 
 /// Past this many, the feed that is closest to its end makes room.
 const MAX_FEEDS: usize = 256;
@@ -41,7 +39,7 @@ impl Viewer {
         let wanted_until = Instant::now() + F::LINGER;
         let running = feeds.entry(key).or_insert_with(|| {
             let (sender, receiver) = watch::channel(Live::default());
-            let task = tokio::spawn(feed::run(feed, self.links.clone(), sender));
+            let task = tokio::spawn(run(feed, self.links.clone(), sender));
             Running {
                 receiver: Box::new(receiver),
                 wanted_until,

@@ -2,11 +2,8 @@
 
 use maud::{DOCTYPE, Markup, html};
 
-use super::Href;
-use crate::{
-    assets,
-    pages::{Page, SECTIONS},
-};
+use super::{Page, SECTIONS};
+use crate::{assets, view::Href};
 
 pub(crate) fn logo() -> Markup {
     html! { img src=(assets::url("icon.svg")) alt="" width="22" height="22"; }
