@@ -26,11 +26,11 @@ use serde::Deserialize;
 
 use crate::{
     App, Route,
-    upstream::{Links, Trouble, Upstream, reply},
+    upstream::{Links, Upstream, UpstreamError, reply},
     view::format::counted,
 };
 
-/// How many of the callers that hold up a drain are named.
+/// How many of the callers that a drain is waiting for are named.
 const NAMED_CALLERS: usize = 5;
 
 #[derive(Clone, Copy, Deserialize)]
@@ -44,13 +44,13 @@ enum Action {
 }
 
 #[derive(Deserialize)]
-struct Order {
+struct ActionForm {
     action: Action,
     #[serde(default)]
     service: String,
     #[serde(default)]
     id: String,
-    /// Empty goes back to the weight that the instance reports.
+    /// If it is empty, the instance goes back to the weight that it reports.
     #[serde(default)]
     weight: String,
 }
@@ -62,25 +62,27 @@ pub(crate) fn routes() -> [Route; 1] {
 async fn act(
     State(app): State<Arc<App>>,
     headers: HeaderMap,
-    Form(order): Form<Order>,
+    Form(form): Form<ActionForm>,
 ) -> Response {
     let Some(visitor) = app.sessions.visitor(&headers) else {
         return (StatusCode::FORBIDDEN, "Your session has ended. Sign in again.").into_response();
     };
-    let (status, message) = match order.carry_out(&visitor.viewer.links, &app).await {
+    let (status, message) = match form.run(&visitor.feeds.links, &app).await {
         Ok(lines) => return ([(CONTENT_TYPE, "text/plain; charset=utf-8")], lines).into_response(),
-        Err(why @ Trouble::Refused(_)) => (StatusCode::FORBIDDEN, format!("Refused: {why}.")),
-        Err(why @ Trouble::Failed(_)) => (StatusCode::BAD_REQUEST, format!("Not done: {why}.")),
-        Err(why @ Trouble::Down(_)) => {
+        Err(why @ UpstreamError::Refused(_)) => (StatusCode::FORBIDDEN, format!("Refused: {why}.")),
+        Err(why @ UpstreamError::Failed(_)) => {
+            (StatusCode::BAD_REQUEST, format!("Not done: {why}."))
+        }
+        Err(why @ UpstreamError::Down(_)) => {
             (StatusCode::BAD_GATEWAY, format!("The registry is down: {why}."))
         }
-        Err(Trouble::Absent) => (StatusCode::BAD_GATEWAY, "No registry is set.".to_owned()),
+        Err(UpstreamError::Absent) => (StatusCode::BAD_GATEWAY, "No registry is set.".to_owned()),
     };
     (status, message).into_response()
 }
 
-impl Order {
-    async fn carry_out(&self, links: &Links, app: &App) -> Result<Body, Trouble> {
+impl ActionForm {
+    async fn run(&self, links: &Links, app: &App) -> Result<Body, UpstreamError> {
         let (status, weight, result) = match self.action {
             Action::Drain => return self.drain(links, app).await,
             Action::Refresh => return self.refresh(links).await,
@@ -104,7 +106,7 @@ impl Order {
         Ok(format!("{} {result}.", self.id).into())
     }
 
-    async fn drain(&self, links: &Links, app: &App) -> Result<Body, Trouble> {
+    async fn drain(&self, links: &Links, app: &App) -> Result<Body, UpstreamError> {
         let request = &DrainRequest { key: self.key(), timeout: None };
         let drain =
             |link| async move { reply(RegistryClient::new(link).drain(request.clone())).await };
@@ -119,7 +121,7 @@ impl Order {
         Ok(Body::from_stream(lines.take_until(app.stopping.clone().cancelled_owned())))
     }
 
-    async fn refresh(&self, links: &Links) -> Result<Body, Trouble> {
+    async fn refresh(&self, links: &Links) -> Result<Body, UpstreamError> {
         let target =
             Target { service: self.service.trim().into(), instance: self.id.trim().into() };
         let request = &RefreshRequest { target: Some(target) };
@@ -148,7 +150,7 @@ impl Order {
                 let instances = counted(queued.instances.len(), "Spring instance");
                 return format!("{instances} will be called; the Config page shows the results.");
             }
-            Err(Trouble::Absent) => "there is no configuration server".to_owned(),
+            Err(UpstreamError::Absent) => "there is no configuration server".to_owned(),
             Err(why) => why.to_string(),
         };
         format!("Spring instances are not refreshed: {why}.")

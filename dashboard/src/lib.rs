@@ -34,8 +34,8 @@ use crate::{session::Sessions, upstream::Upstreams};
 
 const MAX_LIVE_PAGES: usize = 1024;
 const MAX_FORM_BYTES: usize = 16 * 1024;
-/// Fewer than the servers allow. They see every visitor at the dashboard's address, and would refuse them all.
-const GUESSES_A_SECOND: u64 = 2;
+/// Lower than the other servers' limit. They see every visitor at the dashboard's address, and would block them all.
+const GUESSES_PER_SECOND: u64 = 2;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -62,13 +62,13 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         sessions: Sessions::new(&settings, &server, &upstreams, users.admit_anonymous()),
         upstreams,
         users,
-        guesses: Guesses::per_second(GUESSES_A_SECOND),
+        guesses: Guesses::per_second(GUESSES_PER_SECOND),
         live_pages: Arc::new(Semaphore::new(MAX_LIVE_PAGES)),
         stopping: server.stopping(),
     });
 
-    // Every path has one segment and every link is relative, so the pages work under any prefix. Only `/prefix` without
-    // its slash would lead links astray.
+    // Every path has one segment and every link is relative, so the pages work under any prefix. Links would break only
+    // at `/prefix` without its slash, so that redirects.
     let home = match settings.server.path_prefix.trim().trim_matches('/') {
         "" => serve::page(&pages::HOME),
         prefix => {
@@ -84,7 +84,9 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         server.public(path);
         router = router.route(path, handler);
     }
-    let router = router.layer(DefaultBodyLimit::max(MAX_FORM_BYTES)).layer(map_response(harden));
+    let router = router
+        .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
+        .layer(map_response(add_security_headers));
     server.http(router.with_state(app.clone()));
     server.spawn(async move {
         loop {
@@ -95,7 +97,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
     server.run()
 }
 
-async fn harden(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

@@ -22,14 +22,14 @@ use crate::{
     pages::{Page, shell},
     session::Visitor,
     sign_in,
-    view::{Changes, Href, Scene},
+    view::{Changes, Context, Href},
 };
 
 /// How long a page waits for a feed's first answer, before it shows that it is still waiting.
-const FIRST_ANSWER: Duration = Duration::from_millis(1500);
+const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_millis(1500);
 /// The least time between two renderings. Changes within it are sent together.
-const FRAME: Duration = Duration::from_millis(200);
-/// A quiet page is rendered this often, which keeps its feeds running and shows its script that we are still here.
+const RENDER_INTERVAL: Duration = Duration::from_millis(200);
+/// An unchanged page is rendered this often, which keeps its feeds running and tells its script that the server is up.
 const HEARTBEAT: Duration = Duration::from_secs(3);
 
 pub(crate) fn page(page: &'static Page) -> MethodRouter<Arc<App>> {
@@ -50,7 +50,7 @@ pub(crate) fn page(page: &'static Page) -> MethodRouter<Arc<App>> {
             let Some(visitor) = app.sessions.visitor(&headers) else {
                 return sign_in::form(&here.to_string(), None).into_response();
             };
-            let (content, _) = render(page, &here, &visitor, FIRST_ANSWER).await;
+            let (content, _) = render(page, &here, &visitor, FIRST_ANSWER_TIMEOUT).await;
             Html(shell(page, &here, visitor.name.as_deref(), &content).into_string())
                 .into_response()
         },
@@ -61,16 +61,16 @@ async fn render(
     page: &Page,
     here: &Href,
     visitor: &Visitor,
-    patience: Duration,
+    max_wait: Duration,
 ) -> (Markup, Changes) {
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + max_wait;
     loop {
-        let (content, mut changes) = Scene::render(page.render, here, visitor);
+        let (content, mut changes) = Context::render(page.render, here, visitor);
         if !changes.awaits_first_answer || timeout_at(deadline, changes.next()).await.is_err() {
             return (content, changes);
         }
         if Instant::now() >= deadline {
-            return Scene::render(page.render, here, visitor);
+            return Context::render(page.render, here, visitor);
         }
     }
 }
@@ -92,14 +92,14 @@ impl LivePage {
     ///
     /// `None` once the visitor has to sign in.
     async fn next_event(&mut self) -> Option<Event> {
-        let mut patience = FIRST_ANSWER;
+        let mut max_wait = FIRST_ANSWER_TIMEOUT;
         if let Some((rendered, mut changes)) = self.next.take() {
             _ = timeout_at(rendered + HEARTBEAT, changes.next()).await;
-            sleep_until(rendered + FRAME).await;
-            patience = Duration::ZERO;
+            sleep_until(rendered + RENDER_INTERVAL).await;
+            max_wait = Duration::ZERO;
         }
         let visitor = self.app.sessions.visitor(&self.headers)?;
-        let (content, changes) = render(self.page, &self.here, &visitor, patience).await;
+        let (content, changes) = render(self.page, &self.here, &visitor, max_wait).await;
         self.next = Some((Instant::now(), changes));
         let hash = self.hasher.hash_one(&content.0);
         if self.shown.replace(hash) == Some(hash) {
@@ -120,7 +120,7 @@ fn live(page: LivePage) -> Response {
     let events = stream::unfold((page, permit), |(mut page, permit)| async move {
         Some((page.next_event().await?, (page, permit)))
     });
-    // The stream ends with the session, so that nobody holds a place without one.
+    // The stream ends with the session, so that only signed-in visitors count towards the limit on open pages.
     let signed_out = stream::iter([Event::default().event("signed-out").data("-")]);
     let events = events.chain(signed_out).map(Ok::<_, Infallible>);
     // The header keeps nginx from holding events back.

@@ -13,18 +13,18 @@ use uuid::Uuid;
 
 use crate::{
     Settings,
-    feed::{cache::Viewer, fleet::WholeFleet},
+    feed::{cache::FeedCache, fleet::WholeFleet},
     upstream::{Links, Upstreams},
 };
 
 /// Past this many, a user's oldest session ends.
-const MAX_SESSIONS_OF_A_USER: usize = 64;
+const MAX_SESSIONS_PER_USER: usize = 64;
 
 #[derive(Clone)]
 pub(crate) struct Visitor {
     /// `None` for one who has not signed in.
     pub(crate) name: Option<Arc<str>>,
-    pub(crate) viewer: Arc<Viewer>,
+    pub(crate) feeds: Arc<FeedCache>,
     /// Whether the visitor may ask to see a secret.
     pub(crate) may_reveal: bool,
 }
@@ -37,9 +37,9 @@ struct Session {
 pub(crate) struct Sessions {
     sessions: Mutex<HashMap<Uuid, Session>>,
     anonymous: Option<Visitor>,
-    /// Follows the fleet from the start, so that a visitor who has the dashboard's own credentials, or who like it
-    /// needs none, finds a log of changes waiting.
-    own: Arc<Viewer>,
+    /// The feeds for the dashboard's own credentials. They follow the fleet from start-up, so that a visitor with the
+    /// same credentials finds the log of changes already filled.
+    own: Arc<FeedCache>,
     lifetime: Duration,
     /// Has the port in it, since browsers share cookies among a host's ports.
     cookie_name: String,
@@ -53,12 +53,13 @@ impl Sessions {
         upstreams: &Arc<Upstreams>,
         admit_anonymous: bool,
     ) -> Self {
-        let viewer = |credentials| Viewer::new(Links::new(upstreams.clone(), credentials));
+        let feeds = |credentials| FeedCache::new(Links::new(upstreams.clone(), credentials));
         let in_url = settings.server.registry.first().and_then(|url| url.credentials());
-        let own = viewer(in_url.or(server.credentials()).cloned());
+        let own = feeds(in_url.or(server.credentials()).cloned());
         own.follow(WholeFleet);
-        let anonymous = if own.links.credentials().is_none() { own.clone() } else { viewer(None) };
-        // Strangers may be able to reach the dashboard and not the servers behind it, which then let everyone in.
+        let anonymous = if own.links.credentials().is_none() { own.clone() } else { feeds(None) };
+        // A shared dashboard may be the only way into servers that need no login, so it must not show secrets to
+        // everyone.
         let common = &settings.server;
         let is_shared =
             common.advertise.is_some() || common.allow_anonymous || !common.users.is_empty();
@@ -67,7 +68,7 @@ impl Sessions {
             sessions: Mutex::default(),
             anonymous: admit_anonymous.then_some(Visitor {
                 name: None,
-                viewer: anonymous,
+                feeds: anonymous,
                 may_reveal,
             }),
             own,
@@ -84,7 +85,7 @@ impl Sessions {
     pub(crate) fn visitor(&self, headers: &HeaderMap) -> Option<Visitor> {
         let sessions = self.sessions.lock();
         let session =
-            self.ids(headers).filter_map(|id| sessions.get(&id)).find(|it| self.lasts(it));
+            self.ids(headers).filter_map(|id| sessions.get(&id)).find(|it| self.is_valid(it));
         session.map(|session| &session.visitor).or(self.anonymous.as_ref()).cloned()
     }
 
@@ -95,23 +96,23 @@ impl Sessions {
         let mut sessions = self.sessions.lock();
         let siblings = || {
             let sessions = sessions.iter();
-            sessions.filter(|(_, it)| it.visitor.viewer.links.credentials() == links.credentials())
+            sessions.filter(|(_, it)| it.visitor.feeds.links.credentials() == links.credentials())
         };
         let count = siblings().count();
         let oldest = siblings().min_by_key(|(_, session)| session.started);
-        let viewer = match oldest.map(|(id, session)| (*id, session.visitor.viewer.clone())) {
-            Some((oldest, viewer)) => {
-                if count >= MAX_SESSIONS_OF_A_USER {
+        let feeds = match oldest.map(|(id, session)| (*id, session.visitor.feeds.clone())) {
+            Some((oldest, feeds)) => {
+                if count >= MAX_SESSIONS_PER_USER {
                     sessions.remove(&oldest);
                 }
-                viewer
+                feeds
             }
             None if self.own.links.credentials() == links.credentials() => self.own.clone(),
-            None => Viewer::new(links),
+            None => FeedCache::new(links),
         };
         self.ids(headers).for_each(|id| drop(sessions.remove(&id)));
         let (id, name) = (Uuid::new_v4(), Some(name.into()));
-        let visitor = Visitor { name, viewer, may_reveal: true };
+        let visitor = Visitor { name, feeds, may_reveal: true };
         sessions.insert(id, Session { visitor, started: Instant::now() });
         self.cookie(&id.to_string(), self.lifetime)
     }
@@ -129,12 +130,12 @@ impl Sessions {
         self.own.follow(WholeFleet);
         self.own.sweep();
         let mut sessions = self.sessions.lock();
-        sessions.retain(|_, session| self.lasts(session));
+        sessions.retain(|_, session| self.is_valid(session));
         let visitors = sessions.values().map(|session| &session.visitor).chain(&self.anonymous);
-        visitors.for_each(|visitor| visitor.viewer.sweep());
+        visitors.for_each(|visitor| visitor.feeds.sweep());
     }
 
-    fn lasts(&self, session: &Session) -> bool {
+    fn is_valid(&self, session: &Session) -> bool {
         session.started.elapsed() < self.lifetime
     }
 

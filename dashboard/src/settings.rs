@@ -1,3 +1,5 @@
+//! The dashboard's own settings and flags, beside those that every server has.
+
 use std::time::Duration;
 
 use muster_net::ServerUrl;

@@ -25,11 +25,11 @@ use uuid::Uuid;
 use crate::{
     App, Route,
     pages::{self, document, logo},
-    upstream::{Links, Trouble, Upstream, reply},
+    upstream::{Links, Upstream, UpstreamError, reply},
     view::Href,
 };
 
-/// Why a sign-in failed, in rising order of what it tells the visitor.
+/// Why a sign-in failed. When servers disagree, the later variant is shown.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Failure {
     NoUsers,
@@ -145,7 +145,8 @@ async fn check(app: &App, links: &Links) -> Result<(), Failure> {
     let made_up = Uuid::new_v4().to_string();
     let made_up = Credentials::basic(&made_up, &made_up);
     let stranger = Links::new(app.upstreams.clone(), Some(made_up));
-    let verdicts = join_all(Upstream::ALL.map(|upstream| vouch(upstream, links, &stranger))).await;
+    let verdicts =
+        join_all(Upstream::ALL.map(|upstream| check_with(upstream, links, &stranger))).await;
     let mut worst = if app.users.admit_anonymous() { Failure::NoUsers } else { Failure::Wrong };
     for verdict in verdicts {
         match verdict {
@@ -156,15 +157,15 @@ async fn check(app: &App, links: &Links) -> Result<(), Failure> {
     Err(worst)
 }
 
-/// A server that lets a stranger in as well says nothing about the visitor.
-async fn vouch(upstream: Upstream, visitor: &Links, stranger: &Links) -> Result<(), Failure> {
-    let knock = move |link| admits(upstream, link);
-    match stranger.call(upstream, knock).await {
-        Ok(true) | Err(Trouble::Absent) => return Err(Failure::NoUsers),
+/// Checks the credentials with one server. If it also accepts made-up ones, its answer proves nothing.
+async fn check_with(upstream: Upstream, visitor: &Links, stranger: &Links) -> Result<(), Failure> {
+    let probe = move |link| admits(upstream, link);
+    match stranger.call(upstream, probe).await {
+        Ok(true) | Err(UpstreamError::Absent) => return Err(Failure::NoUsers),
         Ok(false) => {}
         Err(_) => return Err(Failure::Unchecked),
     }
-    let admitted = visitor.call(upstream, knock).await.map_err(|_| Failure::Unchecked)?;
+    let admitted = visitor.call(upstream, probe).await.map_err(|_| Failure::Unchecked)?;
     admitted.then_some(()).ok_or(Failure::Wrong)
 }
 

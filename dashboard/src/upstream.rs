@@ -46,7 +46,7 @@ impl Upstream {
 
 /// Why a server gave no answer.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum Trouble {
+pub(crate) enum UpstreamError {
     #[error("the dashboard knows of no such server")]
     Absent,
     #[error("{}", .0.message())]
@@ -60,13 +60,13 @@ pub(crate) enum Trouble {
 }
 
 /// Errors are equal if a page would show them alike.
-impl PartialEq for Trouble {
+impl PartialEq for UpstreamError {
     fn eq(&self, other: &Self) -> bool {
         discriminant(self) == discriminant(other) && self.to_string() == other.to_string()
     }
 }
 
-impl From<Status> for Trouble {
+impl From<Status> for UpstreamError {
     fn from(status: Status) -> Self {
         match status.code() {
             Code::Unauthenticated | Code::PermissionDenied => Self::Refused(status),
@@ -84,7 +84,7 @@ enum Location {
     Registered(Roster),
 }
 
-/// Where the servers are. No visitor has a say in that.
+/// The servers' addresses. They come from the settings or the registry, and never from a visitor.
 pub(crate) struct Upstreams {
     locations: [Location; 3],
     dialer: Dialer,
@@ -110,7 +110,7 @@ impl Upstreams {
         &self,
         upstream: Upstream,
         with_credentials: bool,
-    ) -> Result<Vec<Address>, Trouble> {
+    ) -> Result<Vec<Address>, UpstreamError> {
         let roster = match &self.locations[upstream as usize] {
             Location::Given(addresses) => return Ok(addresses.clone()),
             Location::Registered(roster) => roster.settled().await,
@@ -118,11 +118,11 @@ impl Upstreams {
         let flag = upstream.flag();
         if let Some(problem) = roster.problem() {
             let why = format!("the dashboard has no {flag} and cannot look it up: {problem}");
-            return Err(Trouble::Down(Status::unavailable(why)));
+            return Err(UpstreamError::Down(Status::unavailable(why)));
         }
         // Any application that may register under the server's name could collect the visitors' passwords.
         if with_credentials && !roster.members().is_empty() {
-            return Err(Trouble::Failed(Status::failed_precondition(format!(
+            return Err(UpstreamError::Failed(Status::failed_precondition(format!(
                 "the dashboard shows credentials only to servers that it is told of: start it with {flag}"
             ))));
         }
@@ -134,11 +134,11 @@ impl Upstreams {
 pub(crate) struct Links {
     upstreams: Arc<Upstreams>,
     credentials: Option<Credentials>,
-    known: [Mutex<HashMap<Address, Known>>; 3],
+    known: [Mutex<HashMap<Address, CachedLink>>; 3],
 }
 
 #[derive(Clone)]
-struct Known {
+struct CachedLink {
     link: Link,
     failed: Option<Instant>,
 }
@@ -157,18 +157,18 @@ impl Links {
         &self,
         upstream: Upstream,
         call: impl Fn(Link) -> F,
-    ) -> Result<T, Trouble> {
-        let mut trouble = Trouble::Absent;
-        for Known { link, .. } in self.candidates(upstream).await? {
-            match call(link.clone()).await.map_err(Trouble::from) {
-                Err(down @ Trouble::Down(_)) => trouble = down,
+    ) -> Result<T, UpstreamError> {
+        let mut error = UpstreamError::Absent;
+        for CachedLink { link, .. } in self.candidates(upstream).await? {
+            match call(link.clone()).await.map_err(UpstreamError::from) {
+                Err(down @ UpstreamError::Down(_)) => error = down,
                 answer => return answer,
             }
             // A server that hangs keeps its connection open, so the next try makes another.
-            let failed = Known { link: link.fresh(), failed: Some(Instant::now()) };
+            let failed = CachedLink { link: link.fresh(), failed: Some(Instant::now()) };
             self.known[upstream as usize].lock().insert(link.url().address().clone(), failed);
         }
-        Err(trouble)
+        Err(error)
     }
 
     /// The servers of a kind, other than `link`'s.
@@ -177,15 +177,15 @@ impl Links {
         all.map(|known| known.link).filter(|other| other.url() != link.url()).collect()
     }
 
-    /// Those that failed last come last.
-    async fn candidates(&self, upstream: Upstream) -> Result<Vec<Known>, Trouble> {
+    /// The servers of a kind, with those that failed most recently at the end.
+    async fn candidates(&self, upstream: Upstream) -> Result<Vec<CachedLink>, UpstreamError> {
         let addresses = self.upstreams.addresses(upstream, self.credentials.is_some()).await?;
         let mut known = self.known[upstream as usize].lock();
         known.retain(|address, _| addresses.contains(address));
         let candidates = addresses.into_iter().map(|address| {
             let entry = known.entry(address).or_insert_with_key(|address| {
                 let url = ServerUrl::from(address.clone()).or_credentials(self.credentials());
-                Known { link: Link::new(url, self.upstreams.dialer.clone()), failed: None }
+                CachedLink { link: Link::new(url, self.upstreams.dialer.clone()), failed: None }
             });
             entry.clone()
         });

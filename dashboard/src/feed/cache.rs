@@ -1,58 +1,61 @@
+//! The feeds that run for one user. All pages that are open with the same credentials share them, so that more tabs put
+//! no more load on the servers.
+
 use std::{any::Any, collections::HashMap, sync::Arc, time::Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Feed, Live, run};
+use super::{Feed, FeedState, run};
 use crate::upstream::Links;
 
-/// Past this many, the feed that is closest to its end makes room.
+/// Beyond this many feeds, the one that expires first is stopped.
 const MAX_FEEDS: usize = 256;
 
-/// What one user sees. All the pages that are open with the same credentials share its feeds.
-pub(crate) struct Viewer {
+/// One user's connections and running feeds.
+pub(crate) struct FeedCache {
     pub(crate) links: Arc<Links>,
-    /// By the feed's `Debug` text, which names its type and its question.
-    feeds: Mutex<HashMap<String, Running>>,
+    /// Keyed by the feed's `Debug` text, which has its type and its parameters.
+    feeds: Mutex<HashMap<String, RunningFeed>>,
 }
 
-struct Running {
-    /// A `watch::Receiver` of the feed's `Live` value.
+struct RunningFeed {
+    /// A `watch::Receiver` of the feed's `FeedState` value.
     receiver: Box<dyn Any + Send>,
-    wanted_until: Instant,
+    expires: Instant,
     _task: AbortOnDropHandle<()>,
 }
 
-impl Viewer {
+impl FeedCache {
     pub(crate) fn new(links: Links) -> Arc<Self> {
         Arc::new(Self { links: Arc::new(links), feeds: Mutex::default() })
     }
 
-    /// Starts the feed unless it is running, and keeps it for [`Feed::LINGER`] from now.
-    pub(crate) fn follow<F: Feed>(&self, feed: F) -> watch::Receiver<Live<F::Value>> {
+    /// Starts the feed unless it is running, and keeps it for [`Feed::IDLE_TIMEOUT`] from now.
+    pub(crate) fn follow<F: Feed>(&self, feed: F) -> watch::Receiver<FeedState<F::Value>> {
         let (key, mut feeds) = (format!("{feed:?}"), self.feeds.lock());
         if feeds.len() >= MAX_FEEDS && !feeds.contains_key(&key) {
-            let first_end = feeds.values().map(|running| running.wanted_until).min();
-            feeds.retain(|_, running| Some(running.wanted_until) > first_end);
+            let first_end = feeds.values().map(|running| running.expires).min();
+            feeds.retain(|_, running| Some(running.expires) > first_end);
         }
-        let wanted_until = Instant::now() + F::LINGER;
+        let expires = Instant::now() + F::IDLE_TIMEOUT;
         let running = feeds.entry(key).or_insert_with(|| {
-            let (sender, receiver) = watch::channel(Live::default());
+            let (sender, receiver) = watch::channel(FeedState::default());
             let task = tokio::spawn(run(feed, self.links.clone(), sender));
-            Running {
+            RunningFeed {
                 receiver: Box::new(receiver),
-                wanted_until,
+                expires,
                 _task: AbortOnDropHandle::new(task),
             }
         });
-        running.wanted_until = wanted_until;
+        running.expires = expires;
         running.receiver.downcast_ref().cloned().expect("the key names the type")
     }
 
     /// Stops the feeds that no page has read lately.
     pub(crate) fn sweep(&self) {
         let now = Instant::now();
-        self.feeds.lock().retain(|_, running| running.wanted_until > now);
+        self.feeds.lock().retain(|_, running| running.expires > now);
     }
 }

@@ -1,4 +1,4 @@
-//! What the configuration server serves, and what its watchers made of it.
+//! Feeds from the configuration server: its status, its watchers and an application's values. All are polled.
 
 use std::time::{Duration, Instant};
 
@@ -11,11 +11,11 @@ use muster_proto::config::{
 };
 use tonic::Status;
 
-use super::{Ended, Feed, Outlet, POLL};
-use crate::upstream::{MAX_MESSAGE_BYTES, Trouble, Upstream, reply};
+use super::{Feed, FeedResult, POLL_INTERVAL, Publisher};
+use crate::upstream::{MAX_MESSAGE_BYTES, Upstream, UpstreamError, reply};
 
-/// A read makes the server fetch from its remote, so an open page repeats one only this often, or when a head moves.
-const REREAD: Duration = Duration::from_secs(10);
+/// A query makes the server fetch from its remote, so a page repeats it only this often, or when a head moves.
+const QUERY_INTERVAL: Duration = Duration::from_secs(10);
 
 type Client = ConfigInsightClient<Link>;
 
@@ -27,11 +27,11 @@ impl Feed for GetStatusRequest {
     type Value = GetStatusResponse;
     const UPSTREAM: Upstream = Upstream::Config;
 
-    async fn follow(&self, link: Link, out: &Outlet<Self::Value>) -> Ended {
+    async fn follow(&self, link: Link, out: &Publisher<Self::Value>) -> FeedResult {
         let mut client = client(link);
         loop {
             out.set(reply(client.get_status(GetStatusRequest {})).await?);
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
@@ -40,7 +40,7 @@ impl Feed for ListWatchersRequest {
     type Value = Vec<Watcher>;
     const UPSTREAM: Upstream = Upstream::Config;
 
-    async fn follow(&self, link: Link, out: &Outlet<Self::Value>) -> Ended {
+    async fn follow(&self, link: Link, out: &Publisher<Self::Value>) -> FeedResult {
         let ask = |link| async move { reply(client(link).list_watchers(self.clone())).await };
         loop {
             let mut watchers = ask(link.clone()).await?.watchers;
@@ -49,29 +49,29 @@ impl Feed for ListWatchersRequest {
             watchers
                 .extend(join_all(others).await.into_iter().flatten().flat_map(|it| it.watchers));
             out.set(watchers);
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-/// A question whose answer comes from the repository's files.
-pub(crate) trait Read: std::fmt::Debug + Send + Sync + 'static {
+/// A request that the server answers by reading the repository.
+pub(crate) trait Query: std::fmt::Debug + Send + Sync + 'static {
     type Answer: Clone + Default + PartialEq + Send + Sync + 'static;
     /// Whether an uncommitted save can change the answer.
-    const SEES_SAVES: bool = true;
+    const READS_WORK_TREE: bool = true;
 
     fn read(&self, link: Link) -> impl Future<Output = Result<Self::Answer, Status>> + Send;
 }
 
-/// Repeats a [`Read`] whenever its answer may have changed.
+/// Repeats a [`Query`] whenever its answer may have changed.
 #[derive(Debug)]
-pub(crate) struct Reread<R>(pub(crate) R);
+pub(crate) struct Polled<R>(pub(crate) R);
 
-impl<R: Read> Feed for Reread<R> {
+impl<R: Query> Feed for Polled<R> {
     type Value = R::Answer;
     const UPSTREAM: Upstream = Upstream::Config;
 
-    async fn follow(&self, link: Link, out: &Outlet<R::Answer>) -> Ended {
+    async fn follow(&self, link: Link, out: &Publisher<R::Answer>) -> FeedResult {
         let (mut client, mut last) = (client(link.clone()), None::<(Instant, Vec<_>)>);
         loop {
             let repositories = reply(client.get_status(GetStatusRequest {})).await?.repositories;
@@ -79,25 +79,26 @@ impl<R: Read> Feed for Reread<R> {
                 repositories.iter().all(|it| it.fetched.is_none() && it.error.is_empty());
             let heads: Vec<_> =
                 repositories.into_iter().map(|repository| repository.head).collect();
-            let fresh =
-                last.as_ref().is_some_and(|(at, seen)| *seen == heads && at.elapsed() < REREAD);
-            if !fresh || (in_place && R::SEES_SAVES) {
+            let fresh = last
+                .as_ref()
+                .is_some_and(|(at, seen)| *seen == heads && at.elapsed() < QUERY_INTERVAL);
+            if !fresh || (in_place && R::READS_WORK_TREE) {
                 match self.0.read(link.clone()).await {
                     Ok(answer) => out.set(answer),
-                    Err(status) => match Trouble::from(status.clone()) {
+                    Err(status) => match UpstreamError::from(status.clone()) {
                         // An unknown label or a broken file stays so until the repository changes, so do not retry sooner.
-                        failed @ Trouble::Failed(_) => out.fail(failed),
+                        failed @ UpstreamError::Failed(_) => out.fail(failed),
                         _ => return Err(status),
                     },
                 }
                 last = Some((Instant::now(), heads));
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-impl Read for DescribeRequest {
+impl Query for DescribeRequest {
     type Answer = DescribeResponse;
 
     async fn read(&self, link: Link) -> Result<DescribeResponse, Status> {
@@ -105,16 +106,16 @@ impl Read for DescribeRequest {
     }
 }
 
-impl Read for HistoryRequest {
+impl Query for HistoryRequest {
     type Answer = HistoryResponse;
-    const SEES_SAVES: bool = false;
+    const READS_WORK_TREE: bool = false;
 
     async fn read(&self, link: Link) -> Result<HistoryResponse, Status> {
         reply(client(link).history(self.clone())).await
     }
 }
 
-impl Read for DiffRequest {
+impl Query for DiffRequest {
     type Answer = DiffResponse;
 
     async fn read(&self, link: Link) -> Result<DiffResponse, Status> {
@@ -129,7 +130,7 @@ pub(crate) struct Plaintext {
     pub(crate) key: String,
 }
 
-impl Read for Plaintext {
+impl Query for Plaintext {
     type Answer = String;
 
     async fn read(&self, link: Link) -> Result<String, Status> {

@@ -1,4 +1,4 @@
-//! The latest events that the user may see.
+//! A feed of the latest events that the user may see. The registry stores none, so the dashboard keeps a bounded log.
 
 use std::{
     collections::VecDeque,
@@ -11,7 +11,7 @@ use muster_properties::mask_event;
 use muster_proto::events::{TailRequest, delivery::Delivery, events_client::EventsClient};
 use serde_json::Value;
 
-use super::{Ended, Feed, Outlet};
+use super::{Feed, FeedResult, Publisher};
 use crate::upstream::{Upstream, next_message, reply};
 
 pub(crate) const MAX_ENTRIES: usize = 500;
@@ -87,9 +87,9 @@ impl Feed for Tail {
     type Value = Log;
     const UPSTREAM: Upstream = Upstream::Registry;
     /// Long enough to act on another page and come back for the result.
-    const LINGER: Duration = Duration::from_secs(15 * 60);
+    const IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
-    async fn follow(&self, link: Link, out: &Outlet<Log>) -> Ended {
+    async fn follow(&self, link: Link, out: &Publisher<Log>) -> FeedResult {
         let mut deliveries = reply(EventsClient::new(link).tail(TailRequest::default())).await?;
         let resumed = out.sender.borrow().value.is_some();
         loop {

@@ -1,4 +1,4 @@
-//! Every instance that the user may discover, and a log of how they changed.
+//! A feed of every instance that the user may discover. It compares updates to build a log of changes.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -14,7 +14,7 @@ use muster_proto::registry::{
     registry_client::RegistryClient, watch_request::Request, watch_response::Response,
 };
 
-use super::{Ended, Feed, Outlet};
+use super::{Feed, FeedResult, Publisher};
 use crate::upstream::{MAX_MESSAGE_BYTES, Upstream, next_message, reply};
 
 const MAX_CHANGES: usize = 1000;
@@ -41,7 +41,7 @@ pub(crate) struct Member {
     pub(crate) lease: LeaseKind,
     pub(crate) suspect: bool,
     pub(crate) up_since: Option<SystemTime>,
-    /// All that a search looks at, in lower case. It has no secrets, so no search can confirm a guess at one.
+    /// The text that a search matches, in lower case. It leaves out secrets, so that a search cannot confirm a guess.
     pub(crate) search_text: String,
 }
 
@@ -49,11 +49,11 @@ pub(crate) struct Change {
     pub(crate) at: SystemTime,
     pub(crate) service: String,
     pub(crate) id: String,
-    pub(crate) what: What,
+    pub(crate) kind: ChangeKind,
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum What {
+pub(crate) enum ChangeKind {
     Registered,
     Became(Status),
     Weighted(u32),
@@ -92,14 +92,14 @@ impl Member {
         self.instance.weight.unwrap_or(1)
     }
 
-    fn differences(&self, old: &Self) -> impl Iterator<Item = What> + use<> {
+    fn differences(&self, old: &Self) -> impl Iterator<Item = ChangeKind> + use<> {
         let (new, was) = (&self.instance, &old.instance);
         let differences = [
-            (new.status != was.status).then(|| What::Became(new.status())),
-            (self.weight() != old.weight()).then(|| What::Weighted(self.weight())),
-            (new.version != was.version).then(|| What::Version(new.version.clone())),
-            (new.metadata != was.metadata).then_some(What::Metadata),
-            (self.suspect != old.suspect).then_some(What::Suspect(self.suspect)),
+            (new.status != was.status).then(|| ChangeKind::Became(new.status())),
+            (self.weight() != old.weight()).then(|| ChangeKind::Weighted(self.weight())),
+            (new.version != was.version).then(|| ChangeKind::Version(new.version.clone())),
+            (new.metadata != was.metadata).then_some(ChangeKind::Metadata),
+            (self.suspect != old.suspect).then_some(ChangeKind::Suspect(self.suspect)),
         ];
         differences.into_iter().flatten()
     }
@@ -114,8 +114,8 @@ impl Fleet {
         let ServiceUpdate { service, snapshot, listings, removals, .. } = update;
         let mut shared = self.services.remove(&service).unwrap_or_default();
         let members = Arc::make_mut(&mut shared);
-        let mut log = |id: &str, what| {
-            let change = Change { at, service: service.clone(), id: id.to_owned(), what };
+        let mut log = |id: &str, kind| {
+            let change = Change { at, service: service.clone(), id: id.to_owned(), kind };
             self.changes.push_front(Arc::new(change));
             self.changes.truncate(MAX_CHANGES);
         };
@@ -123,22 +123,22 @@ impl Fleet {
         for member in listings.into_iter().map(Member::new) {
             let id = member.instance.id.clone();
             match unconfirmed.remove(&id).or_else(|| members.remove(&id)) {
-                Some(old) => member.differences(&old).for_each(|what| log(&id, what)),
-                None if self.started => log(&id, What::Registered),
+                Some(old) => member.differences(&old).for_each(|kind| log(&id, kind)),
+                None if self.started => log(&id, ChangeKind::Registered),
                 None => {}
             }
             members.insert(id, Arc::new(member));
         }
-        unconfirmed.keys().for_each(|id| log(id, What::Left));
+        unconfirmed.keys().for_each(|id| log(id, ChangeKind::Left));
         for removal in removals.iter().filter(|removal| members.remove(&removal.id).is_some()) {
-            log(&removal.id, if removal.lapsed { What::Lapsed } else { What::Left });
+            log(&removal.id, if removal.lapsed { ChangeKind::Lapsed } else { ChangeKind::Left });
         }
         if !members.is_empty() {
             self.services.insert(service, shared);
         }
     }
 
-    /// Takes all that a new watch began with, and logs what changed since the last one.
+    /// Applies the first snapshots of a new watch, and logs what changed since the previous watch.
     fn catch_up(&mut self, updates: Vec<ServiceUpdate>, at: SystemTime) {
         let mut missing = self.services.clone();
         for update in updates {
@@ -153,7 +153,7 @@ impl Fleet {
         }
     }
 
-    /// Of the time before the first watch, the registry tells only when each instance came up.
+    /// The first entries of the log. For the time before the first watch, only when each instance came up is known.
     fn start_times(&self) -> VecDeque<Arc<Change>> {
         let mut starts: Vec<_> = self
             .members()
@@ -162,7 +162,7 @@ impl Fleet {
         starts.sort_by_key(|&(at, _)| at);
         let changes = starts.into_iter().rev().take(MAX_CHANGES).map(|(at, instance)| {
             let (service, id) = (instance.service.clone(), instance.id.clone());
-            Arc::new(Change { at, service, id, what: What::Became(Status::Up) })
+            Arc::new(Change { at, service, id, kind: ChangeKind::Became(Status::Up) })
         });
         changes.collect()
     }
@@ -172,9 +172,9 @@ impl Feed for WholeFleet {
     type Value = Fleet;
     const UPSTREAM: Upstream = Upstream::Registry;
     /// Long, so that the log covers a night's absence.
-    const LINGER: Duration = Duration::from_secs(24 * 3600);
+    const IDLE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
-    async fn follow(&self, link: Link, out: &Outlet<Fleet>) -> Ended {
+    async fn follow(&self, link: Link, out: &Publisher<Fleet>) -> FeedResult {
         let id = uuid::Uuid::new_v4().to_string();
         let watcher = Watcher { name: "muster-dashboard".into(), id, observer: true };
         let requests = [Request::Watcher(watcher), Request::Subscribe("*".into())]
@@ -239,7 +239,7 @@ mod tests {
             .changes
             .iter()
             .rev()
-            .map(|change| format!("{} {:?}", change.id, change.what))
+            .map(|change| format!("{} {:?}", change.id, change.kind))
             .collect();
         assert_eq!(log, ["sick Became(Down)", "new Registered", "gone Left", "last Left"]);
         assert_eq!(fleet.services.keys().collect::<Vec<_>>(), ["a"]);

@@ -1,4 +1,5 @@
-//! Feeds: tasks that keep a copy of something that a server knows, and reconnect by themselves.
+//! A feed is a task that keeps a copy of something that a server knows, and reconnects by itself. Pages read only these
+//! copies, so a slow server never blocks a rendering.
 
 pub(crate) mod cache;
 pub(crate) mod config;
@@ -15,46 +16,50 @@ use muster_sdk::task::panic_message;
 use tokio::sync::watch;
 use tonic::Status;
 
-use crate::upstream::{Links, Trouble, Upstream};
+use crate::upstream::{Links, Upstream, UpstreamError};
 
-/// How often a feed asks, where the server has no watch to offer.
-const POLL: Duration = Duration::from_millis(500);
-/// Only an open page or a recent one has feeds, so there are too few of them to need a growing backoff.
-const RETRY: Duration = Duration::from_secs(1);
+/// How often a feed polls a server that has no stream for it.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// There are few feeds, since only open and recent pages have any, so retries need no growing backoff.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A question to a server, whose answer changes.
+/// A request to a server, whose answer is kept up to date.
 pub(crate) trait Feed: Debug + Send + Sync + 'static {
     type Value: Clone + Default + Send + Sync + 'static;
     const UPSTREAM: Upstream;
     /// How long it runs on after a page last read it.
-    const LINGER: Duration = Duration::from_secs(10);
+    const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
     /// Publishes answers until the server fails.
-    fn follow(&self, link: Link, out: &Outlet<Self::Value>) -> impl Future<Output = Ended> + Send;
+    fn follow(
+        &self,
+        link: Link,
+        out: &Publisher<Self::Value>,
+    ) -> impl Future<Output = FeedResult> + Send;
 }
 
-pub(crate) type Ended = Result<Infallible, Status>;
+pub(crate) type FeedResult = Result<Infallible, Status>;
 
 /// A feed's last answer, and why there is no newer one. It has neither at first.
 #[derive(Clone, Default)]
-pub(crate) struct Live<T> {
+pub(crate) struct FeedState<T> {
     pub(crate) value: Option<Arc<T>>,
-    pub(crate) trouble: Option<Trouble>,
+    pub(crate) error: Option<UpstreamError>,
 }
 
 /// Where a feed publishes.
-pub(crate) struct Outlet<T> {
-    sender: watch::Sender<Live<T>>,
+pub(crate) struct Publisher<T> {
+    sender: watch::Sender<FeedState<T>>,
     /// For a feed that asks more servers than the one that it was given.
     links: Arc<Links>,
 }
 
-impl<T: Clone + Default> Outlet<T> {
+impl<T: Clone + Default> Publisher<T> {
     /// Changes the value. A page that is being rendered keeps the copy that it has.
     fn update(&self, change: impl FnOnce(&mut T)) {
-        self.sender.send_modify(|live| {
-            change(Arc::make_mut(live.value.get_or_insert_default()));
-            live.trouble = None;
+        self.sender.send_modify(|state| {
+            change(Arc::make_mut(state.value.get_or_insert_default()));
+            state.error = None;
         });
     }
 
@@ -63,44 +68,43 @@ impl<T: Clone + Default> Outlet<T> {
     where
         T: PartialEq,
     {
-        self.sender.send_if_modified(|live| {
-            let differs = live.trouble.take().is_some() || live.value.as_deref() != Some(&value);
-            live.value = Some(Arc::new(value));
+        self.sender.send_if_modified(|state| {
+            let differs = state.error.take().is_some() || state.value.as_deref() != Some(&value);
+            state.value = Some(Arc::new(value));
             differs
         });
     }
 
-    fn fail(&self, trouble: Trouble) {
-        self.sender.send_modify(|live| {
-            live.trouble = Some(match trouble {
-                Trouble::Absent if live.value.is_some() => {
-                    Trouble::Down(Status::unavailable("it has left the registry"))
+    fn fail(&self, error: UpstreamError) {
+        self.sender.send_modify(|state| {
+            state.error = Some(match error {
+                UpstreamError::Absent if state.value.is_some() => {
+                    UpstreamError::Down(Status::unavailable("it has left the registry"))
                 }
-                Trouble::Down(_) => trouble,
+                UpstreamError::Down(_) => error,
                 // The last answer is wrong by now, or no longer the user's to see.
                 _ => {
-                    live.value = None;
-                    trouble
+                    state.value = None;
+                    error
                 }
             });
         });
     }
 }
 
-/// Follows a feed for ever. A server's answer could make it panic again, so a panic is shown on its pages and it restarts.
-async fn run<F: Feed>(feed: F, links: Arc<Links>, sender: watch::Sender<Live<F::Value>>) {
-    let out = Outlet { sender, links };
+/// Runs a feed for ever. A panic is shown on the feed's pages, and the feed is restarted.
+async fn run<F: Feed>(feed: F, links: Arc<Links>, sender: watch::Sender<FeedState<F::Value>>) {
+    let out = Publisher { sender, links };
     loop {
         let following = out.links.call(F::UPSTREAM, |link| feed.follow(link, &out));
-        let Err(trouble) =
-            AssertUnwindSafe(following).catch_unwind().await.unwrap_or_else(|panic| {
-                let message = panic_message(&*panic);
-                tracing::error!(?feed, message, "a feed panicked, and is restarted");
-                let why = format!("the dashboard failed while reading the answer: {message}");
-                Err(Trouble::Failed(Status::aborted(why)))
-            });
-        out.fail(trouble);
-        tokio::time::sleep(RETRY).await;
+        let Err(error) = AssertUnwindSafe(following).catch_unwind().await.unwrap_or_else(|panic| {
+            let message = panic_message(&*panic);
+            tracing::error!(?feed, message, "a feed panicked, and is restarted");
+            let why = format!("the dashboard failed while reading the answer: {message}");
+            Err(UpstreamError::Failed(Status::aborted(why)))
+        });
+        out.fail(error);
+        tokio::time::sleep(RETRY_INTERVAL).await;
     }
 }
 
@@ -120,7 +124,7 @@ mod tests {
         type Value = u32;
         const UPSTREAM: Upstream = Upstream::Config;
 
-        async fn follow(&self, _: Link, out: &Outlet<u32>) -> Ended {
+        async fn follow(&self, _: Link, out: &Publisher<u32>) -> FeedResult {
             assert!(self.0.swap(true, Ordering::Relaxed), "an odd answer");
             out.set(7);
             std::future::pending().await
@@ -134,15 +138,15 @@ mod tests {
         // The feed never calls it.
         settings.own.config_server = vec!["http://127.0.0.1:9".parse()?];
         let upstreams = Upstreams::new(&settings, &Server::bind(&settings).await?)?;
-        let (sender, mut live) = watch::channel(Live::default());
+        let (sender, mut state) = watch::channel(FeedState::default());
         let links = Arc::new(Links::new(Arc::new(upstreams), None));
         tokio::spawn(run(PanicsOnce::default(), links, sender));
 
-        let trouble = live.wait_for(|live| live.trouble.is_some()).await?.trouble.clone();
+        let error = state.wait_for(|state| state.error.is_some()).await?.error.clone();
         assert!(
-            matches!(trouble, Some(Trouble::Failed(why)) if why.message().contains("an odd answer"))
+            matches!(error, Some(UpstreamError::Failed(why)) if why.message().contains("an odd answer"))
         );
-        live.wait_for(|live| live.trouble.is_none() && live.value.as_deref() == Some(&7)).await?;
+        state.wait_for(|state| state.error.is_none() && state.value.as_deref() == Some(&7)).await?;
         Ok(())
     }
 }

@@ -1,13 +1,13 @@
-//! Events, as they pass.
+//! The Events page: a searchable log of recent events, which can be paused while it is read.
 
 use maud::{Markup, html};
 
 use crate::{
     feed::events::{Content, Entry, Log, MAX_ENTRIES, Tail},
     view::{
-        Scene, Tone, empty,
+        Context, Tone, empty,
         format::moment,
-        widgets::{ROWS_A_PAGE, action, badge, card, filters, heading, paged, search, select},
+        widgets::{ROWS_PER_PAGE, action, badge, card, filters, heading, paged, search, select},
     },
 };
 
@@ -15,8 +15,8 @@ const OWN_PREFIX: &str = "muster.";
 const ORIGINS: [(&str, &str); 3] =
     [("", "All events"), ("applications", "From applications"), ("muster", "Muster's own")];
 
-pub(super) fn page(scene: &Scene<'_>) -> Markup {
-    let here = scene.here;
+pub(super) fn page(cx: &Context<'_>) -> Markup {
+    let here = cx.here;
     let fields =
         html! { (search(here, "Search types, senders, data")) (select(here, "from", ORIGINS)) };
     let refresh = action(
@@ -31,12 +31,12 @@ pub(super) fn page(scene: &Scene<'_>) -> Markup {
     );
     html! {
         (heading(&[], "Events", &html! { (filters(here, &["until"], &fields)) (refresh) }))
-        (scene.show(Tail, |log| body(scene, log)))
+        (cx.show(Tail, |log| body(cx, log)))
     }
 }
 
-fn body(scene: &Scene<'_>, log: &Log) -> Markup {
-    let here = scene.here;
+fn body(cx: &Context<'_>, log: &Log) -> Markup {
+    let here = cx.here;
     let Some(newest) = log.front().map(|entry| entry.number) else {
         return empty(
             "No events yet",
@@ -51,7 +51,7 @@ fn body(scene: &Scene<'_>, log: &Log) -> Markup {
     };
     let entries = log.iter().filter(|entry| until.is_none_or(|until| entry.number <= until));
     let found: Vec<_> = entries.filter(|entry| wanted(&entry.content)).collect();
-    let (shown, pager) = paged(here, "page", &found, ROWS_A_PAGE);
+    let (shown, pager) = paged(here, "page", &found, ROWS_PER_PAGE);
     let corner = html! {
         (pager)
         @match until {
@@ -64,14 +64,14 @@ fn body(scene: &Scene<'_>, log: &Log) -> Markup {
         &corner,
         &html! {
             @if shown.is_empty() { p.note { "None of the last " (MAX_ENTRIES) " events matches." } }
-            ol.events { @for entry in shown { (row(scene, entry)) } }
+            ol.events { @for entry in shown { (row(cx, entry)) } }
         },
     )
 }
 
-fn row(scene: &Scene<'_>, entry: &Entry) -> Markup {
+fn row(cx: &Context<'_>, entry: &Entry) -> Markup {
     let number = entry.number.to_string();
-    let is_revealed = scene.reveals(&number);
+    let is_revealed = cx.reveals(&number);
     html! {
         li data-key=(entry.number) {
             @match &entry.content {
@@ -86,7 +86,7 @@ fn row(scene: &Scene<'_>, entry: &Entry) -> Markup {
                         (moment(Some(entry.at)))
                     }
                     pre { (event.revealed.as_ref().filter(|_| is_revealed).unwrap_or(&event.json)) }
-                    @if event.revealed.is_some() { p.note { (scene.reveal_link(&number)) } }
+                    @if event.revealed.is_some() { p.note { (cx.reveal_link(&number)) } }
                 },
                 Content::Gap(reason) => p.gap { (badge(Tone::Warn, "Gap")) span.grow { "Events may be missing here: " (reason) } (moment(Some(entry.at))) },
             }

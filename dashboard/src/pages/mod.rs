@@ -1,4 +1,4 @@
-//! The pages. Each is a function from a [`Scene`] to its content, and shows a bounded number of rows.
+//! The pages. Each is a function from a [`Context`] to its content, and shows a bounded number of rows.
 
 mod breakers;
 mod config;
@@ -10,21 +10,21 @@ mod shell;
 use maud::Markup;
 pub(crate) use shell::{document, logo, shell};
 
-use crate::view::Scene;
+use crate::view::Context;
 
 pub(crate) struct Page {
     pub(crate) path: &'static str,
     title: &'static str,
     /// The title of the entry in [`SECTIONS`] that it belongs under.
     section: &'static str,
-    pub(crate) render: fn(&Scene<'_>) -> Markup,
+    pub(crate) render: fn(&Context<'_>) -> Markup,
 }
 
 impl Page {
     const fn new(
         path: &'static str,
         title: &'static str,
-        render: fn(&Scene<'_>) -> Markup,
+        render: fn(&Context<'_>) -> Markup,
     ) -> Self {
         Self { path, title, section: title, render }
     }

@@ -1,4 +1,4 @@
-//! The frame round every page.
+//! The HTML document around a page's content: its head, navigation and scripts. Live updates do not replace it.
 
 use maud::{DOCTYPE, Markup, html};
 

@@ -1,4 +1,4 @@
-//! Numbers and times, for people.
+//! Formats numbers and times, so that every page rounds and abbreviates them alike.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 

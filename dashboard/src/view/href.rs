@@ -1,3 +1,5 @@
+//! Relative links between pages. A page keeps all its state in its query, so every view can be bookmarked.
+
 use std::{collections::BTreeMap, fmt};
 
 /// A link to a page, relative to any other. All of a view's state is in its parameters.

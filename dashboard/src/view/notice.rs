@@ -1,9 +1,9 @@
-//! The states that are not data. Each kind has its own colour and sign, and says what to do.
+//! Notices for errors and empty lists. Each kind has its own colour and icon, and says what to do next.
 
 use maud::{Markup, Render, html};
 
 use super::Href;
-use crate::upstream::{Trouble, Upstream};
+use crate::upstream::{Upstream, UpstreamError};
 
 /// What a colour means, on notices and badges alike.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,20 +43,20 @@ pub(crate) fn notice(tone: Tone, title: &str, body: &Markup) -> Markup {
     }
 }
 
-/// Stands where there is nothing to show, though all is well.
+/// A placeholder for a list that is empty although nothing is wrong.
 pub(crate) fn empty(title: &str, advice: &str) -> Markup {
     html! { div.empty { strong { (title) } p { (advice) } } }
 }
 
-pub(super) fn trouble(
+pub(super) fn error(
     upstream: Upstream,
-    trouble: &Trouble,
+    error: &UpstreamError,
     has_value: bool,
     here: &Href,
 ) -> Markup {
     let (noun, binary) = (upstream.noun(), upstream.binary());
-    let (tone, title, cause, advice) = match trouble {
-        Trouble::Absent => (
+    let (tone, title, cause, advice) = match error {
+        UpstreamError::Absent => (
             Tone::Info,
             format!("No {noun}"),
             None,
@@ -66,7 +66,7 @@ pub(super) fn trouble(
                 " give the dashboard its URL with " code { (upstream.flag()) } "."
             },
         ),
-        Trouble::Down(cause) => (
+        UpstreamError::Down(cause) => (
             Tone::Bad,
             format!("The {noun} is down"),
             Some(cause),
@@ -75,7 +75,7 @@ pub(super) fn trouble(
                 @if has_value { ", and shows the last known state until then" } "."
             },
         ),
-        Trouble::Refused(cause) => (
+        UpstreamError::Refused(cause) => (
             Tone::Refused,
             format!("Refused by the {noun}"),
             Some(cause),
@@ -84,7 +84,7 @@ pub(super) fn trouble(
                 " as a user with that grant, or have it added to the server's " code { "users" } "."
             },
         ),
-        Trouble::Failed(cause) => (
+        UpstreamError::Failed(cause) => (
             Tone::Bad,
             format!("The {noun} cannot answer"),
             Some(cause),

@@ -1,10 +1,10 @@
-//! Small parts that several pages use.
+//! Cards, tables, forms and pagers that several pages use. They bound how much a page can show.
 
 use maud::{Markup, Render, html};
 
 use super::{Href, Tone, format::whole};
 
-pub(crate) const ROWS_A_PAGE: usize = 50;
+pub(crate) const ROWS_PER_PAGE: usize = 50;
 /// With the number of rows, this bounds the size of a page.
 const MAX_VALUE_BYTES: usize = 8 * 1024;
 
@@ -32,11 +32,11 @@ pub(crate) fn value(text: &str) -> Markup {
 }
 
 /// A page's title, after the links to what it is part of.
-pub(crate) fn heading(trail: &[(&str, Href)], title: &str, beside: &Markup) -> Markup {
+pub(crate) fn heading(breadcrumbs: &[(&str, Href)], title: &str, beside: &Markup) -> Markup {
     html! {
         div.heading data-key="heading" {
             div.title {
-                @for (text, href) in trail { a href=(href) { (text) } span.muted aria-hidden="true" { "/" } }
+                @for (text, href) in breadcrumbs { a href=(href) { (text) } span.muted aria-hidden="true" { "/" } }
                 h1 { (title) }
             }
             (beside)

@@ -1,31 +1,31 @@
-//! One command: its tile, its history and each instance's share.
+//! The page for one command: its tile, charts of its history, and the figures of each instance.
 
 use maud::{Markup, html};
 use muster_proto::turbine::{CommandPage, GetHistoryRequest, History, Point, ViewRequest};
 
 use super::{no_calls_yet, sources, tile::tile};
 use crate::view::{
-    Href, Scene, Tone,
+    Context, Href, Tone,
     chart::{Series, chart},
     format::{millis, percent, rate, span},
     widgets::heading,
 };
 
-pub(in crate::pages) fn breaker(scene: &Scene<'_>) -> Markup {
-    let (here, command) = (scene.here, scene.here.get("command").to_owned());
+pub(in crate::pages) fn breaker(cx: &Context<'_>) -> Markup {
+    let (here, command) = (cx.here, cx.here.get("command").to_owned());
     let service = here.get("service");
-    let trail = [
+    let breadcrumbs = [
         ("Breakers", Href::new("breakers")),
         (service, Href::new("breakers").with("service", service)),
     ];
-    let title = heading(&trail, &command, &html! {});
+    let title = heading(&breadcrumbs, &command, &html! {});
     let command_page = Some(CommandPage { size: 1, ..CommandPage::default() });
     let request = ViewRequest { command, command_page, sparklines: true, ..sources::request(here) };
     html! {
         (title)
-        (scene.show(request, |view| {
+        (cx.show(request, |view| {
             let Some(command) = view.commands.first() else { return no_calls_yet() };
-            let history = scene.peek(GetHistoryRequest {
+            let history = cx.try_read(GetHistoryRequest {
                 service: command.service.clone(),
                 cluster: command.cluster.clone(),
                 command: command.name.clone(),

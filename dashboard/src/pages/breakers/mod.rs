@@ -1,4 +1,4 @@
-//! Circuit breakers, and the instances that their figures come from.
+//! The Breakers section. Its first page has a tile for each command; the aggregator searches, sorts and pages them.
 
 mod detail;
 mod sources;
@@ -11,11 +11,11 @@ pub(super) use sources::{of_caller, source_warnings, sources};
 pub(super) use tile::error_tone;
 
 use crate::view::{
-    Href, Scene, empty,
+    Context, Href, empty,
     widgets::{self, filters, heading, page_index, pager, search, select},
 };
 
-const TILES_A_PAGE: u32 = 48;
+const TILES_PER_PAGE: u32 = 48;
 
 /// Each order's value in a link, and its text.
 const ORDERS: [(&str, &str, CommandOrder); 9] = [
@@ -45,7 +45,7 @@ fn scoped_heading(here: &Href, beside: &Markup) -> Markup {
     }
 }
 
-/// Asks for no list, since a whole one grows with the fleet. Each page adds the part that it shows.
+/// A request for the totals only, since full lists grow with the fleet. Each page adds the part that it shows.
 pub(super) fn summaries() -> ViewRequest {
     let command_page = Some(CommandPage::default());
     ViewRequest { command_page, without_edges: true, ..ViewRequest::default() }
@@ -64,8 +64,8 @@ pub(super) fn no_calls_yet() -> Markup {
     )
 }
 
-pub(super) fn tiles(scene: &Scene<'_>) -> Markup {
-    let here = scene.here;
+pub(super) fn tiles(cx: &Context<'_>) -> Markup {
+    let here = cx.here;
     let fields = html! {
         (search(here, "Search services and commands"))
         (select(here, "sort", ORDERS.map(|(value, text, _)| (value, text))))
@@ -74,19 +74,19 @@ pub(super) fn tiles(scene: &Scene<'_>) -> Markup {
     let page = CommandPage {
         search: here.get("q").trim().to_owned(),
         order: order.into(),
-        size: TILES_A_PAGE,
+        size: TILES_PER_PAGE,
         index: page_index(here, "page"),
     };
     let searching = !page.search.is_empty();
     html! {
         (scoped_heading(here, &html! { (tabs("Commands", here)) (filters(here, &["service", "cluster"], &fields)) }))
-        (scene.show(ViewRequest { sparklines: true, command_page: Some(page), ..scope(here) }, |view| html! {
+        (cx.show(ViewRequest { sparklines: true, command_page: Some(page), ..scope(here) }, |view| html! {
             (source_warnings(view))
             @if view.commands.is_empty() {
                 @if searching { (empty("Nothing matches", "Try fewer words.")) } @else { (no_calls_yet()) }
             }
             div.tiles data-key="tiles" { @for command in &view.commands { (tile::tile(command)) } }
-            (pager(here, "page", view.commands_found as usize, TILES_A_PAGE as usize))
+            (pager(here, "page", view.commands_found as usize, TILES_PER_PAGE as usize))
         }))
     }
 }

@@ -1,4 +1,4 @@
-//! The instances that figures come from: how each is doing, and which others it skips.
+//! The Sources page, which shows whether each instance is reporting, and which instances its balancer skips.
 
 use maud::{Markup, html};
 use muster_proto::turbine::{
@@ -7,23 +7,23 @@ use muster_proto::turbine::{
 
 use super::{error_tone, scope, scoped_heading, summaries, tabs, tile};
 use crate::view::{
-    Href, Scene, Tone, empty,
+    Context, Href, Tone, empty,
     format::{counted, percent, rate, span, whole},
     notice,
-    widgets::{ROWS_A_PAGE, badge, card, page_index, paged, pager, table},
+    widgets::{ROWS_PER_PAGE, badge, card, page_index, paged, pager, table},
 };
 
 /// Asks for the page of instances that the link names. Those in trouble come first.
 pub(super) fn request(here: &Href) -> ViewRequest {
     let instance_page = page_index(here, "page");
-    ViewRequest { instance_limit: ROWS_A_PAGE as u32, instance_page, ..scope(here) }
+    ViewRequest { instance_limit: ROWS_PER_PAGE as u32, instance_page, ..scope(here) }
 }
 
-pub(in crate::pages) fn sources(scene: &Scene<'_>) -> Markup {
-    let here = scene.here;
+pub(in crate::pages) fn sources(cx: &Context<'_>) -> Markup {
+    let here = cx.here;
     html! {
         (scoped_heading(here, &tabs("Sources", here)))
-        (scene.show(request(here), |view| html! {
+        (cx.show(request(here), |view| html! {
             @if view.instances.is_empty() {
                 (empty("No sources yet", "Give muster-turbine the registry's URL, and it finds each instance as it registers."))
             } @else {
@@ -35,13 +35,13 @@ pub(in crate::pages) fn sources(scene: &Scene<'_>) -> Markup {
 }
 
 /// What the aggregator knows of one instance, for that instance's page.
-pub(in crate::pages) fn of_caller(scene: &Scene<'_>, service: &str, id: &str) -> Markup {
+pub(in crate::pages) fn of_caller(cx: &Context<'_>, service: &str, id: &str) -> Markup {
     let (service, instance_id) = (service.to_owned(), id.to_owned());
-    let view = scene.peek(ViewRequest { service, instance_id, instance_limit: 1, ..summaries() });
+    let view = cx.try_read(ViewRequest { service, instance_id, instance_limit: 1, ..summaries() });
     html! {
         @if let Some(view) = view.filter(|view| !view.instances.is_empty()) {
             (card("Its calls", &html! {}, &rows(&view.instances)))
-            (skipped(scene.here, &view.instances))
+            (skipped(cx.here, &view.instances))
         }
     }
 }
@@ -73,7 +73,7 @@ pub(in crate::pages) fn source_warnings(view: &View) -> Markup {
 
 pub(super) fn instances(here: &Href, view: &View) -> Markup {
     let total = view.instances.len() + view.instances_omitted as usize;
-    card("Instances", &pager(here, "page", total, ROWS_A_PAGE), &rows(&view.instances))
+    card("Instances", &pager(here, "page", total, ROWS_PER_PAGE), &rows(&view.instances))
 }
 
 fn rows(instances: &[Instance]) -> Markup {
@@ -147,7 +147,7 @@ pub(super) fn skipped(here: &Href, callers: &[Instance]) -> Markup {
         return html! {};
     }
     pairs.sort_by_key(|(_, skipped)| !skipped.unhealthy);
-    let (pairs, corner) = paged(here, "skipped", &pairs, ROWS_A_PAGE);
+    let (pairs, corner) = paged(here, "skipped", &pairs, ROWS_PER_PAGE);
     let rows = html! {
         @for (caller, skipped) in pairs {
             tr {

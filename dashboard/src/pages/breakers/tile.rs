@@ -1,4 +1,4 @@
-//! The classic Hystrix tile.
+//! One command's figures, laid out like a tile of the Hystrix dashboard so that its users can read it at once.
 
 use maud::{Markup, html};
 use muster_proto::turbine::{Command, Figures, Percentile};
@@ -20,7 +20,7 @@ pub(in crate::pages) fn error_tone(error_percent: f64) -> Tone {
     }
 }
 
-/// The instances whose breaker turns calls away.
+/// How many instances have a breaker that rejects calls.
 fn not_closed(figures: &Figures) -> u32 {
     figures.states.map_or(0, |states| states.open + states.half_open + states.forced_open)
 }

@@ -1,28 +1,28 @@
-//! One application's configuration.
+//! The page for one application's configuration, and its Values tab. Secrets are masked until they are asked for.
 
 use maud::{Markup, html};
 use muster_properties::{MASK, is_secret};
 use muster_proto::config::{DescribeRequest, GetStatusRequest, Selector, Setting};
 
 use super::{
-    broken, history,
+    broken, fetch_notice, history,
     instances::{instances, watchers_of},
-    link_to, place, unfetched, version,
+    link_to, place, version,
 };
 use crate::{
-    feed::config::{Plaintext, Reread},
+    feed::config::{Plaintext, Polled},
     view::{
-        Href, Scene, Tone, empty,
+        Context, Href, Tone, empty,
         format::counted,
         notice,
         widgets::{card, filters, heading, paged, search, table, tabs, value},
     },
 };
 
-const VALUES_A_PAGE: usize = 200;
+const VALUES_PER_PAGE: usize = 200;
 
 /// Each view's parameter, title and content.
-type View = (&'static str, &'static str, fn(&Scene<'_>, Selector) -> Markup);
+type View = (&'static str, &'static str, fn(&Context<'_>, Selector) -> Markup);
 const VIEWS: [View; 4] = [
     ("", "Values", values),
     ("history", "History", history::history),
@@ -30,8 +30,8 @@ const VIEWS: [View; 4] = [
     ("instances", "Instances", instances),
 ];
 
-pub(in crate::pages) fn application(scene: &Scene<'_>) -> Markup {
-    let here = scene.here;
+pub(in crate::pages) fn application(cx: &Context<'_>) -> Markup {
+    let here = cx.here;
     let profiles = here.get("profiles").split(',').map(str::trim).filter(|it| !it.is_empty());
     let selector = Selector {
         application: here.get("name").to_owned(),
@@ -54,29 +54,29 @@ pub(in crate::pages) fn application(scene: &Scene<'_>) -> Markup {
             (field("label", "Branch, tag, commit"))
         }
     };
-    let status = scene.peek(GetStatusRequest {}).unwrap_or_default();
+    let status = cx.try_read(GetStatusRequest {}).unwrap_or_default();
     let beside = html! { (tabs(title, &links)) (filters(here, &["name", "view"], &fields)) };
     html! {
         (heading(&[("Config", Href::new("config"))], &selector.application, &beside))
-        @if let Some(repository) = status.repositories.iter().find(|it| !it.error.is_empty()) { (unfetched(repository)) }
-        (content(scene, selector))
+        @if let Some(repository) = status.repositories.iter().find(|it| !it.error.is_empty()) { (fetch_notice(repository)) }
+        (content(cx, selector))
     }
 }
 
-pub(super) fn text(scene: &Scene<'_>, setting: &Setting) -> Markup {
+pub(super) fn text(cx: &Context<'_>, setting: &Setting) -> Markup {
     html! {
-        @if setting.secret { (MASK) " " span.tag { "encrypted" } } @else { (scene.masked(&setting.key, &setting.text)) }
+        @if setting.secret { (MASK) " " span.tag { "encrypted" } } @else { (cx.masked(&setting.key, &setting.text)) }
     }
 }
 
 /// Like [`text`], but an encrypted value can be revealed too, which takes a read of the whole configuration.
-fn current_text(scene: &Scene<'_>, setting: &Setting, selector: &Selector) -> Markup {
+fn current_text(cx: &Context<'_>, setting: &Setting, selector: &Selector) -> Markup {
     let key = &setting.key;
     html! {
-        @if setting.secret && scene.reveals(key) {
-            (scene.show(Reread(Plaintext { selector: selector.clone(), key: key.clone() }), |text| value(text)))
-        } @else { (text(scene, setting)) }
-        @if setting.secret { (scene.reveal_link(key)) }
+        @if setting.secret && cx.reveals(key) {
+            (cx.show(Polled(Plaintext { selector: selector.clone(), key: key.clone() }), |text| value(text)))
+        } @else { (text(cx, setting)) }
+        @if setting.secret { (cx.reveal_link(key)) }
     }
 }
 
@@ -84,22 +84,22 @@ pub(super) fn origin(setting: &Setting) -> Markup {
     html! { span title=(setting.source) { (place(if setting.file.is_empty() { &setting.source } else { &setting.file }, setting.line)) } }
 }
 
-fn values(scene: &Scene<'_>, selector: Selector) -> Markup {
-    let (here, search) = (scene.here, scene.here.search_in());
+fn values(cx: &Context<'_>, selector: Selector) -> Markup {
+    let (here, search) = (cx.here, cx.here.search_in());
     // A search must not confirm a guess at a secret.
     let matches = |Setting { key, text, file, .. }: &Setting| {
         search(&[key, file]) || (search(&[key, text, file]) && !is_secret(key, text))
     };
-    let watchers = scene.peek(watchers_of(&selector.application)).unwrap_or_default();
+    let watchers = cx.try_read(watchers_of(&selector.application)).unwrap_or_default();
     let rejections: Vec<_> = watchers.iter().flat_map(|watcher| &watcher.rejection).collect();
-    scene.show(Reread(DescribeRequest { selector: Some(selector.clone()) }), |answer| {
+    cx.show(Polled(DescribeRequest { selector: Some(selector.clone()) }), |answer| {
         let found: Vec<_> = answer.settings.iter().filter(|it| matches(it)).collect();
-        let (shown, pager) = paged(here, "page", &found, VALUES_A_PAGE);
+        let (shown, pager) = paged(here, "page", &found, VALUES_PER_PAGE);
         let rows = html! {
             @for setting in shown {
                 tr data-key=(setting.key) {
                     th.code.wrap scope="row" { (setting.key) }
-                    td.code.wrap.text { (current_text(scene, setting, &selector)) }
+                    td.code.wrap.text { (current_text(cx, setting, &selector)) }
                     td.muted { (origin(setting)) }
                 }
             }

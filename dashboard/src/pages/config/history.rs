@@ -1,4 +1,4 @@
-//! How an application's values changed.
+//! The History and Diff tabs, which show how commits changed an application's values.
 
 use maud::{Markup, html};
 use muster_proto::config::{Change, DiffRequest, HistoryRequest, Revision, Selector};
@@ -8,32 +8,32 @@ use super::{
     link_to, place, version,
 };
 use crate::{
-    feed::config::Reread,
+    feed::config::Polled,
     view::{
-        Scene, Tone, empty,
+        Context, Tone, empty,
         format::{counted, moment},
         widgets::{badge, card, paged},
     },
 };
 
-const CHANGES_OF_A_REVISION: usize = 20;
-const CHANGES_A_PAGE: usize = 200;
+const CHANGES_PER_REVISION: usize = 20;
+const CHANGES_PER_PAGE: usize = 200;
 
-pub(super) fn history(scene: &Scene<'_>, selector: Selector) -> Markup {
-    scene.show(Reread(HistoryRequest { selector: Some(selector.clone()), limit: 0 }), |history| html! {
+pub(super) fn history(cx: &Context<'_>, selector: Selector) -> Markup {
+    cx.show(Polled(HistoryRequest { selector: Some(selector.clone()), limit: 0 }), |history| html! {
         @if history.revisions.is_empty() {
             (empty("No history", "No commit has changed this application's values. A plain folder keeps no history: serve a git repository to have one."))
         }
-        @for it in &history.revisions { (revision(scene, it, &selector)) }
+        @for it in &history.revisions { (revision(cx, it, &selector)) }
         @if !history.next_label.is_empty() {
-            p { a.button href=(scene.here.with("label", &history.next_label)) { "Older commits" } }
+            p { a.button href=(cx.here.with("label", &history.next_label)) { "Older commits" } }
         }
     })
 }
 
-fn revision(scene: &Scene<'_>, revision: &Revision, selector: &Selector) -> Markup {
+fn revision(cx: &Context<'_>, revision: &Revision, selector: &Selector) -> Markup {
     let (commit, page) = (revision.commit.clone().unwrap_or_default(), link_to(selector));
-    let shown = &revision.changes[..revision.changes.len().min(CHANGES_OF_A_REVISION)];
+    let shown = &revision.changes[..revision.changes.len().min(CHANGES_PER_REVISION)];
     html! {
         section.card.revision data-key=(commit.id) {
             header {
@@ -47,7 +47,7 @@ fn revision(scene: &Scene<'_>, revision: &Revision, selector: &Selector) -> Mark
                 }
             }
             @if let Some(fault) = &revision.fault { p.note.failure { (place(&fault.file, fault.line)) " " (fault.message) } }
-            (changes(scene, shown))
+            (changes(cx, shown))
             @if shown.len() < revision.changes.len() {
                 p.note { "And " (counted(revision.changes.len() - shown.len(), "more change")) "." }
             }
@@ -55,22 +55,22 @@ fn revision(scene: &Scene<'_>, revision: &Revision, selector: &Selector) -> Mark
     }
 }
 
-pub(super) fn diff(scene: &Scene<'_>, selector: Selector) -> Markup {
-    let from_label = scene.here.get("from").trim().to_owned();
+pub(super) fn diff(cx: &Context<'_>, selector: Selector) -> Markup {
+    let from_label = cx.here.get("from").trim().to_owned();
     if from_label.is_empty() {
         return empty(
             "Compare two versions",
             "Name the older branch, tag or commit above, or choose a commit under History.",
         );
     }
-    scene.show(Reread(DiffRequest { selector: Some(selector), from_label }), |diff| {
-        let (shown, pager) = paged(scene.here, "page", &diff.changes, CHANGES_A_PAGE);
+    cx.show(Polled(DiffRequest { selector: Some(selector), from_label }), |diff| {
+        let (shown, pager) = paged(cx.here, "page", &diff.changes, CHANGES_PER_PAGE);
         let corner = html! { (pager) span { (version(&diff.from_version)) " to " (version(&diff.to_version)) } };
-        card("Changes", &corner, &html! { @if shown.is_empty() { p.note { "The values are the same." } } (changes(scene, shown)) })
+        card("Changes", &corner, &html! { @if shown.is_empty() { p.note { "The values are the same." } } (changes(cx, shown)) })
     })
 }
 
-fn changes(scene: &Scene<'_>, changes: &[Change]) -> Markup {
+fn changes(cx: &Context<'_>, changes: &[Change]) -> Markup {
     html! {
         ul.diff {
             @for change in changes {
@@ -78,7 +78,7 @@ fn changes(scene: &Scene<'_>, changes: &[Change]) -> Markup {
                     @if let Some(setting) = setting {
                         li.(class) {
                             span.sign { (sign) }
-                            span.grow.text { (change.key) ": " b { (text(scene, setting)) } }
+                            span.grow.text { (change.key) ": " b { (text(cx, setting)) } }
                             span.muted { (origin(setting)) }
                         }
                     }

@@ -1,4 +1,4 @@
-//! What an application's instances made of its configuration.
+//! The Instances tab, which shows whether each instance applied or rejected the latest configuration.
 
 use maud::{Markup, html};
 use muster_proto::{
@@ -12,9 +12,9 @@ use super::{link_to, version};
 use crate::{
     feed::fleet::WholeFleet,
     view::{
-        Href, Scene, Tone, empty,
+        Context, Href, Tone, empty,
         format::moment,
-        widgets::{ROWS_A_PAGE, badge, card, paged, table, value},
+        widgets::{ROWS_PER_PAGE, badge, card, paged, table, value},
     },
 };
 
@@ -27,19 +27,19 @@ pub(super) fn is_current(watcher: &Watcher) -> bool {
         && watcher.applied_version.as_ref() == Some(&watcher.offered_version)
 }
 
-pub(super) fn instances(scene: &Scene<'_>, selector: Selector) -> Markup {
-    let (fleet, service) = (scene.peek(WholeFleet), ServiceName::new(&selector.application));
+pub(super) fn instances(cx: &Context<'_>, selector: Selector) -> Markup {
+    let (fleet, service) = (cx.try_read(WholeFleet), ServiceName::new(&selector.application));
     let members = fleet.as_ref().and_then(|fleet| fleet.services.get(&*service));
-    let status = scene.peek(GetStatusRequest {}).unwrap_or_default();
+    let status = cx.try_read(GetStatusRequest {}).unwrap_or_default();
     let spring: Vec<_> =
         status.spring_instances.iter().filter(|it| it.service == *service).collect();
-    let watching = scene.show(watchers_of(&selector.application), |watchers| {
+    let watching = cx.show(watchers_of(&selector.application), |watchers| {
         if watchers.is_empty() {
             return empty("No instance is watching", "SDK applications watch, and say what they applied. Spring applications are listed if the server refreshes them.");
         }
         let mut watchers: Vec<_> = watchers.iter().collect();
         watchers.sort_by_cached_key(|it| (it.rejection.is_none(), is_current(it), &it.instance));
-        let (shown, pager) = paged(scene.here, "page", &watchers, ROWS_A_PAGE);
+        let (shown, pager) = paged(cx.here, "page", &watchers, ROWS_PER_PAGE);
         let rows = html! {
             @for watcher in shown {
                 @let id = &watcher.instance;
@@ -49,12 +49,12 @@ pub(super) fn instances(scene: &Scene<'_>, selector: Selector) -> Markup {
         };
         card("Instances", &pager, &watcher_table("Instance", &rows))
     });
-    html! { @if !spring.is_empty() { (spring_instances(scene, spring)) } (watching) }
+    html! { @if !spring.is_empty() { (spring_instances(cx, spring)) } (watching) }
 }
 
-fn spring_instances(scene: &Scene<'_>, mut instances: Vec<&SpringInstance>) -> Markup {
+fn spring_instances(cx: &Context<'_>, mut instances: Vec<&SpringInstance>) -> Markup {
     instances.sort_by_key(|it| it.state() != RefreshState::Failed);
-    let (shown, pager) = paged(scene.here, "spring", &instances, ROWS_A_PAGE);
+    let (shown, pager) = paged(cx.here, "spring", &instances, ROWS_PER_PAGE);
     let rows = html! {
         @for it in shown {
             tr {
@@ -76,10 +76,10 @@ fn spring_instances(scene: &Scene<'_>, mut instances: Vec<&SpringInstance>) -> M
 }
 
 /// What one instance runs on, for that instance's page.
-pub(in crate::pages) fn of_instance(scene: &Scene<'_>, service: &str, id: &str) -> Markup {
-    let watchers = scene.peek(watchers_of(service)).unwrap_or_default();
+pub(in crate::pages) fn of_instance(cx: &Context<'_>, service: &str, id: &str) -> Markup {
+    let watchers = cx.try_read(watchers_of(service)).unwrap_or_default();
     let rows = html! {
-        @for watcher in watchers.iter().filter(|watcher| watcher.instance == id).take(ROWS_A_PAGE) {
+        @for watcher in watchers.iter().filter(|watcher| watcher.instance == id).take(ROWS_PER_PAGE) {
             @if let Some(selector) = &watcher.selector { (row(watcher, &selector.application, Some(link_to(selector)))) }
         }
     };

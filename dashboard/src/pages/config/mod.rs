@@ -1,4 +1,4 @@
-//! Configuration: what is served, how it came about, and who runs on it.
+//! The Config section. Its first page lists the sources, their faults and the applications that read them.
 
 mod application;
 mod history;
@@ -19,10 +19,10 @@ use muster_proto::{
 use crate::{
     feed::fleet::WholeFleet,
     view::{
-        Href, Scene, Tone, empty,
+        Context, Href, Tone, empty,
         format::{counted, moment, whole},
         notice,
-        widgets::{ROWS_A_PAGE, badge, card, filters, heading, paged, search, table},
+        widgets::{ROWS_PER_PAGE, badge, card, filters, heading, paged, search, table},
     },
 };
 
@@ -39,7 +39,7 @@ fn version(version: &str) -> Markup {
     }
 }
 
-/// Without the profile that stands for none.
+/// The selector's profiles, or none if it has only Spring's `default`.
 fn profiles(selector: &Selector) -> &[String] {
     if selector.profiles == ["default"] { &[] } else { &selector.profiles }
 }
@@ -75,18 +75,18 @@ fn broken(application: &str, fault: &Fault, served: Option<&str>) -> Markup {
     )
 }
 
-pub(super) fn overview(scene: &Scene<'_>) -> Markup {
-    let here = scene.here;
+pub(super) fn overview(cx: &Context<'_>) -> Markup {
+    let here = cx.here;
     html! {
         (heading(&[], "Config", &filters(here, &[], &search(here, "Search or name an application"))))
-        (scene.show(GetStatusRequest {}, |status| html! {
+        (cx.show(GetStatusRequest {}, |status| html! {
             @for it in status.faults.iter().take(SHOWN_FAULTS) {
                 @if let (Some(selector), Some(fault)) = (&it.selector, &it.fault) {
                     (broken(&selector.application, fault, it.served_version.as_deref()))
                 }
             }
             (sources(&status.repositories))
-            (applications(scene, status))
+            (applications(cx, status))
         }))
     }
 }
@@ -101,7 +101,7 @@ fn sources(repositories: &[Repository]) -> Markup {
     }
 }
 
-fn unfetched(repository: &Repository) -> Markup {
+fn fetch_notice(repository: &Repository) -> Markup {
     html! {
         @if repository.error.is_empty() {
         } @else if repository.head.is_none() {
@@ -120,7 +120,7 @@ fn unfetched(repository: &Repository) -> Markup {
 
 fn source(repository: &Repository) -> Markup {
     html! {
-        (unfetched(repository))
+        (fetch_notice(repository))
         section.card data-key=(repository.location) {
             dl.facts {
                 dt { "Source" } dd { code { (repository.location) } }
@@ -142,7 +142,7 @@ fn key(selector: &Selector) -> Key<'_> {
 }
 
 #[derive(Default)]
-struct Standing {
+struct Summary {
     watchers: usize,
     current: usize,
     rejected: usize,
@@ -150,17 +150,17 @@ struct Standing {
 }
 
 /// The server has no list of applications, so these are the ones that watch, have a fault or are registered.
-fn applications(scene: &Scene<'_>, status: &GetStatusResponse) -> Markup {
-    let (here, search) = (scene.here, scene.here.search_in());
-    let watchers = scene.peek(ListWatchersRequest::default()).unwrap_or_default();
-    let fleet = scene.peek(WholeFleet).unwrap_or_default();
-    let mut all = BTreeMap::<Key<'_>, Standing>::new();
+fn applications(cx: &Context<'_>, status: &GetStatusResponse) -> Markup {
+    let (here, search) = (cx.here, cx.here.search_in());
+    let watchers = cx.try_read(ListWatchersRequest::default()).unwrap_or_default();
+    let fleet = cx.try_read(WholeFleet).unwrap_or_default();
+    let mut all = BTreeMap::<Key<'_>, Summary>::new();
     for watcher in watchers.iter() {
-        let standing =
+        let summary =
             all.entry(watcher.selector.as_ref().map(key).unwrap_or_default()).or_default();
-        standing.watchers += 1;
-        standing.current += usize::from(instances::is_current(watcher));
-        standing.rejected += usize::from(watcher.rejection.is_some());
+        summary.watchers += 1;
+        summary.current += usize::from(instances::is_current(watcher));
+        summary.rejected += usize::from(watcher.rejection.is_some());
     }
     for selector in status.faults.iter().flat_map(|fault| &fault.selector) {
         all.entry(key(selector)).or_default().broken = true;
@@ -168,29 +168,29 @@ fn applications(scene: &Scene<'_>, status: &GetStatusResponse) -> Markup {
     let known: HashSet<_> = all.keys().map(|(name, ..)| ServiceName::new(name)).collect();
     let registered = fleet.services.keys().map(String::as_str);
     for name in registered.filter(|it| !it.starts_with("muster-") && !known.contains(*it)) {
-        all.insert((name, &[], ""), Standing::default());
+        all.insert((name, &[], ""), Summary::default());
     }
     let all =
         all.into_iter().map(|((name, profiles, label), it)| (name, profiles.join(","), label, it));
     let mut found: Vec<_> =
         all.filter(|(name, profiles, label, _)| search(&[name, profiles, label])).collect();
-    found.sort_by_key(|(.., standing)| !standing.broken && standing.rejected == 0);
-    let (shown, pager) = paged(here, "page", &found, ROWS_A_PAGE);
+    found.sort_by_key(|(.., summary)| !summary.broken && summary.rejected == 0);
+    let (shown, pager) = paged(here, "page", &found, ROWS_PER_PAGE);
     let rows = html! {
-        @for (name, profiles, label, standing) in shown {
+        @for (name, profiles, label, summary) in shown {
             @let href = Href::application(name).with("profiles", profiles).with("label", label);
             tr data-key=(href) {
                 th scope="row" { a href=(href) { (name) } }
                 td {
-                    @if standing.broken { (badge(Tone::Bad, "Broken")) " " }
-                    @if standing.rejected > 0 { a href=(href.with("view", "instances")) { (badge(Tone::Bad, format!("{} rejected", whole(standing.rejected)))) } }
-                    @else if standing.watchers == 0 { (badge(Tone::Plain, "Not watched")) }
-                    @else if standing.current == standing.watchers { (badge(Tone::Good, "Applied")) }
+                    @if summary.broken { (badge(Tone::Bad, "Broken")) " " }
+                    @if summary.rejected > 0 { a href=(href.with("view", "instances")) { (badge(Tone::Bad, format!("{} rejected", whole(summary.rejected)))) } }
+                    @else if summary.watchers == 0 { (badge(Tone::Plain, "Not watched")) }
+                    @else if summary.current == summary.watchers { (badge(Tone::Good, "Applied")) }
                     @else { (badge(Tone::Info, "Applying")) }
                 }
                 td { @if profiles.is_empty() { span.muted { "default" } } @else { (profiles) } }
                 td { @if label.is_empty() { span.muted { "default" } } @else { (label) } }
-                td.number { (whole(standing.watchers)) }
+                td.number { (whole(summary.watchers)) }
             }
         }
     };

@@ -1,4 +1,4 @@
-//! How the fleet changed, newest first.
+//! The Changes page, and the list of registrations, departures and edits that other pages show a part of.
 
 use std::sync::Arc;
 
@@ -6,25 +6,25 @@ use maud::{Markup, html};
 
 use super::{status_words, tabs};
 use crate::{
-    feed::fleet::{Change, What, WholeFleet},
+    feed::fleet::{Change, ChangeKind, WholeFleet},
     view::{
-        Href, Scene, Tone, empty,
+        Context, Href, Tone, empty,
         format::moment,
         widgets::{badge, card, filters, heading, paged, search},
     },
 };
 
-const CHANGES_A_PAGE: usize = 100;
+const CHANGES_PER_PAGE: usize = 100;
 
-pub(in crate::pages) fn changes(scene: &Scene<'_>) -> Markup {
-    let here = scene.here;
+pub(in crate::pages) fn changes(cx: &Context<'_>) -> Markup {
+    let here = cx.here;
     let filters = filters(here, &[], &search(here, "Search services and instances"));
     html! {
         (heading(&[], "Fleet", &html! { (tabs("Changes")) (filters) }))
-        (scene.show(WholeFleet, |fleet| {
+        (cx.show(WholeFleet, |fleet| {
             let search = here.search_in();
             let found: Vec<_> = fleet.changes.iter().filter(|it| search(&[&it.service, &it.id])).collect();
-            let (found, pager) = paged(here, "page", &found, CHANGES_A_PAGE);
+            let (found, pager) = paged(here, "page", &found, CHANGES_PER_PAGE);
             card("Changes", &pager, &list(found.iter().copied()))
         }))
     }
@@ -42,7 +42,7 @@ pub(super) fn list<'a>(changes: impl Iterator<Item = &'a Arc<Change>>) -> Markup
         ol.log {
             @for change in changes {
                 li {
-                    (describe(&change.what))
+                    (describe(&change.kind))
                     a.grow href=(Href::instance(&change.service, &change.id)) {
                         b { (change.service) } " " span.muted { (change.id) }
                     }
@@ -53,19 +53,19 @@ pub(super) fn list<'a>(changes: impl Iterator<Item = &'a Arc<Change>>) -> Markup
     }
 }
 
-fn describe(what: &What) -> Markup {
-    match what {
-        What::Registered => badge(Tone::Info, "Registered"),
-        What::Became(status) => {
+fn describe(kind: &ChangeKind) -> Markup {
+    match kind {
+        ChangeKind::Registered => badge(Tone::Info, "Registered"),
+        ChangeKind::Became(status) => {
             let (tone, text) = status_words(*status);
             badge(tone, text)
         }
-        What::Weighted(weight) => badge(Tone::Plain, format!("Weight {weight}")),
-        What::Version(version) => badge(Tone::Plain, format!("Version {version}")),
-        What::Metadata => badge(Tone::Plain, "Metadata"),
-        What::Suspect(true) => badge(Tone::Warn, "Unconfirmed"),
-        What::Suspect(false) => badge(Tone::Good, "Confirmed"),
-        What::Left => badge(Tone::Plain, "Left"),
-        What::Lapsed => badge(Tone::Bad, "Lease lapsed"),
+        ChangeKind::Weighted(weight) => badge(Tone::Plain, format!("Weight {weight}")),
+        ChangeKind::Version(version) => badge(Tone::Plain, format!("Version {version}")),
+        ChangeKind::Metadata => badge(Tone::Plain, "Metadata"),
+        ChangeKind::Suspect(true) => badge(Tone::Warn, "Unconfirmed"),
+        ChangeKind::Suspect(false) => badge(Tone::Good, "Confirmed"),
+        ChangeKind::Left => badge(Tone::Plain, "Left"),
+        ChangeKind::Lapsed => badge(Tone::Bad, "Lease lapsed"),
     }
 }

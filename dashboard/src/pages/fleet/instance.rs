@@ -1,4 +1,4 @@
-//! One instance, and what an operator can do to it.
+//! The page for one instance: its registration, and the buttons that change it.
 
 use maud::{Markup, html};
 use muster_proto::{ServiceName, registry::Status};
@@ -8,7 +8,7 @@ use crate::{
     feed::fleet::{Member, WholeFleet},
     pages::{breakers, config},
     view::{
-        Href, Scene, empty,
+        Context, Href, empty,
         format::moment,
         widgets::{action, card, heading, value},
     },
@@ -16,28 +16,28 @@ use crate::{
 
 const RECENT_CHANGES: usize = 10;
 
-pub(in crate::pages) fn instance(scene: &Scene<'_>) -> Markup {
-    let service = ServiceName::new(scene.here.get("service"));
-    let (service, id) = (service.as_str(), scene.here.get("id"));
-    scene.show(WholeFleet, |fleet| {
+pub(in crate::pages) fn instance(cx: &Context<'_>) -> Markup {
+    let service = ServiceName::new(cx.here.get("service"));
+    let (service, id) = (service.as_str(), cx.here.get("id"));
+    cx.show(WholeFleet, |fleet| {
         let member = fleet.services.get(service).and_then(|members| members.get(id));
         let recent = fleet.changes.iter().filter(|it| it.service == service && it.id == id);
-        let trail = [("Fleet", Href::new("fleet")), (service, Href::service(service))];
+        let breadcrumbs = [("Fleet", Href::new("fleet")), (service, Href::service(service))];
         html! {
-            (heading(&trail, id, &html! { @if let Some(member) = member { (status(member)) (actions(member)) } }))
+            (heading(&breadcrumbs, id, &html! { @if let Some(member) = member { (status(member)) (actions(member)) } }))
             div.split {
                 div.stack {
                     @if let Some(member) = member {
                         (card("Registration", &html! {}, &facts(member)))
-                        (card("Metadata", &html! {}, &metadata(scene, member)))
+                        (card("Metadata", &html! {}, &metadata(cx, member)))
                     } @else {
                         (empty("Not registered", "This instance has left, or you may not discover its service. It shows here as soon as it is back."))
                     }
                 }
                 (card("Recent changes", &html! {}, &changes::list(recent.take(RECENT_CHANGES))))
             }
-            (config::of_instance(scene, service, id))
-            (breakers::of_caller(scene, service, id))
+            (config::of_instance(cx, service, id))
+            (breakers::of_caller(cx, service, id))
         }
     })
 }
@@ -69,12 +69,12 @@ fn facts(member: &Member) -> Markup {
     }
 }
 
-fn metadata(scene: &Scene<'_>, member: &Member) -> Markup {
+fn metadata(cx: &Context<'_>, member: &Member) -> Markup {
     html! {
         @if member.instance.metadata.is_empty() { p.note { "It reports none." } } @else {
             dl.facts.code {
                 @for (key, text) in &member.instance.metadata {
-                    dt { (key) } dd { (scene.masked(key, text)) (edited(member.edits.metadata.contains_key(key))) }
+                    dt { (key) } dd { (cx.masked(key, text)) (edited(member.edits.metadata.contains_key(key))) }
                 }
             }
         }

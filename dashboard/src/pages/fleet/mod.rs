@@ -1,3 +1,5 @@
+//! The Fleet section. Its first page lists every service and instance, with the services that are not all up first.
+
 mod changes;
 mod instance;
 mod nodes;
@@ -16,16 +18,16 @@ pub(super) use nodes::nodes;
 use crate::{
     feed::fleet::{Fleet, Member, WholeFleet},
     view::{
-        Href, Scene, Tone, chart, empty,
+        Context, Href, Tone, chart, empty,
         format::{moment, whole},
         widgets::{
-            self, ROWS_A_PAGE, badge, card, filters, heading, paged, search, select, stat, table,
+            self, ROWS_PER_PAGE, badge, card, filters, heading, paged, search, select, stat, table,
             value,
         },
     },
 };
 
-const SERVICES_A_PAGE: usize = 12;
+const SERVICES_PER_PAGE: usize = 12;
 const RECENT_CHANGES: usize = 7;
 /// How many zones or versions a service's row names.
 const NAMED: usize = 3;
@@ -72,8 +74,8 @@ fn lease(member: &Member) -> Markup {
     }
 }
 
-pub(super) fn overview(scene: &Scene<'_>) -> Markup {
-    let (here, service) = (scene.here, scene.here.get("service"));
+pub(super) fn overview(cx: &Context<'_>) -> Markup {
+    let (here, service) = (cx.here, cx.here.get("service"));
     let fields = html! {
         (search(here, "Search names, hosts, zones, metadata"))
         (select(here, "status", FILTERS.map(|(value, text, _)| (value, text))))
@@ -92,13 +94,13 @@ pub(super) fn overview(scene: &Scene<'_>) -> Markup {
                 (filters)
             }))
         }
-        (nodes::warnings(scene))
-        (scene.show(WholeFleet, |fleet| body(scene, fleet)))
+        (nodes::warnings(cx))
+        (cx.show(WholeFleet, |fleet| body(cx, fleet)))
     }
 }
 
-fn body(scene: &Scene<'_>, fleet: &Fleet) -> Markup {
-    let (here, service) = (scene.here, ServiceName::new(scene.here.get("service")));
+fn body(cx: &Context<'_>, fleet: &Fleet) -> Markup {
+    let (here, service) = (cx.here, ServiceName::new(cx.here.get("service")));
     let in_scope = |name: &str| service.is_empty() || *service == *name;
     let all: Vec<_> = fleet.members().filter(|it| in_scope(&it.instance.service)).collect();
     let (_, _, filter) =
@@ -135,7 +137,7 @@ fn services(here: &Href, members: &[&Member]) -> Markup {
     let mut services: Vec<_> =
         members.chunk_by(|a, b| a.instance.service == b.instance.service).collect();
     services.sort_by_cached_key(|members| members.iter().all(|it| it.is_up()));
-    let (services, pager) = paged(here, "services", &services, SERVICES_A_PAGE);
+    let (services, pager) = paged(here, "services", &services, SERVICES_PER_PAGE);
     let rows = html! {
         @for members in services {
             @let (name, up) = (&members[0].instance.service, members.iter().filter(|it| it.is_up()).count());
@@ -160,7 +162,7 @@ fn distinct<'a>(texts: impl Iterator<Item = &'a str>) -> Markup {
 }
 
 fn instances(here: &Href, members: &[&Member]) -> Markup {
-    let (members, pager) = paged(here, "page", members, ROWS_A_PAGE);
+    let (members, pager) = paged(here, "page", members, ROWS_PER_PAGE);
     let rows = html! {
         @for member in members {
             @let it = &member.instance;

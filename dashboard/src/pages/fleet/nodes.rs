@@ -1,4 +1,4 @@
-//! The registry's nodes, and what is wrong with them.
+//! The page of the registry's nodes, and the warnings about them that the Fleet page repeats.
 
 use maud::{Markup, html};
 use muster_proto::cluster::{Node, NodeDescription, NodeState};
@@ -6,29 +6,29 @@ use muster_proto::cluster::{Node, NodeDescription, NodeState};
 use super::tabs;
 use crate::{
     feed::nodes::Nodes,
-    upstream::Trouble,
+    upstream::UpstreamError,
     view::{
-        Scene, Tone,
+        Context, Tone,
         format::{counted, span, whole},
         notice,
         widgets::{badge, card, heading},
     },
 };
 
-pub(in crate::pages) fn nodes(scene: &Scene<'_>) -> Markup {
+pub(in crate::pages) fn nodes(cx: &Context<'_>) -> Markup {
     html! {
         (heading(&[], "Fleet", &tabs("Registry nodes")))
-        (warnings(scene))
-        (scene.show(Nodes, |nodes| html! {
+        (warnings(cx))
+        (cx.show(Nodes, |nodes| html! {
             div.tiles {
                 @for (node, description) in nodes {
                     (card(&node.url, &state(node), &html! {
                         dl.facts {
                             @match description {
                                 Ok(description) => (facts(description)),
-                                Err(Trouble::Refused(why)) => { dt { "Figures" } dd { (badge(Tone::Refused, "Refused")) " " (why.message()) } },
-                                Err(Trouble::Down(why) | Trouble::Failed(why)) => { dt { "Problem" } dd { (why.message()) } },
-                                Err(Trouble::Absent) => {},
+                                Err(UpstreamError::Refused(why)) => { dt { "Figures" } dd { (badge(Tone::Refused, "Refused")) " " (why.message()) } },
+                                Err(UpstreamError::Down(why) | UpstreamError::Failed(why)) => { dt { "Problem" } dd { (why.message()) } },
+                                Err(UpstreamError::Absent) => {},
                             }
                             @if node.state() != NodeState::Self_ {
                                 dt { "Last heard" }
@@ -70,8 +70,8 @@ fn facts(node: &NodeDescription) -> Markup {
 }
 
 /// What is wrong with the cluster, if anything.
-pub(super) fn warnings(scene: &Scene<'_>) -> Markup {
-    let nodes = scene.peek(Nodes).unwrap_or_default();
+pub(super) fn warnings(cx: &Context<'_>) -> Markup {
+    let nodes = cx.try_read(Nodes).unwrap_or_default();
     html! {
         @for (node, description) in nodes.iter() {
             @if node.state() == NodeState::Unreachable {

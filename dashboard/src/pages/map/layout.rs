@@ -13,17 +13,17 @@ const MARGIN: f32 = 16.0;
 const SWEEPS: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Spot {
+pub(super) struct Point {
     pub(super) x: f32,
     pub(super) y: f32,
 }
 
 pub(super) struct Layout {
-    pub(super) size: Spot,
+    pub(super) size: Point,
     /// The centre of each node.
-    pub(super) nodes: Vec<Spot>,
+    pub(super) nodes: Vec<Point>,
     /// For each edge, the spots that it passes between its caller and its callee. There is at least one.
-    pub(super) routes: Vec<Vec<Spot>>,
+    pub(super) routes: Vec<Vec<Point>>,
 }
 
 /// A node, or an edge's place in one column.
@@ -50,14 +50,16 @@ pub(super) fn lay_out(count: usize, edges: &[(usize, usize)]) -> Layout {
         let rightwards = sweep % 2 == 0;
         for step in 0..columns.len() {
             let at = if rightwards { step } else { columns.len() - 1 - step };
-            let mut wishes: Vec<_> =
-                columns[at].iter().map(|&slot| (wish(&slots, slot, rightwards), slot)).collect();
-            wishes.sort_by(|a, b| a.0.total_cmp(&b.0));
-            // Each goes as near to its wish as leaves room for the others.
+            let mut targets: Vec<_> = columns[at]
+                .iter()
+                .map(|&slot| (barycenter(&slots, slot, rightwards), slot))
+                .collect();
+            targets.sort_by(|a, b| a.0.total_cmp(&b.0));
+            // Each slot goes as near to its barycenter as it can while leaving room for the others.
             let (mut top, mut needed) = (0.0, columns[at].iter().map(row).sum::<f32>());
-            for (wish, slot) in wishes {
+            for (barycenter, slot) in targets {
                 let centred = (height - needed + top) / 2.0;
-                let wanted = if wish > 0.0 { wish - row(&slot) / 2.0 } else { centred };
+                let wanted = if barycenter > 0.0 { barycenter - row(&slot) / 2.0 } else { centred };
                 top = wanted.min(height - needed).max(top);
                 slots[slot].y = top + row(&slot) / 2.0;
                 (top, needed) = (top + row(&slot), needed - row(&slot));
@@ -70,19 +72,19 @@ pub(super) fn lay_out(count: usize, edges: &[(usize, usize)]) -> Layout {
         |side: f32| slots.iter().enumerate().map(move |(at, it)| it.y + side * row(&at) / 2.0);
     let (top, bottom) = (edge(-1.0).fold(height, f32::min), edge(1.0).fold(0.0, f32::max));
     let x = |column: usize| MARGIN + NODE_WIDTH / 2.0 + COLUMN_PITCH * column as f32;
-    let spot = |slot: usize| Spot { x: x(slots[slot].column), y: MARGIN + slots[slot].y - top };
+    let point = |slot: usize| Point { x: x(slots[slot].column), y: MARGIN + slots[slot].y - top };
     Layout {
-        size: Spot {
+        size: Point {
             x: x(columns.len() - 1) + NODE_WIDTH / 2.0 + MARGIN,
             y: bottom - top + 2.0 * MARGIN,
         },
-        nodes: (0..count).map(spot).collect(),
-        routes: routes.into_iter().map(|route| route.into_iter().map(spot).collect()).collect(),
+        nodes: (0..count).map(point).collect(),
+        routes: routes.into_iter().map(|route| route.into_iter().map(point).collect()).collect(),
     }
 }
 
 /// The mean height of a slot's neighbours on the side that the sweep comes from, or else its own.
-fn wish(slots: &[Slot], slot: usize, rightwards: bool) -> f32 {
+fn barycenter(slots: &[Slot], slot: usize, rightwards: bool) -> f32 {
     let Slot { column, neighbours, y } = &slots[slot];
     let behind =
         neighbours.iter().map(|&it| &slots[it]).filter(|it| (it.column < *column) == rightwards);
@@ -151,11 +153,11 @@ mod tests {
             let edges: Vec<_> = edges.filter(|(from, to)| from != to).collect();
             let Layout { size, nodes, routes } = lay_out(count, &edges);
             assert!(routes.iter().all(|route| !route.is_empty()), "seed {seed}");
-            let spots = [nodes, routes.concat()].concat();
-            for (index, a) in spots.iter().enumerate() {
+            let points = [nodes, routes.concat()].concat();
+            for (index, a) in points.iter().enumerate() {
                 assert!(a.x < size.x && a.y > 0.0 && a.y < size.y, "seed {seed}");
-                let apart = |b: &Spot| a.x != b.x || (a.y - b.y).abs() > EDGE_ROW - 0.1;
-                assert!(spots[..index].iter().all(apart), "seed {seed}");
+                let apart = |b: &Point| a.x != b.x || (a.y - b.y).abs() > EDGE_ROW - 0.1;
+                assert!(points[..index].iter().all(apart), "seed {seed}");
             }
         }
     }

@@ -1,10 +1,10 @@
-//! Who calls whom.
+//! The Map page, which draws the calls between services from the aggregator's figures.
 
 mod layout;
 
 use std::collections::BTreeSet;
 
-use layout::{LABEL_WIDTH, NODE_HEIGHT, NODE_WIDTH, Spot, lay_out};
+use layout::{LABEL_WIDTH, NODE_HEIGHT, NODE_WIDTH, Point, lay_out};
 use maud::{Markup, html};
 use muster_proto::{
     ServiceName,
@@ -15,26 +15,26 @@ use super::breakers::{error_tone, no_calls_yet, source_warnings, summaries};
 use crate::{
     feed::fleet::{Fleet, WholeFleet},
     view::{
-        Href, Scene, Tone, empty,
+        Context, Href, Tone, empty,
         format::{percent, rate, whole},
-        widgets::{ROWS_A_PAGE, badge, card, filters, heading, paged, search, table},
+        widgets::{ROWS_PER_PAGE, badge, card, filters, heading, paged, search, table},
     },
 };
 
 /// More cannot be read in one drawing.
 const MAX_DRAWN: usize = 60;
 /// A wider drawing scrolls, since it would be too small to read if it were fitted to the page.
-const SHRINKS_UP_TO: f32 = 1800.0;
+const MAX_FITTED_WIDTH: f32 = 1800.0;
 const NAME_CHARS: usize = 17;
 
-pub(super) fn page(scene: &Scene<'_>) -> Markup {
-    let (here, focus) = (scene.here, ServiceName::new(scene.here.get("service")));
+pub(super) fn page(cx: &Context<'_>) -> Markup {
+    let (here, focus) = (cx.here, ServiceName::new(cx.here.get("service")));
     let filters = filters(here, &["service"], &search(here, "Search services"));
-    let fleet = scene.peek(WholeFleet).unwrap_or_default();
+    let fleet = cx.try_read(WholeFleet).unwrap_or_default();
     html! {
         @if focus.is_empty() { (heading(&[], "Map", &filters)) }
         @else { (heading(&[("Map", Href::new("map"))], &focus, &filters)) }
-        (scene.show(ViewRequest { without_edges: false, ..summaries() }, |view| {
+        (cx.show(ViewRequest { without_edges: false, ..summaries() }, |view| {
             let search = here.search_in();
             let in_focus = |it: &&Edge| focus.is_empty() || it.caller == *focus || it.callee == *focus;
             let mut edges: Vec<_> = view.edges.iter().filter(in_focus).filter(|it| search(&[&it.caller, &it.callee])).collect();
@@ -76,15 +76,15 @@ fn drawing(edges: &[&Edge], fleet: &Fleet, focus: &str) -> Markup {
     let index = |name: &str| names.iter().take_while(|other| **other < name).count();
     let ends: Vec<_> = drawn.iter().map(|it| (index(&it.caller), index(&it.callee))).collect();
     let layout = lay_out(names.len(), &ends);
-    let Spot { x: width, y: height } = layout.size;
+    let Point { x: width, y: height } = layout.size;
     html! {
         section.card data-key="drawing" {
             div.scroll.canvas tabindex="0" {
-                svg.map.fits[width <= SHRINKS_UP_TO] width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) } role="group" aria-label="Who calls whom" {
+                svg.map.fits[width <= MAX_FITTED_WIDTH] width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) } role="group" aria-label="Who calls whom" {
                     @for ((edge, &(from, to)), route) in drawn.iter().zip(&ends).zip(&layout.routes) {
                         (arrow(edge, layout.nodes[from], route, layout.nodes[to]))
                     }
-                    @for (name, &spot) in names.iter().zip(&layout.nodes) { (node(name, spot, fleet, *name == focus)) }
+                    @for (name, &point) in names.iter().zip(&layout.nodes) { (node(name, point, fleet, *name == focus)) }
                 }
             }
             @if edges.len() > MAX_DRAWN {
@@ -94,7 +94,7 @@ fn drawing(edges: &[&Edge], fleet: &Fleet, focus: &str) -> Markup {
     }
 }
 
-fn node(name: &str, Spot { x, y }: Spot, fleet: &Fleet, in_focus: bool) -> Markup {
+fn node(name: &str, Point { x, y }: Point, fleet: &Fleet, in_focus: bool) -> Markup {
     let counts = fleet
         .services
         .get(name)
@@ -121,13 +121,13 @@ fn node(name: &str, Spot { x, y }: Spot, fleet: &Fleet, in_focus: bool) -> Marku
     }
 }
 
-fn arrow(edge: &Edge, from: Spot, route: &[Spot], to: Spot) -> Markup {
+fn arrow(edge: &Edge, from: Point, route: &[Point], to: Point) -> Markup {
     let way = (to.x - from.x).signum();
     let (mut x, mut y) = (from.x + way * NODE_WIDTH / 2.0, from.y);
     let mut path = format!("M{x} {y}");
     let tip = to.x - way * NODE_WIDTH / 2.0;
     let stops =
-        route.iter().map(|spot| (spot.x - way * LABEL_WIDTH / 2.0, spot.y, way * LABEL_WIDTH));
+        route.iter().map(|point| (point.x - way * LABEL_WIDTH / 2.0, point.y, way * LABEL_WIDTH));
     for (next_x, next_y, run) in stops.chain([(tip - way * 8.0, to.y, 0.0)]) {
         let bend = (x + next_x) / 2.0;
         path += &format!("C{bend} {y} {bend} {next_y} {next_x} {next_y}h{run}");
@@ -150,7 +150,7 @@ fn arrow(edge: &Edge, from: Spot, route: &[Spot], to: Spot) -> Markup {
 }
 
 fn list(here: &Href, edges: &[&Edge]) -> Markup {
-    let (edges, pager) = paged(here, "page", edges, ROWS_A_PAGE);
+    let (edges, pager) = paged(here, "page", edges, ROWS_PER_PAGE);
     let rows = html! {
         @for edge in edges {
             tr data-key={ (edge.caller) " " (edge.callee) } {

@@ -1,3 +1,5 @@
+//! What a page reads its data through. It records the feeds that were read, so that a change renders the page again.
+
 use std::{cell::RefCell, sync::Arc};
 
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
@@ -6,12 +8,12 @@ use muster_properties::{MASK, is_secret};
 
 use super::{Href, notice, widgets::value};
 use crate::{
-    feed::{Feed, Live},
+    feed::{Feed, FeedState},
     session::Visitor,
 };
 
 /// One rendering of a page. It notes which feeds the page reads.
-pub(crate) struct Scene<'a> {
+pub(crate) struct Context<'a> {
     pub(crate) here: &'a Href,
     visitor: &'a Visitor,
     changes: RefCell<Changes>,
@@ -33,14 +35,14 @@ impl Changes {
     }
 }
 
-impl<'a> Scene<'a> {
+impl<'a> Context<'a> {
     pub(crate) fn render(
-        page: fn(&Scene<'_>) -> Markup,
+        page: fn(&Context<'_>) -> Markup,
         here: &'a Href,
         visitor: &'a Visitor,
     ) -> (Markup, Changes) {
-        let scene = Self { here, visitor, changes: RefCell::default() };
-        (page(&scene), scene.changes.into_inner())
+        let cx = Self { here, visitor, changes: RefCell::default() };
+        (page(&cx), cx.changes.into_inner())
     }
 
     /// Renders a feed's value, under a notice if its server is in trouble.
@@ -49,23 +51,23 @@ impl<'a> Scene<'a> {
         feed: F,
         render: impl FnOnce(&F::Value) -> Markup,
     ) -> Markup {
-        let Live { value, trouble } = self.read(feed);
+        let FeedState { value, error } = self.read(feed);
         html! {
-            @match &trouble {
-                Some(trouble) => (notice::trouble(F::UPSTREAM, trouble, value.is_some(), self.here)),
+            @match &error {
+                Some(error) => (notice::error(F::UPSTREAM, error, value.is_some(), self.here)),
                 None if value.is_none() => p.waiting { "Waiting for the " (F::UPSTREAM.noun()) "…" },
                 None => {},
             }
             @if let Some(value) = value {
-                div.stack.outdated[trouble.is_some()] data-key=(F::UPSTREAM.noun()) { (render(&value)) }
+                div.stack.outdated[error.is_some()] data-key=(F::UPSTREAM.noun()) { (render(&value)) }
             }
         }
     }
 
     /// A feed's current value, for an extra that the page can do without.
-    pub(crate) fn peek<F: Feed>(&self, feed: F) -> Option<Arc<F::Value>> {
-        let Live { value, trouble } = self.read(feed);
-        value.filter(|_| trouble.is_none())
+    pub(crate) fn try_read<F: Feed>(&self, feed: F) -> Option<Arc<F::Value>> {
+        let FeedState { value, error } = self.read(feed);
+        value.filter(|_| error.is_none())
     }
 
     /// Whether the visitor has asked to see the secret called `name`, and may.
@@ -88,12 +90,12 @@ impl<'a> Scene<'a> {
         }
     }
 
-    fn read<F: Feed>(&self, feed: F) -> Live<F::Value> {
-        let mut receiver = self.visitor.viewer.follow(feed);
-        let live = receiver.borrow_and_update().clone();
+    fn read<F: Feed>(&self, feed: F) -> FeedState<F::Value> {
+        let mut receiver = self.visitor.feeds.follow(feed);
+        let state = receiver.borrow_and_update().clone();
         let mut changes = self.changes.borrow_mut();
-        changes.awaits_first_answer |= live.value.is_none() && live.trouble.is_none();
+        changes.awaits_first_answer |= state.value.is_none() && state.error.is_none();
         changes.feeds.push(Box::pin(async move { _ = receiver.changed().await }));
-        live
+        state
     }
 }
