@@ -89,7 +89,7 @@ pub(crate) fn main(args: Args) -> ExitCode {
     // Standard output is the command's, and a run that goes well says nothing.
     let log =
         tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
-    log.with_env_filter("muster_sdk=warn").init();
+    log.with_env_filter("muster_locks=warn,muster_net=warn,muster_sdk=warn").init();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(Failure::from).and_then(|runtime| runtime.block_on(run(args)));
     ExitCode::from(outcome.unwrap_or_else(|failure| {

@@ -9,7 +9,7 @@ mod up;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -30,7 +30,7 @@ enum Command {
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Up(args) => up::main(*args),
-        Command::Operate(command) => operate::main(*command),
+        Command::Operate(command) => operate::main(*command, Command::command),
         #[cfg(unix)]
         Command::Lock(args) => lock::main(args),
     }
@@ -38,5 +38,5 @@ fn main() -> ExitCode {
 
 #[test]
 fn no_two_flags_clash() {
-    <Command as clap::CommandFactory>::command().debug_assert();
+    Command::command().debug_assert();
 }

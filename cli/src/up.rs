@@ -113,7 +113,7 @@ pub(crate) fn main(args: Args) -> ExitCode {
             false => None,
         };
         if let Some(demo) = &demo {
-            println!("storefront  {}", demo.storefront());
+            println!("storefront  {}", demo.storefront);
         }
         println!("\nData is kept in {}", data.display());
         if let Some(folder) = sample {

@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use axum::Router;
 use futures_util::FutureExt;
 use muster_net::{Credentials, ServerUrl};
-use muster_sdk::{Muster, server::Hurry};
+use muster_sdk::{Muster, server::ForcedStop};
 use muster_server_kit::ClientTlsSettings;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -27,7 +27,7 @@ const INSTANCES: [(&str, &str, Routes); 6] = [
 ];
 
 pub(crate) struct Demo {
-    storefront: String,
+    pub(crate) storefront: String,
     stop: CancellationToken,
     tasks: JoinSet<()>,
 }
@@ -61,7 +61,7 @@ impl Demo {
                 demo.storefront = format!("http://{}", listener.local_addr()?);
             }
             // A Spring application that polls the registry would otherwise keep Ctrl-C waiting for a minute.
-            let stop = demo.stop.clone().cancelled_owned().map(|()| Hurry::now());
+            let stop = demo.stop.clone().cancelled_owned().map(|()| ForcedStop::now());
             let server = muster.server(listener).http(routes(&muster)?);
             demo.tasks.spawn(async move {
                 if let Err(error) = server.run(stop).await {
@@ -77,10 +77,6 @@ impl Demo {
             muster.close().await;
         });
         Ok(demo)
-    }
-
-    pub(crate) fn storefront(&self) -> &str {
-        &self.storefront
     }
 
     pub(crate) async fn stop(self) {

@@ -117,30 +117,19 @@ impl Args {
             figures: command.figures.unwrap_or_default().into(),
         });
         let breakers: Vec<_> = breakers.filter(|breaker| self.wants(&breaker.figures)).collect();
-        self.output.show(&breakers, |screen| {
-            let rows =
-                breakers.iter().map(|Breaker { service, cluster, name, figures, .. }| {
-                    let service = match service.eq_ignore_ascii_case(cluster) {
-                        true => service.clone(),
-                        false => format!("{service}/{cluster}"),
-                    };
-                    let [rate, errors, p50, p99, state] = figures.cells();
-                    [
-                        service,
-                        name.clone(),
-                        figures.instances.to_string(),
-                        rate,
-                        errors,
-                        p50,
-                        p99,
-                        state,
-                    ]
-                });
-            screen.table(
-                ["SERVICE", "BREAKER", "INSTANCES", "CALLS/S", "ERRORS", "P50", "P99", "STATE"],
-                rows,
-            )
-        })?;
+        let rows = breakers.iter().map(|Breaker { service, cluster, name, figures, .. }| {
+            let service = match service.eq_ignore_ascii_case(cluster) {
+                true => service.clone(),
+                false => format!("{service}/{cluster}"),
+            };
+            let [rate, errors, p50, p99, state] = figures.cells();
+            [service, name.clone(), figures.instances.to_string(), rate, errors, p50, p99, state]
+        });
+        self.output.table(
+            &breakers,
+            ["SERVICE", "BREAKER", "INSTANCES", "CALLS/S", "ERRORS", "P50", "P99", "STATE"],
+            rows,
+        )?;
         let troubled = view.services.iter().map(|own| own.problems.max(own.stale + own.silent));
         if let troubled @ 1.. = troubled.sum::<u32>() {
             let troubled = counted(troubled as usize, "instance");
@@ -158,15 +147,17 @@ impl Args {
             figures: instance.figures.unwrap_or_default().into(),
         });
         let sources: Vec<_> = sources.filter(|source| self.wants(&source.figures)).collect();
-        self.output.show(&sources, |screen| {
-            let rows = sources.iter().map(|Source { service, id, source, problem, figures }| {
-                let [rate, errors, _, p99, state] = figures.cells();
-                let source =
-                    problem.as_ref().map_or(source.to_string(), |why| format!("{source}: {why}"));
-                [service.clone(), id.clone(), rate, errors, p99, state, source]
-            });
-            screen.table(["SERVICE", "ID", "CALLS/S", "ERRORS", "P99", "STATE", "SOURCE"], rows)
-        })?;
+        let rows = sources.iter().map(|Source { service, id, source, problem, figures }| {
+            let [rate, errors, _, p99, state] = figures.cells();
+            let source =
+                problem.as_ref().map_or(source.to_string(), |why| format!("{source}: {why}"));
+            [service.clone(), id.clone(), rate, errors, p99, state, source]
+        });
+        self.output.table(
+            &sources,
+            ["SERVICE", "ID", "CALLS/S", "ERRORS", "P99", "STATE", "SOURCE"],
+            rows,
+        )?;
         if view.instances_omitted > 0 {
             note(format!("{} more are left out; name a service.", view.instances_omitted));
         }

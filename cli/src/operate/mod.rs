@@ -17,7 +17,6 @@ use std::{
 };
 
 use argon2::{Argon2, PasswordHasher};
-use clap::CommandFactory;
 use clap_complete::Shell;
 
 pub(crate) use self::failure::EXIT_STATUSES;
@@ -59,14 +58,15 @@ pub(crate) enum Command {
     Completions { shell: Shell },
 }
 
-pub(crate) fn main(command: Command) -> ExitCode {
+/// `grammar` describes the whole command line, for completion scripts.
+pub(crate) fn main(command: Command, grammar: fn() -> clap::Command) -> ExitCode {
     let level = if matches!(command, Command::Register(_)) { "info" } else { "error" };
     let log =
         tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
     log.with_target(false).log_internal_errors(false).with_env_filter(level).init();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(Failure::from).and_then(|runtime| {
-        let outcome = runtime.block_on(command.run());
+        let outcome = runtime.block_on(command.run(grammar));
         // A name lookup that hangs must not hold up the exit.
         runtime.shutdown_background();
         outcome
@@ -75,7 +75,7 @@ pub(crate) fn main(command: Command) -> ExitCode {
 }
 
 impl Command {
-    async fn run(self) -> Outcome {
+    async fn run(self, grammar: fn() -> clap::Command) -> Outcome {
         match self {
             Self::Services(args) => args.run().await,
             Self::Instances(args) => args.run().await,
@@ -91,7 +91,7 @@ impl Command {
             Self::Breakers(args) => args.run().await,
             Self::Register(args) => args.run().await,
             Self::HashPassword => hash_password(),
-            Self::Completions { shell } => completions(shell),
+            Self::Completions { shell } => completions(shell, grammar()),
         }
     }
 }
@@ -106,10 +106,10 @@ fn hash_password() -> Outcome {
     Ok(Exit::Done)
 }
 
-fn completions(shell: Shell) -> Outcome {
+fn completions(shell: Shell, mut grammar: clap::Command) -> Outcome {
     // By way of memory, since the generator panics if a write fails.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut crate::Command::command(), "muster", &mut script);
+    clap_complete::generate(shell, &mut grammar, "muster", &mut script);
     io::stdout().write_all(&script)?;
     Ok(Exit::Done)
 }

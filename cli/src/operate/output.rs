@@ -29,6 +29,16 @@ impl Output {
     ) -> io::Result<()> {
         Screen::with(|screen| if self.json { screen.json(value) } else { for_people(screen) })
     }
+
+    /// Prints `value` as one line of JSON, or else a table.
+    pub(super) fn table<const N: usize>(
+        self,
+        value: &impl Serialize,
+        headings: [&str; N],
+        rows: impl Iterator<Item = [String; N]>,
+    ) -> io::Result<()> {
+        self.show(value, |screen| screen.table(headings, rows))
+    }
 }
 
 /// Standard output.
@@ -98,15 +108,7 @@ fn escaped(text: &str, escape: impl Fn(char) -> String) -> Cow<'_, str> {
     if !text.contains(steers) {
         return text.into();
     }
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        if steers(c) {
-            safe.push_str(&escape(c));
-        } else {
-            safe.push(c);
-        }
-    }
-    safe.into()
+    text.chars().map(|c| if steers(c) { escape(c) } else { c.into() }).collect()
 }
 
 /// As one word of a command that is offered for pasting into a shell.

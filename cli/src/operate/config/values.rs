@@ -59,12 +59,10 @@ impl Get {
         let settings: Vec<_> = settings.collect();
         let faults: Vec<_> = described.faults.into_iter().map(Fault::from).collect();
         let json = json!({ "version": described.version, "settings": settings, "faults": faults });
-        self.subject.output.show(&json, |screen| {
-            let rows = settings.iter().map(|setting| {
-                [setting.key.clone(), setting.shown().into(), setting.place.to_string()]
-            });
-            screen.table(["KEY", "VALUE", "FROM"], rows)
-        })?;
+        let rows = settings.iter().map(|setting| {
+            [setting.key.clone(), setting.shown().into(), setting.place.to_string()]
+        });
+        self.subject.output.table(&json, ["KEY", "VALUE", "FROM"], rows)?;
         Ok(Exit::Done)
     }
 
@@ -105,14 +103,12 @@ impl Explain {
         if definitions.is_empty() {
             return Err(unknown(&self.key, &described));
         }
-        self.subject.output.show(&definitions, |screen| {
-            let rows = definitions.iter().map(|Definition { wins, setting }| {
-                let verdict = if *wins { "wins" } else { "overridden" };
-                let place = setting.place.to_string();
-                [verdict.into(), place, setting.key.clone(), setting.shown().into()]
-            });
-            screen.table(["RESULT", "FROM", "KEY", "VALUE"], rows)
-        })?;
+        let rows = definitions.iter().map(|Definition { wins, setting }| {
+            let verdict = if *wins { "wins" } else { "overridden" };
+            let place = setting.place.to_string();
+            [verdict.into(), place, setting.key.clone(), setting.shown().into()]
+        });
+        self.subject.output.table(&definitions, ["RESULT", "FROM", "KEY", "VALUE"], rows)?;
         Ok(Exit::Done)
     }
 }

@@ -53,27 +53,25 @@ impl Cluster {
             Ok(join_all(nodes.map(|node| describe(&registry, link.clone(), node))).await)
         };
         let nodes: Vec<Node> = registry.attempt(survey).await?;
-        self.output.show(&nodes, |screen| {
-            let rows = nodes.iter().map(|node| {
-                let figure = |show: fn(&Figures) -> String| or_blank(node.figures.as_ref().map(show));
-                [
-                    node.url.clone(),
-                    node.state.into(),
-                    figure(|figures| figures.version.clone()),
-                    figure(|figures| span(figures.uptime_seconds)),
-                    figure(|figures| figures.instances.to_string()),
-                    figure(|figures| figures.suspect_instances.to_string()),
-                    figure(|figures| figures.leases.to_string()),
-                    figure(|figures| figures.watchers.to_string()),
-                    node.problems.join("; "),
-                ]
-            });
-            #[rustfmt::skip]
-            let headings = [
-                "NODE", "STATE", "VERSION", "UPTIME", "INSTANCES", "SUSPECT", "LEASES", "WATCHERS", "PROBLEMS",
-            ];
-            screen.table(headings, rows)
-        })?;
+        let rows = nodes.iter().map(|node| {
+            let figure = |show: fn(&Figures) -> String| or_blank(node.figures.as_ref().map(show));
+            [
+                node.url.clone(),
+                node.state.into(),
+                figure(|figures| figures.version.clone()),
+                figure(|figures| span(figures.uptime_seconds)),
+                figure(|figures| figures.instances.to_string()),
+                figure(|figures| figures.suspect_instances.to_string()),
+                figure(|figures| figures.leases.to_string()),
+                figure(|figures| figures.watchers.to_string()),
+                node.problems.join("; "),
+            ]
+        });
+        #[rustfmt::skip]
+        let headings = [
+            "NODE", "STATE", "VERSION", "UPTIME", "INSTANCES", "SUSPECT", "LEASES", "WATCHERS", "PROBLEMS",
+        ];
+        self.output.table(&nodes, headings, rows)?;
         if nodes.iter().any(|node| node.denied) {
             note("The nodes' figures and own problems need the grant `operate`.");
         }

@@ -1,6 +1,9 @@
 //! `muster services` and `muster instances`.
 
-use muster_proto::registry::{ListServicesRequest, ServiceSummary, watch_response::Response};
+use muster_proto::{
+    ServiceName,
+    registry::{ListServicesRequest, ServiceSummary, watch_response::Response},
+};
 use serde_json::json;
 
 use super::{Instance, client, instances_of, watch};
@@ -24,12 +27,10 @@ impl Services {
         let json = services.iter().map(|ServiceSummary { name, instances, up }| {
             json!({ "name": name, "instances": instances, "up": up })
         });
-        self.output.show(&json.collect::<Vec<_>>(), |screen| {
-            let rows = services.iter().map(|ServiceSummary { name, instances, up }| {
-                [name.clone(), up.to_string(), instances.to_string()]
-            });
-            screen.table(["SERVICE", "UP", "INSTANCES"], rows)
-        })?;
+        let rows = services.iter().map(|ServiceSummary { name, instances, up }| {
+            [name.clone(), up.to_string(), instances.to_string()]
+        });
+        self.output.table(&json.collect::<Vec<_>>(), ["SERVICE", "UP", "INSTANCES"], rows)?;
         Ok(Exit::Done)
     }
 }
@@ -45,7 +46,7 @@ pub(super) async fn unknown_service(registry: &Remote, service: &str) -> Failure
     Exit::NotFound
         .because(format!("the service `{service}` has no instances"))
         .hint("`muster services` lists those that do.")
-        .or_suggest(&service.to_lowercase(), known.iter().map(|known| known.name.as_str()))
+        .or_suggest(&ServiceName::new(service), known.iter().map(|known| known.name.as_str()))
 }
 
 const STATUSES: [&str; 6] = ["up", "down", "starting", "out_of_service", "draining", "unknown"];
@@ -83,24 +84,23 @@ impl Instances {
         }
         instances.iter_mut().for_each(|instance| instance.reveal(self.reveal));
         instances.sort_unstable_by(|a, b| (&a.service, &a.id).cmp(&(&b.service, &b.id)));
-        self.output.show(&instances, |screen| {
-            let rows = instances.iter().map(|instance| {
-                [
-                    instance.service.clone(),
-                    instance.id.clone(),
-                    instance.address.clone(),
-                    instance.status.into(),
-                    instance.weight.to_string(),
-                    instance.zone.clone(),
-                    instance.version.clone(),
-                    instance.remarks(),
-                ]
-            });
-            screen.table(
-                ["SERVICE", "ID", "ADDRESS", "STATUS", "WEIGHT", "ZONE", "VERSION", "REMARKS"],
-                rows,
-            )
-        })?;
+        let rows = instances.iter().map(|instance| {
+            [
+                instance.service.clone(),
+                instance.id.clone(),
+                instance.address.clone(),
+                instance.status.into(),
+                instance.weight.to_string(),
+                instance.zone.clone(),
+                instance.version.clone(),
+                instance.remarks(),
+            ]
+        });
+        self.output.table(
+            &instances,
+            ["SERVICE", "ID", "ADDRESS", "STATUS", "WEIGHT", "ZONE", "VERSION", "REMARKS"],
+            rows,
+        )?;
         Ok(Exit::Done)
     }
 }

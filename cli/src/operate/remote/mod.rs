@@ -1,11 +1,15 @@
 //! Reaching Muster's servers: time limits, failover and reconnection.
 
 mod flags;
-mod http;
 
 use std::time::Duration;
 
 use muster_net::{ClientTls, Dialer, Link, ServerUrl, Servers};
+use muster_sdk::{
+    CallError,
+    discovery::Roster,
+    http::{HttpClient, Method, RequestBuilder},
+};
 use tonic::{Status, Streaming};
 
 pub(super) use self::flags::{ConfigFlags, RegistryFlags, or_variable, positive_time};
@@ -100,6 +104,38 @@ impl Remote {
         })
     }
 
+    /// Makes an HTTP request that is harmless to repeat. `path` goes after each URL's own.
+    pub(super) async fn fetch(
+        &self,
+        method: Method,
+        path: &str,
+        complete: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Answer, Failure> {
+        self.attempt(async |link| {
+            let path = format!("{}{path}", link.url().path());
+            let request = self.request(link.url(), method.clone(), path);
+            let answer = Answer::to(complete(request)).await?;
+            match answer.status {
+                401 => Err(Status::unauthenticated(answer.complaint()).into()),
+                403 => Err(Status::permission_denied(answer.complaint()).into()),
+                502..=504 => Err(Exit::Unavailable.because(answer.complaint())),
+                _ => Ok(answer),
+            }
+        })
+        .await
+    }
+
+    /// One attempt, on a connection of its own, with the URL's credentials.
+    pub(super) fn request(&self, url: &ServerUrl, method: Method, path: String) -> RequestBuilder {
+        let client = HttpClient::builder(&url.to_string(), Roster::fixed([url.address().clone()]));
+        let client = client.tls(self.tls.clone()).timeout(self.timeout).attempts(1).breaker(None);
+        let request = client.client().request(method, path);
+        match url.credentials() {
+            Some(credentials) => request.header("authorization", credentials.header().clone()),
+            None => request,
+        }
+    }
+
     /// Hands a stream's messages to `follower` until it is done. The first stream must open; after that, a broken one
     /// is opened again on whichever server answers.
     pub(super) async fn follow<F: Follower>(&self, follower: &mut F) -> Result<(), Failure> {
@@ -156,5 +192,36 @@ fn passing(status: Status) -> Result<String, Failure> {
     match Failure::from(status) {
         Failure { exit: Exit::Unavailable, cause, .. } => Ok(cause),
         lasting => Err(lasting),
+    }
+}
+
+/// A whole HTTP response.
+pub(super) struct Answer {
+    pub(super) status: u16,
+    pub(super) body: Vec<u8>,
+}
+
+impl Answer {
+    async fn to(request: RequestBuilder) -> Result<Self, Failure> {
+        const MAX_BODY: usize = 256 << 20;
+        let lost = |error: CallError| Exit::Unavailable.because(error.kind());
+        let mut response = request.send().await.map_err(lost)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(lost)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_BODY {
+                return Err(Exit::Other.because("the answer is larger than 256 MiB"));
+            }
+        }
+        Ok(Self { status: response.status().as_u16(), body })
+    }
+
+    /// The status, and the reason if the body gives one as Spring's servers and ours do.
+    pub(super) fn complaint(&self) -> String {
+        let body: serde_json::Value = serde_json::from_slice(&self.body).unwrap_or_default();
+        match ["message", "description"].iter().find_map(|key| body[key].as_str()) {
+            Some(reason) => format!("HTTP {}: {reason}", self.status),
+            None => format!("HTTP {}", self.status),
+        }
     }
 }
