@@ -18,7 +18,7 @@ use tokio::{
     time::timeout,
 };
 
-/// How long a release that meets trouble may hold up the exit. The lease ends the lock anyway.
+/// How long a failing release may delay the exit. The lock expires with its lease anyway.
 const EXIT_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -120,7 +120,7 @@ async fn run(args: Args) -> Result<u8, Failure> {
 
 async fn supervise(lock: Lock, command: &[OsString], signals: &mut Signals) -> Result<u8, Failure> {
     let mut job = Job::start(command, lock.token())?;
-    // The other half is for the kill to take effect before a rival can get the lock.
+    // The other half lets the kill take effect before another process can get the lock.
     let grace = lock.grace() / 2;
     let mut interrupted = false;
     let status = loop {
@@ -133,7 +133,7 @@ async fn supervise(lock: Lock, command: &[OsString], signals: &mut Signals) -> R
             status = job.wait() => break status?,
             signal = signals.next() => {
                 interrupted = true;
-                job.pass_on(signal);
+                job.forward(signal);
             }
         }
     };
@@ -141,7 +141,7 @@ async fn supervise(lock: Lock, command: &[OsString], signals: &mut Signals) -> R
         // A shell dies of a signal at once, while what it started may still be at work.
         job.stop(grace).await?;
     }
-    job.dismiss().await?;
+    job.detach().await?;
     if let Err(error) = lock.release().await {
         eprintln!("muster lock: the command has ended, but {error}");
     }

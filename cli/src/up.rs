@@ -124,7 +124,7 @@ pub(crate) fn main(args: Args) -> ExitCode {
         }
         println!("Ready. Ctrl-C stops everything.");
 
-        // Each stops before those that it uses, so that nothing logs the loss of another.
+        // Each server stops before the servers that it calls, so that none logs a lost connection.
         let demo_stopped = async {
             signal.await;
             if let Some(demo) = demo {

@@ -1,4 +1,4 @@
-//! Gives the sample configuration a past, so that the dashboard has commits to show.
+//! Commits a few versions of the sample configuration, so that the dashboard has a history to show.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! `muster breakers`.
+//! `muster breakers`: prints the aggregator's figures, for each breaker or for each instance.
 
 use muster_net::{Address, ServerUrl};
 use muster_proto::turbine::{
@@ -96,11 +96,12 @@ impl Args {
             listed.iter().filter(|instance| instance.status == "UP").filter_map(|instance| {
                 let plain: Address = instance.address.parse().ok()?;
                 let address = Address::new(plain.host(), plain.port(), instance.secure);
-                // Credentials go to nothing that a stranger could have listed, and never from a secure port to a plain one.
+                // Send no credentials to an instance that anyone could have registered, or without the TLS that the
+                // registry has.
                 let trusted = instance.vouched && (instance.secure || !own.address().is_secure());
                 Some(ServerUrl::from(address).or_credentials(own.credentials().filter(|_| trusted)))
             });
-        registry.elsewhere(urls, WHAT, GIVEN_BY).map_err(|_| {
+        registry.with_urls(urls, WHAT, GIVEN_BY).map_err(|_| {
             Exit::Unavailable
                 .because("the registry lists no usable `muster-turbine`")
                 .hint(format!("Start muster-turbine with --registry, or name it with {GIVEN_BY}."))

@@ -1,4 +1,4 @@
-//! `muster events`.
+//! `muster events publish` and `tail`, which send and follow events through the registry.
 
 use muster_net::Link;
 use muster_properties::mask_event;
@@ -20,7 +20,7 @@ use super::{
     failure::{Exit, Failure, Outcome},
     input,
     output::{Output, counted, note, now},
-    remote::{Follower, RegistryFlags, Remote},
+    remote::{RegistryFlags, Remote, StreamHandler},
 };
 
 #[derive(clap::Subcommand)]
@@ -127,20 +127,18 @@ pub(super) async fn send(
 ) -> Result<Sent, Failure> {
     let answering = async |link: Link| {
         let mut cluster = ClusterClient::new(link.clone());
-        match registry.in_time(cluster.list_nodes(ListNodesRequest {})).await.map_err(Failure::from)
-        {
+        let answer = registry.with_timeout(cluster.list_nodes(ListNodesRequest {})).await;
+        match answer.map_err(Failure::from) {
             Err(failure) if failure.exit == Exit::Unavailable => Err(failure),
             _ => Ok(link),
         }
     };
-    let events = EventsClient::new(registry.attempt(answering).await?);
-    let receipt =
-        registry.in_time(send(events)).await.map_err(|status| match Failure::from(status) {
-            failure if failure.exit == Exit::NotFound => {
-                failure.hint("`muster instances` lists the services and ids.")
-            }
-            failure => failure,
-        })?;
+    let events = EventsClient::new(registry.try_each(answering).await?);
+    let receipt = registry.with_timeout(send(events)).await.map_err(Failure::from);
+    let receipt = receipt.map_err(|failure| match failure.exit {
+        Exit::NotFound => failure.hint("`muster instances` lists the services and ids."),
+        _ => failure,
+    })?;
     let Receipt { id, subscribers, unreached_nodes } = receipt.into_inner();
     Ok(Sent { id, subscribers, unreached_nodes })
 }
@@ -235,7 +233,7 @@ impl Tail {
     }
 }
 
-impl Follower for Tail {
+impl StreamHandler for Tail {
     type Message = proto::Delivery;
 
     async fn open(&self, link: Link) -> Result<Response<Streaming<proto::Delivery>>, Status> {
@@ -243,7 +241,7 @@ impl Follower for Tail {
         EventsClient::new(link).tail(TailRequest { types: self.types.clone(), target }).await
     }
 
-    fn take(&mut self, message: proto::Delivery) -> Result<bool, Failure> {
+    fn handle(&mut self, message: proto::Delivery) -> Result<bool, Failure> {
         match message.delivery {
             Some(Delivery::Event(bytes)) => {
                 let garbled = |error| Exit::Other.because(format!("an event is garbled: {error}"));

@@ -7,7 +7,7 @@ use super::failure::{Exit, Failure};
 /// More than any server takes.
 const MAX_BYTES: usize = 1 << 20;
 
-/// Asks twice at a terminal, since a slip would go unseen. Otherwise it is standard input, less its final line ending.
+/// Asks twice at a terminal, since typing is hidden. Otherwise it reads standard input, without its final line ending.
 pub(super) fn new_secret(what: &str) -> Result<String, Failure> {
     let secret = if io::stdin().is_terminal() {
         let secret = rpassword::prompt_password(format!("Type the {what}: "))?;

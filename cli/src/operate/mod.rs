@@ -1,4 +1,4 @@
-//! The commands that look at a fleet and change it.
+//! The commands that inspect and change a running fleet. They share their output formats and exit statuses.
 
 mod breakers;
 mod config;
@@ -107,7 +107,7 @@ fn hash_password() -> Outcome {
 }
 
 fn completions(shell: Shell, mut grammar: clap::Command) -> Outcome {
-    // By way of memory, since the generator panics if a write fails.
+    // Generate into memory first, since the generator panics if a write fails.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut grammar, "muster", &mut script);
     io::stdout().write_all(&script)?;

@@ -1,4 +1,4 @@
-//! Tables for people and JSON for scripts. Nothing here lets others' text steer a terminal.
+//! Prints tables for people and JSON for scripts. Control characters are escaped, since others wrote much of the text.
 
 use std::{
     borrow::Cow,
@@ -103,12 +103,12 @@ pub(super) fn visible(text: &str) -> Cow<'_, str> {
 
 /// Replaces what a terminal would obey: control characters, line breaks, and marks that reorder text.
 fn escaped(text: &str, escape: impl Fn(char) -> String) -> Cow<'_, str> {
-    let steers =
+    let is_unsafe =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(steers) {
+    if !text.contains(is_unsafe) {
         return text.into();
     }
-    text.chars().map(|c| if steers(c) { escape(c) } else { c.into() }).collect()
+    text.chars().map(|c| if is_unsafe(c) { escape(c) } else { c.into() }).collect()
 }
 
 /// As one word of a command that is offered for pasting into a shell.

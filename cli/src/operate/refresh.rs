@@ -58,7 +58,7 @@ impl Args {
         let registry = self.registry.open()?;
         let request = RefreshRequest { target: target(&self.service, &self.instance) };
         let sent = send(&registry, async |mut events| events.refresh(request).await).await?;
-        // A caller who may not list the instances cannot rule Spring's out.
+        // If the caller may not list the instances, assume that some are Spring instances.
         let refreshed = match self.has_spring_instances(&registry).await.unwrap_or(true) {
             true => self.refresh_spring().await,
             false => Ok(Vec::new()),
@@ -119,7 +119,7 @@ impl Args {
                 timeout(self.wait + servers.timeout, client.refresh_spring(request.clone()));
             Ok(reply.await.map_err(|_| Exit::Unavailable.because("no answer"))??.into_inner())
         };
-        let instances = servers.attempt(refresh).await?.instances;
+        let instances = servers.try_each(refresh).await?.instances;
         if instances.is_empty() {
             return Err(Exit::Incomplete.because("the config server sees none in its registry"));
         }

@@ -64,14 +64,14 @@ impl Args {
         let signal = shutdown_signal();
         let muster = self.connect(&registry).await?;
         let mut lease = None;
-        let hurry = tokio::select! {
-            Err(failure) = self.keep(&muster, &registry, &probe, &mut lease) => return Err(failure),
-            hurry = signal => hurry,
+        let second_signal = tokio::select! {
+            Err(failure) = self.maintain(&muster, &registry, &probe, &mut lease) => return Err(failure),
+            second_signal = signal => second_signal,
         };
         if let Some(lease) = lease {
             tokio::select! {
                 _ = lease.drain(self.drain) => {}
-                () = hurry.into_future() => {}
+                () = second_signal.into_future() => {}
             }
             lease.deregister().await;
         }
@@ -96,8 +96,8 @@ impl Args {
         builder.registry_urls(urls).connect().await.map_err(|error| Exit::Usage.because(error))
     }
 
-    /// Holds `lease` while the program is well.
-    async fn keep(
+    /// Registers the program while its health check passes, and deregisters it when the check keeps failing.
+    async fn maintain(
         &self,
         muster: &Muster,
         registry: &Remote,
@@ -133,7 +133,7 @@ impl Args {
     }
 }
 
-/// A program is usually probed over loopback, which is no address to give to a registry elsewhere.
+/// A program is usually probed over loopback, but a registry on another host needs an address that others can reach.
 async fn reachable(probed: &Address, registry: &Address) -> Address {
     let is_local = |address: &Address| {
         let ip = address.host().parse::<IpAddr>();

@@ -1,4 +1,4 @@
-//! `muster config diff` and `history`.
+//! `muster config diff` and `history`, which print how commits changed an application's values.
 
 use std::io;
 
@@ -6,7 +6,7 @@ use muster_proto::config::{self as proto, DiffRequest, HistoryRequest};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Fault, Label, Setting, Subject, insight, short};
+use super::{ApplicationArgs, Fault, Label, Setting, insight, short};
 use crate::operate::{
     failure::{Exit, Outcome},
     output::{Screen, note, or_blank, time},
@@ -47,7 +47,7 @@ fn print(screen: &mut Screen, indent: &str, changes: &[Change]) -> io::Result<()
 #[derive(clap::Args)]
 pub(crate) struct Diff {
     #[command(flatten)]
-    subject: Subject,
+    subject: ApplicationArgs,
     /// The older branch, tag or commit id
     #[arg(help_heading = None)]
     from: String,
@@ -77,7 +77,7 @@ pub(crate) struct History {
     #[command(flatten)]
     label: Label,
     #[command(flatten)]
-    subject: Subject,
+    subject: ApplicationArgs,
 }
 
 #[derive(Serialize)]

@@ -1,4 +1,5 @@
-//! `muster config check`.
+//! `muster config check`: loads a folder with the config server's own code, so that CI can find faults without a
+//! server.
 
 use std::path::{Path, PathBuf};
 
@@ -43,7 +44,7 @@ impl Args {
         let loaded = Settings::load(&files, &flags).await;
         let mut settings = loaded.map_err(|error| Exit::Usage.because(error))?.own;
         settings.encrypt.pass_through |= no_decrypt;
-        let checked = survey(&dir, &settings)?;
+        let checked = check_folder(&dir, &settings)?;
 
         let faults = checked.faults.into_iter().map(|fault| Fault {
             // As a path from here, so that an editor or a CI page can follow it.
@@ -68,7 +69,7 @@ impl Args {
 }
 
 /// A folder with nothing to check is an error, or a wrong path would pass for a clean repository.
-pub(super) fn survey(dir: &Path, settings: &ConfigSettings) -> Result<Checked, Failure> {
+pub(super) fn check_folder(dir: &Path, settings: &ConfigSettings) -> Result<Checked, Failure> {
     if !dir.is_dir() {
         return Err(Exit::NotFound.because(format!("{} is not a folder", dir.display())));
     }

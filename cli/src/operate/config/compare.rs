@@ -1,4 +1,4 @@
-//! `muster config compare`.
+//! `muster config compare`: sends an old config server and Muster's the same requests, to check a migration.
 
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
@@ -9,7 +9,7 @@ use muster_sdk::http::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
-use super::{check::survey, short};
+use super::{check::check_folder, short};
 use crate::operate::{
     failure::{Exit, Failure, Outcome},
     input,
@@ -59,7 +59,7 @@ impl Request {
         })
     }
 
-    /// The inner error is a server's refusal, which is an answer too.
+    /// The inner error is the server's error response, which is reported as a difference.
     async fn ask(&self, server: &Remote) -> Result<Result<Environment, String>, Failure> {
         let path =
             if self.label.is_some() { "/{name}/{profiles}/{label}" } else { "/{name}/{profiles}" };
@@ -77,7 +77,7 @@ impl Request {
             // The parser's own message may quote a value.
             200 => serde_json::from_slice(&answer.body)
                 .map_err(|_| "something other than a config server's JSON".into()),
-            _ => Err(answer.complaint()),
+            _ => Err(answer.error_message()),
         })
     }
 }
@@ -89,7 +89,7 @@ impl fmt::Display for Request {
     }
 }
 
-/// What matters of Spring's document. The names of its sources differ on any two servers.
+/// The parts of Spring's response that are compared. Source names are left out, since they differ on any two servers.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Environment {
@@ -131,7 +131,7 @@ impl Args {
     pub(super) async fn run(self) -> Outcome {
         let requests = self.requests()?;
         let new = self.server.open()?;
-        let old = new.elsewhere([self.old_url()?], "the old server", "the first argument")?;
+        let old = new.with_urls([self.old_url()?], "the old server", "the first argument")?;
         let mut differences = Vec::new();
         for request in &requests {
             let from_old = async {
@@ -170,7 +170,7 @@ impl Args {
         }
         let mut settings = ConfigSettings::default();
         settings.encrypt.pass_through = true;
-        let checked = survey(&self.dir, &settings).map_err(|failure| {
+        let checked = check_folder(&self.dir, &settings).map_err(|failure| {
             failure.hint("Name the applications after the URL, or give the repository's --dir.")
         })?;
         let request = |(application, profiles)| Request { application, profiles, label: None };

@@ -1,4 +1,4 @@
-//! `muster config encrypt`.
+//! `muster config encrypt`: has the server encrypt a value. It is never an argument, so no shell history records it.
 
 use muster_sdk::http::Method;
 use serde_json::json;
@@ -38,12 +38,12 @@ impl Args {
         let value = match answer.status {
             200 => format!("{{cipher}}{}", String::from_utf8_lossy(&answer.body)),
             404 | 405 => {
-                return Err(Exit::NotFound.because(answer.complaint()).hint(
+                return Err(Exit::NotFound.because(answer.error_message()).hint(
                     "The server needs a key, and the URL must include any prefix that it has.",
                 ));
             }
-            400 | 413 => return Err(Exit::Usage.because(answer.complaint())),
-            _ => return Err(Exit::Other.because(answer.complaint())),
+            400 | 413 => return Err(Exit::Usage.because(answer.error_message())),
+            _ => return Err(Exit::Other.because(answer.error_message())),
         };
         self.output.show(&json!({ "value": value }), |screen| screen.line(&value))?;
         Ok(Exit::Done)

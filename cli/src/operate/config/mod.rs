@@ -1,4 +1,4 @@
-//! `muster config`.
+//! The `muster config` commands, and the arguments and output types that they share.
 
 mod changes;
 mod check;
@@ -57,7 +57,7 @@ impl Command {
 
 // Whose values a command is about, and how it reaches and prints them.
 #[derive(clap::Args)]
-struct Subject {
+struct ApplicationArgs {
     /// The application's name
     application: String,
     /// Its active profiles, of which the last wins
@@ -72,7 +72,7 @@ struct Subject {
     server: ConfigFlags,
 }
 
-impl Subject {
+impl ApplicationArgs {
     fn at(&self, label: Option<&str>) -> Option<Selector> {
         Some(Selector {
             application: self.application.clone(),

@@ -1,4 +1,4 @@
-//! `muster config status`.
+//! `muster config status`: reports repositories that fail, files that do not load and changes that were rejected.
 
 use muster_net::Link;
 use muster_proto::config::{GetStatusRequest, ListWatchersRequest, Selector};
@@ -31,7 +31,7 @@ struct Repository {
 }
 
 #[derive(Serialize)]
-struct Held {
+struct FaultReport {
     request: String,
     fault: Fault,
     /// The commit that stands in, unless reads fail.
@@ -67,10 +67,10 @@ impl Args {
             fetched: time(repository.fetched),
             error: Some(repository.error).filter(|error| !error.is_empty()),
         });
-        let faults = status.faults.into_iter().map(|held| Held {
-            request: request(held.selector),
-            fault: held.fault.unwrap_or_default().into(),
-            served: held.served_version,
+        let faults = status.faults.into_iter().map(|report| FaultReport {
+            request: request(report.selector),
+            fault: report.fault.unwrap_or_default().into(),
+            served: report.served_version,
         });
         let watching = watchers.len();
         let rejections = watchers.into_iter().filter_map(|watcher| {
@@ -114,7 +114,7 @@ impl Args {
             if let Some(error) = &registry_error {
                 screen.line(format!("Nothing is refreshed while the registry fails: {error}"))?;
             }
-            for Held { request, fault, served } in &faults {
+            for FaultReport { request, fault, served } in &faults {
                 screen.line(match served {
                     Some(served) => format!("{request} is held at {} by {fault}", short(served)),
                     None => format!("{request} cannot be read because of {fault}"),

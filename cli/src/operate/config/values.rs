@@ -1,4 +1,4 @@
-//! `muster config get` and `explain`.
+//! `muster config get` and `explain`, which print an application's values and the files that set them.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -13,7 +13,7 @@ use muster_proto::config::{
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Fault, Label, Setting, Subject, insight, short};
+use super::{ApplicationArgs, Fault, Label, Setting, insight, short};
 use crate::operate::{
     failure::{Exit, Failure, Outcome},
     output::{note, visible},
@@ -25,7 +25,7 @@ pub(crate) struct Get {
     #[command(flatten)]
     label: Label,
     #[command(flatten)]
-    subject: Subject,
+    subject: ApplicationArgs,
     /// Print only this key's value, or else the keys under it
     #[arg(help_heading = None)]
     key: Option<String>,
@@ -89,7 +89,7 @@ pub(crate) struct Explain {
     #[command(flatten)]
     label: Label,
     #[command(flatten)]
-    subject: Subject,
+    subject: ApplicationArgs,
     /// The key, in any spelling that Spring would bind to it
     #[arg(help_heading = None)]
     key: String,
@@ -134,7 +134,7 @@ struct Reader {
 }
 
 impl Reader {
-    fn new(subject: &Subject, Label { label }: &Label) -> Result<Self, Failure> {
+    fn new(subject: &ApplicationArgs, Label { label }: &Label) -> Result<Self, Failure> {
         let (server, selector) = (subject.server.open()?, subject.at(label.as_deref()));
         Ok(Self { server, selector, reveal: subject.reveal })
     }
@@ -150,7 +150,7 @@ impl Reader {
                 short(&described.version)
             ));
         }
-        // The server takes any name, so this is all that shows a slip in one.
+        // The server accepts any name, so this is the only sign of a misspelt one.
         for name in self.selector.iter().flat_map(|selector| selector.application.split(',')) {
             if !described.settings.iter().any(|setting| setting.source.contains(name.trim())) {
                 note(format!("No value comes from a file of `{name}`'s own."));
@@ -186,7 +186,7 @@ impl Reader {
         described: &DescribeResponse,
     ) -> Result<Vec<Definition>, Failure> {
         let wanted = canonical_key(key);
-        let standing: HashSet<_> = described.settings.iter().map(|own| own.key.as_str()).collect();
+        let effective: HashSet<_> = described.settings.iter().map(|own| own.key.as_str()).collect();
         let mut definitions = Vec::new();
         let mut decided = false;
         for source in self.environment().await?.sources {
@@ -194,7 +194,7 @@ impl Reader {
                 if canonical_key(&property.key) != wanted {
                     continue;
                 }
-                let wins = !decided && standing.contains(property.key.as_str());
+                let wins = !decided && effective.contains(property.key.as_str());
                 decided |= wins;
                 let sent = proto::Setting {
                     key: property.key,

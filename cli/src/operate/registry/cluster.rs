@@ -1,4 +1,4 @@
-//! `muster cluster`.
+//! `muster cluster`: lists the registry's nodes with their figures and problems.
 
 use futures_util::future::join_all;
 use muster_net::Link;
@@ -46,13 +46,13 @@ struct Figures {
 impl Cluster {
     pub(in crate::operate) async fn run(self) -> Outcome {
         let registry = self.registry.open()?;
-        let survey = async |link: Link| {
+        let describe_all = async |link: Link| {
             let mut client = ClusterClient::new(link.clone());
-            let listed = registry.in_time(client.list_nodes(ListNodesRequest {})).await?;
+            let listed = registry.with_timeout(client.list_nodes(ListNodesRequest {})).await?;
             let nodes = listed.into_inner().nodes.into_iter();
             Ok(join_all(nodes.map(|node| describe(&registry, link.clone(), node))).await)
         };
-        let nodes: Vec<Node> = registry.attempt(survey).await?;
+        let nodes: Vec<Node> = registry.try_each(describe_all).await?;
         let rows = nodes.iter().map(|node| {
             let figure = |show: fn(&Figures) -> String| or_blank(node.figures.as_ref().map(show));
             [
@@ -100,7 +100,7 @@ async fn describe(registry: &Remote, link: Link, listed: proto::Node) -> Node {
         }
     };
     let mut client = ClusterClient::new(link);
-    let answer = registry.in_time(client.describe_node(DescribeNodeRequest { url })).await;
+    let answer = registry.with_timeout(client.describe_node(DescribeNodeRequest { url })).await;
     match answer.map(tonic::Response::into_inner).map_err(Failure::from) {
         Ok(own) => {
             let problems = [

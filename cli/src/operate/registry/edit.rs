@@ -1,4 +1,4 @@
-//! `muster drain`, `disable`, `restore` and `weight`.
+//! `muster drain`, `disable`, `restore` and `weight`, which change one instance, named by its id or its address.
 
 use std::time::{Duration, Instant};
 
@@ -129,27 +129,29 @@ impl Drain {
     }
 }
 
-/// Returns the callers that had not let go by the deadline.
+/// Returns the callers that had not acknowledged the drain by the deadline.
 async fn drain(
     registry: &Remote,
     key: &InstanceKey,
     deadline: Instant,
 ) -> Result<Vec<String>, Failure> {
     const NAMED: usize = 5;
-    const QUIET_FOR: Duration = Duration::from_secs(1);
+    const NOTE_INTERVAL: Duration = Duration::from_secs(1);
     let wait = async |link| {
         let timeout = deadline.saturating_duration_since(Instant::now()).try_into().ok();
         let request = DrainRequest { key: Some(key.clone()), timeout };
-        let mut reports = registry.in_time(client(link).drain(request)).await?.into_inner();
-        let mut told: Option<Instant> = None;
+        let mut reports = registry.with_timeout(client(link).drain(request)).await?.into_inner();
+        let mut last_note: Option<Instant> = None;
         loop {
             let progress = next(&mut reports).await?;
             let callers = progress.waiting_for;
             if progress.finished {
                 return Ok(callers);
             }
-            if !callers.is_empty() && told.is_none_or(|told| told.elapsed() >= QUIET_FOR) {
-                told = Some(Instant::now());
+            if !callers.is_empty()
+                && last_note.is_none_or(|last_note| last_note.elapsed() >= NOTE_INTERVAL)
+            {
+                last_note = Some(Instant::now());
                 let (named, others) = callers.split_at(callers.len().min(NAMED));
                 note(match others.len() {
                     0 => format!("Waiting for {}", named.join(", ")),
@@ -158,5 +160,5 @@ async fn drain(
             }
         }
     };
-    registry.attempt(wait).await
+    registry.try_each(wait).await
 }

@@ -1,4 +1,4 @@
-//! An instance as the commands show it.
+//! An instance as the commands print it. Its fields are the JSON that scripts read, so their names must not change.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -27,7 +27,7 @@ pub(in crate::operate) struct Instance {
     edited: Vec<&'static str>,
     lease: &'static str,
     suspect: bool,
-    /// It may be shown credentials.
+    /// The registry vouches for it, so it may be sent credentials.
     #[serde(skip)]
     pub(in crate::operate) vouched: bool,
     up_since: Option<String>,
@@ -90,7 +90,7 @@ impl Instance {
         self.metadata.revealed = revealed;
     }
 
-    /// What its status and weight alone would hide.
+    /// Notes on operators' edits and on a suspect lease, which the status and weight do not show.
     pub(super) fn remarks(&self) -> String {
         let remarks = [
             (!self.edited.is_empty()).then(|| format!("edited: {}", self.edited.join(", "))),

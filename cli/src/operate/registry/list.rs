@@ -1,4 +1,4 @@
-//! `muster services` and `muster instances`.
+//! `muster services` and `muster instances`, which print what the registry lists now.
 
 use muster_proto::{
     ServiceName,
@@ -108,10 +108,10 @@ impl Instances {
 /// The start of a watch, which takes one round trip however many services there are.
 async fn whole_fleet(registry: &Remote) -> Result<Vec<Instance>, Failure> {
     let read = async |link| {
-        let mut stream = registry.in_time(watch::open(link, &[])).await?.into_inner();
+        let mut stream = registry.with_timeout(watch::open(link, &[])).await?.into_inner();
         let mut fleet = watch::Fleet::default();
         loop {
-            match registry.in_time(next(&mut stream)).await?.response {
+            match registry.with_timeout(next(&mut stream)).await?.response {
                 Some(Response::Update(update)) => fleet.apply(update, |_, _| Ok(()))?,
                 Some(Response::Refusal(refusal)) => return Err(watch::refused(refusal)),
                 Some(Response::CaughtUp(_)) => return Ok(fleet.into_instances()),
@@ -119,5 +119,5 @@ async fn whole_fleet(registry: &Remote) -> Result<Vec<Instance>, Failure> {
             }
         }
     };
-    registry.attempt(read).await
+    registry.try_each(read).await
 }

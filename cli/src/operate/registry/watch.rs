@@ -1,4 +1,4 @@
-//! `muster watch`.
+//! `muster watch`: prints each change to the instances, including those that it missed while it was disconnected.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -18,7 +18,7 @@ use super::{Instance, client};
 use crate::operate::{
     failure::{Exit, Failure, Outcome},
     output::{Output, Screen, now},
-    remote::{Follower, RegistryFlags},
+    remote::{RegistryFlags, StreamHandler},
 };
 
 type Opened = Result<tonic::Response<Streaming<WatchResponse>>, Status>;
@@ -132,14 +132,14 @@ impl Printer {
     }
 }
 
-impl Follower for Printer {
+impl StreamHandler for Printer {
     type Message = WatchResponse;
 
     async fn open(&self, link: Link) -> Opened {
         open(link, &self.services).await
     }
 
-    fn take(&mut self, message: WatchResponse) -> Result<bool, Failure> {
+    fn handle(&mut self, message: WatchResponse) -> Result<bool, Failure> {
         match message.response {
             Some(Response::Update(update)) => {
                 self.unconfirmed.remove(&update.service);

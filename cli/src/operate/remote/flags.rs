@@ -27,7 +27,7 @@ pub(in crate::operate) struct RegistryFlags {
     #[arg(long, value_name = "URL[,URL]")]
     registry: Option<String>,
     #[command(flatten)]
-    pub(in crate::operate) access: Access,
+    pub(in crate::operate) access: ConnectionFlags,
 }
 
 impl RegistryFlags {
@@ -45,7 +45,7 @@ pub(in crate::operate) struct ConfigFlags {
     #[arg(long, value_name = "URL[,URL]")]
     config_url: Option<String>,
     #[command(flatten)]
-    access: Access,
+    access: ConnectionFlags,
 }
 
 impl ConfigFlags {
@@ -55,7 +55,7 @@ impl ConfigFlags {
 }
 
 #[derive(clap::Args)]
-pub(in crate::operate) struct Access {
+pub(in crate::operate) struct ConnectionFlags {
     /// Sign in as this user, with MUSTER_PASSWORD or else a prompt [default: MUSTER_TOKEN, or MUSTER_USER]
     #[arg(short, long, value_name = "NAME")]
     user: Option<String>,
@@ -82,7 +82,7 @@ pub(in crate::operate) fn positive_time(text: &str) -> Result<Duration, String> 
     sane.contains(&time).then_some(time).ok_or_else(|| "it must be from 1ms to 24h".into())
 }
 
-impl Access {
+impl ConnectionFlags {
     /// `flag` is the value of `--config-url`.
     pub(in crate::operate) fn open_config(&self, flag: &Option<String>) -> Result<Remote, Failure> {
         let urls = or_variable(flag, "MUSTER_CONFIG_URL");

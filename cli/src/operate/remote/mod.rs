@@ -1,4 +1,4 @@
-//! Reaching Muster's servers: time limits, failover and reconnection.
+//! Calls Muster's servers over gRPC and HTTP, with the same timeouts, failover and error messages for every command.
 
 mod flags;
 
@@ -45,7 +45,7 @@ impl Remote {
     }
 
     /// Other servers, with the same TLS and time limit. They get no credentials but those of their URLs.
-    pub(super) fn elsewhere(
+    pub(super) fn with_urls(
         &self,
         urls: impl IntoIterator<Item = ServerUrl>,
         what: &'static str,
@@ -64,11 +64,11 @@ impl Remote {
         &self,
         call: impl AsyncFn(Link) -> Result<tonic::Response<T>, Status>,
     ) -> Result<T, Failure> {
-        self.attempt(async |link| Ok(self.in_time(call(link)).await?.into_inner())).await
+        self.try_each(async |link| Ok(self.with_timeout(call(link)).await?.into_inner())).await
     }
 
-    /// Like [`call`](Self::call), for work that keeps its own time.
-    pub(super) async fn attempt<T>(
+    /// Like [`call`](Self::call), for work that applies its own timeouts.
+    pub(super) async fn try_each<T>(
         &self,
         mut work: impl AsyncFnMut(Link) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
@@ -95,7 +95,7 @@ impl Remote {
         Err(Exit::Unavailable.because(cause).hint(hint))
     }
 
-    pub(super) async fn in_time<T>(
+    pub(super) async fn with_timeout<T>(
         &self,
         answer: impl Future<Output = Result<T, Status>>,
     ) -> Result<T, Status> {
@@ -111,14 +111,14 @@ impl Remote {
         path: &str,
         complete: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Answer, Failure> {
-        self.attempt(async |link| {
+        self.try_each(async |link| {
             let path = format!("{}{path}", link.url().path());
             let request = self.request(link.url(), method.clone(), path);
             let answer = Answer::to(complete(request)).await?;
             match answer.status {
-                401 => Err(Status::unauthenticated(answer.complaint()).into()),
-                403 => Err(Status::permission_denied(answer.complaint()).into()),
-                502..=504 => Err(Exit::Unavailable.because(answer.complaint())),
+                401 => Err(Status::unauthenticated(answer.error_message()).into()),
+                403 => Err(Status::permission_denied(answer.error_message()).into()),
+                502..=504 => Err(Exit::Unavailable.because(answer.error_message())),
                 _ => Ok(answer),
             }
         })
@@ -136,47 +136,47 @@ impl Remote {
         }
     }
 
-    /// Hands a stream's messages to `follower` until it is done. The first stream must open; after that, a broken one
+    /// Hands a stream's messages to `handler` until it is done. The first stream must open; after that, a broken one
     /// is opened again on whichever server answers.
-    pub(super) async fn follow<F: Follower>(&self, follower: &mut F) -> Result<(), Failure> {
-        let mut stream = self.call(async |link| follower.open(link).await).await?;
+    pub(super) async fn follow<F: StreamHandler>(&self, handler: &mut F) -> Result<(), Failure> {
+        let mut stream = self.call(async |link| handler.open(link).await).await?;
         let mut rotation = self.servers.rotation();
         loop {
             let lost = loop {
                 match next(&mut stream).await {
                     Ok(message) => {
-                        if follower.take(message)? {
+                        if handler.handle(message)? {
                             return Ok(());
                         }
                     }
-                    Err(status) => break passing(status)?,
+                    Err(status) => break transient_cause(status)?,
                 }
             };
             note(format!("Lost {}: {lost}. Reconnecting.", self.what));
-            follower.interrupted()?;
+            handler.interrupted()?;
             stream = loop {
                 let link = rotation.next().await;
-                match self.in_time(follower.open(link.fresh())).await {
+                match self.with_timeout(handler.open(link.fresh())).await {
                     Ok(stream) => {
                         note(format!("Reconnected to {}.", link.url()));
                         rotation.reached();
                         break stream.into_inner();
                     }
-                    Err(status) => drop(passing(status)?),
+                    Err(status) => drop(transient_cause(status)?),
                 }
             };
         }
     }
 }
 
-/// Reads a stream that should last.
-pub(super) trait Follower {
+/// Opens and reads a stream that is reopened whenever it breaks.
+pub(super) trait StreamHandler {
     type Message;
 
     async fn open(&self, link: Link) -> Result<tonic::Response<Streaming<Self::Message>>, Status>;
 
-    /// Returns whether it has had enough.
-    fn take(&mut self, message: Self::Message) -> Result<bool, Failure>;
+    /// Returns `true` to stop following.
+    fn handle(&mut self, message: Self::Message) -> Result<bool, Failure>;
 
     /// The stream broke, and the next message is a new one's first.
     fn interrupted(&mut self) -> Result<(), Failure>;
@@ -187,8 +187,8 @@ pub(super) async fn next<T>(stream: &mut Streaming<T>) -> Result<T, Status> {
     stream.message().await?.ok_or_else(|| Status::unavailable("the stream ended"))
 }
 
-/// The cause of a failure that may pass. Any other is returned as the error.
-fn passing(status: Status) -> Result<String, Failure> {
+/// The cause of a failure that is worth retrying. Any other failure is returned as the error.
+fn transient_cause(status: Status) -> Result<String, Failure> {
     match Failure::from(status) {
         Failure { exit: Exit::Unavailable, cause, .. } => Ok(cause),
         lasting => Err(lasting),
@@ -217,7 +217,7 @@ impl Answer {
     }
 
     /// The status, and the reason if the body gives one as Spring's servers and ours do.
-    pub(super) fn complaint(&self) -> String {
+    pub(super) fn error_message(&self) -> String {
         let body: serde_json::Value = serde_json::from_slice(&self.body).unwrap_or_default();
         match ["message", "description"].iter().find_map(|key| body[key].as_str()) {
             Some(reason) => format!("HTTP {}: {reason}", self.status),
