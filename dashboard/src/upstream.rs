@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::ensure;
+use futures_util::{TryStream, TryStreamExt};
 use muster_net::{Address, Credentials, Dialer, Link, ServerUrl};
 use muster_sdk::discovery::Roster;
 use muster_server_kit::Server;
@@ -19,7 +20,7 @@ use crate::Settings;
 /// A view of a large fleet passes tonic's default of 4 MiB.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 256 * 1024 * 1024;
 /// Longer than the configuration server waits for a fetch.
-const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Upstream {
@@ -206,6 +207,9 @@ pub(crate) async fn reply<T>(
 }
 
 /// The next message of a stream that should never end.
-pub(crate) async fn next_message<T>(stream: &mut tonic::Streaming<T>) -> Result<T, Status> {
-    stream.message().await?.ok_or_else(|| Status::unavailable("it ended the stream"))
+pub(crate) async fn next_message<S>(stream: &mut S) -> Result<S::Ok, Status>
+where
+    S: TryStream<Error = Status> + Unpin,
+{
+    stream.try_next().await?.ok_or_else(|| Status::unavailable("it ended the stream"))
 }

@@ -1,3 +1,5 @@
+//! A list of interchangeable servers, and the order and pace in which a client tries them when one fails.
+
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
@@ -82,6 +84,12 @@ impl Servers {
         for link in self.links.lock().iter_mut().filter(|link| link.url() == silent.url()) {
             *link = link.fresh();
         }
+    }
+}
+
+impl From<Link> for Servers {
+    fn from(link: Link) -> Self {
+        Self { configured: 1, links: Arc::new(Mutex::new(vec![link])) }
     }
 }
 

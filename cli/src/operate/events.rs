@@ -1,5 +1,6 @@
 //! `muster events publish` and `tail`, which send and follow events through the registry.
 
+use futures_util::StreamExt;
 use muster_net::Link;
 use muster_properties::mask_event;
 use muster_proto::{
@@ -14,13 +15,13 @@ use serde_json::{
     json,
     value::{RawValue, to_raw_value},
 };
-use tonic::{Response, Status, Streaming};
+use tonic::{Response, Status};
 
 use super::{
     failure::{Exit, Failure, Outcome},
     input,
     output::{Output, counted, note, now},
-    remote::{RegistryFlags, Remote, StreamHandler},
+    remote::{Opened, RegistryFlags, Remote, StreamHandler},
 };
 
 #[derive(clap::Subcommand)]
@@ -236,9 +237,10 @@ impl Tail {
 impl StreamHandler for Tail {
     type Message = proto::Delivery;
 
-    async fn open(&self, link: Link) -> Result<Response<Streaming<proto::Delivery>>, Status> {
+    async fn open(&self, link: Link) -> Opened<proto::Delivery> {
         let target = target(&self.service, &self.instance);
-        EventsClient::new(link).tail(TailRequest { types: self.types.clone(), target }).await
+        let request = TailRequest { types: self.types.clone(), target };
+        Ok(EventsClient::new(link).tail(request).await?.into_inner().boxed())
     }
 
     fn handle(&mut self, message: proto::Delivery) -> Result<bool, Failure> {

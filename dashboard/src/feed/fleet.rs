@@ -6,16 +6,14 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use futures_util::{StreamExt, stream};
 use muster_net::Link;
 use muster_properties::is_secret;
-use muster_proto::registry::{
-    Edits, Instance, LeaseKind, Listing, ServiceUpdate, Status, WatchRequest, Watcher,
-    registry_client::RegistryClient, watch_request::Request, watch_response::Response,
-};
+use muster_proto::registry::{Edits, Instance, LeaseKind, Listing, ServiceUpdate, Status};
+use muster_sdk::discovery::{Watch, WatchEvent};
+use muster_server_kit::instance::watch_node;
 
 use super::{Feed, FeedResult, Publisher};
-use crate::upstream::{MAX_MESSAGE_BYTES, Upstream, next_message, reply};
+use crate::upstream::{CALL_TIMEOUT, Upstream, next_message};
 
 const MAX_CHANGES: usize = 1000;
 
@@ -175,27 +173,21 @@ impl Feed for WholeFleet {
     const IDLE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
     async fn follow(&self, link: Link, out: &Publisher<Fleet>) -> FeedResult {
-        let id = uuid::Uuid::new_v4().to_string();
-        let watcher = Watcher { name: "muster-dashboard".into(), id, observer: true };
-        let requests = [Request::Watcher(watcher), Request::Subscribe("*".into())]
-            .map(|request| WatchRequest { request: Some(request) });
-        let mut client = RegistryClient::new(link).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let mut responses =
-            reply(client.watch(stream::iter(requests).chain(stream::pending()))).await?;
+        let mut events = watch_node(link, "muster-dashboard", &[Watch::ALL], CALL_TIMEOUT).await?;
         // Held back until they are all here, so that no page shows half a fleet.
         let mut first_updates = Some(Vec::new());
         loop {
-            match next_message(&mut responses).await?.response {
-                Some(Response::Update(update)) => match &mut first_updates {
+            match next_message(&mut events).await? {
+                WatchEvent::Update(update, _) => match &mut first_updates {
                     Some(updates) => updates.push(update),
                     None => out.update(|fleet| fleet.apply(update, SystemTime::now())),
                 },
-                Some(Response::CaughtUp(_)) => {
+                WatchEvent::CaughtUp => {
                     if let Some(updates) = first_updates.take() {
                         out.update(|fleet| fleet.catch_up(updates, SystemTime::now()));
                     }
                 }
-                Some(Response::Refusal(refusal)) => {
+                WatchEvent::Refused(refusal) => {
                     return Err(tonic::Status::new(refusal.code.into(), refusal.reason));
                 }
                 _ => {}

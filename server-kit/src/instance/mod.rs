@@ -11,7 +11,7 @@ use muster_proto::registry::{Instance, Listing};
 use serde::{Deserialize, Serialize};
 use tokio::{net::lookup_host, time::timeout};
 
-pub use self::watch::{FleetEvent, FleetWatch};
+pub use self::watch::{FleetEvent, FleetWatch, watch_node};
 
 /// A range of addresses in a server's settings, such as `10.0.0.0/8`, or a single address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]

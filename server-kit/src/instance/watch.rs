@@ -1,18 +1,37 @@
-//! Follows every service in the registry, as an observer that no drain waits for.
+//! Watches the registry as an observer, which no drain waits for.
 
 use std::{
     collections::{HashMap, HashSet},
     convert::Infallible,
-    hash::{BuildHasher, RandomState},
+    time::Duration,
 };
 
-use futures_util::{StreamExt, stream};
-use muster_net::{Link, Rotation, Servers};
-use muster_proto::registry::{
-    Listing, ServiceUpdate, WatchRequest, Watcher, registry_client::RegistryClient,
-    watch_request::Request, watch_response::Response,
-};
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use muster_net::{Link, Liveness, Rotation, Servers};
+use muster_proto::registry::{Listing, ServiceUpdate, Watcher};
+use muster_sdk::discovery::{Watch, WatchEvent};
 use tonic::Status;
+
+/// Opens a [`Watch`] of `services` on one node, which may take `timeout` to accept it. Drop the stream at its first error.
+///
+/// The caller chooses the next node. A `Watch` would also move to nodes that the registry names, and those must not be
+/// trusted to say where a server sends credentials.
+pub async fn watch_node(
+    link: Link,
+    name: &str,
+    services: &[&str],
+    timeout: Duration,
+) -> Result<BoxStream<'static, Result<WatchEvent, Status>>, Status> {
+    let identity = Watcher { name: name.to_owned(), id: String::new(), observer: true };
+    let watch = Watch::with_open_timeout(link.into(), identity, timeout);
+    services.iter().for_each(|service| watch.subscriptions().add(service));
+    let mut events = watch.map(|event| match event {
+        WatchEvent::Failed(status) => Err(status),
+        event => Ok(event),
+    });
+    let _connected = events.try_next().await?;
+    Ok(events.boxed())
+}
 
 /// What a [`FleetWatch`] reports.
 #[derive(Debug)]
@@ -35,7 +54,7 @@ pub enum FleetEvent {
 /// A watch of every service that the server may discover, which moves to another node when one fails.
 #[derive(Debug)]
 pub struct FleetWatch {
-    watcher: Watcher,
+    name: String,
     rotation: Rotation,
     /// The ids of each service that has instances.
     reported: HashMap<String, HashSet<String>>,
@@ -46,9 +65,8 @@ pub struct FleetWatch {
 impl FleetWatch {
     /// A watch by the server called `name`.
     pub fn new(registry: &Servers, name: &str) -> Self {
-        let id = format!("{:016x}", RandomState::new().hash_one(name));
-        let watcher = Watcher { name: name.to_owned(), id, observer: true };
-        Self { watcher, rotation: registry.rotation(), reported: HashMap::new(), lost: false }
+        let name = name.to_owned();
+        Self { name, rotation: registry.rotation(), reported: HashMap::new(), lost: false }
     }
 
     /// Hands each event to `report`, for ever.
@@ -70,20 +88,18 @@ impl FleetWatch {
         link: Link,
         report: &mut impl FnMut(FleetEvent),
     ) -> Result<Infallible, Status> {
-        let requests = [Request::Watcher(self.watcher.clone()), Request::Subscribe("*".to_owned())];
-        let requests = requests.map(|request| WatchRequest { request: Some(request) });
-        let mut client = RegistryClient::new(link).max_decoding_message_size(usize::MAX);
-        let watching = client.watch(stream::iter(requests).chain(stream::pending()));
-        let mut responses = watching.await?.into_inner();
-        // Whatever the new stream has not mentioned when it has caught up left while there was none.
+        // A connection of its own, so that one which has gone silent is dropped with the watch.
+        let mut events =
+            watch_node(link.fresh(), &self.name, &[Watch::ALL], Liveness::OPEN_TIMEOUT).await?;
+        // A service that the new stream has not mentioned by `CaughtUp` left while the watch was disconnected.
         let mut unmentioned: HashSet<_> = self.reported.keys().cloned().collect();
-        while let Some(response) = responses.message().await? {
-            match response.response {
-                Some(Response::Update(update)) => {
+        while let Some(event) = events.try_next().await? {
+            match event {
+                WatchEvent::Update(update, _) => {
                     unmentioned.remove(&update.service);
                     report(self.changes_in(update));
                 }
-                Some(Response::CaughtUp(_)) => {
+                WatchEvent::CaughtUp => {
                     for service in unmentioned.drain() {
                         let empty = ServiceUpdate { service, snapshot: true, ..Default::default() };
                         report(self.changes_in(empty));
@@ -94,10 +110,10 @@ impl FleetWatch {
                         tracing::info!("following the registry again");
                     }
                 }
-                Some(Response::Refusal(refusal)) => {
+                WatchEvent::Refused(refusal) => {
                     return Err(Status::permission_denied(refusal.reason));
                 }
-                Some(Response::Nodes(_) | Response::Pong(_)) | None => {}
+                _ => {}
             }
         }
         Err(Status::unavailable("the registry ended the watch"))

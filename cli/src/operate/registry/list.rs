@@ -2,8 +2,9 @@
 
 use muster_proto::{
     ServiceName,
-    registry::{ListServicesRequest, ServiceSummary, watch_response::Response},
+    registry::{ListServicesRequest, ServiceSummary},
 };
+use muster_sdk::discovery::WatchEvent;
 use serde_json::json;
 
 use super::{Instance, client, instances_of, watch};
@@ -108,13 +109,13 @@ impl Instances {
 /// The start of a watch, which takes one round trip however many services there are.
 async fn whole_fleet(registry: &Remote) -> Result<Vec<Instance>, Failure> {
     let read = async |link| {
-        let mut stream = registry.with_timeout(watch::open(link, &[])).await?.into_inner();
+        let mut stream = registry.with_timeout(watch::open(link, &[])).await?;
         let mut fleet = watch::Fleet::default();
         loop {
-            match registry.with_timeout(next(&mut stream)).await?.response {
-                Some(Response::Update(update)) => fleet.apply(update, |_, _| Ok(()))?,
-                Some(Response::Refusal(refusal)) => return Err(watch::refused(refusal)),
-                Some(Response::CaughtUp(_)) => return Ok(fleet.into_instances()),
+            match registry.with_timeout(next(&mut stream)).await? {
+                WatchEvent::Update(update, _) => fleet.apply(update, |_, _| Ok(()))?,
+                WatchEvent::Refused(refusal) => return Err(watch::refused(refusal)),
+                WatchEvent::CaughtUp => return Ok(fleet.into_instances()),
                 _ => {}
             }
         }

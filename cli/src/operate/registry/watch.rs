@@ -3,25 +3,22 @@
 use std::{
     collections::{HashMap, HashSet},
     io,
+    time::Duration,
 };
 
-use futures_util::{StreamExt, stream};
 use muster_net::Link;
-use muster_proto::registry::{
-    Refusal, ServiceUpdate, WatchRequest, WatchResponse, Watcher, watch_request::Request,
-    watch_response::Response,
-};
+use muster_proto::registry::{Refusal, ServiceUpdate};
+use muster_sdk::discovery::{self, WatchEvent};
+use muster_server_kit::instance::watch_node;
 use serde::Serialize;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
-use super::{Instance, client};
+use super::Instance;
 use crate::operate::{
     failure::{Exit, Failure, Outcome},
     output::{Output, Screen, now},
-    remote::{RegistryFlags, StreamHandler},
+    remote::{Opened, RegistryFlags, StreamHandler},
 };
-
-type Opened = Result<tonic::Response<Streaming<WatchResponse>>, Status>;
 
 #[derive(clap::Args)]
 pub(crate) struct Watch {
@@ -46,16 +43,11 @@ impl Watch {
     }
 }
 
-/// Follows `services`, or all if there are none, as an observer: no drain waits for it.
-pub(super) async fn open(link: Link, services: &[String]) -> Opened {
-    let watcher = Watcher { name: "muster".into(), id: String::new(), observer: true };
-    let services = if services.is_empty() { vec!["*".into()] } else { services.to_vec() };
-    let requests: Vec<_> = [Request::Watcher(watcher)]
-        .into_iter()
-        .chain(services.into_iter().map(Request::Subscribe))
-        .map(|request| WatchRequest { request: Some(request) })
-        .collect();
-    client(link).watch(stream::iter(requests).chain(stream::pending())).await
+/// Watches `services`, or all if there are none. It has no timeout, since the caller applies `--timeout`.
+pub(super) async fn open(link: Link, services: &[String]) -> Opened<WatchEvent> {
+    let named: Vec<_> = services.iter().map(String::as_str).collect();
+    let services: &[_] = if named.is_empty() { &[discovery::Watch::ALL] } else { &named };
+    watch_node(link, "muster", services, Duration::MAX).await
 }
 
 pub(super) fn refused(Refusal { service, reason, code }: Refusal) -> Failure {
@@ -133,24 +125,24 @@ impl Printer {
 }
 
 impl StreamHandler for Printer {
-    type Message = WatchResponse;
+    type Message = WatchEvent;
 
-    async fn open(&self, link: Link) -> Opened {
+    async fn open(&self, link: Link) -> Opened<WatchEvent> {
         open(link, &self.services).await
     }
 
-    fn handle(&mut self, message: WatchResponse) -> Result<bool, Failure> {
-        match message.response {
-            Some(Response::Update(update)) => {
+    fn handle(&mut self, message: WatchEvent) -> Result<bool, Failure> {
+        match message {
+            WatchEvent::Update(update, _) => {
                 self.unconfirmed.remove(&update.service);
                 self.print(update)?;
             }
-            Some(Response::CaughtUp(_)) => {
+            WatchEvent::CaughtUp => {
                 for service in std::mem::take(&mut self.unconfirmed) {
                     self.print(ServiceUpdate { service, snapshot: true, ..Default::default() })?;
                 }
             }
-            Some(Response::Refusal(refusal)) => return Err(refused(refusal)),
+            WatchEvent::Refused(refusal) => return Err(refused(refusal)),
             _ => {}
         }
         Ok(false)

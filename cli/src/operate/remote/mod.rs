@@ -4,13 +4,14 @@ mod flags;
 
 use std::time::Duration;
 
+use futures_util::{TryStream, TryStreamExt, stream::BoxStream};
 use muster_net::{ClientTls, Dialer, Link, ServerUrl, Servers};
 use muster_sdk::{
     CallError,
     discovery::Roster,
     http::{HttpClient, Method, RequestBuilder},
 };
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 pub(super) use self::flags::{ConfigFlags, RegistryFlags, or_variable, positive_time};
 use super::{
@@ -139,7 +140,8 @@ impl Remote {
     /// Hands a stream's messages to `handler` until it is done. The first stream must open; after that, a broken one
     /// is opened again on whichever server answers.
     pub(super) async fn follow<F: StreamHandler>(&self, handler: &mut F) -> Result<(), Failure> {
-        let mut stream = self.call(async |link| handler.open(link).await).await?;
+        let mut stream =
+            self.try_each(async |link| Ok(self.with_timeout(handler.open(link)).await?)).await?;
         let mut rotation = self.servers.rotation();
         loop {
             let lost = loop {
@@ -160,7 +162,7 @@ impl Remote {
                     Ok(stream) => {
                         note(format!("Reconnected to {}.", link.url()));
                         rotation.reached();
-                        break stream.into_inner();
+                        break stream;
                     }
                     Err(status) => drop(transient_cause(status)?),
                 }
@@ -169,11 +171,13 @@ impl Remote {
     }
 }
 
+pub(super) type Opened<T> = Result<BoxStream<'static, Result<T, Status>>, Status>;
+
 /// Opens and reads a stream that is reopened whenever it breaks.
 pub(super) trait StreamHandler {
     type Message;
 
-    async fn open(&self, link: Link) -> Result<tonic::Response<Streaming<Self::Message>>, Status>;
+    async fn open(&self, link: Link) -> Opened<Self::Message>;
 
     /// Returns `true` to stop following.
     fn handle(&mut self, message: Self::Message) -> Result<bool, Failure>;
@@ -183,8 +187,10 @@ pub(super) trait StreamHandler {
 }
 
 /// The next message of a stream that should not end.
-pub(super) async fn next<T>(stream: &mut Streaming<T>) -> Result<T, Status> {
-    stream.message().await?.ok_or_else(|| Status::unavailable("the stream ended"))
+pub(super) async fn next<S: TryStream<Error = Status> + Unpin>(
+    stream: &mut S,
+) -> Result<S::Ok, Status> {
+    stream.try_next().await?.ok_or_else(|| Status::unavailable("the stream ended"))
 }
 
 /// The cause of a failure that is worth retrying. Any other failure is returned as the error.
