@@ -33,28 +33,18 @@ const RENDER_INTERVAL: Duration = Duration::from_millis(200);
 const HEARTBEAT: Duration = Duration::from_secs(3);
 
 pub(crate) fn page(page: &'static Page) -> MethodRouter<Arc<App>> {
-    get(
-        move |State(app): State<Arc<App>>, RawQuery(query): RawQuery, headers: HeaderMap| async move {
-            let here = Href::parse(page.name(), query.as_deref());
-            if headers.get(ACCEPT).is_some_and(|accept| accept == "text/event-stream") {
-                return live(LivePage {
-                    app,
-                    page,
-                    here,
-                    headers,
-                    hasher: RandomState::new(),
-                    shown: None,
-                    next: None,
-                });
-            }
-            let Some(visitor) = app.sessions.visitor(&headers) else {
-                return sign_in::form(&here.to_string(), None).into_response();
-            };
-            let (content, _) = render(page, &here, &visitor, FIRST_ANSWER_TIMEOUT).await;
-            Html(shell(page, &here, visitor.name.as_deref(), &content).into_string())
-                .into_response()
-        },
-    )
+    get(async move |State(app): State<Arc<App>>, RawQuery(query): RawQuery, headers: HeaderMap| {
+        let here = Href::parse(page.name(), query.as_deref());
+        if headers.get(ACCEPT).is_some_and(|accept| accept == "text/event-stream") {
+            let hasher = RandomState::new();
+            return live(LivePage { app, page, here, headers, hasher, shown: None, next: None });
+        }
+        let Some(visitor) = app.sessions.visitor(&headers) else {
+            return sign_in::form(&here.to_string(), None).into_response();
+        };
+        let (content, _) = render(page, &here, &visitor, FIRST_ANSWER_TIMEOUT).await;
+        Html(shell(page, &here, visitor.name.as_deref(), &content).into_string()).into_response()
+    })
 }
 
 async fn render(

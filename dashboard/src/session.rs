@@ -57,7 +57,7 @@ impl Sessions {
         let in_url = settings.server.registry.first().and_then(|url| url.credentials());
         let own = feeds(in_url.or(server.credentials()).cloned());
         own.follow(WholeFleet);
-        let anonymous = if own.links.credentials().is_none() { own.clone() } else { feeds(None) };
+        let anonymous = if own.links.credentials.is_none() { own.clone() } else { feeds(None) };
         // A shared dashboard may be the only way into servers that need no login, so it must not show secrets to
         // everyone.
         let common = &settings.server;
@@ -96,7 +96,7 @@ impl Sessions {
         let mut sessions = self.sessions.lock();
         let siblings = || {
             let sessions = sessions.iter();
-            sessions.filter(|(_, it)| it.visitor.feeds.links.credentials() == links.credentials())
+            sessions.filter(|(_, it)| it.visitor.feeds.links.credentials == links.credentials)
         };
         let count = siblings().count();
         let oldest = siblings().min_by_key(|(_, session)| session.started);
@@ -107,7 +107,7 @@ impl Sessions {
                 }
                 feeds
             }
-            None if self.own.links.credentials() == links.credentials() => self.own.clone(),
+            None if self.own.links.credentials == links.credentials => self.own.clone(),
             None => FeedCache::new(links),
         };
         self.ids(headers).for_each(|id| drop(sessions.remove(&id)));

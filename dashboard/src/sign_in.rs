@@ -138,7 +138,7 @@ fn own_page(next: &str) -> Href {
 
 /// Passes if the dashboard or any server knows the user.
 async fn check(app: &App, links: &Links) -> Result<(), Failure> {
-    if app.users.include(links.credentials().ok_or(Failure::Wrong)?).await {
+    if app.users.include(links.credentials.as_ref().ok_or(Failure::Wrong)?).await {
         return Ok(());
     }
     // A new name each time, or the servers would take these tries for guesses at one name, and refuse them.

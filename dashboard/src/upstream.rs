@@ -134,7 +134,7 @@ impl Upstreams {
 /// One user's connections. Credentials in the servers' URLs are left out, so that no visitor borrows them.
 pub(crate) struct Links {
     upstreams: Arc<Upstreams>,
-    credentials: Option<Credentials>,
+    pub(crate) credentials: Option<Credentials>,
     known: [Mutex<HashMap<Address, CachedLink>>; 3],
 }
 
@@ -147,10 +147,6 @@ struct CachedLink {
 impl Links {
     pub(crate) fn new(upstreams: Arc<Upstreams>, credentials: Option<Credentials>) -> Self {
         Self { upstreams, credentials, known: Default::default() }
-    }
-
-    pub(crate) fn credentials(&self) -> Option<&Credentials> {
-        self.credentials.as_ref()
     }
 
     /// Runs `call` on one server after another, until one is not down.
@@ -185,7 +181,8 @@ impl Links {
         known.retain(|address, _| addresses.contains(address));
         let candidates = addresses.into_iter().map(|address| {
             let entry = known.entry(address).or_insert_with_key(|address| {
-                let url = ServerUrl::from(address.clone()).or_credentials(self.credentials());
+                let url =
+                    ServerUrl::from(address.clone()).or_credentials(self.credentials.as_ref());
                 CachedLink { link: Link::new(url, self.upstreams.dialer.clone()), failed: None }
             });
             entry.clone()

@@ -29,6 +29,7 @@ th, td { text-align: left; vertical-align: top; padding: .3rem .8rem .3rem 0; bo
 pub(crate) type Details = Box<dyn Fn() -> Value + Send + Sync>;
 pub(crate) type PageSection = Box<dyn Fn(&Caller) -> Markup + Send + Sync>;
 
+#[derive(Default)]
 pub(crate) struct Endpoints {
     pub(crate) binary: &'static str,
     pub(crate) health: Health,

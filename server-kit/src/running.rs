@@ -85,25 +85,16 @@ impl Registration {
 }
 
 /// The resources that a server releases when it stops.
+#[derive(Default)]
 pub(crate) struct Lifecycle {
     pub(crate) stopping: CancellationToken,
     pub(crate) tasks: JoinSet<()>,
     pub(crate) stop_hooks: Vec<BoxFuture<'static, ()>>,
     pub(crate) data_dir: Option<DataDir>,
-    shutdown_timeout: Duration,
+    pub(crate) shutdown_timeout: Duration,
 }
 
 impl Lifecycle {
-    pub(crate) fn new(shutdown_timeout: Duration) -> Self {
-        Self {
-            stopping: CancellationToken::new(),
-            tasks: JoinSet::new(),
-            stop_hooks: Vec::new(),
-            data_dir: None,
-            shutdown_timeout,
-        }
-    }
-
     pub(crate) fn start(
         self,
         serving: impl Future<Output = ()> + Send + 'static,

@@ -27,7 +27,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Caller, Grant, OwnSettings, Running, ServerSettings, Settings,
+    Caller, Grant, Limits, OwnSettings, Running, ServerSettings, Settings,
     access::{Authenticator, Users},
     data_dir::{DataDir, default_data_root},
     endpoints::{Endpoints, PUBLIC_PATHS},
@@ -147,17 +147,12 @@ impl Server {
                 required: !settings.registry.iter().all(ServerUrl::is_assumed),
             })
         };
+        let Limits { max_connections, shutdown_timeout, .. } = settings.limits;
         Ok(Self {
-            listener: Listener::tcp(socket, tls).max_connections(settings.limits.max_connections),
+            listener: Listener::tcp(socket, tls).max_connections(max_connections),
             admin: None,
-            lifecycle: Lifecycle::new(settings.limits.shutdown_timeout),
-            endpoints: Endpoints {
-                binary: T::NAME,
-                health: Health::default(),
-                details: Vec::new(),
-                sections: Vec::new(),
-                has_status_page: true,
-            },
+            lifecycle: Lifecycle { shutdown_timeout, ..Lifecycle::default() },
+            endpoints: Endpoints { binary: T::NAME, has_status_page: true, ..Endpoints::default() },
             local_hosts_only: unguarded,
             routes: Routes::default(),
             public_paths: PUBLIC_PATHS.to_vec(),

@@ -20,11 +20,6 @@ pub(in crate::pages) fn error_tone(error_percent: f64) -> Tone {
     }
 }
 
-/// How many instances have a breaker that rejects calls.
-fn not_closed(figures: &Figures) -> u32 {
-    figures.states.map_or(0, |states| states.open + states.half_open + states.forced_open)
-}
-
 /// A badge for each state that some instance is in, and for "closed" only if all are.
 pub(super) fn states(figures: &Figures) -> Markup {
     let states = figures.states.unwrap_or_default();
@@ -50,7 +45,8 @@ pub(super) fn latency(percentile: Option<Percentile>) -> String {
 pub(super) fn tile(command: &Command) -> Markup {
     let figures = &command.figures.unwrap_or_default();
     let (counts, times) = (figures.counts.unwrap_or_default(), figures.latency.unwrap_or_default());
-    let (open, idle) = (not_closed(figures) > 0, figures.rate == 0.0);
+    let open = figures.states.is_some_and(|it| it.open + it.half_open + it.forced_open > 0);
+    let idle = figures.rate == 0.0;
     let tone = match (open, idle) {
         (true, _) => Tone::Bad,
         (_, true) => Tone::Plain,

@@ -1,11 +1,15 @@
-//! The page for one application's configuration, and its Values tab. Secrets are masked until they are asked for.
+//! The page for one application: its values, their history and the difference between two labels. Secrets are masked
+//! until they are asked for.
 
 use maud::{Markup, html};
 use muster_properties::{MASK, is_secret};
-use muster_proto::config::{DescribeRequest, GetStatusRequest, Selector, Setting};
+use muster_proto::config::{
+    Change, DescribeRequest, DiffRequest, GetStatusRequest, HistoryRequest, Revision, Selector,
+    Setting,
+};
 
 use super::{
-    broken, fetch_notice, history,
+    broken, fetch_notice,
     instances::{instances, watchers_of},
     link_to, place, version,
 };
@@ -13,20 +17,21 @@ use crate::{
     feed::config::{Plaintext, Polled},
     view::{
         Context, Href, Tone, empty,
-        format::counted,
+        format::{counted, moment},
         notice,
-        widgets::{card, filters, heading, paged, search, table, tabs, value},
+        widgets::{badge, card, filters, heading, paged, search, table, tabs, value},
     },
 };
 
 const VALUES_PER_PAGE: usize = 200;
+const CHANGES_PER_REVISION: usize = 20;
 
 /// Each view's parameter, title and content.
 type View = (&'static str, &'static str, fn(&Context<'_>, Selector) -> Markup);
 const VIEWS: [View; 4] = [
     ("", "Values", values),
-    ("history", "History", history::history),
-    ("diff", "Diff", history::diff),
+    ("history", "History", history),
+    ("diff", "Diff", diff),
     ("instances", "Instances", instances),
 ];
 
@@ -63,7 +68,7 @@ pub(in crate::pages) fn application(cx: &Context<'_>) -> Markup {
     }
 }
 
-pub(super) fn text(cx: &Context<'_>, setting: &Setting) -> Markup {
+fn text(cx: &Context<'_>, setting: &Setting) -> Markup {
     html! {
         @if setting.secret { (MASK) " " span.tag { "encrypted" } } @else { (cx.masked(&setting.key, &setting.text)) }
     }
@@ -80,7 +85,7 @@ fn current_text(cx: &Context<'_>, setting: &Setting, selector: &Selector) -> Mar
     }
 }
 
-pub(super) fn origin(setting: &Setting) -> Markup {
+fn origin(setting: &Setting) -> Markup {
     html! { span title=(setting.source) { (place(if setting.file.is_empty() { &setting.source } else { &setting.file }, setting.line)) } }
 }
 
@@ -119,4 +124,73 @@ fn values(cx: &Context<'_>, selector: Selector) -> Markup {
             }
         }
     })
+}
+
+fn history(cx: &Context<'_>, selector: Selector) -> Markup {
+    cx.show(Polled(HistoryRequest { selector: Some(selector.clone()), limit: 0 }), |history| html! {
+        @if history.revisions.is_empty() {
+            (empty("No history", "No commit has changed this application's values. A plain folder keeps no history: serve a git repository to have one."))
+        }
+        @for it in &history.revisions { (revision(cx, it, &selector)) }
+        @if !history.next_label.is_empty() {
+            p { a.button href=(cx.here.with("label", &history.next_label)) { "Older commits" } }
+        }
+    })
+}
+
+fn revision(cx: &Context<'_>, revision: &Revision, selector: &Selector) -> Markup {
+    let (commit, page) = (revision.commit.clone().unwrap_or_default(), link_to(selector));
+    let shown = &revision.changes[..revision.changes.len().min(CHANGES_PER_REVISION)];
+    html! {
+        section.card.revision data-key=(commit.id) {
+            header {
+                div.grow {
+                    h2 { @if commit.id.is_empty() { "Not committed yet" } @else { (version(&commit.id)) " " (commit.subject) } }
+                    p.muted { (commit.author) " · " (moment(commit.time)) }
+                }
+                @if revision.fault.is_some() { (badge(Tone::Bad, "Broken")) } @else if !commit.id.is_empty() {
+                    a href=(page.with("label", &commit.id)) { "Values" }
+                    a href=(page.with("view", "diff").with("from", &commit.id)) { "Changes since" }
+                }
+            }
+            @if let Some(fault) = &revision.fault { p.note.failure { (place(&fault.file, fault.line)) " " (fault.message) } }
+            (changes(cx, shown))
+            @if shown.len() < revision.changes.len() {
+                p.note { "And " (counted(revision.changes.len() - shown.len(), "more change")) "." }
+            }
+        }
+    }
+}
+
+fn diff(cx: &Context<'_>, selector: Selector) -> Markup {
+    let from_label = cx.here.get("from").trim().to_owned();
+    if from_label.is_empty() {
+        return empty(
+            "Compare two versions",
+            "Name the older branch, tag or commit above, or choose a commit under History.",
+        );
+    }
+    cx.show(Polled(DiffRequest { selector: Some(selector), from_label }), |diff| {
+        let (shown, pager) = paged(cx.here, "page", &diff.changes, VALUES_PER_PAGE);
+        let corner = html! { (pager) span { (version(&diff.from_version)) " to " (version(&diff.to_version)) } };
+        card("Changes", &corner, &html! { @if shown.is_empty() { p.note { "The values are the same." } } (changes(cx, shown)) })
+    })
+}
+
+fn changes(cx: &Context<'_>, changes: &[Change]) -> Markup {
+    html! {
+        ul.diff {
+            @for change in changes {
+                @for (setting, class, sign) in [(&change.before, "bad", "−"), (&change.after, "good", "+")] {
+                    @if let Some(setting) = setting {
+                        li.(class) {
+                            span.sign { (sign) }
+                            span.grow.text { (change.key) ": " b { (text(cx, setting)) } }
+                            span.muted { (origin(setting)) }
+                        }
+                    }
+                }
+            }
+        }
+    }
 }

@@ -1,7 +1,6 @@
 //! The Config section. Its first page lists the sources, their faults and the applications that read them.
 
 mod application;
-mod history;
 mod instances;
 
 use std::collections::{BTreeMap, HashSet};

@@ -88,20 +88,18 @@ impl Deferred {
         maps_registry: bool,
         settings: &mut Settings<T>,
     ) -> anyhow::Result<()> {
-        if self.registers && !maps_registry && settings.server.registry.is_empty() {
-            settings.server.registry.push(DEFAULT_EUREKA.parse::<ServerUrl>()?.assumed());
+        let server = &mut settings.server;
+        if self.registers && !maps_registry && server.registry.is_empty() {
+            server.registry.push(DEFAULT_EUREKA.parse::<ServerUrl>()?.assumed());
         }
-        self.advertised_host.map_or(Ok(()), |host| advertise(&host, settings))
+        let Some(host) = self.advertised_host else { return Ok(()) };
+        // The host is advertised with the final port, scheme and prefix, unless a higher layer has set `advertise`.
+        let address =
+            Address::new(&host, server.listen_address(T::PORT)?.port(), server.tls.is_on());
+        if server.advertise.is_none() && address.port() != 0 {
+            let url = format!("{}://{address}{}", address.scheme(), server.prefix()?);
+            server.advertise = Some(url.parse().context("eureka.instance.hostname")?);
+        }
+        Ok(())
     }
-}
-
-/// Advertises `host` with the server's final port, scheme and prefix, unless a higher layer has set `advertise`.
-fn advertise<T: OwnSettings>(host: &str, settings: &mut Settings<T>) -> anyhow::Result<()> {
-    let server = &mut settings.server;
-    let address = Address::new(host, server.listen_address(T::PORT)?.port(), server.tls.is_on());
-    if server.advertise.is_none() && address.port() != 0 {
-        let url = format!("{}://{address}{}", address.scheme(), server.prefix()?);
-        server.advertise = Some(url.parse().context("eureka.instance.hostname")?);
-    }
-    Ok(())
 }
