@@ -1,4 +1,7 @@
-//! Following a drain across the cluster.
+//! Follows a drain across the cluster.
+//!
+//! A caller acknowledges a change only to the node that it watches. So the node that runs a drain asks every node for its
+//! reports on who may still be calling the instance, and merges them until nobody is left or time is up.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,6 +11,7 @@ use std::{
 
 use futures_util::{
     StreamExt,
+    future::OptionFuture,
     stream::{self, BoxStream},
 };
 use muster_proto::{
@@ -16,12 +20,11 @@ use muster_proto::{
 };
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep, sleep_until},
 };
 use tokio_stream::StreamMap;
-use tonic::Streaming;
 
-use super::Cluster;
+use super::{Cluster, error::answer};
 use crate::{
     model::{InstanceKey, Stamp},
     registry::NodeUrls,
@@ -33,7 +36,7 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(200);
 const MAX_NAMED: usize = 20;
 
-/// One instance's drain. It gathers every node's [`Holdouts`] until none is left or time is up.
+/// One instance's drain.
 pub(crate) struct Drain {
     cluster: Arc<Cluster>,
     key: InstanceKey,
@@ -41,10 +44,10 @@ pub(crate) struct Drain {
     started: Instant,
     deadline: Instant,
     nodes: watch::Receiver<NodeUrls>,
-    /// By the URL of each node that is being heard. Silent nodes' callers are in the others' accounts.
+    /// By the URL of each node that is being heard. Silent nodes' callers are in the others' reports.
     following: StreamMap<Arc<str>, BoxStream<'static, Holdouts>>,
-    accounts: BTreeMap<Arc<str>, Holdouts>,
-    /// An acknowledgement holds wherever the caller goes afterwards.
+    reports: BTreeMap<Arc<str>, Holdouts>,
+    /// An acknowledgement counts wherever the caller goes afterwards.
     released: BTreeSet<Arc<str>>,
     reported: Vec<String>,
     next_report: Instant,
@@ -58,22 +61,19 @@ impl Cluster {
         since: Stamp,
         timeout: Duration,
     ) -> Drain {
-        let (started, nodes) = (Instant::now(), self.registry.nodes());
-        let (following, accounts, released, reported) = Default::default();
-        let (deadline, next_report) = (started + timeout, started + REPORT_INTERVAL);
-        let cluster = self.clone();
+        let started = Instant::now();
         let mut drain = Drain {
-            cluster,
+            cluster: self.clone(),
             key,
             since,
             started,
-            deadline,
-            nodes,
-            following,
-            accounts,
-            released,
-            reported,
-            next_report,
+            deadline: started + timeout,
+            nodes: self.registry.nodes(),
+            following: StreamMap::new(),
+            reports: BTreeMap::new(),
+            released: BTreeSet::new(),
+            reported: Vec::new(),
+            next_report: started + REPORT_INTERVAL,
         };
         drain.follow_nodes();
         drain
@@ -93,38 +93,35 @@ impl Drain {
                 tracing::warn!(instance = %self.key, ?waiting_for, "a drain ran out of time");
                 return DrainProgress { waiting_for, finished: true };
             }
-            let is_news = waiting_for != self.reported;
-            if is_news && now >= self.next_report {
+            let has_changed = waiting_for != self.reported;
+            if has_changed && now >= self.next_report {
                 tracing::info!(instance = %self.key, ?waiting_for, "draining");
                 (self.reported, self.next_report) = (waiting_for.clone(), now + REPORT_INTERVAL);
                 return DrainProgress { waiting_for, finished: false };
             }
             tokio::select! {
-                Some((url, mut account)) = self.following.next() => {
-                    self.released.append(&mut account.released);
-                    self.accounts.insert(url, account);
+                Some((url, mut report)) = self.following.next() => {
+                    self.released.append(&mut report.released);
+                    self.reports.insert(url, report);
                 }
                 Ok(()) = self.nodes.changed() => self.follow_nodes(),
-                () = sleep_until(if is_news { self.next_report.min(self.deadline) } else { self.deadline }) => {}
+                () = sleep_until(if has_changed { self.next_report.min(self.deadline) } else { self.deadline }) => {}
             }
         }
     }
 
     fn waiting_for(&self) -> Vec<String> {
-        let unaccounted = self.following.keys().filter(|url| !self.accounts.contains_key(*url));
+        let unreported = self.following.keys().filter(|url| !self.reports.contains_key(*url));
         let mut waiting: BTreeSet<_> =
-            unaccounted.map(|url| format!("the registry node at {url}")).collect();
-        for account in self.accounts.values() {
-            let callers = account.waiting.iter().filter(|(id, _)| !self.released.contains(*id));
+            unreported.map(|url| format!("the registry node at {url}")).collect();
+        for report in self.reports.values() {
+            let callers = report.waiting.iter().filter(|(id, _)| !self.released.contains(*id));
             waiting.extend(callers.map(|(id, name)| format!("{name} ({id})")));
             waiting
-                .extend(account.polled.then(|| "callers that poll, such as Eureka clients".into()));
+                .extend(report.polled.then(|| "callers that poll, such as Eureka clients".into()));
         }
-        let more = waiting
-            .len()
-            .checked_sub(MAX_NAMED)
-            .filter(|more| *more > 0)
-            .map(|more| format!("{more} more"));
+        let more = waiting.len().saturating_sub(MAX_NAMED);
+        let more = (more > 0).then(|| format!("{more} more"));
         waiting.into_iter().take(MAX_NAMED).chain(more).collect()
     }
 
@@ -134,88 +131,57 @@ impl Drain {
             self.following.keys().filter(|url| !urls.contains(*url)).cloned().collect::<Vec<_>>()
         {
             self.following.remove(&gone);
-            self.accounts.remove(&gone);
+            self.reports.remove(&gone);
         }
         for url in urls {
             if self.following.contains_key(&url) {
                 continue;
             }
-            let accounts = if *url == self.cluster.identity.url {
+            let reports = if *url == self.cluster.identity.url {
                 self.cluster.registry.holdouts(self.key.clone(), self.since).boxed()
             } else {
-                let request = FollowDrainRequest {
-                    key: Some((&self.key).into()),
-                    since: Some(self.since.into()),
-                };
-                let follower = Follower {
-                    cluster: self.cluster.clone(),
-                    url: url.clone(),
-                    request,
-                    call: None,
-                    failed: false,
-                };
-                stream::unfold(follower, async |mut follower| {
-                    Some((follower.next().await, follower))
-                })
-                .boxed()
+                let (key, since) = (Some((&self.key).into()), Some(self.since.into()));
+                follow_peer(self.cluster.clone(), url.clone(), FollowDrainRequest { key, since })
             };
-            self.following.insert(url, accounts);
+            self.following.insert(url, reports);
         }
     }
 }
 
-/// Follows one peer's accounts.
-struct Follower {
+/// One peer's reports. Each failed call adds an empty one, since the callers that the peer has published are in the other
+/// nodes' reports all the same.
+fn follow_peer(
     cluster: Arc<Cluster>,
     url: Arc<str>,
     request: FollowDrainRequest,
-    call: Option<Streaming<cluster::Holdouts>>,
-    failed: bool,
-}
-
-impl Follower {
-    /// A peer that cannot be asked adds nothing: the callers that it has published are waited for all the same.
-    async fn next(&mut self) -> Holdouts {
-        if self.failed {
-            sleep(RETRY).await;
+) -> BoxStream<'static, Holdouts> {
+    let pauses = stream::iter([None]).chain(stream::repeat(Some(RETRY)));
+    let calls = pauses.then(move |pause| {
+        let (cluster, url, request) = (cluster.clone(), url.clone(), request.clone());
+        async move {
+            OptionFuture::from(pause.map(sleep)).await;
+            let mut peer = PeerClient::new(cluster.links.to(&url).ok()?);
+            // A node answers at once, and sends its report when it has one.
+            answer(SILENCE, peer.follow_drain(request)).await.ok()
         }
-        let account = self.ask().await;
-        self.failed = account.is_none();
-        let cluster::Holdouts { waiting, released, polled } = account.unwrap_or_default();
-        Holdouts {
-            waiting: waiting.into_iter().map(|(id, name)| (id.into(), name.into())).collect(),
-            released: released.into_iter().map(Into::into).collect(),
-            polled,
-        }
-    }
-
-    async fn ask(&mut self) -> Option<cluster::Holdouts> {
-        let mut call = match self.call.take() {
-            Some(call) => call,
-            None => {
-                let mut peer = PeerClient::new(self.cluster.links.to(&self.url).ok()?);
-                // A node answers at once, and sends its account when it has one.
-                timeout(SILENCE, peer.follow_drain(self.request.clone()))
-                    .await
-                    .ok()?
-                    .ok()?
-                    .into_inner()
-            }
-        };
-        let account = call.message().await.ok()??;
-        self.call = Some(call);
-        Some(account)
-    }
+    });
+    let reports = calls.flat_map(|call| {
+        let reports = tokio_stream::StreamExt::map_while(stream::iter(call).flatten(), Result::ok);
+        reports.chain(stream::iter([cluster::Holdouts::default()]))
+    });
+    let read = |cluster::Holdouts { waiting, released, polled }| Holdouts {
+        waiting: waiting.into_iter().map(|(id, name)| (id.into(), name.into())).collect(),
+        released: released.into_iter().map(Into::into).collect(),
+        polled,
+    };
+    reports.map(read).boxed()
 }
 
 impl From<Holdouts> for cluster::Holdouts {
     fn from(holdouts: Holdouts) -> Self {
+        let waiting = holdouts.waiting.iter().map(|(id, name)| (id.to_string(), name.to_string()));
         Self {
-            waiting: holdouts
-                .waiting
-                .iter()
-                .map(|(id, name)| (id.to_string(), name.to_string()))
-                .collect(),
+            waiting: waiting.collect(),
             released: holdouts.released.iter().map(ToString::to_string).collect(),
             polled: holdouts.polled,
         }

@@ -1,4 +1,7 @@
-//! The chitchat engine: how it is set up, and what this node writes into it.
+//! Sets chitchat up, and publishes this node's facts through it.
+//!
+//! In chitchat each node writes only its own versioned keys, and peers repair their copies in rounds of gossip. Rounds
+//! alone would be slow, so each change is also pushed to the peers at once.
 
 use std::{
     sync::{
@@ -8,18 +11,17 @@ use std::{
     time::Duration,
 };
 
-use chitchat::{Chitchat, ChitchatConfig, ChitchatId, FailureDetectorConfig, spawn_chitchat};
-use futures_util::{FutureExt, future::BoxFuture};
+use chitchat::{Chitchat, ChitchatConfig, ChitchatId, FailureDetectorConfig};
 use muster_proto::cluster::Identity;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
-    beacon::{self, Tally},
+    beacon::{self, Checksum},
     intake::Intake,
-    push::Push,
-    switchboard::{NOWHERE, Switchboard},
-    topics,
+    keys,
+    messages::Push,
+    sessions::{NO_ADDRESS, Sessions},
 };
 use crate::{model::NodeId, registry::Registry, state::BEACON_INTERVAL};
 
@@ -36,80 +38,69 @@ const WITHDRAWAL_LIFE: Duration = Duration::from_secs(120);
 const PAUSE: Duration = Duration::from_millis(1);
 
 /// Pauses are put off until they add up to this, so that only a steady stream of changes is slowed.
-const PAUSE_CREDIT: Duration = Duration::from_millis(250);
+const BURST: Duration = Duration::from_millis(250);
 
 /// How many facts to take under the core's lock at a time.
 const BATCH: usize = 1024;
 
 pub(super) struct Gossip {
     pub(super) engine: Arc<tokio::sync::Mutex<Chitchat>>,
-    pub(super) switchboard: Arc<Switchboard>,
+    pub(super) sessions: Arc<Sessions>,
     pub(super) intake: Arc<Intake>,
     registry: Registry,
-    tally: Mutex<Tally>,
-    facts_published: AtomicU64,
+    checksum: Mutex<Checksum>,
+    pub(super) facts_published: AtomicU64,
 }
 
 pub(super) fn chitchat_id(node: &Identity) -> ChitchatId {
-    ChitchatId::new(node.url.as_str(), node.id, NOWHERE)
+    ChitchatId::new(node.url.as_str(), node.id, NO_ADDRESS)
+}
+
+/// `relay_for` is how long a dead node's state is passed on. Chitchat's verdict on who is dead is used for nothing else.
+pub(super) fn config(own: ChitchatId, relay_for: Duration) -> ChitchatConfig {
+    ChitchatConfig {
+        chitchat_id: own,
+        cluster_id: PROTOCOL.into(),
+        gossip_interval: COLLECTION_INTERVAL,
+        listen_addr: NO_ADDRESS,
+        seed_nodes: Vec::new(),
+        failure_detector_config: FailureDetectorConfig {
+            dead_node_grace_period: 2 * relay_for.max(Duration::from_secs(60)),
+            ..Default::default()
+        },
+        marked_for_deletion_grace_period: WITHDRAWAL_LIFE,
+        catchup_callback: None,
+        // Chitchat would copy the whole state of every node that passed this, after every change.
+        extra_liveness_predicate: Some(Box::new(|_| false)),
+    }
 }
 
 impl Gossip {
-    /// Starts the engine. The future completes only if that fails.
-    pub(super) async fn start(
-        own: &Identity,
-        registry: Registry,
-    ) -> anyhow::Result<(Self, BoxFuture<'static, anyhow::Result<()>>)> {
-        // Chitchat relays a dead node's state for half of this. Its verdict on who is dead is used for nothing else.
-        let dead_node_grace_period = 2 * registry.rules().hold().max(Duration::from_secs(60));
+    pub(super) async fn start(own: &Identity, registry: Registry) -> anyhow::Result<Self> {
         let intake = Arc::new(Intake::new(registry.clone(), NodeId(own.id)));
         let (on_reset, on_key) = (intake.clone(), intake.clone());
-        let config = ChitchatConfig {
-            chitchat_id: chitchat_id(own),
-            cluster_id: PROTOCOL.into(),
-            gossip_interval: COLLECTION_INTERVAL,
-            listen_addr: NOWHERE,
-            seed_nodes: Vec::new(),
-            failure_detector_config: FailureDetectorConfig {
-                dead_node_grace_period,
-                ..Default::default()
-            },
-            marked_for_deletion_grace_period: WITHDRAWAL_LIFE,
-            catchup_callback: Some(Box::new(move || on_reset.on_reset())),
-            // Chitchat would copy the whole state of every node that passed this, after every change.
-            extra_liveness_predicate: Some(Box::new(|_| false)),
-        };
-        let (switchboard, transport) = Switchboard::new();
-        let handle = spawn_chitchat(config, Vec::new(), &transport).await?;
-        let (engine, ended) = (handle.chitchat(), handle.termination_watcher().boxed());
+        let mut config = config(chitchat_id(own), registry.rules().hold());
+        config.catchup_callback = Some(Box::new(move || on_reset.on_reset()));
+        let sessions = Sessions::start(config, registry.clone()).await?;
+        let engine = sessions.task().chitchat();
         engine.lock().await.subscribe_event("", move |event| on_key.on_key(event)).forever();
-        switchboard.connect_engine(handle);
-        Ok((
-            Self {
-                engine,
-                switchboard,
-                intake,
-                registry,
-                tally: Mutex::default(),
-                facts_published: AtomicU64::new(0),
-            },
-            ended,
-        ))
+        let (checksum, facts_published) = Default::default();
+        Ok(Self { engine, sessions, intake, registry, checksum, facts_published })
     }
 
-    /// Publishes each change at once. Rounds at intervals relay what other nodes say, and make up for any lost push.
+    /// Publishes each change at once. Rounds at intervals relay what other nodes publish, and make up for any lost push.
     pub(super) async fn keep_publishing(&self) {
-        let (mut paid_until, mut next_round) = (Instant::now(), Instant::now());
+        let (mut paused_until, mut next_round) = (Instant::now(), Instant::now());
         loop {
             self.publish(&mut *self.engine.lock().await);
             if next_round <= Instant::now() {
                 next_round = Instant::now() + BEACON_INTERVAL;
-                self.switchboard.start_rounds();
+                self.sessions.start_rounds();
             }
-            paid_until = paid_until.max(Instant::now()) + PAUSE;
-            let owed = paid_until.saturating_duration_since(Instant::now() + PAUSE_CREDIT);
-            if !owed.is_zero() {
-                sleep(owed).await;
+            paused_until = paused_until.max(Instant::now()) + PAUSE;
+            let pause = paused_until.saturating_duration_since(Instant::now() + BURST);
+            if !pause.is_zero() {
+                sleep(pause).await;
             }
             _ = timeout_at(next_round, self.registry.facts_waiting()).await;
         }
@@ -117,22 +108,22 @@ impl Gossip {
 
     /// Writes the core's unpublished facts and a beacon after them, and sends them on.
     pub(super) fn publish(&self, engine: &mut Chitchat) {
-        let (own, mut tally) = (engine.self_node_state(), self.tally.lock());
+        let (own, mut checksum) = (engine.self_node_state(), self.checksum.lock());
         let mut push = Push::after(own);
         loop {
             let facts = self.registry.with(|state| state.take_facts(BATCH));
             self.facts_published.fetch_add(facts.len() as u64, Ordering::Relaxed);
-            for (key, value) in facts.iter().map(topics::encode) {
-                tally.write(own, &key, value);
+            for (key, value) in facts.iter().map(keys::encode) {
+                checksum.write(own, &key, value);
                 push.add(own, &key);
             }
             if facts.len() < BATCH {
                 break;
             }
         }
-        tally.write_beacon(own);
+        checksum.write_beacon(own);
         push.add(own, beacon::KEY);
-        self.switchboard.push(push.finish().as_ref());
+        self.sessions.push(push.finish().as_ref());
     }
 
     /// Gives peers what is left, waiting only briefly for any that is slow.
@@ -141,22 +132,18 @@ impl Gossip {
         let delivered = async {
             // A round's last message is not answered, so it takes a second round to show that it arrived.
             for _ in 0..2 {
-                self.switchboard.start_rounds();
-                while !self.switchboard.is_idle() {
+                self.sessions.start_rounds();
+                while !self.sessions.are_idle() {
                     sleep(Duration::from_millis(2)).await;
                 }
             }
         };
         _ = timeout(Duration::from_secs(1), delivered).await;
     }
-
-    pub(super) fn facts_published(&self) -> u64 {
-        self.facts_published.load(Ordering::Relaxed)
-    }
 }
 
 impl Drop for Gossip {
     fn drop(&mut self) {
-        self.switchboard.stop_engine();
+        self.sessions.task().abort();
     }
 }

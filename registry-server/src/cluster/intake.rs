@@ -1,4 +1,7 @@
-//! Passing what peers publish to the core, as chitchat receives it.
+//! Passes what peers publish to the registry's state, as chitchat receives it.
+//!
+//! A peer that is being heard has its facts applied one by one. One that is new, or was silent, is first *admitted*: once
+//! a beacon shows that the copy of its keys is complete, they all replace what was known of it in one step.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +13,7 @@ use chitchat::{Chitchat, ChitchatId, KeyChangeEvent};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{beacon, topics};
+use super::{beacon, keys};
 use crate::{model::NodeId, registry::Registry};
 
 /// Everything here runs under chitchat's lock, so the core gets each node's facts in order.
@@ -45,7 +48,7 @@ impl Intake {
         }
         if key == beacon::KEY {
             self.on_beacon(node, beacon::version(value).unwrap_or(0));
-        } else if let Some(fact) = topics::decode(key, value) {
+        } else if let Some(fact) = keys::decode(key, value) {
             self.registry.with(|state| state.learn(node, fact));
         }
     }
@@ -72,13 +75,13 @@ impl Intake {
     pub(super) fn admit<'a>(
         &self,
         id: &ChitchatId,
-        keys: impl Iterator<Item = (&'a str, &'a str)>,
+        entries: impl Iterator<Item = (&'a str, &'a str)>,
         silent_for: Duration,
     ) {
         let node = NodeId(id.generation_id);
-        let facts = keys
+        let facts = entries
             .filter(|(_, value)| !value.is_empty())
-            .filter_map(|(key, value)| topics::decode(key, value))
+            .filter_map(|(key, value)| keys::decode(key, value))
             .collect();
         self.registry.with(|state| state.admit(node, &id.node_id, silent_for, facts));
         self.publishers.lock().entry(node).or_default().admitted = true;
@@ -96,8 +99,8 @@ impl Intake {
                     .lock()
                     .get_mut(&node)
                     .is_some_and(|it| std::mem::take(&mut it.due));
-                // If it is not whole, another beacon is on its way.
-                if due && beacon::is_whole(published) {
+                // If it is incomplete, another beacon is on its way.
+                if due && beacon::is_complete(published) {
                     self.admit(id, published.key_values(), Duration::ZERO);
                 }
             }
@@ -111,9 +114,9 @@ impl Intake {
         if !self.note_beacon(node, version) {
             return;
         }
-        let counts = self.registry.with(|state| state.hear(node));
+        let is_heard = self.registry.with(|state| state.hear(node));
         if let Some(publisher) =
-            self.publishers.lock().get_mut(&node).filter(|it| !(counts && it.admitted))
+            self.publishers.lock().get_mut(&node).filter(|it| !(is_heard && it.admitted))
         {
             publisher.due = true;
             self.admission_due.notify_one();

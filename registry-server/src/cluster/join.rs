@@ -1,8 +1,15 @@
-//! Starting with a whole view: a serving peer's if there is one, and otherwise this node's own last snapshot.
+//! Fills a starting node's view before it serves lists.
+//!
+//! Gossip would bring the cluster's state piece by piece, so the node fetches it in one call from a peer that is serving.
+//! It adds its own last snapshot unless the peer's *history*, the time for which the cluster has served without a break,
+//! reaches back before that snapshot.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::{
+    future::ready,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
-use anyhow::{Context, bail};
 use chitchat::{DeletionStatus, NodeState, VersionedValue};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use muster_net::Link;
@@ -13,32 +20,47 @@ use muster_proto::cluster::{
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Streaming};
 
-use super::{Cluster, gossip::chitchat_id, topics};
+use super::{
+    Cluster,
+    error::{PeerError, next_message},
+    gossip::chitchat_id,
+    keys,
+};
 use crate::{
     model::{NodeId, wire},
     state::{SILENCE, Snapshot},
 };
 
 /// How long a starting node waits for a peer to answer, and then for each part of its answer.
-const PATIENCE: Duration = Duration::from_secs(3);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_millis(200);
 
 /// Well below gRPC's usual limit on a message.
 const PART_BYTES: usize = 512 * 1024;
 
 impl Cluster {
-    /// Fills the view. `current_at` is when `snapshot` was last known to be true.
-    pub(super) async fn join(&self, snapshot: Snapshot, current_at: u64) {
+    /// Refuses lists at once. The future fills the view, and then allows them. `current_at` is when `snapshot` was last
+    /// known to be true.
+    pub(super) fn join(
+        self: Arc<Self>,
+        (snapshot, current_at): (Snapshot, u64),
+    ) -> impl Future<Output = ()> {
+        self.registry.with(|state| state.restore_removals(&snapshot));
+        let refusing_lists = self.registry.hold_lists();
+        async move {
+            self.fill_view(snapshot, current_at).await;
+            drop(refusing_lists);
+        }
+    }
+
+    async fn fill_view(&self, snapshot: Snapshot, current_at: u64) {
         let history = self.take_state().await.unwrap_or_default();
         self.registry.with(|state| {
             let age = Duration::from_millis(state.now().wall.saturating_sub(current_at));
             // After a cold restart, the peer that started first knows no more than this snapshot does.
             if history <= age && !snapshot.instances.is_empty() {
-                tracing::info!(
-                    ?age,
-                    instances = snapshot.instances.len(),
-                    "restoring this node's last snapshot"
-                );
+                let instances = snapshot.instances.len();
+                tracing::info!(?age, instances, "restoring this node's last snapshot");
                 state.restore_leases(snapshot, age);
             }
         });
@@ -64,7 +86,7 @@ impl Cluster {
         let mut parts = vec![Part::History(wire::write_span(history).unwrap_or_default())];
         for (node, url, silent_for) in peers.into_iter().chain([own]) {
             let identity = Identity { id: node.0, url: url.to_string() };
-            // Passed from one starting node to the next, a dead node's whole state would never go.
+            // If each starting node were given a dead node's whole state, that would never be collected.
             let recent = silent_for < SILENCE.max(self.registry.rules().hold());
             let published = engine.node_state(&chitchat_id(&identity)).filter(|_| recent);
             parts.push(Part::Publisher(Publisher {
@@ -83,11 +105,8 @@ impl Cluster {
                 })));
             } else {
                 let leases = self.registry.with(|state| state.leases_of(node));
-                parts.extend(split(leases.iter().map(topics::encode).map(|(key, value)| Entry {
-                    key,
-                    value,
-                    version: 0,
-                })));
+                let entry = |(key, value)| Entry { key, value, version: 0 };
+                parts.extend(split(leases.iter().map(keys::encode).map(entry)));
             }
         }
         Some(parts.into_iter().map(|part| JoinResponse { part: Some(part) }).collect())
@@ -105,7 +124,8 @@ impl Cluster {
                     return Some(history);
                 }
                 Err(error) => {
-                    tracing::warn!(peer = %link.url(), "could not take the cluster's state: {error:#}")
+                    let problem = String::from(error);
+                    tracing::warn!(peer = %link.url(), "could not take the cluster's state: {problem}")
                 }
             }
         }
@@ -121,34 +141,26 @@ impl Cluster {
                 Err(_) => sleep(RETRY).await,
             }
         };
-        let mut answers: FuturesUnordered<_> =
-            self.links.configured().into_iter().map(ask).collect();
-        let first = async {
-            while let Some(answer) = answers.next().await {
-                if answer.is_some() {
-                    return answer;
-                }
-            }
-            None
-        };
-        timeout(PATIENCE, first)
-            .await
-            .inspect_err(|_| tracing::warn!("no serving peer answered within {PATIENCE:?}"))
+        let answers: FuturesUnordered<_> = self.links.configured().into_iter().map(ask).collect();
+        let first = timeout(JOIN_TIMEOUT, answers.filter_map(ready).next()).await;
+        first
+            .inspect_err(|_| tracing::warn!("no serving peer answered within {JOIN_TIMEOUT:?}"))
             .ok()?
     }
 
     /// Puts a peer's answer into chitchat and the core, and gives its history.
-    async fn import(&self, mut parts: Streaming<JoinResponse>) -> anyhow::Result<Duration> {
+    async fn import(&self, mut parts: Streaming<JoinResponse>) -> Result<Duration, PeerError> {
+        let read_span = |field, span| wire::read_span(field, span).map(Option::unwrap_or_default);
         let mut history = Duration::ZERO;
         let mut publishers: Vec<(Publisher, Vec<Entry>)> = Vec::new();
-        while let Some(response) =
-            timeout(PATIENCE, parts.message()).await.context("it stopped sending")??
-        {
+        while let Some(response) = next_message(JOIN_TIMEOUT, &mut parts).await? {
             match (response.part, publishers.last_mut()) {
-                (Some(Part::History(span)), _) => history = span.try_into()?,
+                (Some(Part::History(span)), _) => history = read_span("history", Some(span))?,
                 (Some(Part::Publisher(publisher)), _) => publishers.push((publisher, Vec::new())),
                 (Some(Part::Entries(more)), Some((_, entries))) => entries.extend(more.entries),
-                (Some(Part::Entries(_)), None) => bail!("it sent entries before their publisher"),
+                (Some(Part::Entries(_)), None) => {
+                    return Err(PeerError::OutOfOrder("entries before their publisher"));
+                }
                 (None, _) => {}
             }
         }
@@ -156,8 +168,7 @@ impl Cluster {
         let intake = &self.gossip.intake;
         for (publisher, entries) in publishers {
             let id = chitchat_id(&wire::required("node", publisher.node)?);
-            let silent_for =
-                wire::read_span("silent_for", publisher.silent_for)?.unwrap_or_default();
+            let silent_for = read_span("silent_for", publisher.silent_for)?;
             intake.note_beacon(NodeId(id.generation_id), publisher.last_beacon);
             // Even if the sender was midway through this node's latest batch, this is what it was serving from.
             intake.admit(&id, entries.iter().map(|entry| (&*entry.key, &*entry.value)), silent_for);
@@ -173,12 +184,8 @@ impl Cluster {
                 (key, VersionedValue { value, version, status })
             });
             intake.muted.store(true, Ordering::Relaxed);
-            engine.reset_node_state_if_update(
-                &id,
-                values,
-                publisher.max_version,
-                publisher.last_gc_version,
-            );
+            let Publisher { max_version, last_gc_version, .. } = publisher;
+            engine.reset_node_state_if_update(&id, values, max_version, last_gc_version);
             intake.muted.store(false, Ordering::Relaxed);
         }
         Ok(history)

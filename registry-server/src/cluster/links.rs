@@ -1,8 +1,10 @@
-//! The links that this node keeps open to the others, and what it knows of each.
+//! Keeps a gossip session open to each other node, and remembers how each attempt went.
+//!
+//! A node dials the URLs in `peers`, and any other node that it comes to hear of through them. The same links carry the
+//! other calls between nodes.
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::anyhow;
 use futures_util::future::join_all;
 use muster_net::{Credentials, Dialer, Link, ReconnectBackoff, ServerUrl};
 use muster_proto::cluster::{Identity, peer_client::PeerClient};
@@ -17,9 +19,10 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
     Cluster,
-    switchboard::{LINE_TIMEOUT, Switchboard},
+    error::{PeerError, answer},
+    sessions::{self, SESSION_TIMEOUT},
 };
-use crate::{model::NodeId, state::Standing};
+use crate::state::Standing;
 
 /// A configured URL may turn out to lead to a node that is first heard of by its own, so such a node is dialled only
 /// after this long.
@@ -28,18 +31,22 @@ const LEARNING_PAUSE: Duration = Duration::from_secs(1);
 /// A name that leads to this node now may lead to another later.
 const SELF_RECHECK: Duration = Duration::from_secs(60);
 
+/// The problem of a link that has not been dialled.
+pub(super) const NOT_TRIED: &str = "not tried yet";
+
 /// One URL that this node dials.
 #[derive(Debug)]
-pub(super) struct Target {
-    configured: bool,
+struct Target {
     status: Mutex<LinkStatus>,
-    /// A try has ended, in a link or in a failure.
+    /// An attempt has ended, in a link or in a failure.
     tried: Notify,
 }
 
 #[derive(Debug, Clone)]
 pub(super) struct LinkStatus {
     pub(super) link: Link,
+    /// Its URL is in `peers`.
+    configured: bool,
     /// Who last answered.
     pub(super) identity: Option<Identity>,
     /// `None` while the link is up.
@@ -95,27 +102,21 @@ impl Links {
     }
 
     pub(super) fn configured(&self) -> Vec<Link> {
-        let targets = self.targets.lock();
-        targets
-            .iter()
-            .filter(|target| target.configured)
-            .map(|target| target.status.lock().link.clone())
-            .collect()
+        self.statuses().into_iter().filter(|it| it.configured).map(|it| it.link).collect()
     }
 
     pub(super) fn statuses(&self) -> Vec<LinkStatus> {
         self.targets.lock().iter().map(|target| target.status.lock().clone()).collect()
     }
 
-    /// The way to the node that advertises `url`.
-    pub(super) fn to(&self, url: &str) -> Result<Link, String> {
+    /// A link to the node that advertises `url`.
+    pub(super) fn to(&self, url: &str) -> Result<Link, PeerError> {
         if let Some(status) = self.statuses().into_iter().find(|status| status.leads_to(url)) {
             return Ok(status.link);
         }
-        let url: ServerUrl =
-            url.parse().map_err(|error| format!("it advertises a bad URL: {error}"))?;
+        let url: ServerUrl = url.parse().map_err(PeerError::BadUrl)?;
         if self.secure && !url.address().is_secure() {
-            return Err("it advertises a URL without TLS; name it in `peers` to allow that".into());
+            return Err(PeerError::NoTls);
         }
         Ok(Link::new(url.or_credentials(self.credentials.as_ref()), self.dialer.clone()))
     }
@@ -131,24 +132,19 @@ impl Links {
     }
 
     fn add(&self, link: Link, configured: bool) -> Arc<Target> {
-        let status = LinkStatus { link, identity: None, problem: Some("not tried yet".into()) };
-        let target =
-            Arc::new(Target { configured, status: Mutex::new(status), tried: Notify::new() });
+        let problem = Some(NOT_TRIED.into());
+        let status = Mutex::new(LinkStatus { link, configured, identity: None, problem });
+        let target = Arc::new(Target { status, tried: Notify::new() });
         self.targets.lock().push(target.clone());
         target
-    }
-
-    fn is_configured(&self, url: &str) -> bool {
-        self.targets
-            .lock()
-            .iter()
-            .any(|target| target.configured && target.status.lock().leads_to(url))
     }
 }
 
 impl Cluster {
     /// Keeps a link to each configured peer, and to each other node that this one comes to hear.
     pub(super) async fn keep_links(self: Arc<Self>) {
+        self.joined.wait().await;
+        self.has_peers.cancelled().await;
         let mut dialling = JoinSet::new();
         for target in self.links.targets.lock().clone() {
             let cluster = self.clone();
@@ -180,8 +176,10 @@ impl Cluster {
                     .any(|(_, peer)| peer.url == url && peer.standing != Standing::Replaced)
             })
         };
+        let is_configured =
+            || self.links.statuses().iter().any(|it| it.configured && it.leads_to(&url));
         let needed = async {
-            while is_remembered() && !self.links.is_configured(&url) {
+            while is_remembered() && !is_configured() {
                 sleep(LEARNING_PAUSE).await;
             }
         };
@@ -203,10 +201,10 @@ impl Cluster {
                 sleep(SELF_RECHECK).await;
                 continue;
             };
-            let problem = format!("{error:#}");
+            let problem = String::from(error);
             let (url, was_up) = {
                 let mut status = target.status.lock();
-                // Its connection may be one that takes calls to nowhere.
+                // Its connection may look open, and yet deliver nothing.
                 status.link = status.link.fresh();
                 (status.link.url().clone(), status.problem.replace(problem.clone()).is_none())
             };
@@ -221,37 +219,22 @@ impl Cluster {
     }
 
     /// Gossips with a target until that fails. `Ok` means that the target is this node.
-    async fn dial(&self, target: &Target) -> anyhow::Result<()> {
+    async fn dial(&self, target: &Target) -> Result<(), PeerError> {
         let link = target.status.lock().link.clone();
-        let (outbound, frames) = Switchboard::greet(&self.identity);
-        let call = timeout(
-            LINE_TIMEOUT,
-            PeerClient::new(link.clone()).gossip(ReceiverStream::new(frames)),
-        )
-        .await;
-        let call = call.map_err(|_| anyhow!("it did not answer within {LINE_TIMEOUT:?}"))?;
-        let mut frames = call.map_err(|status| anyhow!(explain(&status)))?.into_inner();
-        let identity = Switchboard::hello(&mut frames).await?;
-        let node = NodeId(identity.id);
-        let note_clock = self.clock_reader(&identity);
-        let line = (node.0 != self.identity.id)
-            .then(|| self.gossip.switchboard.carry(node, true, outbound, frames, note_clock));
-        *target.status.lock() =
-            LinkStatus { link: link.clone(), identity: Some(identity), problem: None };
-        let Some(line) = line else { return Ok(()) };
+        let (outbound, frames) = sessions::greet(&self.identity);
+        let mut client = PeerClient::new(link.clone());
+        let mut frames =
+            answer(SESSION_TIMEOUT, client.gossip(ReceiverStream::new(frames))).await?;
+        let peer = sessions::hello(&mut frames).await?;
+        let session = (peer.id != self.identity.id)
+            .then(|| self.gossip.sessions.open(peer.clone(), true, outbound, frames));
+        {
+            let mut status = target.status.lock();
+            (status.identity, status.problem) = (Some(peer), None);
+        }
+        let Some(session) = session else { return Ok(()) };
         target.tried.notify_waiters();
         tracing::info!(peer = %link.url(), "linked to a peer");
-        Err(line.await)
-    }
-}
-
-/// A failed call to a peer, in words for an operator.
-pub(super) fn explain(status: &tonic::Status) -> String {
-    match status.code() {
-        tonic::Code::Unauthenticated | tonic::Code::PermissionDenied => {
-            format!("it refused this node: {}", status.message())
-        }
-        tonic::Code::Unimplemented => "it is not a Muster registry".into(),
-        _ => status.message().into(),
+        Err(session.await)
     }
 }

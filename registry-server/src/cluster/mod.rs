@@ -1,40 +1,42 @@
-//! Carrying the core's facts between nodes, and the calls that nodes make to each other.
+//! Replicates the registry's state between nodes, and makes the other calls that nodes make to each other.
 //!
-//! The merge itself is in [`crate::state`]. Nothing here needs a quorum, or any peer at all.
+//! Each node publishes its own facts through the gossip library chitchat ([`gossip`]), and hands its peers' facts
+//! ([`intake`]) to [`crate::state`], which merges them. Nothing here needs a quorum, or any peer at all.
 
 mod beacon;
-mod digest;
 mod drain;
+mod error;
 mod gossip;
-mod header;
 mod intake;
 mod join;
+mod keys;
 mod links;
-mod neighbours;
+mod messages;
 mod nodes;
-mod push;
 mod refresh;
 mod service;
-mod switchboard;
-mod topics;
+mod sessions;
 
 use std::{
-    sync::{Arc, OnceLock},
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
 pub(crate) use drain::Drain;
 use muster_proto::cluster::{Identity, cluster_server::ClusterServer, peer_server::PeerServer};
 use muster_server_kit::Server;
-pub(crate) use neighbours::Neighbour;
-use tokio::time::{Instant, timeout};
+pub(crate) use nodes::Neighbour;
+use tokio::{
+    sync::SetOnce,
+    time::{Instant, timeout},
+};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::{gossip::Gossip, links::Links, service::Service};
 use crate::{Settings, model::NodeId, registry::Registry, state::Snapshot};
 
 /// How long a node that is stopping waits for a link to a peer that it has none to.
-const LAST_TRY: Duration = Duration::from_millis(500);
+const LAST_DIAL_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// This node's part in the cluster.
 pub(crate) struct Cluster {
@@ -44,7 +46,7 @@ pub(crate) struct Cluster {
     links: Links,
     masked_settings: String,
     /// When the view was filled, and the history that came with it.
-    joined: OnceLock<(Instant, Duration)>,
+    joined: SetOnce<(Instant, Duration)>,
     /// Cancelled once there is a peer to publish to.
     has_peers: CancellationToken,
     stopping: CancellationToken,
@@ -52,74 +54,72 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     /// Adds the cluster's services and tasks to `server`. Lists are refused until the view has been filled, from a peer
-    /// or from `snapshot`, which was last known to be true at `current_at`.
+    /// or from `saved`: the last snapshot, and when that was last known to be true.
     pub(crate) async fn mount(
         server: &mut Server,
         registry: &Registry,
         node: NodeId,
         settings: &Settings,
-        (snapshot, current_at): (Snapshot, u64),
+        saved: (Snapshot, u64),
     ) -> anyhow::Result<Arc<Self>> {
-        let identity = Identity { id: node.0, url: server.url().to_string() };
-        let (gossip, engine_ended) = Gossip::start(&identity, registry.clone()).await?;
-        let cluster = Arc::new(Self {
-            identity,
-            registry: registry.clone(),
-            gossip,
-            links: Links::new(
-                &settings.own.peers,
-                server.url(),
-                server.dialer(),
-                server.credentials(),
-                registry.rules().peers_are_users(),
-            ),
-            masked_settings: format!("{:#}", settings.masked()),
-            joined: OnceLock::new(),
-            has_peers: CancellationToken::new(),
-            stopping: server.stopping(),
-        });
+        let (url, peers) = (server.url(), &settings.own.peers);
+        let peers_are_users = registry.rules().peers_are_users();
+        let links = Links::new(peers, url, server.dialer(), server.credentials(), peers_are_users);
+        let identity = Identity { id: node.0, url: url.to_string() };
+        let masked_settings = format!("{:#}", settings.masked());
+        let cluster =
+            Self::new(identity, registry, links, masked_settings, server.stopping()).await?;
         server.grpc(ClusterServer::new(Service(cluster.clone())));
         server.grpc(PeerServer::new(Service(cluster.clone())));
 
-        let alone = settings.own.peers.is_empty();
-        if !alone {
-            cluster.start_publishing();
-        }
-        registry.with(|state| state.restore_removals(&snapshot));
-        let (held, joining) = (registry.hold_lists(), cluster.clone());
-        let join = async move {
-            joining.join(snapshot, current_at).await;
-            drop(held);
-        };
-        if alone {
+        if peers.is_empty() {
             // With nobody to wait for, even the first request gets a whole answer.
-            join.await;
+            cluster.clone().join(saved).await;
         } else {
-            server.spawn(join);
+            cluster.start_publishing();
+            server.spawn(cluster.clone().join(saved));
         }
-
         // Links outlive the server's other tasks, to carry the last writes.
-        let linking = AbortOnDropHandle::new(muster_sdk::task::spawn(
-            "links to the peers",
-            cluster.clone().link_when_needed(),
-        ));
-        let (running, stopping) = (cluster.clone(), cluster.clone());
+        let linking = muster_sdk::task::spawn("links to the peers", cluster.clone().keep_links());
+        let linking = AbortOnDropHandle::new(linking);
+        let (saving, stopping) = (cluster.clone(), cluster.clone());
+        server.spawn(cluster.clone().keep_gossiping());
         server.spawn(async move {
-            tokio::select! {
-                () = running.run() => {}
-                ended = engine_ended => panic!("gossip has stopped: {ended:?}"),
-            }
+            saving.joined.wait().await;
+            saving.registry.clone().keep_saving().await;
         });
         server.on_stop(async move {
-            stopping.stop().await;
+            // A node that never filled its view leaves its last snapshot as it was.
+            if stopping.joined.initialized() {
+                tokio::join!(stopping.send_last_writes(), stopping.registry.save_all());
+            }
             drop(linking);
         });
         Ok(cluster)
     }
 
+    async fn new(
+        identity: Identity,
+        registry: &Registry,
+        links: Links,
+        masked_settings: String,
+        stopping: CancellationToken,
+    ) -> anyhow::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            gossip: Gossip::start(&identity, registry.clone()).await?,
+            identity,
+            registry: registry.clone(),
+            links,
+            masked_settings,
+            joined: SetOnce::new(),
+            has_peers: CancellationToken::new(),
+            stopping,
+        }))
+    }
+
     /// How many facts this node has published. Renewals add none.
     pub(crate) fn facts_published(&self) -> u64 {
-        self.gossip.facts_published()
+        self.gossip.facts_published.load(Ordering::Relaxed)
     }
 
     /// A lone node pays nothing for replication until a peer calls it.
@@ -128,44 +128,23 @@ impl Cluster {
         self.has_peers.cancel();
     }
 
-    /// Passes the readings of a peer's clock to the core.
-    fn clock_reader(&self, peer: &Identity) -> impl Fn(u64) + use<> {
-        let (registry, url) = (self.registry.clone(), peer.url.clone());
-        move |wall| registry.with(|state| state.note_clock(&url, wall))
-    }
-
-    async fn until_joined(&self) {
-        let mut serving = self.registry.serving();
-        _ = serving.wait_for(|_| self.joined.get().is_some()).await;
-    }
-
-    async fn run(&self) {
-        self.until_joined().await;
+    async fn keep_gossiping(self: Arc<Self>) {
+        let gossip = &self.gossip;
         let gossiping = async {
+            self.joined.wait().await;
             self.has_peers.cancelled().await;
-            tokio::join!(
-                self.gossip.keep_publishing(),
-                self.gossip.intake.keep_admitting(&self.gossip.engine)
-            );
+            tokio::join!(gossip.keep_publishing(), gossip.intake.keep_admitting(&gossip.engine));
         };
-        tokio::join!(self.registry.clone().keep_saving(), gossiping);
-    }
-
-    async fn link_when_needed(self: Arc<Self>) {
-        self.until_joined().await;
-        self.has_peers.cancelled().await;
-        self.keep_links().await;
-    }
-
-    /// Rule 5: nothing is withdrawn. A node that never filled its view leaves its last snapshot as it was.
-    async fn stop(&self) {
-        if self.joined.get().is_some() {
-            // The lines that peers opened have closed with the port, so only this node's own can carry its last writes.
-            let handing_over = async {
-                _ = timeout(LAST_TRY, self.links.try_again()).await;
-                self.gossip.flush().await;
-            };
-            tokio::join!(handing_over, self.registry.save_all());
+        tokio::select! {
+            () = gossiping => {}
+            ended = gossip.sessions.task().termination_watcher() => panic!("gossip has stopped: {ended:?}"),
         }
+    }
+
+    /// A node that stops withdraws nothing. The sessions that peers opened have closed with the port, so only its own can
+    /// carry its last writes.
+    async fn send_last_writes(&self) {
+        _ = timeout(LAST_DIAL_TIMEOUT, self.links.try_again()).await;
+        self.gossip.flush().await;
     }
 }

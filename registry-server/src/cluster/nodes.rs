@@ -1,22 +1,67 @@
-//! The cluster as an operator sees it.
+//! Lists the cluster's nodes: for operators, with each one's state and problem, and for the parts of the registry that
+//! send straight to each peer.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use muster_net::Link;
 use muster_proto::cluster::{
     DescribeRequest, Node, NodeDescription, NodeState, peer_client::PeerClient,
 };
-use tokio::time::timeout;
 use tonic::Status;
 
-use super::{Cluster, links::explain};
+use super::{
+    Cluster,
+    error::{PeerError, answer},
+    links::{LinkStatus, NOT_TRIED},
+};
 use crate::{
-    model::wire,
+    model::{NodeId, wire},
     state::{PeerInfo, Standing},
 };
 
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// A node that has been silent for this long is no longer sent to, since its address may be gone for good.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(10 * 60);
+
+/// One run of another node.
+#[derive(Debug)]
+pub(crate) struct Neighbour {
+    pub(crate) node: NodeId,
+    pub(crate) url: Arc<str>,
+    pub(crate) is_heard: bool,
+    pub(crate) may_be_alive: bool,
+}
+
 impl Cluster {
+    /// The nodes that this one remembers, and those that it has just linked to and not yet caught up with.
+    pub(crate) fn neighbours(&self) -> Vec<Neighbour> {
+        let mut neighbours: Vec<_> = self.registry.with(|state| {
+            let neighbours = state.peers().map(|(node, peer)| Neighbour {
+                node,
+                url: peer.url.clone(),
+                is_heard: peer.standing == Standing::Heard,
+                may_be_alive: peer.standing != Standing::Replaced
+                    && state.now().tick.since(peer.last_heard) < GIVE_UP_AFTER,
+            });
+            neighbours.collect()
+        });
+        let linked = self.links.statuses().into_iter().filter(|status| status.problem.is_none());
+        for identity in linked.filter_map(|status| status.identity) {
+            let (node, url) = (NodeId(identity.id), identity.url.into());
+            if neighbours.iter().all(|known| known.node != node) {
+                neighbours.push(Neighbour { node, url, is_heard: false, may_be_alive: true });
+            }
+        }
+        neighbours.retain(|neighbour| *neighbour.url != self.identity.url);
+        neighbours
+    }
+
+    /// A link to the node that advertises `url`, or why there is none.
+    pub(crate) fn link_to(&self, url: &str) -> Result<Link, PeerError> {
+        self.links.to(url)
+    }
+
     /// This node, then those that it dials, then any others that it has heard of.
     pub(crate) fn nodes(&self) -> Vec<Node> {
         let (now, skews, mut peers) = self.registry.with(|state| {
@@ -56,8 +101,7 @@ impl Cluster {
             .iter()
             .filter(|peer| !statuses.iter().any(|status| status.leads_to(&peer.url)))
             .map(|peer| {
-                let problem =
-                    self.links.to(&peer.url).err().unwrap_or_else(|| "not tried yet".into());
+                let problem = self.links.to(&peer.url).err().map_or(NOT_TRIED.into(), String::from);
                 node(peer.url.to_string(), Some(problem), Some(peer))
             });
         let own = Node {
@@ -93,28 +137,18 @@ impl Cluster {
         }
         let dialled =
             self.links.statuses().into_iter().find(|status| status.link.url().to_string() == url);
+        let is_peer = self.registry.with(|state| state.peers().any(|(_, peer)| *peer.url == *url));
         let link = match dialled {
             Some(status) => status.link,
-            None if self
-                .registry
-                .with(|state| state.peers().any(|(_, peer)| *peer.url == *url)) =>
-            {
-                self.links.to(url).map_err(Status::unavailable)?
-            }
+            None if is_peer => self.links.to(url).map_err(Status::unavailable)?,
             None => return Err(Status::not_found("no node of this cluster has that URL")),
         };
-        let problem =
-            match timeout(DESCRIBE_TIMEOUT, PeerClient::new(link).describe(DescribeRequest {}))
-                .await
-            {
-                Ok(Ok(description)) => return Ok(description.into_inner()),
-                Ok(Err(status)) => explain(&status),
-                Err(_) => format!("it did not answer within {DESCRIBE_TIMEOUT:?}"),
-            };
-        Err(Status::unavailable(format!("cannot describe {url}: {problem}")))
+        let description =
+            answer(DESCRIBE_TIMEOUT, PeerClient::new(link).describe(DescribeRequest {})).await;
+        description.map_err(|error| Status::unavailable(format!("cannot describe {url}: {error}")))
     }
 
-    fn is_own(&self, status: &super::links::LinkStatus) -> bool {
+    fn is_own(&self, status: &LinkStatus) -> bool {
         status.identity.as_ref().map_or_else(
             || status.leads_to(&self.identity.url),
             |identity| identity.id == self.identity.id,

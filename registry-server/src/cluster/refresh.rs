@@ -1,12 +1,15 @@
-//! Setting a refresh mark on every node, since any of them may get the instance's cancel.
+//! Sets an instance's refresh mark on every node.
+//!
+//! A Spring instance cancels its registration while it refreshes its configuration. The mark makes a node put that cancel
+//! off, and any node may get it.
 
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use muster_proto::{cluster::peer_client::PeerClient, registry::MarkRefreshRequest};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::Cluster;
+use super::{Cluster, error::answer};
 use crate::{
     model::{InstanceKey, Rejection, wire},
     state::REFRESH_WAIT,
@@ -55,15 +58,14 @@ impl Cluster {
         }
     }
 
-    async fn tell_peers(&self, request: &MarkRefreshRequest, patience: Duration) {
+    async fn tell_peers(&self, request: &MarkRefreshRequest, limit: Duration) {
         let mut calls = Vec::new();
         for peer in self.neighbours().into_iter().filter(|neighbour| neighbour.is_heard) {
             let Ok(link) = self.links.to(&peer.url) else { continue };
             calls.push(async move {
                 let mut client = PeerClient::new(link);
-                let reply = timeout(patience, client.mark_refresh(request.clone())).await;
-                if !matches!(reply, Ok(Ok(_))) {
-                    tracing::debug!(peer = %peer.url, ?reply, "a peer did not take a refresh mark");
+                if let Err(error) = answer(limit, client.mark_refresh(request.clone())).await {
+                    tracing::debug!(peer = %peer.url, %error, "a peer did not take a refresh mark");
                 }
             });
         }

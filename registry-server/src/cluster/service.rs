@@ -1,4 +1,5 @@
-//! The gRPC services of `muster.cluster.v1`.
+//! The gRPC services of `muster.cluster.v1`: `Cluster`, which shows the nodes to operators, and `Peer`, which nodes call
+//! on each other. Each method checks the caller's grant, and leaves the work to [`Cluster`].
 
 use std::sync::Arc;
 
@@ -16,10 +17,10 @@ use muster_server_kit::{Caller, Grant};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Cluster, switchboard::Switchboard};
+use super::{Cluster, sessions};
 use crate::{
     grpc::{Reply, until_stopping},
-    model::{NodeId, wire},
+    model::wire,
 };
 
 pub(super) struct Service(pub(super) Arc<Cluster>);
@@ -51,33 +52,26 @@ impl peer_server::Peer for Service {
             return Err(Status::unavailable("it is starting"));
         }
         let mut frames = request.into_inner();
-        let caller = Switchboard::hello(&mut frames)
-            .await
-            .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let (outbound, replies) = Switchboard::greet(&cluster.identity);
+        let caller = sessions::hello(&mut frames).await.map_err(Status::invalid_argument)?;
+        let (outbound, replies) = sessions::greet(&cluster.identity);
         let replies = ReceiverStream::new(replies).map(Ok);
         if caller.id == cluster.identity.id {
             return Ok(Response::new(replies.boxed()));
         }
         cluster.start_publishing();
         cluster.links.redial.notify_waiters();
-        // The line is carried by a task, since a reply stream is not polled while its reader is behind.
+        // The session runs in a task, since a reply stream is not polled while its reader is behind.
         tokio::spawn(cluster.stopping.clone().run_until_cancelled_owned(async move {
-            let (node, note_clock) = (NodeId(caller.id), cluster.clock_reader(&caller));
-            let error =
-                cluster.gossip.switchboard.carry(node, false, outbound, frames, note_clock).await;
-            tracing::debug!(peer = caller.url, "a peer's link ended: {error:#}");
+            let error = cluster.gossip.sessions.open(caller.clone(), false, outbound, frames).await;
+            tracing::debug!(peer = caller.url, "a peer's link ended: {}", String::from(error));
         }));
         Ok(until_stopping(replies, &self.0.stopping))
     }
 
     async fn join(&self, request: Request<JoinRequest>) -> Reply<Self::JoinStream> {
         Caller::of(&request).require_peer()?;
-        let parts = self
-            .0
-            .export()
-            .await
-            .ok_or_else(|| Status::failed_precondition("this node is starting too"))?;
+        let starting = || Status::failed_precondition("this node is starting too");
+        let parts = self.0.export().await.ok_or_else(starting)?;
         Ok(Response::new(stream::iter(parts).map(Ok).boxed()))
     }
 
@@ -87,9 +81,9 @@ impl peer_server::Peer for Service {
     ) -> Reply<Self::FollowDrainStream> {
         Caller::of(&request).require_peer()?;
         let FollowDrainRequest { key, since } = request.into_inner();
-        let accounts =
+        let reports =
             self.0.registry.holdouts(wire::read_key(key)?, wire::required("since", since)?.into());
-        Ok(until_stopping(accounts.map(|account| Ok(account.into())), &self.0.stopping))
+        Ok(until_stopping(reports.map(|report| Ok(report.into())), &self.0.stopping))
     }
 
     async fn describe(&self, request: Request<DescribeRequest>) -> Reply<NodeDescription> {

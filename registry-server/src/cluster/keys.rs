@@ -1,6 +1,6 @@
 //! Facts as chitchat's keys and values.
 //!
-//! A key is a one-letter kind and two names, split by tabs, which no name may hold. A value is a protocol buffer in
+//! A key is a one-letter kind and two names, split by tabs, which no name may contain. A value is a protocol buffer in
 //! base64, since chitchat's values are text. An empty value withdraws the fact.
 
 use anyhow::{Context, bail};
@@ -60,7 +60,7 @@ mod tests {
         Caller, Edit, Edits, Lease, LeaseKind, NodeId, Record, Registration, Stamp, Tombstone,
     };
 
-    /// A value that does not fit a gossip message would block all that its node says afterwards.
+    /// A value that does not fit a gossip message would block all that its node publishes afterwards.
     #[test]
     fn the_largest_claim_fits_a_gossip_message_and_comes_back_whole() {
         let stamp = |time| Stamp { time: u64::MAX - time, node: NodeId(u64::MAX) };
