@@ -19,6 +19,7 @@ mod grpc;
 mod model;
 mod registry;
 mod report;
+mod rpc;
 mod settings;
 mod state;
 

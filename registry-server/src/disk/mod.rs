@@ -20,7 +20,7 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    model::{Edits, InstanceKey, ServiceName, wire},
+    model::{Edits, InstanceKey, ServiceName, parse_service_or_all, service_or_all, wire},
     state::{SavedInstance, Snapshot},
 };
 
@@ -101,10 +101,7 @@ impl Disk {
         instances: impl IntoIterator<Item = SavedInstance>,
         taken_at: u64,
     ) -> anyhow::Result<()> {
-        let polled = polled
-            .iter()
-            .map(|service| ServiceName::text_or_all(service.as_ref()).into())
-            .collect();
+        let polled = polled.iter().map(|service| service_or_all(service.as_ref()).into()).collect();
         let time_of =
             |age: Duration| taken_at.saturating_sub(age.as_millis().try_into().unwrap_or(u64::MAX));
         file::replace(&self.snapshot, |file| {
@@ -162,7 +159,7 @@ fn parse_edits(bytes: &[u8]) -> anyhow::Result<(InstanceKey, Edits)> {
 fn parse_snapshot(mut bytes: &[u8]) -> anyhow::Result<(u64, Snapshot)> {
     let header = cluster::SnapshotHeader::decode_length_delimited(&mut bytes)?;
     let polled =
-        header.polled.iter().map(|name| ServiceName::or_all(name)).collect::<Result<_, _>>()?;
+        header.polled.iter().map(|name| parse_service_or_all(name)).collect::<Result<_, _>>()?;
     // These times and the header's came from one clock, so their differences hold whatever it read.
     let age_of = |time: u64| Duration::from_millis(header.taken_at.saturating_sub(time));
     let mut instances = Vec::new();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use prost::Message;
 
 use super::wire::{Action, Details, InstanceInfo, Port, Status, Times};
-use crate::model::{self, Listing, Record, Registration, ServiceName};
+use crate::model::{self, Listing, Record, Registration, ServiceName, parse_service};
 
 /// Spring Cloud LoadBalancer reads `zone` and `weight` from the metadata. `version` is the usual key for canaries.
 const ZONE: &str = "zone";
@@ -109,7 +109,7 @@ pub(crate) fn aliases(service: &ServiceName, record: &Record) -> Vec<ServiceName
         return Vec::new();
     }
     let vip = details(service, record).vip;
-    let names = vips(vip.as_deref()).filter_map(|vip| ServiceName::new(vip).ok());
+    let names = vips(vip.as_deref()).filter_map(|vip| parse_service(vip).ok());
     names.filter(|name| name != service).collect()
 }
 

@@ -11,7 +11,7 @@ use quick_cache::{Weighter, sync::Cache};
 use tonic::{Request, Response, body::Body};
 
 use super::{MAX_REQUEST_BYTES, Reply, Service, split};
-use crate::model::{Listing, ServiceName, wire};
+use crate::model::{Listing, ServiceName, parse_service, wire};
 
 const PATH: &str = "/muster.registry.v1.Registry/GetService";
 const CACHE_BYTES: u64 = 32 * 1024 * 1024;
@@ -43,7 +43,7 @@ impl Service {
             Listings(Option<u64>, Vec<Listing>),
         }
         let (caller, request) = split(request);
-        let name = ServiceName::new(&request.service)?;
+        let name = parse_service(&request.service)?;
         caller.require(Grant::Discover, &name)?;
         let cached = self.cache.0.get(&name);
         let found = self.read(|state| {

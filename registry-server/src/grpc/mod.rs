@@ -6,14 +6,11 @@ mod watch;
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{
-    Stream, StreamExt,
-    stream::{self, BoxStream},
-};
+use futures_util::stream;
 use muster_proto::registry::{
     self as proto, AttachRequest, AttachResponse, CancelRequest, CancelResponse, DrainProgress,
     DrainRequest, EditRequest, EditResponse, GetServiceRequest, GetServiceResponse,
-    ListServicesRequest, ListServicesResponse, MarkRefreshRequest, MarkRefreshResponse, Nodes,
+    ListServicesRequest, ListServicesResponse, MarkRefreshRequest, MarkRefreshResponse,
     RegisterRequest, RegisterResponse, RenewRequest, RenewResponse, ServiceSummary, WatchRequest,
     WatchResponse, edit_request::Weight, registry_server,
 };
@@ -21,10 +18,12 @@ use muster_server_kit::{Caller, Grant, Handwritten, Server};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Streaming};
 
+pub(crate) use crate::rpc::{Reply, split, until_stopping, write_nodes};
 use crate::{
     cluster::Cluster,
     model::{Edit, InstanceKey, Listing, Registration, Rejection, Status, wire},
-    registry::{NodeUrls, Registry},
+    registry::Registry,
+    rpc::Replies,
     state::{Origin, State},
 };
 
@@ -34,9 +33,6 @@ const MAX_DRAIN_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Twice the largest record, so that one a little too large is refused with its reason.
 const MAX_REQUEST_BYTES: usize = 64 * 1024;
-
-pub(crate) type Reply<T> = Result<Response<T>, tonic::Status>;
-type Replies<T> = BoxStream<'static, Result<T, tonic::Status>>;
 
 pub(crate) fn mount(server: &mut Server, registry: &Registry, cluster: &Arc<Cluster>) {
     let service = Service {
@@ -230,28 +226,6 @@ impl registry_server::Registry for Service {
     }
 }
 
-/// Ends a stream with `UNAVAILABLE` when the server stops, which tells its client to move.
-pub(crate) fn until_stopping<T: Send + 'static>(
-    replies: impl Stream<Item = Result<T, tonic::Status>> + Send + 'static,
-    stopping: &CancellationToken,
-) -> Response<Replies<T>> {
-    // A token of its own, or every reply would take one lock that all streams share.
-    let stopping = stopping.child_token();
-    let replies = replies.take_until(stopping.clone().cancelled_owned());
-    let farewell = stream::once(async {
-        Err(tonic::Status::unavailable("this registry node is stopping; try another"))
-    });
-    Response::new(
-        replies
-            .chain(farewell.filter(move |_| std::future::ready(stopping.is_cancelled())))
-            .boxed(),
-    )
-}
-
-pub(crate) fn split<T>(request: Request<T>) -> (Caller, T) {
-    (Caller::of(&request).clone(), request.into_inner())
-}
-
 fn read_instance(
     caller: &Caller,
     instance: Option<proto::Instance>,
@@ -264,24 +238,4 @@ fn read_instance(
 
 fn drain_timeout(timeout: Option<prost_types::Duration>) -> Result<Duration, Rejection> {
     Ok(wire::read_span("timeout", timeout)?.unwrap_or(DEFAULT_DRAIN_TIMEOUT).min(MAX_DRAIN_TIMEOUT))
-}
-
-pub(crate) fn write_nodes(registry: &Registry, urls: &NodeUrls) -> Nodes {
-    Nodes {
-        urls: urls.iter().map(ToString::to_string).collect(),
-        vouched: registry.rules().peers_are_users(),
-    }
-}
-
-impl From<Rejection> for tonic::Status {
-    fn from(rejection: Rejection) -> Self {
-        let code = match rejection {
-            Rejection::Invalid(_) => tonic::Code::InvalidArgument,
-            Rejection::NotFound(_) => tonic::Code::NotFound,
-            Rejection::Full(_) => tonic::Code::ResourceExhausted,
-            Rejection::OutOfTurn(_) => tonic::Code::Aborted,
-            Rejection::Unavailable(_) => tonic::Code::Unavailable,
-        };
-        Self::new(code, rejection.to_string())
-    }
 }

@@ -17,7 +17,7 @@ use tonic::{Status, Streaming};
 
 use super::write_nodes;
 use crate::{
-    model::{ServiceName, check_name, wire},
+    model::{check_name, parse_service, parse_service_or_all, wire},
     registry::{NodeUrls, Registry},
     state::{ChangeKind, Update, WatcherId, WatcherInfo},
 };
@@ -93,12 +93,12 @@ impl Session {
             }
             // A name that could not have been subscribed to needs nothing undone.
             (Request::Unsubscribe(service), Some(watcher)) => {
-                if let Ok(service) = ServiceName::or_all(&service) {
+                if let Ok(service) = parse_service_or_all(&service) {
                     self.registry.with(|state| state.unsubscribe(watcher, service));
                 }
             }
             (Request::Acknowledge(acknowledgement), Some(watcher)) => {
-                let service = ServiceName::new(&acknowledgement.service)?;
+                let service = parse_service(&acknowledgement.service)?;
                 self.registry
                     .with(|state| state.acknowledge(watcher, &service, acknowledgement.revision));
             }
@@ -124,7 +124,7 @@ impl Session {
     }
 
     fn subscribe(&self, watcher: WatcherId, service: &str) -> Result<(), Status> {
-        let service = ServiceName::or_all(service)?;
+        let service = parse_service_or_all(service)?;
         match &service {
             Some(service) => self.caller.require(Grant::Discover, service)?,
             None => self.caller.require_any(Grant::Discover)?,

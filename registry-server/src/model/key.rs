@@ -36,6 +36,21 @@ impl ServiceName {
     }
 }
 
+/// Checks a service's name, given in any case.
+pub(crate) fn parse_service(name: &str) -> Result<ServiceName, Rejection> {
+    ServiceName::new(name)
+}
+
+/// Reads a service's name, or `*` for every service.
+pub(crate) fn parse_service_or_all(name: &str) -> Result<Option<ServiceName>, Rejection> {
+    ServiceName::or_all(name)
+}
+
+/// The reverse of [`parse_service_or_all`].
+pub(crate) fn service_or_all(name: Option<&ServiceName>) -> &str {
+    ServiceName::text_or_all(name)
+}
+
 impl Deref for ServiceName {
     type Target = str;
 

@@ -11,7 +11,9 @@ pub(crate) mod wire;
 
 pub(crate) use claim::{Caller, CallerKey, Claim, Fact, Lease, Tombstone};
 pub(crate) use edits::{Edit, Edits};
-pub(crate) use key::{InstanceKey, ServiceName, check_name};
+pub(crate) use key::{
+    InstanceKey, ServiceName, check_name, parse_service, parse_service_or_all, service_or_all,
+};
 pub(crate) use listing::{Listing, Status, StatusCounts};
 pub(crate) use quota::Quota;
 pub(crate) use record::{LeaseKind, Record, Registration};

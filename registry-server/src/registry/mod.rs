@@ -173,6 +173,10 @@ impl Registry {
     }
 
     /// Refuses lists until the result is dropped.
+    pub(crate) fn pause_lists(&self) -> ListsHeld {
+        self.hold_lists()
+    }
+
     pub(crate) fn hold_lists(&self) -> ListsHeld {
         self.change_serving(State::hold_lists);
         ListsHeld(self.clone())

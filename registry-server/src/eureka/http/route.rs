@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::eureka::lists::{List, Vip};
 use crate::eureka::refusal::Refusal;
-use crate::model::{InstanceKey, ServiceName};
+use crate::model::{InstanceKey, ServiceName, parse_service};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Route {
@@ -50,10 +50,10 @@ impl Route {
         let (expected, route) = match (resource, name, rest) {
             ("apps", "", _) => ("GET", Self::List(List::Full)),
             ("apps", app, "") if method == "POST" => {
-                ("POST", Self::Register(ServiceName::new(&decode(app)?)?))
+                ("POST", Self::Register(parse_service(&decode(app)?)?))
             }
             ("apps", "delta", "") => ("GET", Self::List(List::Delta)),
-            ("apps", app, "") => ("GET", Self::Application(ServiceName::new(&decode(app)?)?)),
+            ("apps", app, "") => ("GET", Self::Application(parse_service(&decode(app)?)?)),
             ("apps", app, rest) => {
                 // Most clients do not encode ids, so an id is whatever is left, slashes included.
                 let (id, operation) = match (method, rest.rsplit_once('/')) {

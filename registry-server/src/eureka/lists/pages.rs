@@ -284,7 +284,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::model::{LeaseKind, Record, Registration, Stamp};
+    use crate::model::{LeaseKind, Record, Registration, Stamp, parse_service};
 
     /// Encodes a list of about 3 MiB in which every instance has registered again.
     fn next_version(pages: &mut Pages, version: u64, encoding: Encoding) -> Document {
@@ -299,7 +299,7 @@ mod tests {
             Listing { id, record, edits: None, suspect: false, vouched: false, restricted: false }
         };
         let (service, listings) =
-            (ServiceName::new("cart").unwrap(), Vec::from_iter((0..300).map(listing)));
+            (parse_service("cart").unwrap(), Vec::from_iter((0..300).map(listing)));
         let row = |listing| Row { service: &service, listing, action: Action::Added };
         let rows: Vec<_> = listings.iter().map(row).collect();
         let (document, new) = pages.draft(&rows).encode(encoding, &Envelope::Application);

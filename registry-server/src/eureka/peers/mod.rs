@@ -64,7 +64,7 @@ impl Peers {
             peers,
             followers,
             events: registry.events(),
-            lists_held: registry.hold_lists(),
+            lists_held: registry.pause_lists(),
         })
     }
 

@@ -1,4 +1,5 @@
 use super::*;
+use crate::model::parse_service;
 
 #[test]
 fn a_watch_is_a_snapshot_and_then_merged_changes() {
@@ -79,7 +80,7 @@ fn one_clients_watchers_cannot_multiply_subscriptions_without_bound() {
         Node::with(|rules| (rules.capacity.watchers, rules.capacity.subscriptions) = (2, 30));
     let [first, second] = ["a", "b"].map(|id| node.watcher(id, true));
     let subscribe = |node: &mut Node, watcher| {
-        let names = (0..30).map(|number| ServiceName::new(&number.to_string()).ok());
+        let names = (0..30).map(|number| parse_service(&number.to_string()).ok());
         names.filter(|name| node.subscribe(watcher, name.clone()).is_ok()).count()
     };
     assert_eq!([first, second].map(|watcher| subscribe(&mut node, watcher)), [30, 10]);
