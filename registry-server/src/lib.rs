@@ -23,25 +23,27 @@ mod rpc;
 mod settings;
 mod state;
 
-pub use eureka::EurekaSettings;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub use eureka::fuzzing;
 use muster_server_kit::{Running, Server};
-pub use settings::{Capacity, Drain, Flags, Leases, RegistrySettings, SelfPreservation, Settings};
+pub use settings::{
+    Capacity, Drain, EurekaSettings, Flags, Leases, RegistrySettings, SelfPreservation, Settings,
+};
 
 use crate::{
     cluster::Cluster,
     disk::{Disk, Saved},
     model::NodeId,
     registry::Registry,
+    state::Rules,
 };
 
 /// Starts a registry node. It takes writes at once, and lists as soon as it has a whole view.
 ///
 /// Fails if the settings are wrong, the port is taken, or the data folder is in use or damaged.
 pub async fn start(settings: Settings) -> anyhow::Result<Running> {
-    let mut rules = settings.own.rules()?;
+    let mut rules = Rules::new(&settings.own)?;
     let mut server = Server::bind(&settings).await?;
     rules.anonymous = Some(server.anonymous());
     rules.read_aliases = Some(eureka::aliases);

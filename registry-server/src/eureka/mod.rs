@@ -11,33 +11,18 @@ mod own_listing;
 mod peers;
 mod record;
 mod refusal;
-mod spring_file;
 mod wire;
 mod writes;
 
 use std::sync::Arc;
 
-use muster_net::ServerUrl;
 use muster_server_kit::{OwnSettings, Server};
-use serde::{Deserialize, Serialize};
 
 use self::lists::Lists;
 use self::peers::{Peers, Relay};
 pub(crate) use self::record::aliases;
-pub(crate) use self::spring_file::map_spring_file;
 use crate::registry::Registry;
-use crate::{RegistrySettings, Settings};
-
-/// The settings of the Eureka API.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct EurekaSettings {
-    /// Eureka servers to replicate with, by the URLs in their `defaultZone`. Any that turns out to be a Muster node,
-    /// this one included, is left alone.
-    pub peers: Vec<ServerUrl>,
-    /// Lists this node as an instance of the service `name`, as an Eureka server does.
-    pub list_self: bool,
-}
+use crate::settings::{RegistrySettings, Settings};
 
 struct Eureka {
     registry: Registry,

@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::Context;
 use muster_server_kit::{OwnSettings, Server};
 
-use crate::RegistrySettings;
 use crate::model::{InstanceKey, Registration};
 use crate::registry::Registry;
+use crate::settings::RegistrySettings;
 use crate::state::Origin;
 
 const RENEWAL: Duration = Duration::from_secs(10);

@@ -6,7 +6,7 @@ use muster_server_kit::{Caller, Grant};
 
 use crate::{
     model::{Record, ServiceName},
-    settings::{Capacity, Drain, Leases, SelfPreservation},
+    settings::{Capacity, Drain, Leases, RegistrySettings, SelfPreservation},
 };
 
 /// How long a change stays in the recent changes. Eureka's clients count on three minutes.
@@ -43,6 +43,13 @@ pub(crate) struct Rules {
 pub(crate) type ReadAliases = fn(&ServiceName, &Record) -> Vec<ServiceName>;
 
 impl Rules {
+    /// Fails if a setting is out of range.
+    pub(crate) fn new(settings: &RegistrySettings) -> anyhow::Result<Self> {
+        settings.check()?;
+        let RegistrySettings { leases, self_preservation, drain, capacity, .. } = settings.clone();
+        Ok(Self { leases, self_preservation, drain, capacity, ..Self::default() })
+    }
+
     /// Only a caller with credentials can act as a peer. Otherwise anyone can make up a record, or a node.
     pub(crate) fn peers_are_users(&self) -> bool {
         self.anonymous.as_ref().is_some_and(|anonymous| anonymous.require_peer().is_err())

@@ -1,13 +1,13 @@
 //! The registry's own settings and flags.
 
+mod spring_file;
+
 use std::time::Duration;
 
 use anyhow::ensure;
 use muster_net::ServerUrl;
 use muster_server_kit::{OwnSettings, SpringFile};
 use serde::{Deserialize, Serialize};
-
-use crate::{EurekaSettings, state::Rules};
 
 /// All of a registry's settings.
 pub type Settings = muster_server_kit::Settings<RegistrySettings>;
@@ -48,7 +48,7 @@ impl OwnSettings for RegistrySettings {
     type Flags = Flags;
 
     fn from_spring(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
-        crate::eureka::map_spring_file(spring)
+        spring_file::map_spring_file(spring)
     }
 }
 
@@ -140,10 +140,21 @@ impl Default for Capacity {
     }
 }
 
+/// The settings of the Eureka API.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EurekaSettings {
+    /// Eureka servers to replicate with, by the URLs in their `defaultZone`. Any that turns out to be a Muster node,
+    /// this one included, is left alone.
+    pub peers: Vec<ServerUrl>,
+    /// Lists this node as an instance of the service `name`, as an Eureka server does.
+    pub list_self: bool,
+}
+
 impl RegistrySettings {
-    pub(crate) fn rules(&self) -> anyhow::Result<Rules> {
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
         const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-        let Self { leases, self_preservation, drain, capacity, .. } = self.clone();
+        let Self { leases, self_preservation, drain, .. } = self;
         for (name, span) in [
             ("leases.ping_interval", leases.ping_interval),
             ("leases.grace", leases.grace),
@@ -164,6 +175,6 @@ impl RegistrySettings {
             (0.0..1.0).contains(&self_preservation.share),
             "self_preservation.share must be from 0 to below 1, such as 0.15"
         );
-        Ok(Rules { leases, self_preservation, drain, capacity, ..Rules::default() })
+        Ok(())
     }
 }

@@ -6,7 +6,7 @@ use muster_server_kit::SpringFile;
 
 const URLS: &str = "eureka.client.service-url";
 
-pub(crate) fn map_spring_file(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
+pub(super) fn map_spring_file(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
     let own = OwnAddress::of(spring)?;
     let (mut peers, mut has_password) = (Vec::new(), false);
     for text in spring.eureka_urls()?.into_iter().filter(|text| !text.trim().is_empty()) {
