@@ -1,7 +1,7 @@
 //! Muster's service registry: leases, watches and the cluster, over gRPC and the Eureka API.
 //!
 //! `state` owns the rules, and has no I/O and no clock. `registry` drives it, `disk` keeps it and `cluster` replicates it.
-//! `grpc` and `eureka` are the two edges. `events` carries the fleet's events, beside all that.
+//! `grpc` and `eureka` serve it through the API of [`edge`]. `events` carries the fleet's events, beside all that.
 //!
 //! ```no_run
 //! # async fn run() -> anyhow::Result<()> {
@@ -13,6 +13,7 @@
 
 mod cluster;
 mod disk;
+pub mod edge;
 mod eureka;
 mod events;
 mod grpc;
@@ -34,6 +35,9 @@ pub use settings::{
 use crate::{
     cluster::Cluster,
     disk::{Disk, Saved},
+    edge::{Api, Edge},
+    eureka::EurekaEdge,
+    grpc::GrpcEdge,
     model::NodeId,
     registry::Registry,
     state::Rules,
@@ -43,6 +47,11 @@ use crate::{
 ///
 /// Fails if the settings are wrong, the port is taken, or the data folder is in use or damaged.
 pub async fn start(settings: Settings) -> anyhow::Result<Running> {
+    start_with(settings, &[]).await
+}
+
+/// Like [`start`], and also serves these [edges](edge).
+pub async fn start_with(settings: Settings, edges: &[&dyn Edge]) -> anyhow::Result<Running> {
     let mut rules = Rules::new(&settings.own)?;
     let mut server = Server::bind(&settings).await?;
     rules.anonymous = Some(server.anonymous());
@@ -52,7 +61,8 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         tokio::task::spawn_blocking(move || Disk::open(&folder)).await??;
 
     let node = NodeId(fastrand::u64(..));
-    let registry = Registry::new(node, &server.url().to_string(), rules, disk);
+    let registry =
+        Registry::new(node, &server.url().to_string(), rules, disk, registry::wall_clock);
     registry.with(|state| {
         edits.iter().for_each(|(key, edits)| _ = state.apply_saved_edits(key, edits))
     });
@@ -63,10 +73,13 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         leaving.with(|state| state.leave());
     });
 
-    eureka::mount(&mut server, &registry, &settings)?;
+    let api = Api::new(registry.clone());
+    // Eureka's replication must see what the cluster restores. Other edges come later, when the API knows to refuse lists.
+    EurekaEdge(&settings).mount(&mut server, &api)?;
     let cluster =
         Cluster::mount(&mut server, &registry, node, &settings, (snapshot, current_at)).await?;
-    grpc::mount(&mut server, &registry, &cluster);
+    GrpcEdge(cluster.clone()).mount(&mut server, &api)?;
+    edges.iter().try_for_each(|edge| edge.mount(&mut server, &api))?;
     events::mount(&mut server, &registry, &cluster, node);
     report::mount(&mut server, &registry, &cluster);
     server.run()

@@ -10,8 +10,9 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response};
 
 use crate::{
-    model::Rejection,
-    registry::{NodeUrls, Registry},
+    model::{Rejection, with_sources},
+    registry::NodeUrls,
+    state::Rules,
 };
 
 pub(crate) type Reply<T> = Result<Response<T>, tonic::Status>;
@@ -25,12 +26,12 @@ pub(crate) fn until_stopping<T: Send + 'static>(
     // A token of its own, or every reply would take one lock that all streams share.
     let stopping = stopping.child_token();
     let replies = replies.take_until(stopping.clone().cancelled_owned());
-    let farewell = stream::once(async {
+    let unavailable = stream::once(async {
         Err(tonic::Status::unavailable("this registry node is stopping; try another"))
     });
     Response::new(
         replies
-            .chain(farewell.filter(move |_| std::future::ready(stopping.is_cancelled())))
+            .chain(unavailable.filter(move |_| std::future::ready(stopping.is_cancelled())))
             .boxed(),
     )
 }
@@ -39,22 +40,20 @@ pub(crate) fn split<T>(request: Request<T>) -> (Caller, T) {
     (Caller::of(&request).clone(), request.into_inner())
 }
 
-pub(crate) fn write_nodes(registry: &Registry, urls: &NodeUrls) -> Nodes {
-    Nodes {
-        urls: urls.iter().map(ToString::to_string).collect(),
-        vouched: registry.rules().peers_are_users(),
-    }
+pub(crate) fn write_nodes(rules: &Rules, urls: &NodeUrls) -> Nodes {
+    Nodes { urls: urls.iter().map(ToString::to_string).collect(), vouched: rules.peers_are_users() }
 }
 
 impl From<Rejection> for tonic::Status {
     fn from(rejection: Rejection) -> Self {
         let code = match rejection {
+            Rejection::Denied(denied) => return denied.into(),
             Rejection::Invalid(_) => tonic::Code::InvalidArgument,
             Rejection::NotFound(_) => tonic::Code::NotFound,
             Rejection::Full(_) => tonic::Code::ResourceExhausted,
             Rejection::OutOfTurn(_) => tonic::Code::Aborted,
-            Rejection::Unavailable(_) => tonic::Code::Unavailable,
+            Rejection::Starting | Rejection::NotSaved(_) => tonic::Code::Unavailable,
         };
-        Self::new(code, rejection.to_string())
+        Self::new(code, with_sources(&rejection))
     }
 }

@@ -46,7 +46,7 @@ impl Cluster {
         (snapshot, current_at): (Snapshot, u64),
     ) -> impl Future<Output = ()> {
         self.registry.with(|state| state.restore_removals(&snapshot));
-        let refusing_lists = self.registry.hold_lists();
+        let refusing_lists = self.registry.pause_lists();
         async move {
             self.fill_view(snapshot, current_at).await;
             drop(refusing_lists);

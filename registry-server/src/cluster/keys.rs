@@ -8,7 +8,7 @@ use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD as BASE64};
 use muster_proto::cluster;
 use prost::Message;
 
-use crate::model::{CallerKey, Claim, Fact, InstanceKey, ServiceName};
+use crate::model::{CallerKey, Claim, Fact, InstanceKey, parse_service_or_all, service_or_all};
 
 pub(super) fn encode(fact: &Fact) -> (String, String) {
     match fact {
@@ -21,7 +21,7 @@ pub(super) fn encode(fact: &Fact) -> (String, String) {
                 .as_ref()
                 .map(|caller| BASE64.encode(cluster::Caller::from(caller).encode_to_vec()));
             (
-                format!("c\t{}\t{}", ServiceName::text_or_all(key.service.as_ref()), key.id),
+                format!("c\t{}\t{}", service_or_all(key.service.as_ref()), key.id),
                 value.unwrap_or_default(),
             )
         }
@@ -42,7 +42,7 @@ pub(super) fn decode(key: &str, value: &str) -> Option<Fact> {
         }
         let caller = (!value.is_empty()).then(|| cluster::Caller::decode(&*value)).transpose()?;
         Ok(Fact::Caller(
-            CallerKey { service: ServiceName::or_all(service)?, id: id.into() },
+            CallerKey { service: parse_service_or_all(service)?, id: id.into() },
             caller.map(Into::into),
         ))
     };

@@ -19,8 +19,8 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::{Cluster, sessions};
 use crate::{
-    grpc::{Reply, until_stopping},
     model::wire,
+    rpc::{Reply, until_stopping},
 };
 
 pub(super) struct Service(pub(super) Arc<Cluster>);

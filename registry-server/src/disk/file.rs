@@ -3,17 +3,37 @@
 use std::{
     fs::{self, File},
     io::{self, BufWriter, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
-use anyhow::{Context, ensure};
 use prost::Message;
+use tower::BoxError;
 
 const MAGIC: &[u8; 8] = b"MUSTERRG";
 const VERSION: u32 = 1;
 
 /// The extension of a file that is still being written. One that is left over was never acknowledged.
 const UNFINISHED: &str = "unfinished";
+
+/// Why the data folder could not be read or written.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum DiskError {
+    #[error("cannot {action} {path}")]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error(
+        "{path} is damaged, and has been left as it is. Put back a copy, or move it away to start without what it held"
+    )]
+    Damaged { path: PathBuf, source: BoxError },
+    #[error(
+        "{path} is in format {version}, and this registry reads format {VERSION}. Run the version that wrote it, or move it away"
+    )]
+    OtherFormat { path: PathBuf, version: u32 },
+}
+
+/// Describes a failure to `action` the file or folder at `path`.
+pub(super) fn cannot(action: &'static str, path: &Path) -> impl Fn(io::Error) -> DiskError {
+    move |source| DiskError::Io { action, path: path.into(), source }
+}
 
 /// Takes the messages of a file that is being written.
 pub(super) struct Writer {
@@ -36,7 +56,7 @@ impl Writer {
 pub(super) fn replace(
     path: &Path,
     fill: impl FnOnce(&mut Writer) -> io::Result<()>,
-) -> anyhow::Result<()> {
+) -> Result<(), DiskError> {
     let unfinished = path.with_extension(UNFINISHED);
     let write = || {
         let file = BufWriter::with_capacity(64 * 1024, File::create(&unfinished)?);
@@ -49,7 +69,7 @@ pub(super) fn replace(
         fs::rename(&unfinished, path)?;
         path.parent().map_or(Ok(()), sync_folder)
     };
-    write().with_context(|| format!("cannot write {}", path.display())).inspect_err(|_| {
+    write().map_err(cannot("write", path)).inspect_err(|_| {
         // It would only keep a full disk full.
         let _ = fs::remove_file(&unfinished);
     })
@@ -63,34 +83,24 @@ pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {
 /// Checks a file and gives its messages to `parse`. `None` if there is no such file.
 pub(super) fn read<T>(
     path: &Path,
-    parse: impl FnOnce(&[u8]) -> anyhow::Result<T>,
-) -> anyhow::Result<Option<T>> {
+    parse: impl FnOnce(&[u8]) -> Result<T, BoxError>,
+) -> Result<Option<T>, DiskError> {
     let bytes = match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        read => read.map_err(cannot("read", path))?,
     };
-    let damaged = || {
-        format!(
-            "{} is damaged, and has been left as it is. Put back a copy, or move it away to start without what it held",
-            path.display()
-        )
-    };
+    let damaged = |source| DiskError::Damaged { path: path.into(), source };
     let header = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk);
     let (version, rest) =
-        header.context("it does not start as a registry's file does").with_context(damaged)?;
+        header.ok_or_else(|| damaged("it does not start as a registry's file does".into()))?;
     let version = u32::from_le_bytes(*version);
-    ensure!(
-        version == VERSION,
-        "{} is in format {version}, and this registry reads format {VERSION}. Run the version that wrote it, or move it away",
-        path.display()
-    );
+    if version != VERSION {
+        return Err(DiskError::OtherFormat { path: path.into(), version });
+    }
     let intact = |(_, checksum): &(&[u8], &[u8; 4])| {
         crc32fast::hash(&bytes[..bytes.len() - checksum.len()]).to_le_bytes() == **checksum
     };
-    let (messages, _) = rest
-        .split_last_chunk()
-        .filter(intact)
-        .context("its checksum is wrong")
-        .with_context(damaged)?;
-    parse(messages).with_context(damaged).map(Some)
+    let checked = rest.split_last_chunk().filter(intact);
+    let (messages, _) = checked.ok_or_else(|| damaged("its checksum is wrong".into()))?;
+    parse(messages).map(Some).map_err(damaged)
 }

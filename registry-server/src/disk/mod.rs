@@ -14,11 +14,13 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context;
 use muster_proto::cluster;
 use prost::Message;
 use sha2::{Digest, Sha256};
+use tower::BoxError;
 
+pub(crate) use self::file::DiskError;
+use self::file::cannot;
 use crate::{
     model::{Edits, InstanceKey, ServiceName, parse_service_or_all, service_or_all, wire},
     state::{SavedInstance, Snapshot},
@@ -44,7 +46,7 @@ pub(crate) struct Disk {
 
 impl Disk {
     /// Reads the folder. Nothing in it is changed if any of it is damaged.
-    pub(crate) fn open(folder: &Path) -> anyhow::Result<(Self, Saved)> {
+    pub(crate) fn open(folder: &Path) -> Result<(Self, Saved), DiskError> {
         let edits = folder.join("edits");
         let open = || {
             fs::create_dir_all(&edits)?;
@@ -56,7 +58,7 @@ impl Disk {
                 .truncate(false)
                 .open(folder.join("alive"))
         };
-        let alive = open().with_context(|| format!("cannot keep data in {}", folder.display()))?;
+        let alive = open().map_err(cannot("keep data in", folder))?;
         let disk = Self { edits, snapshot: folder.join("snapshot"), alive };
         let (taken_at, snapshot) = file::read(&disk.snapshot, parse_snapshot)?.unwrap_or_default();
         let saved = Saved {
@@ -72,14 +74,14 @@ impl Disk {
         &self,
         key: &InstanceKey,
         edits: Option<&Edits>,
-    ) -> anyhow::Result<()> {
+    ) -> Result<(), DiskError> {
         // Names may hold any character, and differ only in case.
         let path =
             self.edits.join(hex::encode(Sha256::digest(format!("{}\t{}", key.service, key.id))));
         let Some(edits) = edits else {
             return match fs::remove_file(&path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-                removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+                removed => removed.map_err(cannot("remove", &path)),
             };
         };
         file::replace(&path, |file| {
@@ -88,10 +90,10 @@ impl Disk {
     }
 
     /// Finds out whether an edit could be written now.
-    pub(crate) fn try_edits(&self) -> anyhow::Result<()> {
+    pub(crate) fn try_edits(&self) -> Result<(), DiskError> {
         let path = self.edits.join("trial");
         file::replace(&path, |_| Ok(()))?;
-        fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))
+        fs::remove_file(&path).map_err(cannot("remove", &path))
     }
 
     /// Writes the parts of a [`Snapshot`].
@@ -100,7 +102,7 @@ impl Disk {
         polled: &[Option<ServiceName>],
         instances: impl IntoIterator<Item = SavedInstance>,
         taken_at: u64,
-    ) -> anyhow::Result<()> {
+    ) -> Result<(), DiskError> {
         let polled = polled.iter().map(|service| service_or_all(service.as_ref()).into()).collect();
         let time_of =
             |age: Duration| taken_at.saturating_sub(age.as_millis().try_into().unwrap_or(u64::MAX));
@@ -121,13 +123,11 @@ impl Disk {
 
     /// Notes that the snapshot's leases were still being renewed at `wall`. This is not synced: losing it only makes the
     /// snapshot look older than it is.
-    pub(crate) fn mark_alive(&self, wall: u64) -> anyhow::Result<()> {
+    pub(crate) fn mark_alive(&self, wall: u64) -> Result<(), DiskError> {
         let mut file = &self.alive;
         let mark = [wall.to_le_bytes(), (!wall).to_le_bytes()];
         let written = file.rewind().and_then(|()| file.write_all(mark.as_flattened()));
-        written.with_context(|| {
-            format!("cannot write {}", self.snapshot.with_file_name("alive").display())
-        })
+        written.map_err(cannot("write", &self.snapshot.with_file_name("alive")))
     }
 
     fn alive_at(&self) -> Option<u64> {
@@ -137,11 +137,11 @@ impl Disk {
         (wall == !complement).then_some(wall)
     }
 
-    fn read_edits(&self) -> anyhow::Result<Vec<(InstanceKey, Edits)>> {
-        let cannot_list = || format!("cannot list {}", self.edits.display());
+    fn read_edits(&self) -> Result<Vec<(InstanceKey, Edits)>, DiskError> {
+        let cannot_list = cannot("list", &self.edits);
         let mut all = Vec::new();
-        for item in fs::read_dir(&self.edits).with_context(cannot_list)? {
-            let item = item.with_context(cannot_list)?;
+        for item in fs::read_dir(&self.edits).map_err(&cannot_list)? {
+            let item = item.map_err(&cannot_list)?;
             // Anything else is an unfinished write, an operator's backup or a file manager's litter.
             if hex::decode(item.file_name().as_encoded_bytes()).is_ok() {
                 all.extend(file::read(&item.path(), parse_edits)?);
@@ -151,12 +151,12 @@ impl Disk {
     }
 }
 
-fn parse_edits(bytes: &[u8]) -> anyhow::Result<(InstanceKey, Edits)> {
+fn parse_edits(bytes: &[u8]) -> Result<(InstanceKey, Edits), BoxError> {
     let saved = cluster::SavedEdits::decode_length_delimited(bytes)?;
     Ok((wire::read_key(saved.key)?, wire::required("edits", saved.edits)?.try_into()?))
 }
 
-fn parse_snapshot(mut bytes: &[u8]) -> anyhow::Result<(u64, Snapshot)> {
+fn parse_snapshot(mut bytes: &[u8]) -> Result<(u64, Snapshot), BoxError> {
     let header = cluster::SnapshotHeader::decode_length_delimited(&mut bytes)?;
     let polled =
         header.polled.iter().map(|name| parse_service_or_all(name)).collect::<Result<_, _>>()?;

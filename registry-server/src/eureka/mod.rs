@@ -1,6 +1,6 @@
 //! The Eureka API: a thin edge on the registry, which keeps Eureka's quirks out of the core.
 //!
-//! [`http`] checks each request's grants and hands it to [`lists`] or [`writes`]. [`record`] translates between the
+//! [`http`] hands each request to [`lists`] or [`writes`]. [`record`] translates between the
 //! registry's records and the documents of [`wire`]. [`peers`] replicates with real Eureka servers during a migration.
 
 #[cfg(feature = "fuzzing")]
@@ -21,50 +21,39 @@ use muster_server_kit::{OwnSettings, Server};
 use self::lists::Lists;
 use self::peers::{Peers, Relay};
 pub(crate) use self::record::aliases;
-use crate::registry::Registry;
+use crate::edge::{Api, Edge};
 use crate::settings::{RegistrySettings, Settings};
 
 struct Eureka {
-    registry: Registry,
+    api: Api,
     lists: Lists,
     relay: Relay,
 }
 
-/// Adds the API and its background work to a server.
-pub(crate) fn mount(
-    server: &mut Server,
-    registry: &Registry,
-    settings: &Settings,
-) -> anyhow::Result<()> {
-    if settings.own.eureka.list_self {
-        own_listing::mount(
-            server,
-            registry,
-            settings.server.name.as_deref().unwrap_or(RegistrySettings::NAME),
-        )?;
-    }
-    let urls: Vec<_> = settings
-        .own
-        .eureka
-        .peers
-        .iter()
-        .map(|url| url.clone().or_credentials(server.credentials()))
-        .collect();
-    let mut relay = Relay::default();
-    let peers = Peers::new(&urls, server.dialer(), registry, &mut relay);
-    let eureka =
-        Arc::new(Eureka { registry: registry.clone(), lists: Lists::new(registry.clone()), relay });
+/// The API and its background work.
+pub(crate) struct EurekaEdge<'a>(pub(crate) &'a Settings);
 
-    server.http(http::router(Arc::clone(&eureka)));
-    if let Some(peers) = peers {
-        let shown = Arc::clone(&eureka);
-        server.health_details(
-            "eureka_peers",
-            move || serde_json::json!({ "problems": shown.relay.problems() }),
-        );
-        let eureka = Arc::clone(&eureka);
-        server.spawn(async move { peers.run(&eureka.relay).await });
+impl Edge for EurekaEdge<'_> {
+    fn mount(&self, server: &mut Server, api: &Api) -> anyhow::Result<()> {
+        let (settings, name) = (&self.0.own.eureka, self.0.server.name.as_deref());
+        if settings.list_self {
+            own_listing::mount(server, api, name.unwrap_or(RegistrySettings::NAME))?;
+        }
+        let urls =
+            settings.peers.iter().map(|url| url.clone().or_credentials(server.credentials()));
+        let mut relay = Relay::default();
+        let peers = Peers::new(&Vec::from_iter(urls), server.dialer(), api, &mut relay);
+        let eureka = Arc::new(Eureka { api: api.clone(), lists: Lists::new(api.clone()), relay });
+
+        server.http(http::router(Arc::clone(&eureka)));
+        if let Some(peers) = peers {
+            let shown = Arc::clone(&eureka);
+            let details = move || serde_json::json!({ "problems": shown.relay.problems() });
+            server.health_details("eureka_peers", details);
+            let eureka = Arc::clone(&eureka);
+            server.spawn(async move { peers.run(&eureka.api, &eureka.relay).await });
+        }
+        server.spawn(async move { eureka.lists.forget_idle().await });
+        Ok(())
     }
-    server.spawn(async move { eureka.lists.forget_idle().await });
-    Ok(())
 }

@@ -5,15 +5,15 @@ use std::time::Duration;
 use anyhow::Context;
 use muster_server_kit::{OwnSettings, Server};
 
+use crate::edge::Api;
 use crate::model::{InstanceKey, Registration};
-use crate::registry::Registry;
 use crate::settings::RegistrySettings;
 use crate::state::Origin;
 
 const RENEWAL: Duration = Duration::from_secs(10);
 const LEASE: Duration = Duration::from_secs(30);
 
-pub(super) fn mount(server: &mut Server, registry: &Registry, name: &str) -> anyhow::Result<()> {
+pub(super) fn mount(server: &mut Server, api: &Api, name: &str) -> anyhow::Result<()> {
     let address = server.url().address();
     // Spring's default id, so that this listing takes the place of the old server's.
     let key = InstanceKey::new(name, &format!("{}:{name}:{}", address.host(), address.port()))
@@ -30,23 +30,20 @@ pub(super) fn mount(server: &mut Server, registry: &Registry, name: &str) -> any
         ..Registration::default()
     };
 
-    let (leaving, last_key) = (registry.clone(), key.clone());
-    server.on_stop(async move { drop(leaving.with(|state| state.cancel(&last_key, None))) });
+    let (leaving, last_key) = (api.clone(), key.clone());
+    server.on_stop(async move {
+        _ = leaving.own_permit(Origin::Direct, &"this node").cancel(&last_key, None);
+    });
 
-    let registry = registry.clone();
+    let api = api.clone();
     server.spawn(async move {
-        let mut is_listed = false;
+        let (permit, mut is_listed) = (api.own_permit(Origin::Direct, &"this node"), false);
         loop {
-            is_listed = registry.with(|state| {
-                let renewed = is_listed && state.renew(&key, Origin::Direct).is_some();
-                renewed
-                    || state
-                        .register(&key, registration.clone(), LEASE, Origin::Direct, None)
-                        .inspect_err(
-                            |rejection| tracing::warn!(%rejection, "cannot list this node"),
-                        )
-                        .is_ok()
-            });
+            is_listed = (is_listed && permit.renew_since(&key, None))
+                || permit
+                    .register(&key, registration.clone(), LEASE, None)
+                    .inspect_err(|rejection| tracing::warn!(%rejection, "cannot list this node"))
+                    .is_ok();
             tokio::time::sleep(RENEWAL).await;
         }
     });

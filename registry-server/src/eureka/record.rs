@@ -71,28 +71,17 @@ fn origin(host: &str, port: u16) -> String {
     format!("http://{host}:{port}")
 }
 
-/// The one field of an [`Attachment`] that a heartbeat needs, which decodes without allocating.
-#[derive(Clone, Copy, PartialEq, Message)]
-struct AttachedClock {
+/// The fields of an [`Attachment`] that every heartbeat or change needs. They usually decode without allocating.
+#[derive(Clone, PartialEq, Message)]
+struct Summary {
     #[prost(message, required, tag = "1")]
-    details: LastDirty,
+    details: SummaryDetails,
 }
 
-#[derive(Clone, Copy, PartialEq, Message)]
-struct LastDirty {
+#[derive(Clone, PartialEq, Message)]
+struct SummaryDetails {
     #[prost(uint64, optional, tag = "1")]
-    time: Option<u64>,
-}
-
-/// The same for every change of a listing, which needs its `vipAddress`.
-#[derive(Clone, PartialEq, Message)]
-struct AttachedVip {
-    #[prost(message, required, tag = "1")]
-    details: VipField,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct VipField {
+    last_dirty: Option<u64>,
     #[prost(string, optional, tag = "2")]
     vip: Option<String>,
 }
@@ -103,7 +92,7 @@ fn attached<T: Message + Default>(record: &Record) -> Option<T> {
 
 /// The names in an instance's `vipAddress`, apart from its service's own. Spring ignores their case.
 pub(crate) fn aliases(service: &ServiceName, record: &Record) -> Vec<ServiceName> {
-    let vip = attached::<AttachedVip>(record).and_then(|attached| attached.details.vip);
+    let vip = attached::<Summary>(record).and_then(|summary| summary.details.vip);
     // The usual address is the service's name, of which nothing is left once it has been shortened.
     if vip.is_none_or(|vip| vip.is_empty()) {
         return Vec::new();
@@ -115,8 +104,8 @@ pub(crate) fn aliases(service: &ServiceName, record: &Record) -> Vec<ServiceName
 
 /// The instance's `lastDirtyTimestamp`: exactly what its client sent, or else when it registered.
 pub(super) fn last_dirty(record: &Record) -> u64 {
-    attached::<AttachedClock>(record)
-        .and_then(|clock| clock.details.time)
+    attached::<Summary>(record)
+        .and_then(|summary| summary.details.last_dirty)
         .unwrap_or(record.stamp.wall())
 }
 
@@ -152,11 +141,7 @@ pub(super) fn lease(details: &Details) -> Duration {
     Duration::from_secs(asked.max(margin).into())
 }
 
-pub(super) fn registration(
-    service: &ServiceName,
-    instance: InstanceInfo,
-    by_user: bool,
-) -> Registration {
+pub(super) fn registration(service: &ServiceName, instance: InstanceInfo) -> Registration {
     let InstanceInfo { host, ip, status, port, secure_port, metadata, details, .. } = instance;
     let used = |port: Port| if port.enabled { port.number } else { 0 };
     let unused = |port: Port| u32::from(port.number - used(port));
@@ -183,20 +168,13 @@ pub(super) fn registration(
             .map(|(key, value)| (key.into_owned(), value.into_owned()))
             .collect(),
         status: status.into(),
-        attachment: encode(&attachment),
-        by_user,
+        attachment: [&[ATTACHMENT_VERSION], &*attachment.encode_to_vec()].concat(),
+        ..Registration::default()
     }
 }
 
 pub(super) fn parse_weight(text: &str) -> Option<u32> {
     text.trim().parse().ok()
-}
-
-fn encode(attachment: &Attachment) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(1 + attachment.encoded_len());
-    bytes.push(ATTACHMENT_VERSION);
-    attachment.encode(&mut bytes).expect("a Vec has room for anything");
-    bytes
 }
 
 /// What last happened to an instance that is still listed.

@@ -5,7 +5,7 @@ use http::StatusCode;
 use muster_server_kit::{Denied, HttpError};
 
 use super::wire::ReadError;
-use crate::model::Rejection;
+use crate::model::{Rejection, with_sources};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Refusal {
@@ -57,9 +57,11 @@ impl From<Rejection> for Refusal {
         match rejection {
             Rejection::Invalid(reason) => Self::Invalid(reason),
             Rejection::NotFound(_) => Self::NotFound,
-            Rejection::Full(reason)
-            | Rejection::OutOfTurn(reason)
-            | Rejection::Unavailable(reason) => Self::Unavailable(reason),
+            Rejection::Denied(denied) => denied.into(),
+            Rejection::Starting => Self::Starting,
+            Rejection::Full(_) | Rejection::OutOfTurn(_) | Rejection::NotSaved(_) => {
+                Self::Unavailable(with_sources(&rejection))
+            }
         }
     }
 }

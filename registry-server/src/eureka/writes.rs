@@ -2,14 +2,13 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
-use std::fmt::Display;
 
 use super::peers::Relay;
 use super::record::{self, NATIVE_SID, WEIGHT, describe, last_dirty};
 use super::refusal::Refusal;
 use super::wire::{Action, InstanceInfo, Status};
+use crate::edge::Permit;
 use crate::model::{self, Edit, InstanceKey, Listing};
-use crate::registry::Registry;
 use crate::state::Origin;
 
 /// What became of a heartbeat that renewed a lease.
@@ -22,19 +21,14 @@ pub(super) enum Renewal {
 /// Writes on someone's behalf. Their grants have been checked.
 #[derive(Clone, Copy)]
 pub(super) struct Writes<'a> {
-    pub(super) registry: &'a Registry,
+    pub(super) permit: Permit<'a>,
     pub(super) relay: &'a Relay,
-    pub(super) origin: Origin,
-    /// The caller has credentials, and is not passing on what someone else sent.
-    pub(super) by_user: bool,
-    /// Who to name in the log.
-    pub(super) by: &'a (dyn Display + Sync),
 }
 
 impl Writes<'_> {
     pub(super) async fn register(self, mut instance: InstanceInfo<'_>) -> Result<(), Refusal> {
         let key = InstanceKey::new(&instance.app, &instance.id)?;
-        if self.origin == Origin::Relayed {
+        if self.permit.origin == Origin::Relayed {
             if instance.details.sid.as_deref() == Some(NATIVE_SID) {
                 return Ok(());
             }
@@ -59,19 +53,14 @@ impl Writes<'_> {
     /// Returns whether the registration took effect.
     fn store(self, key: &InstanceKey, instance: InstanceInfo) -> Result<bool, Refusal> {
         let (sent, lease) = (instance.details.last_dirty, record::lease(&instance.details));
-        let registration = record::registration(&key.service, instance, self.by_user);
-        self.registry.with(|state| {
-            // A client's latest word always counts, whatever its clock says. Peers' copies arrive in any order.
-            let outranks = |stored: &Listing| {
-                stored.record.is_native()
-                    || sent.is_some_and(|sent| sent < last_dirty(&stored.record))
-            };
-            if self.origin == Origin::Relayed && state.listing(key).is_some_and(outranks) {
-                return Ok(false);
-            }
-            state.register(key, registration, lease, self.origin, None)?;
-            Ok(state.listing(key).is_some())
-        })
+        let registration = record::registration(&key.service, instance);
+        // A client's latest registration always counts, whatever its clock says. Peers' copies arrive in any order.
+        let outranks = |stored: &Listing| {
+            self.permit.origin == Origin::Relayed
+                && (stored.record.is_native()
+                    || sent.is_some_and(|sent| sent < last_dirty(&stored.record)))
+        };
+        Ok(self.permit.register_unless(key, registration, lease, outranks)?)
     }
 
     /// Renews a lease. `sent` is the sender's `lastDirtyTimestamp`.
@@ -80,38 +69,35 @@ impl Writes<'_> {
         key: &InstanceKey,
         sent: Option<u64>,
     ) -> Result<Renewal, Refusal> {
-        let renewal = self.registry.with(|state| {
-            let listing = state.renew(key, self.origin).ok_or(Refusal::NotFound)?;
+        let renewal = self.permit.renew(key, |listing| {
             match sent.map(|sent| sent.cmp(&last_dirty(&listing.record))) {
                 // The sender knows better than we do, so have it register again.
                 _ if listing.status() == model::Status::Unknown => Err(Refusal::NotFound),
                 Some(Ordering::Greater) => Err(Refusal::NotFound),
-                // The record came by way of an Eureka server, say. Only a user's own earns the service's credentials.
-                _ if self.by_user
+                // Callers send credentials only to an instance that a user registered directly, so ask for that.
+                _ if self.permit.by_user
                     && !listing.record.by_user
-                    && self.registry.rules().restricts(&key.service) =>
+                    && self.permit.api.rules().restricts(&key.service) =>
                 {
                     Err(Refusal::NotFound)
                 }
-                Some(Ordering::Less) if self.origin == Origin::Relayed => {
+                Some(Ordering::Less) if self.permit.origin == Origin::Relayed => {
                     Ok(Renewal::PeerIsBehind(listing.clone()))
                 }
                 _ => Ok(Renewal::Renewed),
             }
-        })?;
-        if self.origin == Origin::Direct {
+        });
+        let renewal = renewal.ok_or(Refusal::NotFound)??;
+        if self.permit.origin == Origin::Direct {
             self.relay.renewed(key);
         }
         Ok(renewal)
     }
 
     pub(super) fn cancel(self, key: &InstanceKey) -> Result<(), Refusal> {
-        let was_listed = self.registry.with(|state| {
-            // Whoever cancels holds the lease last, which decides whether the cancel is passed on to Eureka servers.
-            state.renew(key, self.origin);
-            state.cancel(key, None)
-        })?;
-        if was_listed { Ok(()) } else { Err(Refusal::NotFound) }
+        // The origin of the last renewal decides whether the cancel is passed on to Eureka servers.
+        self.permit.renew(key, |_| ());
+        if self.permit.cancel(key, None)? { Ok(()) } else { Err(Refusal::NotFound) }
     }
 
     /// Sets or clears the status override.
@@ -121,7 +107,7 @@ impl Writes<'_> {
         status: Option<Status>,
     ) -> Result<(), Refusal> {
         let status = status.map(model::Status::from);
-        if self.origin == Origin::Relayed {
+        if self.permit.origin == Origin::Relayed {
             // Eureka repeats a batch that is not answered in 200 ms. The repeat must not wait for the disk again.
             if self.listing(key)?.status_override() == status {
                 return Ok(());
@@ -130,7 +116,7 @@ impl Writes<'_> {
         }
         // Applications take themselves out of service before they stop, and come back under the same id.
         let edit = Edit { status: Some(status), until_cancel: true, ..Edit::default() };
-        self.registry.edit(key, edit, &self.by.to_string()).await?;
+        self.permit.edit(key, edit).await?;
         Ok(())
     }
 
@@ -146,11 +132,12 @@ impl Writes<'_> {
             && listing.record.status != status.into()
             && !listing.record.is_native()
         {
-            let (by_user, reported) = (listing.record.by_user, Listing { edits: None, ..listing });
-            Self { by_user, ..self }.store(
-                key,
-                InstanceInfo { status, ..describe(&key.service, &reported, Action::Added) },
-            )?;
+            // The record is still the work of whoever registered it.
+            let mut as_registrant = self;
+            as_registrant.permit.by_user = listing.record.by_user;
+            let reported = Listing { edits: None, ..listing };
+            let instance = describe(&key.service, &reported, Action::Added);
+            as_registrant.store(key, InstanceInfo { status, ..instance })?;
         }
         self.set_override(key, None).await
     }
@@ -168,17 +155,13 @@ impl Writes<'_> {
         let weight = metadata.remove(WEIGHT).flatten();
         let weight =
             weight.map(|text| record::parse_weight(&text).ok_or_else(not_a_weight)).transpose()?;
-        self.registry
-            .edit(
-                key,
-                Edit { weight: weight.map(Some), metadata, ..Edit::default() },
-                &self.by.to_string(),
-            )
+        self.permit
+            .edit(key, Edit { weight: weight.map(Some), metadata, ..Edit::default() })
             .await?;
         Ok(())
     }
 
     fn listing(self, key: &InstanceKey) -> Result<Listing, Refusal> {
-        self.registry.with(|state| state.listing(key).cloned()).ok_or(Refusal::NotFound)
+        self.permit.api.inspect(|view| view.listing(key).cloned()).ok_or(Refusal::NotFound)
     }
 }

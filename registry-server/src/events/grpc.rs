@@ -18,7 +18,7 @@ use muster_server_kit::{Caller, Server};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Events, hub::Feed, invalid, subscriber::Filter};
-use crate::grpc::{Reply, split, until_stopping, write_nodes};
+use crate::rpc::{Reply, split, until_stopping, write_nodes};
 
 type Deliveries = BoxStream<'static, Result<proto::Delivery, Status>>;
 
@@ -77,7 +77,7 @@ impl Session {
 }
 
 fn subscribed(events: &Events, filter: &Filter) -> Delivery {
-    let nodes = write_nodes(&events.registry, &events.registry.nodes().borrow());
+    let nodes = write_nodes(events.registry.rules(), &events.registry.nodes().borrow());
     Delivery::Subscribed(Subscribed {
         refusal: filter.check_service().err().map(|denied| denied.to_string()).unwrap_or_default(),
         nodes: nodes.urls,

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use self::{hub::Hub, relay::Relay};
 use crate::{
     cluster::Cluster,
-    model::{NodeId, Rejection, ServiceName, check_name},
+    model::{NodeId, Rejection, check_name, parse_service},
     registry::Registry,
 };
 
@@ -130,7 +130,7 @@ impl Events {
     /// The services in which this node knows `target` to be listed, or else subscribed.
     fn find(&self, target: &Target) -> Vec<String> {
         let Target { service: name, instance } = target;
-        let listed: Vec<String> = self.registry.with(|state| {
+        let listed: Vec<String> = self.registry.read(|state| {
             if name.is_empty() {
                 let having = state.services().filter(|(_, it)| it.listing(instance).is_some());
                 return having.map(|(name, _)| name.to_string()).collect();
@@ -147,7 +147,7 @@ impl Events {
 fn read_target(Target { mut service, instance }: Target) -> Result<Target, HttpError> {
     let refuse = |rejection: Rejection| HttpError::bad_request(rejection);
     if !service.is_empty() {
-        service = ServiceName::new(&service).map_err(refuse)?.to_string();
+        service = parse_service(&service).map_err(refuse)?.to_string();
     }
     if !instance.is_empty() {
         check_name("instance", &instance).map_err(refuse)?;

@@ -14,54 +14,47 @@ use tokio::{
 };
 use tonic::Streaming;
 
-use super::{drain_timeout, read_instance, write_nodes};
+use super::{drain_timeout, read_instance};
 use crate::{
     cluster::{Cluster, Drain},
-    model::{InstanceKey, Stamp, wire},
-    registry::{NodeUrls, Registry},
+    edge::{Api, StreamLease},
+    model::wire,
+    registry::NodeUrls,
+    rpc::write_nodes,
 };
 
 pub(super) struct Session {
-    registry: Registry,
+    api: Api,
     cluster: Arc<Cluster>,
     caller: Caller,
     requests: Streaming<AttachRequest>,
     nodes: watch::Receiver<NodeUrls>,
     last_heard: Instant,
-    /// The stamp names the lease, and changes with each registration.
-    lease: Option<(InstanceKey, Stamp)>,
+    lease: Option<StreamLease>,
     drain: Option<Box<Drain>>,
 }
 
 impl Session {
     pub(super) fn new(
-        registry: Registry,
+        api: Api,
         cluster: Arc<Cluster>,
         caller: Caller,
         requests: Streaming<AttachRequest>,
     ) -> Self {
-        let mut nodes = registry.nodes();
+        let mut nodes = api.nodes();
         nodes.mark_changed();
-        Self {
-            registry,
-            cluster,
-            caller,
-            requests,
-            nodes,
-            last_heard: Instant::now(),
-            lease: None,
-            drain: None,
-        }
+        let last_heard = Instant::now();
+        Self { api, cluster, caller, requests, nodes, last_heard, lease: None, drain: None }
     }
 
     /// The next reply, or `None` when the stream is over.
     pub(super) async fn next(&mut self) -> Result<Option<AttachResponse>, tonic::Status> {
         let response = loop {
-            let timeout = self.registry.rules().ping_timeout();
+            let timeout = self.api.rules().ping_timeout();
             let request = tokio::select! {
                 biased;
                 Ok(()) = self.nodes.changed(), if self.lease.is_some() => {
-                    break Response::Nodes(write_nodes(&self.registry, &self.nodes.borrow_and_update()));
+                    break Response::Nodes(write_nodes(self.api.rules(), &self.nodes.borrow_and_update()));
                 }
                 Some(progress) = OptionFuture::from(self.drain.as_mut().map(|drain| drain.next())) => {
                     self.drain.take_if(|_| progress.finished);
@@ -79,16 +72,14 @@ impl Session {
                     break Response::Attached(self.register(registration)?);
                 }
                 Request::Ping(_) => {
-                    let (key, stamp) = self.lease()?;
-                    if self.registry.with(|state| state.ping(key, *stamp)) {
+                    if self.lease()?.ping() {
                         break Response::Pong(Ping {});
                     }
                     return Err(superseded());
                 }
                 Request::Drain(drain) => self.start_drain(drain)?,
                 Request::Detach(_) => {
-                    let (key, stamp) = self.lease()?;
-                    self.registry.with(|state| state.detach(key, *stamp));
+                    self.lease()?.detach();
                     return Ok(None);
                 }
             }
@@ -97,44 +88,31 @@ impl Session {
     }
 
     fn register(&mut self, request: proto::Registration) -> Result<Attached, tonic::Status> {
-        let (key, registration) = read_instance(&self.caller, request.instance)?;
-        if let Some((held, _)) = self.lease.as_ref().filter(|(held, _)| *held != key) {
-            return Err(tonic::Status::invalid_argument(format!(
-                "this stream holds {held}; open another for {key}"
-            )));
+        let (permit, key, registration) = read_instance(&self.api, &self.caller, request.instance)?;
+        if let Some(lease) = self.lease.as_ref().filter(|lease| lease.key != key) {
+            let fault = format!("this stream holds {}; open another for {key}", lease.key);
+            return Err(tonic::Status::invalid_argument(fault));
         }
-        let stamp = self
-            .registry
-            .with(|state| state.attach(&key, registration, request.last_stamp.map(Into::into)))?;
-        self.lease = Some((key, stamp));
+        let lease = permit.attach(key, registration, request.last_stamp.map(Into::into))?;
+        let stamp = self.lease.insert(lease).stamp;
         Ok(Attached {
             stamp: Some(stamp.into()),
-            ping_interval: wire::write_span(self.registry.rules().leases.ping_interval),
+            ping_interval: wire::write_span(self.api.rules().leases.ping_interval),
         })
     }
 
     fn start_drain(&mut self, request: proto::StartDrain) -> Result<(), tonic::Status> {
         let timeout = drain_timeout(request.timeout)?;
-        let (key, stamp) = self.lease()?.clone();
-        let stamp =
-            self.registry.with(|state| state.start_draining(&key, stamp)).ok_or_else(superseded)?;
-        self.drain = Some(Box::new(self.cluster.drain(key.clone(), stamp, timeout)));
-        self.lease = Some((key, stamp));
+        let lease = self.lease()?;
+        let (stamp, key) = (lease.start_draining().ok_or_else(superseded)?, lease.key.clone());
+        self.drain = Some(Box::new(self.cluster.drain(key, stamp, timeout)));
         Ok(())
     }
 
-    fn lease(&self) -> Result<&(InstanceKey, Stamp), tonic::Status> {
+    fn lease(&mut self) -> Result<&mut StreamLease, tonic::Status> {
         self.lease
-            .as_ref()
+            .as_mut()
             .ok_or_else(|| tonic::Status::invalid_argument("the first request must be `register`"))
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        if let Some((key, stamp)) = &self.lease {
-            self.registry.with(|state| state.disconnect(key, *stamp));
-        }
     }
 }
 

@@ -6,12 +6,16 @@ use muster_proto::registry::{
     GetServiceRequest, GetServiceResponse,
     registry_server::{RegistryServer, SERVICE_NAME},
 };
-use muster_server_kit::{Encoded, Grant, GrpcMethods, GrpcReply};
+use muster_server_kit::{Encoded, GrpcMethods, GrpcReply};
 use quick_cache::{Weighter, sync::Cache};
 use tonic::{Request, Response, body::Body};
 
-use super::{MAX_REQUEST_BYTES, Reply, Service, split};
-use crate::model::{Listing, ServiceName, parse_service, wire};
+use super::{MAX_REQUEST_BYTES, Service};
+use crate::{
+    edge::View,
+    model::{Listing, ServiceName, parse_service, wire},
+    rpc::{Reply, split},
+};
 
 const PATH: &str = "/muster.registry.v1.Registry/GetService";
 const CACHE_BYTES: u64 = 32 * 1024 * 1024;
@@ -44,20 +48,18 @@ impl Service {
         }
         let (caller, request) = split(request);
         let name = parse_service(&request.service)?;
-        caller.require(Grant::Discover, &name)?;
         let cached = self.cache.0.get(&name);
-        let found = self.read(|state| {
+        let find = |view: View<'_>| {
             if request.polling {
-                state.note_poll(Some(&name));
-                let mut all = state.aliased(&name, |service| caller.may(Grant::Discover, service));
+                let mut all = view.aliased(&name);
                 if !all.is_empty() {
                     all.extend(
-                        state.service(&name).into_iter().flat_map(|own| own.listings().cloned()),
+                        view.service(&name).into_iter().flat_map(|own| own.listings().cloned()),
                     );
                     return Found::Listings(None, all);
                 }
             }
-            match (state.service(&name), cached) {
+            match (view.service(&name), cached) {
                 (None, _) => Found::Encoded(Encoded::default()),
                 (Some(service), Some((version, reply))) if version == service.version() => {
                     Found::Encoded(reply)
@@ -66,7 +68,12 @@ impl Service {
                     Found::Listings(Some(service.version()), service.listings().cloned().collect())
                 }
             }
-        })?;
+        };
+        let found = if request.polling {
+            self.api.poll(&caller, Some(&name), find)?
+        } else {
+            self.api.read(&caller, Some(&name), find)?
+        };
         Ok(Response::new(match found {
             Found::Encoded(reply) => reply,
             Found::Listings(version, listings) => {

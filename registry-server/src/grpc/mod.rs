@@ -18,13 +18,11 @@ use muster_server_kit::{Caller, Grant, Handwritten, Server};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Streaming};
 
-pub(crate) use crate::rpc::{Reply, split, until_stopping, write_nodes};
 use crate::{
     cluster::Cluster,
+    edge::{Api, Edge, Permit},
     model::{Edit, InstanceKey, Listing, Registration, Rejection, Status, wire},
-    registry::Registry,
-    rpc::Replies,
-    state::{Origin, State},
+    rpc::{Replies, Reply, split, until_stopping},
 };
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(90);
@@ -34,44 +32,38 @@ const MAX_DRAIN_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 /// Twice the largest record, so that one a little too large is refused with its reason.
 const MAX_REQUEST_BYTES: usize = 64 * 1024;
 
-pub(crate) fn mount(server: &mut Server, registry: &Registry, cluster: &Arc<Cluster>) {
-    let service = Service {
-        registry: registry.clone(),
-        cluster: cluster.clone(),
-        stopping: server.stopping(),
-        cache: lookup::ReplyCache::default(),
-    };
-    server.grpc(Handwritten(Arc::new(service)));
+/// It is given the cluster because drains and refresh marks involve every node.
+pub(crate) struct GrpcEdge(pub(crate) Arc<Cluster>);
+
+impl Edge for GrpcEdge {
+    fn mount(&self, server: &mut Server, api: &Api) -> anyhow::Result<()> {
+        let (api, cluster, stopping) = (api.clone(), self.0.clone(), server.stopping());
+        let service = Service { api, cluster, stopping, cache: lookup::ReplyCache::default() };
+        server.grpc(Handwritten(Arc::new(service)));
+        Ok(())
+    }
 }
 
 struct Service {
-    registry: Registry,
+    api: Api,
     cluster: Arc<Cluster>,
     stopping: CancellationToken,
     cache: lookup::ReplyCache,
 }
 
 impl Service {
-    /// Reads the view, unless it may be partial.
-    fn read<T>(&self, read: impl FnOnce(&mut State) -> T) -> Result<T, tonic::Status> {
-        let result = self.registry.with(|state| state.is_serving().then(|| read(state)));
-        result.ok_or_else(|| {
-            tonic::Status::unavailable("this registry node is starting; try another")
-        })
-    }
-
-    /// An edit needs the view, to tell whether the instance is there.
     async fn make_edit(
         &self,
         caller: &Caller,
         key: &InstanceKey,
         edit: Edit,
-    ) -> Result<Listing, tonic::Status> {
-        caller.require(Grant::Operate, &key.service)?;
-        match self.registry.edit(key, edit, &caller.to_string()).await {
-            Err(Rejection::NotFound(key)) => Err(self.read(|_| Rejection::NotFound(key))?.into()),
-            made => Ok(made?),
+    ) -> Result<Listing, Rejection> {
+        let made = self.api.permit(caller, Grant::Operate, &key.service)?.edit(key, edit).await;
+        if let Err(Rejection::NotFound(_)) = made {
+            // A node that is starting cannot tell that the instance is absent.
+            self.api.check_ready()?;
         }
+        made
     }
 }
 
@@ -88,7 +80,7 @@ impl registry_server::Registry for Service {
         let (caller, requests) = split(request);
         caller.require_any(Grant::Register)?;
         let session =
-            attach::Session::new(self.registry.clone(), self.cluster.clone(), caller, requests);
+            attach::Session::new(self.api.clone(), self.cluster.clone(), caller, requests);
         let replies = stream::try_unfold(session, async |mut session| {
             Ok(session.next().await?.map(|reply| (reply, session)))
         });
@@ -97,22 +89,17 @@ impl registry_server::Registry for Service {
 
     async fn register(&self, request: Request<RegisterRequest>) -> Reply<RegisterResponse> {
         let (caller, RegisterRequest { instance, lease, last_stamp }) = split(request);
-        let (key, registration) = read_instance(&caller, instance)?;
-        let (lease, echo) =
-            (wire::read_span("lease", lease)?.unwrap_or(DEFAULT_LEASE), last_stamp.map(Into::into));
-        let stamp = self
-            .registry
-            .with(|state| state.register(&key, registration, lease, Origin::Direct, echo))?;
+        let (permit, key, registration) = read_instance(&self.api, &caller, instance)?;
+        let lease = wire::read_span("lease", lease)?.unwrap_or(DEFAULT_LEASE);
+        let stamp = permit.register(&key, registration, lease, last_stamp.map(Into::into))?;
         Ok(Response::new(RegisterResponse { stamp: Some(stamp.into()) }))
     }
 
     async fn renew(&self, request: Request<RenewRequest>) -> Reply<RenewResponse> {
         let (caller, request) = split(request);
         let key = wire::read_key(request.key)?;
-        caller.require(Grant::Register, &key.service)?;
-        let renewed =
-            self.registry.with(|state| state.renew_since(&key, request.last_stamp.map(Into::into)));
-        if renewed {
+        let permit = self.api.permit(&caller, Grant::Register, &key.service)?;
+        if permit.renew_since(&key, request.last_stamp.map(Into::into)) {
             Ok(Response::new(RenewResponse {}))
         } else {
             Err(Rejection::NotFound(key).into())
@@ -122,9 +109,8 @@ impl registry_server::Registry for Service {
     async fn cancel(&self, request: Request<CancelRequest>) -> Reply<CancelResponse> {
         let (caller, request) = split(request);
         let key = wire::read_key(request.key)?;
-        caller.require(Grant::Register, &key.service)?;
-        let was_listed =
-            self.registry.with(|state| state.cancel(&key, request.last_stamp.map(Into::into)))?;
+        let permit = self.api.permit(&caller, Grant::Register, &key.service)?;
+        let was_listed = permit.cancel(&key, request.last_stamp.map(Into::into))?;
         Ok(Response::new(CancelResponse { was_listed }))
     }
 
@@ -132,19 +118,15 @@ impl registry_server::Registry for Service {
         &self,
         request: Request<ListServicesRequest>,
     ) -> Reply<ListServicesResponse> {
-        let caller = Caller::of(&request);
-        caller.require_any(Grant::Discover)?;
-        let all: Vec<_> = self.read(|state| {
-            state.services().map(|(name, service)| (name.clone(), service.counts())).collect()
+        let all: Vec<_> = self.api.read(Caller::of(&request), None, |view| {
+            view.services().map(|(name, service)| (name.clone(), service.counts())).collect()
         })?;
         let count = |count: usize| count.try_into().unwrap_or(u32::MAX);
-        let services = all.into_iter().filter(|(name, _)| caller.may(Grant::Discover, name)).map(
-            |(name, counts)| ServiceSummary {
-                name: name.to_string(),
-                instances: count(counts.total()),
-                up: count(counts.of(Status::Up)),
-            },
-        );
+        let services = all.into_iter().map(|(name, counts)| ServiceSummary {
+            name: name.into(),
+            instances: count(counts.total()),
+            up: count(counts.of(Status::Up)),
+        });
         Ok(Response::new(ListServicesResponse { services: services.collect() }))
     }
 
@@ -156,8 +138,8 @@ impl registry_server::Registry for Service {
 
     async fn watch(&self, request: Request<Streaming<WatchRequest>>) -> Reply<Self::WatchStream> {
         let (caller, requests) = split(request);
-        self.read(|_| ())?;
-        let session = watch::Session::new(self.registry.clone(), caller, requests);
+        self.api.check_ready()?;
+        let session = watch::Session::new(self.api.clone(), caller, requests);
         let replies = stream::try_unfold(session, async |mut session| {
             Ok(session.next().await?.map(|reply| (reply, session)))
         });
@@ -196,13 +178,8 @@ impl registry_server::Registry for Service {
     async fn drain(&self, request: Request<DrainRequest>) -> Reply<Self::DrainStream> {
         let (caller, request) = split(request);
         let (key, timeout) = (wire::read_key(request.key)?, drain_timeout(request.timeout)?);
-        let listing = self
-            .make_edit(
-                &caller,
-                &key,
-                Edit { status: Some(Some(Status::Draining)), ..Edit::default() },
-            )
-            .await?;
+        let edit = Edit { status: Some(Some(Status::Draining)), ..Edit::default() };
+        let listing = self.make_edit(&caller, &key, edit).await?;
         let since = listing.edits.map(|edits| edits.stamp()).unwrap_or_default();
         let reports =
             stream::unfold(Some(self.cluster.drain(key, since, timeout)), async |drain| {
@@ -219,21 +196,21 @@ impl registry_server::Registry for Service {
         request: Request<MarkRefreshRequest>,
     ) -> Reply<MarkRefreshResponse> {
         let (caller, request) = split(request);
-        caller.require(Grant::Operate, &wire::read_key(request.key.clone())?.service)?;
-        self.read(|_| ())?;
+        self.api.permit(&caller, Grant::Operate, &wire::read_key(request.key.clone())?.service)?;
+        self.api.check_ready()?;
         self.cluster.mark_refresh(request).await?;
         Ok(Response::new(MarkRefreshResponse {}))
     }
 }
 
-fn read_instance(
-    caller: &Caller,
+fn read_instance<'a>(
+    api: &'a Api,
+    caller: &'a Caller,
     instance: Option<proto::Instance>,
-) -> Result<(InstanceKey, Registration), tonic::Status> {
+) -> Result<(Permit<'a>, InstanceKey, Registration), Rejection> {
     let instance = wire::required("instance", instance)?;
     let key = InstanceKey::new(&instance.service, &instance.id)?;
-    caller.require(Grant::Register, &key.service)?;
-    Ok((key, Registration { by_user: !caller.is_anonymous(), ..instance.try_into()? }))
+    Ok((api.permit(caller, Grant::Register, &key.service)?, key, instance.try_into()?))
 }
 
 fn drain_timeout(timeout: Option<prost_types::Duration>) -> Result<Duration, Rejection> {

@@ -1,72 +1,59 @@
 //! One `Watch` stream.
 
-use std::{future::poll_fn, task::Poll, time::Duration};
+use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use muster_net::client_of;
 use muster_proto::registry::{
     CaughtUp, Ping, Refusal, Removal, ServiceUpdate, WatchRequest, WatchResponse, Watcher,
     watch_request::Request, watch_response::Response,
 };
-use muster_server_kit::{Caller, Grant};
+use muster_server_kit::Caller;
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
 use tonic::{Status, Streaming};
 
-use super::write_nodes;
 use crate::{
-    model::{check_name, parse_service, parse_service_or_all, wire},
-    registry::{NodeUrls, Registry},
-    state::{ChangeKind, Update, WatcherId, WatcherInfo},
+    edge::{Api, ChangeKind, Update, Watch},
+    model::{parse_service, parse_service_or_all, wire},
+    registry::NodeUrls,
+    rpc::write_nodes,
 };
 
 /// How long a watcher may take to say who it is, and how long one that pings may then be quiet.
-const PATIENCE: Duration = Duration::from_secs(30);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Session {
-    registry: Registry,
+    api: Api,
     caller: Caller,
     requests: Streaming<WatchRequest>,
     nodes: watch::Receiver<NodeUrls>,
-    watcher: Option<WatcherId>,
+    watch: Option<Watch>,
     last_heard: Instant,
     pings: bool,
 }
 
 impl Session {
-    pub(super) fn new(
-        registry: Registry,
-        caller: Caller,
-        requests: Streaming<WatchRequest>,
-    ) -> Self {
-        let mut nodes = registry.nodes();
+    pub(super) fn new(api: Api, caller: Caller, requests: Streaming<WatchRequest>) -> Self {
+        let (mut nodes, last_heard) = (api.nodes(), Instant::now());
         nodes.mark_changed();
-        Self {
-            registry,
-            caller,
-            requests,
-            nodes,
-            watcher: None,
-            last_heard: Instant::now(),
-            pings: false,
-        }
+        Self { api, caller, requests, nodes, watch: None, last_heard, pings: false }
     }
 
     /// The next reply, or `None` when the stream is over.
     pub(super) async fn next(&mut self) -> Result<Option<WatchResponse>, Status> {
         let response = loop {
-            let update = self.watcher.map(|watcher| next_update(&self.registry, watcher));
+            let update = self.watch.as_ref().map(Watch::next_update);
             let request = tokio::select! {
                 biased;
-                Ok(()) = self.nodes.changed(), if self.watcher.is_some() => {
-                    break Response::Nodes(write_nodes(&self.registry, &self.nodes.borrow_and_update()));
+                Ok(()) = self.nodes.changed(), if self.watch.is_some() => {
+                    break Response::Nodes(write_nodes(self.api.rules(), &self.nodes.borrow_and_update()));
                 }
                 request = self.requests.message() => request?,
                 Some(update) = OptionFuture::from(update) => break write_update(update),
-                () = sleep_until(self.last_heard + PATIENCE), if self.pings || self.watcher.is_none() => {
-                    return Err(Status::deadline_exceeded(format!("no message came for {PATIENCE:?}")));
+                () = sleep_until(self.last_heard + IDLE_TIMEOUT), if self.pings || self.watch.is_none() => {
+                    return Err(Status::deadline_exceeded(format!("no message came for {IDLE_TIMEOUT:?}")));
                 }
             };
             self.last_heard = Instant::now();
@@ -79,28 +66,30 @@ impl Session {
     }
 
     fn answer(&mut self, request: Request) -> Result<Option<Response>, Status> {
-        match (request, self.watcher) {
-            (Request::Watcher(watcher), None) => self.watcher = Some(self.open(watcher)?),
+        match (request, &self.watch) {
+            (Request::Watcher(Watcher { name, id, observer }), None) => {
+                let name = if name.is_empty() { self.caller.to_string() } else { name };
+                let id = if id.is_empty() { format!("{:016x}", fastrand::u64(..)) } else { id };
+                self.watch = Some(self.api.watch(&self.caller, &name, &id, observer)?);
+            }
             (Request::Watcher(_), Some(_)) | (_, None) => {
                 return Err(Status::invalid_argument("`watcher` must come first, once"));
             }
-            (Request::Subscribe(service), Some(watcher)) => {
-                let refusal = self.subscribe(watcher, &service).err();
-                return Ok(refusal.map(|refusal| {
+            (Request::Subscribe(service), Some(watch)) => {
+                let outcome = parse_service_or_all(&service).and_then(|name| watch.subscribe(name));
+                return Ok(outcome.err().map(Status::from).map(|refusal| {
                     let (reason, code) = (refusal.message().into(), refusal.code().into());
                     Response::Refusal(Refusal { service, reason, code })
                 }));
             }
             // A name that could not have been subscribed to needs nothing undone.
-            (Request::Unsubscribe(service), Some(watcher)) => {
+            (Request::Unsubscribe(service), Some(watch)) => {
                 if let Ok(service) = parse_service_or_all(&service) {
-                    self.registry.with(|state| state.unsubscribe(watcher, service));
+                    watch.unsubscribe(service);
                 }
             }
-            (Request::Acknowledge(acknowledgement), Some(watcher)) => {
-                let service = parse_service(&acknowledgement.service)?;
-                self.registry
-                    .with(|state| state.acknowledge(watcher, &service, acknowledgement.revision));
+            (Request::Acknowledge(applied), Some(watch)) => {
+                watch.acknowledge(&parse_service(&applied.service)?, applied.revision);
             }
             (Request::Ping(_), Some(_)) => {
                 self.pings = true;
@@ -109,44 +98,6 @@ impl Session {
         }
         Ok(None)
     }
-
-    fn open(&self, Watcher { name, id, observer }: Watcher) -> Result<WatcherId, Status> {
-        let or = |text: String, default: String| if text.is_empty() { default } else { text };
-        let (name, id) =
-            (or(name, self.caller.to_string()), or(id, format!("{:016x}", fastrand::u64(..))));
-        check_name("watcher.name", &name)?;
-        check_name("watcher.id", &id)?;
-        let caller = self.caller.clone();
-        let may_discover = Box::new(move |service: &str| caller.may(Grant::Discover, service));
-        let client = client_of(self.caller.address().ip());
-        let info = WatcherInfo { id: id.into(), name: name.into(), client, observer, may_discover };
-        Ok(self.registry.with(|state| state.open_watch(info))?)
-    }
-
-    fn subscribe(&self, watcher: WatcherId, service: &str) -> Result<(), Status> {
-        let service = parse_service_or_all(service)?;
-        match &service {
-            Some(service) => self.caller.require(Grant::Discover, service)?,
-            None => self.caller.require_any(Grant::Discover)?,
-        }
-        Ok(self.registry.with(|state| state.subscribe(watcher, service))?)
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        if let Some(watcher) = self.watcher {
-            self.registry.with(|state| state.close_watch(watcher));
-        }
-    }
-}
-
-fn next_update(registry: &Registry, watcher: WatcherId) -> impl Future<Output = Update> {
-    poll_fn(move |context| {
-        registry
-            .with(|state| state.next_update(watcher, context.waker()))
-            .map_or(Poll::Pending, Poll::Ready)
-    })
 }
 
 fn write_update(update: Update) -> Response {

@@ -1,6 +1,8 @@
 //! The names of services and instances.
 
-use std::{borrow::Borrow, fmt, ops::Deref, sync::Arc};
+use std::{fmt, sync::Arc};
+
+use muster_proto::ServiceName;
 
 use super::Rejection;
 
@@ -8,72 +10,30 @@ const ALL: &str = "*";
 const MAX_SERVICE_BYTES: usize = 255;
 const MAX_NAME_BYTES: usize = 512;
 
-/// A service's name, in lower case.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct ServiceName(Arc<str>);
-
-impl ServiceName {
-    /// Checks a name given in any case.
-    pub(crate) fn new(name: &str) -> Result<Self, Rejection> {
-        let name = name.to_lowercase();
-        check_text("service", &name, MAX_SERVICE_BYTES)?;
-        if name == ALL {
-            return Err(Rejection::Invalid(
-                "service must not be `*`, which stands for every service".into(),
-            ));
-        }
-        Ok(Self(name.into()))
+/// Checks a service's name, given in any case. It must be printable text of at most 255 bytes, and not `*`.
+pub fn parse_service(name: &str) -> Result<ServiceName, Rejection> {
+    let name = ServiceName::new(name);
+    check_text("service", &name, MAX_SERVICE_BYTES)?;
+    if name.as_str() == ALL {
+        let fault = "service must not be `*`, which stands for every service";
+        return Err(Rejection::Invalid(fault.into()));
     }
-
-    /// Reads a name, or `*` for every service.
-    pub(crate) fn or_all(name: &str) -> Result<Option<Self>, Rejection> {
-        (name != ALL).then(|| Self::new(name)).transpose()
-    }
-
-    /// The reverse of [`ServiceName::or_all`].
-    pub(crate) fn text_or_all(name: Option<&Self>) -> &str {
-        name.map_or(ALL, |name| name)
-    }
-}
-
-/// Checks a service's name, given in any case.
-pub(crate) fn parse_service(name: &str) -> Result<ServiceName, Rejection> {
-    ServiceName::new(name)
+    Ok(name)
 }
 
 /// Reads a service's name, or `*` for every service.
 pub(crate) fn parse_service_or_all(name: &str) -> Result<Option<ServiceName>, Rejection> {
-    ServiceName::or_all(name)
+    (name != ALL).then(|| parse_service(name)).transpose()
 }
 
 /// The reverse of [`parse_service_or_all`].
 pub(crate) fn service_or_all(name: Option<&ServiceName>) -> &str {
-    ServiceName::text_or_all(name)
-}
-
-impl Deref for ServiceName {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl Borrow<str> for ServiceName {
-    fn borrow(&self) -> &str {
-        self
-    }
-}
-
-impl fmt::Display for ServiceName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self)
-    }
+    name.map_or(ALL, ServiceName::as_str)
 }
 
 /// Names one instance.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct InstanceKey {
+pub struct InstanceKey {
     pub(crate) service: ServiceName,
     pub(crate) id: Arc<str>,
 }
@@ -81,7 +41,7 @@ pub(crate) struct InstanceKey {
 impl InstanceKey {
     /// Checks both names.
     pub(crate) fn new(service: &str, id: &str) -> Result<Self, Rejection> {
-        let service = ServiceName::new(service)?;
+        let service = parse_service(service)?;
         check_name("id", id)?;
         Ok(Self { service, id: id.into() })
     }

@@ -6,13 +6,19 @@ use super::{Edits, InstanceKey, Record, ServiceName};
 
 /// Whether an instance should be called. Only `Up` instances get traffic.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(crate) enum Status {
+pub enum Status {
+    /// It can take calls.
     #[default]
     Up,
+    /// It is unhealthy.
     Down,
+    /// It is not ready yet.
     Starting,
+    /// It has been taken out of traffic on purpose.
     OutOfService,
+    /// An Eureka client reported this.
     Unknown,
+    /// It is finishing its calls before it stops.
     Draining,
 }
 
@@ -45,6 +51,10 @@ impl StatusCounts {
         self.0.iter().sum()
     }
 
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self(std::array::from_fn(|index| self.0[index] + other.0[index]))
+    }
+
     /// Moves one instance from one status to another, where `None` is unlisted.
     pub(crate) fn shift(&mut self, from: Option<Status>, to: Option<Status>) {
         if let Some(from) = from {
@@ -58,9 +68,11 @@ impl StatusCounts {
 
 /// A listed instance. It is cheap to clone, so readers copy listings under the lock and encode them outside it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Listing {
-    pub(crate) id: Arc<str>,
-    pub(crate) record: Arc<Record>,
+pub struct Listing {
+    /// Unique within its service.
+    pub id: Arc<str>,
+    /// What the instance reported.
+    pub record: Arc<Record>,
     pub(crate) edits: Option<Arc<Edits>>,
     /// No node can confirm the lease, and the instance is being kept for a bounded time.
     pub(crate) suspect: bool,
@@ -78,7 +90,7 @@ impl Listing {
     }
 
     /// The status in effect. No override puts traffic on an instance that says it cannot take any.
-    pub(crate) fn status(&self) -> Status {
+    pub fn status(&self) -> Status {
         match (self.record.status, self.status_override()) {
             (_, Some(Status::Draining)) => Status::Draining,
             (Status::Up | Status::OutOfService, Some(status)) => status,
@@ -91,12 +103,12 @@ impl Listing {
     }
 
     /// The weight in effect.
-    pub(crate) fn weight(&self) -> Option<u32> {
+    pub fn weight(&self) -> Option<u32> {
         self.edits.as_ref().and_then(|edits| edits.weight()).or(self.record.weight)
     }
 
     /// The zone in effect. Spring keeps the zone and version in the metadata, so an edit of those keys changes them too.
-    pub(crate) fn zone(&self) -> &str {
+    pub fn zone(&self) -> &str {
         self.edited("zone").unwrap_or(self.record.zone())
     }
 
@@ -109,7 +121,7 @@ impl Listing {
     }
 
     /// The metadata in effect.
-    pub(crate) fn metadata(&self) -> BTreeMap<&str, &str> {
+    pub fn metadata(&self) -> BTreeMap<&str, &str> {
         self.record.metadata().chain(self.edits.iter().flat_map(|edits| edits.metadata())).collect()
     }
 }

@@ -9,19 +9,25 @@ mod record;
 mod time;
 pub(crate) mod wire;
 
+use std::{error::Error, sync::Arc};
+
 pub(crate) use claim::{Caller, CallerKey, Claim, Fact, Lease, Tombstone};
 pub(crate) use edits::{Edit, Edits};
-pub(crate) use key::{
-    InstanceKey, ServiceName, check_name, parse_service, parse_service_or_all, service_or_all,
-};
-pub(crate) use listing::{Listing, Status, StatusCounts};
+pub use key::{InstanceKey, parse_service};
+pub(crate) use key::{check_name, parse_service_or_all, service_or_all};
+pub(crate) use listing::StatusCounts;
+pub use listing::{Listing, Status};
+pub(crate) use muster_proto::ServiceName;
+use muster_server_kit::Denied;
 pub(crate) use quota::Quota;
-pub(crate) use record::{LeaseKind, Record, Registration};
+pub use record::Record;
+pub(crate) use record::{LeaseKind, Registration};
 pub(crate) use time::{Clock, NodeId, Now, Stamp, Tick};
 
-/// Why a write was turned down. Nothing has changed.
+/// Why a request was refused. Nothing has changed.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Rejection {
+#[non_exhaustive]
+pub enum Rejection {
     /// The input is wrong. The text names the field.
     #[error("{0}")]
     Invalid(String),
@@ -34,7 +40,18 @@ pub(crate) enum Rejection {
     /// Other instances of the service are being refreshed, or this one is already.
     #[error("{0}")]
     OutOfTurn(String),
-    /// This node cannot take the write now, though another may.
-    #[error("{0}")]
-    Unavailable(String),
+    /// The caller lacks a grant.
+    #[error(transparent)]
+    Denied(#[from] Denied),
+    /// This node does not have the whole registry yet.
+    #[error("this registry node is starting; try another")]
+    Starting,
+    /// An edit could not be written to this node's disk, though another node may take it.
+    #[error("the edit was not made")]
+    NotSaved(#[source] Arc<dyn Error + Send + Sync>),
+}
+
+/// An error and its sources as one line, for a reply or the log.
+pub(crate) fn with_sources(error: &(dyn Error + 'static)) -> String {
+    anyhow::Chain::new(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

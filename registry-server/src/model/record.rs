@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, iter, time::Duration};
 
+use prost::{decode_length_delimiter, encode_length_delimiter, length_delimiter_len};
+
 use super::{Rejection, Stamp, Status, check_name};
 
 /// The most that one record's texts and attachment may add up to. With its edits, a record must fit one gossip message.
@@ -60,21 +62,23 @@ impl Registration {
 
 /// One registration of an instance. It never changes: a new registration makes a new record.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Record {
+pub struct Record {
     /// Orders this record among the instance's registrations and cancels.
     pub(crate) stamp: Stamp,
     pub(crate) kind: LeaseKind,
     /// When the instance first reported `UP`, in milliseconds since the Unix epoch, or 0.
     pub(crate) up_since: u64,
-    pub(crate) port: u16,
-    pub(crate) secure_port: u16,
+    /// 0 if there is no plain port.
+    pub port: u16,
+    /// 0 if there is no TLS port.
+    pub secure_port: u16,
     pub(crate) weight: Option<u32>,
     /// The status that the instance reported. [`Listing::status`](super::Listing::status) is the one in effect.
     pub(crate) status: Status,
     pub(crate) by_user: bool,
     lease_millis: u32,
-    /// Host, IP address, zone, version, then metadata keys and values in key order. Each follows one character whose
-    /// code is its length in bytes, so that together they are valid UTF-8. The attachment follows them.
+    /// Host, IP address, zone, version, then metadata keys and values in key order. Each follows its length as a
+    /// varint, and the attachment follows them all. One allocation takes far less memory than one for each text.
     packed: Box<[u8]>,
     texts_length: u16,
 }
@@ -88,18 +92,13 @@ impl Record {
         up_since: u64,
     ) -> Result<Self, Rejection> {
         registration.check()?;
-        let length_of = |text: &String| {
-            let length = u32::try_from(text.len()).ok().and_then(char::from_u32);
-            length.expect("the size limit is below the first surrogate")
-        };
         let size: usize =
-            registration.texts().map(|text| length_of(text).len_utf8() + text.len()).sum();
-        let mut texts = String::with_capacity(size + registration.attachment.len());
+            registration.texts().map(|text| length_delimiter_len(text.len()) + text.len()).sum();
+        let mut packed = Vec::with_capacity(size + registration.attachment.len());
         for text in registration.texts() {
-            texts.push(length_of(text));
-            texts.push_str(text);
+            encode_length_delimiter(text.len(), &mut packed).expect("a Vec has room for anything");
+            packed.extend(text.as_bytes());
         }
-        let mut packed = texts.into_bytes();
         packed.extend(&registration.attachment);
         Ok(Self {
             stamp,
@@ -121,11 +120,13 @@ impl Record {
         Duration::from_millis(self.lease_millis.into())
     }
 
-    pub(crate) fn host(&self) -> &str {
+    /// The name or address that callers dial.
+    pub fn host(&self) -> &str {
         self.text(0)
     }
 
-    pub(crate) fn ip(&self) -> &str {
+    /// Its IP address, or empty if it reported none.
+    pub fn ip(&self) -> &str {
         self.text(1)
     }
 
@@ -140,7 +141,7 @@ impl Record {
     /// The metadata that the instance reported, in key order.
     pub(crate) fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
         let mut texts = self.texts().skip(4);
-        iter::from_fn(move || Some((texts.next()?, texts.next()?)))
+        iter::from_fn(move || Some((as_text(texts.next()?), as_text(texts.next()?))))
     }
 
     /// See [`Registration::attachment`].
@@ -159,18 +160,19 @@ impl Record {
     }
 
     fn text(&self, index: usize) -> &str {
-        self.texts().nth(index).unwrap_or_default()
+        self.texts().nth(index).map_or("", as_text)
     }
 
-    fn texts(&self) -> impl Iterator<Item = &str> {
-        let texts = &self.packed[..self.texts_length.into()];
-        let mut rest = str::from_utf8(texts).expect("they were packed as a string");
+    fn texts(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.packed[..self.texts_length.into()];
         iter::from_fn(move || {
-            let mut chars = rest.chars();
-            let length = chars.next()? as usize;
-            let text;
-            (text, rest) = chars.as_str().split_at(length);
-            Some(text)
+            rest.first()?;
+            let length = decode_length_delimiter(&mut rest).ok()?;
+            rest.split_off(..length)
         })
     }
+}
+
+fn as_text(packed: &[u8]) -> &str {
+    str::from_utf8(packed).expect("it was packed from a string")
 }

@@ -4,6 +4,7 @@ mod storage;
 
 use std::{
     collections::BTreeSet,
+    fmt,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -33,14 +34,20 @@ const EVENT_BACKLOG: usize = 4096;
 pub(crate) type NodeUrls = BTreeSet<Arc<str>>;
 
 /// A cheap handle on one node's state.
-#[derive(Debug, Clone)]
-pub(crate) struct Registry(Arc<Shared>);
+#[derive(Clone)]
+pub(crate) struct Registry(Arc<Inner>);
 
-#[derive(Debug)]
-struct Shared {
-    guarded: Mutex<Guarded>,
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registry").finish_non_exhaustive()
+    }
+}
+
+struct Inner {
+    locked: Mutex<Locked>,
     rules: Rules,
     started: Instant,
+    wall_clock: Box<dyn Fn() -> u64 + Send + Sync>,
     storage: Storage,
     earlier_deadline: Notify,
     facts: Notify,
@@ -53,22 +60,30 @@ struct Shared {
 }
 
 #[derive(Debug)]
-struct Guarded {
+struct Locked {
     state: State,
     /// When the timer task will next wake by itself.
     armed: Tick,
 }
 
 impl Registry {
-    pub(crate) fn new(node: NodeId, url: &str, rules: Rules, disk: Disk) -> Self {
+    /// `wall_clock` gives milliseconds since the Unix epoch.
+    pub(crate) fn new(
+        node: NodeId,
+        url: &str,
+        rules: Rules,
+        disk: Disk,
+        wall_clock: impl Fn() -> u64 + Send + Sync + 'static,
+    ) -> Self {
         let started = Instant::now();
-        let state = State::new(node, url, rules.clone(), now(started));
-        Self(Arc::new(Shared {
+        let state = State::new(node, url, rules.clone(), Now { tick: Tick(0), wall: wall_clock() });
+        Self(Arc::new(Inner {
             nodes: watch::Sender::new(state.node_urls()),
             serving: watch::Sender::new(state.is_serving()),
-            guarded: Mutex::new(Guarded { state, armed: Tick::NEVER }),
+            locked: Mutex::new(Locked { state, armed: Tick::NEVER }),
             rules,
             started,
+            wall_clock: Box::new(wall_clock),
             storage: Storage::new(disk),
             earlier_deadline: Notify::new(),
             facts: Notify::new(),
@@ -81,22 +96,22 @@ impl Registry {
 
     /// Runs `work` on the state as it is at this instant. Everything in one call is one snapshot and one atomic step.
     pub(crate) fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
-        let shared = &*self.0;
-        let mut guard = shared.guarded.lock();
-        let Guarded { state, armed } = &mut *guard;
-        state.advance(now(shared.started));
+        let inner = &*self.0;
+        let mut guard = inner.locked.lock();
+        let Locked { state, armed } = &mut *guard;
+        state.advance(Now { tick: Tick(0) + inner.started.elapsed(), wall: (inner.wall_clock)() });
         let result = work(state);
         let effects = state.take_effects();
         // These are sent under the lock, so that they arrive in the order in which they happened.
         if effects.nodes_changed {
             let urls = state.node_urls();
-            shared.nodes.send_if_modified(|known| std::mem::replace(known, urls) != *known);
+            inner.nodes.send_if_modified(|known| std::mem::replace(known, urls) != *known);
         }
-        if !effects.events.is_empty() && shared.events.receiver_count() > 0 {
-            effects.events.iter().for_each(|event| _ = shared.events.send(event.clone()));
+        if !effects.events.is_empty() && inner.events.receiver_count() > 0 {
+            effects.events.iter().for_each(|event| _ = inner.events.send(event.clone()));
         }
         for event in effects.events.iter().filter(|event| event.is_transition) {
-            _ = shared.transitions.send(event.change.clone());
+            _ = inner.transitions.send(event.change.clone());
         }
         let (deadline, has_facts) = (state.next_deadline(), state.has_facts());
         let rearm = deadline < *armed;
@@ -105,10 +120,10 @@ impl Registry {
 
         effects.wakers.into_iter().for_each(Waker::wake);
         for (wanted, task) in [
-            (has_facts, &shared.facts),
-            (rearm, &shared.earlier_deadline),
-            (effects.snapshot_stale, &shared.storage.snapshot_stale),
-            (effects.edits_unsaved, &shared.storage.edits_unsaved),
+            (has_facts, &inner.facts),
+            (rearm, &inner.earlier_deadline),
+            (effects.snapshot_stale, &inner.storage.snapshot_stale),
+            (effects.edits_unsaved, &inner.storage.edits_unsaved),
         ] {
             if wanted {
                 task.notify_one();
@@ -116,10 +131,15 @@ impl Registry {
         }
         if effects.drains_moved {
             // This fails, at no cost, when no drain is under way.
-            _ = shared.drains.send(());
+            _ = inner.drains.send(());
         }
         effects.events.iter().for_each(|event| self.record(event));
         result
+    }
+
+    /// The same for work that changes nothing.
+    pub(crate) fn read<T>(&self, work: impl FnOnce(&State) -> T) -> T {
+        self.with(|state| work(state))
     }
 
     /// Expires each lease at its deadline.
@@ -127,7 +147,7 @@ impl Registry {
         loop {
             self.with(|_| ());
             let wait = {
-                let Guarded { state, armed } = &mut *self.0.guarded.lock();
+                let Locked { state, armed } = &mut *self.0.locked.lock();
                 *armed = state.next_deadline();
                 armed.since(state.now().tick)
             };
@@ -173,13 +193,9 @@ impl Registry {
     }
 
     /// Refuses lists until the result is dropped.
-    pub(crate) fn pause_lists(&self) -> ListsHeld {
-        self.hold_lists()
-    }
-
-    pub(crate) fn hold_lists(&self) -> ListsHeld {
-        self.change_serving(State::hold_lists);
-        ListsHeld(self.clone())
+    pub(crate) fn pause_lists(&self) -> ListsPaused {
+        self.change_serving(State::pause_lists);
+        ListsPaused(self.clone())
     }
 
     /// This node's account of a drain: once it has seen the write stamped `since`, and then whenever that changes.
@@ -214,10 +230,13 @@ impl Registry {
     }
 
     /// Each change is logged by the node that holds the lease, so a cluster's logs tell it once.
-    fn record(&self, Event { change: Change { service, listing, kind }, held, .. }: &Event) {
+    fn record(
+        &self,
+        Event { change: Change { service, listing, kind }, lease_origin, .. }: &Event,
+    ) {
         self.0.changes[*kind as usize].fetch_add(1, Ordering::Relaxed);
         let (id, status, kind) = (&*listing.id, listing.status().name(), kind.name());
-        if held.is_some() {
+        if lease_origin.is_some() {
             tracing::info!(%service, id, status, "instance {kind}");
         } else {
             tracing::debug!(%service, id, status, "instance {kind}");
@@ -227,16 +246,12 @@ impl Registry {
 
 /// Keeps lists refused.
 #[derive(Debug)]
-pub(crate) struct ListsHeld(Registry);
+pub(crate) struct ListsPaused(Registry);
 
-impl Drop for ListsHeld {
+impl Drop for ListsPaused {
     fn drop(&mut self) {
-        self.0.change_serving(State::release_lists);
+        self.0.change_serving(State::resume_lists);
     }
-}
-
-fn now(started: Instant) -> Now {
-    Now { tick: Tick(0) + started.elapsed(), wall: wall_clock() }
 }
 
 /// Milliseconds since the Unix epoch.

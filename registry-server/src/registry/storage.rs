@@ -7,8 +7,8 @@ use tokio::{sync::Notify, task::spawn_blocking, time::sleep};
 
 use super::Registry;
 use crate::{
-    disk::Disk,
-    model::{Edit, InstanceKey, Listing, Rejection},
+    disk::{Disk, DiskError},
+    model::{Edit, InstanceKey, Listing, Rejection, with_sources},
     state::SavedInstance,
 };
 
@@ -32,40 +32,40 @@ enum Part {
 #[derive(Debug)]
 pub(super) struct Storage {
     disk: Disk,
-    /// Held from reading an instance's edits until they are written, so that an older version never lands on a newer.
-    edits_turn: Arc<tokio::sync::Mutex<()>>,
+    /// LeaseInfo from reading an instance's edits until they are written, so that an older version never lands on a newer.
+    edits_lock: Arc<tokio::sync::Mutex<()>>,
     /// The same for the snapshot.
-    snapshot_turn: Mutex<()>,
-    problems: Mutex<BTreeMap<Part, String>>,
+    snapshot_lock: Mutex<()>,
+    problems: Mutex<BTreeMap<Part, Arc<DiskError>>>,
     pub(super) snapshot_stale: Notify,
     pub(super) edits_unsaved: Notify,
 }
 
 impl Storage {
     pub(super) fn new(disk: Disk) -> Self {
-        let (edits_turn, snapshot_turn, problems, snapshot_stale, edits_unsaved) =
+        let (edits_lock, snapshot_lock, problems, snapshot_stale, edits_unsaved) =
             Default::default();
-        Self { disk, edits_turn, snapshot_turn, problems, snapshot_stale, edits_unsaved }
+        Self { disk, edits_lock, snapshot_lock, problems, snapshot_stale, edits_unsaved }
     }
 
     fn is_failing(&self, part: Part) -> bool {
         self.problems.lock().contains_key(&part)
     }
 
-    fn try_edits(&self) -> Result<(), String> {
-        self.note(Part::Edits, self.disk.try_edits())
-    }
-
     /// Keeps a write's outcome for the health details, and logs it when it differs from the last.
-    fn note(&self, part: Part, outcome: anyhow::Result<()>) -> Result<(), String> {
-        let outcome = outcome.map_err(|error| format!("{error:#}"));
+    fn record_outcome(
+        &self,
+        part: Part,
+        outcome: Result<(), DiskError>,
+    ) -> Result<(), Arc<DiskError>> {
+        let outcome = outcome.map_err(Arc::new);
         let mut problems = self.problems.lock();
         match &outcome {
             Ok(()) if problems.remove(&part).is_some() => {
                 tracing::info!(?part, "the data folder can be written again")
             }
             Err(problem) if problems.insert(part, problem.clone()).is_none() => {
-                tracing::error!("{problem}")
+                tracing::error!("{}", with_sources(problem))
             }
             _ => {}
         }
@@ -81,21 +81,21 @@ impl Registry {
         edit: Edit,
         by: &str,
     ) -> Result<Listing, Rejection> {
-        let turn = self.0.storage.edits_turn.clone().lock_owned().await;
+        let guard = self.0.storage.edits_lock.clone().lock_owned().await;
         let (key, by) = (key.clone(), by.to_owned());
         // This runs to its end even if the caller goes away, so the disk and the view never disagree.
         self.blocking(move |registry| {
-            let _turn = turn;
+            let _guard = guard;
             // Metadata values may be secrets.
             let (status, weight, metadata) = (edit.status, edit.weight, Vec::from_iter(edit.metadata.keys().cloned()));
             let edits = registry.with(|state| state.prepare_edit(&key, edit))?;
             let storage = &registry.0.storage;
             storage
-                .note(Part::Edits, storage.disk.save_edits(&key, Some(&edits)))
+                .record_outcome(Part::Edits, storage.disk.save_edits(&key, Some(&edits)))
                 // The file may have been replaced before the failure, so it is written again as it should be.
                 .inspect_err(|_| registry.with(|state| state.edits_not_saved(key.clone())))
                 .inspect_err(|_| storage.edits_unsaved.notify_one())
-                .map_err(|problem| Rejection::Unavailable(format!("the edit was not made: {problem}")))?;
+                .map_err(|error| Rejection::NotSaved(error))?;
             let status = status.map(|status| status.map_or("cleared", |status| status.name()));
             let weight = weight.map(|weight| weight.map_or("cleared".into(), |weight| weight.to_string()));
             tracing::info!(instance = %key, by, status, weight, ?metadata, "an operator edited an instance");
@@ -106,7 +106,7 @@ impl Registry {
 
     /// Why the disk is not up to date, if it is not.
     pub(crate) fn storage_problem(&self) -> Option<String> {
-        self.0.storage.problems.lock().values().next().cloned()
+        self.0.storage.problems.lock().values().next().map(|error| with_sources(error))
     }
 
     /// Writes what changes, for ever. Start it only once the last snapshot has been used, as it replaces that.
@@ -119,7 +119,7 @@ impl Registry {
                     sleep(RETRY).await;
                     // A refused edit may leave nothing to write, and then only a trial shows that the disk has room again.
                     if self.save_edits().await.is_ok() {
-                        _ = self.blocking(|registry| registry.0.storage.try_edits()).await;
+                        self.write(Part::Edits, Disk::try_edits).await;
                     }
                 }
             }
@@ -149,33 +149,33 @@ impl Registry {
     }
 
     /// Writes the edits that came from peers, and removes those that have gone.
-    async fn save_edits(&self) -> Result<(), String> {
+    async fn save_edits(&self) -> Result<(), Arc<DiskError>> {
         loop {
-            let turn = self.0.storage.edits_turn.clone().lock_owned().await;
+            let guard = self.0.storage.edits_lock.clone().lock_owned().await;
             let Some((key, edits)) = self.with(|state| state.next_unsaved_edits()) else {
                 return Ok(());
             };
             self.blocking(move |registry| {
-                let (_turn, storage) = (turn, &registry.0.storage);
+                let (_guard, storage) = (guard, &registry.0.storage);
                 // A removal works on a full disk too, so a success here ends no problem.
                 let saved = storage.disk.save_edits(&key, edits.as_deref());
                 saved
-                    .or_else(|error| storage.note(Part::Edits, Err(error)))
+                    .or_else(|error| storage.record_outcome(Part::Edits, Err(error)))
                     .inspect_err(|_| registry.with(|state| state.edits_not_saved(key)))
             })
             .await?;
         }
     }
 
-    async fn save_snapshot(&self) -> Result<(), String> {
+    async fn save_snapshot(&self) -> Result<(), Arc<DiskError>> {
         self.blocking(|registry| {
             let storage = &registry.0.storage;
-            let _turn = storage.snapshot_turn.lock();
+            let _guard = storage.snapshot_lock.lock();
             let (polled, now, instances) =
                 registry.with(|state| (state.polled_services(), state.now(), state.size()));
             let _span = tracing::debug_span!("snapshot", instances).entered();
             let saved = storage.disk.save_snapshot(&polled, registry.saved_instances(), now.wall);
-            storage.note(Part::Snapshot, saved)
+            storage.record_outcome(Part::Snapshot, saved)
         })
         .await
     }
@@ -199,12 +199,20 @@ impl Registry {
             if let Some(now) =
                 self.with(|state| (is_failing || state.counts().total() > 0).then(|| state.now()))
             {
-                let mark = move |storage: &Storage| {
-                    storage.note(Part::AliveMark, storage.disk.mark_alive(now.wall))
-                };
-                _ = self.blocking(move |registry| mark(&registry.0.storage)).await;
+                self.write(Part::AliveMark, move |disk| disk.mark_alive(now.wall)).await;
             }
         }
+    }
+
+    async fn write(
+        &self,
+        part: Part,
+        write: impl FnOnce(&Disk) -> Result<(), DiskError> + Send + 'static,
+    ) {
+        self.blocking(move |Self(inner)| {
+            _ = inner.storage.record_outcome(part, write(&inner.storage.disk))
+        })
+        .await;
     }
 
     async fn blocking<T: Send + 'static>(

@@ -6,7 +6,7 @@ use muster_proto::cluster::NodeState;
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, NoLabelSet},
-    metrics::MetricType,
+    metrics::MetricType::{Counter, Gauge},
 };
 
 use super::page::state_name;
@@ -25,85 +25,50 @@ impl fmt::Debug for Metrics {
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let (figures, skews) = self.registry.with(|state| (state.figures(), state.skewed_peers()));
+        let (figures, skews) = self.registry.read(|state| (state.figures(), state.skewed_peers()));
         let skew = skews.values().map(|skew| skew.size().as_secs()).max().unwrap_or(0);
-        let gauge = |value: usize| i64::try_from(value).unwrap_or(i64::MAX);
-        for (name, help, value) in [
-            ("muster_registry_services", "Services with a listed instance", figures.services),
-            (
-                "muster_registry_suspect_instances",
-                "Instances whose lease no node can confirm",
-                figures.suspect,
-            ),
-            ("muster_registry_leases", "Leases that this node holds", figures.leases),
-            (
-                "muster_registry_preserved_leases",
-                "Leases that self-preservation is keeping",
-                figures.preserved,
-            ),
-            (
-                "muster_registry_clock_skew_seconds",
-                "The largest difference between this node's clock and a peer's, or 0 if they agree",
-                skew.try_into().unwrap_or(usize::MAX),
-            ),
-            ("muster_registry_watchers", "Open watch streams", figures.watchers),
-            (
-                "muster_registry_storage_failing",
-                "1 while the data folder cannot be written",
-                self.registry.storage_problem().is_some().into(),
-            ),
-        ] {
-            encoder
-                .encode_descriptor(name, help, None, MetricType::Gauge)?
-                .encode_gauge(&gauge(value))?;
-        }
+        let whole = |value: usize| i64::try_from(value).unwrap_or(i64::MAX);
+        let mut gauge = |name: &str, help: &str, value: usize| {
+            encoder.encode_descriptor(name, help, None, Gauge)?.encode_gauge(&whole(value))
+        };
+        gauge("services", "Services with a listed instance", figures.services)?;
+        gauge("suspect_instances", "Instances whose lease no node can confirm", figures.suspect)?;
+        gauge("leases", "Leases that this node holds", figures.leases)?;
+        gauge("preserved_leases", "Leases that self-preservation is keeping", figures.preserved)?;
+        let help =
+            "The largest difference between this node's clock and a peer's, or 0 if they agree";
+        gauge("clock_skew_seconds", help, skew.try_into().unwrap_or(usize::MAX))?;
+        gauge("watchers", "Open watch streams", figures.watchers)?;
+        let is_failing = self.registry.storage_problem().is_some();
+        gauge("storage_failing", "1 while the data folder cannot be written", is_failing.into())?;
 
-        let mut instances = encoder.encode_descriptor(
-            "muster_registry_instances",
-            "Listed instances",
-            None,
-            MetricType::Gauge,
-        )?;
+        let mut instances =
+            encoder.encode_descriptor("instances", "Listed instances", None, Gauge)?;
         for status in Status::ALL {
-            instances
-                .encode_family(&[("status", status.name())])?
-                .encode_gauge(&gauge(figures.instances.of(status)))?;
+            let count = whole(figures.instances.of(status));
+            instances.encode_family(&[("status", status.name())])?.encode_gauge(&count)?;
         }
 
         let nodes = self.cluster.nodes();
-        let mut peers = encoder.encode_descriptor(
-            "muster_registry_peers",
-            "Other nodes",
-            None,
-            MetricType::Gauge,
-        )?;
+        let mut peers = encoder.encode_descriptor("peers", "Other nodes", None, Gauge)?;
         for state in
             [NodeState::Up, NodeState::CatchingUp, NodeState::Indirect, NodeState::Unreachable]
         {
             let count = nodes.iter().filter(|node| node.state() == state).count();
-            peers.encode_family(&[("state", state_name(state))])?.encode_gauge(&gauge(count))?;
+            peers.encode_family(&[("state", state_name(state))])?.encode_gauge(&whole(count))?;
         }
 
-        let mut changes = encoder.encode_descriptor(
-            "muster_registry_changes",
-            "Changes to the view",
-            None,
-            MetricType::Counter,
-        )?;
+        let mut changes =
+            encoder.encode_descriptor("changes", "Changes to the view", None, Counter)?;
         for kind in ChangeKind::ALL {
-            let count = self.registry.change_count(kind);
             changes
                 .encode_family(&[("kind", kind.name())])?
-                .encode_counter::<NoLabelSet, _, u64>(&count, None)?;
+                .encode_counter::<NoLabelSet, _, u64>(&self.registry.change_count(kind), None)?;
         }
 
+        let help = "Changes that this node has sent its peers";
         encoder
-            .encode_descriptor(
-                "muster_registry_facts_published",
-                "Changes that this node has sent its peers",
-                None,
-                MetricType::Counter,
-            )?
+            .encode_descriptor("facts_published", help, None, Counter)?
             .encode_counter::<NoLabelSet, _, u64>(&self.cluster.facts_published(), None)
     }
 }

@@ -11,10 +11,9 @@ use serde_json::json;
 use crate::{cluster::Cluster, registry::Registry};
 
 pub(crate) fn mount(server: &mut Server, registry: &Registry, cluster: &Arc<Cluster>) {
-    server.metrics().register_collector(Box::new(metrics::Metrics {
-        registry: registry.clone(),
-        cluster: cluster.clone(),
-    }));
+    let metrics = metrics::Metrics { registry: registry.clone(), cluster: cluster.clone() };
+    let prefixed = server.metrics().sub_registry_with_prefix("muster_registry");
+    prefixed.register_collector(Box::new(metrics));
 
     let shown = (registry.clone(), cluster.clone());
     server.status_page(move |caller| page::render(&shown.0, &shown.1, caller));

@@ -29,7 +29,7 @@ pub(super) fn render(registry: &Registry, cluster: &Cluster, caller: &Caller) ->
     if caller.require_any(Grant::Discover).is_err() {
         return html! {};
     }
-    let (figures, shown, more) = registry.with(|state| {
+    let (figures, shown, more) = registry.read(|state| {
         let mut services = state.services().filter(|(name, _)| caller.may(Grant::Discover, name));
         let shown = services.by_ref().take(MAX_SERVICES).map(|(name, service)| {
             (

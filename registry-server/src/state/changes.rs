@@ -11,10 +11,12 @@ use crate::model::{InstanceKey, Listing, ServiceName, Status, Tick};
 
 /// What last happened to an instance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ChangeKind {
+pub enum ChangeKind {
     /// It appeared, or has a new record.
     Registered,
+    /// An operator changed it.
     Edited,
+    /// It was removed on request.
     Cancelled,
     /// Its last lease ran out.
     Lapsed,
@@ -51,8 +53,8 @@ pub(crate) struct Change {
 #[derive(Debug, Clone)]
 pub(crate) struct Event {
     pub(crate) change: Change,
-    /// This node holds a lease on the instance, or did until this change.
-    pub(crate) held: Option<Origin>,
+    /// Set if this node has a lease on the instance, or had one until this change.
+    pub(crate) lease_origin: Option<Origin>,
     /// The instance came, went, or has another status.
     pub(crate) is_transition: bool,
 }
@@ -122,7 +124,7 @@ impl State {
         };
         let (claim_before, census_before) = (entry.claim(), Census::of(entry));
         let edits_before = entry.edits().cloned();
-        let held_before = entry.hold.as_ref().map(|hold| hold.origin);
+        let origin_before = entry.lease.as_ref().map(|lease| lease.origin);
 
         change(entry);
         let listing = entry.merge(&key, context);
@@ -144,26 +146,26 @@ impl State {
             });
             self.aliases.shift(&key, &had, &has);
             for alias in had.iter().chain(&has) {
-                self.watchers.mark_alias(alias, &key, &mut self.effects.wakers);
+                self.watchers.mark(alias, &key, &mut self.effects.wakers);
             }
             let kind = classify(entry, listing.as_ref());
             entry.latest = listing.or(entry.latest.take());
             if let (Some(kind), Some(listing)) = (kind, entry.latest.clone()) {
                 (entry.change, entry.changed_at, service.changed_at) = (kind, now, now);
                 self.refreshes.note(&key, &listing, kind, now);
-                let held = entry.hold.as_ref().map(|hold| hold.origin).or(held_before);
+                let lease_origin = entry.lease.as_ref().map(|lease| lease.origin).or(origin_before);
                 self.effects.events.push(Event {
                     change: Change { service: name, listing, kind },
-                    held,
+                    lease_origin,
                     is_transition: from != to,
                 });
                 self.effects.snapshot_stale = true;
             }
-            self.watchers.mark(&key, &mut self.effects.wakers);
+            self.watchers.mark(&key.service, &key, &mut self.effects.wakers);
             self.effects.drains_moved = true;
         }
 
-        let due = entry.tidy(context);
+        let due = entry.prune(context);
         self.timers.set(&mut entry.timer, due, || key.clone());
         self.census.shift(census_before, Census::of(entry));
         let claim = entry.claim();

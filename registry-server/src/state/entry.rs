@@ -25,7 +25,7 @@ pub(super) struct Context<'a> {
 
 /// This node's own lease.
 #[derive(Debug)]
-pub(super) struct Hold {
+pub(super) struct OwnLease {
     pub(super) record: Arc<Record>,
     pub(super) deadline: Tick,
     pub(super) origin: Origin,
@@ -35,11 +35,11 @@ pub(super) struct Hold {
     pub(super) preserved: bool,
 }
 
-impl Hold {
+impl OwnLease {
     pub(super) fn new(record: Arc<Record>, origin: Origin, now: Tick, rules: &Rules) -> Self {
-        let mut hold = Self { record, deadline: now, origin, restored: false, preserved: false };
-        hold.deadline = now + hold.span(rules);
-        hold
+        let mut lease = Self { record, deadline: now, origin, restored: false, preserved: false };
+        lease.deadline = now + lease.span(rules);
+        lease
     }
 
     /// How long one renewal lasts.
@@ -76,7 +76,7 @@ impl PeerClaim {
 #[derive(Debug)]
 struct KeptTombstone {
     tombstone: Tombstone,
-    /// When this node learnt of it, or `NEVER` until the entry is next tidied. Its stamp says nothing of its age.
+    /// When this node learnt of it, or `NEVER` until the entry is next pruned. Its stamp says nothing of its age.
     since: Tick,
     /// As for [`Entry::edits_retired`].
     retired: bool,
@@ -95,7 +95,7 @@ const _: () = assert!(size_of::<Entry>() <= 128);
 
 #[derive(Debug)]
 pub(super) struct Entry {
-    pub(super) hold: Option<Hold>,
+    pub(super) lease: Option<OwnLease>,
     claims: Box<[PeerClaim]>,
     /// Boxed, since few entries have one.
     tombstone: Option<Box<KeptTombstone>>,
@@ -117,7 +117,7 @@ pub(super) struct Entry {
 impl Entry {
     pub(super) fn new(now: Tick) -> Self {
         Self {
-            hold: None,
+            lease: None,
             claims: Box::default(),
             tombstone: None,
             edits: None,
@@ -165,9 +165,10 @@ impl Entry {
 
     /// What this node publishes. Rules 6 and 7: that includes the tombstone and the edits, whoever made them.
     pub(super) fn claim(&self) -> Claim {
-        let hold = self.hold.as_ref().filter(|hold| !hold.restored);
+        let lease = self.lease.as_ref().filter(|lease| !lease.restored);
         Claim {
-            lease: hold.map(|hold| Lease { record: hold.record.clone(), suspect: hold.preserved }),
+            lease: lease
+                .map(|lease| Lease { record: lease.record.clone(), suspect: lease.preserved }),
             tombstone: self
                 .tombstone
                 .as_ref()
@@ -181,7 +182,7 @@ impl Entry {
     pub(super) fn take_claim(&mut self, node: NodeId, claim: Claim) {
         let Claim { mut lease, tombstone, edits } = claim;
         if let Some(tombstone) = tombstone {
-            self.bury(tombstone);
+            self.add_tombstone(tombstone);
         }
         if let Some(edits) = &edits {
             self.adopt(edits);
@@ -200,11 +201,11 @@ impl Entry {
         }
     }
 
-    pub(super) fn bury(&mut self, tombstone: Tombstone) {
-        self.bury_since(tombstone, Tick::NEVER);
+    pub(super) fn add_tombstone(&mut self, tombstone: Tombstone) {
+        self.add_tombstone_since(tombstone, Tick::NEVER);
     }
 
-    pub(super) fn bury_since(&mut self, tombstone: Tombstone, since: Tick) {
+    pub(super) fn add_tombstone_since(&mut self, tombstone: Tombstone, since: Tick) {
         if Some(tombstone) > self.tombstone() {
             self.tombstone = Some(Box::new(KeptTombstone { tombstone, since, retired: false }));
         }
@@ -239,10 +240,10 @@ impl Entry {
         // Rule 2: holders drop covered leases. One that is only superseded is left to run out, or a third node could
         // hear of its end before it hears of its successor, and drop a running instance in between.
         let confirmed_by_peer = self.is_confirmed_by_peer(context.peers);
-        let stands = self.hold.as_ref().is_some_and(|hold| self.stands(&hold.record));
-        let needless = |hold: &Hold| hold.restored && (confirmed_by_peer || !stands);
-        if self.hold.as_ref().is_some_and(|hold| self.covers(&hold.record) || needless(hold)) {
-            self.hold = None;
+        let stands = self.lease.as_ref().is_some_and(|lease| self.stands(&lease.record));
+        let needless = |lease: &OwnLease| lease.restored && (confirmed_by_peer || !stands);
+        if self.lease.as_ref().is_some_and(|lease| self.covers(&lease.record) || needless(lease)) {
+            self.lease = None;
         }
         // Rule 1: the newest record that no cancel covers wins. Rule 2: holders copy it.
         let record = self
@@ -251,13 +252,13 @@ impl Entry {
             .max_by_key(|record| record.stamp)?
             .clone();
         let mut suspect = !confirmed_by_peer;
-        if let Some(hold) = &mut self.hold {
+        if let Some(lease) = &mut self.lease {
             if stands {
-                hold.record = record.clone();
-                suspect &= !hold.is_confirmed();
+                lease.record = record.clone();
+                suspect &= !lease.is_confirmed();
             }
-            if hold.preserved && confirmed_by_peer {
-                hold.deadline = hold.deadline.min(context.now.tick + context.rules.leases.grace);
+            if lease.preserved && confirmed_by_peer {
+                lease.deadline = lease.deadline.min(context.now.tick + context.rules.leases.grace);
             }
         }
         let vouched = record.by_user && context.rules.peers_are_users();
@@ -267,21 +268,21 @@ impl Entry {
     }
 
     /// Lets go of what is no longer needed, and says when to look again.
-    pub(super) fn tidy(&mut self, context: Context<'_>) -> Tick {
+    pub(super) fn prune(&mut self, context: Context<'_>) -> Tick {
         let claims = self.claims.iter().map(|claim| claim.deadline(context)).min();
-        let hold = self.hold.as_ref().map(|hold| hold.deadline);
+        let lease = self.lease.as_ref().map(|lease| lease.deadline);
         let deadlines = [
-            self.tidy_tombstone(context),
-            self.tidy_edits(context),
-            self.tidy_removal(context),
+            self.prune_tombstone(context),
+            self.prune_edits(context),
+            self.prune_removal(context),
             claims,
-            hold,
+            lease,
         ];
         deadlines.into_iter().flatten().min().unwrap_or(Tick::NEVER)
     }
 
     /// Rule 6: a tombstone stays for as long as a lease that it covers could come back.
-    fn tidy_tombstone(&mut self, context: Context<'_>) -> Option<Tick> {
+    fn prune_tombstone(&mut self, context: Context<'_>) -> Option<Tick> {
         let life = if context.clustered { context.rules.tombstone_life() } else { CHANGE_WINDOW };
         let now = context.now.tick;
         let kept = self.tombstone.as_mut()?;
@@ -301,7 +302,7 @@ impl Entry {
     }
 
     /// Rule 7: edits go only after the instance's long absence.
-    fn tidy_edits(&mut self, context: Context<'_>) -> Option<Tick> {
+    fn prune_edits(&mut self, context: Context<'_>) -> Option<Tick> {
         let absent = self.edits.is_some() && self.listing().is_none();
         let end = absent.then(|| self.changed_at + context.rules.leases.edit_retention);
         self.edits_retired = end.is_some_and(|end| end <= context.now.tick);
@@ -311,7 +312,7 @@ impl Entry {
         end.filter(|_| !self.edits_retired)
     }
 
-    fn tidy_removal(&mut self, context: Context<'_>) -> Option<Tick> {
+    fn prune_removal(&mut self, context: Context<'_>) -> Option<Tick> {
         if self.latest.is_none() || !self.change.is_removal() {
             return None;
         }
@@ -323,7 +324,7 @@ impl Entry {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.hold.is_none()
+        self.lease.is_none()
             && self.claims.is_empty()
             && self.tombstone.is_none()
             && self.edits.is_none()
@@ -334,7 +335,7 @@ impl Entry {
     fn records(&self) -> impl Iterator<Item = &Arc<Record>> {
         let claimed =
             self.claims.iter().filter_map(|claim| claim.lease.as_ref()).map(|lease| &lease.record);
-        self.hold.iter().map(|hold| &hold.record).chain(claimed)
+        self.lease.iter().map(|lease| &lease.record).chain(claimed)
     }
 
     fn covers(&self, record: &Record) -> bool {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{State, entry::Entry};
+use super::entry::Entry;
 use crate::model::StatusCounts;
 
 #[derive(Debug)]
@@ -23,17 +23,17 @@ pub(crate) struct Figures {
 /// The figures that are kept as entries change, so that a scrape need not look at each under the lock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Census {
-    suspect: usize,
-    leases: usize,
-    preserved: usize,
+    pub(super) suspect: usize,
+    pub(super) leases: usize,
+    pub(super) preserved: usize,
 }
 
 impl Census {
     pub(super) fn of(entry: &Entry) -> Self {
         Self {
             suspect: entry.listing().is_some_and(|listing| listing.suspect).into(),
-            leases: entry.hold.is_some().into(),
-            preserved: entry.hold.as_ref().is_some_and(|hold| hold.preserved).into(),
+            leases: entry.lease.is_some().into(),
+            preserved: entry.lease.as_ref().is_some_and(|lease| lease.preserved).into(),
         }
     }
 
@@ -42,27 +42,5 @@ impl Census {
         self.suspect = self.suspect + to.suspect - from.suspect;
         self.leases = self.leases + to.leases - from.leases;
         self.preserved = self.preserved + to.preserved - from.preserved;
-    }
-}
-
-impl State {
-    pub(crate) fn figures(&self) -> Figures {
-        let Census { suspect, leases, preserved } = self.census;
-        Figures {
-            serving: self.is_serving(),
-            services: self.services().count(),
-            instances: self.counts,
-            suspect,
-            leases,
-            watchers: self.watchers.len(),
-            preserved,
-            preservation_left: (preserved > 0)
-                .then(|| self.preservation.until.since(self.now.tick)),
-        }
-    }
-
-    /// How many instances this node knows anything of, listed or not. Background work is paced by it.
-    pub(crate) fn size(&self) -> u32 {
-        self.entries.try_into().unwrap_or(u32::MAX)
     }
 }

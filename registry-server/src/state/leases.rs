@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{State, entry::Hold, refresh::Write, rules::LATE_DOWN_WINDOW};
+use super::{State, entry::OwnLease, refresh::Write, rules::LATE_DOWN_WINDOW};
 use crate::model::{
     InstanceKey, LeaseKind, Listing, Record, Registration, Rejection, Stamp, Status, Tick,
     Tombstone,
@@ -19,10 +19,22 @@ pub(crate) enum Origin {
 
 /// This node's own lease on an instance.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Held {
+pub(crate) struct LeaseInfo {
     pub(crate) origin: Origin,
     /// In milliseconds since the Unix epoch.
     pub(crate) renewed_at: u64,
+}
+
+/// Judging means looking at every entry, so a verdict stands for a time in proportion. Lapses then cost the same however
+/// large the registry is.
+const RECOUNT_DELAY_PER_ENTRY: Duration = Duration::from_micros(10);
+
+#[derive(Debug, Default)]
+pub(super) struct Preservation {
+    /// The end of the latest episode.
+    pub(super) until: Tick,
+    mass_loss: bool,
+    next_count: Tick,
 }
 
 impl State {
@@ -43,7 +55,7 @@ impl State {
         {
             return Ok(cancel);
         }
-        self.hold(key, registration, LeaseKind::Heartbeat, lease, origin, echo)
+        self.start_lease(key, registration, LeaseKind::Heartbeat, lease, origin, echo)
     }
 
     /// Registers an instance under a stream's lease. The stamp names that lease in the calls below.
@@ -53,7 +65,7 @@ impl State {
         registration: Registration,
         echo: Option<Stamp>,
     ) -> Result<Stamp, Rejection> {
-        self.hold(
+        self.start_lease(
             key,
             registration,
             LeaseKind::Stream,
@@ -82,35 +94,38 @@ impl State {
 
     /// Restarts a stream's lease, or gives `false` if a later registration or a cancel has ended it.
     pub(crate) fn ping(&mut self, key: &InstanceKey, stamp: Stamp) -> bool {
-        let Some(hold) = self.stream_hold(key, stamp) else { return false };
-        self.restart_lease(key, hold.record.clone(), Origin::Direct);
+        let Some(lease) = self.stream_lease(key, stamp) else { return false };
+        self.restart_lease(key, lease.record.clone(), Origin::Direct);
         true
     }
 
     /// Registers a stream's instance again as draining, and gives the lease's new stamp. `None` if the lease has ended.
     pub(crate) fn start_draining(&mut self, key: &InstanceKey, stamp: Stamp) -> Option<Stamp> {
-        let mut record = Record::clone(&self.stream_hold(key, stamp)?.record);
+        let mut record = Record::clone(&self.stream_lease(key, stamp)?.record);
         let stamp = self.mint(key, None);
         (record.stamp, record.status) = (stamp, Status::Draining);
-        let hold = Hold::new(Arc::new(record), Origin::Direct, self.now.tick, &self.rules);
-        self.update(key, |entry| entry.hold = Some(hold));
+        let lease = OwnLease::new(Arc::new(record), Origin::Direct, self.now.tick, &self.rules);
+        self.update(key, |entry| entry.lease = Some(lease));
         Some(stamp)
     }
 
     /// Leaves the instance of a broken stream a short grace in which to attach again.
     pub(crate) fn disconnect(&mut self, key: &InstanceKey, stamp: Stamp) {
-        let hold = self.entry(key).and_then(|entry| entry.hold.as_ref());
-        if hold.is_some_and(|hold| hold.record.stamp == stamp && hold.is_confirmed()) {
+        let lease = self.entry(key).and_then(|entry| entry.lease.as_ref());
+        if lease.is_some_and(|lease| lease.record.stamp == stamp && lease.is_confirmed()) {
             let grace_ends = self.now.tick + self.rules.leases.grace;
             self.update(key, |entry| {
-                entry.hold.iter_mut().for_each(|hold| hold.deadline = hold.deadline.min(grace_ends))
+                entry
+                    .lease
+                    .iter_mut()
+                    .for_each(|lease| lease.deadline = lease.deadline.min(grace_ends))
             });
         }
     }
 
     /// Cancels a stream's own registration. A successor that has already taken over the id is left alone.
     pub(crate) fn detach(&mut self, key: &InstanceKey, stamp: Stamp) {
-        self.update(key, |entry| entry.bury(Tombstone { stamp, cancelled: true }));
+        self.update(key, |entry| entry.add_tombstone(Tombstone { stamp, cancelled: true }));
     }
 
     /// Removes an instance, and says whether it was listed. Rule 2: an unknown one still gets a tombstone, since its
@@ -130,34 +145,34 @@ impl State {
     }
 
     /// This node's own lease on an instance, if it has been renewed here and has not run out.
-    pub(crate) fn held(&self, key: &InstanceKey) -> Option<Held> {
-        let hold = self.entry(key)?.hold.as_ref().filter(|hold| hold.is_confirmed())?;
-        Some(Held {
-            origin: hold.origin,
-            renewed_at: self.now.wall_at(hold.deadline - hold.span(&self.rules)),
+    pub(crate) fn lease_info(&self, key: &InstanceKey) -> Option<LeaseInfo> {
+        let lease = self.entry(key)?.lease.as_ref().filter(|lease| lease.is_confirmed())?;
+        Some(LeaseInfo {
+            origin: lease.origin,
+            renewed_at: self.now.wall_at(lease.deadline - lease.span(&self.rules)),
         })
     }
 
     pub(super) fn on_timer(&mut self, key: &InstanceKey, due: Tick) {
         let now = self.now.tick;
         let Some(entry) = self.entry(key).filter(|entry| entry.timer == due) else { return };
-        let lapsed = entry.hold.as_ref().filter(|hold| hold.deadline <= now);
-        let is_last_lease =
-            lapsed.is_some_and(|hold| !hold.preserved && !entry.is_confirmed_by_peer(&self.peers));
+        let lapsed = entry.lease.as_ref().filter(|lease| lease.deadline <= now);
+        let is_last_lease = lapsed
+            .is_some_and(|lease| !lease.preserved && !entry.is_confirmed_by_peer(&self.peers));
         let preserve_until = if is_last_lease { self.preserve_until() } else { None };
         self.update(key, |entry| {
             entry.timer = Tick::NEVER;
-            let Some(hold) = entry.hold.take_if(|hold| hold.deadline <= now) else { return };
+            let Some(lease) = entry.lease.take_if(|lease| lease.deadline <= now) else { return };
             if let Some(deadline) = preserve_until {
-                entry.hold = Some(Hold { deadline, preserved: true, ..hold });
-            } else if hold.record.kind == LeaseKind::Stream && !hold.restored {
+                entry.lease = Some(OwnLease { deadline, preserved: true, ..lease });
+            } else if lease.record.kind == LeaseKind::Stream && !lease.restored {
                 // Rule 4. A restored stream is exempt, as it may be alive on a node that this one cannot hear.
-                entry.bury(Tombstone { stamp: hold.record.stamp, cancelled: false });
+                entry.add_tombstone(Tombstone { stamp: lease.record.stamp, cancelled: false });
             }
         });
     }
 
-    fn hold(
+    fn start_lease(
         &mut self,
         key: &InstanceKey,
         registration: Registration,
@@ -176,7 +191,7 @@ impl State {
         let stamp = self.mint(key, echo);
         let record = Arc::new(Record::new(registration, stamp, kind, lease, up_since)?);
         let inherited = self.inherited_edits(key, &record);
-        let write = Write::Register(Hold::new(record, origin, self.now.tick, &self.rules));
+        let write = Write::Register(OwnLease::new(record, origin, self.now.tick, &self.rules));
         // A stream's stamp names its lease from now on, so that cannot wait.
         let write = if kind == LeaseKind::Stream { Some(write) } else { self.defer(key, write) };
         if let Some(write) = write {
@@ -189,23 +204,26 @@ impl State {
     }
 
     fn restart_lease(&mut self, key: &InstanceKey, record: Arc<Record>, origin: Origin) {
-        let renewed = Hold::new(record, origin, self.now.tick, &self.rules);
-        match self.entry_mut(key).and_then(|entry| entry.hold.as_mut()) {
+        let renewed = OwnLease::new(record, origin, self.now.tick, &self.rules);
+        match self.entry_mut(key).and_then(|entry| entry.lease.as_mut()) {
             // The usual case changes nothing that anyone else can see.
-            Some(hold)
-                if hold.is_confirmed()
-                    && hold.record.stamp == renewed.record.stamp
-                    && hold.deadline <= renewed.deadline =>
+            Some(lease)
+                if lease.is_confirmed()
+                    && lease.record.stamp == renewed.record.stamp
+                    && lease.deadline <= renewed.deadline =>
             {
-                *hold = renewed
+                *lease = renewed
             }
-            _ => self.update(key, |entry| entry.hold = Some(renewed)),
+            _ => self.update(key, |entry| entry.lease = Some(renewed)),
         }
     }
 
-    fn stream_hold(&self, key: &InstanceKey, stamp: Stamp) -> Option<&Hold> {
+    fn stream_lease(&self, key: &InstanceKey, stamp: Stamp) -> Option<&OwnLease> {
         let entry = self.entry(key)?;
-        entry.hold.as_ref().filter(|hold| hold.record.stamp == stamp && entry.stands(&hold.record))
+        entry
+            .lease
+            .as_ref()
+            .filter(|lease| lease.record.stamp == stamp && entry.stands(&lease.record))
     }
 
     /// The stamp of the cancel, if the instance was cancelled just now and has not come back.
@@ -213,5 +231,53 @@ impl State {
         let entry = self.entry(key).filter(|entry| entry.listing().is_none())?;
         let stamp = entry.tombstone().filter(|tombstone| tombstone.cancelled)?.stamp;
         (entry.tombstone_age(self.now.tick) < LATE_DOWN_WINDOW).then_some(stamp)
+    }
+
+    /// Until when to keep an instance that has just lost its last lease, if at all.
+    fn preserve_until(&mut self) -> Option<Tick> {
+        let (now, hold) = (self.now.tick, self.rules.hold());
+        if hold.is_zero() {
+            return None;
+        }
+        if self.preservation.next_count <= now {
+            let life = RECOUNT_DELAY_PER_ENTRY.saturating_mul(self.size());
+            let (lost, held, kept) = self.count_losses();
+            let rule = &self.rules.self_preservation;
+            self.preservation.mass_loss =
+                lost >= rule.min_instances && lost as f64 > rule.share * held as f64;
+            self.preservation.next_count = now + life.max(Duration::from_millis(1));
+            if self.preservation.mass_loss && (kept == 0 || self.preservation.until <= now) {
+                self.preservation.until = now + hold;
+                tracing::warn!(
+                    lost,
+                    held,
+                    ?hold,
+                    "many leases are running out together; keeping them as suspect"
+                );
+            }
+        }
+        (self.preservation.mass_loss && self.preservation.until > now)
+            .then_some(self.preservation.until)
+    }
+
+    /// How many of this node's leases are lost, how many it holds, and how many it is already keeping.
+    ///
+    /// Leases that went quiet together run out over a whole renewal interval. Counting those that are more than half
+    /// gone shows a mass loss at its first lapse, before anything has been removed.
+    fn count_losses(&self) -> (usize, usize, usize) {
+        let (mut lost, mut held, mut kept) = (0, 0, 0);
+        for (.., entry) in self.entries() {
+            let Some(lease) = &entry.lease else { continue };
+            if lease.preserved && lease.deadline <= self.now.tick {
+                // It is on its way out, and must not start another episode.
+                continue;
+            }
+            let overdue = lease.preserved
+                || lease.deadline.since(self.now.tick) < lease.span(&self.rules) / 2;
+            held += 1;
+            kept += usize::from(lease.preserved);
+            lost += usize::from(overdue && !entry.is_confirmed_by_peer(&self.peers));
+        }
+        (lost, held, kept)
     }
 }

@@ -3,23 +3,20 @@
 //! A driver hands [`State`] the time, calls it, and carries out its [`Effects`]. A lone node is a cluster of one: every
 //! listing is a merge of this node's own lease with what its peers have published, and [`entry`] is that merge.
 
-mod aliases;
 mod callers;
 mod changes;
 mod clocks;
-mod edits;
 mod entry;
 mod figures;
 mod leases;
 mod peers;
-mod preservation;
 mod refresh;
 mod replication;
 mod rules;
 mod service;
 #[cfg(test)]
 mod simulation;
-mod snapshot;
+mod storage;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -33,19 +30,29 @@ use std::{
 };
 
 pub(crate) use callers::Holdouts;
-pub(crate) use changes::{Change, ChangeKind, Event};
-pub(crate) use leases::Origin;
+pub use changes::ChangeKind;
+pub(crate) use changes::{Change, Event, RecentChanges};
+pub(crate) use leases::{LeaseInfo, Origin};
 pub(crate) use peers::{PeerInfo, Standing};
 pub(crate) use refresh::REFRESH_WAIT;
 pub(crate) use rules::{BEACON_INTERVAL, CHANGE_WINDOW, Rules, SILENCE};
-pub(crate) use service::Service;
-pub(crate) use snapshot::{SavedInstance, Snapshot};
-pub(crate) use watch::{Update, WatcherId, WatcherInfo};
+pub use service::Service;
+pub(crate) use storage::{SavedInstance, Snapshot};
+pub use watch::Update;
+pub(crate) use watch::{WatcherId, WatcherInfo};
 
 use self::{
-    aliases::Aliases, callers::Callers, clocks::Clocks, entry::Entry, figures::Census,
-    peers::Peers, preservation::Preservation, refresh::Refreshes, replication::Outbox,
-    timers::Timers, watch::Watchers,
+    callers::Callers,
+    clocks::Clocks,
+    entry::Entry,
+    figures::{Census, Figures},
+    leases::Preservation,
+    peers::Peers,
+    refresh::Refreshes,
+    replication::Outbox,
+    service::Aliases,
+    timers::Timers,
+    watch::Watchers,
 };
 use crate::model::{InstanceKey, Listing, NodeId, Now, Rejection, ServiceName, StatusCounts, Tick};
 
@@ -93,7 +100,7 @@ pub(crate) struct State {
     outbox: Outbox,
     unsaved_edits: BTreeSet<InstanceKey>,
     /// How many reasons there are to refuse lists.
-    list_holds: usize,
+    list_pauses: usize,
     leaving: bool,
     effects: Effects,
 }
@@ -122,7 +129,7 @@ impl State {
             poller_id: format!("polling {node}").into(),
             outbox: Outbox::default(),
             unsaved_edits: BTreeSet::new(),
-            list_holds: 0,
+            list_pauses: 0,
             leaving: false,
             effects: Effects::default(),
         }
@@ -167,13 +174,13 @@ impl State {
         self.abandon_refreshes();
     }
 
-    /// Refuses lists until the matching [`State::release_lists`].
-    pub(crate) fn hold_lists(&mut self) {
-        self.list_holds += 1;
+    /// Refuses lists until the matching [`State::resume_lists`].
+    pub(crate) fn pause_lists(&mut self) {
+        self.list_pauses += 1;
     }
 
-    pub(crate) fn release_lists(&mut self) {
-        self.list_holds -= 1;
+    pub(crate) fn resume_lists(&mut self) {
+        self.list_pauses -= 1;
         if self.is_serving() {
             self.clocks.restored.clear();
         }
@@ -181,7 +188,7 @@ impl State {
 
     /// Whether the view is complete enough to be listed. Writes are taken either way.
     pub(crate) fn is_serving(&self) -> bool {
-        self.list_holds == 0
+        self.list_pauses == 0
     }
 
     pub(crate) fn now(&self) -> Now {
@@ -209,6 +216,39 @@ impl State {
 
     pub(crate) fn listing(&self, key: &InstanceKey) -> Option<&Listing> {
         self.entry(key)?.listing()
+    }
+
+    /// The instances of other services that have this alias, among the services that `may_discover` allows.
+    pub(crate) fn aliased(
+        &self,
+        alias: &ServiceName,
+        may_discover: impl Fn(&str) -> bool,
+    ) -> Vec<Listing> {
+        self.aliases
+            .instances(alias)
+            .filter(|key| may_discover(&key.service))
+            .filter_map(|key| Some(self.listing(key)?.aliased(&key.service)))
+            .collect()
+    }
+
+    pub(crate) fn figures(&self) -> Figures {
+        let Census { suspect, leases, preserved } = self.census;
+        Figures {
+            serving: self.is_serving(),
+            services: self.services().count(),
+            instances: self.counts,
+            suspect,
+            leases,
+            watchers: self.watchers.len(),
+            preserved,
+            preservation_left: (preserved > 0)
+                .then(|| self.preservation.until.since(self.now.tick)),
+        }
+    }
+
+    /// How many instances this node knows anything of, listed or not. Background work is paced by it.
+    pub(crate) fn size(&self) -> u32 {
+        self.entries.try_into().unwrap_or(u32::MAX)
     }
 
     fn entry(&self, key: &InstanceKey) -> Option<&Entry> {

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
     ChangeKind, State,
-    entry::{Entry, Hold},
+    entry::{Entry, OwnLease},
     timers::Timers,
 };
 use crate::model::{
@@ -21,15 +21,15 @@ pub(crate) const REFRESH_WAIT: Duration = Duration::from_secs(5);
 /// A client's write.
 #[derive(Debug)]
 pub(super) enum Write {
-    Register(Hold),
+    Register(OwnLease),
     Cancel(Stamp),
 }
 
 impl Write {
     pub(super) fn apply(self, entry: &mut Entry) {
         match self {
-            Self::Register(hold) => entry.hold = Some(hold),
-            Self::Cancel(stamp) => entry.bury(Tombstone { stamp, cancelled: true }),
+            Self::Register(lease) => entry.lease = Some(lease),
+            Self::Cancel(stamp) => entry.add_tombstone(Tombstone { stamp, cancelled: true }),
         }
     }
 }
@@ -111,8 +111,7 @@ impl Refreshes {
     }
 
     fn of(&self, service: &ServiceName) -> impl Iterator<Item = (&InstanceKey, &Refresh)> {
-        let first = (!self.all.is_empty()).then(|| InstanceKey::of(service, &"".into()));
-        let from_first = first.into_iter().flat_map(|first| self.all.range(first..));
+        let from_first = self.all.range(InstanceKey::of(service, &"".into())..);
         from_first.take_while(move |(key, _)| key.service == *service)
     }
 
@@ -175,14 +174,14 @@ impl State {
         let withdraws = self.refreshes.all.contains_key(key)
             && !self.leaving
             && self.listing(key).is_some_and(|listing| is_up(&listing.record))
-            && !matches!(&write, Write::Register(hold) if is_up(&hold.record));
+            && !matches!(&write, Write::Register(lease) if is_up(&lease.record));
         let marked =
             self.refreshes.all.get_mut(key).filter(|it| withdraws && it.phase != Phase::Cancelled);
         let Some(refresh) = marked else { return Some(write) };
         refresh.deferred = Some(match (refresh.deferred.take(), write) {
             // A late `DOWN` does not undo a cancel.
-            (Some(cancel @ (_, Write::Cancel(_))), Write::Register(hold))
-                if hold.record.status == Status::Down =>
+            (Some(cancel @ (_, Write::Cancel(_))), Write::Register(lease))
+                if lease.record.status == Status::Down =>
             {
                 cancel
             }
@@ -195,7 +194,7 @@ impl State {
 
     /// The edits that a new id takes over from an instance that was refreshing at the same address.
     pub(super) fn inherited_edits(&self, key: &InstanceKey, record: &Record) -> Option<Arc<Edits>> {
-        if record.is_native() || self.refreshes.all.is_empty() || self.listing(key).is_some() {
+        if record.is_native() || self.listing(key).is_some() {
             return None;
         }
         self.refreshes.at_address(key, record).find_map(|earlier| self.edits(earlier))

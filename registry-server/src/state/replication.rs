@@ -92,28 +92,28 @@ impl State {
         let (was_known, was_heard) =
             (self.peers.standing(node).is_some(), self.peers.is_heard(node));
         self.peers.admit(node, url, self.now.tick - silent_for, self.now.tick);
-        let holds_lease =
+        let has_lease =
             |fact: &Fact| matches!(fact, Fact::Instance(_, claim) if claim.lease.is_some());
         if !was_heard && self.peers.is_heard(node) {
             tracing::info!(peer = url, facts = facts.len(), "a peer has caught up");
-            if was_known || facts.iter().any(holds_lease) {
+            if was_known || facts.iter().any(has_lease) {
                 // Rule 8: its clients have seen a history that this node's recent changes do not tell.
                 self.changes_trusted_from = self.now.tick + CHANGE_WINDOW;
                 self.version += 1;
             }
         }
 
-        let mut unsaid: BTreeSet<_> =
+        let mut missing: BTreeSet<_> =
             self.keys_where(|entry| entry.has_claim_from(node)).into_iter().collect();
         let mut gone: BTreeSet<_> = self.callers.keys_at(node).into_iter().collect();
         for fact in facts {
             match &fact {
-                Fact::Instance(key, _) => unsaid.remove(key),
+                Fact::Instance(key, _) => missing.remove(key),
                 Fact::Caller(key, _) => gone.remove(key),
             };
             self.take_fact(node, fact);
         }
-        let withdrawn = unsaid.into_iter().map(|key| Fact::Instance(key, Claim::default()));
+        let withdrawn = missing.into_iter().map(|key| Fact::Instance(key, Claim::default()));
         for fact in withdrawn.chain(gone.into_iter().map(|key| Fact::Caller(key, None))) {
             self.take_fact(node, fact);
         }

@@ -1,13 +1,16 @@
 //! One service's instances.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::entry::Entry;
-use crate::model::{Listing, StatusCounts, Tick};
+use crate::model::{InstanceKey, Listing, ServiceName, StatusCounts, Tick};
 
 /// The instances of one service.
 #[derive(Debug, Default)]
-pub(crate) struct Service {
+pub struct Service {
     /// Boxed, or a service with one instance would pay for a whole node of the tree.
     pub(super) entries: BTreeMap<Arc<str>, Box<Entry>>,
     pub(super) counts: StatusCounts,
@@ -18,7 +21,7 @@ pub(crate) struct Service {
 
 impl Service {
     /// The version of the view in which this service last changed.
-    pub(crate) fn version(&self) -> u64 {
+    pub fn version(&self) -> u64 {
         self.version
     }
 
@@ -27,7 +30,7 @@ impl Service {
     }
 
     /// The listed instances, by id.
-    pub(crate) fn listings(&self) -> impl Iterator<Item = &Listing> {
+    pub fn listings(&self) -> impl Iterator<Item = &Listing> {
         self.entries.values().filter_map(|entry| entry.listing())
     }
 
@@ -37,5 +40,35 @@ impl Service {
 
     pub(super) fn is_listed(&self) -> bool {
         self.counts.total() > 0
+    }
+}
+
+/// The listed instances that have each alias.
+#[derive(Debug, Default)]
+pub(super) struct Aliases(BTreeMap<ServiceName, BTreeSet<InstanceKey>>);
+
+impl Aliases {
+    /// Moves an instance from the aliases that it had to those that it has.
+    pub(super) fn shift(&mut self, key: &InstanceKey, from: &[ServiceName], to: &[ServiceName]) {
+        for alias in from {
+            if self.0.get_mut(alias).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.0.remove(alias);
+            }
+        }
+        for alias in to {
+            self.0.entry(alias.clone()).or_default().insert(key.clone());
+        }
+    }
+
+    pub(super) fn has(&self, alias: &ServiceName, key: &InstanceKey) -> bool {
+        self.0.get(alias).is_some_and(|keys| keys.contains(key))
+    }
+
+    pub(super) fn instances(&self, alias: &ServiceName) -> impl Iterator<Item = &InstanceKey> {
+        self.0.get(alias).into_iter().flatten()
+    }
+
+    pub(super) fn is_used(&self, alias: &ServiceName) -> bool {
+        self.0.contains_key(alias)
     }
 }

@@ -47,13 +47,18 @@ impl fmt::Debug for WatcherInfo {
 
 /// The next thing to tell a watcher.
 #[derive(Debug)]
-pub(crate) enum Update {
+pub enum Update {
+    /// One service's instances, or those of them that have changed.
     Service {
+        /// The name that was subscribed to.
         service: ServiceName,
+        /// What to acknowledge once the update has been applied.
         revision: u64,
         /// `listings` is the whole service.
         snapshot: bool,
+        /// The instances that are new or changed.
         listings: Vec<Listing>,
+        /// The ids of the instances that have gone, and why they did.
         removals: Vec<(Arc<str>, ChangeKind)>,
     },
     /// Every service's first snapshot has been given.
@@ -143,31 +148,15 @@ impl Watchers {
         self.all.len()
     }
 
-    /// Notes a change of one instance for everyone who follows its service.
-    pub(super) fn mark(&mut self, key: &InstanceKey, wakers: &mut Vec<Waker>) {
-        for id in Self::subscribers_of(&self.subscribers, &key.service) {
-            if let Some(watcher) =
-                self.all.get_mut(&id).filter(|watcher| (watcher.info.may_discover)(&key.service))
-            {
-                watcher.mark(&key.service, Some(key));
-                wakers.extend(watcher.waker.take());
-            }
-        }
-    }
-
-    /// The same for those who call the instance by an alias.
-    pub(super) fn mark_alias(
-        &mut self,
-        alias: &ServiceName,
-        key: &InstanceKey,
-        wakers: &mut Vec<Waker>,
-    ) {
-        for id in Self::subscribers_of(&self.subscribers, alias) {
+    /// Notes a change of one instance for the watchers of `name`, which is its service's name or one of its aliases.
+    pub(super) fn mark(&mut self, name: &ServiceName, key: &InstanceKey, wakers: &mut Vec<Waker>) {
+        let is_alias = *name != key.service;
+        for id in Self::subscribers_of(&self.subscribers, name) {
             if let Some(watcher) = self.all.get_mut(&id)
-                && watcher.calls(alias)
+                && (!is_alias || watcher.calls(name))
                 && (watcher.info.may_discover)(&key.service)
             {
-                watcher.mark(alias, Some(key));
+                watcher.mark(name, Some(key));
                 wakers.extend(watcher.waker.take());
             }
         }

@@ -5,6 +5,7 @@ mod bad_input;
 mod cluster;
 mod drains;
 mod durability;
+mod edge;
 mod eureka;
 mod events;
 mod leases;

@@ -25,8 +25,9 @@ use super::record::{describe, last_action, vips};
 use super::refusal::Refusal;
 use super::wire::{Format, InstanceInfo, Writer};
 use super::writes::{Renewal, Writes};
+use crate::edge::View;
 use crate::model::{InstanceKey, Listing, ServiceName};
-use crate::state::{self, Origin};
+use crate::state::Origin;
 
 /// Several times the largest record that the registry takes, which leaves room for markup and escapes.
 const MAX_INSTANCE_BYTES: usize = 256 * 1024;
@@ -72,17 +73,14 @@ struct Call<'a> {
 
 impl<'a> Call<'a> {
     async fn list(self, list: List) -> Reply {
-        // With no grant at all, an empty list would look like an empty registry.
-        self.caller.require_any(Grant::Discover)?;
         let gzip = !matches!(list, List::Vip(_)) && accepts_gzip(&self.head.headers);
         let encoding = Encoding { format: self.format(), gzip };
         Ok(list_reply(encoding, self.eureka.lists.list(list, encoding, self.caller).await?))
     }
 
     async fn application(self, name: ServiceName) -> Reply {
-        self.caller.require(Grant::Discover, &name)?;
         let encoding = Encoding { format: self.format(), gzip: false };
-        Ok(list_reply(encoding, self.eureka.lists.application(name, encoding).await?))
+        Ok(list_reply(encoding, self.eureka.lists.application(name, encoding, self.caller).await?))
     }
 
     async fn register(self, name: ServiceName, body: Body) -> Reply {
@@ -152,30 +150,26 @@ impl<'a> Call<'a> {
             return key;
         }
         let spaced = InstanceKey { id: key.id.replace('+', " ").into(), ..key.clone() };
-        let is_spaced = |state: &mut state::State| {
-            state.listing(&key).is_none() && state.listing(&spaced).is_some()
-        };
-        if self.eureka.registry.with(is_spaced) { spaced } else { key }
+        let is_spaced =
+            |view: View<'_>| view.listing(&key).is_none() && view.listing(&spaced).is_some();
+        if self.eureka.api.inspect(is_spaced) { spaced } else { key }
     }
 
     fn instance_by_id(self, id: &str) -> Reply {
         self.caller.require_any(Grant::Discover)?;
-        self.read(|state| {
-            let mut services =
-                state.services().filter(|(_, service)| service.listing(id).is_some());
-            let (name, _) = services.find(|(name, _)| self.caller.may(Grant::Discover, name))?;
-            Some(InstanceKey { service: name.clone(), id: id.into() })
+        self.read(|view| {
+            let (name, _) = view.services().find(|(_, service)| service.listing(id).is_some())?;
+            Some(InstanceKey::of(name, &id.into()))
         })
     }
 
-    fn read(self, find: impl FnOnce(&state::State) -> Option<InstanceKey>) -> Reply {
-        let (key, listing, held) = self.eureka.registry.with(|state| {
-            let found = find(state)
-                .and_then(|key| Some((state.listing(&key)?.clone(), state.held(&key), key)));
-            let absent = if state.is_serving() { Refusal::NotFound } else { Refusal::Starting };
-            found.map(|(listing, held, key)| (key, listing, held)).ok_or(absent)
+    fn read(self, find: impl FnOnce(View<'_>) -> Option<InstanceKey>) -> Reply {
+        let found = self.eureka.api.find(self.caller, |view| {
+            let key = find(view)?;
+            Some((view.listing(&key)?.clone(), view.lease_info(&key), key))
         })?;
-        Ok(self.instance_reply(&key, &listing, held.map(|held| held.renewed_at)))
+        let (listing, lease, key) = found.ok_or(Refusal::NotFound)?;
+        Ok(self.instance_reply(&key, &listing, lease.map(|lease| lease.renewed_at)))
     }
 
     fn instance_reply(
@@ -192,42 +186,25 @@ impl<'a> Call<'a> {
     }
 
     async fn batch(self, body: Body) -> Reply {
-        self.caller.require_peer()?;
+        let permit = self.eureka.api.peer_permit(self.caller)?;
         let body =
             inflate(&self.head.headers, read_body(body, MAX_BATCH_BYTES).await?, MAX_BATCH_BYTES)?;
         if self.head.headers.contains_key(MUSTER_NODE) {
-            let state = if self.eureka.registry.with(|state| state.is_serving()) {
-                SERVING
-            } else {
-                "starting"
-            };
+            let state = if self.eureka.api.check_ready().is_ok() { SERVING } else { "starting" };
             return Ok([(MUSTER_NODE, state)].into_response());
         }
         let (json, _) = body_text(&self.head.headers, &body)?;
-        Ok(document_reply(
-            Format::Json,
-            apply_batch(self.writes_from(Origin::Relayed), &json).await?,
-        ))
+        let writes = Writes { permit, relay: &self.eureka.relay };
+        Ok(document_reply(Format::Json, apply_batch(writes, &json).await?))
     }
 
     /// Checks that the caller may write to `name`, or is a peer if it says so.
     fn writes(self, grant: Grant, name: &str) -> Result<Writes<'a>, Refusal> {
-        let origin = origin(&self.head.headers);
-        match origin {
-            Origin::Direct => self.caller.require(grant, name)?,
-            Origin::Relayed => self.caller.require_peer()?,
-        }
-        Ok(self.writes_from(origin))
-    }
-
-    fn writes_from(self, origin: Origin) -> Writes<'a> {
-        Writes {
-            registry: &self.eureka.registry,
-            relay: &self.eureka.relay,
-            origin,
-            by_user: origin == Origin::Direct && !self.caller.is_anonymous(),
-            by: self.caller,
-        }
+        let permit = match origin(&self.head.headers) {
+            Origin::Direct => self.eureka.api.permit(self.caller, grant, name)?,
+            Origin::Relayed => self.eureka.api.peer_permit(self.caller)?,
+        };
+        Ok(Writes { permit, relay: &self.eureka.relay })
     }
 
     fn format(self) -> Format {

@@ -12,7 +12,6 @@ use serde_json::{Map, Value};
 
 use super::{Call, Reply, document_reply};
 use crate::eureka::Eureka;
-use crate::eureka::refusal::Refusal;
 use crate::eureka::wire::{Status, Writer};
 
 /// As many as Eureka shows.
@@ -20,38 +19,30 @@ const LATEST_CHANGES: usize = 1000;
 
 impl Call<'_> {
     pub(super) fn status(self) -> Reply {
-        self.caller.require_any(Grant::Discover)?;
-        if !self.eureka.registry.with(|state| state.is_serving()) {
-            return Err(Refusal::Starting);
-        }
+        self.eureka.api.read(self.caller, None, |_| ())?;
         let mut writer = Writer::new(self.format());
         writer.status_document(env!("CARGO_PKG_VERSION"));
         Ok(document_reply(self.format(), writer.finish()))
     }
 
     pub(super) fn overrides(self) -> Reply {
-        self.caller.require_any(Grant::Discover)?;
-        let overrides = self.eureka.registry.with(|state| {
-            let services =
-                state.services().filter(|(name, _)| self.caller.may(Grant::Discover, name));
-            let overrides =
-                services.flat_map(|(_, service)| service.listings()).filter_map(|listing| {
-                    Some((
-                        listing.id.to_string(),
-                        Value::from(Status::from(listing.status_override()?).name()),
-                    ))
-                });
-            state.is_serving().then(|| overrides.collect::<Map<_, _>>())
-        });
-        Ok(Json(overrides.ok_or(Refusal::Starting)?).into_response())
+        let overrides: Map<_, _> = self.eureka.api.read(self.caller, None, |view| {
+            let listings = view.services().flat_map(|(_, service)| service.listings());
+            let overrides = listings.filter_map(|listing| {
+                let status = Status::from(listing.status_override()?);
+                Some((listing.id.to_string(), Value::from(status.name())))
+            });
+            overrides.collect()
+        })?;
+        Ok(Json(overrides).into_response())
     }
 }
 
 /// `/lastn`: what has come and gone lately.
 pub(super) async fn latest(State(eureka): State<Arc<Eureka>>, caller: Caller) -> Reply {
     caller.require_any(Grant::Discover)?;
-    let mut changes = eureka.registry.with(|state| state.recent_changes()).changes;
-    changes.retain(|change| caller.may(Grant::Discover, &change.service));
+    let changes = eureka.api.find(&caller, |view| Some(view.recent_changes().changes))?;
+    let mut changes = changes.unwrap_or_default();
     changes.sort_unstable_by_key(|change| Reverse(change.listing.record.stamp));
     let page = html! {
         (DOCTYPE) meta charset="utf-8"; title { "Latest changes" }
@@ -59,7 +50,7 @@ pub(super) async fn latest(State(eureka): State<Arc<Eureka>>, caller: Caller) ->
         table {
             tr { th { "Service" } th { "Instance" } th { "Change" } }
             @for change in changes.iter().take(LATEST_CHANGES) {
-                tr { td { (change.service) } td { (change.listing.id) } td { (change.kind.name()) } }
+                tr { td { (&*change.service) } td { (change.listing.id) } td { (change.kind.name()) } }
             }
         }
     };

@@ -20,11 +20,11 @@ pub(super) use self::pages::{Document, Encoding};
 use self::pages::{Draft, Envelope, Pages};
 use self::recent::Recent;
 pub(super) use self::select::Vip;
-use self::select::{View, VipIndex};
+use self::select::VipIndex;
 use super::refusal::Refusal;
+use crate::edge::{Api, View};
 use crate::model::{ServiceName, Tick};
-use crate::registry::Registry;
-use crate::state::{CHANGE_WINDOW, State};
+use crate::state::CHANGE_WINDOW;
 
 /// Lists are cached for each user who sees only some services, and for each virtual address.
 const CACHED_LISTS: usize = 512;
@@ -85,7 +85,7 @@ type Cache<K> = Mutex<Recent<K, Arc<tokio::sync::Mutex<CachedList>>>>;
 
 /// The caches of all list replies.
 pub(super) struct Lists {
-    registry: Registry,
+    api: Api,
     lists: Cache<ListKey>,
     applications: Cache<(ServiceName, Encoding)>,
     /// When each address last fetched the registry.
@@ -96,10 +96,10 @@ pub(super) struct Lists {
 }
 
 impl Lists {
-    pub(super) fn new(registry: Registry) -> Self {
+    pub(super) fn new(api: Api) -> Self {
         Self {
-            next_delta_version: registry.with(|state| state.now().wall).cast_signed().into(),
-            registry,
+            next_delta_version: api.inspect(|view| view.now().wall).cast_signed().into(),
+            api,
             lists: Mutex::new(Recent::new(CACHED_LISTS)),
             applications: Mutex::new(Recent::new(CACHED_APPLICATIONS)),
             pollers: Mutex::new(Recent::new(REMEMBERED_POLLERS)),
@@ -123,9 +123,9 @@ impl Lists {
         encoding: Encoding,
         caller: &Caller,
     ) -> Result<Document, Refusal> {
-        let asked = self.registry.with(|state| {
-            poll(state, None).map(|()| Moment { version: state.version(), tick: state.now().tick })
-        })?;
+        let asked = self
+            .api
+            .poll(caller, None, |view| Moment { version: view.version(), tick: view.now().tick })?;
         if matches!(list, List::Full | List::Delta) {
             let last = self.pollers.lock().with(&caller.address().ip(), |last| last.replace(asked));
             let was_away = |last: Moment| {
@@ -144,9 +144,8 @@ impl Lists {
             return Ok(document);
         }
 
-        let (draft, hash, shows) = self
-            .registry
-            .with(|state| self.draft(&key.list, View { state, caller }, &cached.pages));
+        let (draft, hash, shows) =
+            self.api.read(caller, None, |view| self.draft(&key.list, view, &cached.pages))?;
         let version = match key.list {
             List::Full => 1,
             List::Delta | List::CatchUp => self.next_delta_version.fetch_add(1, Ordering::Relaxed),
@@ -156,22 +155,21 @@ impl Lists {
     }
 
     fn draft(&self, list: &List, view: View, pages: &Pages) -> (Draft, String, Moment) {
-        let (rows, hash, valid_until);
         let recent;
-        match list {
-            List::Full => (rows, hash, valid_until) = (view.everything(), view.hash(), Tick::NEVER),
+        let (rows, valid_until) = match list {
+            List::Full => (select::everything(view), Tick::NEVER),
             List::Delta | List::CatchUp => {
-                recent = view.state.recent_changes();
-                rows = view.changed(&recent.changes, *list == List::CatchUp || !recent.trusted);
-                (hash, valid_until) = (view.hash(), recent.valid_until);
+                recent = view.recent_changes();
+                let whole = *list == List::CatchUp || !recent.trusted;
+                (select::changed(view, &recent.changes, whole), recent.valid_until)
             }
-            List::Vip(vip) => {
-                rows = view.at_vip(vip, &mut self.vips.lock());
-                (hash, valid_until) =
-                    (select::hash(rows.iter().map(|row| (row.listing.status(), 1))), Tick::NEVER);
-            }
-        }
-        (pages.draft(&rows), hash, Moment { version: view.state.version(), tick: valid_until })
+            List::Vip(vip) => (select::at_vip(view, vip, &mut self.vips.lock()), Tick::NEVER),
+        };
+        let hash = match list {
+            List::Vip(_) => select::hash(rows.iter().map(|row| (row.listing.status(), 1))),
+            _ => select::hash_of_all(view),
+        };
+        (pages.draft(&rows), hash, Moment { version: view.version(), tick: valid_until })
     }
 
     /// Returns one service's `application` document.
@@ -179,12 +177,12 @@ impl Lists {
         &self,
         name: ServiceName,
         encoding: Encoding,
+        caller: &Caller,
     ) -> Result<Document, Refusal> {
-        let asked = self.registry.with(|state| {
-            poll(state, Some(&name))?;
-            let version = state.service(&name).ok_or(Refusal::NotFound)?.version();
-            Ok::<_, Refusal>(Moment { version, tick: state.now().tick })
+        let asked = self.api.poll(caller, Some(&name), |view| {
+            Some(Moment { version: view.service(&name)?.version(), tick: view.now().tick })
         })?;
+        let asked = asked.ok_or(Refusal::NotFound)?;
         let key = (name, encoding);
         let cached = self.applications.lock().with(&key, |cached| Arc::clone(cached));
         let cached = cached.lock_owned().await;
@@ -192,23 +190,15 @@ impl Lists {
             return Ok(document);
         }
 
-        let (draft, version) = self.registry.with(|state| {
-            let service = state.service(&key.0).ok_or(Refusal::NotFound)?;
+        let drafted = self.api.read(caller, Some(&key.0), |view| {
+            let service = view.service(&key.0)?;
             let rows: Vec<_> = select::rows(&key.0, service).collect();
-            Ok::<_, Refusal>((cached.pages.draft(&rows), service.version()))
+            Some((cached.pages.draft(&rows), service.version()))
         })?;
+        let (draft, version) = drafted.ok_or(Refusal::NotFound)?;
         let shows = Moment { version, tick: Tick::NEVER };
         Ok(rebuild(cached, draft, encoding, Envelope::Application, shows).await)
     }
-}
-
-/// Admits a caller who polls: drains will wait for it, and it never gets a partial registry.
-fn poll(state: &mut State, service: Option<&ServiceName>) -> Result<(), Refusal> {
-    if !state.is_serving() {
-        return Err(Refusal::Starting);
-    }
-    state.note_poll(service);
-    Ok(())
 }
 
 async fn rebuild(

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use muster_server_kit::{Caller, Grant};
-
 use super::pages::Row;
+use crate::edge::{Service, View};
 use crate::eureka::record::{details, last_action, vips};
 use crate::eureka::wire::{Action, Status};
 use crate::model::{self, Listing, ServiceName};
-use crate::state::{Change, Service, State};
+use crate::state::Change;
 
 /// A virtual address, in `vipAddress` or in `secureVipAddress`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,76 +31,48 @@ impl Vip {
 pub(super) struct VipIndex(HashMap<u64, BTreeSet<Vip>>);
 
 impl VipIndex {
-    fn refresh(&mut self, state: &State) {
+    fn refresh(&mut self, view: View) {
         let entry = |(name, service): (&ServiceName, &Service)| {
             let read =
                 || service.listings().flat_map(|listing| Vip::all_of(name, listing)).collect();
             (service.version(), self.0.remove(&service.version()).unwrap_or_else(read))
         };
-        self.0 = state.services().map(entry).collect();
+        self.0 = view.unfiltered().services().map(entry).collect();
     }
 }
 
-/// The registry as one caller may see it.
-#[derive(Clone, Copy)]
-pub(super) struct View<'a> {
-    pub(super) state: &'a State,
-    pub(super) caller: &'a Caller,
+pub(super) fn everything(view: View<'_>) -> Vec<Row<'_>> {
+    let mut all = Vec::with_capacity(view.counts().total());
+    view.services().for_each(|(name, service)| all.extend(rows(name, service)));
+    all
 }
 
-impl<'a> View<'a> {
-    pub(super) fn everything(self) -> Vec<Row<'a>> {
-        let mut all = Vec::with_capacity(self.state.counts().total());
-        self.services().for_each(|(name, service)| all.extend(rows(name, service)));
-        all
-    }
+pub(super) fn at_vip<'a>(view: View<'a>, vip: &Vip, index: &mut VipIndex) -> Vec<Row<'a>> {
+    index.refresh(view);
+    let services = view.services().filter(|(_, service)| index.0[&service.version()].contains(vip));
+    let rows = services.flat_map(|(name, service)| rows(name, service));
+    rows.filter(|row| Vip::all_of(row.service, row.listing).contains(vip)).collect()
+}
 
-    pub(super) fn at_vip(self, vip: &Vip, index: &mut VipIndex) -> Vec<Row<'a>> {
-        index.refresh(self.state);
-        let services =
-            self.services().filter(|(_, service)| index.0[&service.version()].contains(vip));
-        let rows = services.flat_map(|(name, service)| rows(name, service));
-        rows.filter(|row| Vip::all_of(row.service, row.listing).contains(vip)).collect()
-    }
-
-    /// The rows of a delta. With `whole`, every listed instance counts as changed.
-    pub(super) fn changed(self, changes: &'a [Change], whole: bool) -> Vec<Row<'a>> {
-        let mut rows = if whole { self.everything() } else { Vec::new() };
-        for Change { service, listing, kind } in
-            changes.iter().filter(|change| self.shows(&change.service))
-        {
-            if kind.is_removal() {
-                rows.push(Row { service, listing, action: Action::Deleted });
-            } else if !whole {
-                rows.push(Row { service, listing, action: last_action(listing) });
-            }
+/// The rows of a delta. With `whole`, every listed instance counts as changed.
+pub(super) fn changed<'a>(view: View<'a>, changes: &'a [Change], whole: bool) -> Vec<Row<'a>> {
+    let mut rows = if whole { everything(view) } else { Vec::new() };
+    for Change { service, listing, kind } in changes {
+        if kind.is_removal() {
+            rows.push(Row { service, listing, action: Action::Deleted });
+        } else if !whole {
+            rows.push(Row { service, listing, action: last_action(listing) });
         }
-        // If removals empty an application before its additions are applied, the Java client puts them back.
-        rows.sort_by_key(|row| (row.service, row.action == Action::Deleted));
-        rows
     }
+    // If removals empty an application before its additions are applied, the Java client puts them back.
+    rows.sort_by_key(|row| (row.service, row.action == Action::Deleted));
+    rows
+}
 
-    /// The `apps__hashcode` of all that the caller may see.
-    pub(super) fn hash(self) -> String {
-        let counts = if self.caller.may_all(Grant::Discover) {
-            vec![self.state.counts()]
-        } else {
-            self.services().map(|(_, service)| service.counts()).collect()
-        };
-        hash(
-            counts
-                .iter()
-                .flat_map(|counts| model::Status::ALL.map(|status| (status, counts.of(status)))),
-        )
-    }
-
-    fn services(self) -> impl Iterator<Item = (&'a ServiceName, &'a Service)> {
-        self.state.services().filter(move |(name, _)| self.shows(name))
-    }
-
-    fn shows(self, service: &str) -> bool {
-        self.caller.may(Grant::Discover, service)
-    }
+/// The `apps__hashcode` of all that the caller may see.
+pub(super) fn hash_of_all(view: View<'_>) -> String {
+    let counts = view.counts();
+    hash(model::Status::ALL.into_iter().map(|status| (status, counts.of(status))))
 }
 
 pub(super) fn rows<'a>(

@@ -96,8 +96,8 @@ impl Follower {
             self.seen.insert(key, Seen { renewal: (renewed_at, since), overridden, followed });
         }
         for (key, _) in earlier.into_iter().filter(|(_, gone)| gone.followed) {
-            let held = writes.registry.with(|state| state.held(&key));
-            if held.is_some_and(|held| held.origin == Origin::Relayed)
+            let own = writes.permit.api.inspect(|view| view.lease_info(&key));
+            if own.is_some_and(|own| own.origin == Origin::Relayed)
                 && !writes.relay.is_replicated(&key)
             {
                 _ = writes.cancel(&key);
@@ -117,10 +117,10 @@ fn depends_on_list(
     if instance.details.sid.as_deref() == Some(NATIVE_SID) || writes.relay.is_replicated(key) {
         return false;
     }
-    writes.registry.with(|state| match (state.held(key), state.listing(key)) {
-        (Some(held), _) => held.origin == Origin::Relayed,
+    writes.permit.api.inspect(|view| match (view.lease_info(key), view.listing(key)) {
+        (Some(own), _) => own.origin == Origin::Relayed,
         (None, Some(listing)) => listing.suspect,
-        (None, None) => state.removal_within(key, STALE_LISTING).is_none_or(|(last, kind)| {
+        (None, None) => view.removal_within(key, STALE_LISTING).is_none_or(|(last, kind)| {
             let lapsed_for_want_of_a_list =
                 kind == ChangeKind::Lapsed && before.is_some_and(|before| before.followed);
             lapsed_for_want_of_a_list
@@ -142,7 +142,7 @@ async fn follow(
     }
     // Only a change counts, since the list is slow to show an override that was set here.
     if before.is_some_and(|before| before.overridden != overridden) {
-        let own = writes.registry.with(|state| state.listing(key)?.status_override());
+        let own = writes.permit.api.inspect(|view| view.listing(key)?.status_override());
         if own.map(Status::from) != overridden {
             writes.set_override(key, overridden).await?;
         }

@@ -24,7 +24,8 @@ pub(super) use self::inbound::apply_batch;
 use self::peer::Peer;
 pub(super) use self::relay::Relay;
 use super::writes::Writes;
-use crate::registry::{ListsHeld, Registry};
+use crate::edge::Api;
+use crate::registry::ListsPaused;
 use crate::state::{Event, Origin};
 
 /// Marks a batch, or its answer, as a Muster node's. On an answer it says whether the node is [`SERVING`].
@@ -39,11 +40,10 @@ const JOIN_RETRY: Duration = Duration::from_secs(1);
 
 /// The work of talking to peers, before it is started.
 pub(super) struct Peers {
-    registry: Registry,
     peers: Vec<Peer>,
     followers: Vec<Follower>,
     events: broadcast::Receiver<Event>,
-    lists_held: ListsHeld,
+    lists_paused: ListsPaused,
 }
 
 impl Peers {
@@ -51,7 +51,7 @@ impl Peers {
     pub(super) fn new(
         urls: &[ServerUrl],
         dialer: &Dialer,
-        registry: &Registry,
+        api: &Api,
         relay: &mut Relay,
     ) -> Option<Self> {
         let both_ways = |url: &ServerUrl| {
@@ -59,31 +59,20 @@ impl Peers {
             (Peer::new(client(), outbox.clone()), Follower::new(client(), outbox))
         };
         let (peers, followers): (Vec<_>, Vec<_>) = urls.iter().map(both_ways).unzip();
-        (!peers.is_empty()).then(|| Self {
-            registry: registry.clone(),
-            peers,
-            followers,
-            events: registry.events(),
-            lists_held: registry.pause_lists(),
-        })
+        let (events, lists_paused) = (!peers.is_empty()).then(|| api.start_replicating())?;
+        Some(Self { peers, followers, events, lists_paused })
     }
 
     /// Never returns.
-    pub(super) async fn run(self, relay: &Relay) {
-        let Self { registry, mut peers, followers, events, lists_held } = self;
-        let writes = Writes {
-            registry: &registry,
-            relay,
-            origin: Origin::Relayed,
-            by_user: false,
-            by: &"an Eureka server",
-        };
+    pub(super) async fn run(self, api: &Api, relay: &Relay) {
+        let Self { mut peers, followers, events, lists_paused } = self;
+        let writes = Writes { permit: api.own_permit(Origin::Relayed, &"an Eureka server"), relay };
         let replicate = async move {
             let deadline = Instant::now() + MAX_JOIN_TIME;
             while !try_to_join(&mut peers, writes).await && Instant::now() < deadline {
                 sleep(peers.iter().filter_map(Peer::pause).max().unwrap_or(JOIN_RETRY)).await;
             }
-            drop(lists_held);
+            drop(lists_paused);
             let following = join_all(followers.into_iter().map(|follower| follower.run(writes)));
             join(join_all(peers.into_iter().map(|peer| peer.run(writes))), following).await
         };

@@ -18,14 +18,14 @@ const MAX_INSTANCES: usize = 200_000;
 
 /// What a server has not heard about one instance.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct News {
+pub(super) struct Unsent {
     record: bool,
     status: bool,
     heartbeat: bool,
     removal: bool,
 }
 
-impl News {
+impl Unsent {
     const NONE: Self = Self { record: false, status: false, heartbeat: false, removal: false };
     pub(super) const RECORD: Self = Self { record: true, ..Self::NONE };
     pub(super) const STATUS: Self = Self { status: true, ..Self::NONE };
@@ -79,7 +79,7 @@ impl News {
 /// Closed, and so free of cost, until its peer turns out to be an Eureka server.
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
-    pending: Mutex<Option<BTreeMap<InstanceKey, News>>>,
+    pending: Mutex<Option<BTreeMap<InstanceKey, Unsent>>>,
     filled: Notify,
 }
 
@@ -96,16 +96,16 @@ impl Outbox {
         *self.pending.lock() = None;
     }
 
-    pub(super) fn push(&self, key: &InstanceKey, news: News) {
+    pub(super) fn push(&self, key: &InstanceKey, unsent: Unsent) {
         if let Some(pending) = &mut *self.pending.lock()
             && (pending.len() < MAX_INSTANCES || pending.contains_key(key))
         {
-            pending.entry(key.clone()).or_default().add(news);
+            pending.entry(key.clone()).or_default().add(unsent);
             self.filled.notify_one();
         }
     }
 
-    pub(super) fn take(&self) -> Vec<(InstanceKey, News)> {
+    pub(super) fn take(&self) -> Vec<(InstanceKey, Unsent)> {
         self.pending.lock().as_mut().map(std::mem::take).into_iter().flatten().collect()
     }
 

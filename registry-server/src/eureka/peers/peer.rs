@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::batch::{Answer, Batch, Item, MAX_ITEMS, Verb};
 use super::client::{Client, PeerError, Reply};
-use super::outbox::{News, Outbox};
+use super::outbox::{Outbox, Unsent};
 use crate::eureka::wire::{Format, InstanceInfo};
 use crate::eureka::writes::Writes;
 use crate::model::{InstanceKey, Listing};
@@ -85,15 +85,15 @@ impl Peer {
         };
         if kind == Kind::Eureka {
             // Its clients poll, so a drain must wait for them.
-            writes.registry.with(|state| state.note_poll(None));
+            writes.permit.api.note_remote_polls();
         }
         if kind != self.kind {
-            self.turn_into(kind, writes);
+            self.set_kind(kind, writes);
         }
         reply
     }
 
-    fn turn_into(&mut self, kind: Kind, writes: Writes) {
+    fn set_kind(&mut self, kind: Kind, writes: Writes) {
         let peer = self.client.url();
         match &kind {
             Kind::Eureka => {
@@ -115,15 +115,15 @@ impl Peer {
 
     /// Queues a heartbeat for each chosen instance whose lease this node holds at first hand.
     fn renew_ours(&self, writes: Writes, chosen: impl Fn(&Listing) -> bool) {
-        let keys: Vec<_> = writes.registry.with(|state| {
-            let keys = state.services().flat_map(|(name, service)| {
+        let keys: Vec<_> = writes.permit.api.inspect(|view| {
+            let keys = view.services().flat_map(|(name, service)| {
                 let key = |listing: &Listing| InstanceKey::of(name, &listing.id);
                 service.listings().filter(|listing| chosen(listing)).map(key)
             });
-            keys.filter(|key| state.held(key).is_some_and(|held| held.origin == Origin::Direct))
+            keys.filter(|key| view.lease_info(key).is_some_and(|own| own.origin == Origin::Direct))
                 .collect()
         });
-        keys.iter().for_each(|key| self.outbox.push(key, News::HEARTBEAT));
+        keys.iter().for_each(|key| self.outbox.push(key, Unsent::HEARTBEAT));
     }
 
     /// Sends all the news. What cannot be sent goes back into the outbox.
@@ -131,13 +131,13 @@ impl Peer {
         let pending = self.outbox.take();
         for chunk in pending.chunks(MAX_ITEMS) {
             if self.kind == Kind::Eureka {
-                let listings: Vec<_> = writes.registry.with(|state| {
-                    chunk.iter().map(|(key, _)| state.listing(key).cloned()).collect()
+                let listings: Vec<_> = writes.permit.api.inspect(|view| {
+                    chunk.iter().map(|(key, _)| view.listing(key).cloned()).collect()
                 });
                 let items = chunk
                     .iter()
                     .zip(&listings)
-                    .flat_map(|((key, news), listing)| news.items(key, listing.as_ref()));
+                    .flat_map(|((key, unsent), listing)| unsent.items(key, listing.as_ref()));
                 let batch = Batch { replication_list: items.collect() };
                 if let Ok(Reply::Eureka(answers)) = self.send(&batch, writes).await {
                     for (item, answer) in batch.replication_list.iter().zip(answers) {
@@ -146,7 +146,7 @@ impl Peer {
                     continue;
                 }
             }
-            chunk.iter().for_each(|(key, news)| self.outbox.push(key, *news));
+            chunk.iter().for_each(|(key, unsent)| self.outbox.push(key, *unsent));
         }
     }
 
@@ -155,7 +155,7 @@ impl Peer {
             (Ok(StatusCode::NOT_FOUND), Verb::Heartbeat, _) => {
                 InstanceKey::new(&item.app_name, &item.id)
                     .iter()
-                    .for_each(|key| self.outbox.push(key, News::RECORD));
+                    .for_each(|key| self.outbox.push(key, Unsent::RECORD));
             }
             (Ok(StatusCode::CONFLICT), _, Some(newer)) => self.adopt(&newer, writes).await,
             (Ok(StatusCode::OK | StatusCode::NOT_FOUND | StatusCode::CONFLICT), ..) => {}

@@ -15,7 +15,7 @@ use tokio::sync::broadcast::{
 };
 use tokio::time::Instant;
 
-use super::outbox::{News, Outbox};
+use super::outbox::{Outbox, Unsent};
 use crate::model::{InstanceKey, Status};
 use crate::state::{Change, ChangeKind, Event, Origin};
 
@@ -72,7 +72,7 @@ impl Relay {
 
     /// Passes on a client's heartbeat.
     pub(crate) fn renewed(&self, key: &InstanceKey) {
-        self.tell(key, News::HEARTBEAT);
+        self.tell(key, Unsent::HEARTBEAT);
     }
 
     /// Notes an override that an Eureka server has set. Earlier changes are considered first, or they would look like news.
@@ -118,9 +118,12 @@ impl Relay {
         }
     }
 
-    fn consider(&self, Event { change: Change { service, listing, kind }, held, .. }: Event) {
+    fn consider(
+        &self,
+        Event { change: Change { service, listing, kind }, lease_origin, .. }: Event,
+    ) {
         let key = InstanceKey { service, id: Arc::clone(&listing.id) };
-        let is_ours = held == Some(Origin::Direct);
+        let is_ours = lease_origin == Some(Origin::Direct);
         match kind {
             ChangeKind::Registered => {
                 // An override can be older than the registration, as after a restart. Its clearing will be news.
@@ -128,29 +131,29 @@ impl Relay {
                     self.peers_have_override(&key, Some(status));
                 }
                 if is_ours {
-                    self.tell(&key, News::RECORD);
+                    self.tell(&key, Unsent::RECORD);
                 }
             }
             ChangeKind::Edited => {
                 if !self.peers_have_override(&key, listing.status_override()) {
-                    self.tell(&key, News::STATUS);
+                    self.tell(&key, Unsent::STATUS);
                 }
                 if listing.edits.is_some_and(|edits| {
                     edits.weight().is_some() || edits.metadata().next().is_some()
                 }) {
-                    self.tell(&key, News::RECORD);
+                    self.tell(&key, Unsent::RECORD);
                 }
             }
             ChangeKind::Cancelled | ChangeKind::Lapsed => {
                 self.peers_have_override(&key, None);
                 if is_ours {
-                    self.tell(&key, News::REMOVAL);
+                    self.tell(&key, Unsent::REMOVAL);
                 }
             }
         }
     }
 
-    fn tell(&self, key: &InstanceKey, news: News) {
-        self.outboxes.iter().for_each(|outbox| outbox.push(key, news));
+    fn tell(&self, key: &InstanceKey, unsent: Unsent) {
+        self.outboxes.iter().for_each(|outbox| outbox.push(key, unsent));
     }
 }

@@ -11,8 +11,6 @@ use super::ReadError;
 
 /// A registration is four levels deep.
 pub(super) const MAX_DEPTH: usize = 16;
-/// Spring sends about this many.
-const INSTANCE_FIELDS: usize = 28;
 
 /// A value in a document. As in Eureka's JSON, an XML attribute is the field `@name`, and the text beside it is `$`.
 #[derive(Debug)]
@@ -29,9 +27,8 @@ pub(super) type Fields<'a> = Vec<(Cow<'a, str>, Node<'a>)>;
 
 pub(super) fn from_json(text: &str) -> Result<Node<'_>, ReadError> {
     let mut json = serde_json::Deserializer::from_str(text);
-    let fields = json
-        .deserialize_map(Object { depth: 1, room: 0 })
-        .and_then(|fields| json.end().map(|()| fields));
+    let fields =
+        json.deserialize_map(Object { depth: 1 }).and_then(|fields| json.end().map(|()| fields));
     fields.map(Node::Object).map_err(|error| ReadError::Syntax(error.to_string()))
 }
 
@@ -41,7 +38,7 @@ fn from_raw(raw: &RawValue, depth: usize) -> serde_json::Result<Node<'_>> {
     match text.as_bytes().first() {
         Some(b'{' | b'[') if depth > MAX_DEPTH => Err(de::Error::custom(ReadError::TooDeep)),
         Some(b'{') => serde_json::Deserializer::from_str(text)
-            .deserialize_map(Object { depth, room: 0 })
+            .deserialize_map(Object { depth })
             .map(Node::Object),
         Some(b'[') => {
             let items: Vec<&RawValue> = serde_json::from_str(text)?;
@@ -63,14 +60,12 @@ struct Wrapped<'a>(Fields<'a>);
 
 impl<'a> Deserialize<'a> for Wrapped<'a> {
     fn deserialize<D: de::Deserializer<'a>>(json: D) -> Result<Self, D::Error> {
-        json.deserialize_map(Object { depth: 2, room: INSTANCE_FIELDS }).map(Self)
+        json.deserialize_map(Object { depth: 2 }).map(Self)
     }
 }
 
 struct Object {
     depth: usize,
-    /// For so many fields at first.
-    room: usize,
 }
 
 impl<'a> de::Visitor<'a> for Object {
@@ -81,7 +76,7 @@ impl<'a> de::Visitor<'a> for Object {
     }
 
     fn visit_map<M: de::MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
-        let mut fields = Vec::with_capacity(self.room);
+        let mut fields = Vec::new();
         while let Some(Borrowed(name)) = map.next_key()? {
             let node = if self.depth == 1 && name == "instance" {
                 let wrapped: Option<Wrapped> = map.next_value()?;

@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
-use super::{Origin, State, entry::Hold};
-use crate::model::{InstanceKey, Record, ServiceName, Tombstone};
+use super::{Origin, State, entry::OwnLease};
+use crate::model::{Edit, Edits, InstanceKey, Listing, Record, Rejection, ServiceName, Tombstone};
 
 /// The whole view, apart from the edits, which are saved one by one.
 #[derive(Debug, Clone, Default)]
@@ -52,7 +52,7 @@ impl State {
         entries.filter_map(|(service, id, entry)| {
             let (record, tombstone) =
                 (entry.listing().map(|listing| listing.record.clone()), entry.tombstone());
-            let restored = entry.hold.as_ref().filter(|hold| hold.restored);
+            let restored = entry.lease.as_ref().filter(|lease| lease.restored);
             (record.is_some() || tombstone.is_some() || entry.edits().is_some()).then(|| {
                 SavedInstance {
                     key: InstanceKey::of(service, id),
@@ -60,7 +60,7 @@ impl State {
                     tombstone,
                     tombstone_age: entry.tombstone_age(self.now.tick),
                     unchanged_for: self.now.tick.since(entry.changed_at),
-                    expires_at: restored.map(|hold| self.now.wall_at(hold.deadline)),
+                    expires_at: restored.map(|lease| self.now.wall_at(lease.deadline)),
                 }
             })
         })
@@ -68,7 +68,7 @@ impl State {
 
     /// Whether the view lists anything that peers have not been told of.
     pub(crate) fn has_restored_leases(&self) -> bool {
-        self.entries().any(|(.., entry)| entry.hold.as_ref().is_some_and(|hold| hold.restored))
+        self.entries().any(|(.., entry)| entry.lease.as_ref().is_some_and(|lease| lease.restored))
     }
 
     /// Takes back what holds however old a snapshot is: its tombstones, and how long instances have been away. The time
@@ -84,12 +84,12 @@ impl State {
                 continue;
             }
             let absent_since = saved.record.is_none().then(|| self.now.tick - saved.unchanged_for);
-            let buried = self.now.tick - saved.tombstone_age;
+            let removed_at = self.now.tick - saved.tombstone_age;
             self.update(&saved.key, |entry| {
                 saved
                     .tombstone
                     .into_iter()
-                    .for_each(|tombstone| entry.bury_since(tombstone, buried));
+                    .for_each(|tombstone| entry.add_tombstone_since(tombstone, removed_at));
                 if let (Some(absent_since), None) = (absent_since, &entry.latest) {
                     entry.changed_at = absent_since;
                 }
@@ -111,15 +111,61 @@ impl State {
                 continue;
             }
             let deadline = self.now.tick + left;
-            let restored =
-                Hold { record, deadline, origin: Origin::Direct, restored: true, preserved: false };
+            let restored = OwnLease {
+                record,
+                deadline,
+                origin: Origin::Direct,
+                restored: true,
+                preserved: false,
+            };
             // An instance that has been heard of since the start has a better record than this.
             if self.entry(&key).is_none_or(|entry| entry.latest.is_none()) {
-                self.update(&key, |entry| entry.hold = Some(restored));
+                self.update(&key, |entry| entry.lease = Some(restored));
             }
         }
         if age < self.rules.drain.polling_wait {
             snapshot.polled.iter().for_each(|service| self.note_poll(service.as_ref()));
         }
+    }
+
+    /// The instance's edits as they would be after this one. Nothing changes yet.
+    pub(crate) fn prepare_edit(
+        &mut self,
+        key: &InstanceKey,
+        edit: Edit,
+    ) -> Result<Edits, Rejection> {
+        let listing = self.listing(key).ok_or_else(|| Rejection::NotFound(key.clone()))?;
+        let edits = listing.edits.clone().unwrap_or_default();
+        edits.with(edit, self.mint_for_edit(key))
+    }
+
+    /// Applies edits that are on disk, and gives the listing if there is one.
+    pub(crate) fn apply_saved_edits(
+        &mut self,
+        key: &InstanceKey,
+        edits: &Edits,
+    ) -> Option<Listing> {
+        self.note_stamp(key, edits.stamp());
+        self.update(key, |entry| entry.adopt(edits));
+        if self.edits(key).as_deref() == Some(edits) {
+            self.unsaved_edits.remove(key);
+        }
+        self.listing(key).cloned()
+    }
+
+    /// Takes the next instance whose edits differ from those on disk, with `None` if they have gone.
+    pub(crate) fn next_unsaved_edits(&mut self) -> Option<(InstanceKey, Option<Arc<Edits>>)> {
+        let key = self.unsaved_edits.pop_first()?;
+        let edits = self.edits(&key);
+        Some((key, edits))
+    }
+
+    /// Puts back what [`State::next_unsaved_edits`] gave, since it could not be written.
+    pub(crate) fn edits_not_saved(&mut self, key: InstanceKey) {
+        self.unsaved_edits.insert(key);
+    }
+
+    pub(super) fn edits(&self, key: &InstanceKey) -> Option<Arc<Edits>> {
+        self.entry(key)?.edits().cloned()
     }
 }
