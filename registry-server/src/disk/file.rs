@@ -1,4 +1,4 @@
-//! The one file format: a header with a version, length-delimited messages, and a checksum of all that.
+//! The format of the registry's files: a versioned header, length-delimited messages, and a checksum that reveals damage.
 
 use std::{
     fs::{self, File},

@@ -40,7 +40,7 @@ pub(crate) struct Saved {
 pub(crate) struct Disk {
     edits: PathBuf,
     snapshot: PathBuf,
-    /// Renewals change no snapshot, so this file says until when the last one held.
+    /// Renewals change no snapshot, so this file records when the last one was still accurate.
     alive: File,
 }
 
@@ -160,7 +160,7 @@ fn parse_snapshot(mut bytes: &[u8]) -> Result<(u64, Snapshot), BoxError> {
     let header = cluster::SnapshotHeader::decode_length_delimited(&mut bytes)?;
     let polled =
         header.polled.iter().map(|name| parse_service_or_all(name)).collect::<Result<_, _>>()?;
-    // These times and the header's came from one clock, so their differences hold whatever it read.
+    // These times and the header's came from one clock, so their differences are right even if it was wrong.
     let age_of = |time: u64| Duration::from_millis(header.taken_at.saturating_sub(time));
     let mut instances = Vec::new();
     while !bytes.is_empty() {

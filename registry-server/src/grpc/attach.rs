@@ -1,4 +1,4 @@
-//! One `Attach` stream, which holds one instance's lease.
+//! One `Attach` stream. Its instance is listed while the stream is open, so a crash is noticed within seconds.
 
 use std::sync::Arc;
 

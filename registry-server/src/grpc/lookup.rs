@@ -1,4 +1,4 @@
-//! `GetService`, whose replies are encoded once for each version of a service.
+//! `GetService`. Its replies are encoded once for each version of a service, since most callers ask for the same one.
 
 use std::{future::ready, sync::Arc};
 

@@ -1,4 +1,4 @@
-//! The gRPC edge: `muster.registry.v1.Registry`.
+//! The gRPC edge, `muster.registry.v1.Registry`, which the SDK and Muster's own tools use. It only translates messages.
 
 mod attach;
 mod lookup;

@@ -1,4 +1,4 @@
-//! One `Watch` stream.
+//! One `Watch` stream. It passes subscriptions and acknowledgements to the registry, and sends updates as they are read.
 
 use std::time::Duration;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Edits, InstanceKey, Record, ServiceName, Stamp};
 
-/// The latest that one node has to say on one subject. It replaces whatever that node said on it before.
+/// What one node publishes about one instance or caller. It replaces what that node published about it before.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Fact {
     Instance(InstanceKey, Claim),
@@ -20,11 +20,11 @@ pub(crate) struct Claim {
     pub(crate) edits: Option<Arc<Edits>>,
 }
 
-/// A lease that some node holds. It has no deadline, which is why renewals need no replication.
+/// A lease as its node publishes it. It has no deadline, which is why renewals need no replication.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Lease {
     pub(crate) record: Arc<Record>,
-    /// It has run out, and its holder is keeping it for a bounded time.
+    /// It has run out, and its node is keeping it for a bounded time.
     pub(crate) suspect: bool,
 }
 

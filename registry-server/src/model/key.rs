@@ -1,4 +1,4 @@
-//! The names of services and instances.
+//! The names of services and instances. They appear in logs, pages and gossip keys, so each is checked as it comes in.
 
 use std::{fmt, sync::Arc};
 

@@ -1,4 +1,4 @@
-//! An instance as callers see it: its newest record, with an operator's edits on top.
+//! An instance as callers see it: its newest record, with an operator's edits on top. Every edge serves these.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -76,7 +76,7 @@ pub struct Listing {
     pub(crate) edits: Option<Arc<Edits>>,
     /// No node can confirm the lease, and the instance is being kept for a bounded time.
     pub(crate) suspect: bool,
-    /// No caller without credentials can have made the record, so clients may show the instance theirs.
+    /// Only an authenticated caller can have made the record, so clients may send the instance their credentials.
     pub(crate) vouched: bool,
     /// It is vouched for, and no caller without credentials can register or edit any instance of its service.
     pub(crate) restricted: bool,

@@ -1,4 +1,4 @@
-//! The values that the registry keeps, replicates and serves.
+//! The values that the registry keeps, replicates and serves. Every other module builds on them, and they do no I/O.
 
 mod claim;
 mod edits;

@@ -1,9 +1,9 @@
-//! A limit that one client cannot use up for the others.
+//! A limit on what clients may open, such as watches. It is counted by address, so one client cannot lock out the others.
 
 use std::{collections::HashMap, net::IpAddr};
 
-/// Counts what each client holds. One client may fill the limit, as a proxy in front of the registry needs to. But what
-/// the largest holder has does not count against the others, so the total can reach twice the limit and no more.
+/// Counts what each client has open. One client may fill the limit, as a proxy in front of the registry needs to. But what
+/// the largest client has does not count against the others, so the total can reach twice the limit and no more.
 #[derive(Debug, Default)]
 pub(crate) struct Quota {
     held: HashMap<IpAddr, usize>,

@@ -12,7 +12,7 @@ pub(crate) const MAX_RECORD_BYTES: usize = 32 * 1024;
 /// What a metadata entry costs beyond its text, once it is encoded for peers.
 const ENTRY_OVERHEAD: usize = 10;
 
-/// How an instance holds its place.
+/// How an instance stays registered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum LeaseKind {
     /// By an open stream to one node.
@@ -37,7 +37,7 @@ pub(crate) struct Registration {
     pub(crate) status: Status,
     /// Whatever else the edge's protocol says about the instance. The core stores and replicates it, unread.
     pub(crate) attachment: Vec<u8>,
-    /// A caller with credentials sent it, at first hand.
+    /// A caller with credentials sent it directly, and not through an Eureka server.
     pub(crate) by_user: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The driver: it gives the core its lock and its clock, and carries out what the core asks for.
+//! Runs the state machine of `state`, which has no I/O of its own: gives it a lock and a clock, and performs its effects.
 
 mod storage;
 

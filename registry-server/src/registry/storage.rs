@@ -1,4 +1,5 @@
-//! Keeping the disk in step with the state.
+//! Writes the state to disk. An edit is written before it takes effect, so that none that was acknowledged is lost. The
+//! rest is written in the background, since clients can register again.
 
 use std::{collections::BTreeMap, iter, sync::Arc, time::Duration};
 
@@ -126,7 +127,7 @@ impl Registry {
         };
         let snapshots = async {
             loop {
-                // The first is written at once, or the alive mark would vouch for an earlier run's snapshot.
+                // The first is written at once, or the alive mark would make an earlier run's snapshot look current.
                 while self.save_snapshot().await.is_err() {
                     sleep(RETRY).await;
                 }

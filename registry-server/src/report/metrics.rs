@@ -1,4 +1,4 @@
-//! Prometheus metrics, read from the state at each scrape.
+//! Prometheus metrics. They are read from the state at each scrape, so requests pay nothing for them.
 
 use std::{fmt, sync::Arc};
 

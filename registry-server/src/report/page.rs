@@ -1,4 +1,4 @@
-//! The registry's part of the status page.
+//! The registry's part of the status page, where an operator can see services and nodes with only a browser.
 
 use maud::{Markup, html};
 use muster_net::Address;

@@ -1,4 +1,4 @@
-//! The registry's own settings and flags.
+//! The registry's own settings and flags, with their defaults and allowed ranges. The server kit has the common ones.
 
 mod spring_file;
 

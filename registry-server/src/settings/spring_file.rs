@@ -1,4 +1,4 @@
-//! The keys of a Spring Eureka server's `application.yml` that only the registry has a use for.
+//! Maps the keys of an Eureka server's `application.yml` to the registry's settings, so that the file can be reused.
 
 use anyhow::{Context, ensure};
 use muster_net::ServerUrl;

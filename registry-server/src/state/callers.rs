@@ -1,4 +1,4 @@
-//! Who calls each service, across the cluster, and which of them a drain is still waiting for.
+//! Tracks who calls each service, across the cluster, so that a drain knows whose acknowledgement it still needs.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -1,4 +1,5 @@
-//! The one path by which an entry changes, and the record of what has changed lately.
+//! Every change to an entry goes through `State::update`, so that watchers, peers, the disk and the timers all learn of
+//! it. This module also lists the recent changes, from which Eureka's deltas are made.
 
 use std::{collections::btree_map, time::Duration};
 
@@ -188,7 +189,7 @@ impl State {
     }
 }
 
-/// `None` if only `suspect` differs. That is news to watchers, but when a node falls silent it must not put every
+/// `None` if only `suspect` differs. Watchers are told of that, but when a node falls silent it must not put every
 /// instance that the node held among the recent changes.
 fn classify(entry: &Entry, new: Option<&Listing>) -> Option<ChangeKind> {
     match (entry.listing(), new) {

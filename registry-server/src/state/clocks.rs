@@ -1,4 +1,4 @@
-//! Which wall clock to believe, and the stamps that are minted from it.
+//! Decides which wall clock to trust, and mints stamps from it.
 //!
 //! Nodes tell each other the time. One whose clock is far from that of the majority uses theirs, and every node reports
 //! the difference. Each clock is kept as its offset from this node's monotonic clock, so a reading stays good through a
@@ -51,7 +51,7 @@ impl fmt::Display for Skew {
     }
 }
 
-/// The last word on one peer's clock.
+/// The latest reading of one peer's clock.
 #[derive(Debug)]
 struct Reading {
     offset: Skew,

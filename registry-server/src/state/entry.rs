@@ -187,7 +187,7 @@ impl Entry {
         if let Some(edits) = &edits {
             self.adopt(edits);
         }
-        // A stamp names one record, so every holder's copy can share it.
+        // A stamp names one record, so every node's copy can share it.
         if let (Some(lease), Some(listing)) = (&mut lease, &self.latest)
             && lease.record.stamp == listing.record.stamp
         {
@@ -219,7 +219,7 @@ impl Entry {
         }
     }
 
-    /// Whether a peer that is being heard vouches for the instance.
+    /// Whether a peer that is being heard has a valid lease on the instance.
     pub(super) fn is_confirmed_by_peer(&self, peers: &Peers) -> bool {
         self.claims.iter().any(|claim| {
             let stands = |lease: &Lease| !lease.suspect && self.stands(&lease.record);
@@ -237,15 +237,15 @@ impl Entry {
             self.edits = Some(Arc::new(edits));
         }
 
-        // Rule 2: holders drop covered leases. One that is only superseded is left to run out, or a third node could
-        // hear of its end before it hears of its successor, and drop a running instance in between.
+        // Rule 2: a node drops its lease once a tombstone covers it. One that is only superseded is left to run out, or
+        // a third node could hear of its end before it hears of its successor, and drop a running instance.
         let confirmed_by_peer = self.is_confirmed_by_peer(context.peers);
         let stands = self.lease.as_ref().is_some_and(|lease| self.stands(&lease.record));
         let needless = |lease: &OwnLease| lease.restored && (confirmed_by_peer || !stands);
         if self.lease.as_ref().is_some_and(|lease| self.covers(&lease.record) || needless(lease)) {
             self.lease = None;
         }
-        // Rule 1: the newest record that no cancel covers wins. Rule 2: holders copy it.
+        // Rule 1: the newest record that no cancel covers wins. Rule 2: this node's lease takes that record.
         let record = self
             .records()
             .filter(|record| !self.covers(record))
@@ -267,7 +267,7 @@ impl Entry {
         Some(Listing { id, record, edits, suspect, vouched, restricted })
     }
 
-    /// Lets go of what is no longer needed, and says when to look again.
+    /// Drops what is no longer needed, and says when to look again.
     pub(super) fn prune(&mut self, context: Context<'_>) -> Tick {
         let claims = self.claims.iter().map(|claim| claim.deadline(context)).min();
         let lease = self.lease.as_ref().map(|lease| lease.deadline);
@@ -342,7 +342,7 @@ impl Entry {
         self.tombstone().is_some_and(|tombstone| record.stamp <= tombstone.stamp)
     }
 
-    /// Whether a lease on `record` still speaks for the instance. Rule 4: heartbeat leases stand side by side, but a
+    /// Whether a lease on `record` is still valid. Rule 4: several nodes may have heartbeat leases at once, but a
     /// stream is one process, which supersedes earlier leases and is superseded by later ones.
     pub(super) fn stands(&self, record: &Record) -> bool {
         let supersedes = |other: &Arc<Record>| {

@@ -1,4 +1,4 @@
-//! The view in numbers.
+//! The counts that metrics, health details and the status page show.
 
 use std::time::Duration;
 

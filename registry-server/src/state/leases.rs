@@ -1,4 +1,7 @@
-//! Registering, renewing, cancelling and lapsing.
+//! Registering, renewing, cancelling and lapsing, with bounded self-preservation.
+//!
+//! When many instances lose their last lease together, the fault is more likely in this node's network than in all of
+//! them. They are kept, as suspect, until one deadline, and then go whatever has happened.
 
 use std::{sync::Arc, time::Duration};
 
@@ -25,7 +28,7 @@ pub(crate) struct LeaseInfo {
     pub(crate) renewed_at: u64,
 }
 
-/// Judging means looking at every entry, so a verdict stands for a time in proportion. Lapses then cost the same however
+/// Counting losses looks at every entry, so a count is reused for a time in proportion. Lapses then cost the same however
 /// large the registry is.
 const RECOUNT_DELAY_PER_ENTRY: Duration = Duration::from_micros(10);
 

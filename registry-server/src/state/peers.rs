@@ -1,4 +1,4 @@
-//! The other nodes, and how far each can be believed.
+//! The other nodes and when each was last heard, which decides how long its leases and callers still count.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -70,7 +70,7 @@ impl Peers {
         }
     }
 
-    /// Notes a word from a peer that is being heard. Any other has to be admitted first.
+    /// Notes a message from a peer that is being heard. Any other has to be admitted first.
     pub(super) fn hear(&mut self, node: NodeId, now: Tick) -> bool {
         let heard = self.known.get_mut(&node).filter(|peer| peer.standing == Standing::Heard);
         heard.map(|peer| peer.last_heard = now).is_some()

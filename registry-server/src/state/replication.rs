@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, iter, sync::Arc, time::Duration};
 use super::{CHANGE_WINDOW, PeerInfo, State, entry::Entry};
 use crate::model::{CallerKey, Claim, Fact, InstanceKey, NodeId};
 
-/// The subjects on which this node has something new to say.
+/// The subjects on which this node has unpublished changes.
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
     /// A node with no peers keeps no outbox.
@@ -74,7 +74,7 @@ impl State {
     }
 
     /// Takes one new fact from a peer. Rule 5: a new or returning peer counts only once it has caught up, since half of
-    /// its story could list an instance that the other half removes.
+    /// its facts could list an instance that the other half removes.
     pub(crate) fn learn(&mut self, node: NodeId, fact: Fact) {
         if self.hear(node) {
             self.take_fact(node, fact);
@@ -97,7 +97,7 @@ impl State {
         if !was_heard && self.peers.is_heard(node) {
             tracing::info!(peer = url, facts = facts.len(), "a peer has caught up");
             if was_known || facts.iter().any(has_lease) {
-                // Rule 8: its clients have seen a history that this node's recent changes do not tell.
+                // Rule 8: its clients may have seen changes that are missing from this node's recent ones.
                 self.changes_trusted_from = self.now.tick + CHANGE_WINDOW;
                 self.version += 1;
             }

@@ -1,4 +1,4 @@
-//! The times and limits that the core works by.
+//! The times and limits that the core works by, derived from the settings in one place so that they fit together.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::{
 /// How long a change stays in the recent changes. Eureka's clients count on three minutes.
 pub(crate) const CHANGE_WINDOW: Duration = Duration::from_secs(180);
 
-/// A `DOWN` registration this soon after a cancel is a stopping application's last word, delivered late.
+/// A `DOWN` registration this soon after a cancel was sent by the stopping application before it, and arrived late.
 pub(super) const LATE_DOWN_WINDOW: Duration = Duration::from_secs(30);
 
 /// How often a node shows its peers that it is alive.
@@ -86,7 +86,7 @@ impl Rules {
         if self.self_preservation.enabled { self.self_preservation.hold } else { Duration::ZERO }
     }
 
-    /// A covered lease can be held by its own node, relayed once that falls silent, and held again by whoever gets it.
+    /// A covered lease can be preserved three times: by its own node, after that falls silent, and by a node that joins.
     pub(super) fn tombstone_life(&self) -> Duration {
         3 * self.hold() + TOMBSTONE_MARGIN
     }

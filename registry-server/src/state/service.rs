@@ -1,4 +1,5 @@
-//! One service's instances.
+//! One service's instances, and the index of their aliases. An alias is another name that callers know an instance by,
+//! such as Eureka's `vipAddress`, which is what Spring looks up.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

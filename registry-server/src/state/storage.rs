@@ -1,4 +1,5 @@
-//! The view as a restarted node would want to find it.
+//! What the state gives to the disk and takes back after a restart: a snapshot of the instances, and operators' edits.
+//! An edit is made in two steps, so that the driver can write it between them.
 
 use std::{
     ops::Bound::{Excluded, Included, Unbounded},
@@ -71,7 +72,7 @@ impl State {
         self.entries().any(|(.., entry)| entry.lease.as_ref().is_some_and(|lease| lease.restored))
     }
 
-    /// Takes back what holds however old a snapshot is: its tombstones, and how long instances have been away. The time
+    /// Restores what stays true however old a snapshot is: its tombstones, and how long instances have been away. The time
     /// that the node was down is added to neither age, since only the wall clock could tell it.
     pub(crate) fn restore_removals(&mut self, snapshot: &Snapshot) {
         for saved in &snapshot.instances {

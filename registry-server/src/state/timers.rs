@@ -1,4 +1,4 @@
-//! Deadlines in order.
+//! A queue of deadlines, so that the driver can sleep until the next one and nothing scans for expired entries.
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 

@@ -1,4 +1,4 @@
-//! Answers Eureka's requests. Every grant is checked here.
+//! Answers Eureka's HTTP requests: finds the route, and passes reads to the list caches and writes to `Writes`.
 
 mod operator;
 mod request;

@@ -1,4 +1,4 @@
-//! What Eureka's requests say in their headers, queries and bodies.
+//! Reads the headers, query and body of an Eureka request, allowing for the differences between client libraries.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

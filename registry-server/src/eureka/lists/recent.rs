@@ -1,4 +1,4 @@
-//! A bounded map that forgets what has not been used lately.
+//! A bounded map that forgets what has not been used lately, so that cached lists cost no memory once nobody asks.
 
 use std::collections::HashMap;
 use std::hash::Hash;

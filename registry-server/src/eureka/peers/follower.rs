@@ -1,7 +1,7 @@
 //! Follows the instances that an Eureka server lists but does not replicate, as when it has not been told of this node.
 //!
-//! Its list comes from a cache and includes what this node has sent it. So the list only keeps alive what nobody else
-//! speaks for, and replication always has the last word.
+//! Its list comes from a cache and includes what this node has sent it. So the list only renews instances that nothing
+//! else renews, and replicated writes always win.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -35,7 +35,7 @@ struct Seen {
     /// Its `lastRenewalTimestamp`, and when that was first seen.
     renewal: (Option<String>, Instant),
     overridden: Option<Status>,
-    /// This node keeps it listed on the list's word.
+    /// This node keeps it listed only because the list has it.
     followed: bool,
 }
 
@@ -107,7 +107,7 @@ impl Follower {
     }
 }
 
-/// Whether nothing but the list speaks for an instance.
+/// Whether the list is the only evidence that an instance is alive.
 fn depends_on_list(
     key: &InstanceKey,
     instance: &InstanceInfo,

@@ -1,4 +1,4 @@
-//! Applies what Eureka servers replicate to this node.
+//! Applies the batches that Eureka servers replicate to this node, so that their clients are listed here too.
 
 use http::StatusCode;
 

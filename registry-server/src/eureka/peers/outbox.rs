@@ -1,6 +1,6 @@
 //! What one Eureka server has yet to be told.
 //!
-//! It holds which instances have news, and not the news itself, which is read from the registry when it is sent. So it
+//! It records which instances have changed, and their state is read from the registry when it is sent. So it
 //! stays as small as the registry however long the server is away, and a retry never sends a stale state.
 
 use std::collections::BTreeMap;
@@ -13,7 +13,7 @@ use crate::eureka::record::last_dirty;
 use crate::eureka::wire::Status;
 use crate::model::{InstanceKey, Listing};
 
-/// Past this, news of further instances is dropped. Heartbeats and expiry then make up for it, as they do in Eureka.
+/// Past this, changes to further instances are dropped. Heartbeats and expiry then make up for them, as they do in Eureka.
 const MAX_INSTANCES: usize = 200_000;
 
 /// What a server has not heard about one instance.

@@ -1,4 +1,4 @@
-//! Keeps one Eureka server up to date, for as long as it is one.
+//! Replicates to one Eureka server, and stops when a Muster node takes over its address.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use crate::state::Origin;
 /// Also how often a Muster node is asked whether it still is one.
 const ROUND: Duration = Duration::from_secs(15);
 
-/// How long news waits for more, to share a batch with.
+/// How long a change waits for more, to share a batch with.
 const LINGER: Duration = Duration::from_millis(20);
 
 /// What a peer last turned out to be.
@@ -113,7 +113,7 @@ impl Peer {
         self.kind = kind;
     }
 
-    /// Queues a heartbeat for each chosen instance whose lease this node holds at first hand.
+    /// Queues a heartbeat for each chosen instance that renews its lease directly with this node.
     fn renew_ours(&self, writes: Writes, chosen: impl Fn(&Listing) -> bool) {
         let keys: Vec<_> = writes.permit.api.inspect(|view| {
             let keys = view.services().flat_map(|(name, service)| {
@@ -126,7 +126,7 @@ impl Peer {
         keys.iter().for_each(|key| self.outbox.push(key, Unsent::HEARTBEAT));
     }
 
-    /// Sends all the news. What cannot be sent goes back into the outbox.
+    /// Sends all the changes. What cannot be sent goes back into the outbox.
     async fn flush(&mut self, writes: Writes<'_>) {
         let pending = self.outbox.take();
         for chunk in pending.chunks(MAX_ITEMS) {

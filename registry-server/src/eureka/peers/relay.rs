@@ -1,7 +1,7 @@
 //! Decides which of the registry's changes the Eureka servers hear about.
 //!
 //! An Eureka server expects each write from the node that took it, and never back from a node that it told. So a node
-//! speaks for the instances whose leases it holds at first hand, and for edits that no Eureka server made.
+//! replicates the instances that renew directly with it, and the edits that no Eureka server made.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -75,7 +75,7 @@ impl Relay {
         self.tell(key, Unsent::HEARTBEAT);
     }
 
-    /// Notes an override that an Eureka server has set. Earlier changes are considered first, or they would look like news.
+    /// Notes an override that an Eureka server has set. Earlier changes are considered first, or they would be sent back.
     pub(crate) fn peer_sets_override(&self, key: &InstanceKey, status: Option<Status>) {
         self.catch_up();
         self.peers_have_override(key, status);
@@ -126,7 +126,7 @@ impl Relay {
         let is_ours = lease_origin == Some(Origin::Direct);
         match kind {
             ChangeKind::Registered => {
-                // An override can be older than the registration, as after a restart. Its clearing will be news.
+                // An override can be older than the registration, as after a restart. Its clearing must then be sent.
                 if let Some(status) = listing.status_override() {
                     self.peers_have_override(&key, Some(status));
                 }

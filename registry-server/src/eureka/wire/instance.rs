@@ -1,4 +1,4 @@
-//! An instance as Eureka describes it.
+//! An instance as Eureka describes it. Both formats are read into these types and written from them.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

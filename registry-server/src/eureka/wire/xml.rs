@@ -1,4 +1,4 @@
-//! XML as Eureka's XStream codec spells it.
+//! Parses and escapes XML as Eureka's XStream codec does, since its clients depend on how that spells element names.
 
 use std::borrow::Cow;
 use std::fmt::{Display, Write as _};
