@@ -1,3 +1,5 @@
+//! Formats log lines, as text or JSON, with the ids of the trace that each belongs to.
+
 use std::{fmt, sync::Arc};
 
 use serde_json::{Map, json};
@@ -12,27 +14,17 @@ use tracing_subscriber::{
     registry::LookupSpan,
 };
 
-use super::{
-    Repeats, Value,
-    layer::{Fields, resolve},
+use super::repeats::Repeats;
+use crate::context::{
+    Context,
+    trace::{Fields, Value, resolve},
 };
-use crate::context::Context;
 
-/// How log lines are written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum LogFormat {
-    /// `TIME LEVEL [app,traceId,spanId] target: message key=value`, as Sleuth writes the ids.
-    #[default]
-    Text,
-    /// One object a line: `timestamp`, `level`, `app`, `traceId`, `spanId`, `target`, `message`,
-    /// and `fields` and `spans` if there are any.
-    Json,
-}
-
+#[derive(Clone, Debug)]
 pub(super) struct Lines {
     pub(super) app: Arc<str>,
-    pub(super) format: LogFormat,
+    /// One JSON object a line, and not `TIME LEVEL [app,traceId,spanId] target: message key=value` as Sleuth writes.
+    pub(super) is_json: bool,
     pub(super) repeats: Repeats,
 }
 
@@ -52,7 +44,7 @@ where
         let statement = from_log.as_ref().unwrap_or(event.metadata());
         let may_repeat = Repeats::applies_to(statement);
         let mut text = String::new();
-        if may_repeat || self.format == LogFormat::Text {
+        if may_repeat || !self.is_json {
             let plain = format().without_time().with_level(false);
             plain.format_event(spans, Writer::new(&mut text), event)?;
         }
@@ -65,21 +57,18 @@ where
         let mut time = String::new();
         SystemTime.format_time(&mut Writer::new(&mut time))?;
         let (app, level) = (&*self.app, event.metadata().level().as_str());
-        match self.format {
-            LogFormat::Text => {
-                let (trace, span) = ids.unwrap_or_default();
-                write!(out, "{time} {level:>5} [{app},{trace},{span}] ")?;
-                write_escaped(text, &mut out)?;
+        if self.is_json {
+            let mut line = json!({ "timestamp": time, "level": level, "app": app });
+            if let Some((trace, span)) = ids {
+                line["traceId"] = trace.into();
+                line["spanId"] = span.into();
             }
-            LogFormat::Json => {
-                let mut line = json!({ "timestamp": time, "level": level, "app": app });
-                if let Some((trace, span)) = ids {
-                    line["traceId"] = trace.into();
-                    line["spanId"] = span.into();
-                }
-                add_event(&mut line, spans, event);
-                write!(out, "{line}")?;
-            }
+            add_event(&mut line, spans, event);
+            write!(out, "{line}")?;
+        } else {
+            let (trace, span) = ids.unwrap_or_default();
+            write!(out, "{time} {level:>5} [{app},{trace},{span}] ")?;
+            write_escaped(text, &mut out)?;
         }
         writeln!(out)
     }

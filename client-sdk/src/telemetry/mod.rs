@@ -19,21 +19,20 @@
 //! and nothing more. Spans are put together only when they are sampled and there is somewhere to
 //! send them. The SDK finds these settings through the `tracing` subscriber that you install;
 //! without one it passes traces on in the default formats.
+//!
+//! With the cargo feature `opentelemetry`, calls and log lines inside a span of the application's own OpenTelemetry
+//! belong to that span's trace.
 
-mod headers;
-mod ids;
-mod layer;
 mod logs;
 #[cfg(feature = "otlp")]
 mod otlp;
 mod repeats;
 mod settings;
-mod span;
 mod stderr;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tracing::Subscriber;
@@ -41,48 +40,24 @@ use tracing_subscriber::{
     Layer, filter::Targets, fmt::MakeWriter, layer::SubscriberExt, registry::LookupSpan,
 };
 
-use self::{headers::Formats, repeats::Repeats, settings::Sampler, span::Sink};
-pub(crate) use self::{ids::Trace, layer::innermost, span::Role};
 pub use self::{
-    ids::{SpanId, TraceId},
-    logs::LogFormat,
     settings::TelemetryError,
-    span::{Span, Value},
     stderr::{Stderr, stderr},
 };
-
-use crate::config::{Config, ConfigError, LogLevels};
+pub use crate::context::trace::{Span, SpanId, TraceId, Value};
+use crate::{
+    config::{Config, ConfigError, LogLevels},
+    context::trace::{TraceLayer, Tracer},
+};
 
 /// An application's tracing and logging. It installs nothing until you do.
 #[derive(Clone, Debug)]
 pub struct Telemetry {
-    app: Arc<str>,
+    lines: logs::Lines,
     log_levels: Targets,
-    log_format: LogFormat,
-    repeats: Repeats,
     tracer: Tracer,
     /// The control of the last subscriber made, until something follows it.
     levels: Arc<Mutex<Option<LogLevels>>>,
-}
-
-/// What the SDK's spans need to know.
-#[derive(Clone)]
-struct Tracer {
-    formats: Formats,
-    /// None unless a variable names one.
-    sampler: Option<Sampler>,
-    sink: Option<Arc<dyn Sink>>,
-}
-
-impl Tracer {
-    const DEFAULT: Self = Self { formats: Formats::DEFAULT, sampler: None, sink: None };
-
-    /// Whether the trace is sampled, given its caller's decision. A process that exports nothing and was given no sampler
-    /// has no reason to decide, and a decision would overrule the sampler of every service after it.
-    fn samples(&self, id: TraceId, caller: Option<bool>) -> Option<bool> {
-        let sampler = self.sampler.or(self.sink.as_ref().map(|_| Sampler::DEFAULT));
-        sampler.map(|sampler| sampler.samples(id, caller)).or(caller)
-    }
 }
 
 impl Telemetry {
@@ -106,13 +81,6 @@ impl Telemetry {
         settings::read(app, &lookup)
     }
 
-    /// Writes log lines in this format, whatever `MUSTER_LOG_FORMAT` says.
-    #[must_use]
-    pub fn log_format(mut self, format: LogFormat) -> Self {
-        self.log_format = format;
-        self
-    }
-
     /// The usual subscriber: [`layer`](Self::layer), and [`logs`](Self::logs) on [`stderr`]
     /// filtered by `RUST_LOG` (default: `info`).
     pub fn subscriber(&self) -> impl Subscriber + for<'a> LookupSpan<'a> + Send + Sync + use<> {
@@ -132,7 +100,7 @@ impl Telemetry {
     /// Gives the SDK these settings, and makes your `tracing` spans of level `INFO` and above part
     /// of the trace.
     pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(&self) -> impl Layer<S> + use<S> {
-        layer::TraceLayer::filtered(self.tracer.clone())
+        TraceLayer::filtered(self.tracer.clone())
     }
 
     /// Writes each event as one line with `[app,traceId,spanId]`, or as JSON with those fields. When one of
@@ -142,30 +110,16 @@ impl Telemetry {
         S: Subscriber + for<'a> LookupSpan<'a>,
         W: for<'a> MakeWriter<'a> + 'static,
     {
-        let lines = logs::Lines {
-            app: self.app.clone(),
-            format: self.log_format,
-            repeats: self.repeats.clone(),
-        };
+        let lines = self.lines.clone();
         tracing_subscriber::fmt::layer().with_ansi(false).with_writer(writer).event_format(lines)
     }
 
     /// Sends the spans that are still queued, waiting at most 5 s. Later spans are dropped.
     pub async fn shutdown(&self) {
-        self.repeats.sum_up();
+        self.lines.repeats.sum_up();
         if let Some(sink) = self.tracer.sink.clone() {
             // It fails only if the runtime is already gone, and the spans with it.
             let _ = tokio::task::spawn_blocking(move || sink.shutdown()).await;
         }
-    }
-}
-
-impl fmt::Debug for Tracer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tracer")
-            .field("formats", &self.formats)
-            .field("sampler", &self.sampler)
-            .field("exports", &self.sink.is_some())
-            .finish()
     }
 }

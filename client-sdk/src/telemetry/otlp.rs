@@ -20,14 +20,12 @@ use opentelemetry_sdk::{
 use tonic::transport::Endpoint;
 use tower::{BoxError, service_fn};
 
-use super::{
-    Value,
-    span::{Kind, Record, Sink},
-};
+use crate::context::trace::span::{Kind, Record, Sink, Value};
 
 /// OTLP's default for one export.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
+#[derive(Debug)]
 pub(super) struct Otlp {
     batches: BatchSpanProcessor,
     scope: InstrumentationScope,

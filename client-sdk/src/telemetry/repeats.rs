@@ -16,10 +16,10 @@ use parking_lot::Mutex;
 use tracing::{Level, Metadata};
 
 const PERIOD: Duration = Duration::from_secs(10);
-/// One party that repeats itself must leave room for the others that the same statement tells of.
+/// Lower than a statement's limit, so that one repeated line does not hide the statement's other lines.
 const COPIES_OF_A_LINE: u64 = 5;
 const WARNINGS_OF_A_STATEMENT: u64 = 50;
-/// Higher, since a large fleet's ordinary comings and goings are logged at this level.
+/// Higher, since a large fleet's ordinary starts and stops are logged at this level.
 const NOTICES_OF_A_STATEMENT: u64 = 2000;
 /// Muster's crates, and the libraries that log what a peer sends them.
 const SUMMED_TARGETS: [&str; 4] = ["muster", "chitchat", "rustls", "russh"];

@@ -1,10 +1,14 @@
-//! OpenTelemetry's environment variables.
+//! Reads OpenTelemetry's environment variables, so that a service is set up as any other that is traced.
 
 use std::sync::Arc;
 
 use tracing_subscriber::filter::Targets;
 
-use super::{Formats, LogFormat, Sink, Telemetry, TraceId, Tracer};
+use super::{Telemetry, logs::Lines};
+use crate::context::trace::{Formats, Sampler, Sink, Tracer};
+
+const FORMATS: &str = "a list of tracecontext, baggage, b3 and b3multi, or none";
+const SAMPLERS: &str = "always_on, always_off or traceidratio, alone or after parentbased_";
 
 /// A variable for [`Telemetry`] cannot be used.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -12,27 +16,6 @@ use super::{Formats, LogFormat, Sink, Telemetry, TraceId, Tracer};
 pub struct TelemetryError {
     variable: &'static str,
     problem: String,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Sampler {
-    ratio: f64,
-    follows_caller: bool,
-}
-
-impl Sampler {
-    pub(super) const DEFAULT: Self = Self::of_new_traces(1.0);
-
-    /// Samples this share of the traces that come with no decision.
-    pub(super) const fn of_new_traces(ratio: f64) -> Self {
-        Self { ratio, follows_caller: true }
-    }
-
-    /// A ratio is applied to the id's low bits, as OpenTelemetry does, so that services agree.
-    pub(super) fn samples(self, id: TraceId, caller: Option<bool>) -> bool {
-        let by_ratio = || (id.0.get() as u64 >> 1) < (self.ratio * (1_u64 << 63) as f64) as u64;
-        caller.filter(|_| self.follows_caller).unwrap_or_else(by_ratio)
-    }
 }
 
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -67,10 +50,10 @@ impl Variable {
 pub(super) fn read(app: &str, lookup: Lookup<'_>) -> Result<Telemetry, TelemetryError> {
     let name = Variable::first(lookup, &["OTEL_SERVICE_NAME"]);
     let app: Arc<str> = name.as_ref().map_or(app, |name| &name.value).into();
-    let log_format = match Variable::first(lookup, &["MUSTER_LOG_FORMAT"]) {
-        Some(format) if format.is("json") => LogFormat::Json,
+    let is_json = match Variable::first(lookup, &["MUSTER_LOG_FORMAT"]) {
+        Some(format) if format.is("json") => true,
         Some(format) if !format.is("text") => return Err(format.expected("text or json")),
-        _ => LogFormat::Text,
+        _ => false,
     };
     let tracer =
         Tracer { formats: formats(lookup)?, sampler: sampler(lookup)?, sink: sink(&app, lookup)? };
@@ -81,14 +64,8 @@ pub(super) fn read(app: &str, lookup: Lookup<'_>) -> Result<Telemetry, Telemetry
             .map_err(|_| levels.expected("levels such as info,orders::db=debug"))?,
         None => Targets::new().with_default(tracing::Level::INFO),
     };
-    Ok(Telemetry {
-        app,
-        log_levels,
-        log_format,
-        repeats: Default::default(),
-        tracer,
-        levels: Arc::default(),
-    })
+    let lines = Lines { app, is_json, repeats: Default::default() };
+    Ok(Telemetry { lines, log_levels, tracer, levels: Arc::default() })
 }
 
 fn formats(lookup: Lookup<'_>) -> Result<Formats, TelemetryError> {
@@ -103,11 +80,7 @@ fn formats(lookup: Lookup<'_>) -> Result<Formats, TelemetryError> {
             "b3" => formats.b3_single = true,
             "b3multi" => formats.b3_multi = true,
             "none" | "" => {}
-            _ => {
-                return Err(
-                    list.expected("a list of tracecontext, baggage, b3 and b3multi, or none")
-                );
-            }
+            _ => return Err(list.expected(FORMATS)),
         }
     }
     Ok(formats)
@@ -126,10 +99,7 @@ fn sampler(lookup: Lookup<'_>) -> Result<Option<Sampler>, TelemetryError> {
         ("traceidratio", Some(ratio)) => (ratio.value.parse().ok())
             .filter(|ratio| (0.0..=1.0).contains(ratio))
             .ok_or_else(|| ratio.expected("a number from 0 to 1"))?,
-        _ => {
-            return Err(sampler
-                .expected("always_on, always_off or traceidratio, alone or after parentbased_"));
-        }
+        _ => return Err(sampler.expected(SAMPLERS)),
     };
     Ok(Some(Sampler { ratio, follows_caller: root.is_some() }))
 }

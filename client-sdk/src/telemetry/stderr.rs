@@ -25,7 +25,7 @@ struct Queue {
     waiting: Vec<u8>,
     is_writing: bool,
     lost: u64,
-    /// The lost lines that the log itself has not yet told of.
+    /// The lost lines that have not been reported in the log yet.
     unreported: u64,
 }
 

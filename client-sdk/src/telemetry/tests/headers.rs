@@ -8,7 +8,7 @@ use opentelemetry_propagator_b3::{B3Encoding, Propagator as B3};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 
 use super::*;
-use crate::telemetry::Formats;
+use crate::context::trace::Formats;
 
 #[test]
 fn opentelemetrys_propagators_agree_in_both_directions() {

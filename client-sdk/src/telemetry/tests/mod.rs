@@ -10,11 +10,11 @@ use parking_lot::Mutex;
 use tracing::subscriber::DefaultGuard;
 use tracing_subscriber::prelude::*;
 
-use super::{
-    Role, Span, Telemetry, TelemetryError,
-    span::{Record, Sink},
+use super::{Span, Telemetry, TelemetryError};
+use crate::context::{
+    Context,
+    trace::{Role, Sink, span::Record},
 };
-use crate::context::Context;
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 const SPAN: &str = "00f067aa0ba902b7";
@@ -35,7 +35,7 @@ struct Installed {
     _guard: DefaultGuard,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Output {
     log: Mutex<Vec<u8>>,
     spans: Mutex<Vec<Record>>,

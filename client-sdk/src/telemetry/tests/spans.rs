@@ -7,9 +7,9 @@ use tower::{Layer, ServiceExt, service_fn};
 use tracing::{Instrument, debug_span, info_span};
 
 use super::*;
-use crate::{
-    context::InboundLayer,
-    telemetry::{Value, span::Kind},
+use crate::context::{
+    InboundLayer,
+    trace::span::{Kind, Value},
 };
 
 #[tracing::instrument(err)]

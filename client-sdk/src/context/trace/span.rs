@@ -1,3 +1,5 @@
+//! The spans of requests, calls and events. A span is only ids unless it is exported, so that a call pays for no more.
+
 use std::{fmt, sync::Arc, time::SystemTime};
 
 use http::{HeaderMap, Method, Uri};
@@ -20,14 +22,14 @@ const UNSAMPLED_PATHS: [&str; 3] = ["/actuator/", "/metrics", "/grpc.health."];
 /// a span is only a pair of ids, and recording on it does nothing.
 #[derive(Default)]
 pub struct Span {
-    pub(super) trace: Option<Trace>,
+    pub(crate) trace: Option<Trace>,
     parent: Option<SpanId>,
     baggage: Baggage,
     formats: Formats,
     recording: Option<Box<Recording>>,
 }
 
-/// What a server is to the traces that it receives.
+/// Whether a server takes part in traces as a service, or only passes them on as a proxy.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Role {
     #[default]
@@ -57,7 +59,7 @@ pub enum Value {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Server,
     Client,
     Producer,
@@ -70,18 +72,18 @@ pub(super) enum Kind {
     not(any(feature = "otlp", test)),
     expect(dead_code, reason = "only an exporter reads it")
 )]
-pub(super) struct Record {
-    pub(super) trace: Trace,
-    pub(super) parent: Option<SpanId>,
-    pub(super) kind: Kind,
-    pub(super) name: String,
-    pub(super) began: SystemTime,
-    pub(super) attributes: Vec<(&'static str, Value)>,
-    pub(super) error: Option<String>,
+pub(crate) struct Record {
+    pub(crate) trace: Trace,
+    pub(crate) parent: Option<SpanId>,
+    pub(crate) kind: Kind,
+    pub(crate) name: String,
+    pub(crate) began: SystemTime,
+    pub(crate) attributes: Vec<(&'static str, Value)>,
+    pub(crate) error: Option<String>,
 }
 
 /// Where spans go as they end.
-pub(super) trait Sink: Send + Sync {
+pub(crate) trait Sink: fmt::Debug + Send + Sync {
     /// Must not block.
     fn export(&self, record: Record);
 
@@ -110,7 +112,7 @@ impl Span {
         span.baggage = self.baggage.clone();
         if let Some(trace) = &self.trace {
             let sink = self.recording.as_ref().map(|recording| &recording.sink);
-            span.begin(trace.child(), Some(trace.span), Kind::Client, sink);
+            span.begin(trace.child(sink.is_some()), Some(trace.span), Kind::Client, sink);
         }
         if let Some(Recording { record, .. }) = self.recording.as_deref() {
             span.rename(|| record.name.clone());
@@ -123,8 +125,6 @@ impl Span {
         let path = uri.path();
         let mut span = with_tracer(|tracer| {
             let caller = tracer.formats.read(headers);
-            let baggage =
-                if caller.has_baggage { Baggage::read(headers) } else { Baggage::default() };
             let is_probe = UNSAMPLED_PATHS.iter().any(|prefix| path.starts_with(prefix));
             let mut span = Self::called(tracer, caller, Kind::Server, |id, decided| match role {
                 _ if is_probe && decided.is_none() => Some(false),
@@ -137,7 +137,9 @@ impl Span {
             if let (Role::Proxy { .. }, None, Some(trace)) = (role, span.parent, &mut span.trace) {
                 trace.is_local = trace.sampled.is_none();
             }
-            span.baggage = baggage;
+            if tracer.formats.baggage {
+                span.baggage = Baggage::read(headers);
+            }
             span
         });
         if !span.is_recording() {
@@ -158,9 +160,7 @@ impl Span {
     /// Opens the span of publishing an event.
     pub(crate) fn producer(context: &Context, name: impl FnOnce() -> String) -> Self {
         let mut span = Self::call(context, name);
-        if let Some(Recording { record, .. }) = span.recording.as_deref_mut() {
-            record.kind = Kind::Producer;
-        }
+        span.if_recording(|record| record.kind = Kind::Producer);
         span
     }
 
@@ -189,33 +189,28 @@ impl Span {
     /// A span under another process's. `decide` is given the trace's id and that process's decision.
     fn called(
         tracer: &Tracer,
-        Caller { ids, sampled, state, .. }: Caller,
+        Caller { ids, sampled, state }: Caller,
         kind: Kind,
         decide: impl FnOnce(TraceId, Option<bool>) -> Option<bool>,
     ) -> Self {
         let id = ids.map_or_else(TraceId::random, |(id, _)| id);
-        let sampled = decide(id, sampled);
-        let trace = Trace { id, span: SpanId::random(), sampled, is_local: false, state };
+        let (sampled, parent) = (decide(id, sampled), ids.map(|(_, span)| span));
+        let caller = parent.filter(|_| tracer.sink.is_none());
+        let trace = Trace { state, caller, ..Trace::new(id, sampled) };
         let mut span = Self::untraced(tracer.formats);
-        span.begin(trace, ids.map(|(_, span)| span), kind, tracer.sink.as_ref());
+        span.begin(trace, parent, kind, tracer.sink.as_ref());
         span
     }
 
     /// A span inside this process, under `parent` or in a new trace.
-    pub(super) fn internal(tracer: &Tracer, parent: Option<&Trace>) -> Self {
-        let trace = parent.map_or_else(
-            || {
+    pub(crate) fn internal(tracer: &Tracer, parent: Option<&Trace>) -> Self {
+        let trace = match parent {
+            Some(parent) => parent.child(tracer.sink.is_some()),
+            None => {
                 let id = TraceId::random();
-                Trace {
-                    id,
-                    span: SpanId::random(),
-                    sampled: tracer.samples(id, None),
-                    is_local: false,
-                    state: None,
-                }
-            },
-            Trace::child,
-        );
+                Trace::new(id, tracer.samples(id, None))
+            }
+        };
         let mut span = Self::untraced(tracer.formats);
         span.begin(trace, parent.map(|parent| parent.span), Kind::Internal, tracer.sink.as_ref());
         span
@@ -244,13 +239,17 @@ impl Span {
             };
             Box::new(Recording { record, sink: sink.clone() })
         });
+        self.parent = parent.filter(|parent| *parent != trace.span);
         self.trace = Some(trace);
-        self.parent = parent;
     }
 
-    pub(super) fn rename(&mut self, name: impl FnOnce() -> String) {
-        if let Some(Recording { record, .. }) = self.recording.as_deref_mut() {
-            record.name = name();
+    pub(crate) fn rename(&mut self, name: impl FnOnce() -> String) {
+        self.if_recording(|record| record.name = name());
+    }
+
+    fn if_recording(&mut self, change: impl FnOnce(&mut Record)) {
+        if let Some(recording) = &mut self.recording {
+            change(&mut recording.record);
         }
     }
 
@@ -278,17 +277,15 @@ impl Span {
 
     /// Sets an attribute.
     pub fn record(&mut self, key: &'static str, value: impl Into<Value>) {
-        if let Some(Recording { record, .. }) = self.recording.as_deref_mut() {
+        self.if_recording(|record| {
             record.attributes.retain(|(earlier, _)| *earlier != key);
             record.attributes.push((key, value.into()));
-        }
+        });
     }
 
     /// Marks the span as failed.
     pub fn fail(&mut self, why: impl fmt::Display) {
-        if let Some(Recording { record, .. }) = self.recording.as_deref_mut() {
-            record.error = Some(why.to_string());
-        }
+        self.if_recording(|record| record.error = Some(why.to_string()));
     }
 }
 

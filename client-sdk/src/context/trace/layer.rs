@@ -17,7 +17,7 @@ use tracing_subscriber::{
 use super::{Span, SpanId, Trace, Tracer, Value};
 use crate::context::Context;
 
-pub(super) struct TraceLayer(Tracer);
+pub(crate) struct TraceLayer(Tracer);
 
 /// Kept in a `tracing` span's extensions, and ended with it.
 struct Traced {
@@ -27,7 +27,7 @@ struct Traced {
 }
 
 /// Runs `read` on the settings of the installed layer, or on the defaults.
-pub(super) fn with_tracer<R>(mut read: impl FnMut(&Tracer) -> R) -> R {
+pub(crate) fn with_tracer<R>(mut read: impl FnMut(&Tracer) -> R) -> R {
     dispatcher::get_default(|subscriber| match subscriber.downcast_ref::<TraceLayer>() {
         Some(layer) => read(&layer.0),
         None => read(&Tracer::DEFAULT),
@@ -45,15 +45,19 @@ pub(crate) fn innermost(mut scoped: Option<Trace>) -> Option<Trace> {
 
 /// An entered span refines the context's position only if it was opened in that very context.
 /// Spans are entered by thread, so one that another request left entered must not count.
-pub(super) fn resolve<S: for<'a> LookupSpan<'a>>(
+pub(crate) fn resolve<S: for<'a> LookupSpan<'a>>(
     scoped: Option<Trace>,
     entered: Option<SpanRef<'_, S>>,
 ) -> Option<Trace> {
-    match (entered.and_then(nearest), scoped) {
+    let own = match (entered.and_then(nearest), scoped) {
         (Some((_, opened_in)), Some(scoped)) if opened_in != Some(scoped.span) => Some(scoped),
         (Some((trace, _)), _) => Some(trace),
         (None, scoped) => scoped,
-    }
+    };
+    #[cfg(feature = "opentelemetry")]
+    return super::opentelemetry::current_or(own);
+    #[cfg(not(feature = "opentelemetry"))]
+    own
 }
 
 fn nearest<S: for<'a> LookupSpan<'a>>(span: SpanRef<'_, S>) -> Option<(Trace, Option<SpanId>)> {
@@ -66,7 +70,7 @@ fn nearest<S: for<'a> LookupSpan<'a>>(span: SpanRef<'_, S>) -> Option<(Trace, Op
 
 impl TraceLayer {
     /// Libraries such as `h2` open spans below `INFO` for every frame, the exporter's own included.
-    pub(super) fn filtered<S: Subscriber + for<'a> LookupSpan<'a>>(
+    pub(crate) fn filtered<S: Subscriber + for<'a> LookupSpan<'a>>(
         tracer: Tracer,
     ) -> impl Layer<S> {
         let wanted = filter_fn(|meta| {
@@ -124,7 +128,7 @@ fn if_recording<S: for<'a> LookupSpan<'a>>(
 }
 
 /// Hands each field of a span or an event to a closure.
-pub(super) struct Fields<F: FnMut(&'static str, Value)>(pub(super) F);
+pub(crate) struct Fields<F: FnMut(&'static str, Value)>(pub(crate) F);
 
 impl<F: FnMut(&'static str, Value)> Visit for Fields<F> {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {

@@ -18,95 +18,45 @@ const B3: HeaderName = HeaderName::from_static("b3");
 const B3_TRACE: HeaderName = HeaderName::from_static("x-b3-traceid");
 const B3_SPAN: HeaderName = HeaderName::from_static("x-b3-spanid");
 const B3_PARENT: HeaderName = HeaderName::from_static("x-b3-parentspanid");
+const B3_FLAGS: HeaderName = HeaderName::from_static("x-b3-flags");
 const B3_SAMPLED: HeaderName = HeaderName::from_static("x-b3-sampled");
 /// The length that W3C asks every participant to pass on.
 const MAX_TRACESTATE: usize = 512;
-/// That of `traceparent`.
-const LONGEST_VALUE: usize = 55;
 
 /// The formats to write. If either form of B3 is written, both are read.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Formats {
-    pub(super) w3c: bool,
-    pub(super) baggage: bool,
-    pub(super) b3_single: bool,
-    pub(super) b3_multi: bool,
+pub(crate) struct Formats {
+    pub(crate) w3c: bool,
+    pub(crate) baggage: bool,
+    pub(crate) b3_single: bool,
+    pub(crate) b3_multi: bool,
 }
 
 /// What a caller's headers say. B3 may give a decision without ids, or ids without a decision.
 #[derive(Debug, Default)]
-pub(super) struct Caller {
-    pub(super) ids: Option<(TraceId, SpanId)>,
-    pub(super) sampled: Option<bool>,
-    pub(super) state: Option<Arc<HeaderValue>>,
-    pub(super) has_baggage: bool,
-}
-
-/// The first line of each header that a trace may come in.
-#[derive(Default)]
-struct Lines<'a> {
-    traceparent: Option<&'a [u8]>,
-    tracestate: Option<&'a [u8]>,
-    baggage: Option<&'a [u8]>,
-    b3: Option<&'a [u8]>,
-    b3_trace: Option<&'a [u8]>,
-    b3_span: Option<&'a [u8]>,
-    b3_sampled: Option<&'a [u8]>,
-    b3_flags: Option<&'a [u8]>,
-}
-
-impl<'a> Lines<'a> {
-    /// One pass over a request's few headers costs less than hashing each of these names.
-    fn of(headers: &'a HeaderMap) -> Self {
-        let mut lines = Self::default();
-        for (name, value) in headers {
-            let line = match name.as_str() {
-                // W3C takes a repeated one for malformed.
-                "traceparent" if lines.traceparent.is_some() => {
-                    lines.traceparent = Some(&[]);
-                    continue;
-                }
-                "traceparent" => &mut lines.traceparent,
-                "tracestate" => &mut lines.tracestate,
-                "baggage" => &mut lines.baggage,
-                "b3" => &mut lines.b3,
-                "x-b3-traceid" => &mut lines.b3_trace,
-                "x-b3-spanid" => &mut lines.b3_span,
-                "x-b3-sampled" => &mut lines.b3_sampled,
-                "x-b3-flags" => &mut lines.b3_flags,
-                _ => continue,
-            };
-            line.get_or_insert(value.as_bytes());
-        }
-        lines
-    }
+pub(crate) struct Caller {
+    pub(crate) ids: Option<(TraceId, SpanId)>,
+    pub(crate) sampled: Option<bool>,
+    pub(crate) state: Option<Arc<HeaderValue>>,
 }
 
 impl Formats {
     /// Every Sleuth and Spring Boot reads one of these by default.
-    pub(super) const DEFAULT: Self =
+    pub(crate) const DEFAULT: Self =
         Self { w3c: true, baggage: true, b3_single: true, b3_multi: false };
 
     /// All that CloudEvents defines.
-    pub(super) const W3C: Self =
+    pub(crate) const W3C: Self =
         Self { w3c: true, baggage: false, b3_single: false, b3_multi: false };
 
     /// The first format that is well-formed: W3C, single B3, multiple B3.
-    pub(super) fn read(self, headers: &HeaderMap) -> Caller {
-        let lines = Lines::of(headers);
-        let w3c = lines.traceparent.filter(|_| self.w3c).and_then(read_w3c).map(|caller| Caller {
-            state: lines.tracestate.and_then(|_| read_state(headers)),
-            ..caller
-        });
-        let b3 = || lines.b3.and_then(read_b3_single).or_else(|| read_b3_multi(&lines));
-        let caller = w3c.or_else(|| (self.b3_single || self.b3_multi).then(b3).flatten());
-        Caller {
-            has_baggage: self.baggage && lines.baggage.is_some(),
-            ..caller.unwrap_or_default()
-        }
+    pub(crate) fn read(self, headers: &HeaderMap) -> Caller {
+        let w3c = self.w3c.then(|| read_w3c(headers)).flatten();
+        let b3 = || read_b3_single(headers).or_else(|| read_b3_multi(headers));
+        w3c.or_else(|| (self.b3_single || self.b3_multi).then(b3).flatten()).unwrap_or_default()
     }
 
-    pub(super) fn write(self, trace: &Trace, parent: Option<SpanId>, headers: &mut HeaderMap) {
+    pub(crate) fn write(self, trace: &Trace, parent: Option<SpanId>, headers: &mut HeaderMap) {
         let id = hex::<32>(trace.id.0.get());
         let b3_id = &id[if trace.id.is_short() { 16 } else { 0 }..];
         let span = hex::<16>(trace.span.0.get().into());
@@ -141,8 +91,11 @@ impl Formats {
     }
 }
 
-fn read_w3c(line: &[u8]) -> Option<Caller> {
-    let mut parts = line.split(|byte| *byte == b'-');
+fn read_w3c(headers: &HeaderMap) -> Option<Caller> {
+    let mut lines = headers.get_all(TRACEPARENT).iter();
+    // W3C counts a repeated header as malformed.
+    let line = lines.next().filter(|_| lines.next().is_none())?;
+    let mut parts = line.as_bytes().split(|byte| *byte == b'-');
     let version = unhex(parts.next()?, 2)?;
     let id = TraceId(NonZeroU128::new(unhex(parts.next()?, 32)?)?);
     let span = span_id(parts.next()?)?;
@@ -151,7 +104,11 @@ fn read_w3c(line: &[u8]) -> Option<Caller> {
     if version == 0xff || (version == 0 && parts.next().is_some()) {
         return None;
     }
-    Some(Caller { ids: Some((id, span)), sampled: Some(flags & 1 == 1), ..Caller::default() })
+    Some(Caller {
+        ids: Some((id, span)),
+        sampled: Some(flags & 1 == 1),
+        state: read_state(headers),
+    })
 }
 
 fn read_state(headers: &HeaderMap) -> Option<Arc<HeaderValue>> {
@@ -160,8 +117,8 @@ fn read_state(headers: &HeaderMap) -> Option<Arc<HeaderValue>> {
     HeaderValue::try_from(state?).ok().map(Arc::new)
 }
 
-fn read_b3_single(line: &[u8]) -> Option<Caller> {
-    let mut parts = line.split(|byte| *byte == b'-');
+fn read_b3_single(headers: &HeaderMap) -> Option<Caller> {
+    let mut parts = headers.get(B3)?.as_bytes().split(|byte| *byte == b'-');
     let (ids, decision) = match (parts.next()?, parts.next()) {
         (decision, None) => (None, Some(decision)),
         (id, Some(span)) => (Some((b3_trace_id(id)?, span_id(span)?)), parts.next()),
@@ -170,17 +127,18 @@ fn read_b3_single(line: &[u8]) -> Option<Caller> {
         Some(decision) => Some(b3_decision(decision)?),
         None => None,
     };
-    Some(Caller { ids, sampled, ..Caller::default() })
+    Some(Caller { ids, sampled, state: None })
 }
 
-fn read_b3_multi(lines: &Lines<'_>) -> Option<Caller> {
-    let ids = match lines.b3_trace {
-        Some(id) => Some((b3_trace_id(id)?, span_id(lines.b3_span?)?)),
+fn read_b3_multi(headers: &HeaderMap) -> Option<Caller> {
+    let line = |name: HeaderName| headers.get(name).map(HeaderValue::as_bytes);
+    let ids = match line(B3_TRACE) {
+        Some(id) => Some((b3_trace_id(id)?, span_id(line(B3_SPAN)?)?)),
         None => None,
     };
-    let debug = matches!(lines.b3_flags, Some(b"1"));
-    let sampled = if debug { Some(true) } else { lines.b3_sampled.and_then(b3_decision) };
-    Some(Caller { ids, sampled, ..Caller::default() })
+    let debug = matches!(line(B3_FLAGS), Some(b"1"));
+    let sampled = if debug { Some(true) } else { line(B3_SAMPLED).and_then(b3_decision) };
+    Some(Caller { ids, sampled, state: None })
 }
 
 fn b3_decision(text: &[u8]) -> Option<bool> {
@@ -219,15 +177,8 @@ fn hex<const DIGITS: usize>(value: u128) -> [u8; DIGITS] {
 
 /// A value that never repeats. Marking it sensitive keeps it out of HTTP/2's header table, from
 /// which it would evict those that do.
-#[inline(always)] // So that each part is copied by its known length.
 fn unique(parts: &[&[u8]]) -> HeaderValue {
-    let (mut text, mut length) = ([0; LONGEST_VALUE], 0);
-    for part in parts {
-        text[length..][..part.len()].copy_from_slice(part);
-        length += part.len();
-    }
-    let mut value =
-        HeaderValue::from_bytes(&text[..length]).expect("hex digits and dashes are a valid value");
+    let mut value = HeaderValue::try_from(parts.concat()).expect("hex digits and dashes are valid");
     value.set_sensitive(true);
     value
 }
