@@ -1,4 +1,4 @@
-//! What the servers last said, on disk, for a start while none of them answers.
+//! Keeps what the servers last sent on disk, so that an application can start while none of them answers.
 
 use std::{
     fs::{DirBuilder, File},

@@ -1,3 +1,5 @@
+//! Notices of updates, for code that wants to know which keys changed and why.
+
 use std::{sync::Arc, time::SystemTime};
 
 use tokio::sync::broadcast::{self, error::RecvError};

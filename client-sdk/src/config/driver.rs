@@ -62,7 +62,7 @@ async fn follow(
     refreshes: mpsc::Receiver<Refresh>,
 ) {
     let name = source.name();
-    let mut driver = Driver { source, name, rank, store, refreshes, second_chance: None };
+    let mut driver = Driver { source, name, rank, store, refreshes, retry_on: None };
     let mut panicked = false;
     loop {
         let mut waiting = Vec::new();
@@ -94,8 +94,8 @@ struct Driver<S> {
     rank: usize,
     store: Arc<Store>,
     refreshes: mpsc::Receiver<Refresh>,
-    /// Values that were rejected may be fine once another source has changed, say to define a placeholder.
-    second_chance: Option<Changes>,
+    /// After a rejection, the changes of other sources. The values may be valid once another source has changed, say to define a placeholder.
+    retry_on: Option<Changes>,
 }
 
 impl<S: Source> Driver<S> {
@@ -105,18 +105,18 @@ impl<S: Source> Driver<S> {
         waiting: &mut Vec<Refresh>,
         after_panic: bool,
     ) -> Result<Arc<Change>, ConfigError> {
-        let Self { source, name, rank, store, refreshes, second_chance } = self;
+        let Self { source, name, rank, store, refreshes, retry_on } = self;
         tokio::select! {
             () = async { source.changed().await }, if !after_panic => {}
             () = async { tokio::time::sleep(AFTER_PANIC).await }, if after_panic => {}
             1.. = refreshes.recv_many(waiting, WAITING_REFRESHES) => {}
-            Some(_) = async { second_chance.as_mut()?.recv().await } => {}
+            Some(_) = async { retry_on.as_mut()?.recv().await } => {}
         }
         let other_changes = store.changes();
         let snapshot =
             source.load().await.map_err(|cause| ConfigError::unreadable(&*name, &*cause))?;
         let outcome = store.apply(*rank, name, snapshot);
-        *second_chance = outcome.is_err().then_some(other_changes);
+        *retry_on = outcome.is_err().then_some(other_changes);
         source.settled(outcome.as_ref().err()).await;
         outcome
     }

@@ -1,3 +1,5 @@
+//! Why configuration could not be read or applied.
+
 use muster_net::cause::{Cause, WithCauses};
 use tonic::Code;
 

@@ -1,3 +1,5 @@
+//! A value that follows the configuration. Reading one takes no lock, so it suits a hot path.
+
 use std::{
     fmt,
     panic::{AssertUnwindSafe, catch_unwind},
@@ -11,7 +13,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{Change, Config, store::Recipe};
+use super::{Change, Config, store::Derivation};
 
 /// A value that follows the configuration, and is always the last one that was valid. It is cheap to clone.
 pub struct Live<T> {
@@ -27,7 +29,7 @@ pub(super) struct Cell<T> {
     generation: AtomicU64,
     notices: watch::Sender<Option<Arc<Change>>>,
     hooks: Mutex<Vec<Hook<T>>>,
-    pub(super) recipe: Option<Recipe<T>>,
+    pub(super) derivation: Option<Derivation<T>>,
 }
 
 type Hook<T> = Box<dyn Fn(&T) + Send + Sync>;
@@ -80,13 +82,13 @@ impl<T> Live<T> {
 }
 
 impl<T> Cell<T> {
-    pub(super) fn new(value: T, recipe: Option<Recipe<T>>) -> Arc<Self> {
+    pub(super) fn new(value: T, derivation: Option<Derivation<T>>) -> Arc<Self> {
         Arc::new(Self {
             value: ArcSwap::from_pointee(value),
             generation: AtomicU64::new(0),
             notices: watch::Sender::new(None),
             hooks: Mutex::default(),
-            recipe,
+            derivation,
         })
     }
 

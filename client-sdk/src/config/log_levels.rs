@@ -1,3 +1,5 @@
+//! Applies Spring's `logging.level.*` keys to a `tracing` filter.
+
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::Deserialize;

@@ -31,7 +31,6 @@ mod driver;
 mod error;
 mod live;
 mod log_levels;
-mod setup;
 mod sources;
 mod store;
 
@@ -44,9 +43,8 @@ pub use live::Live;
 pub use log_levels::LogLevels;
 pub use muster_properties::{BindError, DataSize, Layer, Reader};
 use serde::de::DeserializeOwned;
-pub(crate) use setup::Setup;
+pub(crate) use sources::StartOptions;
 pub use sources::{ConfigFile, ConfigServer, MemorySource, Snapshot, Source};
-use tokio::sync::watch;
 pub use tower::BoxError;
 
 use self::{driver::Drivers, store::Store};
@@ -59,8 +57,6 @@ use self::{driver::Drivers, store::Store};
 pub struct Config {
     store: Arc<Store>,
     drivers: Arc<Drivers>,
-    /// Renames the watcher that a [`MusterBuilder`](crate::MusterBuilder) has on the config server.
-    instance: Option<watch::Sender<String>>,
 }
 
 impl Config {
@@ -116,7 +112,7 @@ impl Config {
         Ok(Live::new(self.store.bind(Box::new(make), Err)?, self.clone()))
     }
 
-    /// Like [`derive`](Self::derive), but an error now is logged, and the value is `fallback` until its keys are mended.
+    /// Like [`derive`](Self::derive), but an error now is logged, and the value is `fallback` until its keys are corrected.
     pub(crate) fn derive_or<T: Send + Sync + 'static>(
         &self,
         fallback: T,
@@ -135,13 +131,6 @@ impl Config {
     /// listed again. A source that fails or is rejected keeps its values and gives the error; the others still apply.
     pub async fn refresh(&self) -> Result<Vec<String>, ConfigError> {
         self.drivers.refresh().await
-    }
-
-    /// Has the config server show this application to operators under its id in the registry.
-    pub(crate) fn registered_as(&self, id: &str) {
-        if let Some(instance) = &self.instance {
-            instance.send_replace(id.to_owned());
-        }
     }
 
     pub(crate) fn has_sources(&self) -> bool {

@@ -53,12 +53,14 @@ impl Store {
         recover: impl FnOnce(ConfigError) -> Result<T, E>,
     ) -> Result<Arc<Cell<T>>, E> {
         let mut state = self.state.lock();
-        let (made, basis) = attempt(&make, &self.environment());
+        let (made, inputs) = attempt(&make, &self.environment());
         if made.is_err() {
             state.restore_caches(|earlier| attempt(&make, earlier).0.is_ok());
         }
-        let cell =
-            Cell::new(made.or_else(recover)?, Some(Recipe { make, basis: Mutex::new(basis) }));
+        let cell = Cell::new(
+            made.or_else(recover)?,
+            Some(Derivation { make, inputs: Mutex::new(inputs) }),
+        );
         if state.bindings.len() == state.bindings.capacity() {
             state.bindings.retain(|binding| binding.strong_count() > 0);
         }
@@ -136,25 +138,25 @@ fn stack(sources: &[Snapshot]) -> Environment {
 
 pub(super) type Make<T> = Box<dyn Fn(&Reader<'_>) -> Result<T, BoxError> + Send + Sync>;
 
-/// How a live value is made, and from what it last was.
-pub(super) struct Recipe<T> {
+/// The function that makes a live value, and what it read the last time.
+pub(super) struct Derivation<T> {
     make: Make<T>,
-    basis: Mutex<Basis>,
+    inputs: Mutex<Inputs>,
 }
 
 #[derive(PartialEq)]
-struct Basis {
+struct Inputs {
     reading: Reading,
-    /// False while a value runs on its fallback. Its old mistake then rejects no update that leaves it as it is.
+    /// False while a value runs on its fallback. An update that leaves its invalid keys unchanged is then not rejected.
     valid: bool,
 }
 
-fn attempt<T>(make: &Make<T>, environment: &Environment) -> (Result<T, ConfigError>, Basis) {
+fn attempt<T>(make: &Make<T>, environment: &Environment) -> (Result<T, ConfigError>, Inputs) {
     let reader = environment.reader();
     let made = catch_unwind(AssertUnwindSafe(|| make(&reader)))
         .unwrap_or_else(|_| Err("a check panicked".into()));
-    let basis = Basis { reading: reader.reading(), valid: made.is_ok() };
-    (made.map_err(|error| ConfigError::invalid(&*error)), basis)
+    let inputs = Inputs { reading: reader.reading(), valid: made.is_ok() };
+    (made.map_err(|error| ConfigError::invalid(&*error)), inputs)
 }
 
 /// Puts a prepared value in place.
@@ -169,15 +171,15 @@ trait Binding: Send + Sync {
 
 impl<T: Send + Sync + 'static> Binding for Cell<T> {
     fn prepare(self: Arc<Self>, environment: &Environment) -> Result<Option<Commit>, ConfigError> {
-        let Some(recipe) = &self.recipe else { return Ok(None) };
-        let (made, basis) = attempt(&recipe.make, environment);
-        if basis == *recipe.basis.lock() {
+        let Some(derivation) = &self.derivation else { return Ok(None) };
+        let (made, inputs) = attempt(&derivation.make, environment);
+        if inputs == *derivation.inputs.lock() {
             return Ok(None);
         }
         let value = made?;
         Ok(Some(Box::new(move || {
-            if let Some(recipe) = &self.recipe {
-                *recipe.basis.lock() = basis;
+            if let Some(derivation) = &self.derivation {
+                *derivation.inputs.lock() = inputs;
             }
             let replaced = self.replace(value);
             Box::new(move |change| {

@@ -1,4 +1,6 @@
-use std::{collections::BTreeMap, time::SystemTime};
+//! An instance as callers see it, and its conversions to and from the registry's messages.
+
+use std::{collections::BTreeMap, net::IpAddr, time::SystemTime};
 
 use muster_net::Address;
 use muster_proto::registry as proto;
@@ -41,7 +43,7 @@ pub struct Instance {
     pub metadata: BTreeMap<String, String>,
     /// When it first became [`Status::Up`], if that is known.
     pub up_since: Option<SystemTime>,
-    /// The registry vouches that a user with credentials registered it. Show yours to no other instance.
+    /// The registry vouches that a user with credentials registered it. Send credentials only to such instances.
     pub vouched: bool,
 }
 
@@ -77,6 +79,26 @@ impl Instance {
             up_since: listing.up_since.and_then(|time| time.try_into().ok()),
             vouched: listing.vouched,
         })
+    }
+
+    pub(crate) fn into_listing(self, service: &str) -> proto::Listing {
+        let (host, port, secure) =
+            (self.address.host(), self.address.port().into(), self.address.is_secure());
+        let instance = proto::Instance {
+            service: service.to_owned(),
+            id: self.id,
+            host: host.to_owned(),
+            ip: host.parse::<IpAddr>().map(|ip| ip.to_string()).unwrap_or_default(),
+            port: if secure { 0 } else { port },
+            secure_port: if secure { port } else { 0 },
+            zone: self.zone,
+            weight: Some(self.weight).filter(|weight| *weight != 1),
+            version: self.version,
+            metadata: self.metadata,
+            status: proto::Status::from(self.status).into(),
+        };
+        let (up_since, vouched) = (self.up_since.map(Into::into), self.vouched);
+        proto::Listing { instance: Some(instance), up_since, vouched, ..Default::default() }
     }
 }
 

@@ -1,3 +1,5 @@
+//! Counts the calls that have picked an instance, so that its drain is acknowledged only after they have reached it.
+
 use std::sync::{
     Arc, Weak,
     atomic::{AtomicBool, AtomicUsize, Ordering},
@@ -5,7 +7,7 @@ use std::sync::{
 
 use tokio::sync::Notify;
 
-use super::{Instance, roster::Shared};
+use super::{Instance, roster::RosterState};
 
 /// An instance that may be called, for now.
 #[derive(Debug)]
@@ -29,7 +31,7 @@ impl Member {
     }
 }
 
-/// A call that has chosen an instance. A draining instance waits for it, so hold it until the instance surely has the
+/// A call that has chosen an instance. A draining instance waits for it, so keep it until the instance surely has the
 /// request, which is when the head of the response arrives.
 #[derive(Debug)]
 pub struct Pick(Arc<Gate>);
@@ -71,11 +73,11 @@ pub(super) struct Gate {
     pub(super) lapsed: AtomicBool,
     /// A call has succeeded since the lapse was last reviewed.
     pub(super) succeeded: AtomicBool,
-    roster: Weak<Shared>,
+    roster: Weak<RosterState>,
 }
 
 impl Gate {
-    pub(super) fn open(roster: Weak<Shared>) -> Arc<Self> {
+    pub(super) fn open(roster: Weak<RosterState>) -> Arc<Self> {
         Arc::new(Self {
             state: 0.into(),
             idle: Notify::new(),

@@ -15,24 +15,43 @@
 //! # }
 //! ```
 
-mod cache;
 mod instance;
 mod member;
+mod registration;
+mod registry;
 mod roster;
 mod watch;
-mod watcher;
 
+use futures_util::future::BoxFuture;
 pub use instance::{Instance, Status};
 pub use member::{Member, Pick};
+pub use registration::{Registration, RegistrationState};
 pub use roster::{Problem, Roster, View};
 pub use watch::{Acknowledgement, Subscriptions, Watch, WatchEvent};
-pub(crate) use {roster::Update, watcher::RegistryWatcher};
+pub(crate) use {registration::Desired, registry::RegistryWatcher, roster::Update};
 
-/// Where rosters come from. The registry is the default; implement this to find services some other way, and feed each
-/// roster with [`Roster::replace`].
+/// A way to find services and to be found by them. Muster's registry is the default, and
+/// [`MusterBuilder::discovery`](crate::MusterBuilder::discovery) takes any other. A closure that returns a [`Roster`]
+/// is one too.
 pub trait Discovery: Send + Sync + 'static {
-    /// The live list of a service's instances. `service` is in lower case.
+    /// The live list of a service's instances. `service` is in lower case. It is asked for each new client, so return
+    /// a clone of the same roster each time.
+    ///
+    /// It must not block. Return a [`Roster::pending`], and feed it from a task with [`Roster::replace`].
     fn roster(&self, service: &str) -> Roster;
+
+    /// A task that keeps an instance listed as `registration` describes it, and removes it when that has ended.
+    ///
+    /// The default, `None`, suits a source such as DNS, in which an application cannot list itself.
+    fn register(&self, registration: Registration) -> Option<BoxFuture<'static, ()>> {
+        drop(registration);
+        None
+    }
+
+    /// Stops following services. [`Muster::close`](crate::Muster::close) waits for it.
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
 }
 
 impl<F: Fn(&str) -> Roster + Send + Sync + 'static> Discovery for F {

@@ -89,10 +89,10 @@ pub struct Acknowledgement {
 
 /// The services that a [`Watch`] follows. Clones share them.
 #[derive(Clone, Debug, Default)]
-pub struct Subscriptions(Arc<Shared>);
+pub struct Subscriptions(Arc<SharedSubscriptions>);
 
 #[derive(Debug, Default)]
-struct Shared {
+struct SharedSubscriptions {
     state: Mutex<State>,
     added: Notify,
 }
@@ -254,7 +254,7 @@ impl Driver {
 
     async fn connect(&mut self) -> Result<WatchEvent, Status> {
         let shared = &self.subscriptions.0;
-        // An application that calls nobody holds no stream.
+        // An application that calls nobody opens no stream.
         while shared.state.lock().services.is_empty() {
             shared.added.notified().await;
         }
@@ -294,7 +294,7 @@ impl Driver {
             match response.ok_or_else(ended)?.response {
                 Some(Response::Update(mut update)) => {
                     if link.url().credentials().is_none() {
-                        // A node that is not trusted with the credentials must not say who is.
+                        // A node that was not given the credentials may not decide which instances get them.
                         update.listings.iter_mut().for_each(|listing| listing.vouched = false);
                     }
                     let (service, revision) = (update.service.clone(), update.revision);

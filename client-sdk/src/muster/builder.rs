@@ -1,19 +1,19 @@
+//! Gathers an application's settings from code and from `MUSTER_*` variables, and starts the SDK's parts with them.
+
 use std::{fmt, path::PathBuf, sync::Arc};
 
 use muster_net::{
-    ClientTls, Credentials, Dialer, InvalidVariables, Lookup, ServerUrl, variable_value,
+    ClientTls, Credentials, Dialer, InvalidVariables, Lookup, ServerUrl, Servers, variable_value,
 };
 use muster_proto::{registry::Watcher, turbine};
+use tokio::sync::watch;
 
-use super::{
-    Muster, Policies, Registry, Shared,
-    variables::{UrlSetting, Urls},
-};
+use super::{Description, Muster, Parts, Policies, config::ConfigOptions};
 use crate::{
-    config::{ConfigError, ConfigServer, Setup},
+    config::{ConfigError, ConfigServer},
     discovery::{Discovery, Problem, RegistryWatcher, Roster},
     events::{Bus, Events, RemoteBus},
-    registration::{Host, Profile, Registrar},
+    registration::Host,
     reporter::Reporter,
 };
 
@@ -41,7 +41,7 @@ impl From<InvalidVariables> for ConnectError {
 }
 
 impl ConnectError {
-    pub(super) fn setting(setting: &'static str, reason: impl fmt::Display) -> Self {
+    fn setting(setting: &'static str, reason: impl fmt::Display) -> Self {
         Self::Setting { setting, reason: reason.to_string() }
     }
 }
@@ -49,72 +49,72 @@ impl ConnectError {
 /// Describes an application. See [`Muster::builder`].
 #[must_use]
 pub struct MusterBuilder {
-    name: String,
-    registry: Choice,
-    pub(crate) config: Setup,
+    pub(crate) name: String,
+    registry: Registry,
+    pub(super) config: ConfigOptions,
     cache_dir: Option<PathBuf>,
     credentials: Option<Credentials>,
     dialer: Option<Dialer>,
-    profile: Profile,
+    description: Description,
 }
 
-enum Choice {
-    Remote(Urls),
-    Local(Registry, Option<Arc<dyn Bus>>),
+/// Where the application finds services, and is found.
+enum Registry {
+    Muster(Urls),
+    Other(Arc<dyn Discovery>, Option<Arc<dyn Bus>>),
+    Off,
 }
+
+/// Where some servers are, if that is given in code. Otherwise a variable says.
+pub(super) type Urls = Option<Result<Vec<ServerUrl>, muster_net::InvalidAddress>>;
 
 impl MusterBuilder {
     pub(super) fn new(name: String) -> Self {
+        let (config, cache_dir, credentials, dialer, description) = Default::default();
         Self {
             name,
-            registry: Choice::Remote(Urls::default()),
-            config: Setup::default(),
-            cache_dir: None,
-            credentials: None,
-            dialer: None,
-            profile: Profile::default(),
+            registry: Registry::Muster(None),
+            config,
+            cache_dir,
+            credentials,
+            dialer,
+            description,
         }
-    }
-
-    #[cfg(feature = "testing")]
-    pub(crate) fn name(&self) -> &str {
-        &self.name
     }
 
     /// The registry's nodes, as comma-separated URLs. The default is `MUSTER_REGISTRY_URL`, or else
     /// `http://localhost:8761`. The other nodes of a cluster are learnt from any one of them.
     pub fn registry(mut self, urls: impl AsRef<str>) -> Self {
-        self.registry = Choice::Remote(Urls(Some(ServerUrl::parse_list(urls.as_ref()))));
+        self.registry = Registry::Muster(Some(ServerUrl::parse_list(urls.as_ref())));
         self
     }
 
     /// Like [`registry`](Self::registry), for URLs that are already parsed.
     pub fn registry_urls(mut self, urls: Vec<ServerUrl>) -> Self {
-        self.registry = Choice::Remote(Urls(Some(Ok(urls))));
+        self.registry = Registry::Muster(Some(Ok(urls)));
         self
     }
 
-    /// Finds services through `discovery`, and registers nowhere.
+    /// Finds services and registers through `discovery`, in place of the registry. If it does not register instances,
+    /// [`Muster::register`] fails, and a server runs unlisted.
     pub fn discovery(self, discovery: impl Discovery) -> Self {
-        self.local_registry(Arc::new(discovery), None, None)
+        self.discovery_and_bus(Arc::new(discovery), None)
     }
 
     /// Contacts no registry: serving registers nothing, and clients call only the addresses that they are given.
     pub fn without_discovery(self) -> Self {
-        self.discovery(|_: &str| Roster::unknown(Problem::DiscoveryOff))
+        Self { registry: Registry::Off, ..self }
     }
 
-    pub(crate) fn local_registry(
-        mut self,
+    pub(crate) fn discovery_and_bus(
+        self,
         discovery: Arc<dyn Discovery>,
-        registrar: Option<Arc<dyn Registrar>>,
         bus: Option<Arc<dyn Bus>>,
     ) -> Self {
-        self.registry = Choice::Local(Registry::Local { discovery, registrar }, bus);
-        self
+        Self { registry: Registry::Other(discovery, bus), ..self }
     }
 
-    /// What to show to Muster's servers, unless a URL has credentials of its own. The default is `MUSTER_TOKEN`, or else
+    /// What to send to Muster's servers, unless a URL has credentials of its own. The default is `MUSTER_TOKEN`, or else
     /// `MUSTER_USER` with `MUSTER_PASSWORD`. They are never sent to other services.
     pub fn credentials(mut self, credentials: Credentials) -> Self {
         self.credentials = Some(credentials);
@@ -129,7 +129,7 @@ impl MusterBuilder {
         self
     }
 
-    /// What to trust and show on TLS connections, to Muster's servers and to other services. The default is
+    /// What to trust and present on TLS connections, to Muster's servers and to other services. The default is
     /// [`ClientTls::from_env`].
     pub fn tls(self, tls: ClientTls) -> Self {
         self.dialer(Dialer::new(tls))
@@ -143,37 +143,37 @@ impl MusterBuilder {
 
     /// How callers should name this machine: [`Host::Ip`] (the default), [`Host::Name`], or a name of your choice.
     pub fn host(mut self, host: impl Into<Host>) -> Self {
-        self.profile.host = host.into();
+        self.description.host = host.into();
         self
     }
 
     /// The instance's id. The default is `host:service:port`.
     pub fn instance_id(mut self, id: impl Into<String>) -> Self {
-        self.profile.id = Some(id.into());
+        self.description.id = Some(id.into());
         self
     }
 
     /// The zone that the application runs in. Its clients prefer instances of the same zone.
     pub fn zone(mut self, zone: impl Into<String>) -> Self {
-        self.profile.zone = zone.into();
+        self.description.zone = zone.into();
         self
     }
 
     /// The version of the application's code, by which callers can choose a subset.
     pub fn version(mut self, version: impl Into<String>) -> Self {
-        self.profile.version = version.into();
+        self.description.version = version.into();
         self
     }
 
     /// The instance's share of traffic, relative to its siblings. The default is 1.
     pub fn weight(mut self, weight: u32) -> Self {
-        self.profile.weight = Some(weight);
+        self.description.weight = Some(weight);
         self
     }
 
     /// Adds one entry to the instance's metadata, which everyone who may discover it can read.
     pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.profile.metadata.insert(key.into(), value.into());
+        self.description.metadata.insert(key.into(), value.into());
         self
     }
 
@@ -186,7 +186,7 @@ impl MusterBuilder {
     }
 
     pub(super) async fn connect_with(self, lookup: Lookup<'_>) -> Result<Muster, ConnectError> {
-        let Self { name, registry, mut config, cache_dir, credentials, dialer, profile } = self;
+        let Self { name, registry, mut config, cache_dir, credentials, dialer, description } = self;
         if name.trim().is_empty() {
             return Err(ConnectError::setting("the application's name", "it is empty"));
         }
@@ -198,46 +198,67 @@ impl MusterBuilder {
             Some(given) => given,
             None => Dialer::new(ClientTls::from_variables(lookup)?),
         };
-        let find =
-            |urls: Urls, setting| urls.resolve(setting, lookup, credentials.as_ref(), &dialer);
-        let process_id = format!(
-            "{}:{}:{:08x}",
-            gethostname::gethostname().display(),
-            std::process::id(),
-            fastrand::u32(..)
-        );
-        let config_server = config.take_servers().map(|urls| find(urls, UrlSetting::CONFIG));
-        let config_server = config_server.transpose()?.map(|servers| {
-            ConfigServer::new(&name, servers).instance(profile.id.as_ref().unwrap_or(&process_id))
+        let find = |urls: Urls, in_code, variable, default: &str| {
+            let from_variable =
+                || ServerUrl::parse_list(lookup(variable).as_deref().unwrap_or(default));
+            let setting = if urls.is_some() { in_code } else { variable };
+            let urls = urls.unwrap_or_else(from_variable);
+            let urls = urls.map_err(|error| ConnectError::setting(setting, error))?;
+            let urls = urls.into_iter().map(|url| url.or_credentials(credentials.as_ref()));
+            Servers::new(urls, &dialer)
+                .ok_or_else(|| ConnectError::setting(setting, "it lists no server"))
+        };
+        let (host, process) = (gethostname::gethostname(), std::process::id());
+        let process_id = format!("{}:{process}:{:08x}", host.display(), fastrand::u32(..));
+        let instance_id = description.id.clone().unwrap_or_else(|| process_id.clone());
+
+        let (config_instance, renames) = watch::channel(String::new());
+        let config_servers = config.take_servers().map(|urls| {
+            find(urls, "the config server's URL", "MUSTER_CONFIG_URL", "http://localhost:8888")
         });
+        let config_server = config_servers
+            .transpose()?
+            .map(|servers| ConfigServer::new(&name, servers).instance(&instance_id, renames));
         let cache_dir = cache_dir.or_else(|| lookup("MUSTER_CACHE_DIR").map(PathBuf::from));
-        let config = config.load(config_server, cache_dir.as_deref()).await?;
+        let config = config.load(config_server, cache_dir.clone()).await?;
+
         let policies = Policies::default();
         let identity = turbine::Reporter {
             service: name.clone(),
-            instance_id: profile.id.clone().unwrap_or_else(|| process_id.clone()),
+            instance_id,
             process_id: process_id.clone(),
         };
         let reporter = Reporter::new(identity, policies.breakers.clone());
-        let (registry, bus) = match registry {
-            Choice::Local(registry, bus) => (registry, bus),
-            Choice::Remote(urls) => {
-                let servers = find(urls, UrlSetting::REGISTRY)?;
+        let (discovery_is_off, mut registry_address) = (matches!(registry, Registry::Off), None);
+        let (discovery, bus): (Arc<dyn Discovery>, Option<Arc<dyn Bus>>) = match registry {
+            Registry::Other(discovery, bus) => (discovery, bus),
+            Registry::Off => (Arc::new(|_: &str| Roster::unknown(Problem::DiscoveryOff)), None),
+            Registry::Muster(urls) => {
+                let servers = find(
+                    urls,
+                    "the registry's URL",
+                    "MUSTER_REGISTRY_URL",
+                    "http://localhost:8761",
+                )?;
                 let identity = Watcher { name: name.clone(), id: process_id, observer: false };
                 let watcher =
                     Arc::new(RegistryWatcher::spawn(servers.clone(), identity, cache_dir));
-                reporter.start(watcher.clone(), servers.links()[0].url().clone(), dialer.clone());
-                let bus: Arc<dyn Bus> = Arc::new(RemoteBus::new(servers.clone()));
-                (Registry::Remote { watcher, servers }, Some(bus))
+                let first = servers.links()[0].url().clone();
+                registry_address = Some(first.address().clone());
+                reporter.start(watcher.clone(), first, dialer.clone());
+                (watcher, Some(Arc::new(RemoteBus::new(servers))))
             }
         };
-        Ok(Muster(Arc::new(Shared {
+        Ok(Muster(Arc::new(Parts {
             events: Events::start(&name, bus, &config),
             name,
             config,
+            config_instance,
             dialer,
-            registry,
-            profile,
+            discovery,
+            discovery_is_off,
+            registry_address,
+            description,
             policies,
             reporter,
         })))

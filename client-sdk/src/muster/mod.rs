@@ -1,48 +1,49 @@
 //! The handle that ties the SDK's parts together.
+//!
+//! The parts do not know of it. Its methods that start them are all here, so that imports run one way.
 
 mod builder;
 mod clients;
+mod config;
 mod policies;
+mod registration;
 #[cfg(test)]
 mod tests;
-mod variables;
 
 use std::{fmt, sync::Arc};
 
 pub use builder::{ConnectError, MusterBuilder};
-pub(crate) use variables::Urls;
+use muster_net::{Address, Dialer};
+use muster_proto::ServiceName;
+use tokio::sync::watch;
 
-use muster_net::{Address, Dialer, Servers};
-
-use self::policies::Policies;
+use self::{policies::Policies, registration::Description};
 use crate::{
     config::Config,
-    discovery::{Discovery, RegistryWatcher, Roster},
+    discovery::{Discovery, Roster},
     events::Events,
-    registration::{Profile, Registrar},
     reporter::Reporter,
 };
 
 /// An application's connection to its fleet. It is cheap to clone, and what it hands out keeps working after it is
 /// dropped.
 #[derive(Clone)]
-pub struct Muster(Arc<Shared>);
+pub struct Muster(Arc<Parts>);
 
-struct Shared {
+struct Parts {
     name: String,
     config: Config,
+    /// Tells the config server the instance's id, once it has one.
+    config_instance: watch::Sender<String>,
     dialer: Dialer,
-    registry: Registry,
+    discovery: Arc<dyn Discovery>,
+    discovery_is_off: bool,
+    /// The instance advertises the local address that routes there.
+    registry_address: Option<Address>,
     events: Events,
-    profile: Profile,
+    description: Description,
     policies: Policies,
     reporter: Reporter,
-}
-
-/// Where the application finds services, and is found.
-enum Registry {
-    Remote { watcher: Arc<RegistryWatcher>, servers: Servers },
-    Local { discovery: Arc<dyn Discovery>, registrar: Option<Arc<dyn Registrar>> },
 }
 
 impl Muster {
@@ -69,11 +70,7 @@ impl Muster {
 
     /// The live list of a service's instances. Service names ignore case.
     pub fn discover(&self, service: &str) -> Roster {
-        let discovery: &dyn Discovery = match &self.0.registry {
-            Registry::Remote { watcher, .. } => &**watcher,
-            Registry::Local { discovery, .. } => &**discovery,
-        };
-        discovery.roster(&service.to_lowercase())
+        self.0.discovery.roster(&ServiceName::new(service))
     }
 
     /// Tells the registry that this application makes no more calls, stops following it, and ends the subscriptions
@@ -84,9 +81,7 @@ impl Muster {
     pub async fn close(&self) {
         self.0.reporter.stop();
         self.0.events.close();
-        if let Registry::Remote { watcher, .. } = &self.0.registry {
-            watcher.close().await;
-        }
+        self.0.discovery.close().await;
     }
 
     pub(crate) fn dialer(&self) -> &Dialer {
@@ -95,7 +90,7 @@ impl Muster {
 
     /// Empty if it has none.
     pub(crate) fn zone(&self) -> &str {
-        &self.0.profile.zone
+        &self.0.description.zone
     }
 
     pub(crate) fn policies(&self) -> &Policies {
@@ -104,22 +99,6 @@ impl Muster {
 
     pub(crate) fn reporter(&self) -> &Reporter {
         &self.0.reporter
-    }
-
-    pub(crate) fn profile(&self) -> &Profile {
-        &self.0.profile
-    }
-
-    pub(crate) fn registrar(&self) -> Option<&dyn Registrar> {
-        match &self.0.registry {
-            Registry::Remote { servers, .. } => Some(servers),
-            Registry::Local { registrar, .. } => registrar.as_deref(),
-        }
-    }
-
-    pub(crate) fn first_registry(&self) -> Option<Address> {
-        let Registry::Remote { servers, .. } = &self.0.registry else { return None };
-        servers.links().first().map(|link| link.url().address().clone())
     }
 }
 

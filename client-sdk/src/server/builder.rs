@@ -1,13 +1,17 @@
-use std::{fmt, io, sync::Arc, time::Duration};
+//! An application's server: its options, and its life from the first health check to deregistration.
 
-use axum::Router;
+use std::{convert::Infallible, fmt, io, sync::Arc, time::Duration};
+
+use axum::{Router, extract::Request, response::IntoResponse};
+use futures_util::FutureExt;
 use muster_net::{Listener, ServerTls};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tower::{Layer, Service, ServiceExt, service_fn};
 
 use super::{
-    ForcedStop, GrpcService, Health, RequestMetrics, Routes,
+    AllRoutes, ForcedStop, GrpcService, Health, RequestMetrics, Routes,
     checks::Checks,
     endpoints::{self, Audience},
     handler::Handler,
@@ -45,6 +49,7 @@ pub struct Server {
     port: Port,
     tls: Option<ServerTls>,
     routes: Routes,
+    layers: Vec<Box<dyn FnOnce(AllRoutes) -> AllRoutes + Send + Sync>>,
     checks: Checks,
     metrics: Registry,
     audience: Audience,
@@ -53,7 +58,7 @@ pub struct Server {
     finish_timeout: Duration,
 }
 
-enum Port {
+pub(crate) enum Port {
     Tcp(TcpListener),
     #[cfg(feature = "testing")]
     Memory(Listener, muster_net::Address),
@@ -71,12 +76,13 @@ impl Muster {
 }
 
 impl Server {
-    fn new(muster: Muster, port: Port) -> Self {
+    pub(crate) fn new(muster: Muster, port: Port) -> Self {
         Self {
             muster,
             port,
             tls: None,
             routes: Routes::default(),
+            layers: Vec::new(),
             checks: Checks::new(),
             metrics: Registry::default(),
             audience: Audience::Insiders,
@@ -84,15 +90,6 @@ impl Server {
             drain_timeout: DEFAULT_DRAIN_TIMEOUT,
             finish_timeout: Duration::from_secs(30),
         }
-    }
-
-    #[cfg(feature = "testing")]
-    pub(crate) fn in_memory(
-        muster: Muster,
-        listener: Listener,
-        address: muster_net::Address,
-    ) -> Self {
-        Self::new(muster, Port::Memory(listener, address))
     }
 
     /// Adds a gRPC service.
@@ -104,6 +101,24 @@ impl Server {
     /// Adds HTTP routes. Handlers can extract `ConnectInfo<SocketAddr>`.
     pub fn http(mut self, routes: Router) -> Self {
         self.routes.add_http(routes);
+        self
+    }
+
+    /// Puts a tower layer around all the gRPC and HTTP routes, whenever they are added. A later layer goes around the
+    /// earlier ones.
+    ///
+    /// It runs in the request's [`Context`](crate::context::Context). Health and the SDK's other endpoints do not pass
+    /// through it, so that probes need no credentials. As in axum, a layer that can fail needs a
+    /// [`HandleErrorLayer`](axum::error_handling::HandleErrorLayer) around it.
+    pub fn layer<L, S>(mut self, layer: L) -> Self
+    where
+        L: Layer<AllRoutes, Service = S> + Send + Sync + 'static,
+        S: Service<Request, Response: IntoResponse, Error = Infallible, Future: Send + 'static>,
+        S: Clone + Send + Sync + 'static,
+    {
+        self.layers.push(Box::new(move |inner| {
+            AllRoutes::new(layer.layer(inner).map_response(IntoResponse::into_response))
+        }));
         self
     }
 
@@ -199,10 +214,10 @@ impl Server {
         ));
         tracing::info!(service = self.muster.name(), %address, "serving");
         let first_status = if health.is_ready() { Status::Up } else { Status::Down };
-        let lease = self.muster.register_at(address, first_status).await?;
+        let lease = self.muster.register_if_supported(address, first_status).await?;
 
-        let (hurry, outcome): (ForcedStop, _) = tokio::select! {
-            hurry = stop => (hurry.into(), Ok(())),
+        let (forced, outcome): (ForcedStop, _) = tokio::select! {
+            forced = stop => (forced.into(), Ok(())),
             panicked = task::panicked() => (().into(), Err(panicked)),
             never = self.checks.repeat(&health) => match never {},
             never = lease.follow(&health) => match never {},
@@ -218,7 +233,7 @@ impl Server {
         };
         tokio::select! {
             biased;
-            () = hurry => tracing::info!("stopping without waiting"),
+            () = forced => tracing::info!("stopping without waiting"),
             () = orderly => {}
         }
         lease.deregister().await;
@@ -242,8 +257,10 @@ impl Server {
             .max_concurrent(self.max_concurrent)
             .config(self.muster.config())
             .build()?;
+        let routes = Arc::new(application.finish());
+        let routes = AllRoutes::new(service_fn(move |request| routes.answer(request).map(Ok)));
         Ok(Handler {
-            application: application.finish(),
+            application: self.layers.drain(..).fold(routes, |inner, layer| layer(inner)),
             own: own.finish(),
             audience: self.audience,
             limit,

@@ -1,9 +1,9 @@
-//! The application's own health checks.
+//! Runs the application's own health checks. One that hangs or panics counts as failed.
 
 use std::{convert::Infallible, fmt::Display, panic::AssertUnwindSafe, time::Duration};
 
 use futures_util::{
-    FutureExt,
+    FutureExt, TryFutureExt,
     future::{BoxFuture, join_all},
 };
 
@@ -27,12 +27,8 @@ impl Checks {
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Display,
     {
-        self.named.push((
-            name,
-            Box::new(move || {
-                check().map(|outcome| outcome.map_err(|error| error.to_string())).boxed()
-            }),
-        ));
+        let check = move || check().map_err(|error| error.to_string()).boxed();
+        self.named.push((name, Box::new(check)));
     }
 
     pub(super) async fn run_once(&self, health: &Health) {

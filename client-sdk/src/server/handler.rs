@@ -1,26 +1,26 @@
-//! The path of one request through an application's server.
+//! The path of one request through an application's server: its own endpoints, or else the limit, the request's context,
+//! the application's layers and its routes.
 
-use std::{convert::Infallible, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 use axum::{
     body::Body,
     extract::ConnectInfo,
     response::{IntoResponse, Response},
 };
-use futures_util::FutureExt;
 use http::{Request, StatusCode};
 use hyper::body::Incoming;
 use muster_net::{Peer, is_grpc};
-use tower::{Layer, Service, service_fn};
+use tower::{Layer, Service, ServiceExt, service_fn};
 
 use super::{
-    Dispatch, RequestMetrics,
+    AllRoutes, Dispatch, RequestMetrics,
     endpoints::{self, Audience},
 };
 use crate::{bulkhead::Bulkhead, context::InboundLayer};
 
 pub(super) struct Handler {
-    pub(super) application: Dispatch,
+    pub(super) application: AllRoutes,
     /// Health and the other endpoints, which are never shed, traced or counted: an overloaded service must still show it.
     pub(super) own: Dispatch,
     pub(super) audience: Audience,
@@ -49,8 +49,13 @@ impl Handler {
         let response = match self.limit.acquire().await {
             Ok(_permit) => {
                 request.extensions_mut().insert(ConnectInfo(peer.address));
-                let route =
-                    service_fn(|request| self.application.answer(request).map(Ok::<_, Infallible>));
+                let route = service_fn(|request| {
+                    let handling = self.application.clone().oneshot(request);
+                    #[cfg(feature = "opentelemetry")]
+                    return crate::context::trace::opentelemetry::continue_request(handling);
+                    #[cfg(not(feature = "opentelemetry"))]
+                    handling
+                });
                 let answering = InboundLayer::new().layer(route).call(request);
                 let Ok(response) = answering.await;
                 response.map(Body::new)

@@ -1,3 +1,5 @@
+//! Tracks whether a process is ready for traffic, and answers the HTTP and gRPC health checks with that.
+
 use std::collections::BTreeMap;
 
 use axum::{
@@ -134,7 +136,7 @@ impl health_server::Health for GrpcHealth {
 
     type WatchStream = BoxStream<'static, Result<HealthCheckResponse, Status>>;
 
-    /// Ends after reporting a stop, so that a watcher does not hold up the shutdown.
+    /// Ends after reporting a stop, so that a watcher does not delay the shutdown.
     async fn watch(
         &self,
         request: Request<HealthCheckRequest>,

@@ -26,11 +26,14 @@ mod metrics;
 mod routes;
 mod signals;
 
+#[cfg(feature = "testing")]
+pub(crate) use builder::Port;
 pub use builder::{ServeError, Server};
 pub use health::Health;
-pub use metrics::{RequestMetrics, metrics_routes};
-pub use routes::{Dispatch, GrpcService, Routes};
-pub use signals::{ForcedStop, ForcedStop as Hurry, shutdown_signal};
+pub use routes::{AllRoutes, GrpcService};
+pub use signals::{ForcedStop, shutdown_signal};
+
+use self::parts::{Dispatch, RequestMetrics, Routes, metrics_routes};
 
 /// What [`Server`] is made of, for a program that builds a server of its own, as Muster's servers do.
 pub mod parts {

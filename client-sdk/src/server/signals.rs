@@ -1,6 +1,12 @@
-use std::fmt;
+//! The signals that stop a server: the first starts a drain, and the second cuts it short.
 
-use futures_util::future::BoxFuture;
+use std::{fmt, io};
+
+use futures_util::{
+    StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
 
 /// Cuts a shutdown short when it completes. It is what a server's stop signal yields; `()` converts into one that never
 /// does.
@@ -48,42 +54,22 @@ impl fmt::Debug for ForcedStop {
 /// Outside a Tokio runtime with I/O enabled.
 pub fn shutdown_signal() -> impl Future<Output = ForcedStop> + Send + 'static {
     let mut signals =
-        Signals::listen().expect("a process may always handle the signals that ask it to stop");
+        signals().expect("a process may always handle the signals that ask it to stop");
     async move {
         signals.next().await;
-        ForcedStop::when(async move { signals.next().await })
+        ForcedStop::when(async move { _ = signals.next().await })
     }
 }
 
 #[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 2]);
-
-#[cfg(unix)]
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
-    }
-
-    async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
+fn signals() -> io::Result<BoxStream<'static, ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let stream = |kind| signal(kind).map(|mut it| stream::poll_fn(move |cx| it.poll_recv(cx)));
+    Ok(stream::select(stream(SignalKind::interrupt())?, stream(SignalKind::terminate())?).boxed())
 }
 
 #[cfg(windows)]
-struct Signals(tokio::signal::windows::CtrlC);
-
-#[cfg(windows)]
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
-    }
-
-    async fn next(&mut self) {
-        self.0.recv().await;
-    }
+fn signals() -> io::Result<BoxStream<'static, ()>> {
+    let mut ctrl_c = tokio::signal::windows::ctrl_c()?;
+    Ok(stream::poll_fn(move |cx| ctrl_c.poll_recv(cx)).boxed())
 }

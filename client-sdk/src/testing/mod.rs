@@ -38,18 +38,18 @@ use crate::{
     config::{ConfigError, MemorySource},
     discovery::{Instance, Update},
     events::ConfigChanged,
-    server::{GrpcService, Server},
+    server::{GrpcService, Port, Server},
 };
 
 /// A registry with its events, a configuration server and a network, all in memory. Dropping its last clone stops its services.
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
-    world: Arc<World>,
+    environment: Arc<Environment>,
     services: Arc<Mutex<JoinSet<()>>>,
 }
 
 #[derive(Debug, Default)]
-struct World {
+struct Environment {
     network: MemoryNetwork,
     directory: Arc<Directory>,
     configs: Mutex<HashMap<String, MemorySource>>,
@@ -65,14 +65,14 @@ impl Fleet {
     /// Replaces an application's configuration with this YAML. It returns once the application has applied it, or with
     /// the reason why it was rejected.
     pub async fn set_config(&self, application: &str, yaml: &str) -> Result<(), ConfigError> {
-        self.world.config_source(application).set(yaml).await?;
+        self.environment.config_source(application).set(yaml).await?;
         let change = ConfigChanged {
             application: application.to_owned(),
             profiles: vec!["default".into()],
             label: None,
             version: String::new(),
         };
-        self.world.directory.inboxes.announce(change.into_event());
+        self.environment.directory.inboxes.announce(change.into_event());
         Ok(())
     }
 
@@ -83,13 +83,13 @@ impl Fleet {
 
     /// Like [`join`](Self::join), for an application with a zone, a version or other settings.
     pub async fn join_as(&self, application: MusterBuilder) -> Result<Muster, ConnectError> {
-        self.world.join(application).await
+        self.environment.join(application).await
     }
 
     /// What [`Muster::server`] gives, on this fleet's network. Run it to test a service through its own API.
     pub fn server(&self, muster: &Muster) -> Server {
-        let (listener, address) = self.world.listen();
-        Server::in_memory(muster.clone(), listener, address)
+        let (listener, address) = self.environment.listen();
+        Server::new(muster.clone(), Port::Memory(listener, address))
     }
 
     /// Starts one instance of a gRPC service. It can be called at once.
@@ -107,45 +107,39 @@ impl Fleet {
         name: &str,
         add_routes: impl FnOnce(Server) -> Server + Send + 'static,
     ) -> Running {
-        let (listener, address) = self.world.listen();
+        let (listener, address) = self.environment.listen();
         let instance = Instance::at(address.clone());
         let application = Muster::builder(name).instance_id(&instance.id);
         // Listed now and not by the task, since the next line of the test may call it.
-        drop(
-            self.world
-                .directory
-                .service(name)
-                .apply(Update { listed: vec![instance], ..Update::default() }),
-        );
+        let listing = Update { listed: vec![instance], ..Update::default() };
+        drop(self.environment.directory.service(name).apply(listing));
 
-        let (world, stop, stopped) =
-            (self.world.clone(), CancellationToken::new(), CancellationToken::new());
+        let (environment, stop, stopped) =
+            (self.environment.clone(), CancellationToken::new(), CancellationToken::new());
         let (signal, on_exit) = (stop.clone().cancelled_owned(), stopped.clone().drop_guard());
         let served_at = address.clone();
         let task = self.services.lock().spawn(async move {
             let _on_exit = on_exit;
-            let muster =
-                world.join(application).await.expect("the service's configuration should load");
-            let server = add_routes(Server::in_memory(muster, listener, served_at));
+            let muster = environment
+                .join(application)
+                .await
+                .expect("the service's configuration should load");
+            let server = add_routes(Server::new(muster, Port::Memory(listener, served_at)));
             server.run(signal).await.expect("the service should start");
         });
         Running { address, stop, stopped, task }
     }
 }
 
-impl World {
+impl Environment {
     fn config_source(&self, application: &str) -> MemorySource {
         self.configs.lock().entry(application.to_owned()).or_default().clone()
     }
 
     async fn join(&self, application: MusterBuilder) -> Result<Muster, ConnectError> {
-        let source = self.config_source(application.name());
+        let source = self.config_source(&application.name);
         application
-            .local_registry(
-                self.directory.clone(),
-                Some(self.directory.clone()),
-                Some(self.directory.clone()),
-            )
+            .discovery_and_bus(self.directory.clone(), Some(self.directory.clone()))
             .dialer(Dialer::in_memory(self.network.clone()))
             .without_config_server()
             .config_source(source)

@@ -1,11 +1,19 @@
 //! A service's own server and endpoints, tested as users test theirs: on a `Fleet`, with the clock paused.
 
 mod events;
+#[cfg(feature = "opentelemetry")]
+mod opentelemetry;
 
 use std::time::Duration;
 
 use anyhow::Result;
-use axum::{Router, routing::get};
+use axum::{
+    Router,
+    extract::Request,
+    middleware::{Next, from_fn},
+    response::IntoResponse,
+    routing::get,
+};
 use http_body_util::BodyExt;
 use muster_harness::echo::{EchoClient, EchoRequest, Echoer};
 use muster_sdk::{Muster, context::Context, discovery::Status, server::ForcedStop, testing::Fleet};
@@ -150,14 +158,45 @@ async fn a_handler_inherits_its_callers_deadline() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_shutdown_waits_for_its_timeouts_or_its_hurry() -> Result<()> {
-    for (hurry_after, expected_seconds) in [(1000, 70), (3, 3)] {
+async fn layers_go_around_every_route_of_both_protocols_but_not_around_health() -> Result<()> {
+    let fleet = Fleet::new();
+    let require_key = async |request: Request, next: Next| match request.headers().get("key") {
+        Some(_) => next.run(request).await,
+        None => http::StatusCode::UNAUTHORIZED.into_response(),
+    };
+    let show_deadline = async |request: Request, next: Next| {
+        (
+            [("limited", Context::current().deadline().is_some().to_string())],
+            next.run(request).await,
+        )
+    };
+    let server = fleet.server(&fleet.join("stock").await?).layer(from_fn(require_key));
+    let server = server.http(taking(0)).grpc(Echoer::new("first").server());
+    tokio::spawn(server.layer(from_fn(show_deadline)).run(std::future::pending::<()>()));
+    sleep(Duration::from_secs(1)).await;
+
+    let caller = fleet.join("orders").await?;
+    let refused = caller.http("stock").client().get("/").send().await?.into_inner();
+    assert_eq!((refused.status().as_u16(), refused.headers()["limited"].to_str()?), (401, "true"));
+    assert_eq!(fetch(&caller, "stock", "/actuator/health").await?.0, 200);
+    let mut client = EchoClient::new(caller.grpc("stock").channel());
+    let status = client.say(EchoRequest::new("hi")).await.unwrap_err();
+    assert_eq!(status.code(), Code::Unauthenticated);
+    let mut request = tonic::Request::new(EchoRequest::new("hi"));
+    request.metadata_mut().insert("key", "1".parse()?);
+    assert_eq!(client.say(request).await?.into_inner().served_by, "first");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_waits_for_its_timeouts_or_a_forced_stop() -> Result<()> {
+    for (forced_after, expected_seconds) in [(1000, 70), (3, 3)] {
         let fleet = Fleet::new();
         let muster = fleet.join("stock").await?;
         let stop = async {
             let _unsent_call =
                 Box::leak(Box::new(muster.discover("stock").view().members()[0].pick()));
-            ForcedStop::when(sleep(Duration::from_secs(hurry_after)))
+            ForcedStop::when(sleep(Duration::from_secs(forced_after)))
         };
         let started = Instant::now();
         let drained = fleet.server(&muster).run(stop).await?;

@@ -1,3 +1,5 @@
+//! Local files as a source. A change is read only once its writer has finished, so that half a file is never applied.
+
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -32,7 +34,7 @@ pub struct ConfigFile {
     profiles: Vec<String>,
     optional: bool,
     /// Each path that the last read looked for, found or not, as it was just before.
-    seen: Vec<Look>,
+    seen: Vec<FileState>,
 }
 
 impl ConfigFile {
@@ -58,10 +60,10 @@ impl ConfigFile {
     }
 
     /// The files as they are now, in the order of `seen`.
-    async fn look(&self) -> Vec<Look> {
+    async fn stat(&self) -> Vec<FileState> {
         let files = self.seen.clone();
         let looking =
-            spawn_blocking(move || files.into_iter().map(|it| Look::at(it.path)).collect());
+            spawn_blocking(move || files.into_iter().map(|it| FileState::at(it.path)).collect());
         looking.await.unwrap_or_else(|_| self.seen.clone())
     }
 }
@@ -88,7 +90,7 @@ impl Source for ConfigFile {
             (snapshot, self.seen) = reading.await?;
             // A start has no values to keep, so it waits for a writer where a refresh fails.
             let awaits_writer = !has_earlier_values && self.seen.iter().any(|file| file.is_open);
-            if !awaits_writer && self.look().await == self.seen {
+            if !awaits_writer && self.stat().await == self.seen {
                 return snapshot;
             }
             self.changed().await;
@@ -101,10 +103,10 @@ impl Source for ConfigFile {
         loop {
             let pause = if latest == self.seen { POLL } else { SETTLE };
             sleep(pause).await;
-            let now = self.look().await;
+            let now = self.stat().await;
             quiet = if now == latest { quiet + pause } else { Duration::ZERO };
             latest = now;
-            if let Some(Look { path, .. }) = latest.iter().find(|file| file.is_open) {
+            if let Some(FileState { path, .. }) = latest.iter().find(|file| file.is_open) {
                 if (STALLED..STALLED + pause).contains(&quiet) {
                     tracing::warn!(
                         path,
@@ -125,7 +127,7 @@ impl Source for ConfigFile {
 /// Reads from the disk, and notes what it was asked for.
 #[derive(Default)]
 struct Recorder {
-    seen: Vec<Look>,
+    seen: Vec<FileState>,
 }
 
 impl Recorder {
@@ -136,7 +138,7 @@ impl Recorder {
         optional: bool,
     ) -> Result<Snapshot, BoxError> {
         if optional && matches!(fs::exists(&path), Ok(false)) {
-            self.seen.push(Look { stamp: None, ..Look::at(path) });
+            self.seen.push(FileState { stamp: None, ..FileState::at(path) });
             return Ok(Snapshot::default());
         }
         let (locations, variables) = ([path], Layer::process_variables());
@@ -157,21 +159,21 @@ impl Recorder {
 
 impl Files for Recorder {
     fn read(&mut self, path: &str, format: Format) -> Result<Option<Arc<File>>, Fault> {
-        self.seen.push(Look::at(path.to_owned()));
+        self.seen.push(FileState::at(path.to_owned()));
         Disk.read(path, format)
     }
 }
 
 /// What was at a path at one time.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Look {
+struct FileState {
     path: String,
     stamp: Option<saved::Stamp>,
     /// It has been changed, and not yet closed.
     is_open: bool,
 }
 
-impl Look {
+impl FileState {
     fn at(path: String) -> Self {
         let file = Path::new(&path);
         Self { stamp: saved::Stamp::of(file), is_open: saved::is_being_written(file), path }

@@ -1,3 +1,5 @@
+//! Values that a test sets, as a source that waits until they are applied or rejected.
+
 use std::sync::Arc;
 
 use tokio::sync::{Mutex, mpsc, oneshot};
@@ -11,12 +13,12 @@ const NAME: &str = "memory";
 #[derive(Debug, Default)]
 pub struct MemorySource {
     /// Locked for the whole of a `set`, so that all configurations see the updates in one order.
-    shared: Arc<Mutex<Shared>>,
+    state: Arc<Mutex<State>>,
     follower: Option<Follower>,
 }
 
 #[derive(Debug, Default)]
-struct Shared {
+struct State {
     accepted: Snapshot,
     followers: Vec<mpsc::Sender<Offer>>,
 }
@@ -45,23 +47,23 @@ impl MemorySource {
     pub async fn set(&self, yaml: &str) -> Result<(), ConfigError> {
         let snapshot =
             Snapshot::yaml(NAME, yaml).map_err(|error| ConfigError::unreadable(NAME, &*error))?;
-        let mut shared = self.shared.lock().await;
-        shared.followers.retain(|follower| !follower.is_closed());
-        for follower in &shared.followers {
+        let mut state = self.state.lock().await;
+        state.followers.retain(|follower| !follower.is_closed());
+        for follower in &state.followers {
             let (rejection, answer) = oneshot::channel();
             _ = follower.send(Offer { snapshot: snapshot.clone(), rejection }).await;
             if let Ok(Some(rejection)) = answer.await {
                 return Err(rejection);
             }
         }
-        shared.accepted = snapshot;
+        state.accepted = snapshot;
         Ok(())
     }
 }
 
 impl Clone for MemorySource {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), follower: None }
+        Self { state: self.state.clone(), follower: None }
     }
 }
 
@@ -75,10 +77,10 @@ impl Source for MemorySource {
             return Ok(offered.as_ref().map_or(applied, |offer| &offer.snapshot).clone());
         }
         let (sender, offers) = mpsc::channel(1);
-        let mut shared = self.shared.lock().await;
-        shared.followers.push(sender);
-        self.follower = Some(Follower { offers, offered: None, applied: shared.accepted.clone() });
-        Ok(shared.accepted.clone())
+        let mut state = self.state.lock().await;
+        state.followers.push(sender);
+        self.follower = Some(Follower { offers, offered: None, applied: state.accepted.clone() });
+        Ok(state.accepted.clone())
     }
 
     async fn changed(&mut self) {

@@ -11,6 +11,7 @@ pub use memory::MemorySource;
 use muster_properties::{Charset, File, Format, Layer, Properties, Value};
 pub use server::ConfigServer;
 use server::Displaced;
+pub(crate) use server::StartOptions;
 
 use super::{BoxError, ConfigError};
 

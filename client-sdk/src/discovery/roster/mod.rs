@@ -1,3 +1,7 @@
+//! The live list of a service's instances, published as immutable views.
+//!
+//! An instance whose lease lapses may be cut off from the registry only, so it stays callable while calls to it succeed.
+
 use std::{
     collections::{BTreeMap, HashSet},
     sync::{
@@ -10,7 +14,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{Instance, Member, Status, member::Gate, watcher::InUse};
+use super::{Instance, Member, Status, member::Gate, registry::InUse};
 
 /// An instance whose lease lapsed is kept for as long as a call to it succeeds in each period of this length.
 const LAPSE_REVIEW: Duration = Duration::from_secs(30);
@@ -73,7 +77,7 @@ impl View {
 /// The live list of a service's instances. It keeps its last good view while the registry is away.
 #[derive(Clone, Debug)]
 pub struct Roster {
-    shared: Arc<Shared>,
+    shared: Arc<RosterState>,
     _in_use: Option<Arc<InUse>>,
 }
 
@@ -90,24 +94,21 @@ pub(crate) struct Update {
 impl Roster {
     /// A roster that needs no registry, from [`Address`](crate::net::Address)es or [`Instance`]s.
     pub fn fixed(instances: impl IntoIterator<Item = impl Into<Instance>>) -> Self {
-        let roster = Self::unknown(Problem::Pending);
+        let roster = Self::pending();
         roster.replace(instances);
         roster
+    }
+
+    /// A roster whose instances are not known yet. Calls wait for the first [`replace`](Self::replace) or
+    /// [`report`](Self::report), within their deadlines.
+    pub fn pending() -> Self {
+        Self::unknown(Problem::Pending)
     }
 
     /// Replaces the instances, for a roster that you feed from a source of your own. Calls under way finish.
     pub fn replace(&self, instances: impl IntoIterator<Item = impl Into<Instance>>) {
         let listed: Vec<Instance> = instances.into_iter().map(Into::into).collect();
-        let kept: HashSet<_> = listed.iter().map(|instance| &instance.id).collect();
-        let cancelled = self
-            .shared
-            .state
-            .lock()
-            .entries
-            .keys()
-            .filter(|id| !kept.contains(id))
-            .cloned()
-            .collect();
+        let cancelled = self.shared.state.lock().missing_from(&listed);
         drop(self.apply(Update { listed, cancelled, ..Update::default() }));
     }
 
@@ -141,7 +142,7 @@ impl Roster {
     pub(crate) fn unknown(problem: Problem) -> Self {
         let view =
             View { version: 0, instances: Vec::new(), members: Vec::new(), problem: Some(problem) };
-        let shared = Shared {
+        let shared = RosterState {
             state: Mutex::default(),
             version: 0.into(),
             view: watch::Sender::new(Arc::new(view)),
@@ -153,8 +154,9 @@ impl Roster {
         Self { shared: self.shared.clone(), _in_use: Some(in_use) }
     }
 
-    /// Says why there is no view yet. One that is already known stays: applications outlive the servers.
-    pub(crate) fn report(&self, problem: Problem) {
+    /// Says why the instances are not known, which fails the calls that wait for them. Instances that are already
+    /// known stay, so that the application works while their source is away.
+    pub fn report(&self, problem: Problem) {
         let mut state = self.shared.state.lock();
         if self.view().problem.as_ref().is_some_and(|known| *known != problem) {
             self.shared.publish(&mut state, Some(problem));
@@ -167,8 +169,7 @@ impl Roster {
         let mut state = self.shared.state.lock();
         if update.snapshot {
             // A snapshot cannot say why an instance is missing, and it may come from a registry that lost its memory.
-            let listed: HashSet<_> = update.listed.iter().map(|instance| &instance.id).collect();
-            update.lapsed.extend(state.entries.keys().filter(|id| !listed.contains(id)).cloned());
+            update.lapsed.extend(state.missing_from(&update.listed));
         }
         for id in &update.cancelled {
             state.remove(id);
@@ -193,13 +194,13 @@ impl Roster {
 }
 
 #[derive(Debug)]
-pub(super) struct Shared {
-    state: Mutex<State>,
+pub(super) struct RosterState {
+    state: Mutex<Entries>,
     version: AtomicU64,
     view: watch::Sender<Arc<View>>,
 }
 
-impl Shared {
+impl RosterState {
     pub(super) fn forget_lapsed(&self, gates: &[Arc<Gate>]) {
         let gates: HashSet<_> = gates.iter().map(Arc::as_ptr).collect();
         let mut state = self.state.lock();
@@ -213,7 +214,7 @@ impl Shared {
         }
     }
 
-    fn publish(&self, state: &mut State, problem: Option<Problem>) {
+    fn publish(&self, state: &mut Entries, problem: Option<Problem>) {
         let listed = state.entries.values().filter(|entry| entry.lapsed_gate().is_none());
         let version = self.version.load(Ordering::Relaxed) + 1;
         self.view.send_replace(Arc::new(View {
@@ -230,7 +231,7 @@ impl Shared {
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct Entries {
     entries: BTreeMap<String, Entry>,
     /// The gates of former members that may still have picks.
     withdrawn: Vec<Arc<Gate>>,
@@ -252,7 +253,12 @@ impl Entry {
     }
 }
 
-impl State {
+impl Entries {
+    fn missing_from(&self, listed: &[Instance]) -> Vec<String> {
+        let listed: HashSet<_> = listed.iter().map(|instance| &instance.id).collect();
+        self.entries.keys().filter(|id| !listed.contains(id)).cloned().collect()
+    }
+
     fn remove(&mut self, id: &str) {
         let member = self.entries.remove(id).and_then(|entry| entry.member);
         self.withdrawn.extend(member.map(|member| member.gate.clone()));
@@ -267,34 +273,23 @@ impl State {
         (!member.gate.lapsed.swap(true, Ordering::Relaxed)).then(|| member.gate.clone())
     }
 
-    fn list(&mut self, instance: Instance, roster: &Arc<Shared>) {
+    fn list(&mut self, instance: Instance, roster: &Arc<RosterState>) {
         let previous = self.entries.get(&instance.id).and_then(|entry| entry.member.clone());
-        let member = match previous.filter(|member| member.instance.address == instance.address) {
-            _ if instance.status != Status::Up => None,
-            Some(member) if *member.instance == instance => Some(member),
-            Some(member) => Some(Arc::new(Member {
-                instance: instance.clone().into(),
-                gate: member.gate.clone(),
-            })),
-            None => {
-                self.remove(&instance.id);
-                Some(Arc::new(Member {
-                    instance: instance.clone().into(),
-                    gate: Gate::open(Arc::downgrade(roster)),
-                }))
-            }
+        let is_up = instance.status == Status::Up;
+        let previous = previous.filter(|it| is_up && it.instance.address == instance.address);
+        match &previous {
+            Some(member) => member.gate.lapsed.store(false, Ordering::Relaxed),
+            None => self.remove(&instance.id),
+        }
+        let instance = Arc::new(instance);
+        let with_gate = |gate| Arc::new(Member { instance: instance.clone(), gate });
+        let member = match previous {
+            Some(member) if member.instance == instance => Some(member),
+            Some(member) => Some(with_gate(member.gate.clone())),
+            None => is_up.then(|| with_gate(Gate::open(Arc::downgrade(roster)))),
         };
-        let entry = match member {
-            Some(member) => {
-                member.gate.lapsed.store(false, Ordering::Relaxed);
-                Entry { instance: member.instance.clone(), member: Some(member) }
-            }
-            None => {
-                self.remove(&instance.id);
-                Entry { instance: instance.into(), member: None }
-            }
-        };
-        self.entries.insert(entry.instance.id.clone(), entry);
+        let instance = member.as_ref().map_or(instance, |member| member.instance.clone());
+        self.entries.insert(instance.id.clone(), Entry { instance, member });
     }
 
     /// Drops a lapsed instance whose address a listed one has taken, or its successor's drain would not reach it.
@@ -313,7 +308,7 @@ impl State {
 }
 
 /// Instances that lapsed together are reviewed together, since each new view costs as much as the whole service.
-async fn review_lapses(roster: Weak<Shared>, mut gates: Vec<Arc<Gate>>) {
+async fn review_lapses(roster: Weak<RosterState>, mut gates: Vec<Arc<Gate>>) {
     while !gates.is_empty() {
         tokio::time::sleep(LAPSE_REVIEW).await;
         let Some(roster) = roster.upgrade() else { return };

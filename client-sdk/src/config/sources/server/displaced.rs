@@ -30,8 +30,8 @@ impl Displaced {
         snapshot(&self.environment).layers
     }
 
-    /// Caches `newer`, unless it has been found at fault already.
-    pub(super) async fn give_way(self: Arc<Self>, newer: proto::Environment) {
+    /// Caches `newer`, unless a binding has already rejected it.
+    pub(super) async fn overwrite(self: Arc<Self>, newer: proto::Environment) {
         let writing = spawn_blocking(move || {
             let restored = self.restored.lock();
             if !*restored {

@@ -1,4 +1,4 @@
-//! The config server as a source.
+//! The config server as a source: the start, with its cache and retries, and then the stream of new versions.
 
 mod displaced;
 mod watch;
@@ -22,13 +22,16 @@ use crate::{
     config::{BoxError, ConfigError},
 };
 
+/// Long enough for a server that is started at the same time.
+const DEFAULT_WAIT: Duration = Duration::from_secs(5);
+
 /// An application's configuration on Muster's config server, followed over a stream.
 ///
 /// The server is told whether each version was applied or rejected. While no server answers, the last values stay and
 /// the servers are tried in turn.
 ///
-/// The start fails if no server answers within [`wait`](Self::wait), since an application that ran on its defaults
-/// might use the wrong database. [`cache`](Self::cache) and [`optional`](Self::optional) let it start all the same.
+/// The start fails if no server answers within 5 seconds, since an application that ran on its defaults might use the
+/// wrong database. [`MusterBuilder`](crate::MusterBuilder) adds this source by itself, and has more choices.
 #[derive(Debug)]
 pub struct ConfigServer {
     servers: Servers,
@@ -37,9 +40,7 @@ pub struct ConfigServer {
     subscription: proto::Subscribe,
     /// Later names for `subscription.instance`.
     renames: Option<Receiver<String>>,
-    cache: Option<PathBuf>,
-    optional: bool,
-    wait: Duration,
+    start: StartOptions,
     started: bool,
     watch: Option<Watch>,
     /// Received, and neither applied nor rejected yet.
@@ -48,6 +49,15 @@ pub struct ConfigServer {
     displaced: Option<Arc<Displaced>>,
     /// What was last logged about having no server, so that an outage is not logged at every try.
     lost: Option<Code>,
+}
+
+/// What a start does while no server answers.
+#[derive(Debug, Default)]
+pub(crate) struct StartOptions {
+    /// The folder in which the values last applied are kept, to start from.
+    pub(crate) cache: Option<PathBuf>,
+    pub(crate) optional: bool,
+    pub(crate) wait: Option<Duration>,
 }
 
 impl ConfigServer {
@@ -64,9 +74,7 @@ impl ConfigServer {
                 ..Default::default()
             },
             renames: None,
-            cache: None,
-            optional: false,
-            wait: Duration::from_secs(5),
+            start: StartOptions::default(),
             started: false,
             watch: None,
             offered: None,
@@ -82,47 +90,15 @@ impl ConfigServer {
         self
     }
 
-    /// The branch, tag or commit. The default is the repository's default branch.
-    #[must_use]
-    pub fn label(mut self, label: impl Into<String>) -> Self {
-        self.selector().label = label.into();
+    /// Tells the server that this process is `instance`, and later each id that `renames` receives.
+    pub(crate) fn instance(mut self, instance: &str, renames: Receiver<String>) -> Self {
+        (self.subscription.instance, self.renames) = (instance.to_owned(), Some(renames));
         self
     }
 
-    /// What operators see this process as. The default is `host:pid`.
-    #[must_use]
-    pub fn instance(mut self, instance: impl Into<String>) -> Self {
-        self.subscription.instance = instance.into();
-        self
-    }
-
-    /// Keeps the values last applied in `folder`, and starts from them when no server can give any.
-    ///
-    /// It is off by default, since the file holds decrypted secrets. Only its owner can read it.
-    #[must_use]
-    pub fn cache(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.cache = Some(folder.into());
-        self
-    }
-
-    /// Starts without the server's values if no server answers. They are applied once one does.
-    #[must_use]
-    pub fn optional(mut self) -> Self {
-        self.optional = true;
-        self
-    }
-
-    /// How long the start keeps trying. The default of 5 s covers a server that is started at the same time.
-    #[must_use]
-    pub fn wait(mut self, wait: Duration) -> Self {
-        self.wait = wait;
-        self
-    }
-
-    /// Goes by each name that `renames` is sent, from then on.
-    pub(in crate::config) fn renamed_by(mut self, renames: Receiver<String>) -> Self {
-        self.renames = Some(renames);
-        self
+    pub(crate) fn options(mut self, label: String, start: StartOptions) -> Self {
+        self.selector().label = label;
+        Self { start, ..self }
     }
 
     fn selector(&mut self) -> &mut proto::Selector {
@@ -133,7 +109,7 @@ impl ConfigServer {
         let proto::Selector { application, profiles, label } =
             self.subscription.selector.as_ref()?;
         let key = ["config", application, &profiles.join(","), label];
-        Some(CacheFile::new(self.cache.as_deref()?, &key, &self.servers))
+        Some(CacheFile::new(self.start.cache.as_deref()?, &key, &self.servers))
     }
 
     async fn start(&mut self) -> Result<Snapshot, BoxError> {
@@ -141,7 +117,7 @@ impl ConfigServer {
         loop {
             let Err(status) = self.fetch().await else { return Ok(self.offered_values().await) };
             let error = status.message();
-            // A fault in the repository leaves running instances on their last values, and so it does a restarted one.
+            // A fault in the repository leaves running instances on their last values, so a restarted one gets them too.
             if (!is_refusal(&status) || status.code() == Code::FailedPrecondition)
                 && let Some(cached) = cached(self.open_cache()).await
             {
@@ -158,12 +134,12 @@ impl ConfigServer {
             if is_refusal(&status) {
                 return Err(error.into());
             }
-            if self.optional {
+            if self.start.optional {
                 tracing::warn!(error, "starting without the config server");
                 self.lost = Some(status.code());
                 return Ok(Snapshot::default());
             }
-            if begun.elapsed() >= self.wait {
+            if begun.elapsed() >= self.start.wait.unwrap_or(DEFAULT_WAIT) {
                 let advice =
                     "check its URL (MUSTER_CONFIG_URL), or make it optional, or go without it";
                 return Err(format!("{error}; {advice}").into());
@@ -221,7 +197,7 @@ impl ConfigServer {
         }
     }
 
-    /// Takes in one response, passes on a new name, or makes one try at getting a stream.
+    /// Handles one response or rename, or tries once to open a stream.
     async fn follow(&mut self) -> Result<(), Status> {
         if let Some(watch) = &mut self.watch {
             let renamed = async {
@@ -299,7 +275,7 @@ impl Source for ConfigServer {
             (self.subscription.version, self.subscription.digest) =
                 (environment.version.clone(), environment.digest.clone());
             if let Some(displaced) = displaced {
-                displaced.give_way(environment).await;
+                displaced.overwrite(environment).await;
             } else if let Some(cache) = self.open_cache() {
                 cache.write(environment).await;
             }

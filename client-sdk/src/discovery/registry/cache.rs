@@ -1,12 +1,14 @@
-//! Each followed service's instances on disk, for a start while no registry answers.
+//! Keeps each followed service's instances on disk, so that an application can start while no registry answers.
 
 use std::{path::PathBuf, time::Duration};
 
 use muster_net::Servers;
 use muster_proto::registry as proto;
 
-use super::{Instance, Problem, Roster};
-use crate::cache::CacheFile;
+use crate::{
+    cache::CacheFile,
+    discovery::{Instance, Problem, Roster},
+};
 
 /// However fast a service changes, its file is written no more often than this.
 const WRITE_INTERVAL: Duration = Duration::from_secs(2);
@@ -25,10 +27,10 @@ impl RosterCache {
             let view =
                 roster.wait_for(|view| view.version() > written && view.problem().is_none()).await;
             written = view.version();
-            let listings = view.members().iter().map(|member| listing(member.instance())).collect();
-            self.file(&service)
-                .write(proto::ServiceUpdate { listings, ..Default::default() })
-                .await;
+            let instances = view.members().iter().map(|member| Instance::clone(member.instance()));
+            let listings = instances.map(|instance| instance.into_listing(&service)).collect();
+            let content = proto::ServiceUpdate { listings, ..Default::default() };
+            self.file(&service).write(content).await;
             tokio::time::sleep(WRITE_INTERVAL).await;
         }
     }
@@ -40,42 +42,13 @@ impl RosterCache {
         }
         let cached = self.file(service).read::<proto::ServiceUpdate>().await;
         if let Some(cached) = cached.filter(|cached| !cached.listings.is_empty()) {
-            tracing::warn!(
-                service,
-                instances = cached.listings.len(),
-                "starting from cached instances"
-            );
+            let instances = cached.listings.len();
+            tracing::warn!(service, instances, "starting from cached instances");
             roster.replace(cached.listings.into_iter().filter_map(Instance::from_listing));
         }
     }
 
     fn file(&self, service: &str) -> CacheFile {
         CacheFile::new(&self.folder, &["instances", service], &self.servers)
-    }
-}
-
-/// The reverse of [`Instance::from_listing`].
-fn listing(instance: &Instance) -> proto::Listing {
-    let Instance { id, address, status, zone, weight, version, metadata, up_since, vouched } =
-        instance.clone();
-    let (port, secure_port) =
-        if address.is_secure() { (0, address.port()) } else { (address.port(), 0) };
-    let instance = proto::Instance {
-        id,
-        host: address.host().to_owned(),
-        port: port.into(),
-        secure_port: secure_port.into(),
-        zone,
-        weight: Some(weight),
-        version,
-        metadata,
-        status: proto::Status::from(status).into(),
-        ..Default::default()
-    };
-    proto::Listing {
-        instance: Some(instance),
-        up_since: up_since.map(Into::into),
-        vouched,
-        ..Default::default()
     }
 }

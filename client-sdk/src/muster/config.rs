@@ -1,20 +1,17 @@
-//! The configuration that a [`MusterBuilder`] assembles.
+//! The builder's options for configuration, and the order in which it layers their sources.
 
-use std::{
-    mem,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use muster_net::{ServerUrl, variable_value};
-use tokio::sync::watch;
 
-use super::{Config, ConfigBuilder, ConfigError, ConfigFile, ConfigServer, Source};
-use crate::{MusterBuilder, muster::Urls};
+use super::{MusterBuilder, builder::Urls};
+use crate::config::{
+    Config, ConfigBuilder, ConfigError, ConfigFile, ConfigServer, Source, StartOptions,
+};
 
 /// What a builder has been told about configuration.
 #[derive(Default)]
-pub(crate) struct Setup {
+pub(super) struct ConfigOptions {
     /// Used as it is, in place of all the rest.
     given: Option<Config>,
     defaults: ConfigBuilder,
@@ -24,8 +21,7 @@ pub(crate) struct Setup {
     sources: ConfigBuilder,
     profiles: Option<Vec<String>>,
     label: Option<String>,
-    wait: Option<Duration>,
-    optional: bool,
+    start: StartOptions,
 }
 
 /// Whatever the order of these calls, the layers are, from lowest to highest: defaults, files, the config server, other
@@ -34,7 +30,7 @@ impl MusterBuilder {
     /// The config servers, as comma-separated URLs that are tried in order. The default is `MUSTER_CONFIG_URL`, or else
     /// `http://localhost:8888`.
     pub fn config_server(mut self, urls: impl AsRef<str>) -> Self {
-        self.config.servers = Urls(Some(ServerUrl::parse_list(urls.as_ref())));
+        self.config.servers = Some(ServerUrl::parse_list(urls.as_ref()));
         self.config.no_server = false;
         self
     }
@@ -59,15 +55,15 @@ impl MusterBuilder {
         self
     }
 
-    /// See [`ConfigServer::optional`].
+    /// Starts without the server's values if no server answers. They are applied once one does.
     pub fn config_optional(mut self) -> Self {
-        self.config.optional = true;
+        self.config.start.optional = true;
         self
     }
 
-    /// See [`ConfigServer::wait`].
+    /// How long the start keeps trying to reach a config server. The default is 5 seconds.
     pub fn config_wait(mut self, wait: Duration) -> Self {
-        self.config.wait = Some(wait);
+        self.config.start.wait = Some(wait);
         self
     }
 
@@ -96,49 +92,35 @@ impl MusterBuilder {
     }
 }
 
-impl Setup {
+impl ConfigOptions {
     /// Where the config servers are, if any are wanted.
-    pub(crate) fn take_servers(&mut self) -> Option<Urls> {
-        (self.given.is_none() && !self.no_server).then(|| mem::take(&mut self.servers))
+    pub(super) fn take_servers(&mut self) -> Option<Urls> {
+        (self.given.is_none() && !self.no_server).then(|| self.servers.take())
     }
 
-    pub(crate) async fn load(
+    pub(super) async fn load(
         self,
         server: Option<ConfigServer>,
-        cache_dir: Option<&Path>,
+        cache: Option<PathBuf>,
     ) -> Result<Config, ConfigError> {
         if let Some(config) = self.given {
             return Ok(config);
         }
         let profiles = self.profiles.unwrap_or_else(|| {
-            let list = ["MUSTER_PROFILES", "SPRING_PROFILES_ACTIVE"]
-                .into_iter()
-                .find_map(variable_value)
-                .unwrap_or_default();
-            list.split(',')
-                .map(str::trim)
-                .filter(|profile| !profile.is_empty())
-                .map(str::to_owned)
-                .collect()
+            let variables = ["MUSTER_PROFILES", "SPRING_PROFILES_ACTIVE"];
+            let list = variables.into_iter().find_map(variable_value).unwrap_or_default();
+            list.split(',').map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned).collect()
         });
         let mut builder = self.defaults;
         for path in self.files {
             builder = builder.source(ConfigFile::new(path).profiles(&profiles));
         }
-        let (instance, renames) = watch::channel(String::new());
         if let Some(server) = server {
             let label =
                 self.label.or_else(|| variable_value("MUSTER_CONFIG_LABEL")).unwrap_or_default();
-            let mut server = server.profiles(&profiles).label(label).renamed_by(renames);
-            if let Some(folder) = cache_dir {
-                server = server.cache(folder);
-            }
-            if let Some(wait) = self.wait {
-                server = server.wait(wait);
-            }
-            builder = builder.source(if self.optional { server.optional() } else { server });
+            let start = StartOptions { cache, ..self.start };
+            builder = builder.source(server.profiles(&profiles).options(label, start));
         }
-        let config = builder.under(self.sources).environment().load().await?;
-        Ok(Config { instance: Some(instance), ..config })
+        builder.under(self.sources).environment().load().await
     }
 }

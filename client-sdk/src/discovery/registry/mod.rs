@@ -1,4 +1,9 @@
-//! Feeds every roster from one [`Watch`], and stops following the services that are gone and that nobody asks for.
+//! Discovery through Muster's registry, which is the default.
+//!
+//! It feeds every roster from one [`Watch`], and stops following the services that are gone and that nobody asks for.
+
+mod attachment;
+mod cache;
 
 use std::{
     collections::HashMap,
@@ -7,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use muster_net::Servers;
 use muster_proto::registry as proto;
 use parking_lot::Mutex;
@@ -18,9 +23,9 @@ use tokio_util::{
 };
 use tonic::Code;
 
+use self::cache::RosterCache;
 use super::{
-    Discovery, Instance, Problem, Roster, Subscriptions, Update, Watch, WatchEvent,
-    cache::RosterCache,
+    Discovery, Instance, Problem, Registration, Roster, Subscriptions, Update, Watch, WatchEvent,
 };
 use crate::task;
 
@@ -31,6 +36,7 @@ const LINGER: Duration = Duration::from_secs(10);
 
 /// Discovery through the registry.
 pub(crate) struct RegistryWatcher {
+    servers: Servers,
     followed: Arc<Followed>,
     running: Arc<DropGuard>,
     stop: CancellationToken,
@@ -68,7 +74,7 @@ impl RegistryWatcher {
         cache_dir: Option<PathBuf>,
     ) -> Self {
         let cache = cache_dir.map(|folder| RosterCache { folder, servers: servers.clone() });
-        let mut watch = Watch::new(servers, identity);
+        let mut watch = Watch::new(servers.clone(), identity);
         let subscriptions = watch.subscriptions().clone();
         let followed = Arc::new(Followed { services: Mutex::default(), subscriptions, cache });
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
@@ -78,12 +84,7 @@ impl RegistryWatcher {
             watch.close().await;
             drop(on_exit);
         });
-        Self { followed, running: Arc::new(stop.clone().drop_guard()), stop, stopped }
-    }
-
-    pub(crate) async fn close(&self) {
-        self.stop.cancel();
-        self.stopped.cancelled().await;
+        Self { servers, followed, running: Arc::new(stop.clone().drop_guard()), stop, stopped }
     }
 }
 
@@ -110,6 +111,15 @@ impl Discovery for RegistryWatcher {
         let in_use = in_use.unwrap_or_else(|| Arc::new(InUse { _running: self.running.clone() }));
         (service.in_use, service.last_needed) = (Arc::downgrade(&in_use), Instant::now());
         service.roster.used(in_use)
+    }
+
+    fn register(&self, registration: Registration) -> Option<BoxFuture<'static, ()>> {
+        Some(Box::pin(attachment::run(self.servers.clone(), registration)))
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        self.stop.cancel();
+        Box::pin(self.stopped.cancelled())
     }
 }
 
@@ -173,7 +183,7 @@ impl Followed {
         }
         tracing::warn!(service = name, reason, "the registry refuses to list a service");
         if !service.roster.view().is_empty() {
-            // No cancel will be heard of any more, so an instance stays only while it answers.
+            // No more removals will arrive, so an instance stays only while it answers.
             drop(service.roster.apply(Update { snapshot: true, ..Update::default() }));
         }
         service.roster.report(Problem::Refused(reason));
