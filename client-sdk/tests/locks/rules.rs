@@ -244,3 +244,25 @@ async fn a_candidate_that_a_panic_ends_is_reported() {
     let report = timeout(60 * SECOND, muster_sdk::task::panicked()).await.unwrap().to_string();
     assert!(report.ends_with("stands for election panicked: the backend has a bug"), "{report}");
 }
+
+#[cfg(feature = "server")]
+#[tokio::test]
+async fn a_backends_address_stays_out_of_http_responses() {
+    use axum::{body::to_bytes, response::IntoResponse};
+    use muster_sdk::locks::BackendError;
+
+    for (cause, code, http) in [
+        (BackendError::transient("Redis at 127.0.0.1:1"), Code::Unavailable, 503),
+        (BackendError::permanent("Redis at 127.0.0.1:1"), Code::Internal, 500),
+    ] {
+        let error = LockError::Backend { name: "a".into(), cause: cause.clone() };
+        assert_eq!(Status::from(error.clone()).code(), code);
+        for response in [error.into_response(), cause.into_response()] {
+            assert_eq!(response.status(), http);
+            assert_eq!(
+                to_bytes(response.into_body(), 99).await.unwrap(),
+                "the lock backend failed"
+            );
+        }
+    }
+}
