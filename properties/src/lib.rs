@@ -26,7 +26,9 @@
 //! ```
 
 mod bind;
+mod document;
 mod error;
+mod expression;
 mod load;
 mod merge;
 mod name;

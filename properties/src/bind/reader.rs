@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use serde::de::DeserializeOwned;
 
-use super::section::{Entry, Lessons, Section};
+use super::section::{Entry, Hints, Section};
 use super::{BindError, Environment, Setting};
 use crate::{Placeholders, Unknown, name};
 
@@ -44,16 +44,16 @@ impl<'a> Reader<'a> {
     /// Binds what is at and under `prefix`. If nothing is, a struct gets its serde defaults.
     pub fn bind<T: DeserializeOwned>(&self, prefix: &str) -> Result<T, BindError> {
         let entries = self.entries_under(prefix);
-        let lessons = Lessons::default();
+        let hints = Hints::default();
         loop {
-            let known = lessons.count();
+            let known = hints.count();
             let section = Section::new(
                 self,
-                &lessons,
-                entries.iter().filter(|entry| !lessons.is_stray(entry)).copied(),
+                &hints,
+                entries.iter().filter(|entry| !hints.is_stray(entry)).copied(),
             );
             let bound = section.located(T::deserialize).map_err(|error| error.at(prefix, None));
-            if lessons.count() == known {
+            if hints.count() == known {
                 return bound;
             }
         }

@@ -1,8 +1,6 @@
 //! Which files and documents apply, and in what order.
 
 mod disk;
-mod document;
-mod expression;
 mod location;
 mod profiles;
 mod tree;
@@ -11,7 +9,6 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use self::disk::Disk;
-pub(crate) use self::document::Document;
 pub use self::profiles::is_profile_name;
 use self::tree::Tree;
 use crate::{Fault, File, Format, LoadError, Properties};

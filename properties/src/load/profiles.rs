@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 
 use super::Role;
-use super::document::{ACTIVE, DEFAULT, Directive, INCLUDE, LEGACY_ON_PROFILE, ON_PROFILE};
 use super::tree::{Node, Tree, split_commas};
 use crate::LoadError;
+use crate::document::{ACTIVE, DEFAULT, Directive, INCLUDE, LEGACY_ON_PROFILE, ON_PROFILE};
 use crate::error::within;
 
 const MAX_PROFILES: usize = 256;

@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use crate::document::Document;
 use crate::error::within;
-use crate::load::Document;
-use crate::{ParseError, Problem, Properties};
+use crate::{ParseError, Problem, Properties, expression};
 
 /// The largest file that is parsed.
 pub const MAX_FILE_BYTES: usize = 16 << 20;
@@ -93,6 +93,12 @@ impl File {
     /// Its documents in file order, whatever their conditions. Empty ones are left out.
     pub fn documents(&self) -> impl DoubleEndedIterator<Item = &Arc<Properties>> {
         self.documents.iter().map(|document| &document.properties)
+    }
+
+    /// The profiles that decide which of its documents apply. They may repeat.
+    pub fn profiles(&self) -> impl Iterator<Item = &str> {
+        let conditions = self.documents.iter().flat_map(|document| document.conditions());
+        conditions.flat_map(|condition| &condition.values).flat_map(|list| expression::names(list))
     }
 }
 

@@ -54,10 +54,8 @@ impl<'de> Deserializer<'de> for Section<'_, '_> {
         if blank {
             self.reader.mark_read(self.entries.iter());
         }
-        if blank && self.lessons.may_hold_list(option) {
-            return visitor
-                .visit_some(EmptyList)
-                .inspect_err(|_| self.lessons.holds_no_list(option));
+        if blank && self.hints.may_hold_list(option) {
+            return visitor.visit_some(EmptyList).inspect_err(|_| self.hints.mark_not_list(option));
         }
         if blank || self.entries.is_empty() {
             visitor.visit_none()

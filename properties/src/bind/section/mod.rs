@@ -1,15 +1,15 @@
 //! The properties at and under one key, and the ways to divide them among fields, map keys and list items.
 
 mod deserializer;
-mod lessons;
+mod hints;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
-pub(super) use self::lessons::Lessons;
-use self::lessons::MapKeys;
+pub(super) use self::hints::Hints;
+use self::hints::MapKeys;
 use super::scalar::Scalar;
 use super::{BindError, Layer, Reader};
 use crate::name::{self, Segment};
@@ -76,7 +76,7 @@ impl<'a> Entry<'a> {
 /// The entries at and under one key, highest layer first.
 pub(super) struct Section<'r, 'a> {
     reader: &'r Reader<'a>,
-    lessons: &'r Lessons<'a>,
+    hints: &'r Hints<'a>,
     entries: Vec<Entry<'a>>,
     /// The type of the map that this is a value of, if it is one.
     in_map: Option<&'static str>,
@@ -86,10 +86,10 @@ pub(super) struct Section<'r, 'a> {
 impl<'r, 'a> Section<'r, 'a> {
     pub(super) fn new(
         reader: &'r Reader<'a>,
-        lessons: &'r Lessons<'a>,
+        hints: &'r Hints<'a>,
         entries: impl Iterator<Item = Entry<'a>>,
     ) -> Self {
-        Self { reader, lessons, entries: entries.collect(), in_map: None, depth: 0 }
+        Self { reader, hints, entries: entries.collect(), in_map: None, depth: 0 }
     }
 
     fn child(
@@ -140,7 +140,7 @@ impl<'r, 'a> Section<'r, 'a> {
     /// The value of this very key.
     fn scalar(&self) -> Result<Scalar<'a>, BindError> {
         if let Some(map) = self.in_map.filter(|_| self.deeper().next().is_some()) {
-            self.lessons.widen_keys(map, MapKeys::Whole);
+            self.hints.widen_keys(map, MapKeys::Whole);
         }
         self.own_scalar("a single value, with no keys under it")
     }
@@ -168,12 +168,12 @@ impl<'r, 'a> Section<'r, 'a> {
     fn misfit(&self, expected: &str) -> BindError {
         if self
             .in_map
-            .is_none_or(|map| self.lessons.map_keys(map) == MapKeys::Step && self.own().is_some())
+            .is_none_or(|map| self.hints.map_keys(map) == MapKeys::Step && self.own().is_some())
         {
             self.entries
                 .iter()
                 .filter(|entry| entry.is_variable())
-                .for_each(|entry| self.lessons.excuse(entry));
+                .for_each(|entry| self.hints.mark_stray(entry));
         }
         BindError::expected(expected)
     }
@@ -201,7 +201,7 @@ impl<'r, 'a> Section<'r, 'a> {
             };
             match fitting.min_by_key(|(_, entry)| entry.rest.len()).or_else(unknown) {
                 Some((field, entry)) => groups.entry(field).or_default().push(entry),
-                None => self.lessons.excuse(&entry),
+                None => self.hints.mark_stray(&entry),
             }
         }
         groups
@@ -213,7 +213,7 @@ impl<'r, 'a> Section<'r, 'a> {
     /// Divides the entries among the keys of a map of type `map`.
     fn map_entries(&self, map: &'static str) -> Result<Vec<(String, Self)>, BindError> {
         self.require_keys()?;
-        let keys = self.lessons.map_keys(map);
+        let keys = self.hints.map_keys(map);
         let mut groups: IndexMap<String, Vec<_>> = IndexMap::new();
         let (variables, written): (Vec<_>, Vec<_>) = self.deeper().partition(Entry::is_variable);
         for (key, entry) in written.into_iter().filter_map(|entry| entry.map_key(keys)) {
@@ -241,7 +241,7 @@ impl<'r, 'a> Section<'r, 'a> {
     /// The items of the highest layer that has this list, or `None` if that layer writes it as one value.
     fn items(&self) -> Result<Option<Vec<Self>>, BindError> {
         if let Some(map) = self.in_map.filter(|_| self.deeper().any(|entry| !entry.is_at_index())) {
-            self.lessons.widen_keys(map, MapKeys::UpToIndex);
+            self.hints.widen_keys(map, MapKeys::UpToIndex);
         }
         let indexed = |entry: Entry<'a>| {
             entry.step().and_then(|(segment, item)| Some((segment.index()?, item)))

@@ -1,8 +1,8 @@
 //! Reading what one document, or the request, asks for.
 
 use super::{Children, Node, Tree};
+use crate::document::IMPORT;
 use crate::error::within;
-use crate::load::document::IMPORT;
 use crate::load::location::{self, Location, Target};
 use crate::{Fault, Files, LoadError, Role, Source};
 

@@ -11,10 +11,10 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use super::document::{Directive, Document, ON_PLATFORM};
-use super::{Files, Loaded, Request, Role, Source, expression};
+use super::{Files, Loaded, Request, Role, Source};
+use crate::document::{Directive, Document, ON_PLATFORM};
 use crate::error::within;
-use crate::{LoadError, ParseError, Placeholders, Problem, Unknown};
+use crate::{LoadError, ParseError, Placeholders, Problem, Unknown, expression};
 
 /// Files looked for, items of directives, and documents visited for the sake of placeholders.
 const MAX_STEPS: usize = 1_000_000;

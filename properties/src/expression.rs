@@ -4,7 +4,7 @@ const MAX_DEPTH: usize = 32;
 const OPERATORS: [char; 5] = ['(', ')', '&', '|', '!'];
 
 /// Whether `expression` holds for the active profiles, or what is wrong with it.
-pub(super) fn matches(
+pub(crate) fn matches(
     expression: &str,
     is_active: &dyn Fn(&str) -> bool,
 ) -> Result<bool, &'static str> {
@@ -18,7 +18,7 @@ pub(super) fn matches(
 }
 
 /// The profiles that a comma-separated list of expressions speaks of.
-pub(super) fn names(expressions: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn names(expressions: &str) -> impl Iterator<Item = &str> {
     let words = expressions.split(|c| c == ',' || OPERATORS.contains(&c));
     words.map(str::trim).filter(|name| !name.is_empty())
 }

@@ -1,21 +1,20 @@
-//! A document, with the keys that steer loading picked out.
+//! A document, with the keys that steer loading picked out once, when its file is parsed.
 
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::expression;
-use crate::{File, ParseError, Position, Problem, Properties, Property, name};
+use crate::{ParseError, Position, Problem, Properties, Property, name};
 
-pub(super) const ON_PROFILE: &str = "spring.config.activate.on-profile";
-pub(super) const ON_PLATFORM: &str = "spring.config.activate.on-cloud-platform";
-pub(super) const IMPORT: &str = "spring.config.import";
-pub(super) const ACTIVE: &str = "spring.profiles.active";
-pub(super) const INCLUDE: &str = "spring.profiles.include";
-pub(super) const DEFAULT: &str = "spring.profiles.default";
+pub(crate) const ON_PROFILE: &str = "spring.config.activate.on-profile";
+pub(crate) const ON_PLATFORM: &str = "spring.config.activate.on-cloud-platform";
+pub(crate) const IMPORT: &str = "spring.config.import";
+pub(crate) const ACTIVE: &str = "spring.profiles.active";
+pub(crate) const INCLUDE: &str = "spring.profiles.include";
+pub(crate) const DEFAULT: &str = "spring.profiles.default";
 const GROUP: &str = "spring.profiles.group";
 /// How documents chose their profiles before Spring Boot 2.4.
-pub(super) const LEGACY_ON_PROFILE: &str = "spring.profiles";
+pub(crate) const LEGACY_ON_PROFILE: &str = "spring.profiles";
 
 #[derive(Debug)]
 pub(crate) struct Document {
@@ -23,15 +22,15 @@ pub(crate) struct Document {
     pub(crate) properties: Arc<Properties>,
     directives: Vec<Directive>,
     /// By the profile that names the group.
-    pub(super) groups: IndexMap<String, Directive>,
+    pub(crate) groups: IndexMap<String, Directive>,
 }
 
 /// A key that takes a list, written as one or with commas.
 #[derive(Debug)]
-pub(super) struct Directive {
-    pub(super) key: &'static str,
+pub(crate) struct Directive {
+    pub(crate) key: &'static str,
     /// Placeholders are not resolved yet, so commas are not split yet.
-    pub(super) values: Vec<Box<str>>,
+    pub(crate) values: Vec<Box<str>>,
     position: Option<Position>,
 }
 
@@ -69,21 +68,13 @@ impl Document {
         Self { properties: Arc::new(properties), directives, groups }
     }
 
-    pub(super) fn directive(&self, key: &str) -> Option<&Directive> {
+    pub(crate) fn directive(&self, key: &str) -> Option<&Directive> {
         self.directives.iter().find(|directive| directive.key == key)
     }
 
     /// The directives that tie this document to profiles.
-    pub(super) fn conditions(&self) -> impl Iterator<Item = &Directive> {
+    pub(crate) fn conditions(&self) -> impl Iterator<Item = &Directive> {
         [ON_PROFILE, LEGACY_ON_PROFILE].into_iter().filter_map(|key| self.directive(key))
-    }
-}
-
-impl File {
-    /// The profiles that decide which of its documents apply. They may repeat.
-    pub fn profiles(&self) -> impl Iterator<Item = &str> {
-        let conditions = self.documents.iter().flat_map(|document| document.conditions());
-        conditions.flat_map(|condition| &condition.values).flat_map(|list| expression::names(list))
     }
 }
 
@@ -99,11 +90,11 @@ impl Directive {
         }
     }
 
-    pub(super) fn error(&self, problem: Problem) -> ParseError {
+    pub(crate) fn error(&self, problem: Problem) -> ParseError {
         problem.at(self.position)
     }
 
-    pub(super) fn misuse(&self, reason: impl Into<String>) -> ParseError {
+    pub(crate) fn misuse(&self, reason: impl Into<String>) -> ParseError {
         self.error(Problem::Directive { key: self.key, reason: reason.into() })
     }
 }

@@ -1,7 +1,7 @@
 //! What binding finds out about the target type too late to act on.
 //!
 //! Serde asks for a map's key before it says what the value is, yet only the value's type tells whether `a.b` is one
-//! key or two. So an attempt that guessed wrong records the right answer, and binding starts again. Lessons are kept
+//! key or two. So an attempt that guessed wrong records the right answer, and binding starts again. Hints are kept
 //! by type or by variable, so the number of attempts does not grow with the files.
 
 use std::cell::{Cell, RefCell};
@@ -22,7 +22,7 @@ pub(super) enum MapKeys {
 }
 
 #[derive(Default)]
-pub(in crate::bind) struct Lessons<'a> {
+pub(in crate::bind) struct Hints<'a> {
     count: Cell<usize>,
     map_keys: RefCell<HashMap<&'static str, MapKeys>>,
     /// Environment variables that fit nothing, such as Kubernetes's `SERVER_PORT_8080_TCP`.
@@ -31,7 +31,7 @@ pub(in crate::bind) struct Lessons<'a> {
     not_lists: RefCell<HashSet<&'static str>>,
 }
 
-impl<'a> Lessons<'a> {
+impl<'a> Hints<'a> {
     pub(in crate::bind) fn count(&self) -> usize {
         self.count.get()
     }
@@ -40,8 +40,8 @@ impl<'a> Lessons<'a> {
         entry.is_variable() && self.strays.borrow().contains(entry.key)
     }
 
-    pub(super) fn excuse(&self, variable: &Entry<'a>) {
-        self.learnt(self.strays.borrow_mut().insert(variable.key));
+    pub(super) fn mark_stray(&self, variable: &Entry<'a>) {
+        self.count_if(self.strays.borrow_mut().insert(variable.key));
     }
 
     pub(super) fn map_keys(&self, map: &'static str) -> MapKeys {
@@ -51,7 +51,7 @@ impl<'a> Lessons<'a> {
     pub(super) fn widen_keys(&self, map: &'static str, keys: MapKeys) {
         if keys > self.map_keys(map) {
             self.map_keys.borrow_mut().insert(map, keys);
-            self.learnt(true);
+            self.count_if(true);
         }
     }
 
@@ -59,11 +59,11 @@ impl<'a> Lessons<'a> {
         !self.not_lists.borrow().contains(option)
     }
 
-    pub(super) fn holds_no_list(&self, option: &'static str) {
-        self.learnt(self.not_lists.borrow_mut().insert(option));
+    pub(super) fn mark_not_list(&self, option: &'static str) {
+        self.count_if(self.not_lists.borrow_mut().insert(option));
     }
 
-    fn learnt(&self, news: bool) {
-        self.count.set(self.count.get() + usize::from(news));
+    fn count_if(&self, is_new: bool) {
+        self.count.set(self.count.get() + usize::from(is_new));
     }
 }
