@@ -109,12 +109,28 @@ struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
+    /// A byte-order mark overrides `charset`.
     fn decode(bytes: &'a [u8], charset: Charset) -> Self {
-        if charset == Charset::Latin1 && encoding_rs::Encoding::for_bom(bytes).is_none() {
-            return Self { content: encoding_rs::mem::decode_latin1(bytes), damaged: false };
-        }
-        let (content, _, damaged) = encoding_rs::UTF_8.decode(bytes);
-        Self { content, damaged }
+        let content = match bytes {
+            [0xFF, 0xFE, rest @ ..] => return Self::utf16(rest, u16::from_le_bytes),
+            [0xFE, 0xFF, rest @ ..] => return Self::utf16(rest, u16::from_be_bytes),
+            [0xEF, 0xBB, 0xBF, rest @ ..] => String::from_utf8_lossy(rest),
+            _ if charset == Charset::Latin1 => {
+                return Self {
+                    content: bytes.iter().copied().map(char::from).collect(),
+                    damaged: false,
+                };
+            }
+            _ => String::from_utf8_lossy(bytes),
+        };
+        Self { damaged: matches!(content, Cow::Owned(_)), content }
+    }
+
+    fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Self {
+        // An odd last byte becomes a lone surrogate, which does not decode either.
+        let units = Vec::from_iter(bytes.chunks(2).map(|it| it.try_into().map_or(0xD800, unit)));
+        let damaged = String::from_utf16(&units).is_err();
+        Self { content: String::from_utf16_lossy(&units).into(), damaged }
     }
 
     /// Fails if a key or value taken from this text holds a byte that did not decode.

@@ -26,6 +26,15 @@ fn plain_scalars_get_springs_types() {
 }
 
 #[test]
+fn integers_beyond_64_bits_are_served_in_decimal() {
+    for n in [u128::MAX, 10_u128.pow(27), 1 << 64] {
+        for written in [format!("{n:#x}"), format!("{n:#b}"), format!("0{n:o}")] {
+            assert_eq!(flat(&format!("a: -{written}")), format!(r#"{{"a":-{n}}}"#));
+        }
+    }
+}
+
+#[test]
 fn the_text_as_written_is_kept() {
     let file = parse("a: 1.10\nb: no\nc: 0755\nd: ~", Format::Yaml).unwrap();
     let written: Vec<_> =

@@ -1,7 +1,5 @@
 //! The types that YAML 1.1, as Spring reads it, gives to unquoted scalars.
 
-use num_bigint::BigInt;
-
 use crate::{Typed, Value};
 
 /// Spring takes anything longer for a string.
@@ -37,22 +35,15 @@ fn number(text: &str) -> Option<Typed> {
         return None;
     }
     let sign: i8 = if text.starts_with('-') { -1 } else { 1 };
-    match integer(unsigned).map(|magnitude| magnitude * sign) {
-        Some(value) => Some(
-            i64::try_from(&value)
-                .map_or_else(|_| Typed::BigInteger(value.to_string().into()), Typed::Integer),
-        ),
-        None => float(unsigned).map(|magnitude| Typed::Float(magnitude * f64::from(sign))),
-    }
+    integer(unsigned, sign).or_else(|| Some(Typed::Float(float(unsigned)? * f64::from(sign))))
 }
 
-fn integer(text: &str) -> Option<BigInt> {
+fn integer(text: &str, sign: i8) -> Option<Typed> {
     if text.contains(':') {
         // Spring adds these up in 32 bits, and its clients get the overflow.
         let add = |sum: i32, group: i64| sum.wrapping_mul(60).wrapping_add(group as i32);
-        return Some(
-            base_60(text).filter(|_| !text.starts_with('0'))?.into_iter().fold(0, add).into(),
-        );
+        let sum = base_60(text).filter(|_| !text.starts_with('0'))?.into_iter().fold(0, add);
+        return Some(Typed::Integer(i64::from(sum) * i64::from(sign)));
     }
     let (radix, digits) = match text.as_bytes() {
         [b'0', b'b', ..] => (2, &text[2..]),
@@ -60,7 +51,29 @@ fn integer(text: &str) -> Option<BigInt> {
         [b'0', _, ..] => (8, &text[1..]),
         _ => (10, text),
     };
-    BigInt::parse_bytes(bare_digits(digits, radix)?.as_bytes(), radix)
+    let digits = bare_digits(digits, radix).filter(|digits| !digits.is_empty())?;
+    let minus = if sign < 0 { "-" } else { "" };
+    Some(match i64::from_str_radix(&format!("{minus}{digits}"), radix) {
+        Ok(value) => Typed::Integer(value),
+        Err(_) => Typed::BigInteger(format!("{minus}{}", decimal(&digits, radix)).into()),
+    })
+}
+
+/// Writes a positive number of any size in decimal. A big-number library would add four crates to every application.
+fn decimal(digits: &str, radix: u32) -> String {
+    const GROUP: u64 = 1_000_000_000;
+    // Nine decimal digits each, the least significant first.
+    let mut groups = Vec::<u64>::new();
+    for digit in digits.chars().filter_map(|digit| digit.to_digit(radix)) {
+        let mut carry = u64::from(digit);
+        for group in &mut groups {
+            let sum = *group * u64::from(radix) + carry;
+            (*group, carry) = (sum % GROUP, sum / GROUP);
+        }
+        groups.extend((carry > 0).then_some(carry));
+    }
+    let padded: String = groups.iter().rev().map(|group| format!("{group:09}")).collect();
+    padded.trim_start_matches('0').to_owned()
 }
 
 fn float(text: &str) -> Option<f64> {
