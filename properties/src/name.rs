@@ -21,23 +21,25 @@ pub(crate) fn split_first(key: &str) -> Option<(Segment<'_>, &str)> {
     if key.is_empty() {
         return None;
     }
-    let (segment, rest) =
-        match key.strip_prefix('[').and_then(|inner| Some(inner.split_at(closing_bracket(inner)?)))
-        {
-            Some((text, rest)) => (Segment { text, bracketed: true }, &rest[1..]),
-            None if key.starts_with('[') => (Segment { text: key, bracketed: false }, ""),
-            None => {
-                let (text, rest) = key.split_at(key.find(['.', '[']).unwrap_or(key.len()));
-                (Segment { text, bracketed: false }, rest)
-            }
-        };
+    let (segment, rest) = match key
+        .strip_prefix('[')
+        .and_then(|inner| Some(inner.split_at(closing(inner, b"[]")?)))
+    {
+        Some((text, rest)) => (Segment { text, bracketed: true }, &rest[1..]),
+        None if key.starts_with('[') => (Segment { text: key, bracketed: false }, ""),
+        None => {
+            let (text, rest) = key.split_at(key.find(['.', '[']).unwrap_or(key.len()));
+            (Segment { text, bracketed: false }, rest)
+        }
+    };
     Some((segment, rest.strip_prefix('.').unwrap_or(rest)))
 }
 
-fn closing_bracket(text: &str) -> Option<usize> {
+/// The offset of the bracket that closes one opened just before `text`.
+pub(crate) fn closing(text: &str, [left, right]: &[u8; 2]) -> Option<usize> {
     let mut open = 1;
     text.bytes().position(|byte| {
-        open += i32::from(byte == b'[') - i32::from(byte == b']');
+        open += i32::from(byte == *left) - i32::from(byte == *right);
         open == 0
     })
 }

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use crate::name::closing;
+
 /// References within references. Far more than anyone writes, and far less than a thread's stack holds.
 const MAX_DEPTH: usize = 128;
 /// Bytes that one resolver may scan or copy on behalf of placeholders.
@@ -89,7 +91,7 @@ impl<'a, F: Fn(&str) -> Option<Cow<'a, str>>> Placeholders<F> {
             return Err(PlaceholderError::TooDeep);
         }
         while let Some((before, after)) = text.split_once("${") {
-            let end = closing_brace(after);
+            let end = closing(after, b"{}");
             self.charge(end.unwrap_or(after.len()))?;
             text = match (end, before.strip_suffix('\\')) {
                 (Some(end), None) => {
@@ -97,12 +99,9 @@ impl<'a, F: Fn(&str) -> Option<Cow<'a, str>>> Placeholders<F> {
                     self.substitute(&after[..end], depth + 1, out)?;
                     &after[end + 1..]
                 }
-                (Some(_), Some(before)) => {
-                    out.extend([before, "${"]);
-                    after
-                }
-                (None, _) => {
-                    out.extend([before, "${"]);
+                // It is escaped or never closed, and so is plain text.
+                (end, unescaped) => {
+                    out.extend([end.and(unescaped).unwrap_or(before), "${"]);
                     after
                 }
             };
@@ -131,13 +130,11 @@ impl<'a, F: Fn(&str) -> Option<Cow<'a, str>>> Placeholders<F> {
         if let Some(default) = default {
             return self.expand(default, depth, out);
         }
-        match self.unknown {
-            Unknown::Fail => return Err(PlaceholderError::Unknown(resolved_key)),
-            Unknown::FailWhenNested if !self.open.is_empty() => {
-                return Err(PlaceholderError::Unknown(resolved_key));
-            }
-            Unknown::Keep | Unknown::FailWhenNested => out.extend(["${", &resolved_key, "}"]),
+        let is_nested = !self.open.is_empty();
+        if self.unknown == Unknown::Fail || (self.unknown == Unknown::FailWhenNested && is_nested) {
+            return Err(PlaceholderError::Unknown(resolved_key));
         }
+        out.extend(["${", &resolved_key, "}"]);
         Ok(())
     }
 
@@ -166,15 +163,6 @@ impl<'a, F: Fn(&str) -> Option<Cow<'a, str>>> Placeholders<F> {
     }
 }
 
-/// The offset of the `}` that closes a brace opened just before `text`.
-fn closing_brace(text: &str) -> Option<usize> {
-    let mut open = 1;
-    text.bytes().position(|byte| {
-        open += i32::from(byte == b'{') - i32::from(byte == b'}');
-        open == 0
-    })
-}
-
 /// Splits at the first colon that is neither escaped nor inside a nested placeholder.
 fn split_default(inner: &str) -> (&str, Option<&str>) {
     let bytes = inner.as_bytes();
@@ -183,7 +171,7 @@ fn split_default(inner: &str) -> (&str, Option<&str>) {
         at += match &bytes[at..] {
             [b':', ..] => return (&inner[..at], Some(&inner[at + 1..])),
             [b'\\', b':', ..] => 2,
-            [b'$', b'{', ..] => 2 + closing_brace(&inner[at + 2..]).unwrap_or(0),
+            [b'$', b'{', ..] => 2 + closing(&inner[at + 2..], b"{}").unwrap_or(0),
             _ => 1,
         };
     }

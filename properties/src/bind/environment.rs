@@ -28,30 +28,19 @@ struct LayerContent {
 impl Layer {
     /// A layer that errors will call `name`.
     pub fn new(name: impl Into<String>, properties: impl Into<Arc<Properties>>) -> Self {
-        let (name, properties) = (name.into(), properties.into());
-        Self(Arc::new(LayerContent {
-            name,
-            properties,
-            variables: false,
-            relaxed: OnceLock::new(),
-            sections: OnceLock::new(),
-        }))
+        Self::of(name.into(), properties.into(), false)
+    }
+
+    fn of(name: String, properties: Arc<Properties>, variables: bool) -> Self {
+        let (relaxed, sections) = Default::default();
+        Self(Arc::new(LayerContent { name, properties, variables, relaxed, sections }))
     }
 
     /// Environment variables: `POOL_MAX_SIZE` and `POOL_MAXSIZE` both set `pool.max-size`, and `HOSTS_0` sets
     /// `hosts[0]`. A variable that fits no field is passed over, even where unknown fields are denied.
     pub fn variables(variables: impl IntoIterator<Item = (String, String)>) -> Self {
-        let properties = Arc::new(
-            variables.into_iter().map(|(name, text)| (name, Value::text(text).into())).collect(),
-        );
-        let name = "the environment".to_owned();
-        Self(Arc::new(LayerContent {
-            name,
-            properties,
-            variables: true,
-            relaxed: OnceLock::new(),
-            sections: OnceLock::new(),
-        }))
+        let properties = variables.into_iter().map(|(name, text)| (name, Value::text(text).into()));
+        Self::of("the environment".into(), Arc::new(properties.collect()), true)
     }
 
     /// This process's [variables](Self::variables), without those that are not Unicode.

@@ -71,10 +71,7 @@ impl<'de> Deserializer<'de> for Scalar<'_> {
     }
 
     strings! { deserialize_char deserialize_str deserialize_string deserialize_bytes deserialize_byte_buf }
-
-    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, BindError> {
-        visitor.visit_str(&self.text)
-    }
+    strings! { deserialize_identifier }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, BindError> {
         match self.typed {

@@ -123,6 +123,6 @@ pub(super) fn normalise(path: &str) -> String {
 }
 
 /// Whether a normalised path stays under the root that it is relative to.
-pub(super) fn is_confined(path: &str) -> bool {
+pub(super) fn is_under_root(path: &str) -> bool {
     !path.starts_with('/') && !path.starts_with("../") && !path.contains(['\\', '\0'])
 }

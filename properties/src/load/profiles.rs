@@ -120,7 +120,7 @@ fn from_variable(tree: &Tree<'_>, key: &str) -> Option<Vec<String>> {
     (!profiles.is_empty()).then_some(profiles)
 }
 
-/// The profiles that a directive lists. They become part of file names, so they are held to Spring's rule.
+/// The profiles that a directive lists. They become part of file names, so they must follow Spring's rule.
 fn names(tree: &Tree<'_>, node: &Node, directive: &Directive) -> Result<Vec<String>, LoadError> {
     let names = tree.list(node, directive)?;
     limit(names.len(), node, directive)?;

@@ -164,7 +164,7 @@ impl<'r, 'a> Section<'r, 'a> {
         Ok(Scalar { text, typed })
     }
 
-    /// The error for entries of the wrong shape. Variables are excused, since they only happen to share a name.
+    /// The error for entries of the wrong shape. Variables are passed over, since they only happen to share a name.
     fn misfit(&self, expected: &str) -> BindError {
         if self
             .in_map

@@ -98,7 +98,7 @@ impl Tree<'_> {
             let path = location::normalise(&path);
             self.charge(1).map_err(|limit| LoadError::new(&path, limit.at(None)))?;
             if self.loaded.contains(&path)
-                || self.request.role == Role::Server && !location::is_confined(&path)
+                || self.request.role == Role::Server && !location::is_under_root(&path)
             {
                 continue;
             }
