@@ -11,8 +11,7 @@ use muster_server_kit::{Caller, Denied, Grant::ReadConfig, User};
 use crate::{
     environment::{Environment, SourceFile},
     selector::{SHARED, Selector, fill},
-    store::Layout,
-    tree::{SearchPaths, fixed_part},
+    tree::{Layout, SearchPaths, fixed_part},
 };
 
 #[derive(Debug)]
@@ -44,12 +43,12 @@ impl Access {
         environment: &Environment,
     ) -> Result<(), Denied> {
         // Grants never change, and a file's check may go through every user's.
-        if caller.may_all(ReadConfig) || environment.cleared.read().contains(caller.name()) {
+        if caller.may_all(ReadConfig) || environment.authorized.read().contains(caller.name()) {
             return Ok(());
         }
         let mut files = environment.sources.iter().filter_map(|source| source.file.as_ref());
         files.try_for_each(|file| self.check_file(caller, selector, file, &[]))?;
-        environment.cleared.write().insert(caller.name().to_owned());
+        environment.authorized.write().insert(caller.name().to_owned());
         Ok(())
     }
 

@@ -10,8 +10,8 @@ use crate::{
     cache,
     environment::Environment,
     error::ReadError,
-    git::Freshness,
     selector::Selector,
+    source::Freshness,
     watch::{Changes, Follower},
 };
 
@@ -31,7 +31,7 @@ impl Announcer {
         events: Events,
     ) -> (Arc<Self>, impl Future<Output = ()>) {
         let (newcomers, arrivals) = mpsc::channel(MAX_SELECTORS);
-        let announcer = Arc::new(Self { digests: cache::counting(MAX_SELECTORS), newcomers });
+        let announcer = Arc::new(Self { digests: cache::by_count(MAX_SELECTORS), newcomers });
         (Arc::clone(&announcer), announcer.run(arrivals, changes, events))
     }
 
@@ -69,7 +69,7 @@ impl Announcer {
                 match follower.read(Freshness::Polled).await {
                     Ok(environment) if *environment.digest() != digest => {
                         let problem = announce(&events, &selector, &environment).await.err();
-                        // While the registry is away the change stays news, and is tried at the next poll.
+                        // While the registry is away the old digest stays, so the next poll tries again.
                         if !matches!(problem, Some(PublishError::Unavailable(_))) {
                             self.digests.insert(selector, *environment.digest());
                         }

@@ -1,98 +1,102 @@
-//! The core: from a selector to its environment, by way of a cache.
+//! Turns a selector into its environment, through a cache in front of all sources.
 //!
-//! A read brings its stores up to date, then asks them whether the cached answer still holds. Only if it does
-//! not does the read leave the async threads, and all who need the same answer then share one load.
+//! A read asks each source whether its cached snapshot is still current. If one is not, that source alone is loaded
+//! again, and all who need the same answer share that load.
 
-use std::{
-    collections::HashSet,
-    hash::{BuildHasher, RandomState},
-    sync::Arc,
-    time::Instant,
-};
+use std::{convert::Infallible, sync::Arc, time::Instant};
 
+use futures_util::future::{join_all, try_join_all};
+use muster_server_kit::Server;
 use tokio::sync::{Mutex, Semaphore};
+use tracing::Instrument;
 
 use crate::{
-    blame::Blame,
     cache::{self, Cache, Weigh},
-    cipher::Cipher,
-    environment::{Environment, Source},
-    error::{Fault, ReadError},
+    environment::{Environment, PropertySource},
+    error::ReadError,
     faults::Faults,
-    git::Freshness,
-    loader::{Layer, Loader},
     metrics::Metrics,
     selector::Selector,
-    settings::ConfigSettings,
-    store::{Backend, Store, StoreContext, Witness},
+    settings::Settings,
+    source::{Freshness, Request, Snapshot, Source},
+    store::{self, FileSource, Store, StoreContext},
 };
 
-/// How many loads may run at once, and apart from them how many reads of files and history.
-const LOADS: usize = 8;
+/// How many selectors may be loading at once, and apart from them how many reads of files and history may run.
+const LOADS: usize = 256;
 const OTHER_WORK: usize = 4;
 
-/// An environment, or the fault that is in its way.
+/// An environment or the fault that prevents it, and what that was made from.
 #[derive(Debug)]
 pub(crate) struct Answer {
     pub(crate) outcome: Result<Arc<Environment>, ReadError>,
-    /// One for each store that was read.
-    pub(crate) witnesses: Vec<Witness>,
+    /// One for each source.
+    pub(crate) snapshots: Vec<Arc<Snapshot>>,
 }
 
 impl Weigh for Answer {
     fn weight(&self) -> usize {
         let values = |found: &Arc<Environment>| found.weight() + found.room_for_encodings();
-        let stamps = self.witnesses.iter().map(|witness| witness.stamps.weight());
-        4096 + self.outcome.as_ref().map_or(0, values) + stamps.sum::<usize>()
+        let states = self.snapshots.iter().map(|snapshot| snapshot.state_weight);
+        4096 + self.outcome.as_ref().map_or(0, values) + states.sum::<usize>()
     }
 }
 
+/// Lets one load of a selector run at a time, and remembers when one last found a source unavailable.
+type LoadLock = Arc<Mutex<Option<(Instant, ReadError)>>>;
+
 pub(crate) struct Catalog {
-    pub(crate) backends: Vec<Backend>,
-    pub(crate) loader: Loader,
-    pub(crate) cipher: Cipher,
+    /// Highest precedence first.
+    pub(crate) sources: Vec<Arc<dyn Source>>,
+    /// Those that are repositories or folders, and so also have plain files and history.
+    file_sources: Vec<Arc<FileSource>>,
+    pub(crate) context: Arc<StoreContext>,
     pub(crate) faults: Faults,
-    pub(crate) overrides: Option<Source>,
+    pub(crate) overrides: Option<PropertySource>,
     decrypts: bool,
     answers: Cache<Selector, Answer>,
-    /// A selector's loads take turns on one of these.
-    turns: [Arc<Mutex<()>>; LOADS],
-    hasher: RandomState,
+    locks: quick_cache::sync::Cache<Selector, LoadLock>,
+    loads: Arc<Semaphore>,
     other_work: Arc<Semaphore>,
-    /// The ids of the stores whose clones a read has found damaged, until they are repaired.
-    damaged: parking_lot::Mutex<HashSet<u64>>,
-    /// When followers were last told to look at the disk again. A polled read need not see later changes.
+    /// When followers were last told to read again. A polled read need not see later changes.
     last_poll: parking_lot::Mutex<Instant>,
-    metrics: Metrics,
+    pub(crate) metrics: Metrics,
 }
 
 impl Catalog {
-    pub(crate) fn new(settings: &ConfigSettings, context: &StoreContext) -> anyhow::Result<Self> {
-        let cipher = Cipher::new(&settings.encrypt)?;
-        let mut sources = settings.all_sources()?;
-        for git in sources.iter_mut().filter_map(|source| source.git.as_mut()) {
-            git.decrypt_credentials(&cipher)?;
+    /// Opens the sources in the settings, and lets `arrange` add others.
+    pub(crate) fn new(
+        server: &mut Server,
+        settings: &Settings,
+        arrange: impl FnOnce(&mut Vec<Arc<dyn Source>>),
+    ) -> anyhow::Result<Arc<Self>> {
+        let (own, metrics) = (&settings.own, Metrics::register(server.metrics()));
+        let context = Arc::new(StoreContext::new(server, settings, &metrics)?);
+        let (mut sources, mut file_sources) = (Vec::<Arc<dyn Source>>::new(), Vec::new());
+        for source in own.all_sources()? {
+            let source = Arc::new(FileSource::new(source, &context)?);
+            sources.push(source.clone());
+            file_sources.push(source);
         }
-        let metrics = context.mirrors.metrics.clone();
-        Ok(Self {
-            backends: sources
-                .iter()
-                .map(|source| Backend::new(source, context))
-                .collect::<Result<_, _>>()?,
-            loader: Loader::new(settings.properties_charset),
-            cipher,
+        arrange(&mut sources);
+        anyhow::ensure!(
+            !sources.is_empty(),
+            "there is nothing to serve: give --git-uri or --config-dir"
+        );
+        Ok(Arc::new(Self {
+            sources,
+            file_sources,
+            context,
             faults: Faults::new(metrics.faults.clone()),
-            overrides: (!settings.overrides.is_empty())
-                .then(|| Source::of_overrides(settings.overrides.iter())),
-            decrypts: !settings.encrypt.pass_through,
-            answers: cache::holding(256 << 20),
-            turns: Default::default(),
-            hasher: RandomState::new(),
+            overrides: PropertySource::of_overrides(&own.overrides),
+            decrypts: !own.encrypt.pass_through,
+            answers: cache::by_weight(256 << 20),
+            locks: cache::by_count(4 * LOADS),
+            loads: Arc::new(Semaphore::new(LOADS)),
             other_work: Arc::new(Semaphore::new(OTHER_WORK)),
-            damaged: Default::default(),
             last_poll: Instant::now().into(),
             metrics,
-        })
+        }))
     }
 
     /// Reads an application's environment, as a client asked for it.
@@ -108,224 +112,147 @@ impl Catalog {
         selector: &Selector,
         freshness: Freshness,
     ) -> Result<Arc<Answer>, ReadError> {
-        let stores = self.stores(selector, freshness).await?;
-        let as_of = match freshness {
-            Freshness::Polled => *self.last_poll.lock(),
-            _ => Instant::now(),
-        };
-        self.answer_as_of(&stores, selector, as_of).await
+        let request = self.request(selector, freshness);
+        match self.cached(&request).await? {
+            Some(answer) => Ok(answer),
+            // Boxed, to keep the future of a cached read small.
+            None => Box::pin(self.load_once(request)).await,
+        }
     }
 
-    /// Makes polled reads see every change on disk so far.
+    /// Reads past the cache and leaves `{cipher}` values as they are, since an old commit may need a key that is gone.
+    pub(crate) async fn undecrypted(&self, selector: &Selector) -> Result<Environment, ReadError> {
+        let request = Request { decrypts: false, ..self.request(selector, Freshness::Latest) };
+        self.combine(&self.snapshots(&request, None).await?, false)
+    }
+
+    /// Makes polled reads see every change so far.
     pub(crate) fn note_poll(&self) {
         *self.last_poll.lock() = Instant::now();
     }
 
-    /// The store of each source that answers for `selector`.
+    /// The repositories and folders that answer for `selector`.
     pub(crate) async fn stores(
         &self,
         selector: &Selector,
         freshness: Freshness,
     ) -> Result<Vec<Arc<Store>>, ReadError> {
-        match self.backends.as_slice() {
-            [only] => Ok(vec![only.store(selector, freshness).await?]),
-            // Together, so that the waits for their fetches do not add up.
-            several => {
-                let stores = several.iter().map(|backend| backend.store(selector, freshness));
-                futures_util::future::try_join_all(stores).await
-            }
-        }
+        try_join_all(self.file_sources.iter().map(|source| source.store(selector, freshness))).await
     }
 
-    pub(crate) async fn answer_from(
-        self: &Arc<Self>,
-        stores: &[Arc<Store>],
-        selector: &Selector,
-    ) -> Result<Arc<Answer>, ReadError> {
-        self.answer_as_of(stores, selector, Instant::now()).await
+    pub(crate) fn open_stores(&self) -> Vec<Arc<Store>> {
+        self.file_sources.iter().flat_map(|source| source.stores()).collect()
     }
 
-    async fn answer_as_of(
-        self: &Arc<Self>,
-        stores: &[Arc<Store>],
-        selector: &Selector,
-        as_of: Instant,
-    ) -> Result<Arc<Answer>, ReadError> {
-        match self.cached(stores, selector, as_of) {
-            Some(answer) => Ok(answer),
-            // Boxed, to keep the future of a cached read small.
-            None => {
-                Box::pin(self.with_repair(stores, || self.load_in_turn(stores, selector, as_of)))
-                    .await
-            }
-        }
-    }
-
-    /// Runs `work`, which reads `stores` and blocks, on a thread that may.
+    /// Runs `work`, which reads `stores`, on the blocking pool.
     pub(crate) async fn offload<T: Send + 'static>(
-        self: &Arc<Self>,
+        &self,
         stores: &[Arc<Store>],
-        work: impl Fn(&Self, &[Arc<Store>]) -> Result<T, ReadError> + Send + Sync + 'static,
+        work: impl Fn(&[Arc<Store>]) -> Result<T, ReadError> + Send + Sync + 'static,
     ) -> Result<T, ReadError> {
-        let work = Arc::new(work);
-        let attempt = || {
-            let (catalog, stores, work) = (Arc::clone(self), stores.to_vec(), Arc::clone(&work));
-            async move {
-                let permit = Arc::clone(&catalog.other_work).acquire_owned().await;
-                blocking(permit, move || work(&catalog, &stores)).await
-            }
-        };
-        self.with_repair(stores, attempt).await
+        store::offload(&self.other_work, stores, work).await
     }
 
-    /// Passes on the outcome of reading `store`, and notes if it shows that the store's clone is damaged.
-    pub(crate) fn note_damage<T>(
-        &self,
-        store: &Store,
-        outcome: Result<T, ReadError>,
-    ) -> Result<T, ReadError> {
-        if matches!(outcome, Err(ReadError::Unavailable(_))) && store.mirror().is_some() {
-            self.damaged.lock().insert(store.id);
+    fn request<'a>(&self, selector: &'a Selector, freshness: Freshness) -> Request<'a> {
+        let as_of = match freshness {
+            Freshness::Polled => *self.last_poll.lock(),
+            _ => Instant::now(),
+        };
+        Request { selector, freshness, as_of, decrypts: self.decrypts }
+    }
+
+    async fn cached(&self, request: &Request<'_>) -> Result<Option<Arc<Answer>>, ReadError> {
+        let answer = self.answers.get(request.selector);
+        let revalidate = |index: usize| {
+            let cached = answer.as_ref().map(|answer| &*answer.snapshots[index]);
+            self.sources[index].revalidate(request, cached)
+        };
+        let is_current = match self.sources.len() {
+            1 => revalidate(0).await?,
+            // Together, so that the waits for their stores do not add up.
+            count => !try_join_all((0..count).map(revalidate)).await?.contains(&false),
+        };
+        Ok(answer.filter(|_| is_current))
+    }
+
+    async fn load_once(self: &Arc<Self>, request: Request<'_>) -> Result<Arc<Answer>, ReadError> {
+        let queued_at = Instant::now();
+        let new_lock = || Ok::<_, Infallible>(LoadLock::default());
+        let Ok(lock) = self.locks.get_or_insert_with(request.selector, new_lock);
+        let mut last_outage = lock.lock_owned().await;
+        // Otherwise each reader in the queue would wait for a timeout of its own.
+        if let Some((_, error)) = last_outage.as_ref().filter(|(at, _)| *at > queued_at) {
+            return Err(error.clone());
         }
-        outcome
-    }
-
-    /// If `attempt` finds a clone damaged, has it cloned afresh and tries once more. Other stores are left alone.
-    async fn with_repair<T, F: Future<Output = Result<T, ReadError>>>(
-        &self,
-        stores: &[Arc<Store>],
-        attempt: impl Fn() -> F,
-    ) -> Result<T, ReadError> {
-        let error = match attempt().await {
-            Err(error @ ReadError::Unavailable(_)) => error,
-            other => return other,
-        };
-        let damaged = stores.iter().find(|store| self.damaged.lock().contains(&store.id));
-        let Some((id, mirror)) = damaged.and_then(|store| Some((store.id, store.mirror()?))) else {
-            return Err(error);
-        };
-        tracing::warn!(%error, "repairing the clone");
-        mirror.repair().await;
-        self.damaged.lock().remove(&id);
-        attempt().await
-    }
-
-    fn cached(
-        &self,
-        stores: &[Arc<Store>],
-        selector: &Selector,
-        as_of: Instant,
-    ) -> Option<Arc<Answer>> {
-        let holds = |answer: &Arc<Answer>| {
-            stores.iter().zip(&answer.witnesses).all(|(store, seen)| store.confirms(seen, as_of))
-        };
-        self.answers.get(selector).filter(holds)
-    }
-
-    async fn load_in_turn(
-        self: &Arc<Self>,
-        stores: &[Arc<Store>],
-        selector: &Selector,
-        as_of: Instant,
-    ) -> Result<Arc<Answer>, ReadError> {
-        let turn = &self.turns[self.hasher.hash_one(selector) as usize % LOADS];
-        let turn = Arc::clone(turn).lock_owned().await;
-        if let Some(answer) = self.cached(stores, selector, as_of) {
+        // The sources have been brought up to date already.
+        let request = Request { freshness: Freshness::Polled, ..request };
+        if let Some(answer) = self.cached(&request).await? {
             return Ok(answer);
         }
-        let (catalog, stores, selector) = (Arc::clone(self), stores.to_vec(), selector.clone());
-        blocking(turn, move || catalog.load_and_keep(&stores, selector, as_of)).await
+        let permit = Arc::clone(&self.loads).acquire_owned().await;
+        let Request { selector, freshness, as_of, decrypts } = request;
+        let span = tracing::debug_span!("load", %selector);
+        let (catalog, selector) = (Arc::clone(self), selector.clone());
+        // In a task, so that the answer is cached even if this reader stops waiting.
+        let load = async move {
+            let _permit = permit;
+            let request = Request { selector: &selector, freshness, as_of, decrypts };
+            catalog.load(&request).await.inspect_err(|error| {
+                catalog.faults.record(&selector, Err(error));
+                if matches!(error, ReadError::Unavailable(_)) {
+                    *last_outage = Some((Instant::now(), error.clone()));
+                }
+            })
+        };
+        tokio::spawn(load.instrument(span)).await?
     }
 
-    #[tracing::instrument(name = "load", level = "debug", skip_all, fields(%selector))]
-    fn load_and_keep(
-        &self,
-        stores: &[Arc<Store>],
-        selector: Selector,
-        as_of: Instant,
-    ) -> Result<Arc<Answer>, ReadError> {
+    async fn load(&self, request: &Request<'_>) -> Result<Arc<Answer>, ReadError> {
         self.metrics.loads.inc();
-        let mut witnesses = Vec::new();
-        let layers = stores.iter().map(|store| {
-            let mut witness = store.witness();
-            witness.stamps.as_of = as_of;
-            let layers = self.layers(store, &selector, &mut witness, self.decrypts);
-            witnesses.push(witness);
-            self.note_damage(store, layers)
-        });
-        let outcome = layers.collect::<Result<_, _>>();
-        let outcome =
-            outcome.map(|layers| Arc::new(Environment::new(self.overrides.as_ref(), layers)));
-        // A pinned commit's fault can never be mended, so there is no point in listing it.
-        if witnesses.iter().any(|witness| witness.saw_branch)
-            || matches!(outcome, Err(ReadError::NotFound(_)))
-        {
-            self.faults.record(&selector, &outcome);
+        let cached = self.answers.get(request.selector);
+        let snapshots = self.snapshots(request, cached.as_deref()).await?;
+        let outcome = self.combine(&snapshots, request.decrypts).map(Arc::new);
+        if !snapshots.iter().all(|snapshot| snapshot.is_pinned) {
+            self.faults.record(request.selector, outcome.as_deref());
         }
-        match outcome {
-            Ok(_) | Err(ReadError::Broken(_)) => {
-                let answer = Arc::new(Answer { outcome, witnesses });
-                self.answers.insert(selector, Arc::clone(&answer));
-                Ok(answer)
-            }
-            Err(error) => Err(error),
-        }
+        let answer = Arc::new(Answer { outcome, snapshots });
+        self.answers.insert(request.selector.clone(), Arc::clone(&answer));
+        Ok(answer)
     }
 
-    /// One store's layers, in the order of the labels.
-    pub(crate) fn layers(
+    /// Each source's snapshot, which is the one in `cached` if that is still current.
+    async fn snapshots(
         &self,
-        store: &Store,
-        selector: &Selector,
-        witness: &mut Witness,
-        decrypt: bool,
-    ) -> Result<Vec<Layer>, ReadError> {
-        let mut layers = Vec::new();
-        let mut unknown = None;
-        for label in selector.labels() {
-            match store.check_out(label, witness) {
-                Ok(checkout) => {
-                    witness.saw_branch |= checkout.is_branch;
-                    let (loader, layout) = (&self.loader, &store.layout);
-                    let mut layer =
-                        loader.newest_good(layout, &checkout, selector, &mut witness.stamps)?;
-                    if decrypt {
-                        let blame = Blame { loader, layout, checkout: &checkout, selector };
-                        self.decrypt(&mut layer, &blame)?;
-                    }
-                    layers.push(layer);
-                }
-                Err(error @ ReadError::NotFound(_)) if store.layout.skips_unknown_labels => {
-                    unknown = Some(error)
-                }
-                Err(error) => return Err(error),
+        request: &Request<'_>,
+        cached: Option<&Answer>,
+    ) -> Result<Vec<Arc<Snapshot>>, ReadError> {
+        let snapshots = (0..self.sources.len()).map(|index| async move {
+            let (source, cached) = (&self.sources[index], cached.map(|it| &it.snapshots[index]));
+            let is_current = source.revalidate(request, cached.map(Arc::as_ref)).await?;
+            if let Some(cached) = cached.filter(|_| is_current) {
+                return Ok(Arc::clone(cached));
             }
-        }
-        unknown.filter(|_| layers.is_empty()).map_or(Ok(layers), Err)
+            let began = Instant::now();
+            let mut snapshot = source.load(request).await?;
+            snapshot.loaded_at = began;
+            Ok(Arc::new(snapshot))
+        });
+        join_all(snapshots).await.into_iter().collect()
     }
 
-    fn decrypt(&self, layer: &mut Layer, blame: &Blame<'_>) -> Result<(), ReadError> {
-        for source in &mut layer.sources {
-            if let Err((key, fault)) = source.decrypt(&self.cipher) {
-                let commit = blame.value(source, &key)?.map(|commit| commit.to_string());
-                return Err(Fault { commit, ..fault }.into());
-            }
+    fn combine(
+        &self,
+        snapshots: &[Arc<Snapshot>],
+        decrypts: bool,
+    ) -> Result<Environment, ReadError> {
+        let layers = snapshots.iter().map(|snapshot| snapshot.layers.clone());
+        let layers = layers.collect::<Result<_, _>>().map_err(ReadError::Broken)?;
+        let mut environment = Environment::new(self.overrides.as_ref(), layers);
+        // Overrides are served as they are. A store decrypts its own files, in order to name the commit at fault.
+        let loaded = environment.sources.iter_mut().skip(self.overrides.iter().len());
+        for source in loaded.filter(|source| decrypts && source.file.is_none()) {
+            source.decrypt(&self.context.cipher).map_err(|(_, fault)| fault)?;
         }
-        Ok(())
+        Ok(environment)
     }
-}
-
-/// Runs `work` on the blocking pool. `permit` is held until it ends, even if the caller stops waiting.
-async fn blocking<T: Send + 'static>(
-    permit: impl Send + 'static,
-    work: impl FnOnce() -> Result<T, ReadError> + Send + 'static,
-) -> Result<T, ReadError> {
-    let span = tracing::Span::current();
-    let task = tokio::task::spawn_blocking(move || {
-        let _permit = permit;
-        span.in_scope(work)
-    });
-    task.await.unwrap_or_else(|error| {
-        Err(ReadError::Unavailable(format!("the read was cut short: {error}")))
-    })
 }

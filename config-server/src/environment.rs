@@ -2,31 +2,35 @@
 
 use std::{
     borrow::Cow,
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
+    fmt,
     sync::{Arc, OnceLock},
 };
 
 use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
-use muster_properties::{self as properties, Properties, Property, Typed, Value, list_of};
+use indexmap::IndexMap;
+use muster_properties::{Properties, Property, Typed, Value, list_of};
 use parking_lot::RwLock;
 
 use crate::{
     cipher::{Cipher, MARKER},
     error::Fault,
-    loader::{Layer, Origin},
-    store::Layout,
+    tree::Layout,
 };
 
-/// One document of one file, or the overrides.
-#[derive(Clone, Debug)]
-pub(crate) struct Source {
+/// The name of the property source that the setting `overrides` makes.
+pub(crate) const OVERRIDES: &str = "overrides";
+
+/// One named layer of properties, such as a document of a file, or the rows for one profile.
+#[derive(Clone)]
+pub struct PropertySource {
     /// Spring's clients read a source's profile out of this, so the file's name must be in it.
     pub(crate) name: String,
-    /// `None` for the overrides.
+    /// `None` for the overrides, and for what a program's own source gave.
     pub(crate) file: Option<SourceFile>,
     pub(crate) properties: Arc<Properties>,
-    /// The keys whose values were decrypted.
+    /// The keys whose values were decrypted, or came from a store of secrets.
     secrets: HashSet<String>,
 }
 
@@ -38,53 +42,69 @@ pub(crate) struct SourceFile {
     pub(crate) real_path: Option<String>,
 }
 
-impl Source {
+impl PropertySource {
+    /// Takes flat keys, such as `servers[0].host`.
+    pub fn new<K: Into<String>>(
+        name: impl Into<String>,
+        values: impl IntoIterator<Item = (K, Value)>,
+    ) -> Self {
+        let properties = values.into_iter().map(|(key, value)| (key.into(), value.into()));
+        let properties = Arc::new(properties.collect());
+        Self { name: name.into(), file: None, properties, secrets: HashSet::new() }
+    }
+
+    /// Marks every value as a secret, which is treated like a decrypted one and masked for operators.
+    #[must_use]
+    pub fn secret(self) -> Self {
+        Self { secrets: self.properties.keys().cloned().collect(), ..self }
+    }
+
     pub(crate) fn of_file(
         layout: &Arc<Layout>,
-        source: properties::Source,
+        source: muster_properties::Source,
         real_path: Option<String>,
     ) -> Self {
-        let properties::Source { path, document, properties, .. } = source;
+        let muster_properties::Source { path, document, properties, .. } = source;
         let document = document.map(|number| format!(" (document #{number})")).unwrap_or_default();
         let name = format!("{}/{path}{document}", layout.location);
         let file = SourceFile { layout: Arc::clone(layout), path, real_path };
         Self { name, file: Some(file), properties, secrets: HashSet::new() }
     }
 
-    pub(crate) fn of_overrides<'a>(
-        overrides: impl Iterator<Item = (&'a String, &'a String)>,
-    ) -> Self {
+    pub(crate) fn of_overrides(overrides: &IndexMap<String, String>) -> Option<Self> {
         // The backslash kept the server's own settings from resolving the placeholder.
         let unescape = |text: &str| Value::text(text.replace("\\${", "${").replace("\\{", "{"));
-        let properties =
-            overrides.map(|(key, text)| (key.clone(), unescape(text).into())).collect();
-        Self {
-            name: "overrides".into(),
-            file: None,
-            properties: Arc::new(properties),
-            secrets: HashSet::new(),
-        }
+        let values = overrides.iter().map(|(key, text)| (key, unescape(text)));
+        (!overrides.is_empty()).then(|| Self::new(OVERRIDES, values))
     }
 
     pub(crate) fn path(&self) -> &str {
         self.file.as_ref().map_or("", |file| &file.path)
     }
 
-    pub(crate) fn was_decrypted(&self, key: &str) -> bool {
+    pub(crate) fn is_secret(&self, key: &str) -> bool {
         self.secrets.contains(key)
     }
 
     /// Decrypts every `{cipher}` value. As in Spring, those move to the end. An error comes with its key.
     pub(crate) fn decrypt(&mut self, cipher: &Cipher) -> Result<(), (String, Fault)> {
-        let decrypted: Vec<_> =
-            plaintexts(&self.properties, self.path(), cipher).collect::<Result<_, _>>()?;
+        let file = self.file.as_ref().map_or(&self.name, |file| &file.path);
+        let decrypted: Properties =
+            plaintexts(&self.properties, file, cipher).collect::<Result<_, _>>()?;
         if !decrypted.is_empty() {
-            self.secrets = decrypted.iter().map(|(key, _)| key.clone()).collect();
+            self.secrets.extend(decrypted.keys().cloned());
             let properties = Arc::make_mut(&mut self.properties);
-            properties.retain(|key, _| !self.secrets.contains(key));
+            properties.retain(|key, _| !decrypted.contains_key(key));
             properties.extend(decrypted);
         }
         Ok(())
+    }
+}
+
+/// Shows no values, since they may be secrets.
+impl fmt::Debug for PropertySource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)
     }
 }
 
@@ -95,21 +115,35 @@ pub(crate) fn plaintexts(
     cipher: &Cipher,
 ) -> impl Iterator<Item = Result<(String, Property), (String, Fault)>> {
     properties.iter().filter_map(move |(key, Property { value, position })| {
-        Some(match cipher.decrypt(value.written().strip_prefix(MARKER)?) {
-            Ok(plaintext) => {
-                Ok((key.clone(), Property { value: Value::text(plaintext), position: *position }))
-            }
-            Err(error) => Err((
-                key.clone(),
-                Fault {
-                    commit: None,
-                    file: file.to_owned(),
-                    line: position.map(|position| position.line),
-                    message: format!("the value of `{key}` does not decrypt: {error}"),
-                },
-            )),
-        })
+        let plaintext = cipher.decrypt(value.written().strip_prefix(MARKER)?).map_err(|error| {
+            let message = format!("the value of `{key}` does not decrypt: {error}");
+            let line = position.map(|position| position.line);
+            (key.clone(), Fault { commit: None, file: file.to_owned(), line, message })
+        });
+        let property = |text| Property { value: Value::text(text), position: *position };
+        Some(plaintext.map(|text| (key.clone(), property(text))))
     })
+}
+
+/// What one source has for one label.
+#[derive(Clone, Debug)]
+pub(crate) struct Layer {
+    pub(crate) origin: Origin,
+    /// Highest precedence first.
+    pub(crate) sources: Vec<PropertySource>,
+}
+
+/// Where a layer was read.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Origin {
+    /// `None` unless it was read from a repository or folder.
+    pub(crate) layout: Option<Arc<Layout>>,
+    pub(crate) label: String,
+    /// `None` for files on disk.
+    pub(crate) commit: Option<String>,
+    pub(crate) version: Option<String>,
+    /// Why `commit` is not the label's newest.
+    pub(crate) fault: Option<Arc<Fault>>,
 }
 
 /// Roughly the memory that some properties take.
@@ -120,9 +154,12 @@ pub(crate) fn weigh(properties: &Properties) -> usize {
 /// The value that counts for a key.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Winner<'a> {
-    pub(crate) source: &'a Source,
+    pub(crate) source: &'a PropertySource,
     pub(crate) property: &'a Property,
 }
+
+/// A key whose winning value differs, with what it was and what it is.
+pub(crate) type Change<'a> = (&'a str, Option<Winner<'a>>, Option<Winner<'a>>);
 
 /// An encoding of an environment, which is kept once it is made.
 pub(crate) type Encoding = &'static str;
@@ -130,27 +167,27 @@ pub(crate) type Encoding = &'static str;
 #[derive(Debug)]
 pub(crate) struct Environment {
     /// Highest precedence first.
-    pub(crate) sources: Vec<Source>,
-    /// For each store in order, for each label in the request's order.
+    pub(crate) sources: Vec<PropertySource>,
+    /// For each source in order, for each label in the request's order.
     pub(crate) origins: Vec<Vec<Origin>>,
     /// The users whose grants have been found to cover every source.
-    pub(crate) cleared: RwLock<HashSet<String>>,
+    pub(crate) authorized: RwLock<HashSet<String>>,
     digest: OnceLock<[u8; 32]>,
     encodings: RwLock<Vec<(Encoding, Bytes)>>,
 }
 
 impl Environment {
-    /// Stacks layers, given as in [`origins`](Self::origins): the first store wins, and in it the last label.
-    pub(crate) fn new(overrides: Option<&Source>, stores: Vec<Vec<Layer>>) -> Self {
+    /// Stacks layers, given as in [`origins`](Self::origins): the first source wins, and in it the last label.
+    pub(crate) fn new(overrides: Option<&PropertySource>, stores: Vec<Vec<Layer>>) -> Self {
         let mut sources: Vec<_> = overrides.into_iter().cloned().collect();
         let mut origins = Vec::new();
         for layers in stores {
             let mut lowest_first = Vec::new();
             let mut names = HashSet::new();
-            let store_origins = layers.into_iter().map(|Layer { origin, sources, .. }| {
+            let store_origins = layers.into_iter().map(|Layer { origin, sources }| {
                 // A folder's labels share its base files, which keep their lowest place.
-                let is_new =
-                    |source: &Source| !origin.layout.is_folder || names.insert(source.name.clone());
+                let is_folder = origin.layout.as_ref().is_some_and(|layout| layout.is_folder);
+                let is_new = |it: &PropertySource| !is_folder || names.insert(it.name.clone());
                 lowest_first.extend(sources.into_iter().rev().filter(is_new));
                 origin
             });
@@ -160,13 +197,13 @@ impl Environment {
         Self {
             sources,
             origins,
-            cleared: RwLock::default(),
+            authorized: RwLock::default(),
             digest: OnceLock::new(),
             encodings: RwLock::default(),
         }
     }
 
-    /// The commits that the values come from, with commas between them. Empty for a plain folder.
+    /// The versions of the layers, such as their commits, with commas between them. Empty for a plain folder.
     pub(crate) fn version(&self) -> String {
         let versions = self.origins.iter().flatten().filter_map(|origin| origin.version.as_deref());
         versions.collect::<Vec<_>>().join(",")
@@ -209,6 +246,16 @@ impl Environment {
         winners
     }
 
+    /// How the winning values differ from those of `before`, sorted by key.
+    pub(crate) fn changes_since<'a>(&'a self, before: Option<&'a Self>) -> Vec<Change<'a>> {
+        let (before, after) = (before.map(Self::winners).unwrap_or_default(), self.winners());
+        let keys: BTreeSet<_> = before.keys().chain(after.keys()).copied().collect();
+        let value = |winner: &Option<Winner<'a>>| winner.map(|winner| &winner.property.value);
+        let all =
+            keys.into_iter().map(|key| (key, before.get(key).copied(), after.get(key).copied()));
+        all.filter(|(_, before, after)| value(before) != value(after)).collect()
+    }
+
     /// Changes when the [`winners`](Self::winners) do, and only then.
     pub(crate) fn digest(&self) -> &[u8; 32] {
         self.digest.get_or_init(|| {
@@ -225,7 +272,7 @@ impl Environment {
     }
 
     pub(crate) fn weight(&self) -> usize {
-        self.sources.iter().map(|source| 256 + weigh(&source.properties)).sum()
+        self.sources.iter().map(|source| 512 + weigh(&source.properties)).sum()
     }
 
     /// The bytes of an encoding, if they have been made and kept.

@@ -1,22 +1,25 @@
-//! Why a read has no answer.
+//! Why a read has no answer. The HTTP and gRPC edges each turn this into a status of their own.
 
-use std::{fmt, io, path::Path, sync::Arc};
+use std::{error::Error, fmt, io, path::Path, sync::Arc};
 
-/// Both edges turn this into their own status.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum ReadError {
+use muster_net::cause::WithCauses;
+
+/// Why a read has no answer. The client is told the message and its causes, so they must quote no secret.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReadError {
     /// The request itself is at fault.
     #[error("{0}")]
     Invalid(String),
     /// No such label, repository or file.
     #[error("{0}")]
     NotFound(String),
-    /// The repository's content is at fault.
+    /// The source's content is at fault.
     #[error("{0}")]
     Broken(Arc<Fault>),
-    /// The repository cannot be reached or read. Unlike the others, this may pass by itself.
-    #[error("{0}")]
-    Unavailable(String),
+    /// The source cannot be reached or read. Unlike the others, this may pass by itself.
+    #[error(transparent)]
+    Unavailable(Arc<dyn Error + Send + Sync>),
 }
 
 impl From<Fault> for ReadError {
@@ -25,15 +28,28 @@ impl From<Fault> for ReadError {
     }
 }
 
-impl ReadError {
-    pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Self {
-        Self::Unavailable(format!("cannot read {}: {error}", path.display()))
+impl From<tokio::task::JoinError> for ReadError {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::caused("the read was cut short".into(), error)
     }
 }
 
-impl From<git2::Error> for ReadError {
-    fn from(error: git2::Error) -> Self {
-        Self::Unavailable(format!("cannot read the repository: {}", error.message()))
+impl ReadError {
+    /// The source cannot be reached or read, because of `error`.
+    pub fn unavailable(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::Unavailable(Arc::from(error.into()))
+    }
+
+    pub(crate) fn caused(what: String, cause: impl Into<anyhow::Error>) -> Self {
+        Self::unavailable(cause.into().context(what))
+    }
+
+    pub(crate) fn unreadable(path: &Path, error: io::Error) -> Self {
+        Self::caused(format!("cannot read {}", path.display()), error)
+    }
+
+    pub(crate) fn with_causes(&self) -> String {
+        WithCauses(self).to_string()
     }
 }
 
@@ -49,6 +65,13 @@ pub struct Fault {
     pub line: Option<u32>,
     /// What is wrong.
     pub message: String,
+}
+
+impl Fault {
+    /// Whether it is the same mistake, whichever commit and line it is in.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        self.file == other.file && self.message == other.message
+    }
 }
 
 impl fmt::Display for Fault {

@@ -1,4 +1,4 @@
-//! The faults that stand in the way of applications that have been asked for.
+//! The current fault of each application that has been read, for the status page, the metrics and the log.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -15,7 +15,7 @@ use crate::{
 const MAX_LISTED: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Standing {
+pub(crate) struct KnownFault {
     pub(crate) fault: Arc<Fault>,
     /// The version that is served instead, unless reads fail.
     pub(crate) served: Option<String>,
@@ -23,7 +23,7 @@ pub(crate) struct Standing {
 
 #[derive(Debug)]
 pub(crate) struct Faults {
-    by_selector: Mutex<BTreeMap<Selector, Standing>>,
+    by_selector: Mutex<BTreeMap<Selector, KnownFault>>,
     count: Gauge,
 }
 
@@ -33,12 +33,8 @@ impl Faults {
     }
 
     /// Takes note of a load's outcome, and logs what is new in it.
-    pub(crate) fn record(
-        &self,
-        selector: &Selector,
-        outcome: &Result<Arc<Environment>, ReadError>,
-    ) {
-        let standing = match outcome {
+    pub(crate) fn record(&self, selector: &Selector, outcome: Result<&Environment, &ReadError>) {
+        let known = match outcome {
             Ok(environment) => {
                 environment.faults().next().map(|fault| (fault, Some(environment.version())))
             }
@@ -46,27 +42,26 @@ impl Faults {
             Err(ReadError::NotFound(_)) => None,
             Err(_) => return,
         };
-        let standing =
-            standing.map(|(fault, served)| Standing { fault: Arc::clone(fault), served });
+        let known = known.map(|(fault, served)| KnownFault { fault: Arc::clone(fault), served });
         let mut listed = self.by_selector.lock();
         let before = listed.remove(selector);
-        match &standing {
-            _ if standing == before => {}
-            Some(Standing { fault, served: Some(served) }) => {
+        match &known {
+            _ if known == before => {}
+            Some(KnownFault { fault, served: Some(served) }) => {
                 tracing::warn!(%selector, %fault, served, "serving the last good commit");
             }
-            Some(Standing { fault, served: None }) => {
+            Some(KnownFault { fault, served: None }) => {
                 tracing::error!(%selector, %fault, "cannot serve")
             }
             None => tracing::info!(%selector, "the fault is gone"),
         }
-        if let Some(standing) = standing.filter(|_| listed.len() < MAX_LISTED) {
-            listed.insert(selector.clone(), standing);
+        if let Some(known) = known.filter(|_| listed.len() < MAX_LISTED) {
+            listed.insert(selector.clone(), known);
         }
         self.count.set(listed.len() as i64);
     }
 
-    pub(crate) fn list(&self) -> Vec<(Selector, Standing)> {
+    pub(crate) fn list(&self) -> Vec<(Selector, KnownFault)> {
         self.by_selector.lock().clone().into_iter().collect()
     }
 }

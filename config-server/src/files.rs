@@ -1,4 +1,4 @@
-//! Finds a file that is asked for by name.
+//! Finds a plain file that is asked for by name, such as `nginx.conf`, in an application's repositories and folders.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -7,13 +7,11 @@ use muster_properties::Format;
 
 use crate::{
     access::names_in,
-    catalog::Catalog,
-    environment::{Environment, SourceFile},
+    environment::{Environment, Origin, SourceFile},
     error::ReadError,
-    loader::Origin,
     selector::Selector,
     store::Store,
-    tree::{Folders, Tree, TreeError},
+    tree::{Folders, Stamps, Tree, TreeError},
 };
 
 #[derive(Debug)]
@@ -30,19 +28,19 @@ pub(crate) struct Found {
 /// Unlike properties, the first folder and the first profile win, as in Spring; `last_folder_first` turns
 /// the former round. Blocks.
 pub(crate) fn find(
-    catalog: &Catalog,
     stores: &[Arc<Store>],
     environment: &Environment,
     selector: &Selector,
     path: &str,
     last_folder_first: bool,
 ) -> Result<Found, ReadError> {
-    for (store, origins) in stores.iter().zip(&environment.origins) {
-        for origin in origins.iter().rev() {
-            let found = find_in(store, origin, selector, path, last_folder_first);
-            if let Some(found) = catalog.note_damage(store, found)? {
-                return Ok(found);
-            }
+    for origin in environment.origins.iter().flat_map(|labels| labels.iter().rev()) {
+        if let Some(layout) = &origin.layout
+            && let Some(store) = stores.iter().find(|store| Arc::ptr_eq(&store.layout, layout))
+            && let Some(found) =
+                store.note_damage(find_in(store, origin, selector, path, last_folder_first))?
+        {
+            return Ok(found);
         }
     }
     Err(missing(path, "there is no such file"))
@@ -59,10 +57,9 @@ fn find_in(
         TreeError::Refused(reason) => missing(path, &reason),
         TreeError::Storage(error) => error,
     };
-    let mut witness = store.witness();
-    let commit = origin.commit.map(|commit| commit.to_string());
-    let checkout = store.check_out(Some(commit.as_ref().unwrap_or(&origin.label)), &mut witness)?;
-    let mut tree = checkout.tree(origin.commit, &mut witness.stamps)?;
+    let (commit, mut stamps) = (origin.commit.clone(), Stamps::begin());
+    let checkout = store.check_out(Some(commit.as_ref().unwrap_or(&origin.label)))?;
+    let mut tree = checkout.tree(checkout.commit.filter(|_| commit.is_some()), &mut stamps)?;
     let searched = store.layout.search_paths.expand(&mut *tree, selector, &origin.label)?;
     let names = Vec::from_iter(variants(path, selector));
     let mut folders = searched.that_may_hold(&names);

@@ -2,41 +2,25 @@
 //!
 //! Nothing here decrypts: old commits may need keys that are gone, and operators see secrets masked anyway.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
-use git2::Oid;
+use muster_proto::config::Commit;
 
 use crate::{
-    catalog::Catalog,
-    environment::{Environment, Winner},
+    environment::{Environment, PropertySource},
     error::{Fault, ReadError},
+    git::{CommitId, Footprint},
     selector::Selector,
-    store::{CommitSummary, Store},
-    tree::Footprint,
+    store::Store,
 };
 
 /// How many commits one call looks at.
 const MAX_COMMITS: usize = 10_000;
 
-/// A key whose winning value differs, with what it was and what it is.
-pub(crate) type Change<'a> = (&'a str, Option<Winner<'a>>, Option<Winner<'a>>);
-
-/// Sorted by key.
-pub(crate) fn changes<'a>(
-    before: Option<&'a Environment>,
-    after: &'a Environment,
-) -> Vec<Change<'a>> {
-    let (before, after) = (before.map(Environment::winners).unwrap_or_default(), after.winners());
-    let keys: BTreeSet<_> = before.keys().chain(after.keys()).copied().collect();
-    let value = |winner: &Option<Winner<'a>>| winner.map(|winner| &winner.property.value);
-    let all = keys.into_iter().map(|key| (key, before.get(key).copied(), after.get(key).copied()));
-    all.filter(|(_, before, after)| value(before) != value(after)).collect()
-}
-
 /// A commit that changed the values or broke the files.
 #[derive(Debug)]
 pub(crate) struct Revision {
-    pub(crate) commit: Option<CommitSummary>,
+    pub(crate) commit: Option<Commit>,
     pub(crate) effect: Effect,
 }
 
@@ -55,55 +39,29 @@ pub(crate) struct History {
     /// Newest first.
     pub(crate) revisions: Vec<Revision>,
     /// The commit to go on from.
-    pub(crate) next: Option<Oid>,
-}
-
-/// The environment at a label, with `{cipher}` values as they are. Blocks.
-pub(crate) fn undecrypted(
-    catalog: &Catalog,
-    stores: &[Arc<Store>],
-    selector: &Selector,
-) -> Result<Environment, ReadError> {
-    let layers = stores.iter().map(|store| {
-        catalog.note_damage(store, catalog.layers(store, selector, &mut store.witness(), false))
-    });
-    Ok(Environment::new(catalog.overrides.as_ref(), layers.collect::<Result<_, _>>()?))
+    pub(crate) next: Option<CommitId>,
 }
 
 /// Walks back along first parents until it has `limit` revisions. Blocks.
 pub(crate) fn history(
-    catalog: &Catalog,
     store: &Store,
+    overrides: Option<&PropertySource>,
     selector: &Selector,
     limit: usize,
 ) -> Result<History, ReadError> {
-    catalog.note_damage(store, walk(catalog, store, selector, limit))
-}
-
-fn walk(
-    catalog: &Catalog,
-    store: &Store,
-    selector: &Selector,
-    limit: usize,
-) -> Result<History, ReadError> {
-    let mut witness = store.witness();
-    let checkout = store.check_out(selector.label(), &mut witness)?;
+    let checkout = store.check_out(selector.label())?;
     let mut found = Vec::new();
     // The oldest commit so far that has the values last seen, and the broken ones older than it.
-    let mut newer: Option<(Oid, Arc<Environment>)> = None;
-    let mut broken: Vec<(Oid, Arc<Fault>)> = Vec::new();
+    let mut newer: Option<(CommitId, Arc<Environment>)> = None;
+    let mut broken: Vec<(CommitId, Arc<Fault>)> = Vec::new();
     let mut next = None;
     // What the values of `newer` depend on.
     let mut footprint: Option<Footprint> = None;
     for (seen, commit) in checkout.ancestry().enumerate() {
         let commit = commit?;
         if seen == MAX_COMMITS || found.len() > limit {
-            next = Some(
-                newer
-                    .take()
-                    .filter(|_| seen > broken.len() + 1)
-                    .map_or(commit, |(commit, _)| commit),
-            );
+            let unfinished = newer.take().filter(|_| seen > broken.len() + 1);
+            next = Some(unfinished.map_or(commit, |(commit, _)| commit));
             break;
         }
         if let (Some((oldest, _)), Some(footprint)) = (&mut newer, &mut footprint)
@@ -113,34 +71,20 @@ fn walk(
             *oldest = commit;
             continue;
         }
-        match catalog.loader.at(
-            &store.layout,
-            &checkout,
-            Some(commit),
-            selector,
-            &mut witness.stamps,
-        ) {
-            Ok(mut layer) => {
-                footprint = layer.footprint.take();
-                let older =
-                    Arc::new(Environment::new(catalog.overrides.as_ref(), vec![vec![layer]]));
-                if let Some((commit, after)) =
-                    newer.take().filter(|(_, newer)| !same_values(newer, &older))
+        match checkout.load(commit, selector) {
+            Ok((layer, looked_at)) => {
+                footprint = Some(looked_at);
+                let older = Arc::new(Environment::new(overrides, vec![vec![layer]]));
+                if let Some((commit, after)) = newer.take().filter(|it| !same_values(&it.1, &older))
                 {
-                    found.push((
-                        commit,
-                        Effect::Changed { before: Some(Arc::clone(&older)), after },
-                    ));
+                    found.push((commit, Effect::Changed { before: Some(older.clone()), after }));
                 }
-                found
-                    .extend(broken.drain(..).map(|(commit, fault)| (commit, Effect::Broke(fault))));
+                found.extend(broken.drain(..).map(|(id, fault)| (id, Effect::Broke(fault))));
                 newer = Some((commit, older));
             }
             Err(ReadError::Broken(fault)) => {
                 // Of a run of commits with one fault, only the oldest brought it.
-                broken.pop_if(|(_, newer)| {
-                    (&newer.file, &newer.message) == (&fault.file, &fault.message)
-                });
+                broken.pop_if(|(_, newer)| newer.is_like(&fault));
                 broken.push((commit, fault));
             }
             Err(error) => return Err(error),

@@ -11,13 +11,13 @@
 //! # }
 //! ```
 //!
-//! A request is a `Selector`. Each `Backend` picks the `Store` that holds its files: a `Mirror` of a remote, a local
-//! repository or a folder. The `Loader` reads them from a `Tree`, falling back to the last good commit, and the
-//! `Catalog` caches the resulting `Environment`, which the `http` and `grpc` edges only encode.
+//! A request names a `Selector`. The `Catalog` asks each [`Source`](source::Source) for that selector's properties, and
+//! caches the resulting `Environment`, which the `http` and `grpc` edges only encode. The built-in sources, git
+//! repositories and folders, are in `store`.
 
 mod access;
 mod announcer;
-mod blame;
+mod bootstrap;
 mod cache;
 mod catalog;
 mod check;
@@ -36,6 +36,7 @@ mod refresh;
 mod selector;
 mod service;
 mod settings;
+pub mod source;
 mod start;
 mod status;
 mod store;
@@ -51,4 +52,4 @@ pub use settings::{
     KeyStoreSettings, RefreshSettings, RsaAlgorithm, RsaSettings, Settings, SourceSettings,
     SshSettings,
 };
-pub use start::start;
+pub use start::{start, start_with};

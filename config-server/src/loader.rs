@@ -1,48 +1,19 @@
-//! Loads an application's files at one label, from the last good commit if need be.
+//! Loads an application's files from one tree, by Spring's rules. Each distinct file is parsed only once.
 
 use std::{collections::HashMap, sync::Arc};
 
-use git2::Oid;
 use muster_properties::{
     self as properties, Charset, File, Format, LoadError, ParseError, Problem, Request,
 };
 
 use crate::{
     cache::{self, Cache, Weigh},
-    environment::{Source, weigh},
+    environment::{PropertySource, weigh},
     error::{Fault, ReadError},
     selector::{SHARED, Selector},
-    store::{Checkout, Layout},
-    tree::{ContentId, Footprint, Stamps, Tree, TreeError},
+    tree::{ContentId, Layout, Tree, TreeError},
 };
 
-/// How far back a commit that loads, or one that brought a fault, is looked for.
-pub(crate) const MAX_ANCESTORS: usize = 10_000;
-
-/// An application's files at one label of one store.
-#[derive(Debug)]
-pub(crate) struct Layer {
-    pub(crate) origin: Origin,
-    /// Highest precedence first.
-    pub(crate) sources: Vec<Source>,
-    /// `None` for files on disk.
-    pub(crate) footprint: Option<Footprint>,
-}
-
-/// Where a layer was read.
-#[derive(Debug)]
-pub(crate) struct Origin {
-    pub(crate) layout: Arc<Layout>,
-    pub(crate) label: String,
-    /// `None` for files on disk.
-    pub(crate) commit: Option<Oid>,
-    pub(crate) version: Option<String>,
-    /// Why `commit` is not the label's newest.
-    pub(crate) fault: Option<Arc<Fault>>,
-}
-
-/// Parses each distinct file once, whichever commits and applications share it.
-#[derive(Debug)]
 pub(crate) struct Loader {
     charset: Charset,
     /// What `spring.config.activate.on-cloud-platform` is compared with.
@@ -55,12 +26,8 @@ struct Parsed(Result<Arc<File>, ParseError>);
 
 impl Weigh for Parsed {
     fn weight(&self) -> usize {
-        256 + self
-            .0
-            .iter()
-            .flat_map(|file| file.documents())
-            .map(|document| weigh(document))
-            .sum::<usize>()
+        let documents = self.0.iter().flat_map(|file| file.documents());
+        256 + documents.map(|document| weigh(document)).sum::<usize>()
     }
 }
 
@@ -70,45 +37,8 @@ impl Loader {
         Self {
             charset,
             platform: on_kubernetes.then_some("kubernetes"),
-            parsed: cache::holding(32 << 20),
+            parsed: cache::by_weight(32 << 20),
         }
-    }
-
-    /// Loads a label's newest files or, if they are at fault and the label is a branch, the last good ones.
-    ///
-    /// A fault names the oldest commit that has had it since the files last loaded.
-    pub(crate) fn newest_good(
-        &self,
-        layout: &Arc<Layout>,
-        checkout: &Checkout<'_>,
-        selector: &Selector,
-        stamps: &mut Stamps,
-    ) -> Result<Layer, ReadError> {
-        let mut fault = match self.at(layout, checkout, checkout.newest(), selector, stamps) {
-            Err(ReadError::Broken(fault)) => Arc::unwrap_or_clone(fault),
-            other => return other,
-        };
-        for commit in checkout.ancestry().take(MAX_ANCESTORS) {
-            let commit = commit?;
-            // Before the file was added, its application ran on the shared files alone, if at all.
-            if matches!(checkout.tree(Some(commit), stamps)?.find(&fault.file), Ok(None)) {
-                break;
-            }
-            match self.at(layout, checkout, Some(commit), selector, stamps) {
-                Ok(mut layer) if checkout.is_branch => {
-                    layer.origin.fault = Some(Arc::new(fault));
-                    return Ok(layer);
-                }
-                Ok(_) => break,
-                Err(ReadError::Broken(older)) => {
-                    if (&older.file, &older.message) == (&fault.file, &fault.message) {
-                        fault.commit.clone_from(&older.commit);
-                    }
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Err(fault.into())
     }
 
     /// Parses one file, whichever requests would reach it.
@@ -123,49 +53,34 @@ impl Loader {
             .map_err(|cause| fault(LoadError { path: path.to_owned(), fault: cause }, None))
     }
 
-    /// Loads exactly the files of `commit` or, for `None`, those on disk.
-    pub(crate) fn at(
+    /// Loads the documents that apply, highest precedence first. `commit` is the one that `tree` belongs to.
+    pub(crate) fn load(
         &self,
+        tree: &mut dyn Tree,
         layout: &Arc<Layout>,
-        checkout: &Checkout<'_>,
-        commit: Option<Oid>,
         selector: &Selector,
-        stamps: &mut Stamps,
-    ) -> Result<Layer, ReadError> {
-        let id = commit.map(|commit| commit.to_string());
-        let mut tree = checkout.tree(commit, stamps)?;
+        label: &str,
+        commit: Option<&str>,
+    ) -> Result<Vec<PropertySource>, ReadError> {
         let names: Vec<_> = selector.applications().map(str::to_owned).collect();
         let stems = selector.applications().chain([SHARED]);
         let prefixes: Vec<_> = stems.flat_map(|it| [format!("{it}."), format!("{it}-")]).collect();
-        let folders = layout.search_paths.expand(&mut *tree, selector, &checkout.label)?;
+        let folders = layout.search_paths.expand(tree, selector, label)?;
         let folders = folders.that_may_hold(&prefixes);
         let profiles: Vec<_> = selector.profiles().map(str::to_owned).collect();
         let request =
             Request { platform: self.platform, ..Request::server(&names, &profiles, &folders) };
-        let mut files =
-            TreeFiles { loader: self, tree: &mut *tree, real_paths: HashMap::new(), failure: None };
+        let mut files = TreeFiles { loader: self, tree, real_paths: HashMap::new(), failure: None };
         let loaded = properties::load(&mut files, &request);
         if let Some(failure) = files.failure {
             return Err(failure);
         }
-        let sources =
-            loaded.map_err(|error| fault(error, id.clone()))?.sources.into_iter().map(|source| {
-                let real_path = files.real_paths.get(&source.path).cloned();
-                Source::of_file(layout, source, real_path)
-            });
-        let sources = sources.collect();
-        let version = id.or_else(|| checkout.version.clone());
-        Ok(Layer {
-            origin: Origin {
-                layout: Arc::clone(layout),
-                label: checkout.label.clone(),
-                commit,
-                version,
-                fault: None,
-            },
-            sources,
-            footprint: tree.footprint(),
-        })
+        let loaded = loaded.map_err(|error| fault(error, commit.map(str::to_owned)))?;
+        let sources = loaded.sources.into_iter().map(|source| {
+            let real_path = files.real_paths.get(&source.path).cloned();
+            PropertySource::of_file(layout, source, real_path)
+        });
+        Ok(sources.collect())
     }
 }
 
@@ -208,10 +123,10 @@ impl TreeFiles<'_> {
 impl properties::Files for TreeFiles<'_> {
     fn read(&mut self, path: &str, format: Format) -> Result<Option<Arc<File>>, properties::Fault> {
         let parsed = self.parse(path, format).map_err(|error| {
-            if let TreeError::Storage(failure) = &error {
-                self.failure = Some(failure.clone());
-            }
-            properties::Fault::read(error)
+            let TreeError::Storage(failure) = error else { return properties::Fault::read(error) };
+            properties::Fault::read(std::io::Error::other(
+                self.failure.insert(failure).with_causes(),
+            ))
         })?;
         Ok(parsed.map(|parsed| parsed.0.clone()).transpose()?)
     }

@@ -27,47 +27,32 @@ pub(crate) struct Metrics {
 
 impl Metrics {
     pub(crate) fn register(registry: &mut Registry) -> Self {
-        fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+        fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+            let metric = M::default();
             registry.register(name, help, metric.clone());
             metric
         }
         let r = registry.sub_registry_with_prefix("muster_config");
         let fetch_seconds = Histogram::new(exponential_buckets(0.001, 4.0, 9));
+        r.register("fetch_duration_seconds", "How long fetches took", fetch_seconds.clone());
         Self {
-            fetch_seconds: add(r, "fetch_duration_seconds", "How long fetches took", fetch_seconds),
-            fetch_failures: add(r, "fetch_failures", "Fetches that failed", Counter::default()),
-            failing_remotes: add(
-                r,
-                "failing_remotes",
-                "Remotes whose last fetch failed",
-                Gauge::default(),
-            ),
-            loads: add(r, "loads", "Reads that the cache could not answer", Counter::default()),
-            faults: add(
-                r,
-                "faults",
-                "Applications whose newest files do not load",
-                Gauge::default(),
-            ),
-            watchers: add(r, "watchers", "Open watches", Gauge::default()),
-            rejections: add(r, "rejections", "Changes that watchers rejected", Counter::default()),
-            refreshes: add(
-                r,
-                "refreshes",
-                "Spring instances that were refreshed",
-                Counter::default(),
-            ),
+            fetch_seconds,
+            fetch_failures: add(r, "fetch_failures", "Fetches that failed"),
+            failing_remotes: add(r, "failing_remotes", "Remotes whose last fetch failed"),
+            loads: add(r, "loads", "Reads that the cache could not answer"),
+            faults: add(r, "faults", "Applications whose newest files do not load"),
+            watchers: add(r, "watchers", "Open watches"),
+            rejections: add(r, "rejections", "Changes that watchers rejected"),
+            refreshes: add(r, "refreshes", "Spring instances that were refreshed"),
             refresh_failures: add(
                 r,
                 "refresh_failures",
                 "Calls to refresh a Spring instance that failed",
-                Counter::default(),
             ),
             failed_instances: add(
                 r,
                 "refresh_failed_instances",
                 "Spring instances whose last refresh failed",
-                Gauge::default(),
             ),
         }
     }

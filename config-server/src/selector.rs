@@ -16,7 +16,7 @@ const MAX_ITEMS: usize = 32;
 
 /// Applications, profiles and labels, each as the comma list that the caller sent.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Selector {
+pub struct Selector {
     application: String,
     profiles: String,
     label: Option<String>,
@@ -42,7 +42,8 @@ impl Selector {
         Self::new(self.application.clone(), self.profiles.clone(), Some(label.to_owned()))
     }
 
-    pub(crate) fn application(&self) -> &str {
+    /// The applications, as the caller wrote them.
+    pub fn application(&self) -> &str {
         &self.application
     }
 
@@ -50,21 +51,23 @@ impl Selector {
         &self.profiles
     }
 
-    pub(crate) fn label(&self) -> Option<&str> {
+    /// The labels, as the caller wrote them.
+    pub fn label(&self) -> Option<&str> {
         self.label.as_deref()
     }
 
-    /// Lowest precedence first, as are the next two.
-    pub(crate) fn applications(&self) -> impl Iterator<Item = &str> {
+    /// Each application, lowest precedence first.
+    pub fn applications(&self) -> impl Iterator<Item = &str> {
         items(&self.application)
     }
 
-    pub(crate) fn profiles(&self) -> impl DoubleEndedIterator<Item = &str> {
+    /// Each profile, lowest precedence first.
+    pub fn profiles(&self) -> impl DoubleEndedIterator<Item = &str> {
         items(&self.profiles)
     }
 
-    /// At least one item; `None` stands for the default label.
-    pub(crate) fn labels(&self) -> impl Iterator<Item = Option<&str>> {
+    /// Each label, lowest precedence first. There is at least one, and `None` stands for the default.
+    pub fn labels(&self) -> impl Iterator<Item = Option<&str>> {
         let named = self.label().into_iter().flat_map(items).map(Some);
         named.chain(self.label.is_none().then_some(None))
     }

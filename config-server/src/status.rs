@@ -3,30 +3,18 @@
 use std::time::SystemTime;
 
 use maud::{Markup, html};
+use muster_proto::config::Repository;
 use muster_server_kit::{Caller, Grant};
 use serde_json::{Value, json};
 
 use crate::{
-    access::Access,
-    catalog::Catalog,
-    faults::Standing,
-    selector::Selector,
-    store::{CommitSummary, Store},
+    access::Access, catalog::Catalog, faults::KnownFault, selector::Selector, store::Store,
 };
 
 #[derive(Debug)]
 pub(crate) struct Status {
-    pub(crate) repositories: Vec<RepositoryStatus>,
-    pub(crate) faults: Vec<(Selector, Standing)>,
-}
-
-#[derive(Debug)]
-pub(crate) struct RepositoryStatus {
-    pub(crate) location: String,
-    /// The default branch and its head.
-    pub(crate) head: Option<(String, CommitSummary)>,
-    pub(crate) fetched: Option<SystemTime>,
-    pub(crate) error: Option<String>,
+    pub(crate) repositories: Vec<Repository>,
+    pub(crate) faults: Vec<(Selector, KnownFault)>,
 }
 
 impl Status {
@@ -34,33 +22,28 @@ impl Status {
     pub(crate) fn of(catalog: &Catalog, caller: &Caller) -> Self {
         let may_read =
             |names: &String| names.split(',').all(|name| caller.may(Grant::ReadConfig, name));
-        let stores = catalog.backends.iter().flat_map(|backend| backend.stores());
-        let visible = stores.filter(|store| {
-            store
-                .layout
-                .owner
-                .as_ref()
-                .map_or(caller.require_any(Grant::ReadConfig).is_ok(), may_read)
+        let visible = catalog.open_stores().into_iter().filter(|store| {
+            let owner = store.layout.owner.as_ref();
+            owner.map_or(caller.require_any(Grant::ReadConfig).is_ok(), may_read)
         });
         let mut faults = catalog.faults.list();
         faults.retain(|(selector, _)| Access::check_selector(caller, selector).is_ok());
-        Self { repositories: visible.map(|store| RepositoryStatus::of(&store)).collect(), faults }
+        Self { repositories: visible.map(|store| repository(&store)).collect(), faults }
     }
 
     pub(crate) fn health_details(&self) -> Value {
         let repositories = self.repositories.iter().map(|repository| {
-            let (branch, commit) =
-                repository.head.as_ref().map(|(branch, commit)| (branch, commit)).unzip();
+            let commit = repository.head.as_ref();
             json!({
                 "location": repository.location,
-                "branch": branch,
+                "branch": commit.and(Some(&repository.branch)),
                 "commit": commit.map(|commit| &commit.id),
-                "commitAgeSeconds": commit.map(|commit| age(commit.time)),
-                "fetchAgeSeconds": repository.fetched.map(age),
-                "error": repository.error,
+                "commitAgeSeconds": commit.and_then(|commit| age(commit.time)),
+                "fetchAgeSeconds": age(repository.fetched),
+                "error": Some(&repository.error).filter(|error| !error.is_empty()),
             })
         });
-        let faults = self.faults.iter().map(|(selector, Standing { fault, served })| {
+        let faults = self.faults.iter().map(|(selector, KnownFault { fault, served })| {
             json!({ "application": selector.to_string(), "fault": fault, "serving": served })
         });
         json!({ "repositories": Vec::from_iter(repositories), "faults": Vec::from_iter(faults) })
@@ -75,13 +58,13 @@ impl Status {
                     tr {
                         td { (repository.location) }
                         td {
-                            @if let Some((branch, commit)) = &repository.head {
-                                (branch) " at " code { (commit.id[..10]) } ": " (commit.subject)
+                            @if let Some(commit) = &repository.head {
+                                (repository.branch) " at " code { (commit.id[..10]) } ": " (commit.subject)
                             }
                         }
                         td {
-                            @if let Some(time) = repository.fetched { (age(time)) " s ago " }
-                            @if let Some(error) = &repository.error { strong { (error) } }
+                            @if let Some(age) = age(repository.fetched) { (age) " s ago " }
+                            @if !repository.error.is_empty() { strong { (repository.error) } }
                         }
                     }
                 }
@@ -90,7 +73,7 @@ impl Status {
                 h2 { "Faults" }
                 table {
                     tr { th { "Application" } th { "Fault" } th { "Serving" } }
-                    @for (selector, Standing { fault, served }) in &self.faults {
+                    @for (selector, KnownFault { fault, served }) in &self.faults {
                         tr { td { (selector) } td { (fault) } td { code { (served.as_deref().unwrap_or("nothing")) } } }
                     }
                 }
@@ -99,18 +82,21 @@ impl Status {
     }
 }
 
-impl RepositoryStatus {
-    fn of(store: &Store) -> Self {
-        let (fetched, error) = store.mirror().map(|mirror| mirror.health()).unwrap_or_default();
-        let checkout = store.check_out(None, &mut store.witness());
-        let head = checkout.as_ref().ok().and_then(|checkout| {
-            Some((checkout.label.clone(), checkout.summary(checkout.commit?)?))
-        });
-        let error = error.or_else(|| checkout.err().map(|error| error.to_string()));
-        Self { location: store.layout.location.clone(), head, fetched, error }
+fn repository(store: &Store) -> Repository {
+    let (fetched, error) = store.mirror().map(|mirror| mirror.health()).unwrap_or_default();
+    let checkout = store.check_out(None);
+    let head = checkout.iter().find_map(|it| Some((it.label.clone(), it.summary(it.commit?)?)));
+    let (branch, head) = head.unzip();
+    Repository {
+        location: store.layout.location.clone(),
+        branch: branch.unwrap_or_default(),
+        head,
+        fetched: fetched.map(Into::into),
+        error: error.or_else(|| Some(checkout.err()?.with_causes())).unwrap_or_default(),
     }
 }
 
-fn age(time: SystemTime) -> u64 {
-    time.elapsed().unwrap_or_default().as_secs()
+/// In seconds.
+fn age(time: Option<impl TryInto<SystemTime>>) -> Option<u64> {
+    Some(time?.try_into().ok()?.elapsed().unwrap_or_default().as_secs())
 }

@@ -20,8 +20,7 @@ use crate::{
     loader::Loader,
     selector::Selector,
     settings::ConfigSettings,
-    store::{Checkout, Layout},
-    tree::{DiskTree, Folder, SearchPaths, Stamps, Tree},
+    tree::{DiskTree, Folder, Layout, SearchPaths, Stamps, Tree},
 };
 
 /// What [`check`] found.
@@ -50,7 +49,7 @@ pub fn check(root: &Path, settings: &ConfigSettings) -> anyhow::Result<Checked> 
     }
     let searched = SearchPaths::new(true, &search_paths, false)?;
     let root = root.canonicalize().with_context(|| format!("cannot read {}", root.display()))?;
-    let folder = Folder { fences: vec![root.clone()], root, hidden: Arc::new([]) };
+    let folder = Folder::whole(root, Arc::new([]));
     let decrypts = !settings.encrypt.pass_through;
     let mut checker = Checker {
         folder: &folder,
@@ -125,23 +124,19 @@ impl Checker<'_> {
 
     /// Covers what only a request shows: imports, and the keys that choose profiles.
     fn load(&mut self, path: &str, names: &Names) -> anyhow::Result<()> {
-        let layout = Arc::new(Layout {
-            location: String::new(),
-            search_paths: SearchPaths::new(true, &[path.to_owned()], false)?,
-            owner: None,
-            is_folder: true,
-            skips_unknown_labels: false,
-        });
-        let checkout = Checkout::of_folder(self.folder, "", None);
+        let search_paths = SearchPaths::new(true, &[path.to_owned()], false)?;
+        let layout = Arc::new(Layout::of_folder(String::new(), search_paths));
         let mut decrypted = HashSet::new();
         for (application, profile) in names.own_requests() {
             // No client can ask for a name that this refuses.
             let Ok(selector) = Selector::new(application.into(), profile.into(), None) else {
                 continue;
             };
-            match self.loader.at(&layout, &checkout, None, &selector, &mut Stamps::begin()) {
-                Ok(layer) => {
-                    for source in layer.sources {
+            let mut stamps = Stamps::begin();
+            let mut tree = DiskTree::new(self.folder, &mut stamps)?;
+            match self.loader.load(&mut tree, &layout, &selector, "", None) {
+                Ok(sources) => {
+                    for source in sources {
                         if decrypted.insert(source.name.clone()) {
                             self.decrypt(&source.properties, source.path());
                         }

@@ -27,6 +27,8 @@ pub(crate) struct Cipher {
 pub(crate) enum CipherError {
     #[error("the server has no key; set ENCRYPT_KEY or encrypt.key_store")]
     NoKey,
+    #[error("No public key available")]
+    NoPublicKey,
     #[error("the key store has no key called {0:?}")]
     UnknownAlias(String),
     #[error("the key {0:?} has a password of its own, which must follow as {{secret:PASSWORD}}")]
@@ -82,8 +84,8 @@ impl Cipher {
     }
 
     /// The default key's public half in OpenSSH's format, if it is an RSA key.
-    pub(crate) fn public_key(&self) -> Option<String> {
-        self.default.as_ref()?.public_key()
+    pub(crate) fn public_key(&self) -> Result<String, CipherError> {
+        self.default.as_ref().and_then(Key::public_key).ok_or(CipherError::NoPublicKey)
     }
 
     fn key(&self, groups: &str) -> Result<Cow<'_, Key>, CipherError> {

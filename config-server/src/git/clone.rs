@@ -9,14 +9,15 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use aws_lc_rs::digest::{SHA256, digest};
-use git2::{ErrorClass, ObjectFormat, Repository, RepositoryInitOptions};
+use git2::{ErrorClass, Repository, RepositoryInitOptions};
+use muster_net::cause::WithCauses;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use super::{
     error::FetchError,
+    fetched::{Fetched, Refs},
     labels::is_served,
     options::release_memory,
-    snapshot::{Refs, Snapshot},
     throttle::Throttle,
     transport::{self, Advertisement, Session, Transport},
 };
@@ -26,12 +27,12 @@ const MAX_PACKS: usize = 128;
 
 /// A folder that holds one clone, locked, since two sources may have the same URI.
 #[derive(Debug)]
-pub(super) struct Slot {
+pub(super) struct CloneFolder {
     pub(super) path: PathBuf,
     lock: File,
 }
 
-impl Slot {
+impl CloneFolder {
     pub(super) fn claim(clones: &Path, uri: &str) -> io::Result<Self> {
         let mut number = 0;
         loop {
@@ -47,7 +48,7 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for CloneFolder {
     fn drop(&mut self) {
         // Closing alone would not do if a child process had inherited the descriptor.
         let _ = self.lock.unlock();
@@ -68,20 +69,20 @@ pub(super) struct Fetcher {
     threads: Arc<Semaphore>,
     /// A user's own checkout of the same remote, which stands in until the remote first answers.
     checkout: Option<PathBuf>,
-    pub(super) snapshot: Option<Arc<Snapshot>>,
+    pub(super) fetched: Option<Arc<Fetched>>,
 }
 
 impl Fetcher {
     /// Takes up the clone that an earlier run left, unless it is unreadable.
     pub(super) fn open(
-        slot: &Slot,
+        folder: &CloneFolder,
         transport: Transport,
         checkout: Option<PathBuf>,
         threads: Arc<Semaphore>,
     ) -> Self {
         transport::register();
-        let (path, throttle) = (slot.path.join("clone.git"), Throttle::new(transport.account()));
-        let mut fetcher = Self { path, transport, throttle, threads, checkout, snapshot: None };
+        let (path, throttle) = (folder.path.join("clone.git"), Throttle::new(transport.account()));
+        let mut fetcher = Self { path, transport, throttle, threads, checkout, fetched: None };
         if let Ok(refs) = Repository::open_bare(&fetcher.path).and_then(|clone| Refs::read(&clone))
         {
             fetcher.adopt(refs);
@@ -99,13 +100,15 @@ impl Fetcher {
             }
             Err(paused) => Err(paused),
         };
-        if self.snapshot.is_none()
+        if self.fetched.is_none()
             && let Some(checkout) = self.checkout.clone()
         {
             let (path, from) = (self.path.clone(), checkout.clone());
-            match self.on_thread(move || replace(&path, Source::checkout(from)?)).await {
+            match self.on_thread(move || replace(&path, Upstream::local(from, true)?)).await {
                 Ok(refs) => self.adopt(refs),
-                Err(error) => tracing::warn!(%error, "cannot copy {}", checkout.display()),
+                Err(error) => {
+                    tracing::warn!(error = %WithCauses(&error), "cannot copy {}", checkout.display())
+                }
             }
         }
         outcome
@@ -113,14 +116,12 @@ impl Fetcher {
 
     async fn fetch_remote(&mut self, damaged: bool) -> Result<(), FetchError> {
         let mut source = self.connect().await?;
-        if let Some(snapshot) = self.snapshot.clone().filter(|_| !damaged && self.path.exists()) {
-            if snapshot.refs == *source.refs() {
+        if let Some(fetched) = self.fetched.clone().filter(|_| !damaged && self.path.exists()) {
+            if fetched.refs == source.offer.refs {
                 source.close();
                 return Ok(());
             }
-            match self
-                .on_thread(move || source.fetch_into(&*snapshot.open()?, &snapshot.refs))
-                .await
+            match self.on_thread(move || source.fetch_into(&*fetched.open()?, &fetched.refs)).await
             {
                 Ok(refs) => {
                     self.adopt(refs);
@@ -142,18 +143,18 @@ impl Fetcher {
     }
 
     /// Asks the remote what it has.
-    async fn connect(&mut self) -> Result<Source, FetchError> {
+    async fn connect(&mut self) -> Result<Upstream, FetchError> {
         let source = match self.transport.local_path().map(Path::to_owned) {
-            Some(path) => self.on_thread(move || Source::local(path)).await?,
+            Some(path) => self.on_thread(move || Upstream::local(path, false)).await?,
             None => {
                 let mut session = Box::new(self.transport.connect().await?);
                 let offer = session.advertisement().await?;
-                Source::Remote { session, offer }
+                Upstream { offer, place: Place::Remote(session) }
             }
         };
         // Hosts refuse to delete the last branch. So the repository was lost, and an empty one took its place.
-        let had_branches = self.snapshot.as_ref().is_some_and(|old| old.refs.has_branches());
-        if had_branches && !source.refs().has_branches() {
+        let had_branches = self.fetched.as_ref().is_some_and(|old| old.refs.has_branches());
+        if had_branches && !source.offer.refs.has_branches() {
             source.close();
             return Err(anyhow!("the remote has lost all its branches").into());
         }
@@ -168,9 +169,9 @@ impl Fetcher {
         spawn_blocking(work).await.context("the fetch failed")?
     }
 
-    /// The snapshot gets handles of its own, since a handle keeps each pack that it has read open.
+    /// The new value gets handles of its own, since a handle keeps each pack that it has read open.
     fn adopt(&mut self, refs: Refs) {
-        self.snapshot = Some(Arc::new(Snapshot::new(self.path.clone(), refs)));
+        self.fetched = Some(Arc::new(Fetched::new(self.path.clone(), refs)));
     }
 
     fn has_too_many_packs(&self) -> bool {
@@ -181,85 +182,65 @@ impl Fetcher {
 }
 
 /// Branches and tags, and where their objects can be had.
-enum Source {
-    Remote { session: Box<Session>, offer: Advertisement },
-    Local { path: PathBuf, refs: Refs, format: ObjectFormat },
+struct Upstream {
+    offer: Advertisement,
+    place: Place,
 }
 
-impl Source {
-    /// A repository on this machine, which is some checkout's origin.
-    fn local(path: PathBuf) -> Result<Self, FetchError> {
+enum Place {
+    Remote(Box<Session>),
+    Local(PathBuf),
+}
+
+impl Upstream {
+    /// A repository on this machine. For a checkout, what it last saw of its origin replaces its own branches.
+    fn local(path: PathBuf, is_checkout: bool) -> Result<Self, FetchError> {
         let repository = Repository::open(&path)?;
         let mut refs = Refs::read(&repository)?;
-        refs.targets.retain(|name, _| is_served(name));
-        Ok(Self::Local { path, refs, format: repository.object_format() })
-    }
-
-    /// What a checkout last saw of its origin, over its own branches.
-    fn checkout(path: PathBuf) -> Result<Self, FetchError> {
-        let checkout = Repository::open(&path)?;
-        let mut refs = Refs::read(&checkout)?;
-        let tracked = refs.targets.iter().filter_map(|(name, target)| {
-            Some((format!("refs/heads/{}", name.strip_prefix("refs/remotes/origin/")?), *target))
-        });
-        refs.targets.extend(tracked.collect::<Vec<_>>());
-        refs.targets.retain(|name, _| is_served(name));
-        refs.head = None;
-        Ok(Self::Local { path, refs, format: checkout.object_format() })
-    }
-
-    fn refs(&self) -> &Refs {
-        match self {
-            Self::Remote { offer: Advertisement { refs, .. }, .. } | Self::Local { refs, .. } => {
-                refs
-            }
+        if is_checkout {
+            let tracked = refs.targets.iter().filter_map(|(name, target)| {
+                let branch = name.strip_prefix("refs/remotes/origin/")?;
+                Some((format!("refs/heads/{branch}"), *target))
+            });
+            refs.targets.extend(tracked.collect::<Vec<_>>());
+            refs.head = None;
         }
-    }
-
-    fn format(&self) -> ObjectFormat {
-        match self {
-            Self::Remote { offer, .. } => offer.format,
-            Self::Local { format, .. } => *format,
-        }
+        refs.targets.retain(|name, _| is_served(name));
+        let offer =
+            Advertisement { refs, format: repository.object_format(), capabilities: vec![] };
+        Ok(Self { offer, place: Place::Local(path) })
     }
 
     fn close(self) {
-        if let Self::Remote { session, .. } = self {
+        if let Place::Remote(session) = self.place {
             session.close();
         }
     }
 
     /// Downloads what `clone` lacks, and moves its references on from `before`. Blocks.
     fn fetch_into(self, clone: &Repository, before: &Refs) -> Result<Refs, FetchError> {
-        if clone.object_format() != self.format() {
+        if clone.object_format() != self.offer.format {
             return Err(git2::Error::from_str("the remote's object format has changed").into());
         }
-        let refs = match self {
-            Self::Remote { session, offer } => {
-                if offer.refs.targets.is_empty() {
-                    session.close();
-                } else {
-                    transport::download(clone, *session, &offer)?;
-                }
-                offer.refs
+        match self.place {
+            Place::Remote(session) if self.offer.refs.targets.is_empty() => session.close(),
+            Place::Remote(session) => transport::download(clone, *session, &self.offer)?,
+            Place::Local(path) => {
+                let mut remote = clone.remote_anonymous(&path.to_string_lossy())?;
+                remote.download(&["+refs/*:refs/*"], None)?;
             }
-            Self::Local { path, refs, .. } => {
-                let mut source = clone.remote_anonymous(&path.to_string_lossy())?;
-                source.download(&["+refs/*:refs/*"], None)?;
-                refs
-            }
-        };
-        refs.write(clone, before)?;
-        Ok(refs)
+        }
+        self.offer.refs.write(clone, before)?;
+        Ok(self.offer.refs)
     }
 }
 
 /// Fills a new clone beside the old one, then swaps them. Blocks.
-fn replace(path: &Path, source: Source) -> Result<Refs, FetchError> {
+fn replace(path: &Path, source: Upstream) -> Result<Refs, FetchError> {
     let next = path.with_extension("new");
     remove(&next)?;
     let mut options = RepositoryInitOptions::new();
-    options.bare(true).external_template(false).object_format(source.format());
+    options.bare(true).external_template(false).object_format(source.offer.format);
     let filled = Repository::init_opts(&next, &options)
         .map_err(FetchError::from)
         .and_then(|clone| source.fetch_into(&clone, &Refs::default()));

@@ -5,6 +5,8 @@ use std::time::Duration;
 use anyhow::anyhow;
 use http::StatusCode;
 
+use crate::{error::ReadError, tree::TreeError};
+
 /// How much of a remote's own message is repeated.
 const MAX_QUOTED: usize = 300;
 
@@ -41,10 +43,29 @@ pub(super) enum FetchError {
     Paused(String),
     /// libgit2 could not read or write a repository.
     #[error("{}", .0.message().trim())]
-    Git(#[from] git2::Error),
+    Git(git2::Error),
     /// Anything else that may pass by itself.
-    #[error("{0:#}")]
+    #[error(transparent)]
     Outage(#[from] anyhow::Error),
+}
+
+/// libgit2's error is not given as the source, since it prints with codes that mean nothing to users.
+impl From<git2::Error> for FetchError {
+    fn from(error: git2::Error) -> Self {
+        Self::Git(error)
+    }
+}
+
+impl From<git2::Error> for ReadError {
+    fn from(error: git2::Error) -> Self {
+        Self::caused("cannot read the repository".into(), FetchError::Git(error))
+    }
+}
+
+impl From<git2::Error> for TreeError {
+    fn from(error: git2::Error) -> Self {
+        Self::Storage(error.into())
+    }
 }
 
 impl FetchError {

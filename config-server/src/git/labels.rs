@@ -1,6 +1,6 @@
-//! From a label to a commit.
+//! Finds the branch or tag that a request's label stands for, and the default when it names none.
 
-use git2::{ErrorCode, ObjectFormat, Oid, Repository};
+use git2::Oid;
 
 use crate::settings::GitSettings;
 
@@ -16,7 +16,7 @@ pub(crate) struct Named {
 
 impl Named {
     /// Looks `label` up as a branch, then as a tag. `lookup` takes a reference's full name.
-    pub(crate) fn find(label: &str, mut lookup: impl FnMut(&str) -> Option<Oid>) -> Option<Self> {
+    fn find(label: &str, mut lookup: impl FnMut(&str) -> Option<Oid>) -> Option<Self> {
         let mut find = |prefix: &str, name: &str| {
             let reference = [prefix, name].concat();
             lookup(&reference).map(|target| Self { reference, target })
@@ -90,24 +90,5 @@ impl DefaultLabel {
             (None, _) => [main, master, head],
         };
         candidates.into_iter().flatten().find_map(|label| Named::find(label, &mut lookup))
-    }
-}
-
-/// The commit whose id is, or starts with, `label`.
-pub(crate) fn find_commit(
-    repository: &Repository,
-    label: &str,
-) -> Result<Option<Oid>, git2::Error> {
-    let longest = if repository.object_format() == ObjectFormat::Sha1 { 40 } else { 64 };
-    if !(4..=longest).contains(&label.len()) || !label.bytes().all(|byte| byte.is_ascii_hexdigit())
-    {
-        return Ok(None);
-    }
-    match repository.find_commit_by_prefix(label) {
-        Ok(commit) => Ok(Some(commit.id())),
-        Err(error) if matches!(error.code(), ErrorCode::NotFound | ErrorCode::Ambiguous) => {
-            Ok(None)
-        }
-        Err(error) => Err(error),
     }
 }

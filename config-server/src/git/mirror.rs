@@ -13,6 +13,7 @@ use std::{
 
 use anyhow::anyhow;
 use futures_util::FutureExt;
+use muster_net::cause::WithCauses;
 use muster_sdk::task::{panic_message, vital};
 use parking_lot::Mutex;
 use tokio::{
@@ -26,33 +27,23 @@ use tokio_util::{
 use tracing::Instrument;
 
 use super::{
-    Remote, Snapshot,
-    clone::{Fetcher, Slot},
+    Remote,
+    clone::{CloneFolder, Fetcher},
     error::FetchError,
+    fetched::Fetched,
     transport::Transport,
 };
-use crate::{error::ReadError, metrics::Metrics, settings::GitSettings};
+use crate::{error::ReadError, metrics::Metrics, settings::GitSettings, source::Freshness};
 
 /// How long a read waits for a fetch when there is an older copy to serve.
-const PATIENCE: Duration = Duration::from_secs(2);
+const FETCH_WAIT: Duration = Duration::from_secs(2);
 /// How long it waits for the first clone.
-const CLONE_PATIENCE: Duration = Duration::from_secs(60);
+const CLONE_WAIT: Duration = Duration::from_secs(60);
 /// After a failure the remote is left alone for the first of these, and tried again by the second.
-const REST: Duration = Duration::from_secs(1);
+const MIN_PAUSE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(5);
 /// Keeps a fault that cloning does not cure from costing a clone per read.
 const REPAIR_INTERVAL: Duration = Duration::from_secs(10);
-
-/// How recent a read's answer must be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Freshness {
-    /// What the last fetch brought. Starts another in the background if a poll is due.
-    Polled,
-    /// What was pushed before the read, unless `refresh_rate` is set or the remote is lagging.
-    Latest,
-    /// The same, in spite of those two: there is reason to think that something was pushed.
-    Forced,
-}
 
 /// What all mirrors share.
 #[derive(Clone, Debug)]
@@ -61,22 +52,31 @@ pub(crate) struct MirrorContext {
     pub(crate) poll_interval: Duration,
     /// Bounds the threads that downloads take.
     pub(crate) fetches: Arc<Semaphore>,
-    /// Marked whenever a fetch changes something.
-    pub(crate) changes: watch::Sender<()>,
+    /// Notified whenever a fetch changes something.
+    pub(crate) changed: Arc<Notify>,
     pub(crate) metrics: Metrics,
     pub(crate) tasks: TaskTracker,
     pub(crate) stopping: CancellationToken,
 }
 
+impl MirrorContext {
+    /// Waits until every mirror has stopped, once `stopping` is cancelled.
+    pub(crate) async fn stopped(self) {
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
 /// A remote repository and its clone. Dropping it stops its fetches.
 #[derive(Debug)]
 pub(crate) struct Mirror {
-    shared: Arc<Shared>,
+    schedule: Arc<Schedule>,
     _stop: DropGuard,
 }
 
+/// What a mirror and its task share.
 #[derive(Debug)]
-struct Shared {
+struct Schedule {
     uri: String,
     /// Whether the URI came from a request, and so may well name no repository.
     filled_in: bool,
@@ -88,20 +88,20 @@ struct Shared {
     finished: watch::Sender<u64>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct State {
     /// The last round that anyone asked for, and the last that began.
     wanted: u64,
     started: u64,
-    started_at: Instant,
+    started_at: Option<Instant>,
     /// A wait ran out or a fetch failed, and none has succeeded since.
     lagging: bool,
     damaged: bool,
     repaired_at: Option<Instant>,
-    snapshot: Option<Arc<Snapshot>>,
+    fetched: Option<Arc<Fetched>>,
     fetched_at: Option<SystemTime>,
-    failure: Option<String>,
-    /// Whether the last failure was the remote's word that it has no such repository.
+    failure: Option<Arc<FetchError>>,
+    /// Whether the remote last said that it has no such repository.
     is_absent: bool,
 }
 
@@ -117,24 +117,13 @@ impl Mirror {
     ) -> Result<Self, ReadError> {
         let stop = context.stopping.child_token();
         let transport = Transport::new(&remote, Arc::clone(settings), stop.clone())
-            .map_err(|error| ReadError::Unavailable(format!("{}: {error}", remote.uri)))?;
-        let slot = Slot::claim(&context.clones, &remote.uri).map_err(|error| {
-            ReadError::Unavailable(format!("cannot use {}: {error}", context.clones.display()))
+            .map_err(|error| ReadError::caused(remote.uri.clone(), error))?;
+        let folder = CloneFolder::claim(&context.clones, &remote.uri).map_err(|error| {
+            ReadError::caused(format!("cannot use {}", context.clones.display()), error)
         })?;
-        let fetcher = Fetcher::open(&slot, transport, checkout, Arc::clone(&context.fetches));
-        let state = State {
-            wanted: 1,
-            started: 0,
-            started_at: Instant::now(),
-            lagging: false,
-            damaged: false,
-            repaired_at: None,
-            snapshot: fetcher.snapshot.clone(),
-            fetched_at: None,
-            failure: None,
-            is_absent: false,
-        };
-        let shared = Arc::new(Shared {
+        let fetcher = Fetcher::open(&folder, transport, checkout, Arc::clone(&context.fetches));
+        let state = State { wanted: 1, fetched: fetcher.fetched.clone(), ..State::default() };
+        let schedule = Arc::new(Schedule {
             uri: remote.uri,
             filled_in,
             refresh_rate: settings.refresh_rate.filter(|rate| !rate.is_zero()),
@@ -143,16 +132,16 @@ impl Mirror {
             wake: Notify::new(),
             finished: watch::Sender::new(0),
         });
-        let mirror = Self { shared: Arc::clone(&shared), _stop: stop.clone().drop_guard() };
+        let mirror = Self { schedule: Arc::clone(&schedule), _stop: stop.clone().drop_guard() };
         let owned = context.clone();
         context.tasks.spawn(vital("fetches a git remote", async move {
-            stop.run_until_cancelled(shared.run(fetcher, &owned)).await;
+            stop.run_until_cancelled(schedule.run(fetcher, &owned)).await;
             // Releases those who wait, now and later.
-            shared.finished.send_replace(u64::MAX);
-            if shared.state.lock().snapshot.is_none()
+            schedule.finished.send_replace(u64::MAX);
+            if schedule.state.lock().fetched.is_none()
                 || (filled_in && !owned.stopping.is_cancelled())
             {
-                let _ = fs::remove_dir_all(&slot.path);
+                let _ = fs::remove_dir_all(&folder.path);
             }
         }));
         Ok(mirror)
@@ -160,65 +149,65 @@ impl Mirror {
 
     /// Waits as long as `freshness` asks for. Fails only if there is no copy to serve.
     pub(crate) async fn refresh(&self, freshness: Freshness) -> Result<(), ReadError> {
-        if self.shared.is_cloning() {
-            self.shared.wait_for(1, CLONE_PATIENCE).await;
+        if self.schedule.is_cloning() {
+            self.schedule.wait_for(1, CLONE_WAIT).await;
             // That round may have begun before the read, so unless it failed the usual rules follow.
-            self.snapshot()?;
+            self.fetched()?;
         }
-        if let Some(round) = self.shared.plan(freshness) {
-            self.shared.wait_for(round, PATIENCE).await;
+        if let Some(round) = self.schedule.plan(freshness) {
+            self.schedule.wait_for(round, FETCH_WAIT).await;
         }
-        self.snapshot().map(drop)
+        self.fetched().map(drop)
     }
 
     /// Clones afresh because a read found the clone damaged, and waits for that.
     pub(crate) async fn repair(&self) {
         let round = {
-            let mut state = self.shared.state.lock();
+            let mut state = self.schedule.state.lock();
             if state.repaired_at.is_none_or(|at| at.elapsed() >= REPAIR_INTERVAL) {
                 state.damaged = true;
                 state.repaired_at = Some(Instant::now());
             }
-            let round = self.shared.ask(&mut state);
+            let round = self.schedule.ask(&mut state);
             (!state.lagging).then_some(round)
         };
         if let Some(round) = round {
-            self.shared.wait_for(round, CLONE_PATIENCE).await;
+            self.schedule.wait_for(round, CLONE_WAIT).await;
         }
     }
 
-    pub(crate) fn snapshot(&self) -> Result<Arc<Snapshot>, ReadError> {
-        self.shared.snapshot()
+    pub(crate) fn fetched(&self) -> Result<Arc<Fetched>, ReadError> {
+        self.schedule.fetched()
     }
 
     /// Whether there is an outage. It is none if a request named a repository that does not exist.
     pub(crate) fn is_failing(&self) -> bool {
-        self.health().1.is_some() && !matches!(self.snapshot(), Err(ReadError::NotFound(_)))
+        self.health().1.is_some() && !matches!(self.fetched(), Err(ReadError::NotFound(_)))
     }
 
     /// When the remote last answered, and what has gone wrong since.
     pub(crate) fn health(&self) -> (Option<SystemTime>, Option<String>) {
-        let state = self.shared.state.lock();
+        let state = self.schedule.state.lock();
         let slow = || state.lagging.then(|| "the remote is slow to answer".to_owned());
-        (state.fetched_at, state.failure.clone().or_else(slow))
+        (state.fetched_at, state.failure.as_deref().map(describe).or_else(slow))
     }
 }
 
-impl Shared {
+impl Schedule {
     fn is_cloning(&self) -> bool {
         let state = self.state.lock();
-        state.snapshot.is_none() && !state.lagging
+        state.fetched.is_none() && !state.lagging
     }
 
     /// Asks for a fetch if `freshness` needs one, and says which round to wait for.
     fn plan(&self, freshness: Freshness) -> Option<u64> {
         let state = &mut *self.state.lock();
         // Half, so that a poll that comes a moment early is not put off for a whole interval.
-        let is_poll_due = state.started_at.elapsed() >= self.poll_interval / 2;
+        let is_poll_due = state.started_at.is_some_and(|at| at.elapsed() >= self.poll_interval / 2);
         if freshness == Freshness::Polled && state.is_absent && !is_poll_due {
             return None;
         }
-        if freshness == Freshness::Forced || state.snapshot.is_none() {
+        if freshness == Freshness::Forced || state.fetched.is_none() {
             return Some(self.ask(state));
         }
         let round = match freshness {
@@ -242,9 +231,9 @@ impl Shared {
         state.wanted
     }
 
-    async fn wait_for(&self, round: u64, patience: Duration) {
+    async fn wait_for(&self, round: u64, limit: Duration) {
         let mut finished = self.finished.subscribe();
-        if timeout(patience, finished.wait_for(|&last| last >= round)).await.is_err() {
+        if timeout(limit, finished.wait_for(|&last| last >= round)).await.is_err() {
             let mut state = self.state.lock();
             state.lagging |= *self.finished.borrow() < round;
         }
@@ -266,31 +255,31 @@ impl Shared {
             if !matches!(failure, Some(FetchError::Paused(_))) {
                 context.metrics.fetched(began.elapsed(), !failed);
             }
-            if self.end(round, damaged, failure, fetcher.snapshot.clone()) {
-                context.changes.send_replace(());
+            if self.end(round, damaged, failure, fetcher.fetched.clone()) {
+                context.changed.notify_one();
                 tracing::info!(uri = self.uri, duration = ?began.elapsed(), "fetched changes");
             }
             interval = self.refresh_rate;
-            if matches!(self.snapshot(), Err(ReadError::NotFound(_))) {
+            if matches!(self.fetched(), Err(ReadError::NotFound(_))) {
                 // It may be only a misspelt application's repository, so it is looked for only when someone asks.
                 interval = None;
             } else if failed {
                 interval = Some(interval.map_or(RETRY, |rate| rate.min(RETRY)));
-                sleep(REST).await;
+                sleep(MIN_PAUSE).await;
             }
         }
     }
 
-    fn snapshot(&self) -> Result<Arc<Snapshot>, ReadError> {
+    fn fetched(&self) -> Result<Arc<Fetched>, ReadError> {
         let state = self.state.lock();
-        state.snapshot.clone().ok_or_else(|| {
-            let cause = state.failure.as_deref().unwrap_or("the first fetch is still under way");
-            let message = format!("cannot clone {}: {cause}", self.uri);
-            if self.filled_in && state.is_absent {
-                ReadError::NotFound(message)
-            } else {
-                ReadError::Unavailable(message)
-            }
+        state.fetched.clone().ok_or_else(|| {
+            let cause = match &state.failure {
+                Some(failure) => anyhow::Error::new(Arc::clone(failure)),
+                None => anyhow!("the first fetch is still under way"),
+            };
+            let error = ReadError::caused(format!("cannot clone {}", self.uri), cause);
+            let is_misnamed = self.filled_in && state.is_absent;
+            if is_misnamed { ReadError::NotFound(error.with_causes()) } else { error }
         })
     }
 
@@ -307,7 +296,7 @@ impl Shared {
     fn begin(&self) -> (u64, bool) {
         let mut state = self.state.lock();
         state.started += 1;
-        state.started_at = Instant::now();
+        state.started_at = Some(Instant::now());
         (state.started, state.damaged)
     }
 
@@ -317,24 +306,19 @@ impl Shared {
         round: u64,
         repairing: bool,
         failure: Option<FetchError>,
-        snapshot: Option<Arc<Snapshot>>,
+        fetched: Option<Arc<Fetched>>,
     ) -> bool {
         let mut state = self.state.lock();
         // A pause tells nothing new of whether the repository exists.
         if !matches!(failure, Some(FetchError::Paused(_))) {
             state.is_absent = matches!(failure, Some(FetchError::Absent(_)));
         }
-        let failure = failure.map(|error| error.to_string());
-        let changed =
-            state.snapshot.as_ref().map(Arc::as_ptr) != snapshot.as_ref().map(Arc::as_ptr);
-        match (&state.failure, &failure) {
-            (before, Some(error)) if before.as_ref() != Some(error) => {
-                tracing::warn!(
-                    uri = self.uri,
-                    error,
-                    has_copy = snapshot.is_some(),
-                    "cannot fetch"
-                );
+        let changed = state.fetched.as_ref().map(Arc::as_ptr) != fetched.as_ref().map(Arc::as_ptr);
+        let before = state.failure.as_deref().map(describe);
+        match (before, failure.as_ref().map(describe)) {
+            (before, Some(error)) if before.as_ref() != Some(&error) => {
+                let has_copy = fetched.is_some();
+                tracing::warn!(uri = self.uri, error, has_copy, "cannot fetch");
             }
             (Some(_), None) => tracing::info!(uri = self.uri, "the remote answers again"),
             _ => {}
@@ -344,9 +328,13 @@ impl Shared {
             state.damaged &= !repairing;
         }
         state.lagging = failure.is_some();
-        state.failure = failure;
-        state.snapshot = snapshot;
+        state.failure = failure.map(Arc::new);
+        state.fetched = fetched;
         self.finished.send_replace(round);
         changed
     }
+}
+
+fn describe(failure: &FetchError) -> String {
+    WithCauses(failure).to_string()
 }

@@ -1,23 +1,32 @@
-//! Git: a bare clone of each remote, kept fresh, and the names that lead to its commits.
+//! Git: a bare clone of each remote that is kept up to date, repositories on this machine, and their commits' files.
+//!
+//! No other module names libgit2.
 
 mod clone;
+mod commit;
 mod error;
-mod handles;
+mod fetched;
+mod footprint;
 mod labels;
+mod local;
 mod mirror;
 mod options;
 mod remote;
-mod snapshot;
+mod repository;
+mod settings;
 mod throttle;
 mod transport;
 
 pub use options::configure_git;
 
 pub(crate) use self::{
-    handles::{Handles, Lease},
-    labels::{DefaultLabel, Named, find_commit},
-    mirror::{Freshness, Mirror, MirrorContext},
+    commit::CommitTree,
+    footprint::Footprint,
+    labels::{DefaultLabel, Named},
+    local::{Local, Located, OnDisk},
+    mirror::{Mirror, MirrorContext},
     options::seal_options,
     remote::Remote,
-    snapshot::Snapshot,
+    repository::{CommitId, Handle},
+    settings::repositories,
 };

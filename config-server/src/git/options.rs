@@ -1,4 +1,4 @@
-//! What holds for the whole process: libgit2's settings and its heap, and the private CAs.
+//! The settings of the whole process: libgit2's settings and its heap, and the private CAs.
 
 #![allow(unsafe_code, reason = "libgit2's options are unsynchronised globals")]
 
@@ -19,7 +19,7 @@ pub(crate) fn seal_options() {
     *SEALED.lock() = true;
 }
 
-/// Applies what holds for the whole process: private CAs, and libgit2's limits and cache sizes. A `main` calls it before
+/// Applies the settings of the whole process: private CAs, and libgit2's limits and cache sizes. A `main` calls it before
 /// [`start`](crate::start), and before any other use of `git2`.
 ///
 /// # Errors
@@ -29,7 +29,7 @@ pub fn configure_git(settings: &Settings) -> anyhow::Result<()> {
     const MIB: usize = 1 << 20;
     let sealed = SEALED.lock();
     ensure!(!*sealed, "git must be configured before a configuration server starts");
-    let repositories = settings.own.repositories()?;
+    let repositories = super::repositories(&settings.own)?;
     // A server of plain folders never starts libgit2.
     if repositories.is_empty() {
         return Ok(());

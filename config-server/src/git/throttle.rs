@@ -1,4 +1,4 @@
-//! Holds fetches back, so that they neither lock an account nor press a host that asked for a pause.
+//! Delays fetches, so that they neither get an account locked nor overload a host that asked for a pause.
 //!
 //! Many repositories may be fetched with one account, and a URI with placeholders leads to as many as its readers can
 //! name. So what concerns the account is shared by all of them.
@@ -43,8 +43,8 @@ struct Account {
 pub(super) struct Throttle {
     account: Arc<Account>,
     backoff: Backoff,
-    /// Whether the host took the credentials when it was last shown them for this repository.
-    was_let_in: bool,
+    /// Whether the host accepted the credentials at the last fetch of this repository.
+    was_authenticated: bool,
 }
 
 impl Throttle {
@@ -63,7 +63,7 @@ impl Throttle {
             accounts.push(Arc::clone(&account));
             account
         });
-        Self { account, backoff: Backoff::default(), was_let_in: false }
+        Self { account, backoff: Backoff::default(), was_authenticated: false }
     }
 
     /// Waits for a turn to fetch, or fails at once during a pause.
@@ -72,11 +72,11 @@ impl Throttle {
         let turn = Arc::clone(&self.account.fetches).acquire_owned().await;
         self.account.throttled.lock().check()?;
         // A token may be good for some repositories only. Those go on, whatever happens to the others.
-        if !self.was_let_in {
+        if !self.was_authenticated {
             let mut refused = self.account.refused.lock();
             refused.check()?;
             if refused.failures > 0 {
-                // This fetch tries for all that wait.
+                // Only this fetch tries the credentials again. The others wait for its outcome.
                 refused.pause(None);
             }
         }
@@ -87,14 +87,14 @@ impl Throttle {
     pub(super) fn record(&mut self, failure: Option<&FetchError>) {
         match failure {
             None | Some(FetchError::Absent(_)) => {
-                self.was_let_in = true;
+                self.was_authenticated = true;
                 self.backoff = Backoff::default();
                 *self.account.refused.lock() = Backoff::default();
                 // A fetch that was under way when the host asked for a pause does not end it.
                 self.account.throttled.lock().failures = 0;
             }
             Some(error @ FetchError::Login(_)) => {
-                self.was_let_in = false;
+                self.was_authenticated = false;
                 self.backoff.fail(error, None);
                 self.account.refused.lock().fail(error, None);
             }

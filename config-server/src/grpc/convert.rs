@@ -1,15 +1,17 @@
-//! Between the core's types and the contract's.
+//! Converts between the core's types and the contract's. An environment is encoded once, however many it is sent to.
+
+use std::convert::Infallible;
 
 use muster_properties::{MASK, Property, Typed};
-use muster_proto::config as proto;
+use muster_proto::config::{self as proto, WatchResponse, watch_response::Response};
+use muster_server_kit::Encoded;
+use prost::Message;
 
 use crate::{
     cipher::MARKER,
-    environment::{Environment, Source, Winner},
+    environment::{Encoding, Environment, PropertySource, Winner},
     error::{Fault, ReadError},
-    history,
     selector::Selector,
-    store::CommitSummary,
 };
 
 pub(super) fn selector(selector: Option<proto::Selector>) -> Result<Selector, ReadError> {
@@ -28,7 +30,28 @@ impl From<&Selector> for proto::Selector {
     }
 }
 
-pub(super) fn environment(environment: &Environment) -> proto::Environment {
+/// The answer to `Get`.
+pub(super) fn reply(found: &Environment) -> Encoded {
+    kept(found, "Environment", || environment(found))
+}
+
+/// The same for a watcher.
+pub(super) fn update(found: &Environment) -> Encoded {
+    let response = || Some(Response::Environment(environment(found)));
+    kept(found, "WatchResponse", || WatchResponse { response: response() })
+}
+
+/// Any other response to a watcher.
+pub(super) fn notice(response: Response) -> Encoded {
+    Encoded::of(&WatchResponse { response: Some(response) })
+}
+
+fn kept<M: Message>(found: &Environment, name: Encoding, message: impl FnOnce() -> M) -> Encoded {
+    let Ok(bytes) = found.encoded(name, || Ok::<_, Infallible>(message().encode_to_vec()));
+    Encoded(bytes)
+}
+
+fn environment(environment: &Environment) -> proto::Environment {
     proto::Environment {
         version: environment.version(),
         digest: environment.digest().to_vec().into(),
@@ -41,7 +64,7 @@ pub(super) fn faults(environment: &Environment) -> Vec<proto::Fault> {
     environment.faults().map(|fault| fault.as_ref().into()).collect()
 }
 
-fn source(source: &Source) -> proto::PropertySource {
+fn source(source: &PropertySource) -> proto::PropertySource {
     use proto::property::Typed as Wire;
     let properties =
         source.properties.iter().map(|(key, Property { value, position })| proto::Property {
@@ -55,7 +78,7 @@ fn source(source: &Source) -> proto::PropertySource {
             },
             line: position.map_or(0, |position| position.line),
             column: position.map_or(0, |position| position.column),
-            secret: source.was_decrypted(key),
+            secret: source.is_secret(key),
         });
     proto::PropertySource {
         name: source.name.clone(),
@@ -67,7 +90,7 @@ fn source(source: &Source) -> proto::PropertySource {
 /// A value of an environment in which nothing was decrypted.
 pub(super) fn setting(key: &str, winner: Winner<'_>) -> proto::Setting {
     let text = winner.property.value.written();
-    let secret = text.starts_with(MARKER);
+    let secret = text.starts_with(MARKER) || winner.source.is_secret(key);
     proto::Setting {
         key: key.to_owned(),
         text: if secret { MASK } else { text }.to_owned(),
@@ -80,7 +103,7 @@ pub(super) fn setting(key: &str, winner: Winner<'_>) -> proto::Setting {
 
 pub(super) fn changes(before: Option<&Environment>, after: &Environment) -> Vec<proto::Change> {
     let changes =
-        history::changes(before, after).into_iter().map(|(key, before, after)| proto::Change {
+        after.changes_since(before).into_iter().map(|(key, before, after)| proto::Change {
             key: key.to_owned(),
             before: before.map(|winner| setting(key, winner)),
             after: after.map(|winner| setting(key, winner)),
@@ -92,11 +115,5 @@ impl From<&Fault> for proto::Fault {
     fn from(fault: &Fault) -> Self {
         let Fault { commit, file, line, message } = fault.clone();
         Self { commit: commit.unwrap_or_default(), file, line: line.unwrap_or_default(), message }
-    }
-}
-
-impl From<CommitSummary> for proto::Commit {
-    fn from(CommitSummary { id, author, time, subject }: CommitSummary) -> Self {
-        Self { id, author, time: Some(time.into()), subject }
     }
 }

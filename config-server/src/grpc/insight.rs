@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use muster_proto::config::{self as proto, config_insight_server::ConfigInsight};
+use muster_proto::{
+    ServiceName,
+    config::{self as proto, config_insight_server::ConfigInsight},
+};
 use muster_server_kit::{Caller, Denied, Grant};
 use tokio::time::timeout;
 use tonic::{Request, Response, Status};
@@ -11,13 +14,12 @@ use super::convert;
 use crate::{
     access::Access,
     environment::Environment,
-    git::Freshness,
     history::{self, Effect, Revision},
     refresh::Refresher,
     selector::Selector,
     service::Service,
+    source::Freshness,
     status,
-    watch::{Rejection, Watcher},
 };
 
 const DEFAULT_REVISIONS: usize = 20;
@@ -36,13 +38,10 @@ impl ConfigInsight for Insight {
     ) -> Answer<proto::DescribeResponse> {
         let selector = convert::selector(request.get_ref().selector.clone())?;
         let environment = self.undecrypted(Caller::of(&request), selector).await?;
+        let settings = environment.winners().into_iter().map(|(key, it)| convert::setting(key, it));
         Ok(Response::new(proto::DescribeResponse {
             version: environment.version(),
-            settings: environment
-                .winners()
-                .into_iter()
-                .map(|(key, winner)| convert::setting(key, winner))
-                .collect(),
+            settings: settings.collect(),
             faults: convert::faults(&environment),
         }))
     }
@@ -64,18 +63,18 @@ impl ConfigInsight for Insight {
         }
         let (stores, asked) =
             (catalog.stores(&selector, Freshness::Latest).await?, selector.clone());
-        let history = catalog.offload(&stores, move |catalog, stores| {
-            let repository = stores.iter().find(|store| !store.layout.is_folder);
-            repository.map(|store| history::history(catalog, store, &asked, limit)).transpose()
+        let overrides = catalog.overrides.clone();
+        let history = catalog.offload(&stores, move |stores| {
+            let Some(store) = stores.iter().find(|store| !store.layout.is_folder) else {
+                return Ok(history::History::default());
+            };
+            store.note_damage(history::history(store, overrides.as_ref(), &asked, limit))
         });
-        let history = history.await?.unwrap_or_default();
-        let revisions = history
-            .revisions
-            .into_iter()
-            .map(|revision| self.revision(caller, &selector, revision));
+        let history::History { revisions, next } = history.await?;
+        let revisions = revisions.into_iter().map(|it| self.revision(caller, &selector, it));
         Ok(Response::new(proto::HistoryResponse {
             revisions: revisions.collect::<Result<_, _>>()?,
-            next_label: history.next.map(|commit| commit.to_string()).unwrap_or_default(),
+            next_label: next.map(|commit| commit.to_string()).unwrap_or_default(),
         }))
     }
 
@@ -101,19 +100,13 @@ impl ConfigInsight for Insight {
             "" => caller.require_any(Grant::ReadConfig)?,
             name => caller.require(Grant::ReadConfig, name)?,
         }
-        let watchers = self.0.watchers.list().into_iter().filter(|Watcher { selector, .. }| {
+        let watchers = self.0.watchers.list().into_iter().filter(|(selector, _)| {
             (application.is_empty() || selector.applications().any(|name| name == application))
                 && Access::check_selector(caller, selector).is_ok()
         });
-        let watchers = watchers.map(|watcher| proto::Watcher {
-            selector: Some((&watcher.selector).into()),
-            instance: watcher.instance,
-            connected: Some(watcher.connected.into()),
-            offered_version: watcher.offered,
-            applied_version: watcher.applied,
-            rejection: watcher
-                .rejection
-                .map(|Rejection { version, reason }| proto::Rejection { version, reason }),
+        let watchers = watchers.map(|(selector, watcher)| proto::Watcher {
+            selector: Some((&selector).into()),
+            ..watcher
         });
         Ok(Response::new(proto::ListWatchersResponse { watchers: watchers.collect() }))
     }
@@ -127,29 +120,17 @@ impl ConfigInsight for Insight {
         let visible = |service: &str| caller.may(Grant::ReadConfig, service);
         let (spring_instances, registry_error) =
             self.1.as_ref().map(|refresher| refresher.status(visible)).unwrap_or_default();
-        let status = self
-            .0
-            .catalog
-            .offload(&[], move |catalog, _| Ok(status::Status::of(catalog, &caller)))
-            .await?;
-        let repositories = status.repositories.into_iter().map(|repository| {
-            let (branch, head) = repository.head.unzip();
-            proto::Repository {
-                location: repository.location,
-                branch: branch.unwrap_or_default(),
-                head: head.map(Into::into),
-                fetched: repository.fetched.map(Into::into),
-                error: repository.error.unwrap_or_default(),
-            }
+        let catalog = Arc::clone(&self.0.catalog);
+        let status =
+            self.0.catalog.offload(&[], move |_| Ok(status::Status::of(&catalog, &caller)));
+        let status = status.await?;
+        let faults = status.faults.into_iter().map(|(selector, known)| proto::ApplicationFault {
+            selector: Some((&selector).into()),
+            fault: Some(known.fault.as_ref().into()),
+            served_version: known.served,
         });
-        let faults =
-            status.faults.into_iter().map(|(selector, standing)| proto::ApplicationFault {
-                selector: Some((&selector).into()),
-                fault: Some(standing.fault.as_ref().into()),
-                served_version: standing.served,
-            });
         Ok(Response::new(proto::GetStatusResponse {
-            repositories: repositories.collect(),
+            repositories: status.repositories,
             faults: faults.collect(),
             spring_instances,
             registry_error: registry_error.unwrap_or_default(),
@@ -161,7 +142,7 @@ impl ConfigInsight for Insight {
         request: Request<proto::RefreshSpringRequest>,
     ) -> Answer<proto::RefreshSpringResponse> {
         let proto::RefreshSpringRequest { service, instance, wait } = request.get_ref();
-        let (caller, service) = (Caller::of(&request), service.to_lowercase());
+        let (caller, service) = (Caller::of(&request), ServiceName::new(service));
         match &*service {
             "" => caller.require_all(Grant::Operate)?,
             service => caller.require(Grant::Operate, service)?,
@@ -169,10 +150,11 @@ impl ConfigInsight for Insight {
         let refresher = self.1.as_ref().ok_or_else(|| {
             Status::failed_precondition("the config server has no --registry to find instances in")
         })?;
-        tracing::info!(user = caller.name(), address = %caller.address(), service, instance, "refreshing Spring instances on request");
+        tracing::info!(user = caller.name(), address = %caller.address(), service = service.as_str(), instance, "refreshing Spring instances on request");
         let wait = wait.and_then(|wait| wait.try_into().ok()).unwrap_or_default();
         let deadline = async { _ = timeout(wait, self.0.stopping.cancelled()).await };
-        let [service, id] = [&service, instance].map(|it| Some(&**it).filter(|it| !it.is_empty()));
+        let [service, id] =
+            [service.as_str(), instance.as_str()].map(|it| Some(it).filter(|it| !it.is_empty()));
         let instances = refresher.refresh(service, id, deadline).await.map_err(|reason| {
             Status::unavailable(format!("the config server cannot follow the registry: {reason}"))
         })?;
@@ -187,11 +169,7 @@ impl Insight {
         selector: Selector,
     ) -> Result<Environment, Status> {
         Access::check_selector(caller, &selector)?;
-        let (catalog, asked) = (&self.0.catalog, selector.clone());
-        let stores = catalog.stores(&selector, Freshness::Latest).await?;
-        let environment = catalog
-            .offload(&stores, move |catalog, stores| history::undecrypted(catalog, stores, &asked))
-            .await?;
+        let environment = self.0.catalog.undecrypted(&selector).await?;
         self.0.access.check_environment(caller, &selector, &environment)?;
         Ok(environment)
     }
@@ -202,21 +180,15 @@ impl Insight {
         selector: &Selector,
         revision: Revision,
     ) -> Result<proto::Revision, Denied> {
-        let commit = revision.commit.map(Into::into);
-        Ok(match revision.effect {
-            Effect::Broke(fault) => {
-                proto::Revision { commit, changes: Vec::new(), fault: Some(fault.as_ref().into()) }
-            }
+        let (changes, fault) = match revision.effect {
+            Effect::Broke(fault) => (Vec::new(), Some(fault.as_ref().into())),
             Effect::Changed { before, after } => {
                 for environment in before.iter().chain([&after]) {
                     self.0.access.check_environment(caller, selector, environment)?;
                 }
-                proto::Revision {
-                    commit,
-                    changes: convert::changes(before.as_deref(), &after),
-                    fault: None,
-                }
+                (convert::changes(before.as_deref(), &after), None)
             }
-        })
+        };
+        Ok(proto::Revision { commit: revision.commit, changes, fault })
     }
 }

@@ -1,7 +1,6 @@
 //! The gRPC services of `muster.config.v1`.
 
 mod convert;
-mod encoded;
 mod insight;
 mod watch;
 
@@ -53,12 +52,12 @@ async fn get(service: &Service, request: Request<GetRequest>) -> Result<Response
     let (_, extensions, request) = request.into_parts();
     let selector = convert::selector(request.selector)?;
     let environment = service.read::<Status>(Caller::in_extensions(&extensions), &selector).await?;
-    Ok(Response::new(encoded::environment(&environment)))
+    Ok(Response::new(convert::reply(&environment)))
 }
 
 impl From<ReadError> for Status {
     fn from(error: ReadError) -> Self {
-        let message = error.to_string();
+        let message = error.with_causes();
         match error {
             ReadError::Invalid(_) => Self::invalid_argument(message),
             ReadError::NotFound(_) => Self::not_found(message),

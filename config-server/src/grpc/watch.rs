@@ -15,16 +15,16 @@ use muster_server_kit::{Caller, Encoded};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{convert, encoded};
+use super::convert;
 use crate::{
     access::Access,
-    blame,
     environment::Environment,
     error::ReadError,
-    git::Freshness,
     selector::Selector,
     service::Service,
-    watch::{Follower, MAX_WATCHERS, WatcherEntry, cut},
+    source::Freshness,
+    store::blame,
+    watch::{Follower, MAX_WATCHERS, WatcherEntry, truncate},
 };
 
 pub(super) async fn open(
@@ -57,7 +57,7 @@ pub(super) async fn open(
         let version = environment.version();
         watch.entry.offered(version.clone());
         watch.entry.applied(&version);
-        encoded::notice(watch_response::Response::Unchanged(Unchanged { version }))
+        convert::notice(watch_response::Response::Unchanged(Unchanged { version }))
     } else {
         watch.offer(&environment)
     };
@@ -75,15 +75,18 @@ async fn catch_up(service: &Service, selector: &Selector, version: &str) -> Resu
         return Ok(());
     }
     // Nearly always it has just what is served, which takes no look at the clone to see.
-    let answer = catalog.answer_from(&stores, selector).await;
+    let answer = catalog.answer(selector, Freshness::Polled).await;
     if answer
         .is_ok_and(|answer| answer.outcome.as_ref().is_ok_and(|served| served.version() == version))
     {
         return Ok(());
     }
     let has_version = || {
-        let commits: Vec<_> = version.split(',').take(MAX_COMMITS).map(str::to_owned).collect();
-        catalog.offload(&stores, move |_, stores| {
+        // Other sources have versions too, which no fetch would bring.
+        let is_commit = |id: &&str| id.len() >= 40 && id.bytes().all(|it| it.is_ascii_hexdigit());
+        let commits = version.split(',').filter(is_commit).take(MAX_COMMITS).map(str::to_owned);
+        let commits: Vec<_> = commits.collect();
+        catalog.offload(&stores, move |stores| {
             Ok(commits.iter().all(|commit| stores.iter().any(|store| store.has_commit(commit))))
         })
     };
@@ -93,8 +96,8 @@ async fn catch_up(service: &Service, selector: &Selector, version: &str) -> Resu
     catalog.stores(selector, Freshness::Forced).await?;
     // If the remote answered and the commit is still missing, it was force-pushed away.
     if mirrors().any(|mirror| mirror.is_failing()) && !has_version().await? {
-        return Err(ReadError::Unavailable(
-            "this server lacks the watcher's commit, and cannot fetch it".into(),
+        return Err(ReadError::unavailable(
+            "this server lacks the watcher's commit, and cannot fetch it",
         ));
     }
     Ok(())
@@ -118,7 +121,7 @@ impl Watch {
                 Some(request) = self.requests.next() => Box::pin(self.record(request?)).await?,
                 () = self.follower.woken() => {
                     // Boxed, since an idle watcher should hold little memory.
-                    if let Some(response) = Box::pin(self.news()).await {
+                    if let Some(response) = Box::pin(self.change()).await {
                         return Ok(response);
                     }
                 }
@@ -126,8 +129,8 @@ impl Watch {
         }
     }
 
-    async fn news(&mut self) -> Option<Encoded> {
-        let message = match self.follower.news().await? {
+    async fn change(&mut self) -> Option<Encoded> {
+        let message = match self.follower.read_if_changed().await? {
             Ok(environment) => match self.service.access.check_environment(
                 &self.caller,
                 self.follower.selector(),
@@ -136,14 +139,14 @@ impl Watch {
                 Ok(()) => return Some(self.offer(&environment)),
                 Err(denied) => denied.to_string(),
             },
-            Err(error) => error.to_string(),
+            Err(error) => error.with_causes(),
         };
-        Some(encoded::notice(watch_response::Response::Failure(Failure { message })))
+        Some(convert::notice(watch_response::Response::Failure(Failure { message })))
     }
 
     fn offer(&self, environment: &Environment) -> Encoded {
         self.entry.offered(environment.version());
-        encoded::update(environment)
+        convert::update(environment)
     }
 
     async fn record(&mut self, request: WatchRequest) -> Result<(), Status> {
@@ -152,7 +155,7 @@ impl Watch {
                 self.entry.applied(&version)
             }
             Some(watch_request::Request::Outcome(Outcome { version, rejection: Some(reason) })) => {
-                let culprit = self.culprit(cut(&version), cut(&reason)).await;
+                let culprit = self.culprit(truncate(&version), truncate(&reason)).await;
                 self.entry.rejected(&culprit.unwrap_or(version), &reason);
             }
             Some(watch_request::Request::Instance(instance)) => self.entry.renamed(&instance),
@@ -173,9 +176,9 @@ impl Watch {
         }
         let (catalog, selector) = (&self.service.catalog, self.follower.selector().clone());
         let stores = catalog.stores(&selector, Freshness::Polled).await?;
-        let blamed = catalog.offload(&stores, move |catalog, stores| {
+        let blamed = catalog.offload(&stores, move |stores| {
             let versions = [applied.as_deref().unwrap_or_default(), &version];
-            Ok(blame::rejection(&catalog.loader, stores, &selector, versions, &reason))
+            Ok(blame::rejection(stores, &selector, versions, &reason))
         });
         blamed.await
     }

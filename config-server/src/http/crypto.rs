@@ -9,12 +9,12 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
-use muster_server_kit::{Caller, Denied, Grant, HttpError, read_body};
+use http::{HeaderMap, header::CONTENT_TYPE};
+use muster_server_kit::{Caller, Grant, HttpError, read_body};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
-use super::{TEXT, listed, respond};
+use super::{ApiError, TEXT, listed, respond};
 use crate::{
     cipher::{CipherError, MARKER},
     service::Service,
@@ -24,6 +24,8 @@ use crate::{
 const MAX_PLAINTEXT: usize = 1 << 20;
 /// Hexadecimal doubles a plaintext.
 const MAX_CIPHERTEXT: usize = 3 * MAX_PLAINTEXT;
+
+type Reply = Result<Response, ApiError>;
 
 /// The keys are the same for every application, so the longer paths only mirror Spring's.
 pub(super) fn routes() -> Router<Arc<Service>> {
@@ -38,17 +40,17 @@ pub(super) fn routes() -> Router<Arc<Service>> {
     routes
 }
 
-async fn status(State(service): State<Arc<Service>>, caller: Caller) -> Result<Response, Refusal> {
+async fn status(State(service): State<Arc<Service>>, caller: Caller) -> Reply {
     caller.require_any(Grant::ReadConfig)?;
-    if !service.catalog.cipher.has_key() {
+    if !service.catalog.context.cipher.has_key() {
         return Err(CipherError::NoKey.into());
     }
     Ok(Json(json!({ "status": "OK" })).into_response())
 }
 
-async fn key(State(service): State<Arc<Service>>, caller: Caller) -> Result<Response, Refusal> {
+async fn key(State(service): State<Arc<Service>>, caller: Caller) -> Reply {
     caller.require_any(Grant::ReadConfig)?;
-    Ok(respond(TEXT, service.catalog.cipher.public_key().ok_or(Refusal::NoPublicKey)?))
+    Ok(respond(TEXT, service.catalog.context.cipher.public_key()?))
 }
 
 async fn encrypt(
@@ -56,14 +58,14 @@ async fn encrypt(
     caller: Caller,
     headers: HeaderMap,
     body: Body,
-) -> Result<Response, Refusal> {
+) -> Reply {
     caller.require_any(Grant::ReadConfig)?;
     let mut text = read_text(body, MAX_PLAINTEXT).await?;
     // `curl -d secret` sends a form with one name and no value, which Spring decodes.
     if is_form(&headers) && !text.contains(['=', '&']) {
         text = percent_decode(&text.replace('+', " ")).unwrap_or(text);
     }
-    Ok(respond(TEXT, service.catalog.cipher.encrypt(&text)?))
+    Ok(respond(TEXT, service.catalog.context.cipher.encrypt(&text)?))
 }
 
 async fn decrypt(
@@ -71,14 +73,15 @@ async fn decrypt(
     caller: Caller,
     headers: HeaderMap,
     body: Body,
-) -> Result<Response, Refusal> {
+) -> Reply {
     // A ciphertext does not say whose it is.
     caller.require_all(Grant::ReadConfig)?;
     let mut text = read_text(body, MAX_CIPHERTEXT).await?;
     if is_form(&headers) {
         text = percent_decode(&text).unwrap_or(text);
     }
-    let plaintext = service.catalog.cipher.decrypt(text.strip_prefix(MARKER).unwrap_or(&text))?;
+    let plaintext =
+        service.catalog.context.cipher.decrypt(text.strip_prefix(MARKER).unwrap_or(&text))?;
     tracing::info!(%caller, "decrypted a value");
     Ok(respond(TEXT, plaintext))
 }
@@ -97,39 +100,4 @@ fn is_form(headers: &HeaderMap) -> bool {
 
 fn percent_decode(text: &str) -> Option<String> {
     percent_decode_str(text).decode_utf8().ok().map(String::from)
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Refusal {
-    #[error("No public key available")]
-    NoPublicKey,
-    #[error(transparent)]
-    Cipher(#[from] CipherError),
-    #[error(transparent)]
-    Denied(#[from] Denied),
-    #[error(transparent)]
-    Other(#[from] HttpError),
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let mut description = self.to_string();
-        let (code, status) = match self {
-            Self::Denied(denied) => return denied.into_response(),
-            Self::Other(error) => return error.into_response(),
-            Self::NoPublicKey => (StatusCode::NOT_FOUND, "NOT_FOUND"),
-            Self::Cipher(CipherError::NoKey) => (StatusCode::NOT_FOUND, "NO_KEY"),
-            Self::Cipher(CipherError::UnknownAlias(_) | CipherError::Locked(_)) => {
-                (StatusCode::BAD_REQUEST, "BAD_REQUEST")
-            }
-            Self::Cipher(CipherError::Aes(_) | CipherError::Rsa(_)) => {
-                (StatusCode::INTERNAL_SERVER_ERROR, "ERROR")
-            }
-            Self::Cipher(CipherError::Undecryptable) => {
-                description = "Text not encrypted with this key".into();
-                (StatusCode::BAD_REQUEST, "INVALID")
-            }
-        };
-        (code, Json(json!({ "status": status, "description": description }))).into_response()
-    }
 }

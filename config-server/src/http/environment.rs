@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 
 use super::{JSON, listed};
 use crate::{
-    environment::{Environment, Source},
+    environment::{self, Environment, OVERRIDES},
     selector::Selector,
 };
 
@@ -54,7 +54,9 @@ impl Format {
     fn document<'a>(self, selector: &'a Selector, environment: &'a Environment) -> Document<'a> {
         let (version, state) = match environment.origins.as_slice() {
             [labels] => match labels.first() {
-                Some(first) if first.layout.is_folder => (first.version.clone(), None),
+                Some(first) if first.layout.as_ref().is_none_or(|layout| layout.is_folder) => {
+                    (first.version.clone(), None)
+                }
                 _ => (Some(environment.version()).filter(|version| !version.is_empty()), Some("")),
             },
             _ => (None, None),
@@ -91,7 +93,7 @@ struct PropertySource<'a> {
     source: Values<'a>,
 }
 
-struct Values<'a>(&'a Source, Format);
+struct Values<'a>(&'a environment::PropertySource, Format);
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -106,9 +108,9 @@ impl Serialize for Values<'_> {
         serializer.collect_map(source.properties.iter().map(
             |(key, Property { value, position })| {
                 let origin = match source.file {
-                    _ if *format == Format::Plain || source.was_decrypted(key) => None,
+                    _ if *format == Format::Plain || source.is_secret(key) => None,
                     Some(_) => position.map(|position| position.to_string()),
-                    None => Some("Config server overrides".into()),
+                    None => (source.name == OVERRIDES).then(|| "Config server overrides".into()),
                 };
                 (key, origin.map_or(Shown::Bare(value), |origin| Shown::Located { value, origin }))
             },

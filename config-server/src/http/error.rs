@@ -8,12 +8,14 @@ use http::StatusCode;
 use muster_server_kit::{Denied, HttpError};
 use serde_json::json;
 
-use crate::error::ReadError;
+use crate::{cipher::CipherError, error::ReadError};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ApiError {
     #[error(transparent)]
     Read(#[from] ReadError),
+    #[error(transparent)]
+    Cipher(#[from] CipherError),
     #[error(transparent)]
     Denied(#[from] Denied),
     #[error(transparent)]
@@ -37,12 +39,31 @@ impl IntoResponse for ApiError {
             }
             Self::Read(ReadError::Invalid(message)) => HttpError::bad_request(message),
             Self::Read(ReadError::NotFound(message)) => HttpError::not_found(message),
-            Self::Read(ReadError::Unavailable(message)) => {
-                HttpError::new(StatusCode::SERVICE_UNAVAILABLE, message)
+            Self::Read(error) => {
+                HttpError::new(StatusCode::SERVICE_UNAVAILABLE, error.with_causes())
             }
+            Self::Cipher(error) => return cipher_error(&error),
             Self::Denied(denied) => denied.into(),
             Self::Other(error) => error,
         };
         error.into_response()
     }
+}
+
+/// Spring's encryption endpoints have a format of their own.
+fn cipher_error(error: &CipherError) -> Response {
+    let mut description = error.to_string();
+    let (code, status) = match error {
+        CipherError::NoPublicKey => (StatusCode::NOT_FOUND, "NOT_FOUND"),
+        CipherError::NoKey => (StatusCode::NOT_FOUND, "NO_KEY"),
+        CipherError::UnknownAlias(_) | CipherError::Locked(_) => {
+            (StatusCode::BAD_REQUEST, "BAD_REQUEST")
+        }
+        CipherError::Aes(_) | CipherError::Rsa(_) => (StatusCode::INTERNAL_SERVER_ERROR, "ERROR"),
+        CipherError::Undecryptable => {
+            description = "Text not encrypted with this key".into();
+            (StatusCode::BAD_REQUEST, "INVALID")
+        }
+    };
+    (code, Json(json!({ "status": status, "description": description }))).into_response()
 }

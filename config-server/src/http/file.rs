@@ -13,15 +13,14 @@ use muster_server_kit::Caller;
 use super::{ApiError, TEXT, listed, respond, shared::share};
 use crate::{
     access::Access,
-    blame,
     cipher::{Cipher, MARKER},
     environment::Environment,
     error::Fault,
     files::{self, Found},
-    git::Freshness,
     selector::Selector,
     service::Service,
-    store::Store,
+    source::Freshness,
+    store::{Store, blame},
     view::{View, substitute},
 };
 
@@ -36,30 +35,24 @@ pub(super) async fn serve(
     headers: &HeaderMap,
 ) -> Result<Response, ApiError> {
     Access::check_selector(caller, &selector)?;
-    let stores = service.catalog.stores(&selector, Freshness::Latest).await?;
-    let environment = service.catalog.answer_from(&stores, &selector).await?.outcome.clone()?;
+    let environment = service.catalog.read(&selector).await?;
     service.access.check_environment(caller, &selector, &environment)?;
+    let stores = service.catalog.stores(&selector, Freshness::Polled).await?;
 
     let wants_bytes =
         listed(headers, ACCEPT).any(|media_type| media_type.eq_ignore_ascii_case(BINARY));
     let charset =
         listed(headers, ACCEPT_CHARSET).find_map(|name| Encoding::for_label(name.as_bytes()));
     let (owned, caller) = (Arc::clone(service), caller.clone());
-    let response = service.catalog.offload(&stores, move |catalog, stores| {
-        let found = files::find(
-            catalog,
-            stores,
-            &environment,
-            &selector,
-            &path,
-            owned.http.last_folder_first,
-        )?;
+    let response = service.catalog.offload(&stores, move |stores| {
+        let found =
+            files::find(stores, &environment, &selector, &path, owned.http.last_folder_first)?;
         if let Err(denied) =
             owned.access.check_file(&caller, &selector, &found.file, &found.namesakes)
         {
             return Ok(Err(denied));
         }
-        let cipher = owned.decrypts_files.then_some(&catalog.cipher);
+        let cipher = owned.decrypts_files.then_some(&owned.catalog.context.cipher);
         let text = || {
             text(&found, charset.unwrap_or(UTF_8), resolve.then_some(&environment), cipher)
                 .map_err(|fault| blamed(fault, stores, &found))
@@ -75,9 +68,9 @@ pub(super) async fn serve(
 /// Names the commit that last changed the file, in place of the one that it was read from.
 fn blamed(fault: Fault, stores: &[Arc<Store>], found: &Found) -> Fault {
     let store = stores.iter().find(|store| Arc::ptr_eq(&store.layout, &found.file.layout));
-    let culprit = store.zip(found.commit.as_ref()).and_then(|(store, commit)| {
-        Some(blame::file(store, commit, &found.file.path).ok()??.to_string())
-    });
+    let culprit = store
+        .zip(found.commit.as_ref())
+        .and_then(|(store, commit)| blame::file(store, commit, &found.file.path));
     Fault { commit: culprit.or(fault.commit), ..fault }
 }
 

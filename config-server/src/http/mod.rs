@@ -74,7 +74,7 @@ async fn read(State(service): State<Arc<Service>>, request: Request) -> Result<R
             }
             // The largest views take a second and hundreds of megabytes, so they wait their turn off the async threads.
             let owned = Arc::clone(&service);
-            let body = service.catalog.offload(&[], move |_, _| {
+            let body = service.catalog.offload(&[], move |_| {
                 let render = || view.render(&environment, resolve, &owned.http);
                 let body = environment.encoded(encoding, render);
                 body.map_err(|error| ReadError::Invalid(error.to_string()))

@@ -20,7 +20,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 
-use crate::{git::Freshness, service::Service, store::Backend};
+use crate::{service::Service, source::Freshness};
 
 /// GitHub's limit, which is the highest.
 const MAX_BODY: usize = 25 << 20;
@@ -57,10 +57,10 @@ pub(super) async fn receive(
         }
         _ => caller.require_any(Grant::Operate)?,
     }
-    let stores: Vec<_> = service.catalog.backends.iter().flat_map(Backend::stores).collect();
+    let stores = service.catalog.open_stores();
     // Those that were never cloned have no followers, and would only keep the sender waiting.
     let mirrors =
-        stores.iter().filter_map(|store| store.mirror()).filter(|mirror| mirror.snapshot().is_ok());
+        stores.iter().filter_map(|store| store.mirror()).filter(|mirror| mirror.fetched().is_ok());
     let fetched = join_all(mirrors.map(async |mirror| {
         mirror.refresh(Freshness::Forced).await.is_ok() && !mirror.is_failing()
     }));

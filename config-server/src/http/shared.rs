@@ -10,9 +10,9 @@ const LARGE: usize = 256 << 10;
 
 static BEING_SENT: Mutex<Vec<Weak<Vec<u8>>>> = Mutex::new(Vec::new());
 
-struct Shared(Arc<Vec<u8>>);
+struct Reply(Arc<Vec<u8>>);
 
-impl AsRef<[u8]> for Shared {
+impl AsRef<[u8]> for Reply {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
@@ -31,7 +31,7 @@ pub(super) fn share(body: Vec<u8>) -> Bytes {
         being_sent.push(Arc::downgrade(&body));
         body
     });
-    Bytes::from_owner(Shared(shared))
+    Bytes::from_owner(Reply(shared))
 }
 
 #[cfg(test)]

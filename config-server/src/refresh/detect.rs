@@ -7,14 +7,15 @@ use std::{
     time::Duration,
 };
 
+use muster_proto::ServiceName;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use super::{Readers, Refresher, fingerprints::Fingerprints, fleet::SavedFleet, saved::SavedFile};
 use crate::{
     catalog::Catalog,
-    git::Freshness,
     selector::Selector,
+    source::Freshness,
     watch::{Changes, Follower},
 };
 
@@ -55,16 +56,11 @@ impl Detector {
     }
 
     /// Never returns.
-    pub(super) async fn run(
-        &mut self,
-        refresher: &Refresher,
-        catalog: &Arc<Catalog>,
-        changes: &Arc<Changes>,
-    ) {
+    pub(super) async fn run(&mut self, refresher: &Refresher, changes: &Arc<Changes>) {
         let (mut signal, mut signalled) = (changes.subscribe(), true);
         loop {
             self.follow_reads(refresher, changes, signalled).await;
-            self.follow_sources(refresher, catalog, signalled).await;
+            self.follow_sources(refresher, &changes.catalog, signalled).await;
             self.save(refresher).await;
             signalled = tokio::select! {
                 _ = signal.changed() => true,
@@ -89,7 +85,7 @@ impl Detector {
             let known = earlier.remove(&selector);
             let is_due = signalled || known.is_none();
             let mut follower = known.unwrap_or_else(|| changes.follow(selector.clone()));
-            // A refresh that cannot be answered would only do harm, so an error waits until it is mended.
+            // A refresh that cannot be answered would only do harm, so an error waits until it is fixed.
             if is_due && let Ok(environment) = follower.read(Freshness::Polled).await {
                 read.push((selector.clone(), *environment.digest(), environment.version()));
             }
@@ -99,21 +95,16 @@ impl Detector {
         let mut services = HashSet::new();
         for (selector, digest, version) in read {
             if self.readers.advance(&selector, digest, version) {
-                services.extend(selector.applications().map(str::to_lowercase));
+                services.extend(selector.applications().map(ServiceName::new));
             }
         }
         for service in services {
-            refresher.queue(Some(&service), |_| true);
+            refresher.queue(Some(service.as_str()), |_| true);
         }
     }
 
     /// Any change may concern an instance whose reads are unknown. Its refresh makes it read, and so makes them known.
-    async fn follow_sources(
-        &mut self,
-        refresher: &Refresher,
-        catalog: &Arc<Catalog>,
-        signalled: bool,
-    ) {
+    async fn follow_sources(&mut self, refresher: &Refresher, catalog: &Catalog, signalled: bool) {
         let (is_current, services) = {
             let fleet = refresher.fleet.lock();
             (fleet.is_current(), fleet.unfollowed())

@@ -11,12 +11,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    catalog::Catalog,
-    git::Freshness,
-    selector::Selector,
-    store::{Backend, Store},
-};
+use crate::{catalog::Catalog, selector::Selector, source::Freshness, store::Store};
 
 /// The most files and folders of one source that are looked at.
 const MAX_ENTRIES: usize = 100_000;
@@ -27,16 +22,16 @@ pub(super) struct Fingerprints(BTreeMap<String, u64>);
 
 impl Fingerprints {
     /// Looks again at the open sources and at those of `services`, and says whether one has changed since the last look.
-    pub(super) async fn update(&mut self, catalog: &Arc<Catalog>, services: Vec<String>) -> bool {
+    pub(super) async fn update(&mut self, catalog: &Catalog, services: Vec<String>) -> bool {
         for selector in
             services.into_iter().flat_map(|it| Selector::new(it, "default".into(), None))
         {
             // A repository that is named after the application is opened by its first read.
             _ = catalog.stores(&selector, Freshness::Polled).await;
         }
-        let stores: Vec<_> = catalog.backends.iter().flat_map(Backend::stores).collect();
+        let stores = catalog.open_stores();
         futures_util::future::join_all(stores.iter().map(|it| it.refresh(Freshness::Polled))).await;
-        let taken = catalog.offload(&stores, |_, stores| {
+        let taken = catalog.offload(&stores, |stores| {
             let of =
                 |store: &Arc<Store>| Some((store.layout.location.clone(), fingerprint(store)?));
             Ok(Vec::from_iter(stores.iter().filter_map(of)))
@@ -54,9 +49,7 @@ fn fingerprint(store: &Store) -> Option<u64> {
     if let Some(folder) = store.folder() {
         return of_folder(folder);
     }
-    let repository = store.mirror()?.snapshot().ok()?.open().ok()?;
-    let references = repository.references().ok()?.flatten();
-    Some(references.map(|it| hash((it.name_bytes(), it.target()))).fold(0, u64::wrapping_add))
+    Some(store.repository()?.targets()?.into_iter().map(hash).fold(0, u64::wrapping_add))
 }
 
 fn of_folder(root: &Path) -> Option<u64> {

@@ -21,8 +21,8 @@ const RETRY_LATER: Duration = Duration::from_secs(60);
 const RETRY_TURN: Duration = Duration::from_millis(250);
 /// How long what an instance reports must stay the same to be believed, since it flickers in a refresh.
 const SETTLE: Duration = Duration::from_millis(500);
-/// How long after a refresh a report of `DOWN` is put down to it. The registry may hold that report back for 10 s.
-const AFTERMATH: Duration = Duration::from_secs(15);
+/// How long after a refresh a report of `DOWN` is blamed on it. The registry may delay that report for 10 s.
+const DOWN_AFTER_REFRESH: Duration = Duration::from_secs(15);
 /// How long an instance may take to register again. Some clients wait 40 s.
 const TIME_TO_RETURN: Duration = Duration::from_secs(90);
 /// How long an instance that left by itself is waited for. Another config server may be refreshing it.
@@ -76,7 +76,7 @@ pub(super) enum Outcome {
 
 /// What is kept of an instance across restarts of the server.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-pub(super) struct Facts {
+pub(super) struct Progress {
     pub(super) id: String,
     /// A read was seen when it started or during a refresh, so its profiles and label are followed.
     pub(super) followed: bool,
@@ -109,7 +109,7 @@ enum Phase {
 /// The application at one address. Its id may change with each refresh.
 #[derive(Debug)]
 pub(super) struct Instance {
-    pub(super) facts: Facts,
+    pub(super) progress: Progress,
     /// Oldest first. There are several while an earlier id's lease lasts.
     registrations: Vec<Registration>,
     /// When what it reports last changed.
@@ -124,10 +124,10 @@ pub(super) struct Instance {
 }
 
 impl Instance {
-    pub(super) fn new(facts: Facts, now: Instant) -> Self {
+    pub(super) fn new(progress: Progress, now: Instant) -> Self {
         Self {
-            phase: if facts.behind { Phase::Due(now) } else { Phase::Idle },
-            facts,
+            phase: if progress.behind { Phase::Due(now) } else { Phase::Idle },
+            progress,
             registrations: Vec::new(),
             reported_at: now,
             serves: false,
@@ -141,7 +141,10 @@ impl Instance {
         let followed = reads.recent.is_some();
         let versions =
             if followed && !reads.outdated { reads.versions.clone() } else { Vec::new() };
-        Self::new(Facts { followed, behind: reads.outdated, versions, ..Facts::default() }, now)
+        Self::new(
+            Progress { followed, behind: reads.outdated, versions, ..Progress::default() },
+            now,
+        )
     }
 
     pub(super) fn registration(&self) -> Option<&Registration> {
@@ -159,7 +162,7 @@ impl Instance {
         self.registrations.retain(|it| it.id != id);
         self.registrations.extend(new);
         if let Some(Registration { id, reported, enabled, .. }) = self.registration().cloned() {
-            self.facts.id = id;
+            self.progress.id = id;
             self.serves = enabled && (self.serves || reported == Status::Up);
         }
         if report(self) == before {
@@ -168,24 +171,24 @@ impl Instance {
         self.reported_at = now;
         match self.phase {
             _ if self.reported() != Some(Status::Up) => {}
-            Phase::Lost => (self.phase, self.facts.failure) = (Phase::Idle, None),
-            // It has restarted, perhaps to mend what was wrong.
-            Phase::Refused => self.fall_behind(now),
+            Phase::Lost => (self.phase, self.progress.failure) = (Phase::Idle, None),
+            // It has restarted, perhaps to fix what was wrong.
+            Phase::Refused => self.mark_outdated(now),
             _ => {}
         }
     }
 
     /// Has it refreshed, with a fresh count of tries.
-    pub(super) fn fall_behind(&mut self, now: Instant) {
-        (self.facts.behind, self.facts.failure, self.tries) = (true, None, 0);
+    pub(super) fn mark_outdated(&mut self, now: Instant) {
+        (self.progress.behind, self.progress.failure, self.tries) = (true, None, 0);
         match &mut self.phase {
             Phase::Calling { again, .. } => *again = true,
             phase => *phase = Phase::Due(now),
         }
     }
 
-    /// Stops waiting for it if it has been away for a while, so that a new change, which may be the cure, goes ahead.
-    pub(super) fn write_off_if_away(&mut self, now: Instant) {
+    /// Stops waiting for it if it has been away for a while, so that a new change, which may be the fix, goes ahead.
+    pub(super) fn stop_waiting_if_away(&mut self, now: Instant) {
         if self.reported() != Some(Status::Up) && now - self.reported_at >= GRACE {
             self.serves = false;
         }
@@ -221,18 +224,18 @@ impl Instance {
     pub(super) fn end_call(&mut self, outcome: Outcome, reads: &Reads, now: Instant) {
         let Phase::Calling { since, again } = self.phase else { return };
         self.tries += usize::from(outcome != Outcome::Postponed && !again);
-        let facts = &mut self.facts;
-        (self.phase, facts.failure) = match outcome {
+        let progress = &mut self.progress;
+        (self.phase, progress.failure) = match outcome {
             Outcome::Refreshed => {
-                facts.followed |= reads.recent.is_some_and(|read| read >= since);
-                (facts.behind, facts.refreshed) = (again, Some(SystemTime::now()));
+                progress.followed |= reads.recent.is_some_and(|read| read >= since);
+                (progress.behind, progress.refreshed) = (again, Some(SystemTime::now()));
                 if !again {
-                    facts.versions.clone_from(&reads.versions);
+                    progress.versions.clone_from(&reads.versions);
                 }
                 self.answered_at = self.serves.then_some(now);
                 (Phase::Returning, None)
             }
-            Outcome::Postponed => (Phase::Due(now + RETRY_TURN), facts.failure.take()),
+            Outcome::Postponed => (Phase::Due(now + RETRY_TURN), progress.failure.take()),
             _ if again => (Phase::Due(now), None),
             Outcome::Failed(failure) => {
                 let wait = RETRIES.get(self.tries - 1).unwrap_or(&RETRY_LATER);
@@ -240,7 +243,7 @@ impl Instance {
             }
             // Other programs register with heartbeats too, and read no configuration from here.
             Outcome::NoEndpoint(failure) if !reads.any => {
-                facts.behind = false;
+                progress.behind = false;
                 (Phase::NoEndpoint, Some(failure))
             }
             Outcome::NoEndpoint(failure) | Outcome::Refused(failure) => {
@@ -249,27 +252,30 @@ impl Instance {
         };
     }
 
-    /// Draws the conclusions that take time, and says whether it is still worth keeping.
+    /// Applies the timeouts that have passed, and says whether the instance should stay listed.
     pub(super) fn advance(&mut self, now: Instant) -> bool {
         let (reported, unchanged_for) = (self.reported(), now - self.reported_at);
         let since_answer = self.answered_at.map(|at| now - at);
         let has_settled = unchanged_for >= SETTLE && since_answer.is_some_and(|it| it >= SETTLE);
-        let is_aftermath = since_answer.is_some_and(|it| it < AFTERMATH);
+        let was_just_refreshed = since_answer.is_some_and(|it| it < DOWN_AFTER_REFRESH);
         match (self.phase, reported) {
             (Phase::Returning, _) if since_answer.is_none() => self.come_back(now),
             (Phase::Returning, Some(Status::Up)) if has_settled => self.come_back(now),
             // Hoxton's client can overwrite its own `UP` in a refresh, and stays `DOWN` until the next one.
-            (Phase::Returning | Phase::Idle, Some(Status::Down)) if has_settled && is_aftermath => {
-                self.facts.failure = Some("it reports DOWN since its refresh".into());
-                self.facts.behind = self.facts.behind || self.tries <= RETRIES.len();
-                self.phase = if self.facts.behind { Phase::Due(now) } else { Phase::Lost };
+            (Phase::Returning | Phase::Idle, Some(Status::Down))
+                if has_settled && was_just_refreshed =>
+            {
+                self.progress.failure = Some("it reports DOWN since its refresh".into());
+                self.progress.behind = self.progress.behind || self.tries <= RETRIES.len();
+                self.phase = if self.progress.behind { Phase::Due(now) } else { Phase::Lost };
             }
             (Phase::Returning, _) if since_answer >= Some(TIME_TO_RETURN) => {
-                self.facts.failure = Some("it has not registered as UP since its refresh".into());
-                self.phase = if self.facts.behind { Phase::Due(now) } else { Phase::Lost };
+                self.progress.failure =
+                    Some("it has not registered as UP since its refresh".into());
+                self.phase = if self.progress.behind { Phase::Due(now) } else { Phase::Lost };
             }
             (Phase::Calling { .. } | Phase::Returning | Phase::Lost, _) => {}
-            (_, Some(_)) if unchanged_for >= TIME_TO_RETURN => self.write_off_if_away(now),
+            (_, Some(_)) if unchanged_for >= TIME_TO_RETURN => self.stop_waiting_if_away(now),
             _ => {}
         }
         let kept_for = if self.phase == Phase::Lost { LOSS_SHOWN_FOR } else { GRACE };
@@ -277,7 +283,7 @@ impl Instance {
     }
 
     fn come_back(&mut self, now: Instant) {
-        self.phase = if self.facts.behind { Phase::Due(now) } else { Phase::Idle };
+        self.phase = if self.progress.behind { Phase::Due(now) } else { Phase::Idle };
     }
 
     /// `None` if it has left by itself.
@@ -292,7 +298,7 @@ impl Instance {
             Phase::Due(_) => RefreshState::Pending,
             Phase::Refused => RefreshState::Failed,
             Phase::NoEndpoint => RefreshState::NoEndpoint,
-            Phase::Idle if self.facts.followed || self.facts.refreshed.is_some() => {
+            Phase::Idle if self.progress.followed || self.progress.refreshed.is_some() => {
                 RefreshState::Current
             }
             Phase::Idle => RefreshState::Unknown,

@@ -33,11 +33,10 @@ use self::{
     call::RefreshClient,
     detect::Detector,
     fleet::{Fleet, Turn},
-    instance::{Facts, Outcome},
+    instance::{Outcome, Progress},
     readers::Reads,
 };
 use crate::{
-    catalog::Catalog,
     metrics::Metrics,
     settings::{ConfigSettings, Settings},
     watch::Changes,
@@ -61,8 +60,7 @@ impl Refresher {
     pub(crate) fn start(
         server: &mut Server,
         settings: &Settings,
-        (catalog, changes): (&Arc<Catalog>, &Arc<Changes>),
-        metrics: &Metrics,
+        changes: &Arc<Changes>,
     ) -> anyhow::Result<Option<Arc<Self>>> {
         let own = &settings.own.refresh;
         let nodes = settings.server.registry.iter();
@@ -84,7 +82,7 @@ impl Refresher {
             readers: detector.as_ref().map(|detector| Arc::clone(&detector.readers)),
             client,
             needed: Notify::new(),
-            metrics: metrics.clone(),
+            metrics: changes.catalog.metrics.clone(),
         });
 
         let this = Arc::clone(&refresher);
@@ -95,9 +93,9 @@ impl Refresher {
         if let Some(detector) = detector {
             refresher.needed.notify_one();
             let running = Arc::new((Arc::clone(&refresher), tokio::sync::Mutex::new(detector)));
-            let (stopped, catalog, changes) = (running.clone(), catalog.clone(), changes.clone());
+            let (stopped, changes) = (running.clone(), changes.clone());
             server.spawn(async move {
-                running.1.lock().await.run(&running.0, &catalog, &changes).await;
+                running.1.lock().await.run(&running.0, &changes).await;
             });
             server.on_stop(async move { stopped.1.lock().await.save(&stopped.0).await });
         }
@@ -132,7 +130,7 @@ impl Refresher {
         while self.fleet.lock().registry.clone().transpose()?.is_none() {
             sleep(TICK).await;
         }
-        let queued = self.queue(service, |facts| id.is_none_or(|id| id == facts.id));
+        let queued = self.queue(service, |progress| id.is_none_or(|id| id == progress.id));
         let queued: HashSet<_> =
             queued.iter().map(|(name, address)| (&**name, &**address)).collect();
         let report = || self.fleet.lock().report(|name, at| queued.contains(&(name, at)));
@@ -151,7 +149,7 @@ impl Refresher {
     fn queue(
         &self,
         service: Option<&str>,
-        chosen: impl Fn(&Facts) -> bool,
+        chosen: impl Fn(&Progress) -> bool,
     ) -> Vec<(String, String)> {
         self.fleet.lock().queue(service, chosen, Instant::now())
     }

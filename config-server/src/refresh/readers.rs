@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use muster_proto::ServiceName;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -93,7 +94,7 @@ impl Readers {
         Self { state: Mutex::new(State { readers: readers.collect(), ..State::default() }), file }
     }
 
-    /// Records a read. It moves no digest: one instance's reading the new values leaves the others on the old.
+    /// Records a read. The digest stays, since the other instances still have the old values.
     pub(crate) fn note(&self, selector: &Selector, environment: &Environment) {
         let (digest, state) = (Some(*environment.digest()), &mut *self.state.lock());
         if let Some(reader) = state.readers.get_mut(selector) {
@@ -110,7 +111,7 @@ impl Readers {
     pub(super) fn of(&self, service: &str) -> Reads {
         let state = self.state.lock();
         let own = state.readers.iter().filter(|(selector, _)| {
-            selector.applications().any(|name| name.to_lowercase() == service)
+            selector.applications().any(|name| ServiceName::new(name).as_str() == service)
         });
         let own: Vec<_> = own.map(|(_, reader)| reader).collect();
         let Some(last) = own.iter().map(|reader| reader.read_at).max() else {
@@ -132,7 +133,7 @@ impl Readers {
         let state = &mut *self.state.lock();
         let before = state.readers.len();
         state.readers.retain(|selector, reader| {
-            if selector.applications().any(|name| is_listed(&name.to_lowercase())) {
+            if selector.applications().any(|name| is_listed(&ServiceName::new(name))) {
                 reader.listed_at = Instant::now();
             }
             is_recent(reader.listed_at.max(reader.read_at))

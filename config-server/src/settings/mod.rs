@@ -2,15 +2,15 @@
 
 mod encrypt;
 mod source;
-mod spring;
+pub(crate) mod spring;
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use indexmap::IndexMap;
 use muster_net::Secret;
 use muster_properties::Charset;
-use muster_server_kit::{OwnSettings, SpringFile, instance::Network};
+use muster_server_kit::instance::Network;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -69,26 +69,6 @@ impl Default for ConfigSettings {
     }
 }
 
-impl OwnSettings for ConfigSettings {
-    const NAME: &str = "muster-config";
-    const PORT: u16 = 8888;
-    const VARIABLES: &[(&str, &str)] = &[("ENCRYPT_KEY", "encrypt.key")];
-    type Flags = Flags;
-
-    fn from_spring(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
-        spring::map(spring)
-    }
-
-    async fn bootstrap(
-        settings: Settings,
-        application: &str,
-        profiles: &str,
-        label: Option<&str>,
-    ) -> anyhow::Result<Vec<muster_properties::Layer>> {
-        crate::start::bootstrap::own_settings(settings, application, profiles, label).await
-    }
-}
-
 impl ConfigSettings {
     /// Whether there is anything to serve.
     pub fn has_source(&self) -> bool {
@@ -117,10 +97,7 @@ impl ConfigSettings {
         Ok(match (self.has_git(), self.has_folder(), self.sources.is_empty()) {
             (true, false, true) => vec![SourceSettings { git: Some(git), folder: None }],
             (false, true, true) => vec![SourceSettings { git: None, folder: Some(folder) }],
-            (false, false, false) => self.sources.clone(),
-            (false, false, true) => {
-                bail!("there is nothing to serve: give --git-uri or --config-dir")
-            }
+            (false, false, _) => self.sources.clone(),
             _ => bail!(
                 "give only one of --git-uri, --config-dir and `sources`; to serve several, list all in `sources`"
             ),
@@ -135,30 +112,11 @@ impl ConfigSettings {
         let sources = || self.sources.iter();
         let git = sources().filter_map(|source| source.git.as_ref()).chain([&self.git]);
         let folders = sources().filter_map(|source| source.folder.as_ref()).chain([&self.folder]);
-        git.flat_map(GitSettings::family)
-            .flat_map(|git| git.search_paths)
+        git.flat_map(|git| git.repos.iter().chain([git]))
+            .flat_map(|git| git.search_paths.clone())
             .chain(folders.flat_map(|folder| folder.search_paths.clone()))
             .collect()
     }
-
-    /// Every git repository, those in `repos` included.
-    pub(crate) fn repositories(&self) -> anyhow::Result<Vec<GitSettings>> {
-        let sources = self.all_sources()?;
-        Ok(sources
-            .iter()
-            .filter_map(|source| source.git.as_ref())
-            .flat_map(GitSettings::family)
-            .collect())
-    }
-}
-
-/// The files that hold the server's own settings and keys.
-pub(crate) fn own_files(settings: &Settings) -> anyhow::Result<Vec<PathBuf>> {
-    let (server, own) = (&settings.server, &settings.own);
-    let keys =
-        [&server.tls.key, &server.client_tls.key, &own.encrypt.key_store.path].into_iter().cloned();
-    let ssh_keys = own.repositories()?.into_iter().map(|git| git.ssh.private_key_file);
-    Ok(keys.chain(ssh_keys).flatten().chain(server.files.clone()).collect())
 }
 
 /// Sends `POST /actuator/refresh` to the registered instances of each application whose values changed.

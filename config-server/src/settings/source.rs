@@ -1,15 +1,9 @@
-//! Where configuration comes from.
+//! The settings of the built-in sources: git repositories and plain folders.
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::Context;
-use muster_net::{Address, Secret};
+use muster_net::Secret;
 use serde::{Deserialize, Serialize};
-
-use crate::{
-    cipher::{Cipher, MARKER},
-    git::Remote,
-};
 
 /// One of several sources: either `git` or `folder`.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -81,54 +75,6 @@ impl Default for GitSettings {
             repos: Vec::new(),
             patterns: Vec::new(),
         }
-    }
-}
-
-impl GitSettings {
-    /// Spring servers often keep their own credentials as `{cipher}` values.
-    pub(crate) fn decrypt_credentials(&mut self, cipher: &Cipher) -> anyhow::Result<()> {
-        let secrets = [&mut self.password, &mut self.ssh.passphrase, &mut self.ssh.private_key];
-        for secret in secrets.into_iter().flatten() {
-            if let Some(ciphertext) = secret.expose().strip_prefix(MARKER) {
-                *secret = cipher
-                    .decrypt(ciphertext)
-                    .context("a git password or key does not decrypt")?
-                    .into();
-            }
-        }
-        self.repos.iter_mut().try_for_each(|entry| entry.decrypt_credentials(cipher))
-    }
-
-    /// Each entry of `repos` with what it inherits, and then this repository.
-    pub(crate) fn family(&self) -> impl Iterator<Item = Self> {
-        let heirs = self.repos.iter().cloned().map(|mut heir| {
-            if heir.username.is_none() && heir.password.is_none() {
-                (heir.username, heir.password) = (self.username.clone(), self.password.clone());
-            }
-            if heir.ssh == SshSettings::default() {
-                heir.ssh = self.ssh.clone();
-            } else if heir.ssh.host_key.is_none()
-                && heir.ssh.known_hosts_file.is_none()
-                && heir.ssh_address() == self.ssh_address()
-            {
-                // An entry often has a key of its own for the same host.
-                heir.ssh.host_key = self.ssh.host_key.clone();
-                heir.ssh.known_hosts_file = self.ssh.known_hosts_file.clone();
-            }
-            heir.refresh_rate = heir.refresh_rate.or(self.refresh_rate);
-            heir.proxy = heir.proxy.or_else(|| self.proxy.clone());
-            heir.skip_tls_verification |= self.skip_tls_verification;
-            heir.prefer_main |= self.prefer_main;
-            if heir.timeout == Self::default().timeout {
-                heir.timeout = self.timeout;
-            }
-            heir
-        });
-        heirs.chain([Self { repos: Vec::new(), ..self.clone() }])
-    }
-
-    fn ssh_address(&self) -> Option<Address> {
-        Remote::parse(self.uri.expose()).ok()?.ssh_address()
     }
 }
 

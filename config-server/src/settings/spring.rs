@@ -29,7 +29,7 @@ const MISSING_BACKENDS: [&str; 12] = [
     "vault",
 ];
 
-pub(super) fn map(spring: &mut SpringFile<'_>) -> Result<()> {
+pub(crate) fn map(spring: &mut SpringFile<'_>) -> Result<()> {
     map_sources(spring)?;
     map_encryption(spring)?;
     map_webhook_secret(spring)?;

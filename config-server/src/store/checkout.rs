@@ -1,123 +1,164 @@
-//! One label of a store, open for reading. Despite the name, nothing is written anywhere.
+//! One label of a store, open for reading, and how an application's files are loaded from it.
+//!
+//! Despite the name, nothing is written anywhere. Everything here blocks.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::sync::Arc;
 
-use git2::Oid;
+use muster_proto::config::Commit;
 
+use super::Store;
 use crate::{
+    environment::{Layer, Origin},
     error::ReadError,
-    git::Lease,
-    tree::{CommitTree, DiskTree, Folder, Footprint, Stamps, Tree},
+    git::{CommitId, CommitTree, Footprint, Handle, Named},
+    selector::Selector,
+    tree::{DiskTree, Folder, Stamps, Tree},
 };
 
+/// How far back a commit that loads, or one that brought a fault, is looked for.
+pub(super) const MAX_ANCESTORS: usize = 10_000;
+
 pub(crate) struct Checkout<'a> {
+    pub(super) store: &'a Store,
     /// Where the newest files are, if not in a commit.
-    disk: Option<&'a Folder>,
-    repository: Option<Lease>,
-    pub(crate) commit: Option<Oid>,
+    pub(super) disk: Option<&'a Folder>,
+    pub(super) repository: Option<Handle>,
+    pub(crate) commit: Option<CommitId>,
     /// Whether older commits may stand in. A tag or commit id asks for exactly one.
-    pub(crate) is_branch: bool,
+    pub(super) is_branch: bool,
     /// What `{label}` stands for.
     pub(crate) label: String,
-    pub(crate) version: Option<String>,
-}
-
-/// What people want to know of a commit.
-#[derive(Clone, Debug)]
-pub(crate) struct CommitSummary {
-    pub(crate) id: String,
-    pub(crate) author: String,
-    pub(crate) time: SystemTime,
-    pub(crate) subject: String,
+    /// The version of the files on disk.
+    pub(super) version: Option<String>,
 }
 
 impl<'a> Checkout<'a> {
-    pub(crate) fn of_folder(folder: &'a Folder, label: &str, version: Option<String>) -> Self {
-        Self {
-            disk: Some(folder),
-            repository: None,
-            commit: None,
-            is_branch: true,
-            label: label.into(),
-            version,
-        }
-    }
-
-    pub(super) fn of_work_tree(
+    pub(super) fn of_folder(
+        store: &'a Store,
         folder: &'a Folder,
-        repository: Lease,
-        commit: Option<Oid>,
         label: &str,
+        version: Option<String>,
     ) -> Self {
-        let version = commit.map(|commit| commit.to_string());
-        Self { repository: Some(repository), commit, ..Self::of_folder(folder, label, version) }
+        let (disk, label) = (Some(folder), label.to_owned());
+        Self { store, disk, repository: None, commit: None, is_branch: true, label, version }
     }
 
-    pub(super) fn of_commit(repository: Lease, commit: Oid, label: &str, is_branch: bool) -> Self {
-        let (repository, version) = (Some(repository), Some(commit.to_string()));
-        Self {
-            disk: None,
-            repository,
-            commit: Some(commit),
-            is_branch,
-            label: label.into(),
-            version,
+    /// The commit of a branch or tag or, if there is none, the commit whose id is `label`.
+    pub(super) fn of_commit(
+        store: &'a Store,
+        repository: Handle,
+        named: Option<Named>,
+        label: Option<&str>,
+    ) -> Result<Self, ReadError> {
+        let lacks = |what| ReadError::NotFound(format!("{} has no {what}", store.layout.location));
+        let (commit, label) = match (&named, label) {
+            (Some(named), _) => (repository.peel(named.target)?, named.short_name()),
+            (None, Some(label)) => (repository.commit_id(label)?, label),
+            (None, None) => return Err(lacks("default branch".to_owned())),
+        };
+        if commit.is_none() {
+            return Err(lacks(format!("branch, tag or commit {label:?}")));
         }
-    }
-
-    /// The commit that holds the newest files, or `None` if they are on disk.
-    pub(crate) fn newest(&self) -> Option<Oid> {
-        self.commit.filter(|_| self.disk.is_none())
+        let (repository, label) = (Some(repository), label.to_owned());
+        let is_branch = named.is_some_and(|named| named.is_branch());
+        Ok(Self { store, disk: None, repository, commit, is_branch, label, version: None })
     }
 
     /// The files of a commit or, for `None`, those on disk.
     pub(crate) fn tree<'t>(
         &'t self,
-        commit: Option<Oid>,
+        commit: Option<CommitId>,
         stamps: &'t mut Stamps,
     ) -> Result<Box<dyn Tree + 't>, ReadError> {
-        match (commit, &self.repository, self.disk) {
-            (Some(commit), Some(repository), _) => {
-                Ok(Box::new(CommitTree::new(repository, commit)?))
-            }
-            (None, _, Some(folder)) => Ok(Box::new(DiskTree::new(folder, stamps)?)),
-            _ => {
-                Err(ReadError::Unavailable("another branch was checked out during the read".into()))
-            }
+        match commit {
+            Some(commit) => Ok(Box::new(self.commit_tree(commit)?)),
+            None => Ok(Box::new(DiskTree::new(self.disk.ok_or_else(moved)?, stamps)?)),
         }
     }
 
+    pub(super) fn commit_tree(&self, commit: CommitId) -> Result<CommitTree<'_>, ReadError> {
+        Ok(CommitTree::new(self.repository.as_deref().ok_or_else(moved)?, commit)?)
+    }
+
     /// The label's commit, then its first parent, and so on.
-    pub(crate) fn ancestry(&self) -> impl Iterator<Item = Result<Oid, git2::Error>> {
-        let mut next = self.commit;
-        std::iter::from_fn(move || {
-            let commit = self.repository.as_ref()?.find_commit(next.take()?);
-            Some(commit.map(|commit| {
-                next = commit.parent_ids().next();
-                commit.id()
-            }))
-        })
+    pub(crate) fn ancestry(&self) -> impl Iterator<Item = Result<CommitId, ReadError>> {
+        self.repository.iter().flat_map(|repository| repository.ancestry(self.commit))
     }
 
     /// Whether the load that left `footprint` in one of two commits surely gives the same in the other.
     pub(crate) fn loads_alike(
         &self,
         footprint: &mut Footprint,
-        commits: [Oid; 2],
-    ) -> Result<bool, git2::Error> {
-        self.repository.as_ref().map_or(Ok(false), |lease| footprint.is_same_in(lease, commits))
+        commits: [CommitId; 2],
+    ) -> Result<bool, ReadError> {
+        Ok(footprint.is_same_in(self.repository.as_deref().ok_or_else(moved)?, commits)?)
     }
 
-    pub(crate) fn summary(&self, commit: Oid) -> Option<CommitSummary> {
-        let commit = self.repository.as_ref()?.find_commit(commit).ok()?;
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        // Anything outside the years 1970 to 9999 is a mistake, and cannot be shown as a date.
-        let seconds = commit.time().seconds().clamp(0, 253_370_000_000).unsigned_abs();
-        Some(CommitSummary {
-            id: commit.id().to_string(),
-            author: text(commit.author().name_bytes()),
-            time: UNIX_EPOCH + Duration::from_secs(seconds),
-            subject: text(commit.summary_bytes().unwrap_or_default()),
-        })
+    pub(crate) fn summary(&self, commit: CommitId) -> Option<Commit> {
+        self.repository.as_ref()?.summary(commit)
     }
+
+    /// Loads exactly the files of `commit`.
+    pub(crate) fn load(
+        &self,
+        commit: CommitId,
+        selector: &Selector,
+    ) -> Result<(Layer, Footprint), ReadError> {
+        let mut tree = self.commit_tree(commit)?;
+        Ok((self.load_tree(&mut tree, Some(commit), selector)?, tree.footprint))
+    }
+
+    /// Loads the newest files or, if they are at fault and the label is a branch, the last good ones.
+    ///
+    /// A fault names the oldest commit that has had it since the files last loaded.
+    pub(super) fn load_last_good(
+        &self,
+        selector: &Selector,
+        stamps: &mut Stamps,
+    ) -> Result<Layer, ReadError> {
+        let newest = self.commit.filter(|_| self.disk.is_none());
+        let mut fault = match self.load_tree(&mut *self.tree(newest, stamps)?, newest, selector) {
+            Err(ReadError::Broken(fault)) => Arc::unwrap_or_clone(fault),
+            other => return other,
+        };
+        for commit in self.ancestry().take(MAX_ANCESTORS) {
+            let commit = commit?;
+            let mut tree = self.commit_tree(commit)?;
+            // Before the file was added, its application ran on the shared files alone, if at all.
+            if matches!(tree.find(&fault.file), Ok(None)) {
+                break;
+            }
+            match self.load_tree(&mut tree, Some(commit), selector) {
+                Ok(mut layer) if self.is_branch => {
+                    layer.origin.fault = Some(Arc::new(fault));
+                    return Ok(layer);
+                }
+                Ok(_) => break,
+                Err(ReadError::Broken(older)) if older.is_like(&fault) => {
+                    fault.commit.clone_from(&older.commit);
+                }
+                Err(ReadError::Broken(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Err(fault.into())
+    }
+
+    fn load_tree(
+        &self,
+        tree: &mut dyn Tree,
+        commit: Option<CommitId>,
+        selector: &Selector,
+    ) -> Result<Layer, ReadError> {
+        let Store { layout, context, .. } = self.store;
+        let (commit, label) = (commit.map(|commit| commit.to_string()), self.label.clone());
+        let sources = context.loader.load(tree, layout, selector, &label, commit.as_deref())?;
+        let version = commit.clone().or_else(|| self.version.clone());
+        let layout = Some(Arc::clone(layout));
+        Ok(Layer { origin: Origin { layout, label, commit, version, fault: None }, sources })
+    }
+}
+
+fn moved() -> ReadError {
+    ReadError::unavailable("another branch was checked out during the read")
 }

@@ -1,66 +1,114 @@
-//! A place that holds configuration files: a remote repository, a local one or a plain folder.
+//! The sources that consist of files: git repositories and plain folders.
+//!
+//! A [`FileSource`] routes each request to a [`Store`], which is one repository or folder. A [`Checkout`] is one label of
+//! a store, open for reading, and a [`Validator`] records what was read, so that a cached answer can be checked cheaply.
 
-mod backend;
+pub(crate) mod blame;
 mod checkout;
-mod local;
-mod open;
+mod context;
+mod folders;
+mod source;
 
-use std::{path::Path, sync::Arc, time::Instant};
-
-use git2::{Oid, Repository};
-
-use self::local::{Local, Located};
-pub(crate) use self::{
-    backend::Backend,
-    checkout::{Checkout, CommitSummary},
-    open::StoreContext,
+use std::{
+    path::{self, Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Instant,
 };
+
+use anyhow::{Context, ensure};
+use tokio::{sync::Semaphore, task::spawn_blocking};
+
+pub(crate) use self::{checkout::Checkout, context::StoreContext, source::FileSource};
 use crate::{
     error::ReadError,
-    git::{DefaultLabel, Freshness, Lease, Mirror, Named, Snapshot, find_commit},
-    tree::{Folder, SearchPaths, Stamps},
+    git::{DefaultLabel, Handle, Local, Located, Mirror, Named, OnDisk, Remote},
+    settings::{FolderSettings, GitSettings},
+    source::Freshness,
+    tree::{Folder, Layout, SearchPaths, Stamps, fixed_part},
 };
 
-#[derive(Debug)]
 pub(crate) struct Store {
-    /// Differs for each store that this process has opened.
-    pub(crate) id: u64,
+    /// Each store has its own, so its address identifies the store.
     pub(crate) layout: Arc<Layout>,
     kind: Kind,
+    context: Arc<StoreContext>,
+    /// A read has found its clone damaged, and that has not been repaired yet.
+    is_damaged: AtomicBool,
 }
 
-/// What can be said of a store without reading it.
-#[derive(Debug)]
-pub(crate) struct Layout {
-    /// The URI without credentials, or `file:` and the folder.
-    pub(crate) location: String,
-    pub(crate) search_paths: SearchPaths,
-    /// The applications whose names are in the URI, and which therefore own every file.
-    pub(crate) owner: Option<String>,
-    /// Whether it is a plain folder, whose labels name subfolders.
-    pub(crate) is_folder: bool,
-    pub(crate) skips_unknown_labels: bool,
-}
-
-#[derive(Debug)]
 enum Kind {
     Mirror { mirror: Mirror, default: DefaultLabel },
     Local(Local),
     Folder { folder: Folder, default_label: String, version: Option<String> },
 }
 
-/// What an answer from one store was made from. While this holds, so does the answer.
-#[derive(Debug)]
-pub(crate) struct Witness {
-    store: u64,
+/// What an answer from one store was made from. While that is unchanged, so is the answer.
+pub(crate) struct Validator {
+    layout: Arc<Layout>,
     /// What each label stood for in a mirror. `None` is a commit id, or nothing.
     labels: Vec<(Option<String>, Option<Named>)>,
-    pub(crate) stamps: Stamps,
-    /// Whether anything was read that can change: a branch or a folder.
-    pub(crate) saw_branch: bool,
+    stamps: Stamps,
+    /// Whether the folders in `stamps` are being watched.
+    is_watched: AtomicBool,
 }
 
 impl Store {
+    fn of_folder(
+        settings: FolderSettings,
+        context: &Arc<StoreContext>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let root = path::absolute(&settings.path).context("a folder needs a `path`")?;
+        let root: PathBuf = root.components().collect();
+        ensure!(root.is_dir(), "the configuration folder {} does not exist", root.display());
+        let search_paths =
+            SearchPaths::new(settings.search_root, &settings.search_paths, settings.label_folders)?;
+        // If the root is served, a search path that is a link must not lead out of it.
+        let served =
+            search_paths.templates().take(if settings.search_root { 1 } else { usize::MAX });
+        let served = served.map(|template| root.join(fixed_part(template))).collect();
+        let location = format!("file:{}", root.to_string_lossy().trim_end_matches('/'));
+        let kind = Kind::Folder {
+            folder: Folder { root, served, hidden: Arc::clone(&context.hidden) },
+            default_label: settings.default_label,
+            version: settings.version,
+        };
+        Ok(Self::new(Layout::of_folder(location, search_paths), kind, context))
+    }
+
+    /// `filled_in` says that the URI came from a request, so that the store may be one of many.
+    fn of_repository(
+        remote: Remote,
+        settings: &Arc<GitSettings>,
+        layout: Layout,
+        filled_in: bool,
+        context: &Arc<StoreContext>,
+    ) -> Result<Arc<Self>, ReadError> {
+        let mirror = |remote, checkout: Option<PathBuf>| {
+            let default = DefaultLabel::new(settings, checkout.is_some());
+            let mirror = Mirror::start(remote, settings, checkout, filled_in, &context.mirrors)?;
+            Ok::<_, ReadError>(Kind::Mirror { mirror, default })
+        };
+        let kind = match remote.local_path() {
+            None => mirror(remote, None)?,
+            Some(root) => match OnDisk::open(&root, settings, &context.hidden, filled_in)? {
+                OnDisk::CheckoutOf(origin) => mirror(origin, Some(root))?,
+                OnDisk::Standalone(local) => Kind::Local(local),
+            },
+        };
+        Ok(Self::new(layout, kind, context))
+    }
+
+    fn new(layout: Layout, kind: Kind, context: &Arc<StoreContext>) -> Arc<Self> {
+        let (layout, context) = (Arc::new(layout), Arc::clone(context));
+        let store = Self { layout, kind, context, is_damaged: false.into() };
+        // A write is only known to be unfinished if its folder was watched when it began, which may be before any read.
+        store.folder().into_iter().for_each(muster_properties::saved::watch);
+        Arc::new(store)
+    }
+
     pub(crate) fn mirror(&self) -> Option<&Mirror> {
         match &self.kind {
             Kind::Mirror { mirror, .. } => Some(mirror),
@@ -77,9 +125,9 @@ impl Store {
     }
 
     /// Fails if the store is read in place and its folder has gone, as when a mount is lost.
-    pub(crate) fn check_folder(&self) -> Result<(), ReadError> {
+    fn check_folder(&self) -> Result<(), ReadError> {
         let Some(folder) = self.folder() else { return Ok(()) };
-        folder.metadata().map(drop).map_err(|error| ReadError::unreadable(folder, &error))
+        folder.metadata().map(drop).map_err(|error| ReadError::unreadable(folder, error))
     }
 
     pub(crate) async fn refresh(&self, freshness: Freshness) -> Result<(), ReadError> {
@@ -89,110 +137,115 @@ impl Store {
         }
     }
 
-    /// A witness that has seen nothing yet.
-    pub(crate) fn witness(&self) -> Witness {
-        Witness { store: self.id, labels: Vec::new(), stamps: Stamps::begin(), saw_branch: false }
+    fn validator(&self) -> Validator {
+        let (layout, stamps) = (Arc::clone(&self.layout), Stamps::begin());
+        Validator { layout, labels: Vec::new(), stamps, is_watched: false.into() }
     }
 
     /// Whether reading again would give the same. Costs a hash look-up per label, or a `stat` per file.
-    pub(crate) fn confirms(&self, witness: &Witness, as_of: Instant) -> bool {
-        witness.store == self.id
+    fn is_unchanged(&self, validator: &Validator, as_of: Instant) -> bool {
+        Arc::ptr_eq(&validator.layout, &self.layout)
             && match &self.kind {
-                Kind::Mirror { mirror, default } => mirror.snapshot().is_ok_and(|snapshot| {
-                    let mut labels = witness.labels.iter();
-                    labels.all(|(label, named)| {
-                        find_in(&snapshot, default, label.as_deref()) == *named
-                    })
+                Kind::Mirror { mirror, default } => mirror.fetched().is_ok_and(|fetched| {
+                    let mut labels = validator.labels.iter();
+                    labels.all(|(label, named)| fetched.find(default, label.as_deref()) == *named)
                 }),
-                Kind::Local(_) | Kind::Folder { .. } => witness.stamps.hold(as_of),
+                Kind::Local(_) | Kind::Folder { .. } => validator.stamps.are_unchanged(as_of),
             }
     }
 
     /// Finds what a label stands for. Blocks.
-    pub(crate) fn check_out(
+    pub(crate) fn check_out(&self, label: Option<&str>) -> Result<Checkout<'_>, ReadError> {
+        self.check_out_recording(label, &mut self.validator())
+    }
+
+    fn check_out_recording(
         &self,
         label: Option<&str>,
-        witness: &mut Witness,
+        validator: &mut Validator,
     ) -> Result<Checkout<'_>, ReadError> {
         self.check_folder()?;
         match &self.kind {
             Kind::Mirror { mirror, default } => {
-                let snapshot = mirror.snapshot()?;
-                let named = find_in(&snapshot, default, label);
-                witness.labels.push((label.map(str::to_owned), named.clone()));
-                self.at(snapshot.open()?, named, default.or(label))
+                let fetched = mirror.fetched()?;
+                let named = fetched.find(default, label);
+                validator.labels.push((label.map(str::to_owned), named.clone()));
+                Checkout::of_commit(self, fetched.open()?, named, default.or(label))
             }
-            Kind::Local(local) => self.check_out_local(local, label, &mut witness.stamps),
-            Kind::Folder { folder, default_label, version } => {
-                Ok(Checkout::of_folder(folder, label.unwrap_or(default_label), version.clone()))
+            Kind::Local(local) => {
+                let repository = local.open()?;
+                match local.locate(&repository, label, &mut validator.stamps)? {
+                    Located::WorkTree { commit, label } => {
+                        let version = commit.map(|commit| commit.to_string());
+                        let checkout = Checkout::of_folder(self, &local.folder, &label, version);
+                        Ok(Checkout { repository: Some(repository), commit, ..checkout })
+                    }
+                    Located::Elsewhere(named) => {
+                        Checkout::of_commit(self, repository, named, local.default.or(label))
+                    }
+                }
             }
+            Kind::Folder { folder, default_label, version } => Ok(Checkout::of_folder(
+                self,
+                folder,
+                label.unwrap_or(default_label),
+                version.clone(),
+            )),
         }
     }
 
-    fn check_out_local<'a>(
-        &self,
-        local: &'a Local,
-        label: Option<&str>,
-        stamps: &mut Stamps,
-    ) -> Result<Checkout<'a>, ReadError> {
-        let repository = local.open()?;
-        let Located { named, in_work_tree } = local.locate(&repository, label, stamps)?;
-        if !in_work_tree {
-            return self.at(repository, named, local.default.or(label));
-        }
-        let (commit, label) = match &named {
-            Some(named) => (Some(named.target), named.short_name()),
-            None => (repository.refname_to_id("HEAD").ok(), "HEAD"),
-        };
-        Ok(Checkout::of_work_tree(&local.folder, repository, commit, label))
-    }
-
-    fn at(
-        &self,
-        repository: Lease,
-        named: Option<Named>,
-        label: Option<&str>,
-    ) -> Result<Checkout<'static>, ReadError> {
-        let location = &self.layout.location;
-        let unknown = |label| {
-            ReadError::NotFound(format!("{location} has no branch, tag or commit {label:?}"))
-        };
-        match (named, label) {
-            (Some(named), _) => {
-                let commit =
-                    peel(&repository, named.target)?.ok_or_else(|| unknown(named.short_name()))?;
-                Ok(Checkout::of_commit(repository, commit, named.short_name(), named.is_branch()))
-            }
-            (None, Some(label)) => {
-                let commit = find_commit(&repository, label)?.ok_or_else(|| unknown(label))?;
-                Ok(Checkout::of_commit(repository, commit, label, false))
-            }
-            (None, None) => Err(ReadError::NotFound(format!("{location} has no default branch"))),
+    /// `None` for a plain folder, or a repository that cannot be read. Blocks.
+    pub(crate) fn repository(&self) -> Option<Handle> {
+        match &self.kind {
+            Kind::Mirror { mirror, .. } => mirror.fetched().ok()?.open().ok(),
+            Kind::Local(local) => local.open().ok(),
+            Kind::Folder { .. } => None,
         }
     }
 
     /// Whether the commit has been fetched. Blocks.
     pub(crate) fn has_commit(&self, id: &str) -> bool {
-        let repository = match &self.kind {
-            Kind::Mirror { mirror, .. } => {
-                mirror.snapshot().ok().and_then(|snapshot| snapshot.open().ok())
-            }
-            Kind::Local(local) => local.open().ok(),
-            Kind::Folder { .. } => None,
-        };
-        repository.is_some_and(|repository| matches!(find_commit(&repository, id), Ok(Some(_))))
+        self.repository().is_some_and(|repository| matches!(repository.commit_id(id), Ok(Some(_))))
+    }
+
+    /// Passes on the outcome of a read, and notes if it shows that the clone is damaged.
+    pub(crate) fn note_damage<T>(&self, outcome: Result<T, ReadError>) -> Result<T, ReadError> {
+        if matches!(outcome, Err(ReadError::Unavailable(_))) && self.mirror().is_some() {
+            self.is_damaged.store(true, Relaxed);
+        }
+        outcome
     }
 }
 
-fn find_in(snapshot: &Snapshot, default: &DefaultLabel, label: Option<&str>) -> Option<Named> {
-    default.find(label, snapshot.head(), |reference| snapshot.target(reference))
-}
-
-/// The commit behind a reference's target, which may be an annotated tag, even of a file.
-fn peel(repository: &Repository, target: Oid) -> Result<Option<Oid>, git2::Error> {
-    let mut object = repository.find_object(target, None)?;
-    while let Some(tag) = object.as_tag() {
-        object = tag.target()?;
-    }
-    Ok(object.as_commit().map(git2::Commit::id))
+/// Runs `work` on the blocking pool. If it finds one of the clones damaged, that is cloned afresh and it runs once more.
+pub(crate) async fn offload<T: Send + 'static>(
+    permits: &Arc<Semaphore>,
+    stores: &[Arc<Store>],
+    work: impl Fn(&[Arc<Store>]) -> Result<T, ReadError> + Send + Sync + 'static,
+) -> Result<T, ReadError> {
+    let work = Arc::new(work);
+    let attempt = || {
+        let (permits, stores, work) = (Arc::clone(permits), stores.to_vec(), Arc::clone(&work));
+        async move {
+            let (permit, span) = (permits.acquire_owned().await, tracing::Span::current());
+            let task = spawn_blocking(move || {
+                // The work goes on even if the caller stops waiting, so it keeps the permit.
+                let _permit = permit;
+                span.in_scope(|| work(&stores))
+            });
+            task.await?
+        }
+    };
+    let error = match attempt().await {
+        Err(error @ ReadError::Unavailable(_)) => error,
+        other => return other,
+    };
+    let damaged = stores.iter().find(|store| store.is_damaged.load(Relaxed));
+    let Some((store, mirror)) = damaged.and_then(|store| Some((store, store.mirror()?))) else {
+        return Err(error);
+    };
+    tracing::warn!(error = %error.with_causes(), "repairing the clone");
+    mirror.repair().await;
+    store.is_damaged.store(false, Relaxed);
+    attempt().await
 }

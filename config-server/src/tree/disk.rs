@@ -10,7 +10,7 @@ use std::{
 use muster_properties::saved;
 
 use super::{
-    Entry, FolderVersion, Index, Indexes, Stamps, Tree, TreeError, check_size, index::TreeId,
+    Entry, FolderVersion, Index, Indexes, Stamps, Tree, TreeError, TreeId, check_size,
     is_git_folder, saves,
 };
 use crate::error::ReadError;
@@ -20,15 +20,22 @@ use crate::error::ReadError;
 pub(crate) struct Folder {
     pub(crate) root: PathBuf,
     /// Only what really lies in one of these is served.
-    pub(crate) fences: Vec<PathBuf>,
+    pub(crate) served: Vec<PathBuf>,
     /// The real paths of the server's own settings, keys and data, which are never served.
     pub(crate) hidden: Arc<[PathBuf]>,
+}
+
+impl Folder {
+    /// A folder all of which is served, except for `hidden`.
+    pub(crate) fn whole(root: PathBuf, hidden: Arc<[PathBuf]>) -> Self {
+        Self { served: vec![root.clone()], root, hidden }
+    }
 }
 
 pub(crate) struct DiskTree<'a> {
     folder: &'a Folder,
     real_root: PathBuf,
-    real_fences: Vec<PathBuf>,
+    real_served: Vec<PathBuf>,
     stamps: &'a mut Stamps,
     /// The folder in which a file was last missed. A writer that creates one there will be seen.
     watched: Option<PathBuf>,
@@ -40,16 +47,16 @@ impl<'a> DiskTree<'a> {
         let real_root = folder
             .root
             .canonicalize()
-            .map_err(|error| ReadError::unreadable(&folder.root, &error))?;
-        let real_fences =
-            folder.fences.iter().filter_map(|fence| fence.canonicalize().ok()).collect();
-        Ok(Self { folder, real_root, real_fences, stamps, watched: None })
+            .map_err(|error| ReadError::unreadable(&folder.root, error))?;
+        let real_served =
+            folder.served.iter().filter_map(|served| served.canonicalize().ok()).collect();
+        Ok(Self { folder, real_root, real_served, stamps, watched: None })
     }
 
     /// The real path of what is at `path`, if anything is that may be served.
     fn locate(&mut self, path: &str) -> Result<Option<PathBuf>, TreeError> {
         let given = self.folder.root.join(path);
-        if !self.folder.fences.iter().any(|fence| given.starts_with(fence)) {
+        if !self.folder.served.iter().any(|served| given.starts_with(served)) {
             return Ok(None);
         }
         if given.symlink_metadata().is_err() && !saves::reappears(&self.real_root.join(path)) {
@@ -61,7 +68,7 @@ impl<'a> DiskTree<'a> {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             Err(error) => return Err(TreeError::Refused(error.to_string())),
         };
-        let inside = self.real_fences.iter().find_map(|fence| real.strip_prefix(fence).ok());
+        let inside = self.real_served.iter().find_map(|served| real.strip_prefix(served).ok());
         let inside = inside.ok_or_else(TreeError::leads_outside)?;
         let hidden = inside.iter().filter_map(|name| name.to_str()).any(is_git_folder)
             || self.folder.hidden.iter().any(|hidden| real.starts_with(hidden));
@@ -78,9 +85,7 @@ impl<'a> DiskTree<'a> {
         self.stamps.note_edited(nearest);
         match given.symlink_metadata() {
             // Taking it for absent would serve the other files' values as if they were all.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                Err(failure(given, &error))
-            }
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(failure(given, error)),
             _ => Ok(None),
         }
     }
@@ -91,7 +96,7 @@ impl<'a> DiskTree<'a> {
         wanted: impl Fn(&fs::DirEntry) -> bool,
     ) -> Result<Vec<String>, TreeError> {
         let folder = self.folder.root.join(path);
-        let entries = fs::read_dir(&folder).map_err(|error| failure(&folder, &error))?;
+        let entries = fs::read_dir(&folder).map_err(|error| failure(&folder, error))?;
         let names = entries.flatten().filter(wanted).map(|entry| entry.file_name());
         // Kubernetes keeps a mounted folder's real files in `..data` and its like.
         Ok(names
@@ -105,7 +110,7 @@ impl Tree for DiskTree<'_> {
     fn find(&mut self, path: &str) -> Result<Option<Entry>, TreeError> {
         let Some(real) = self.locate(path)?.filter(|real| real.is_file()) else { return Ok(None) };
         check_size(real.metadata().map_or(0, |metadata| metadata.len()))?;
-        let (save, is_outdated) = saves::read(&real).map_err(|error| failure(&real, &error))?;
+        let (save, is_outdated) = saves::read(&real).map_err(|error| failure(&real, error))?;
         check_size(save.content.len() as u64)?;
         if is_outdated {
             self.stamps.note_unfinished();
@@ -144,9 +149,10 @@ impl Tree for DiskTree<'_> {
 
     fn index(&mut self, pattern: &str, caches: &Indexes) -> Result<Arc<Index>, TreeError> {
         let key = (TreeId::Disk(self.real_root.clone()), pattern.to_owned());
-        let holds =
-            |index: &Arc<Index>| index.stamps.iter().all(|it| it.held_at(self.stamps.as_of));
-        let index = match caches.indexes.get(&key).filter(holds) {
+        let is_current = |index: &Arc<Index>| {
+            index.stamps.iter().all(|it| it.were_unchanged_after(self.stamps.as_of))
+        };
+        let index = match caches.indexes.get(&key).filter(is_current) {
             Some(index) => index,
             // An index that another load is still building could miss a save that this read must see.
             None => {
@@ -164,7 +170,7 @@ impl Tree for DiskTree<'_> {
     }
 }
 
-fn failure(path: &Path, error: &io::Error) -> TreeError {
+fn failure(path: &Path, error: io::Error) -> TreeError {
     match error.kind() {
         ErrorKind::PermissionDenied => TreeError::Refused(error.to_string()),
         _ => ReadError::unreadable(path, error).into(),

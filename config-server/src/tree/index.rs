@@ -6,35 +6,33 @@
 
 use std::sync::Arc;
 
-use git2::Oid;
-
-use super::{Stamps, Tree, TreeError, search::matching_folders, stamps::Stamp};
+use super::{ObjectId, Stamps, Tree, TreeError, search::matching_folders, stamps::Stamp};
 use crate::cache::{self, Cache, Weigh};
 
 /// The caches of one set of search paths.
 #[derive(Debug)]
 pub(crate) struct Indexes {
     /// By the tree and the pattern.
-    pub(super) indexes: Cache<(TreeId, String), Index>,
+    pub(crate) indexes: Cache<(TreeId, String), Index>,
     listings: Cache<FolderVersion, Listing>,
 }
 
 impl Indexes {
     pub(super) fn new() -> Self {
-        Self { indexes: cache::holding(64 << 20), listings: cache::holding(32 << 20) }
+        Self { indexes: cache::by_weight(64 << 20), listings: cache::by_weight(32 << 20) }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum TreeId {
-    Git(Oid),
+pub(crate) enum TreeId {
+    Git(ObjectId),
     Disk(std::path::PathBuf),
 }
 
 /// Two folders with the same version hold the same names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum FolderVersion {
-    Git(Oid),
+    Git(ObjectId),
     Disk(Stamp),
 }
 
@@ -69,7 +67,7 @@ impl Weigh for Index {
 }
 
 impl Index {
-    pub(super) fn build(
+    pub(crate) fn build(
         tree: &mut dyn Tree,
         pattern: &str,
         caches: &Indexes,

@@ -1,8 +1,8 @@
-//! The files of one commit or folder. Paths are relative, with `/` between their parts.
+//! The files of one commit or folder, behind one trait, so that both are searched and loaded by the same code.
+//!
+//! Paths are relative, with `/` between their parts.
 
-mod commit;
 mod disk;
-mod footprint;
 mod index;
 mod saves;
 mod search;
@@ -10,19 +10,14 @@ mod stamps;
 
 use std::sync::Arc;
 
-use git2::Oid;
 use muster_properties::MAX_FILE_BYTES;
 
+use self::saves::Save;
 pub(crate) use self::{
-    commit::CommitTree,
     disk::{DiskTree, Folder},
-    footprint::Footprint,
-    search::{Folders, SearchPaths, fixed_part},
+    index::{FolderVersion, Index, Indexes, TreeId},
+    search::{Folders, Layout, SearchPaths, fixed_part},
     stamps::{FolderId, Stamps},
-};
-use self::{
-    index::{FolderVersion, Index, Indexes},
-    saves::Save,
 };
 use crate::error::ReadError;
 
@@ -46,11 +41,6 @@ pub(crate) trait Tree {
 
     /// The folders that a pattern with wildcards matches.
     fn index(&mut self, pattern: &str, caches: &Indexes) -> Result<Arc<Index>, TreeError>;
-
-    /// Takes what has been looked at so far, if this is a commit.
-    fn footprint(&mut self) -> Option<Footprint> {
-        None
-    }
 }
 
 /// A file.
@@ -60,12 +50,15 @@ pub(crate) struct Entry {
     pub(crate) real_path: String,
     pub(crate) id: ContentId,
     /// The content, if finding the id took reading it.
-    content: Option<Arc<Save>>,
+    pub(crate) content: Option<Arc<Save>>,
 }
+
+/// The id of a git object, padded with zeros if it is a SHA-1.
+pub(crate) type ObjectId = [u8; 32];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ContentId {
-    Blob(Oid),
+    Blob(ObjectId),
     Sha256([u8; 32]),
 }
 
@@ -79,24 +72,18 @@ pub(crate) enum TreeError {
 }
 
 impl TreeError {
-    fn leads_outside() -> Self {
+    pub(crate) fn leads_outside() -> Self {
         Self::Refused("it is a link that leads out of the served folder".into())
     }
 }
 
-impl From<git2::Error> for TreeError {
-    fn from(error: git2::Error) -> Self {
-        Self::Storage(error.into())
-    }
-}
-
-fn check_size(bytes: u64) -> Result<(), TreeError> {
+pub(crate) fn check_size(bytes: u64) -> Result<(), TreeError> {
     if bytes > MAX_FILE_BYTES as u64 {
         return Err(TreeError::Refused(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
     }
     Ok(())
 }
 
-fn is_git_folder(name: &str) -> bool {
+pub(crate) fn is_git_folder(name: &str) -> bool {
     name.eq_ignore_ascii_case(".git")
 }

@@ -18,10 +18,10 @@ use crate::cache::{self, Cache, Weigh};
 const REPLACEMENT: Duration = Duration::from_millis(50);
 
 /// By real path.
-static LAST_READ: LazyLock<Cache<PathBuf, Save>> = LazyLock::new(|| cache::holding(64 << 20));
+static LAST_READ: LazyLock<Cache<PathBuf, Save>> = LazyLock::new(|| cache::by_weight(64 << 20));
 
 #[derive(Debug)]
-pub(super) struct Save {
+pub(crate) struct Save {
     pub(super) id: ContentId,
     pub(super) content: Vec<u8>,
 }

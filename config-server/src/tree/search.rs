@@ -17,6 +17,25 @@ use crate::{
 /// Bounds what one request's wildcards may visit.
 const MAX_VISITS: usize = 100_000;
 
+/// What can be said of a repository or folder without reading it.
+#[derive(Debug)]
+pub(crate) struct Layout {
+    /// The URI without credentials, or `file:` and the folder.
+    pub(crate) location: String,
+    pub(crate) search_paths: SearchPaths,
+    /// The applications whose names are in the URI, and which therefore own every file.
+    pub(crate) owner: Option<String>,
+    /// Whether it is a plain folder, whose labels name subfolders.
+    pub(crate) is_folder: bool,
+    pub(crate) skips_unknown_labels: bool,
+}
+
+impl Layout {
+    pub(crate) fn of_folder(location: String, search_paths: SearchPaths) -> Self {
+        Self { location, search_paths, owner: None, is_folder: true, skips_unknown_labels: false }
+    }
+}
+
 /// Folder names with placeholders and Ant wildcards, lowest precedence first. The root is `""`.
 #[derive(Clone, Debug)]
 pub(crate) struct SearchPaths {

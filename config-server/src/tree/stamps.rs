@@ -26,7 +26,7 @@ pub(crate) struct Stamps {
     confirmed: Mutex<Instant>,
     /// `None` where nothing was found.
     seen: BTreeMap<PathBuf, Option<Stamp>>,
-    /// Those of indexes, which many answers share. An index that was replaced or evicted no longer holds.
+    /// Those of indexes, which many answers share. An index that was replaced or evicted counts as changed.
     shared: Vec<Weak<Stamps>>,
     /// Something is being written, or was changed so lately that a further change might leave its stamp as it is.
     inconclusive: bool,
@@ -122,28 +122,27 @@ impl Stamps {
         stamp
     }
 
-    pub(crate) fn still_hold(&self) -> bool {
-        self.hold(Instant::now())
-    }
-
-    /// Like [`still_hold`](Self::still_hold), but it trusts a check of an index that was made after `as_of`.
-    pub(crate) fn hold(&self, as_of: Instant) -> bool {
+    /// Whether nothing has changed. For an index, a check that began after `as_of` is trusted.
+    pub(crate) fn are_unchanged(&self, as_of: Instant) -> bool {
         !self.inconclusive
             && self.seen.iter().all(|(path, stamp)| stamp_now(path) == *stamp)
-            && self.shared.iter().all(|it| it.upgrade().is_some_and(|it| it.held_at(as_of)))
+            && self
+                .shared
+                .iter()
+                .all(|it| it.upgrade().is_some_and(|it| it.were_unchanged_after(as_of)))
     }
 
-    /// Whether they held at some time after `as_of`. All followers that one signal wakes share one check in this way.
-    pub(super) fn held_at(&self, as_of: Instant) -> bool {
+    /// Whether a check after `as_of` found no change. This lets all followers that one signal wakes share one check.
+    pub(super) fn were_unchanged_after(&self, as_of: Instant) -> bool {
         if !self.inconclusive && *self.confirmed.lock() > as_of {
             return true;
         }
         let began = Instant::now();
-        let hold = self.still_hold();
-        if hold {
+        let are_unchanged = self.are_unchanged(began);
+        if are_unchanged {
             *self.confirmed.lock() = began;
         }
-        hold
+        are_unchanged
     }
 
     /// Roughly the memory that it takes, without what is shared.

@@ -1,41 +1,36 @@
 //! Telling those who follow an application that its values changed.
 //!
-//! There is one signal for the whole server, which says only that something may have changed: a fetch, a save, or
-//! the poll timer. Each follower then asks the catalog, which nearly always answers from its cache, and compares
+//! There is one signal for the whole server, which says only that something may have changed: a source or
+//! the poll timer raises it. Each follower then asks the catalog, which nearly always answers from its cache, and compares
 //! digests. So a follower that is slow simply looks later, and nothing queues up for it.
 
-mod folders;
 mod watchers;
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
 use tokio::{sync::watch, time::sleep};
 
-use self::folders::FolderWatch;
-pub(crate) use self::watchers::{MAX_WATCHERS, Rejection, Watcher, WatcherEntry, Watchers, cut};
+pub(crate) use self::watchers::{MAX_WATCHERS, WatcherEntry, Watchers, truncate};
 use crate::{
     catalog::{Answer, Catalog},
     environment::Environment,
     error::ReadError,
-    git::Freshness,
     selector::Selector,
+    source::Freshness,
 };
 
 /// A file that never stops changing is taken as it is after this many waits.
 const MAX_SETTLE_WAITS: usize = 10;
 
 pub(crate) struct Changes {
-    catalog: Arc<Catalog>,
+    pub(crate) catalog: Arc<Catalog>,
     signal: watch::Sender<()>,
-    folders: FolderWatch,
 }
 
 impl Changes {
-    pub(crate) fn new(catalog: Arc<Catalog>, signal: watch::Sender<()>) -> Self {
-        Self { catalog, signal, folders: FolderWatch::default() }
+    pub(crate) fn new(catalog: Arc<Catalog>) -> Arc<Self> {
+        Arc::new(Self { catalog, signal: watch::Sender::new(()) })
     }
 
     /// Follows a selector. Changes from this moment on are not missed.
@@ -45,8 +40,7 @@ impl Changes {
             changes: Arc::clone(self),
             selector,
             signal: self.signal.subscribe(),
-            covered: Weak::new(),
-            told: None,
+            last: None,
         }
     }
 
@@ -60,7 +54,7 @@ impl Changes {
         self.signal.send_replace(());
     }
 
-    /// Raises the signal at each poll and after each save, for ever.
+    /// Raises the signal at each poll and whenever a source may have changed, for ever.
     pub(crate) async fn drive(&self, poll_interval: Duration) {
         let poll = async {
             loop {
@@ -68,16 +62,16 @@ impl Changes {
                 self.raise();
             }
         };
-        let saves = async {
+        let sources = join_all((0..self.catalog.sources.len()).map(|index| async move {
             loop {
-                self.folders.changed().await;
+                self.catalog.sources[index].changed().await;
                 self.raise();
-                // A checkout is thousands of events.
+                // This joins a burst of notifications, such as the thousands from a checkout.
                 sleep(Duration::from_millis(5)).await;
             }
-        };
-        // A fault is struck off when it is mended, even if its application does not ask again.
-        let mended = async {
+        }));
+        // A fault leaves the list when it is fixed, even if its application does not ask again.
+        let faults = async {
             let mut signal = self.subscribe();
             while signal.changed().await.is_ok() {
                 for (selector, _) in self.catalog.faults.list() {
@@ -85,7 +79,7 @@ impl Changes {
                 }
             }
         };
-        tokio::join!(poll, saves, mended);
+        tokio::join!(poll, sources, faults);
     }
 }
 
@@ -95,10 +89,8 @@ pub(crate) struct Follower {
     changes: Arc<Changes>,
     selector: Selector,
     signal: watch::Receiver<()>,
-    /// The answer whose folders are being watched. Weak, so that the cache alone decides what is kept.
-    covered: Weak<Answer>,
     /// The digest or error that was last returned.
-    told: Option<Result<[u8; 32], ReadError>>,
+    last: Option<Result<[u8; 32], String>>,
 }
 
 impl Follower {
@@ -115,35 +107,32 @@ impl Follower {
     /// Reads, whether or not anything changed.
     pub(crate) async fn read(&mut self, freshness: Freshness) -> Reading {
         let reading = self.settled(freshness).await.and_then(|answer| answer.outcome.clone());
-        self.told =
-            Some(reading.as_ref().map(|environment| *environment.digest()).map_err(Clone::clone));
+        self.last = Some(
+            reading
+                .as_ref()
+                .map(|environment| *environment.digest())
+                .map_err(ReadError::with_causes),
+        );
         reading
     }
 
-    /// Reads, and returns the result if it is news.
-    pub(crate) async fn news(&mut self) -> Option<Reading> {
-        let before = self.told.clone();
+    /// Reads, and returns the result if it differs from the last.
+    pub(crate) async fn read_if_changed(&mut self) -> Option<Reading> {
+        let before = self.last.clone();
         let reading = self.read(Freshness::Polled).await;
-        (self.told != before).then_some(reading)
+        (self.last != before).then_some(reading)
     }
 
-    /// An answer that no half-finished save has a part in.
+    /// An answer that contains no half-finished change.
     async fn settled(&mut self, freshness: Freshness) -> Result<Arc<Answer>, ReadError> {
         let catalog = &self.changes.catalog;
         let mut answer = catalog.answer(&self.selector, freshness).await?;
         for _ in 0..MAX_SETTLE_WAITS {
-            let stamps = answer.witnesses.iter().map(|witness| &witness.stamps);
-            let is_covered = self.covered.as_ptr() == Arc::as_ptr(&answer);
-            // What happened in a folder before it was watched takes another read to see.
-            let watches_more = !is_covered && self.changes.folders.cover(stamps.clone());
-            if watches_more {
-                catalog.note_poll();
-            }
-            self.covered = Arc::downgrade(&answer);
-            match stamps.filter_map(|stamps| stamps.unsettled_for()).max() {
-                Some(wait) => sleep(wait).await,
-                None if watches_more => {}
+            let snapshots = catalog.sources.iter().zip(&answer.snapshots);
+            match snapshots.filter_map(|(source, snapshot)| source.watch(snapshot)).max() {
                 None => break,
+                Some(Duration::ZERO) => catalog.note_poll(),
+                Some(wait) => sleep(wait).await,
             }
             answer = catalog.answer(&self.selector, Freshness::Polled).await?;
         }

@@ -1,7 +1,8 @@
-//! Who is watching, and what each has made of what it was sent.
+//! The open watches, with the version that each was sent and whether it applied or rejected that, for operators to see.
 
 use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
+use muster_proto::config::{Rejection, Watcher};
 use parking_lot::Mutex;
 
 use crate::{metrics::Metrics, selector::Selector};
@@ -10,27 +11,10 @@ pub(crate) const MAX_WATCHERS: usize = 100_000;
 /// The longest text that is kept from a watcher.
 const MAX_TEXT: usize = 1024;
 
-#[derive(Clone, Debug)]
-pub(crate) struct Watcher {
-    pub(crate) selector: Selector,
-    pub(crate) instance: String,
-    pub(crate) connected: SystemTime,
-    pub(crate) offered: String,
-    pub(crate) applied: Option<String>,
-    pub(crate) rejection: Option<Rejection>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Rejection {
-    /// The commits that brought the rejected values.
-    pub(crate) version: String,
-    pub(crate) reason: String,
-}
-
 #[derive(Debug)]
 pub(crate) struct Watchers {
     /// In the order in which they came.
-    entries: Mutex<BTreeMap<u64, Watcher>>,
+    entries: Mutex<BTreeMap<u64, (Selector, Watcher)>>,
     metrics: Metrics,
 }
 
@@ -47,24 +31,22 @@ impl Watchers {
         applied: Option<&str>,
     ) -> Option<WatcherEntry> {
         let watcher = Watcher {
-            selector,
-            instance: cut(instance),
-            connected: SystemTime::now(),
-            offered: String::new(),
-            applied: applied.map(cut),
-            rejection: None,
+            instance: truncate(instance),
+            connected: Some(SystemTime::now().into()),
+            applied_version: applied.map(truncate),
+            ..Watcher::default()
         };
         let mut entries = self.entries.lock();
         if entries.len() >= MAX_WATCHERS {
             return None;
         }
         let id = entries.last_key_value().map_or(0, |(last, _)| last + 1);
-        entries.insert(id, watcher);
+        entries.insert(id, (selector, watcher));
         self.metrics.watchers.inc();
         Some(WatcherEntry { watchers: Arc::clone(self), id })
     }
 
-    pub(crate) fn list(&self) -> Vec<Watcher> {
+    pub(crate) fn list(&self) -> Vec<(Selector, Watcher)> {
         self.entries.lock().values().cloned().collect()
     }
 }
@@ -77,35 +59,34 @@ pub(crate) struct WatcherEntry {
 
 impl WatcherEntry {
     pub(crate) fn renamed(&self, instance: &str) {
-        self.update(|watcher| watcher.instance = cut(instance));
+        self.update(|(_, it)| it.instance = truncate(instance));
     }
 
     pub(crate) fn offered(&self, version: String) {
-        self.update(|watcher| watcher.offered = version);
+        self.update(|(_, it)| it.offered_version = version);
     }
 
     pub(crate) fn applied(&self, version: &str) {
-        self.update(|watcher| (watcher.applied, watcher.rejection) = (Some(cut(version)), None));
+        self.update(|(_, it)| (it.applied_version, it.rejection) = (Some(truncate(version)), None));
     }
 
     /// The version that the watcher runs on, and the one that it has already rejected for `reason`.
     pub(crate) fn versions(&self, reason: &str) -> (Option<String>, Option<String>) {
-        let watcher = self.watchers.entries.lock()[&self.id].clone();
-        let same = watcher.rejection.filter(|earlier| earlier.reason == cut(reason));
-        (watcher.applied, same.map(|earlier| earlier.version))
+        let watcher = self.watchers.entries.lock()[&self.id].1.clone();
+        let same = watcher.rejection.filter(|earlier| earlier.reason == truncate(reason));
+        (watcher.applied_version, same.map(|earlier| earlier.version))
     }
 
     pub(crate) fn rejected(&self, version: &str, reason: &str) {
-        let (version, reason) = (cut(version), cut(reason));
+        let (version, reason) = (truncate(version), truncate(reason));
         self.watchers.metrics.rejections.inc();
-        self.update(|watcher| {
-            let Watcher { selector, instance, .. } = &watcher;
-            tracing::warn!(%selector, instance, version, reason, "an instance rejected its configuration");
+        self.update(|(selector, watcher)| {
+            tracing::warn!(%selector, instance = watcher.instance, version, reason, "an instance rejected its configuration");
             watcher.rejection = Some(Rejection { version, reason });
         });
     }
 
-    fn update(&self, change: impl FnOnce(&mut Watcher)) {
+    fn update(&self, change: impl FnOnce(&mut (Selector, Watcher))) {
         self.watchers.entries.lock().entry(self.id).and_modify(change);
     }
 }
@@ -117,7 +98,7 @@ impl Drop for WatcherEntry {
     }
 }
 
-pub(crate) fn cut(text: &str) -> String {
+pub(crate) fn truncate(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_TEXT)].to_owned()
 }
 

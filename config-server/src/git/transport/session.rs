@@ -1,4 +1,4 @@
-//! Git's packets, as a remote sends them: checked, and held to limits of size and time.
+//! Git's packets, as a remote sends them: checked, with limits on their size and time.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 use super::{Link, within};
 use crate::git::{
     error::{FetchError, quote},
+    fetched::Refs,
     labels::is_served,
-    snapshot::Refs,
 };
 
 /// The packet that ends a list.
@@ -44,17 +44,17 @@ pub(super) fn packet(text: String) -> String {
 pub(in crate::git) struct Advertisement {
     pub(in crate::git) refs: Refs,
     pub(in crate::git) format: ObjectFormat,
-    pub(super) capabilities: Vec<&'static str>,
+    pub(in crate::git) capabilities: Vec<&'static str>,
 }
 
 /// How much of one kind of data a remote may send in one fetch.
-struct Allowance {
+struct Quota {
     what: &'static str,
     mebibytes: u64,
     used: u64,
 }
 
-impl Allowance {
+impl Quota {
     fn new(mebibytes: u64, what: &'static str) -> Self {
         Self { what, mebibytes, used: 0 }
     }
@@ -75,8 +75,8 @@ pub(in crate::git) struct Session {
     timeout: Duration,
     /// How much longer the remote may keep us waiting, unless it sends more.
     credit: Duration,
-    objects: Allowance,
-    messages: Allowance,
+    objects: Quota,
+    messages: Quota,
     /// Whether the rest is a pack with no packets around it, as a remote without `side-band` sends it.
     is_bare_pack: bool,
     pub(super) stop: CancellationToken,
@@ -89,8 +89,8 @@ impl Session {
             received: BytesMut::new(),
             timeout,
             credit: timeout.saturating_mul(SLACK),
-            objects: Allowance::new(4096, "objects"),
-            messages: Allowance::new(16, "messages"),
+            objects: Quota::new(4096, "objects"),
+            messages: Quota::new(16, "messages"),
             is_bare_pack: false,
             stop,
         }
@@ -103,8 +103,8 @@ impl Session {
     /// Reads the list that the remote opens with. A list that is cut short is an error, and never a shorter list.
     pub(in crate::git) async fn advertisement(&mut self) -> Result<Advertisement, FetchError> {
         // Hosts also list what is not kept, such as every pull request.
-        let mut listed = Allowance::new(256, "references");
-        let mut kept = Allowance::new(16, "branches and tags");
+        let mut listed = Quota::new(256, "references");
+        let mut kept = Quota::new(16, "branches and tags");
         let mut targets = HashMap::new();
         let (mut head, mut format, mut capabilities) = (None, ObjectFormat::Sha1, Vec::new());
         let mut in_preamble = false;

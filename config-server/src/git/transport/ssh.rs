@@ -24,13 +24,13 @@ use super::{HostCheck, Transport, dial, private_key, within};
 use crate::git::error::{FetchError, quote};
 
 /// How much of the command's error output is kept.
-const MAX_COMPLAINT: usize = 2048;
+const MAX_STDERR: usize = 2048;
 
 pub(super) struct SshLink {
     session: Handle<HostCheck>,
     channel: Channel<Msg>,
     has_answered: bool,
-    complaint: Vec<u8>,
+    stderr: Vec<u8>,
     _socket: AbortOnDropHandle<()>,
 }
 
@@ -79,7 +79,7 @@ impl SshLink {
             Ok(channel)
         })
         .await?;
-        Ok(Self { session, channel, has_answered: false, complaint: Vec::new(), _socket })
+        Ok(Self { session, channel, has_answered: false, stderr: Vec::new(), _socket })
     }
 
     pub(super) async fn send(&mut self, request: Bytes) -> Result<(), FetchError> {
@@ -95,7 +95,7 @@ impl SshLink {
                     return Ok(Some(data));
                 }
                 ChannelMsg::ExtendedData { data, .. } => {
-                    self.complaint.extend(data.iter().take(MAX_COMPLAINT - self.complaint.len()));
+                    self.stderr.extend(data.iter().take(MAX_STDERR - self.stderr.len()));
                 }
                 // A shell has these statuses for a command that it could not run, or that a signal ended.
                 ChannelMsg::ExitStatus { exit_status: 126 | 127 | 129..=192 }
@@ -105,12 +105,12 @@ impl SshLink {
                 _ => {}
             }
         }
-        if self.has_answered || self.complaint.is_empty() {
+        if self.has_answered || self.stderr.is_empty() {
             Ok(None)
         } else if has_crashed {
-            Err(anyhow!("the remote failed: {}", quote(&self.complaint)).into())
+            Err(anyhow!("the remote failed: {}", quote(&self.stderr)).into())
         } else {
-            Err(FetchError::declined(&self.complaint))
+            Err(FetchError::declined(&self.stderr))
         }
     }
 

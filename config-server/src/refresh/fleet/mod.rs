@@ -12,12 +12,12 @@ use muster_proto::{
 use tokio::time::Instant;
 
 use super::{
-    instance::{Facts, Instance, Outcome, Registration},
+    instance::{Instance, Outcome, Progress, Registration},
     readers::Reads,
 };
 
-/// Each instance's facts, by service and address.
-pub(super) type SavedFleet = BTreeMap<String, BTreeMap<String, Facts>>;
+/// Each instance's progress, by service and address.
+pub(super) type SavedFleet = BTreeMap<String, BTreeMap<String, Progress>>;
 
 #[derive(Debug)]
 pub(super) struct Fleet {
@@ -58,10 +58,10 @@ impl Fleet {
     }
 
     pub(super) fn to_saved(&self) -> SavedFleet {
-        let facts = |(address, it): (&String, &Instance)| (address.clone(), it.facts.clone());
+        let progress = |(address, it): (&String, &Instance)| (address.clone(), it.progress.clone());
         let services = self.services.iter();
         services
-            .map(|(name, it)| (name.clone(), it.instances.iter().map(facts).collect()))
+            .map(|(name, it)| (name.clone(), it.instances.iter().map(progress).collect()))
             .collect()
     }
 
@@ -106,19 +106,19 @@ impl Fleet {
     pub(super) fn queue(
         &mut self,
         service: Option<&str>,
-        chosen: impl Fn(&Facts) -> bool,
+        chosen: impl Fn(&Progress) -> bool,
         now: Instant,
     ) -> Vec<(String, String)> {
         let mut queued = Vec::new();
         let named = |name: &String| service.is_none_or(|wanted| wanted == name);
         for (name, service) in self.services.iter_mut().filter(|(name, _)| named(name)) {
-            if !service.instances.values().any(|instance| chosen(&instance.facts)) {
+            if !service.instances.values().any(|instance| chosen(&instance.progress)) {
                 continue;
             }
             for (address, instance) in &mut service.instances {
-                instance.write_off_if_away(now);
-                if chosen(&instance.facts) {
-                    instance.fall_behind(now);
+                instance.stop_waiting_if_away(now);
+                if chosen(&instance.progress) {
+                    instance.mark_outdated(now);
                     queued.push((name.clone(), address.clone()));
                 }
             }
@@ -128,7 +128,8 @@ impl Fleet {
 
     /// The services that have an instance whose profiles and label are unknown.
     pub(super) fn unfollowed(&self) -> Vec<String> {
-        let has_one = |service: &Service| service.instances.values().any(|it| !it.facts.followed);
+        let has_one =
+            |service: &Service| service.instances.values().any(|it| !it.progress.followed);
         self.services.iter().filter(|(_, it)| has_one(it)).map(|(name, _)| name.clone()).collect()
     }
 
@@ -161,7 +162,8 @@ impl Fleet {
             let is_halted = service.is_halted(self.at_once);
             for (address, instance) in service.instances.iter().filter(|it| wanted(name, it.0)) {
                 let Some(mut state) = instance.state() else { continue };
-                let Facts { id, versions, refreshed, mut failure, .. } = instance.facts.clone();
+                let Progress { id, versions, refreshed, mut failure, .. } =
+                    instance.progress.clone();
                 if is_halted && state == RefreshState::Pending && !instance.is_away() {
                     state = RefreshState::Failed;
                     failure = Some(

@@ -7,9 +7,10 @@ use std::{
 
 use git2::{FileMode, ObjectType, Oid, Repository};
 
-use super::{
-    ContentId, Entry, FolderVersion, Footprint, Index, Indexes, Tree, TreeError, check_size,
-    index::TreeId, is_git_folder,
+use super::Footprint;
+use crate::tree::{
+    ContentId, Entry, FolderVersion, Index, Indexes, ObjectId, Tree, TreeError, TreeId, check_size,
+    is_git_folder,
 };
 
 /// As many as Linux follows.
@@ -20,7 +21,8 @@ pub(crate) struct CommitTree<'a> {
     root: Oid,
     /// libgit2 does not keep the largest folders, and would parse one again for each path through it.
     folders: HashMap<Oid, git2::Tree<'a>>,
-    footprint: Footprint,
+    /// What has been looked at so far.
+    pub(crate) footprint: Footprint,
 }
 
 enum Node {
@@ -121,7 +123,7 @@ impl Tree for CommitTree<'_> {
     fn find(&mut self, path: &str) -> Result<Option<Entry>, TreeError> {
         Ok(match self.walk(path)? {
             Some(Node::File { real_path, id }) => {
-                Some(Entry { real_path, id: ContentId::Blob(id), content: None })
+                Some(Entry { real_path, id: ContentId::Blob(padded(id)), content: None })
             }
             _ => None,
         })
@@ -129,13 +131,9 @@ impl Tree for CommitTree<'_> {
 
     fn read(&mut self, entry: Entry) -> Result<Vec<u8>, TreeError> {
         match entry.id {
-            ContentId::Blob(id) => self.blob(id),
+            ContentId::Blob(id) => self.blob(Oid::from_bytes(&id[..self.root.as_bytes().len()])?),
             ContentId::Sha256(_) => unreachable!("a commit's files are blobs"),
         }
-    }
-
-    fn footprint(&mut self) -> Option<Footprint> {
-        Some(std::mem::take(&mut self.footprint))
     }
 
     fn is_folder(&mut self, path: &str) -> Result<bool, TreeError> {
@@ -153,14 +151,18 @@ impl Tree for CommitTree<'_> {
     }
 
     fn folder_version(&mut self, path: &str) -> Result<Option<FolderVersion>, TreeError> {
-        Ok(self.folder(path)?.map(FolderVersion::Git))
+        Ok(self.folder(path)?.map(padded).map(FolderVersion::Git))
     }
 
     fn index(&mut self, pattern: &str, caches: &Indexes) -> Result<Arc<Index>, TreeError> {
         self.footprint.note_every_folder();
-        let key = (TreeId::Git(self.root), pattern.to_owned());
+        let key = (TreeId::Git(padded(self.root)), pattern.to_owned());
         caches
             .indexes
             .get_or_insert_with(&key, || Index::build(self, pattern, caches).map(Arc::new))
     }
+}
+
+fn padded(id: Oid) -> ObjectId {
+    std::array::from_fn(|at| id.as_bytes().get(at).copied().unwrap_or_default())
 }

@@ -1,4 +1,4 @@
-//! Notices of saves in the folders that followers' files come from.
+//! File system notifications for the folders that watchers' files come from.
 //!
 //! They only make a change arrive sooner. Where they fail, as on NFS, the poll finds it.
 
@@ -10,7 +10,6 @@ use tokio::sync::Notify;
 
 use crate::tree::{FolderId, Stamps};
 
-#[derive(Default)]
 pub(super) struct FolderWatch {
     changed: Arc<Notify>,
     state: Mutex<State>,
@@ -24,18 +23,13 @@ struct State {
 }
 
 impl FolderWatch {
-    pub(super) async fn changed(&self) {
-        self.changed.notified().await;
+    pub(super) fn new(changed: Arc<Notify>) -> Self {
+        Self { changed, state: Mutex::default() }
     }
 
     /// Watches every folder that the stamps depend on, and says whether any was not watched before.
-    pub(super) fn cover<'a>(&self, stamps: impl Iterator<Item = &'a Stamps>) -> bool {
-        let mut more = false;
-        for stamps in stamps {
-            more |= self.cover_own(stamps);
-            stamps.shared().for_each(|shared| more |= self.cover_own(&shared));
-        }
-        more
+    pub(super) fn cover(&self, stamps: &Stamps) -> bool {
+        stamps.shared().fold(self.cover_own(stamps), |more, shared| more | self.cover_own(&shared))
     }
 
     fn cover_own(&self, stamps: &Stamps) -> bool {

@@ -1,41 +1,130 @@
-//! Which of a source's stores answers a request.
+//! One entry of `sources` as a [`Source`]: it picks the store that answers a request, and loads that store's files.
 
-use std::sync::Arc;
+use std::{
+    slice,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use anyhow::{Context, bail, ensure};
 use quick_cache::sync::Cache;
 use url::Url;
 use wildmatch::WildMatch;
 
-use super::{Layout, Store, StoreContext};
+use super::{Store, StoreContext, Validator, blame, offload};
 use crate::{
     cache,
-    error::ReadError,
-    git::{Freshness, Remote},
+    error::{Fault, ReadError},
+    git::Remote,
     selector::{Selector, fill},
     settings::{GitSettings, SourceSettings},
-    tree::SearchPaths,
+    source::{Freshness, Request, Snapshot, Source, async_trait},
+    tree::{Layout, SearchPaths},
 };
 
 /// How many repositories one URI with placeholders keeps open. The least used are closed and deleted.
 const MAX_FILLED_IN: usize = 1024;
 
-/// One entry of `sources`.
-#[derive(Debug)]
-pub(crate) enum Backend {
+pub(crate) enum FileSource {
     Folder(Arc<Store>),
     Git { special: Vec<Route>, default: Box<Route> },
 }
 
-impl Backend {
-    pub(crate) fn new(settings: &SourceSettings, context: &StoreContext) -> anyhow::Result<Self> {
-        let git = match (&settings.git, &settings.folder) {
-            (Some(git), None) => git,
-            (None, Some(folder)) => {
-                return Ok(Self::Folder(watched(Store::of_folder(folder, context)?)));
+#[async_trait]
+impl Source for FileSource {
+    async fn load(&self, request: &Request<'_>) -> Result<Snapshot, ReadError> {
+        let Request { selector, as_of, decrypts, .. } = *request;
+        // `revalidate` has just waited for any fetch that the request needs.
+        let (store, selector) = (self.store(selector, Freshness::Polled).await?, selector.clone());
+        let load = move |stores: &[Arc<Store>]| {
+            let request =
+                Request { selector: &selector, freshness: Freshness::Polled, as_of, decrypts };
+            stores[0].note_damage(load_labels(&stores[0], &request))
+        };
+        offload(&store.context.loads, slice::from_ref(&store), load).await
+    }
+
+    async fn revalidate(
+        &self,
+        request: &Request<'_>,
+        cached: Option<&Snapshot>,
+    ) -> Result<bool, ReadError> {
+        let store = self.store(request.selector, request.freshness).await?;
+        let validator = cached.and_then(Snapshot::state::<Validator>);
+        Ok(validator.is_some_and(|validator| store.is_unchanged(validator, request.as_of)))
+    }
+
+    async fn changed(&self) {
+        self.context().mirrors.changed.notified().await;
+    }
+
+    fn watch(&self, snapshot: &Snapshot) -> Option<Duration> {
+        let Validator { stamps, is_watched, .. } = snapshot.state()?;
+        let watches_more = !is_watched.load(Relaxed) && self.context().folders.cover(stamps);
+        is_watched.store(true, Relaxed);
+        // What happened in a folder before it was watched takes another read to see.
+        if watches_more { Some(Duration::ZERO) } else { stamps.unsettled_for() }
+    }
+
+    /// Only the store for requests that match no pattern counts.
+    fn readiness(&self) -> Result<(), ReadError> {
+        let store = match self {
+            Self::Folder(store) => Some(Arc::clone(store)),
+            Self::Git { default, .. } => default.stores.peek(&default.remote.uri),
+        };
+        let Some(store) = store else { return Ok(()) };
+        if store.mirror().is_some_and(|mirror| mirror.fetched().is_err()) {
+            return Err(ReadError::unavailable("the repository has not been cloned yet"));
+        }
+        store.check_folder()
+    }
+}
+
+/// Loads each of the request's labels, and stops at the first fault. Blocks.
+fn load_labels(store: &Store, request: &Request<'_>) -> Result<Snapshot, ReadError> {
+    let (selector, mut validator, mut is_pinned) = (request.selector, store.validator(), true);
+    validator.stamps.as_of = request.as_of;
+    let mut load = || {
+        let (mut layers, mut unknown) = (Vec::new(), None);
+        for label in selector.labels() {
+            let checkout = match store.check_out_recording(label, &mut validator) {
+                Err(error @ ReadError::NotFound(_)) if store.layout.skips_unknown_labels => {
+                    unknown = Some(error);
+                    continue;
+                }
+                checkout => checkout?,
+            };
+            is_pinned &= !checkout.is_branch;
+            let mut layer = checkout.load_last_good(selector, &mut validator.stamps)?;
+            for source in layer.sources.iter_mut().filter(|_| request.decrypts) {
+                if let Err((key, fault)) = source.decrypt(&store.context.cipher) {
+                    let commit = blame::value(&checkout, selector, source, &key)?;
+                    return Err(ReadError::from(Fault { commit, ..fault }));
+                }
             }
+            layers.push(layer);
+        }
+        unknown.filter(|_| layers.is_empty()).map_or(Ok(layers), Err)
+    };
+    let mut snapshot = match load() {
+        Err(ReadError::Broken(fault)) => Snapshot::of(Err(fault)),
+        layers => Snapshot::of(Ok(layers?)),
+    };
+    (snapshot.is_pinned, snapshot.state_weight) = (is_pinned, validator.stamps.weight());
+    Ok(snapshot.with_state(validator))
+}
+
+impl FileSource {
+    pub(crate) fn new(
+        settings: SourceSettings,
+        context: &Arc<StoreContext>,
+    ) -> anyhow::Result<Self> {
+        let mut git = match (settings.git, settings.folder) {
+            (Some(git), None) => git,
+            (None, Some(folder)) => return Ok(Self::Folder(Store::of_folder(folder, context)?)),
             _ => bail!("each source needs either `git` or `folder`"),
         };
+        git.decrypt_credentials(&context.cipher)?;
         ensure!(git.patterns.is_empty(), "`patterns` belongs in an entry of `repos`");
         let well_formed =
             |entry: &GitSettings| !entry.patterns.is_empty() && entry.repos.is_empty();
@@ -44,13 +133,13 @@ impl Backend {
             "each entry of `repos` needs `patterns`, and no `repos`"
         );
         let mut special: Vec<_> =
-            git.family().map(|git| Route::new(git, context)).collect::<Result<_, _>>()?;
+            git.with_repos().map(|git| Route::new(git, context)).collect::<Result<_, _>>()?;
         let default = special.pop().context("no default repository")?;
         default.open_early()?;
         for route in &special {
             // One team's missing repository must not keep the others from being served.
             if let Err(error) = route.open_early() {
-                tracing::warn!(%error, "cannot open a repository");
+                tracing::warn!(error = %error.with_causes(), "cannot open a repository");
             }
         }
         Ok(Self::Git { special, default: Box::new(default) })
@@ -92,45 +181,35 @@ impl Backend {
         }
     }
 
-    /// Why requests that match no pattern cannot be answered, if they cannot.
-    pub(crate) fn readiness(&self) -> Result<(), String> {
-        let store = match self {
-            Self::Folder(store) => Some(Arc::clone(store)),
-            Self::Git { default, .. } => default.stores.peek(&default.remote.uri),
-        };
-        let Some(store) = store else { return Ok(()) };
-        if store.mirror().is_some_and(|mirror| mirror.snapshot().is_err()) {
-            return Err("the repository has not been cloned yet".into());
+    fn context(&self) -> &StoreContext {
+        match self {
+            Self::Folder(store) => &store.context,
+            Self::Git { default, .. } => &default.context,
         }
-        store.check_folder().map_err(|error| error.to_string())
     }
 }
 
 /// One configured URI, and the stores that it has led to.
-#[derive(Debug)]
 pub(crate) struct Route {
     patterns: Vec<WildMatch>,
     remote: Remote,
     search_paths: SearchPaths,
     settings: Arc<GitSettings>,
     stores: Cache<String, Arc<Store>>,
-    context: StoreContext,
+    context: Arc<StoreContext>,
 }
 
 impl Route {
-    fn new(settings: GitSettings, context: &StoreContext) -> anyhow::Result<Self> {
+    fn new(settings: GitSettings, context: &Arc<StoreContext>) -> anyhow::Result<Self> {
         let remote = Remote::parse(settings.uri.expose())?;
         if let Some(proxy) = settings.proxy.as_ref().filter(|proxy| !proxy.expose().is_empty()) {
             let valid = Url::parse(proxy.expose()).is_ok_and(|url| url.has_host());
             ensure!(valid, "git.proxy must be a URL such as http://proxy:3128");
         }
+        let patterns = settings.patterns.iter().flat_map(|pattern| variants(pattern.trim()));
         Ok(Self {
-            patterns: settings
-                .patterns
-                .iter()
-                .flat_map(|pattern| variants(pattern.trim()))
-                .collect(),
-            stores: cache::counting(if remote.uri.contains('{') { MAX_FILLED_IN } else { 2 }),
+            patterns: patterns.collect(),
+            stores: cache::by_count(if remote.uri.contains('{') { MAX_FILLED_IN } else { 2 }),
             remote,
             search_paths: SearchPaths::new(true, &settings.search_paths, false)?,
             settings: Arc::new(settings),
@@ -201,15 +280,8 @@ impl Route {
             };
             let (remote, filled_in) = (self.remote.at(uri), self.has_placeholders());
             Store::of_repository(remote, &self.settings, layout, filled_in, &self.context)
-                .map(watched)
         })
     }
-}
-
-/// A write is only known to be unfinished if its folder was watched when it began, which may be before the first read.
-fn watched(store: Store) -> Arc<Store> {
-    store.folder().into_iter().for_each(muster_properties::saved::watch);
-    Arc::new(store)
 }
 
 /// A pattern without a profile stands for every profile, and one with a profile lets more follow it.

@@ -1,34 +1,30 @@
-//! What readers see of a clone.
+//! What readers see of a clone. Each fetch that brings a change makes a new value, so no reader sees half a fetch.
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use git2::{Oid, Repository};
 
-use super::{Handles, Lease, labels::is_branch};
+use super::{DefaultLabel, Handle, Named, labels::is_branch, repository::Pool};
 
 /// The remote's branches and tags as of one fetch, and the objects behind them.
 #[derive(Debug)]
-pub(crate) struct Snapshot {
+pub(crate) struct Fetched {
     pub(super) refs: Refs,
-    objects: Arc<Handles>,
+    objects: Arc<Pool>,
 }
 
-impl Snapshot {
+impl Fetched {
     pub(super) fn new(clone: PathBuf, refs: Refs) -> Self {
-        Self { refs, objects: Handles::new(clone) }
+        Self { refs, objects: Pool::new(clone) }
     }
 
-    pub(crate) fn target(&self, reference: &str) -> Option<Oid> {
-        self.refs.targets.get(reference).copied()
+    /// The branch or tag that a request's label stands for.
+    pub(crate) fn find(&self, default: &DefaultLabel, label: Option<&str>) -> Option<Named> {
+        default.find(label, self.refs.head.as_deref(), |name| self.refs.targets.get(name).copied())
     }
 
-    /// The full name of the remote's default branch.
-    pub(crate) fn head(&self) -> Option<&str> {
-        self.refs.head.as_deref()
-    }
-
-    pub(crate) fn open(&self) -> Result<Lease, git2::Error> {
-        self.objects.lease()
+    pub(crate) fn open(&self) -> Result<Handle, git2::Error> {
+        self.objects.get()
     }
 }
 
