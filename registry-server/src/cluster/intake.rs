@@ -62,6 +62,11 @@ impl Intake {
         self.publishers.lock().get(&node).map_or(0, |publisher| publisher.last_beacon)
     }
 
+    #[cfg(test)]
+    pub(super) fn is_due(&self, node: NodeId) -> bool {
+        self.publishers.lock().get(&node).is_some_and(|publisher| publisher.due)
+    }
+
     /// Says whether the beacon is new. A dead node's last one goes on being relayed for a while.
     pub(super) fn note_beacon(&self, node: NodeId, version: u64) -> bool {
         let mut publishers = self.publishers.lock();

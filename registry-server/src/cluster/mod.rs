@@ -7,6 +7,8 @@ mod beacon;
 mod drain;
 mod error;
 mod gossip;
+#[cfg(test)]
+mod in_memory;
 mod intake;
 mod join;
 mod keys;

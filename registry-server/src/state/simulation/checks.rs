@@ -1,5 +1,7 @@
-//! What must hold. Beside each core runs an ideal of what it should know, which travels with the beacons and owes nothing
-//! to what the core chose to publish.
+//! The invariants of a cluster.
+//!
+//! Beside each node the simulation tracks what a perfect registry would know in its place. That knowledge passes from
+//! node to node when a beacon does, and owes nothing to what the nodes chose to publish.
 
 use std::{collections::BTreeMap, sync::Arc, task::Waker};
 
@@ -9,9 +11,10 @@ use super::{
     CLIENTS, HOLD, Millis, World,
     client::{FIELDS, SHORTEST_LEASE, edited_value, serial_of},
     node::Node,
+    rules,
 };
 use crate::{
-    model::{Lease, Listing, Stamp, Status, Tick},
+    model::{InstanceKey, Lease, Listing, NodeId, Stamp, Status, Tick},
     state::{Change, State, Update, WatcherId, WatcherInfo, figures::Census},
 };
 
@@ -37,10 +40,19 @@ impl Knowledge {
     }
 }
 
+/// What a node's beacon stands for.
+pub(super) struct Published {
+    knows: Knowledge,
+    sessions: BTreeMap<usize, u64>,
+}
+
+/// A beacon that a node has received.
 pub(super) struct Beacon {
-    pub(super) tally: u64,
-    pub(super) knows: Knowledge,
-    pub(super) tenures: BTreeMap<usize, u64>,
+    version: u64,
+    /// `None` if the node got it by joining, when it may already have been old.
+    arrived_after: Option<Millis>,
+    /// Its sender's, if all that came before it had arrived.
+    sessions: BTreeMap<usize, u64>,
 }
 
 /// Listings by id.
@@ -54,7 +66,7 @@ fn view_of(state: &State) -> View {
         .collect()
 }
 
-/// The clients that read one node: a watcher, and one that polls the recent changes.
+/// The clients that read one node: a caller that watches, and one that polls the recent changes.
 pub(super) struct Readers {
     watcher: WatcherId,
     watched: View,
@@ -65,12 +77,12 @@ pub(super) struct Readers {
 }
 
 impl Readers {
-    pub(super) fn new(state: &mut State) -> Self {
+    pub(super) fn new(state: &mut State, node: NodeId) -> Self {
         let info = WatcherInfo {
-            id: "watcher".into(),
+            id: node.to_string().into(),
             name: "watcher".into(),
             client: [127, 0, 0, 1].into(),
-            observer: true,
+            observer: false,
             may_discover: Box::new(|_| true),
         };
         let watcher = state.open_watch(info).unwrap();
@@ -84,10 +96,14 @@ impl Readers {
         }
     }
 
+    pub(super) fn calls(&self, key: &InstanceKey) -> bool {
+        self.watched.get(&key.id).is_some_and(|listing| listing.status() == Status::Up)
+    }
+
     fn check(&mut self, state: &mut State) -> Result<()> {
         let view = view_of(state);
         while let Some(update) = state.next_update(self.watcher, Waker::noop()) {
-            let Update::Service { service, snapshot, listings, removals, .. } = update else {
+            let Update::Service { service, revision, snapshot, listings, removals } = update else {
                 continue;
             };
             if snapshot {
@@ -95,6 +111,7 @@ impl Readers {
             }
             self.watched.extend(listings.into_iter().map(|listing| (listing.id.clone(), listing)));
             removals.iter().for_each(|(id, _)| _ = self.watched.remove(id));
+            state.acknowledge(self.watcher, &service, revision);
         }
         ensure!(self.watched == view, "a watcher's copy differs from the view");
 
@@ -128,25 +145,43 @@ impl Readers {
 }
 
 impl World {
-    pub(super) fn check(&mut self) -> Result<()> {
-        for index in 0..self.machines.len() {
-            self.check_listings(index)?;
-            // Readers lag, so that several changes are merged.
-            if let Some(node) = self.machines[index].node.as_mut().filter(|_| self.rng.u8(..8) == 0)
-            {
-                node.readers.check(&mut node.state).with_context(|| format!("on node {index}"))?;
+    /// Passes knowledge along with the beacons that have arrived since the last step.
+    pub(super) async fn follow_beacons(&mut self) {
+        let now = self.now();
+        for node in self.machines.iter_mut().filter_map(|machine| machine.node.as_mut()) {
+            let (own_version, beacons) = node.cluster.versions().await;
+            for (peer, version, is_applied) in beacons {
+                let published = self.published.range((peer, 0)..(peer, version)).next_back();
+                let published = published.map(|(_, it)| it).filter(|_| is_applied);
+                published.inspect(|published| node.knows.merge(&published.knows));
+                if node.beacons.get(&peer).is_none_or(|last| last.version != version) {
+                    let sessions = published.map(|it| it.sessions.clone()).unwrap_or_default();
+                    let beacon = Beacon { version, arrived_after: node.observed_at, sessions };
+                    node.beacons.insert(peer, beacon);
+                }
             }
+            node.observed_at = node.registry.with(|state| state.is_serving()).then_some(now);
+            let published =
+                Published { knows: node.knows.clone(), sessions: node.sessions.clone() };
+            self.published.insert((node.id, own_version), published);
         }
-        Ok(())
     }
 
-    pub(super) fn check_listings(&mut self, machine: usize) -> Result<()> {
-        for index in 0..CLIENTS {
-            let Some(node) = &self.machines[machine].node else { break };
-            let serial =
-                self.check_listing(node, index).with_context(|| self.describe(index, machine))?;
-            let newest = &mut self.machines[machine].node.as_mut().unwrap().readers.newest[index];
-            *newest = serial.max(*newest);
+    pub(super) fn check_nodes(&mut self, readers_lag: bool) -> Result<()> {
+        for machine in 0..self.machines.len() {
+            let Some(node) = &self.machines[machine].node else { continue };
+            let mut newest = node.readers.newest;
+            for (index, newest) in newest.iter_mut().enumerate() {
+                let serial = node.registry.with(|state| self.check_listing(node, state, index));
+                *newest = serial.with_context(|| self.describe(index, machine))?.max(*newest);
+            }
+            let Node { registry, readers, .. } = self.machines[machine].node.as_mut().unwrap();
+            readers.newest = newest;
+            // A reader that lags gets several changes merged.
+            if !readers_lag || self.rng.u8(..8) == 0 {
+                let checked = registry.with(|state| readers.check(state));
+                checked.with_context(|| format!("on node {machine}"))?;
+            }
         }
         Ok(())
     }
@@ -154,24 +189,28 @@ impl World {
     /// What each node makes of a client, for the report of a failure on one of them.
     fn describe(&self, index: usize, failed: usize) -> String {
         let client = &self.clients[index];
-        let nodes = self.machines.iter().filter_map(|machine| {
-            let (index, node) = (machine.index, machine.node.as_ref()?);
-            Some(format!("node {index}, {:?}: {:?}\n", node.id, node.state.entry(&client.key)))
+        let nodes = self.nodes().map(|(machine, node)| {
+            let entry = node.registry.with(|state| format!("{:?}", state.entry(&client.key)));
+            format!("node {machine}, {:?}: {entry}\n", node.id)
         });
         format!("\n{client:?}\n{}on node {failed}", nodes.collect::<String>())
     }
 
     /// Gives the serial that is listed, or 0.
-    fn check_listing(&self, node: &Node, index: usize) -> Result<u32> {
+    fn check_listing(&self, node: &Node, state: &State, index: usize) -> Result<u32> {
         let key = &self.clients[index].key;
-        let published = node.state.entry(key).and_then(|entry| entry.claim().lease);
+        let published = state.entry(key).and_then(|entry| entry.claim().lease);
         ensure!(
-            published.is_none() || node.tenures.contains_key(&index),
+            published.is_none() || node.sessions.contains_key(&index),
             "a lease that was never renewed here went to peers"
         );
         let is_current = |lease: Lease| lease.record.weight > Some(node.knows.cancelled[index]);
-        ensure!(published.is_none_or(is_current), "a cancelled lease is still held");
-        let Some(listing) = node.state.listing(key) else {
+        ensure!(published.is_none_or(is_current), "a cancelled lease is still published");
+        let has_tombstone = state.entry(key).is_some_and(|entry| entry.tombstone().is_some());
+        let may_have_gone = u128::from(self.now()) > rules().tombstone_life().as_millis();
+        let is_cancelled = node.knows.cancelled[index] > 0;
+        ensure!(!is_cancelled || has_tombstone || may_have_gone, "a cancel was forgotten");
+        let Some(listing) = state.listing(key) else {
             ensure!(!self.must_list(node, index), "a renewing instance was dropped");
             return Ok(0);
         };
@@ -193,30 +232,23 @@ impl World {
 
     /// Whether the node has heard of a lease that is still good, and has not been out of touch with it for too long.
     fn must_list(&self, node: &Node, index: usize) -> bool {
-        self.clients[index].tenures.iter().filter(|tenure| tenure.good_until > self.now).any(
-            |tenure| {
-                let holder_runs = self.machines[tenure.machine]
-                    .node
-                    .as_ref()
-                    .is_some_and(|holder| holder.id == tenure.node);
-                let bound: Millis = if holder_runs { HOLD } else { SHORTEST_LEASE };
-                let heard = node
-                    .beacons
-                    .get(&tenure.node)
-                    .filter(|(beacon, _)| beacon.tenures.get(&index) == Some(&tenure.id));
-                tenure.node == node.id
-                    || heard.is_some_and(|(_, arrived)| self.now < arrived + bound)
-            },
-        )
+        let now = self.now();
+        self.clients[index].sessions.iter().filter(|it| it.good_until > now).any(|session| {
+            let holder_runs = self.nodes().any(|(_, holder)| holder.id == session.node);
+            let bound = if holder_runs { HOLD } else { SHORTEST_LEASE };
+            let beacon = node.beacons.get(&session.node);
+            let heard = beacon.filter(|beacon| beacon.sessions.get(&index) == Some(&session.id));
+            session.node == node.id
+                || heard.and_then(|it| it.arrived_after).is_some_and(|after| now < after + bound)
+        })
     }
 
-    /// Long after the last fault, every node lists exactly what is running, with every edit.
+    /// Some time after the last fault, every node hears the others, and lists exactly what is running, with every edit.
     pub(super) fn check_settled(&self) -> Result<()> {
-        let views: Vec<_> = self
-            .machines
-            .iter()
-            .map(|machine| view_of(&machine.node.as_ref().unwrap().state))
-            .collect();
+        let hears_all = |node: &Node| node.registry.nodes().borrow().len() == self.machines.len();
+        ensure!(self.nodes().all(|(_, node)| hears_all(node)), "a node does not hear all others");
+        let view = |(_, node): (_, &Node)| node.registry.with(|state| view_of(state));
+        let views: Vec<_> = self.nodes().map(view).collect();
         ensure!(views.iter().all(|view| *view == views[0]), "the views differ after healing");
         for (client, edits) in self.clients.iter().zip(&self.acknowledged.edits) {
             let (key, listing) = (&client.key, views[0].get(&client.key.id));

@@ -1,153 +1,120 @@
-//! A model of what chitchat promises: each node's keys arrive in the order in which they were written, by any path, with
-//! those that were overwritten left out. A message may stop anywhere.
+//! The connections between machines. Like TCP's, they deliver bytes in order, but may be slow, hang or break.
+//!
+//! Each node dials on a [`MemoryNetwork`] of its own, where every machine's address leads to a proxy that does the damage.
 
-use std::{collections::BTreeSet, rc::Rc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use anyhow::Result;
+use fastrand::Rng;
+use muster_net::{Dialer, Listener, MemoryNetwork, ServerUrl};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, duplex, split},
+    sync::{mpsc, watch},
+    time::sleep,
+};
+use tokio_util::sync::CancellationToken;
 
-use super::{Millis, STEP, World, checks::Beacon};
-use crate::model::{Fact, NodeId};
+const BUFFER: usize = 64 * 1024;
+const MAX_LATENCY_MILLIS: u64 = 30;
+const MAX_RETRANSMISSION_MILLIS: u64 = 2_500;
 
-#[derive(Clone)]
-pub(super) enum Value {
-    Fact(Fact),
-    Beacon(Rc<Beacon>),
-}
+/// The machine that dialled a connection, and the one that it called.
+type Route = (usize, usize);
 
-impl Value {
-    fn replaces(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Fact(Fact::Instance(one, _)), Self::Fact(Fact::Instance(other, _))) => {
-                one == other
-            }
-            (Self::Fact(Fact::Caller(one, _)), Self::Fact(Fact::Caller(other, _))) => one == other,
-            (Self::Beacon(_), Self::Beacon(_)) => true,
-            _ => false,
-        }
-    }
-}
-
-/// What one node has published, or a copy of it, in version order.
-#[derive(Clone)]
-pub(super) struct Log {
-    pub(super) url: Rc<str>,
-    pub(super) entries: Vec<(u64, Value)>,
-}
-
-impl Log {
-    pub(super) fn version(&self) -> u64 {
-        self.entries.last().map_or(0, |(version, _)| *version)
-    }
-
-    pub(super) fn put(&mut self, version: u64, value: Value) {
-        self.entries.retain(|(_, old)| !value.replaces(old));
-        self.entries.push((version, value));
-    }
-
-    pub(super) fn facts(&self) -> Vec<Fact> {
-        self.entries
-            .iter()
-            .filter_map(
-                |(_, value)| if let Value::Fact(fact) = value { Some(fact.clone()) } else { None },
-            )
-            .collect()
-    }
-
-    pub(super) fn tally(&self) -> u64 {
-        self.entries
-            .iter()
-            .filter(|(_, value)| matches!(value, Value::Fact(_)))
-            .map(|(version, _)| version)
-            .sum()
-    }
-
-    /// The last beacon, if this is exactly what the publisher had then.
-    pub(super) fn beacon(&self) -> Option<Rc<Beacon>> {
-        let (_, Value::Beacon(beacon)) = self.entries.last()? else { return None };
-        (beacon.tally == self.tally()).then(|| beacon.clone())
-    }
-}
-
-struct Message {
-    arrives: Millis,
-    machine: usize,
-    /// It is lost if the machine has restarted.
-    to: NodeId,
-    publisher: NodeId,
-    delta: Log,
-}
-
-pub(super) struct Network {
+#[derive(Default)]
+struct Conditions {
+    /// The chance that a write is lost. Most then arrive late, and the others break their connection.
     loss: f64,
-    cuts: BTreeSet<(usize, usize)>,
-    in_flight: Vec<Message>,
+    /// Connections on these routes hang, as behind a firewall that drops packets.
+    cuts: BTreeSet<Route>,
+    /// Where each machine takes connections, and the token that closes them.
+    ports: BTreeMap<usize, (mpsc::Sender<DuplexStream>, CancellationToken)>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Network(watch::Sender<Conditions>);
+
+pub(super) fn url_of(machine: usize) -> ServerUrl {
+    format!("http://127.0.0.{}:8761", machine + 1).parse().unwrap()
 }
 
 impl Network {
-    pub(super) fn new(loss: f64) -> Self {
-        Self { loss, cuts: BTreeSet::new(), in_flight: Vec::new() }
+    pub(super) fn set_loss(&self, loss: f64) {
+        self.0.send_modify(|it| it.loss = loss);
     }
 
-    /// Cuts one direction.
-    pub(super) fn cut(&mut self, from: usize, to: usize) {
-        self.cuts.insert((from, to));
+    pub(super) fn cut(&self, route: Route) {
+        self.0.send_modify(|it| _ = it.cuts.insert(route));
     }
 
-    pub(super) fn heal(&mut self) {
-        self.cuts.clear();
+    pub(super) fn heal(&self) {
+        self.0.send_modify(|it| it.cuts.clear());
     }
 
-    pub(super) fn is_open(&self, from: usize, to: usize) -> bool {
-        from != to && !self.cuts.contains(&(from, to))
-    }
-}
-
-impl World {
-    /// Sends a round over every open link, and delivers what is due in any order, checking after each message.
-    pub(super) fn gossip(&mut self) -> Result<()> {
-        let running = || {
-            self.machines.iter().filter_map(|machine| Some((machine.index, machine.node.as_ref()?)))
-        };
-        for ((from, sender), (to, receiver)) in
-            running().flat_map(|from| running().map(move |to| (from, to)))
-        {
-            if !self.network.is_open(from, to) {
-                continue;
-            }
-            for (publisher, log) in &sender.logs {
-                let has = receiver.logs.get(publisher).map_or(0, Log::version);
-                let mut faulty = || self.rng.f64() < self.network.loss;
-                let (lost, cut_short, delayed) = (faulty(), faulty(), faulty());
-                if log.version() <= has || lost {
-                    continue;
+    /// Connects machine `from` to all the `machines`, until `unplugged` closes every connection that it has.
+    pub(super) fn attach(
+        &self,
+        from: usize,
+        machines: usize,
+        rng: &mut Rng,
+        unplugged: &CancellationToken,
+    ) -> (Listener, Dialer) {
+        let (own, (port, accepted)) = (MemoryNetwork::default(), mpsc::channel(64));
+        self.0.send_modify(|it| _ = it.ports.insert(from, (port, unplugged.clone())));
+        for to in 0..machines {
+            let mut dialled = own.listen(url_of(to).address().clone());
+            let (network, mut rng, token) = (self.clone(), rng.fork(), unplugged.clone());
+            tokio::spawn(unplugged.clone().run_until_cancelled_owned(async move {
+                while let Some(pipe) = dialled.recv().await {
+                    let proxy = network.clone().proxy((from, to), pipe, rng.fork());
+                    tokio::spawn(token.clone().run_until_cancelled_owned(proxy));
                 }
-                let mut entries: Vec<_> =
-                    log.entries.iter().filter(|(version, _)| *version > has).cloned().collect();
-                if cut_short {
-                    entries.truncate(self.rng.usize(1..=entries.len()));
-                }
-                self.network.in_flight.push(Message {
-                    arrives: self.now + if delayed { self.rng.u64(..5 * STEP) } else { 0 },
-                    machine: to,
-                    to: receiver.id,
-                    publisher: *publisher,
-                    delta: Log { url: log.url.clone(), entries },
-                });
-            }
+            }));
         }
-        let now = self.now;
-        let mut due: Vec<_> =
-            self.network.in_flight.extract_if(.., |message| message.arrives <= now).collect();
-        self.rng.shuffle(&mut due);
-        for Message { machine, to, publisher, delta, .. } in due {
-            let Some(node) = self.machines[machine].node.as_mut().filter(|node| node.id == to)
-            else {
-                continue;
-            };
-            if node.receive(publisher, delta, now) {
-                self.check_listings(machine)?;
-            }
+        (Listener::memory(accepted), Dialer::in_memory(own))
+    }
+
+    /// Carries one connection, until either end closes it or it breaks.
+    async fn proxy(self, route: Route, caller: DuplexStream, mut rng: Rng) -> Option<()> {
+        self.until_open(route).await;
+        let (port, unplugged) = self.0.borrow().ports.get(&route.1).cloned()?;
+        let (callee, accepted) = duplex(BUFFER);
+        port.try_send(accepted).ok()?;
+        let ((from_caller, to_caller), (from_callee, to_callee)) = (split(caller), split(callee));
+        tokio::select! {
+            biased;
+            () = unplugged.cancelled() => None,
+            ended = self.forward(route, from_caller, to_callee, rng.fork()) => ended,
+            ended = self.forward(route, from_callee, to_caller, rng.fork()) => ended,
         }
-        Ok(())
+    }
+
+    async fn forward(
+        &self,
+        route: Route,
+        mut from: impl AsyncRead + Unpin,
+        mut to: impl AsyncWrite + Unpin,
+        mut rng: Rng,
+    ) -> Option<()> {
+        let mut buffer = vec![0; BUFFER];
+        loop {
+            let length = from.read(&mut buffer).await.ok().filter(|length| *length > 0)?;
+            let (loss, roll) = (self.0.borrow().loss, rng.f64());
+            if roll < loss / 4.0 {
+                return to.write_all(&buffer[..rng.usize(..length)]).await.ok();
+            }
+            if loss > 0.0 {
+                let most = if roll < loss { MAX_RETRANSMISSION_MILLIS } else { MAX_LATENCY_MILLIS };
+                sleep(Duration::from_millis(rng.u64(..most))).await;
+            }
+            self.until_open(route).await;
+            to.write_all(&buffer[..length]).await.ok()?;
+        }
+    }
+
+    async fn until_open(&self, route: Route) {
+        _ = self.0.subscribe().wait_for(|it| !it.cuts.contains(&route)).await;
     }
 }

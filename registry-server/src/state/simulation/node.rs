@@ -1,184 +1,134 @@
-//! Machines, their disks, and the nodes that run on them. This plays the part of the driver.
+//! Machines, and the nodes that start, stop and crash on them.
+//!
+//! A machine's disk is kept in memory, so that the simulation decides which writes a crash loses.
 
-use std::{collections::BTreeMap, rc::Rc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
+};
+
+use anyhow::Result;
+use muster_proto::cluster::Identity;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    Millis,
+    EPOCH, Millis, World,
     checks::{Beacon, Knowledge, Readers},
-    network::{Log, Value},
+    network::url_of,
     rules,
 };
 use crate::{
-    model::{Edits, InstanceKey, NodeId, Now, Tick},
-    state::{Snapshot, State},
+    cluster::Cluster,
+    disk::Disk,
+    model::{Edits, InstanceKey, NodeId},
+    registry::Registry,
+    state::Snapshot,
 };
 
-pub(super) const EPOCH: u64 = 1_700_000_000_000;
-
+#[derive(Default)]
 pub(super) struct Machine {
-    pub(super) index: usize,
     /// How far its wall clock is ahead, in milliseconds.
-    pub(super) skew: i64,
-    pub(super) disk: Disk,
+    pub(super) skew: Arc<AtomicI64>,
+    pub(super) files: Files,
+    /// `None` from the moment that it crashes or begins to stop.
     pub(super) node: Option<Node>,
+    process: Option<AbortOnDropHandle<()>>,
 }
 
 #[derive(Default)]
-pub(super) struct Disk {
+pub(super) struct Files {
     pub(super) edits: BTreeMap<InstanceKey, Edits>,
-    snapshot: Snapshot,
-    saved_at: Millis,
-    /// What the files ought to hold.
+    /// With the wall clock's reading when it was taken.
+    snapshot: (Snapshot, u64),
+    /// What the files ought to contain.
     pub(super) knows: Knowledge,
 }
 
 pub(super) struct Node {
     pub(super) id: NodeId,
-    pub(super) state: State,
-    /// Its own, and its copies of the others'.
-    pub(super) logs: BTreeMap<NodeId, Log>,
-    /// When the unbroken history that it has began.
-    history_from: Millis,
-    pub(super) facts_published: u64,
+    pub(super) registry: Registry,
+    pub(super) cluster: Arc<Cluster>,
     /// What a perfect registry would know in its place.
     pub(super) knows: Knowledge,
-    /// The clients that have registered or renewed here, each with the tenure in which it last did.
-    pub(super) tenures: BTreeMap<usize, u64>,
-    /// Each peer's latest beacon, and when it arrived.
-    pub(super) beacons: BTreeMap<NodeId, (Rc<Beacon>, Millis)>,
+    /// The clients that have registered or renewed here, each with the session in which it last did.
+    pub(super) sessions: BTreeMap<usize, u64>,
+    /// Each peer's latest beacon.
+    pub(super) beacons: BTreeMap<NodeId, Beacon>,
+    /// When those were last looked at, if the node was serving then.
+    pub(super) observed_at: Option<Millis>,
     pub(super) readers: Readers,
 }
 
-/// What a serving node gives one that is starting.
-pub(super) struct Offer {
-    logs: Vec<(NodeId, Log, Duration)>,
-    history_from: Millis,
+impl World {
+    /// Does nothing while the machine's last node is running or stopping.
+    pub(super) async fn start(&mut self, index: usize) -> Result<()> {
+        let (count, machine) = (self.machines.len(), &mut self.machines[index]);
+        if machine.process.as_ref().is_some_and(|process| !process.is_finished()) {
+            return Ok(());
+        }
+        let (id, url) = (NodeId(self.rng.u64(..)), url_of(index).to_string());
+        let (began, skew) = (self.began, machine.skew.clone());
+        let wall_clock = move || {
+            let true_time = EPOCH + began.elapsed().as_millis() as u64;
+            true_time.saturating_add_signed(skew.load(Ordering::Relaxed))
+        };
+        let (unused_disk, _) = Disk::open(self.folder.path())?;
+        let registry = Registry::new(id, &url, rules(), unused_disk, wall_clock);
+        let readers = registry.with(|state| {
+            machine.files.edits.iter().for_each(|(key, it)| _ = state.apply_saved_edits(key, it));
+            Readers::new(state, id)
+        });
+
+        let peers: Vec<_> = (0..if self.one_seed_node { 1 } else { count }).map(url_of).collect();
+        let unplugged = CancellationToken::new();
+        let ports = self.network.attach(index, count, &mut self.rng, &unplugged);
+        let (identity, saved) = (Identity { id: id.0, url }, machine.files.snapshot.clone());
+        let (cluster, run) = Cluster::in_memory(identity, &registry, &peers, ports, saved).await?;
+        let plug = unplugged.drop_guard();
+        machine.process = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            run.await;
+            drop(plug);
+        })));
+        let (knows, (sessions, beacons, observed_at)) =
+            (machine.files.knows.clone(), Default::default());
+        machine.node =
+            Some(Node { id, registry, cluster, knows, sessions, beacons, observed_at, readers });
+        Ok(())
+    }
+
+    pub(super) fn nodes(&self) -> impl Iterator<Item = (usize, &Node)> {
+        self.machines.iter().enumerate().filter_map(|(index, it)| Some((index, it.node.as_ref()?)))
+    }
 }
 
 impl Machine {
-    pub(super) fn new(index: usize, skew: i64) -> Self {
-        Self { index, skew, disk: Disk::default(), node: None }
-    }
-
-    pub(super) fn clock(&self, now: Millis) -> Now {
-        Now { tick: Tick(now.cast_signed()), wall: (EPOCH + now).saturating_add_signed(self.skew) }
-    }
-
-    pub(super) fn start(&mut self, now: Millis, id: u64, offer: Option<Offer>) {
-        let (id, url) = (NodeId(id), Rc::<str>::from(format!("http://node-{}", self.index)));
-        let mut state = State::new(id, &url, rules(), self.clock(now));
-        self.disk.edits.iter().for_each(|(key, edits)| _ = state.apply_saved_edits(key, edits));
-        state.start_publishing();
-        state.restore_removals(&self.disk.snapshot);
-        let mut node = Node {
-            id,
-            readers: Readers::new(&mut state),
-            state,
-            logs: [(id, Log { url, entries: Vec::new() })].into(),
-            history_from: offer.as_ref().map_or(now, |offer| offer.history_from),
-            facts_published: 0,
-            knows: self.disk.knows.clone(),
-            tenures: BTreeMap::new(),
-            beacons: BTreeMap::new(),
-        };
-        for (publisher, log, silent_for) in offer.into_iter().flat_map(|offer| offer.logs) {
-            node.state.admit(publisher, &log.url, silent_for, log.facts());
-            if let Some(beacon) = log.beacon().filter(|_| silent_for.is_zero()) {
-                node.note_beacon(publisher, beacon, now);
-            }
-            node.logs.insert(publisher, log);
-        }
-        if node.history_from >= self.disk.saved_at {
-            node.state.restore_leases(
-                self.disk.snapshot.clone(),
-                Duration::from_millis(now - self.disk.saved_at),
-            );
-        }
-        self.node = Some(node);
-    }
-
-    pub(super) fn offer(&mut self, now: Millis) -> Option<Offer> {
-        self.publish();
-        let node = self.node.as_ref()?;
-        let tick = node.state.now().tick;
-        let peers = node.state.peers().map(|(id, peer)| (id, tick.since(peer.last_heard)));
-        let logs = peers
-            .chain([(node.id, Duration::ZERO)])
-            .map(|(id, silent_for)| (id, node.logs[&id].clone(), silent_for));
-        let history_from = if node.state.has_restored_leases() { now } else { node.history_from };
-        Some(Offer { logs: logs.collect(), history_from })
-    }
-
     pub(super) fn crash(&mut self) {
-        self.node = None;
+        (self.node, self.process) = (None, None);
     }
 
-    pub(super) fn advance(&mut self, now: Millis) {
-        let clock = self.clock(now);
-        if let Some(node) = &mut self.node {
-            node.state.advance(clock);
-            node.state.take_effects();
-        }
+    pub(super) fn stop(&mut self) {
+        self.save();
+        self.node.take().inspect(|node| node.cluster.stop());
     }
 
-    pub(super) fn publish(&mut self) {
-        let Some(node) = &mut self.node else { return };
-        let facts = node.state.take_facts(usize::MAX);
-        node.facts_published += facts.len() as u64;
-
-        let log = node.logs.get_mut(&node.id).expect("a node has its own log");
-        for fact in facts {
-            log.put(log.version() + 1, Value::Fact(fact));
-        }
-        let beacon =
-            Beacon { tally: log.tally(), knows: node.knows.clone(), tenures: node.tenures.clone() };
-        log.put(log.version() + 1, Value::Beacon(Rc::new(beacon)));
-    }
-
-    /// Background writes lag, so they are made only `sometimes`.
-    pub(super) fn save(&mut self, now: Millis, sometimes: bool) {
-        let Some(node) = self.node.as_mut().filter(|_| sometimes) else { return };
-        while let Some((key, edits)) = node.state.next_unsaved_edits() {
-            match edits {
-                Some(edits) => self.disk.edits.insert(key, Edits::clone(&edits)),
-                None => self.disk.edits.remove(&key),
-            };
-        }
-        (self.disk.snapshot, self.disk.saved_at, self.disk.knows) =
-            (node.state.snapshot(), now, node.knows.clone());
-    }
-}
-
-impl Node {
-    /// Takes part of a publisher's log, and says whether the view changed.
-    pub(super) fn receive(&mut self, publisher: NodeId, delta: Log, now: Millis) -> bool {
-        let before = self.state.version();
-        let log = self
-            .logs
-            .entry(publisher)
-            .or_insert_with(|| Log { url: delta.url.clone(), entries: Vec::new() });
-        let has = log.version();
-        let mut beacon = None;
-        for (version, value) in delta.entries.into_iter().filter(|(version, _)| *version > has) {
-            log.put(version, value.clone());
-            match value {
-                Value::Fact(fact) => self.state.learn(publisher, fact),
-                Value::Beacon(_) => {
-                    beacon = log.beacon();
-                    if !self.state.hear(publisher) && beacon.is_some() {
-                        self.state.admit(publisher, &log.url, Duration::ZERO, log.facts());
-                    }
-                }
+    /// A node that is still joining leaves its files as they are.
+    pub(super) fn save(&mut self) {
+        let (Some(node), files) = (&self.node, &mut self.files) else { return };
+        node.registry.with(|state| {
+            if !state.is_serving() {
+                return;
             }
-        }
-        if let Some(beacon) = beacon {
-            self.note_beacon(publisher, beacon, now);
-        }
-        self.state.version() != before
-    }
-
-    fn note_beacon(&mut self, publisher: NodeId, beacon: Rc<Beacon>, now: Millis) {
-        self.knows.merge(&beacon.knows);
-        self.beacons.insert(publisher, (beacon, now));
+            while let Some((key, edits)) = state.next_unsaved_edits() {
+                match edits {
+                    Some(edits) => files.edits.insert(key, Edits::clone(&edits)),
+                    None => files.edits.remove(&key),
+                };
+            }
+            files.snapshot = (state.snapshot(), state.now().wall);
+            files.knows = node.knows.clone();
+        });
     }
 }
