@@ -149,7 +149,7 @@ fn prefixes(stem: &str) -> impl DoubleEndedIterator<Item = &str> {
     stem.match_indices('-').map(|(end, _)| &stem[..end]).chain([stem])
 }
 
-/// A file's name without its extension, and whether it holds properties. So does an editor's `.shop.yml.swp`.
+/// A file's name without its extension, and whether it is a property file. An editor's `.shop.yml.swp` counts as one.
 fn stem(name: &str) -> (&str, bool) {
     let lower = name.to_ascii_lowercase();
     let extension = lower.rmatch_indices('.').map(|(dot, _)| dot).find(|&dot| {

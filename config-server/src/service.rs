@@ -1,4 +1,4 @@
-//! What the two edges share.
+//! What the HTTP and gRPC edges share, and the one read that checks a caller's grants for both of them.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! The applications and profiles that some files speak of.
+//! Works out, from the names of files, which applications and profiles `muster config check` should try to load.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,4 @@
-//! The RSA keys of a key store, by alias.
+//! The RSA keys of a key store, by alias, so that a value can choose its key with `{key:alias}`.
 
 use std::{borrow::Cow, collections::BTreeMap, fs, path::Path};
 

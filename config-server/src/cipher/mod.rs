@@ -1,4 +1,4 @@
-//! `{cipher}` values, in Spring's formats.
+//! Encrypts and decrypts `{cipher}` values in Spring's formats, so that existing repositories work unchanged.
 
 mod envelope;
 mod keyring;

@@ -1,4 +1,4 @@
-//! The bare clone of one remote, on disk, and how a fetch changes it.
+//! The bare clone of one remote, and how a fetch updates it. It stays on disk, so that a restart outlasts an outage.
 
 use std::{
     fs::{self, File, TryLockError},

@@ -1,4 +1,4 @@
-//! The files of a commit, read from git's objects.
+//! The files of a commit, read straight from git's objects, so that any label is served without a checkout.
 
 use std::{
     collections::{HashMap, hash_map},

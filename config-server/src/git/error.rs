@@ -10,7 +10,7 @@ use crate::{error::ReadError, tree::TreeError};
 /// How much of a remote's own message is repeated.
 const MAX_QUOTED: usize = 300;
 
-/// Words by which a host says that it failed, and did not look for the repository in vain. Each has a space, so none
+/// Phrases by which a host says that it has failed, as opposed to lacking the repository. Each has a space, so none
 /// can be part of a repository's name.
 const SIGNS_OF_OUTAGE: [&str; 7] = [
     "internal api",
@@ -69,7 +69,7 @@ impl From<git2::Error> for TreeError {
 }
 
 impl FetchError {
-    /// The host let us in, and then sent `message` in place of the repository's branches.
+    /// The host accepted the login, and then sent `message` in place of the repository's branches.
     ///
     /// Neither SSH nor git's own protocol has a code for an absent repository, and every host words it differently. So
     /// any such answer means that, unless the host says that it is in trouble.

@@ -42,7 +42,7 @@ const CLONE_WAIT: Duration = Duration::from_secs(60);
 /// After a failure the remote is left alone for the first of these, and tried again by the second.
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(5);
-/// Keeps a fault that cloning does not cure from costing a clone per read.
+/// Without this, damage that a new clone does not fix would cause a clone at every read.
 const REPAIR_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What all mirrors share.
@@ -180,7 +180,7 @@ impl Mirror {
         self.schedule.fetched()
     }
 
-    /// Whether there is an outage. It is none if a request named a repository that does not exist.
+    /// Whether there is an outage. A request for a repository that does not exist is not one.
     pub(crate) fn is_failing(&self) -> bool {
         self.health().1.is_some() && !matches!(self.fetched(), Err(ReadError::NotFound(_)))
     }

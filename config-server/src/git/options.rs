@@ -1,4 +1,4 @@
-//! The settings of the whole process: libgit2's settings and its heap, and the private CAs.
+//! Sets what is global to the process, before any server starts: libgit2's limits, its heap, and the private CAs.
 
 #![allow(unsafe_code, reason = "libgit2's options are unsynchronised globals")]
 

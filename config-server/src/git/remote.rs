@@ -1,4 +1,4 @@
-//! A repository's URI, with its credentials set apart.
+//! Parses a repository's URI and removes its credentials, so that the URI can be shown in messages and logs.
 
 use std::{net::Ipv6Addr, path::PathBuf};
 

@@ -1,4 +1,4 @@
-//! The gRPC services of `muster.config.v1`.
+//! The gRPC edge, `muster.config.v1`: `Config` for applications that use the SDK, and `ConfigInsight` for operators.
 
 mod convert;
 mod insight;

@@ -1,4 +1,4 @@
-//! `/encrypt`, `/decrypt` and `/key`.
+//! Spring's `/encrypt`, `/decrypt` and `/key`, with which operators make and check `{cipher}` values.
 
 use std::sync::Arc;
 

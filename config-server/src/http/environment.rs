@@ -1,4 +1,4 @@
-//! Spring's `Environment` document.
+//! Writes Spring's `Environment` document, which is the JSON that a Spring application reads at its start.
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header::ACCEPT};

@@ -1,4 +1,4 @@
-//! The Spring Cloud Config API.
+//! The HTTP edge: the Spring Cloud Config API, so that Spring applications read from this server unchanged.
 
 mod crypto;
 mod environment;

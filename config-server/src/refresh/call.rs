@@ -16,7 +16,7 @@ use crate::settings::RefreshSettings;
 
 /// How many instances of all services are refreshed at once.
 const CALLS: usize = 48;
-/// Ending a mark may take the 5 s for which the registry holds an instance's cancel back.
+/// Ending a mark may take the 5 s for which the registry delays an instance's cancellation.
 const REGISTRY_TIMEOUT: Duration = Duration::from_secs(8);
 /// An instance that is not back in this time is called again, while the registry still keeps it listed. Most are back in
 /// 50 ms.

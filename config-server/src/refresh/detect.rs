@@ -103,7 +103,7 @@ impl Detector {
         }
     }
 
-    /// Any change may concern an instance whose reads are unknown. Its refresh makes it read, and so makes them known.
+    /// An instance whose profiles and label are unknown is refreshed at any change. The read that follows reveals them.
     async fn follow_sources(&mut self, refresher: &Refresher, catalog: &Catalog, signalled: bool) {
         let (is_current, services) = {
             let fleet = refresher.fleet.lock();

@@ -44,7 +44,7 @@ pub(super) struct Registration {
 }
 
 impl Registration {
-    /// `None` for what is no Spring application. One that holds a stream uses the SDK, and has a watch of its own.
+    /// `None` unless it is a Spring application. An instance with a stream uses the SDK, and has a watch of its own.
     pub(super) fn of(listing: &Listing) -> Option<Self> {
         let instance = listing.instance.as_ref()?;
         if listing.lease() == LeaseKind::Stream || instance.metadata.contains_key(SERVER_MARK) {
@@ -178,7 +178,7 @@ impl Instance {
         }
     }
 
-    /// Has it refreshed, with a fresh count of tries.
+    /// Schedules a refresh, and resets the count of tries.
     pub(super) fn mark_outdated(&mut self, now: Instant) {
         (self.progress.behind, self.progress.failure, self.tries) = (true, None, 0);
         match &mut self.phase {

@@ -1,4 +1,4 @@
-//! A file of the data folder that holds one JSON value.
+//! A JSON file in the data folder. It is replaced in one step, so that a crash never leaves half of it.
 
 use std::{
     fs,

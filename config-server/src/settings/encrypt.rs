@@ -1,4 +1,4 @@
-//! The keys for `{cipher}` values.
+//! The settings of the keys for `{cipher}` values, which match Spring's `encrypt.*`.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! The configuration server's settings and flags.
+//! The configuration server's settings and flags. They are plain data, which every other module may import.
 
 mod encrypt;
 mod source;

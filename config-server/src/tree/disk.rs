@@ -1,4 +1,4 @@
-//! The files of a plain folder or a work tree, read in place.
+//! The files of a plain folder or a work tree, read in place. Each is stamped, so that a later change is noticed.
 
 use std::{
     fs,

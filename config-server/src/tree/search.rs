@@ -1,4 +1,4 @@
-//! Which folders are searched for an application's files.
+//! Expands search paths, with their placeholders and wildcards, to the folders in which an application's files may be.
 
 use std::{
     path::PathBuf,

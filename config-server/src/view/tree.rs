@@ -1,4 +1,4 @@
-//! Rebuilds a tree from flat keys.
+//! Rebuilds a tree from flat keys such as `a.b[0]`, for the YAML and JSON views, with limits on its size.
 
 use std::collections::HashSet;
 

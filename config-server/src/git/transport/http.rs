@@ -231,7 +231,7 @@ fn redirect(from: &Url, head: &Parts) -> anyhow::Result<Url> {
     let mut url = from
         .join(&String::from_utf8_lossy(location.as_bytes()))
         .context("a redirect's location is malformed")?;
-    // These may hold secrets. They cannot be removed only where there is no host, and that is refused below.
+    // These may be secrets. Removing them fails only for a URL with no host, which is refused below.
     let _ = (url.set_username(""), url.set_password(None));
     let shown = quote(url[..Position::AfterPath].as_bytes());
     ensure!(

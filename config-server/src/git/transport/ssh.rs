@@ -1,4 +1,4 @@
-//! Runs `git-upload-pack` on a host over SSH.
+//! Connects to a host over SSH, checks its key, logs in, and runs `git-upload-pack` there.
 
 use std::sync::Arc;
 

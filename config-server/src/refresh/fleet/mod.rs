@@ -65,7 +65,7 @@ impl Fleet {
             .collect()
     }
 
-    /// Whether what it holds is what the registry lists.
+    /// Whether it is up to date with the registry.
     pub(super) fn is_current(&self) -> bool {
         self.registry == Some(Ok(()))
     }
@@ -74,7 +74,7 @@ impl Fleet {
         self.services.contains_key(service)
     }
 
-    /// Takes in a change of the registry's.
+    /// Applies a change in the registry.
     pub(super) fn update(
         &mut self,
         name: &str,
