@@ -19,7 +19,10 @@ use muster_harness::PATIENCE;
 use muster_sdk::Muster;
 use muster_server_kit::Running;
 use serde_json::json;
-use tokio::{sync::Notify, time::timeout};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 
 /// `hello`, as Spring encrypts it with the key `muster`.
 const HELLO: &str = "{cipher}000102030405060708090a0b0c0d0e0fcf9c823fb7c9d99cf7148015867055bd";
@@ -44,8 +47,10 @@ impl Source for Table {
     async fn load(&self, request: &Request<'_>) -> Result<Snapshot, ReadError> {
         self.loads.fetch_add(1, Relaxed);
         let row = *self.row.lock().unwrap();
-        let (revision, greeting) =
-            row.ok_or_else(|| ReadError::unavailable(io::Error::other("the table is down")))?;
+        let Some((revision, greeting)) = row else {
+            sleep(Duration::from_millis(500)).await;
+            return Err(ReadError::unavailable(io::Error::other("the table timed out")));
+        };
         let name = format!("table/{}", request.selector.application());
         let layer = PropertySource::new(name, [("shop.greeting", Value::text(greeting))]);
         Ok(Snapshot::new(Some(revision.to_string()), vec![layer]))
@@ -84,9 +89,6 @@ async fn a_programs_source_is_served_over_http() -> Result<()> {
         assert_eq!(body["propertySources"], sources);
         assert_eq!(body["version"], revision.to_string());
     }
-    table.write(None);
-    let (status, body) = get(&url, "/shop/dev").await?;
-    assert!(status == 503 && body.contains("the table is down"), "{status} {body}");
     server.stop().await
 }
 
@@ -121,5 +123,18 @@ async fn watchers_hear_of_a_change_and_share_one_load() -> Result<()> {
         assert_eq!(*greeting.get(), "welcome");
     }
     assert_eq!(table.loads.load(Relaxed), loads + 1);
+    server.stop().await
+}
+
+#[tokio::test]
+async fn reads_that_wait_for_a_source_that_is_down_share_its_error() -> Result<()> {
+    let table = Arc::new(Table::default());
+    let (server, url) = serve(&table, Settings::default()).await?;
+    for (status, body) in try_join_all((0..10).map(|_| get(&url, "/shop/dev"))).await? {
+        assert!(status == 503 && body.contains("the table timed out"), "{status} {body}");
+    }
+    assert!(table.loads.load(Relaxed) < 5);
+    table.write(Some((1, "hi")));
+    assert_eq!(get(&url, "/shop/dev").await?.0, 200);
     server.stop().await
 }

@@ -12,6 +12,7 @@ mod outages;
 mod refresh;
 mod remotes;
 mod saves;
+mod secret_source;
 mod sources;
 mod spring_file;
 mod support;
