@@ -1,3 +1,5 @@
+//! The HTTP/1.1 connection through which a server reads from Spring applications and from Eureka's and Spring's servers.
+
 use std::{future::poll_fn, pin::pin, task::Poll};
 
 use bytes::Bytes;
@@ -7,19 +9,21 @@ use http::{
     header::{AUTHORIZATION, HOST},
 };
 use http_body_util::{BodyExt, Full};
-use hyper::{
-    body::Incoming,
-    client::conn::http1::{self, SendRequest},
-};
-use hyper_util::rt::TokioIo;
+use hyper::{body::Incoming, client::conn::http1::Builder};
 use tower::BoxError;
 
-use super::{Alpn, Dialer, Io, ServerUrl};
+use crate::{
+    Alpn, Dialer, ServerUrl,
+    client::{
+        SendError,
+        http1::{self, Http1Connection},
+    },
+};
 
-/// Fixed, since a server may hold a link to every instance. It also bounds a response's head.
+/// Fixed, since a server may have a link to every instance. It also bounds a response's head.
 const BUFFER_BYTES: usize = 16 * 1024;
 
-type Driver = http1::Connection<TokioIo<Io>, Full<Bytes>>;
+type Driver = http1::Driver<Full<Bytes>>;
 
 /// An HTTP/1.1 connection to one server that does not speak gRPC, for one request at a time.
 ///
@@ -30,14 +34,14 @@ type Driver = http1::Connection<TokioIo<Io>, Full<Bytes>>;
 pub struct HttpLink {
     url: ServerUrl,
     dialer: Dialer,
-    sender: Option<SendRequest<Full<Bytes>>>,
+    connection: Option<Http1Connection<Full<Bytes>>>,
     driver: Option<Box<Driver>>,
 }
 
 impl HttpLink {
     /// A link that has not connected yet.
     pub fn new(url: ServerUrl, dialer: Dialer) -> Self {
-        Self { url, dialer, sender: None, driver: None }
+        Self { url, dialer, connection: None, driver: None }
     }
 
     /// The server.
@@ -65,20 +69,20 @@ impl HttpLink {
         if let Some(credentials) = self.url.credentials() {
             request.headers_mut().insert(AUTHORIZATION, credentials.header().clone());
         }
-        if let (Some(sender), Some(_)) = (&mut self.sender, &self.driver) {
+        if let (Some(connection), Some(_)) = (&mut self.connection, &self.driver) {
             // The server may have closed the last connection at any moment.
-            match drive(&mut self.driver, send_on(sender, request.clone())).await {
-                Err(error) if error.is_canceled() || error.is_closed() => {}
+            match drive(&mut self.driver, send_on(connection, request.clone())).await {
+                Err(SendError::Unsent(_)) => {}
                 Err(_) if request.method().is_idempotent() => {}
                 outcome => return Ok(outcome?),
             }
         }
         let dialing = self.dialer.dial(self.url.address(), Alpn::Http1, Dialer::DEFAULT_TIMEOUT);
-        let io = TokioIo::new(dialing.await?.io);
-        let (sender, driver) =
-            http1::Builder::new().read_buf_exact_size(Some(BUFFER_BYTES)).handshake(io).await?;
+        let (io, mut settings) = (dialing.await?.io, Builder::new());
+        settings.read_buf_exact_size(Some(BUFFER_BYTES));
+        let (connection, driver) = Http1Connection::handshake(&settings, io, None).await?;
         self.driver = Some(Box::new(driver));
-        Ok(drive(&mut self.driver, send_on(self.sender.insert(sender), request)).await?)
+        Ok(drive(&mut self.driver, send_on(self.connection.insert(connection), request)).await?)
     }
 
     /// The next piece of the last response's body, or `None` at its end.
@@ -94,11 +98,11 @@ impl HttpLink {
 }
 
 async fn send_on(
-    sender: &mut SendRequest<Full<Bytes>>,
+    connection: &mut Http1Connection<Full<Bytes>>,
     request: Request<Full<Bytes>>,
-) -> hyper::Result<Response<Incoming>> {
-    sender.ready().await?;
-    sender.send_request(request).await
+) -> Result<Response<Incoming>, SendError> {
+    connection.ready().await?;
+    connection.send(request, false).await
 }
 
 /// Runs the connection for as long as `work` waits for it.

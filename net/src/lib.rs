@@ -8,6 +8,7 @@ mod address;
 #[cfg(feature = "listener")]
 mod admission;
 pub mod cause;
+pub mod client;
 #[cfg(feature = "listener")]
 mod connection_state;
 #[cfg(feature = "listener")]
@@ -33,15 +34,13 @@ mod tls;
 mod unsent;
 mod url;
 mod variables;
-mod wire;
 
 pub use address::{Address, InvalidAddress};
 pub use descriptors::open_file_limit;
 pub use dialer::{Alpn, Connection, Dialer, Duplex, Io};
 pub use grpc::is_grpc;
 pub use http_link::HttpLink;
-pub use link::Link;
-pub use link::NeverSent;
+pub use link::{Link, NeverSent};
 #[cfg(feature = "listener")]
 pub use listener::{Listener, Peer};
 pub use liveness::Liveness;
@@ -54,4 +53,3 @@ pub use server_url::ServerUrl;
 pub use shares::{Share, SharePermit, Shares};
 pub use tls::{ClientTls, PemSource, ServerTls, TlsError};
 pub use variables::{InvalidVariables, Lookup, variable_value};
-pub use wire::{Latch, Wire, open_http2};

@@ -1,5 +1,7 @@
+//! The gRPC channel through which the SDK and the servers call a Muster server.
+
 use std::{
-    error::Error,
+    io,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -10,17 +12,16 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use http::{Request, Response, Uri, header::AUTHORIZATION};
-use hyper::{
-    body::Incoming,
-    client::conn::http2::{self, SendRequest},
-};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use tokio::{sync::Mutex, time::timeout};
+use hyper::body::Incoming;
+use tokio::time::timeout;
 use tonic::{Status, body::Body};
 use tower::BoxError;
 
-use super::{Alpn, Dialer, ServerUrl, open_http2};
-use crate::cause::WithCauses;
+use crate::{
+    Alpn, Dialer, ServerUrl,
+    cause::WithCauses,
+    client::{Http2Connection, SendError, SendOptions, http2},
+};
 
 /// A server that vanishes without closing its connections is noticed within twice this time.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
@@ -30,14 +31,13 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// It connects on first use and again after a failure, and sends the URL's credentials with each call. It never
 /// retries: a call that cannot reach the server fails with `UNAVAILABLE`, naming the server and the cause.
 #[derive(Clone, Debug)]
-pub struct Link(Arc<Shared>);
+pub struct Link(Arc<Inner>);
 
 #[derive(Debug)]
-struct Shared {
+struct Inner {
     url: ServerUrl,
     dialer: Dialer,
-    /// Locked while connecting, so that concurrent calls share one connection.
-    sender: Mutex<Option<SendRequest<Body>>>,
+    connection: http2::SharedConnection<Body>,
 }
 
 /// In a request's extensions, it learns whether a failed call is sure not to have been processed.
@@ -51,19 +51,10 @@ impl NeverSent {
     }
 }
 
-/// Whether the call never left, or the server has promised that it did not start on it.
-fn was_unprocessed(error: &hyper::Error) -> bool {
-    let cause = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>());
-    error.is_canceled()
-        || cause.filter(|cause| cause.is_remote()).is_some_and(|cause| {
-            cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM)
-        })
-}
-
 impl Link {
     /// A link that has not connected yet.
     pub fn new(url: ServerUrl, dialer: Dialer) -> Self {
-        Self(Arc::new(Shared { url, dialer, sender: Mutex::new(None) }))
+        Self(Arc::new(Inner { url, dialer, connection: http2::SharedConnection::new() }))
     }
 
     /// The server.
@@ -101,26 +92,25 @@ impl Link {
             }
         };
         note(true);
-        let mut sender = self.sender().await?;
+        let mut connection = match self.0.connection.get() {
+            Some(connection) => connection,
+            None => self.0.connection.get_or_open(self.open()).await?,
+        };
         note(false);
-        Ok(sender.send_request(request).await.inspect_err(|error| note(was_unprocessed(error)))?)
+        let options = SendOptions { is_grpc: true, ..SendOptions::default() };
+        let response = connection.send(request, options).await;
+        Ok(response.inspect_err(|error| note(matches!(error, SendError::Unsent(_))))?)
     }
 
-    async fn sender(&self) -> Result<SendRequest<Body>, BoxError> {
-        let mut slot = self.0.sender.lock().await;
-        if let Some(sender) = slot.as_ref().filter(|sender| !sender.is_closed()) {
-            return Ok(sender.clone());
+    fn open(&self) -> impl Future<Output = io::Result<Http2Connection<Body>>> + use<> {
+        let (dialer, address) = (self.0.dialer.clone(), self.url().address().clone());
+        async move {
+            let io = dialer.dial(&address, Alpn::Http2, Dialer::DEFAULT_TIMEOUT).await?.io;
+            let mut settings = http2::settings(KEEP_ALIVE);
+            settings.keep_alive_timeout(KEEP_ALIVE);
+            let opened = timeout(2 * KEEP_ALIVE, Http2Connection::handshake(settings, io)).await;
+            opened.map_err(|_| io::Error::other("it took the connection, and has said nothing"))?
         }
-        let connection =
-            self.0.dialer.dial(self.url().address(), Alpn::Http2, Dialer::DEFAULT_TIMEOUT).await?;
-        let mut settings = http2::Builder::new(TokioExecutor::new());
-        settings
-            .timer(TokioTimer::new())
-            .keep_alive_interval(KEEP_ALIVE)
-            .keep_alive_timeout(KEEP_ALIVE);
-        let opened = timeout(2 * KEEP_ALIVE, open_http2(&settings, connection.io)).await;
-        let sender = opened.map_err(|_| "it took the connection, and has said nothing")??;
-        Ok(slot.insert(sender).clone())
     }
 }
 

@@ -1,24 +1,20 @@
-//! The bottom of the stack: connections to instances, and exact knowledge of whether a request left.
+//! The bottom of the stack. It sends each attempt on a connection from its instance's pool, keeps a service within its
+//! share of the process's connections, and sends again when a server has closed an idle connection.
 
-mod expect;
-mod http1;
-mod http2;
-
-use std::{io, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::TryFutureExt;
-use http::{
-    HeaderValue, Request, Response,
-    header::UPGRADE,
-    uri::{Authority, Scheme},
-};
+use http::{Request, Response, header::UPGRADE};
 use hyper::body::Incoming;
-use muster_net::{Address, Alpn, Dialer, Share, SharePermit};
+pub(super) use muster_net::client::expects_continue;
+use muster_net::{
+    Alpn, Dialer, Share, SharePermit,
+    client::{self, PooledConnection, SendError, SendOptions, Timeouts},
+};
 use tokio::time::{Instant, sleep};
 
-pub(super) use self::{expect::expects_continue, http1::Lease};
 use super::{
-    ErrorKind, Limit, Policy, Protocol,
+    ErrorKind, Limit, Protocol,
     answer::Answer,
     body::Flight,
     layers::{Reply, Step},
@@ -26,6 +22,10 @@ use super::{
     state::Call,
 };
 use crate::balance::{Balancer, Candidate};
+
+type Pool = client::Pool<Playback>;
+type Connection = client::Connection<Playback>;
+pub(super) type Lease = PooledConnection<Playback>;
 
 /// How often a call that waits for a connection looks again.
 const WAIT_STEP: Duration = Duration::from_millis(10);
@@ -40,40 +40,10 @@ pub(super) struct Connections {
     pub(super) may_wait: bool,
 }
 
-/// The connections to one instance. They close when it leaves the balancer.
-#[derive(Debug)]
-struct Pool {
-    target: Target,
-    idle: http1::Idle,
-    shared: http2::Slot,
-}
-
-/// An instance's address in the forms that requests need.
-#[derive(Debug)]
-struct Target {
-    address: Address,
-    scheme: Scheme,
-    authority: Authority,
-    host: HeaderValue,
-}
-
-enum Connection {
-    Http1(Lease),
-    Http2(http2::Connection),
-}
-
-/// Why a connection gave no response.
-enum Fault {
-    /// The instance surely did not process the request.
-    Unsent(hyper::Error),
-    /// It may have.
-    Broken(hyper::Error),
-}
-
 impl Step for Connections {
     async fn call(&self, call: &mut Call<'_>) -> Reply {
         let candidate = call.chosen().candidate().clone();
-        let pool = Pool::of(&candidate);
+        let pool = pool_of(&candidate);
         let pool = pool.ok_or_else(|| ErrorKind::Unreachable("not a valid host name".into()))?;
         let alpn = match call.protocol {
             Protocol::Http if call.headers.contains_key(UPGRADE) => Alpn::Http1,
@@ -82,7 +52,8 @@ impl Step for Connections {
         };
         let mut may_reuse = true;
         loop {
-            let idle = may_reuse.then(|| pool.reuse(alpn, call)).flatten();
+            let idle =
+                may_reuse.then(|| pool.reuse(alpn, call.now, call.policy.idle_timeout)).flatten();
             let (mut connection, reused) = match idle {
                 Some(connection) => (connection, true),
                 // Boxed, so that the calls that need no handshake carry no room for one.
@@ -98,22 +69,19 @@ impl Step for Connections {
                 },
             };
             call.sent = true;
-            let sent = match &mut connection {
-                Connection::Http1(lease) => lease.send(&pool.target, call, reused).await,
-                Connection::Http2(shared) => shared.send(&pool.target, call).await,
-            };
+            let sent = pool.send(&mut connection, request(call), options(call)).await;
             match (sent, connection) {
                 (Ok(response), connection) => return Ok(respond(response, connection, call)),
-                (Err(Fault::Broken(_)), Connection::Http1(_))
+                (Err(SendError::Broken(_)), Connection::Http1(_))
                     if reused && call.reconnects && call.body.rewind() =>
                 {
                     may_reuse = false;
                 }
-                (Err(Fault::Broken(error)), _) => {
+                (Err(SendError::Broken(error)), _) => {
                     let own = call.body.take_error().map(ErrorKind::InvalidRequest);
                     return Err(own.unwrap_or(ErrorKind::Interrupted(error.into())));
                 }
-                (Err(Fault::Unsent(error)), connection) => {
+                (Err(SendError::Unsent(error)), connection) => {
                     call.sent = false;
                     match connection {
                         // Servers close idle connections as a matter of course.
@@ -132,7 +100,7 @@ impl Step for Connections {
 impl Connections {
     /// Room for one more HTTP/1.1 connection. If the service has its share, an idle connection makes way.
     fn permit(&self) -> Result<Arc<SharePermit>, ErrorKind> {
-        let of_idle = || self.balancer.find_map(|candidate| Pool::of(candidate)?.idle.close_one());
+        let of_idle = || self.balancer.find_map(|candidate| pool_of(candidate)?.close_idle());
         self.share.try_acquire().map(Arc::new).or_else(of_idle).ok_or(ErrorKind::TooManyConnections)
     }
 
@@ -142,23 +110,15 @@ impl Connections {
         alpn: Alpn,
         call: &mut Call<'_>,
     ) -> Result<Connection, ErrorKind> {
-        let (address, policy) = (&pool.target.address, call.policy);
+        let policy = call.policy;
         // HTTP/2 needs only one connection to each instance.
         let permit = (alpn != Alpn::Http2).then(|| self.permit()).transpose()?;
-        let connect = async {
-            let Some(permit) = permit else {
-                return Ok(Connection::Http2(
-                    pool.shared.connect(&self.dialer, address, policy).await?,
-                ));
-            };
-            let dialed = self.dialer.dial(address, alpn, policy.connect_timeout).await?;
-            Ok::<_, Arc<io::Error>>(match dialed.negotiated_http2 {
-                true => Connection::Http2(pool.shared.adopt(dialed.io, policy).await?),
-                false => {
-                    Connection::Http1(pool.idle.open(dialed.io, permit, policy.idle_timeout).await?)
-                }
-            })
+        let timeouts = Timeouts {
+            connect: policy.connect_timeout,
+            idle: policy.idle_timeout,
+            keep_alive: policy.keep_alive,
         };
+        let connect = pool.connect(&self.dialer, alpn, permit, timeouts);
         let connect = connect.map_err(|error| ErrorKind::of_dial(&error, policy.connect_timeout));
         let mut tried = call.tried.clone();
         tried.push(call.chosen().candidate().clone());
@@ -169,39 +129,27 @@ impl Connections {
     }
 }
 
-impl Pool {
-    fn of(candidate: &Candidate) -> Option<&Self> {
-        candidate.attachment(|| Self::new(&candidate.instance().address)).as_ref()
-    }
-
-    fn new(address: &Address) -> Option<Self> {
-        let text = address.to_string();
-        let target = Target {
-            address: address.clone(),
-            scheme: if address.is_secure() { Scheme::HTTPS } else { Scheme::HTTP },
-            authority: text.parse().ok()?,
-            host: text.parse().ok()?,
-        };
-        Some(Self { target, idle: http1::Idle::default(), shared: http2::Slot::default() })
-    }
-
-    fn reuse(&self, alpn: Alpn, call: &Call<'_>) -> Option<Connection> {
-        let http1 = || self.idle.take(call.now, call.policy.idle_timeout).map(Connection::Http1);
-        let http2 = || self.shared.get().map(Connection::Http2);
-        match alpn {
-            Alpn::Http2 => http2(),
-            Alpn::Either if self.target.address.is_secure() => http2().or_else(http1),
-            _ => http1(),
-        }
-    }
+/// An instance's connections close when it leaves the balancer.
+fn pool_of(candidate: &Candidate) -> Option<&Pool> {
+    candidate.attachment(|| Pool::new(&candidate.instance().address)).as_ref()
 }
 
-/// The call as a request, but for its URI and host, which each version of HTTP writes in its own way.
 fn request(call: &Call<'_>) -> Request<Playback> {
     let mut request = Request::new(call.body.play());
     *request.method_mut() = call.method.clone();
+    *request.uri_mut() = call.path.clone().into();
     *request.headers_mut() = call.headers.clone();
     request
+}
+
+fn options(call: &Call<'_>) -> SendOptions {
+    SendOptions {
+        is_grpc: call.protocol == Protocol::Grpc,
+        is_idempotent: call.idempotent || call.reconnects,
+        // A request that can be repeated is spared the system call.
+        checks_for_close: !call.repeatable && !call.reconnects,
+        attempt_timeout: call.policy.attempt_timeout,
+    }
 }
 
 fn respond(
@@ -224,7 +172,7 @@ mod tests {
 
     use super::*;
     use crate::{Muster, balance::Rule, call::ClientBuilder, discovery::Roster, http::HttpClient};
-    use muster_net::{Listener, MemoryNetwork, Shares};
+    use muster_net::{Address, Listener, MemoryNetwork, Shares};
 
     const SECOND: Duration = Duration::from_secs(1);
 
