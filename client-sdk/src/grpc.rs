@@ -22,36 +22,28 @@ use http_body_util::{BodyExt, combinators::MapErr};
 use tonic::Status;
 
 use crate::{
-    CallError, Muster,
     balance::Balancer,
-    call::{CallOptions, ClientBuilder, Protocol, ResponseBody, SendsRequests, Stack},
+    call::{CallError, CallOptions, Client, ClientBuilder, Protocol, ResponseBody, SendsRequests},
     context,
     discovery::Roster,
 };
-
-impl Muster {
-    /// Starts a gRPC channel to `service`, which follows the registry and this application's configuration.
-    pub fn grpc(&self, service: &str) -> ClientBuilder<Channel> {
-        ClientBuilder::within(self, service)
-    }
-}
 
 /// A balanced channel to a service, for any generated tonic client. It connects when first used, and clones are cheap.
 ///
 /// A call that fails on the way gives a [`Status`] whose details [`CallError::of`] finds. A status from the server
 /// comes through unchanged.
 #[derive(Clone, Debug)]
-pub struct Channel(Arc<Stack>);
+pub struct Channel(Arc<Client>);
 
 impl Channel {
-    /// Starts a channel that needs no [`Muster`], over a [`Roster::fixed`] for example.
+    /// Starts a channel that needs no [`Muster`](crate::Muster), over a [`Roster::fixed`] for example.
     pub fn builder(service: &str, roster: Roster) -> ClientBuilder<Self> {
         ClientBuilder::alone(service, roster)
     }
 
-    /// Its balancer, which can say whom it is skipping.
+    /// Its balancer, which can say which instances it is skipping.
     pub fn balancer(&self) -> &Balancer {
-        &self.0.balancer
+        &self.0.stack.balancer
     }
 }
 
@@ -64,7 +56,7 @@ impl ClientBuilder<Channel> {
     /// If a setting given in code is out of its range, such as 0 attempts.
     #[track_caller]
     pub fn channel(self) -> Channel {
-        Channel(self.into_stack())
+        Channel(self.into_client())
     }
 }
 

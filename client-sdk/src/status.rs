@@ -5,7 +5,8 @@ use std::{fmt, time::Duration};
 use http::HeaderMap;
 use tonic::{Code, Status};
 
-use crate::retry::Pushback;
+/// How a gRPC server says when to retry.
+pub(crate) const GRPC_PUSHBACK: &str = "grpc-retry-pushback-ms";
 
 /// The status in a gRPC response's trailers, or in its head if it has no body.
 pub(crate) fn code_in(headers: &HeaderMap) -> Option<Code> {
@@ -36,8 +37,22 @@ pub(crate) trait ToStatus: fmt::Display {
     }
 }
 
-/// Makes each of these [`ToStatus`] errors convert into a [`Status`] and an axum response.
+/// Makes a [`ToStatus`] error convert into a [`Status`] and an axum response. For an error that always has the same
+/// code, `answerable!(Error => Code, "an optional summary")` implements the trait too.
 macro_rules! answerable {
+    ($error:ty => $code:ident $(, $summary:literal)?) => {
+        impl $crate::status::ToStatus for $error {
+            fn code(&self) -> tonic::Code {
+                tonic::Code::$code
+            }
+
+            $(fn summary(&self) -> Option<&'static str> {
+                Some($summary)
+            })?
+        }
+
+        $crate::status::answerable!($error);
+    };
     ($($error:ty),+) => {$(
         impl From<$error> for tonic::Status {
             fn from(error: $error) -> Self {
@@ -59,7 +74,8 @@ pub(crate) use answerable;
 pub(crate) fn grpc_status(error: &dyn ToStatus) -> Status {
     let mut status = Status::new(error.code(), error.to_string());
     if let Some(wait) = error.retry_after() {
-        Pushback::write_grpc(wait, status.metadata_mut());
+        let millis = wait.as_nanos().div_ceil(1_000_000) as u64;
+        status.metadata_mut().insert(GRPC_PUSHBACK, millis.into());
     }
     status
 }
@@ -86,7 +102,8 @@ pub(crate) fn http_response(error: &dyn ToStatus) -> axum::response::Response {
         None => (status, error.to_string()).into_response(),
     };
     if let Some(wait) = error.retry_after() {
-        Pushback::write_http(wait, response.headers_mut());
+        let seconds = wait.as_nanos().div_ceil(1_000_000_000) as u64;
+        response.headers_mut().insert(http::header::RETRY_AFTER, seconds.into());
     }
     response
 }

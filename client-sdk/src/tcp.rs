@@ -25,20 +25,11 @@ use tokio::{
 };
 
 use crate::{
-    CallError, Muster,
     balance::{Balancer, Choice},
-    call::{Caller, ClientBuilder, ErrorKind, Limit, Parts, Timer, Trail},
-    context::Context,
+    call::{CallError, Caller, ClientBuilder, ErrorKind, History, Parts, Timer, leave_time_for},
+    context::{Context, Deadline},
     discovery::{Instance, Roster},
 };
-
-impl Muster {
-    /// Starts a client that opens plain connections to `service`, following the registry and this application's
-    /// configuration.
-    pub fn tcp(&self, service: &str) -> ClientBuilder<TcpClient> {
-        ClientBuilder::within(self, service)
-    }
-}
 
 /// Opens balanced connections to a service, with TLS to the instances that ask for it. Clones are cheap.
 #[derive(Clone, Debug)]
@@ -56,12 +47,12 @@ impl ClientBuilder<TcpClient> {
 }
 
 impl TcpClient {
-    /// Starts a client that needs no [`Muster`], over a [`Roster::fixed`] for example.
+    /// Starts a client that needs no [`Muster`](crate::Muster), over a [`Roster::fixed`] for example.
     pub fn builder(service: &str, roster: Roster) -> ClientBuilder<Self> {
         ClientBuilder::alone(service, roster)
     }
 
-    /// Its balancer, which can say whom it is skipping.
+    /// Its balancer, which can say which instances it is skipping.
     pub fn balancer(&self) -> &Balancer {
         &self.0.balancer
     }
@@ -77,22 +68,22 @@ impl TcpClient {
     }
 
     async fn connect_keyed(&self, key: Option<&[u8]>) -> Result<TcpConnection, CallError> {
-        let mut trail = Trail::new(self.balancer().service());
-        self.try_each(key, &mut trail).await.map_err(|kind| trail.end_with(kind))
+        let mut history = History::new(self.balancer().service());
+        self.try_each(key, &mut history).await.map_err(|kind| history.end_with(kind))
     }
 
     async fn try_each(
         &self,
         key: Option<&[u8]>,
-        trail: &mut Trail,
+        history: &mut History,
     ) -> Result<TcpConnection, ErrorKind> {
         let Parts { policy, balancer, dialer } = &*self.0;
         let (policy, now) = (policy.get(), Instant::now());
-        let own = Limit::if_set(policy.timeout, Timer::Client, now);
+        let own = Deadline::if_set(policy.timeout, Timer::Client, now);
         let context = Context::current();
-        let deadline = Limit::sooner(own, Limit::inherited(&context, now));
-        let caller = Caller::new(Limit::is_hurried(&context, own, now));
-        Limit::bound(deadline, pin!(balancer.settled())).await?;
+        let deadline = Deadline::start(own, &context, now)?;
+        let caller = Caller::new(Deadline::is_cut_short(own, &context, now));
+        Deadline::bound(deadline, pin!(balancer.settled())).await?;
         let mut tried = Vec::new();
         loop {
             let choice = balancer.choose_avoiding(key, &tried, Instant::now());
@@ -102,16 +93,16 @@ impl TcpClient {
             let dial = dialer
                 .dial(&instance.address, Alpn::None, policy.connect_timeout)
                 .map_err(|error| ErrorKind::of_dial(&error.into(), policy.connect_timeout));
-            let dial = pin!(Limit::leave_time_for(balancer.has_other(&tried), deadline, dial));
-            let dialed = Limit::bound(deadline, dial).await;
-            let kind = match dialed.inspect_err(|late| trail.note(&instance, false, late))? {
+            let dial = pin!(leave_time_for(balancer.has_other(&tried), deadline, dial));
+            let dialed = Deadline::bound(deadline, dial).await.map_err(ErrorKind::from);
+            let kind = match dialed.inspect_err(|late| history.note(&instance, false, late))? {
                 Ok(dialed) => {
                     choice.established();
                     return Ok(TcpConnection { io: dialed.io, choice });
                 }
                 Err(kind) => kind,
             };
-            trail.note(&instance, false, &kind);
+            history.note(&instance, false, &kind);
             if let Some(outcome) = caller.blame_error(&kind).on_instance() {
                 choice.finish(outcome);
             }
@@ -122,7 +113,7 @@ impl TcpClient {
     }
 }
 
-/// A connection to one instance. It counts towards that instance's load until it is dropped, but does not hold up its
+/// A connection to one instance. It counts towards that instance's load until it is dropped, but does not delay its
 /// drain.
 #[derive(Debug)]
 pub struct TcpConnection {

@@ -1,13 +1,14 @@
+//! Sets up a balancer in code. Each setting is a default that the keys under `muster.client` can override.
+
 use std::time::Duration;
 
 use muster_net::Address;
 
 use super::{Balancer, Rule, Subset, Zones, policy::Policy};
 use crate::{
-    PolicyError,
     config::Config,
     discovery::{Instance, Roster},
-    policies::Draft,
+    policies::{Draft, PolicyError},
 };
 
 /// Sets up a [`Balancer`]. Each setting is a default, which configuration overrides while it runs.
@@ -115,7 +116,7 @@ impl BalancerBuilder {
         Ok(Balancer::new(self.draft.name, self.roster, policy))
     }
 
-    /// Fails only for a setting in code. The defaults hold for as long as the configuration cannot be used.
+    /// Fails only for a setting in code. The defaults apply for as long as the configuration cannot be used.
     pub(crate) fn build_following(self, config: &Config) -> Result<Balancer, PolicyError> {
         self.draft.check()?;
         let policy = self.draft.follow_or_defaults(self.draft.config.as_ref().unwrap_or(config));

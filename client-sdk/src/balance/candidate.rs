@@ -1,3 +1,6 @@
+//! An instance as a balancer's rules see it. Its health and its connections are kept in a record that outlives each
+//! rebuild of the table.
+
 use std::{
     any::Any,
     sync::{Arc, OnceLock, Weak, atomic::Ordering},
@@ -8,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::{
-    Shared,
+    BalancerState,
     health::{EjectionRule, Health},
 };
 use crate::discovery::{Instance, Member};
@@ -34,7 +37,7 @@ struct Entry {
 #[derive(Debug)]
 pub(super) struct Record {
     health: Mutex<Health>,
-    balancer: Weak<Shared>,
+    balancer: Weak<BalancerState>,
     first_seen: Instant,
     /// How long it had been up by then. The wall clock is read only once, so warm-up survives its jumps.
     age_when_seen: Duration,
@@ -42,7 +45,7 @@ pub(super) struct Record {
 }
 
 impl Record {
-    pub(super) fn new(instance: &Instance, balancer: &Arc<Shared>, now: Instant) -> Self {
+    pub(super) fn new(instance: &Instance, balancer: &Arc<BalancerState>, now: Instant) -> Self {
         let age = |since| SystemTime::now().duration_since(since).unwrap_or_default();
         Self {
             health: Mutex::default(),
@@ -109,7 +112,7 @@ impl Candidate {
         self.0.ejection_rule
     }
 
-    pub(super) fn outdate_table(&self) {
+    pub(super) fn invalidate_table(&self) {
         if let Some(balancer) = self.0.record.balancer.upgrade() {
             balancer.health_changes.fetch_add(1, Ordering::Release);
         }
@@ -124,7 +127,7 @@ impl Candidate {
     }
 }
 
-/// The same instance, in the eyes of the same balancer.
+/// Candidates are equal if they are the same instance in the same balancer.
 impl PartialEq for Candidate {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0.record, &other.0.record)

@@ -1,5 +1,9 @@
+//! The instance that was chosen for one call. It counts towards that instance's load, and tells the balancer how the
+//! call ended.
+
 use std::sync::Arc;
 
+use http::{Request, Uri};
 use tokio::time::Instant;
 
 use super::Candidate;
@@ -19,13 +23,13 @@ pub enum Outcome {
 
 /// The instance chosen for one call, which counts towards its load until this is finished or dropped.
 ///
-/// A draining instance waits for it. Dropping it abandons the call. That is held against the instance only if all its
-/// calls end so while another instance answers.
+/// A draining instance waits for it. Dropping it abandons the call. That counts against the instance only if all its
+/// calls end that way while another instance answers.
 #[derive(Debug)]
 #[must_use = "the balancer learns from `finish`"]
 pub struct Choice {
     candidate: Candidate,
-    /// Held until the instance answers.
+    /// It delays a drain until the instance answers.
     pick: Option<Pick>,
     began: Instant,
     /// Whether the time to the answer says how fast the instance is.
@@ -49,6 +53,17 @@ impl Choice {
     pub fn finish(mut self, outcome: Outcome) {
         self.answered(outcome);
         self.outcome = Some(outcome);
+    }
+
+    /// Points the request's URI at the instance.
+    pub(crate) fn address<B>(&self, request: &mut Request<B>) -> http::Result<()> {
+        let address = &self.instance().address;
+        *request.uri_mut() = Uri::builder()
+            .scheme(address.scheme())
+            .authority(address.to_string())
+            .path_and_query(request.uri().path_and_query().map_or("/", |path| path.as_str()))
+            .build()?;
+        Ok(())
     }
 
     pub(crate) fn candidate(&self) -> &Candidate {
@@ -88,7 +103,7 @@ impl Choice {
     /// Counts the call as a success now, while it stays part of the instance's load.
     pub(crate) fn established(&mut self) {
         self.answered(Outcome::Success);
-        self.judge(Outcome::Success);
+        self.record(Outcome::Success);
     }
 
     /// Impatient callers abandon their calls at every instance, and so cannot get a healthy one ejected.
@@ -100,21 +115,21 @@ impl Choice {
         drop(health);
         if silent_since.is_some_and(|since| candidate.service_answers(since)) {
             candidate.health().count_abandoned_as_failures();
-            self.judge(Outcome::Failure);
+            self.record(Outcome::Failure);
         }
     }
 
-    fn judge(&self, outcome: Outcome) {
+    fn record(&self, outcome: Outcome) {
         let (candidate, instance) = (&self.candidate, self.instance());
         if outcome == Outcome::Success {
             if candidate.health().succeeded(self.began) {
-                candidate.outdate_table();
+                candidate.invalidate_table();
             }
             return;
         }
         let (unreachable, rule) = (outcome == Outcome::Unreachable, candidate.ejection_rule());
         if candidate.health().failed(unreachable, self.began, Instant::now(), rule) {
-            candidate.outdate_table();
+            candidate.invalidate_table();
             tracing::info!(instance = instance.id, address = %instance.address, unreachable, "ejected an instance");
         }
     }
@@ -126,7 +141,7 @@ impl Drop for Choice {
             self.abandon();
         }
         if let Some(outcome) = self.outcome {
-            self.judge(outcome);
+            self.record(outcome);
         }
         self.candidate.health().in_flight -= 1;
     }

@@ -1,7 +1,9 @@
+//! A balancer as a tower layer, for an HTTP client that is not the SDK's.
+
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
-use http::{Request, Response, Uri};
+use http::{Request, Response};
 use tower::{BoxError, Layer, Service};
 
 use super::{Balancer, Outcome};
@@ -73,12 +75,7 @@ where
         Box::pin(async move {
             balancer.settled().await;
             let choice = balancer.choose()?;
-            let address = &choice.instance().address;
-            *request.uri_mut() = Uri::builder()
-                .scheme(address.scheme())
-                .authority(address.to_string())
-                .path_and_query(request.uri().path_and_query().map_or("/", |path| path.as_str()))
-                .build()?;
+            choice.address(&mut request)?;
             let result = inner.call(request).await.map_err(Into::into);
             let served = result.as_ref().is_ok_and(|response| !response.status().is_server_error());
             choice.finish(if served { Outcome::Success } else { Outcome::Failure });

@@ -26,12 +26,12 @@
 //! The [`Rule`] chooses among what is left. All that is worked out when something changes, so a choice costs the same
 //! however many instances there are.
 
+mod alias;
 mod builder;
 mod candidate;
 mod choice;
 mod health;
 mod layer;
-mod lottery;
 mod policy;
 mod ring;
 mod rule;
@@ -50,8 +50,6 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
-pub(crate) use self::policy::Policy;
-use self::table::{Inputs, Table};
 pub use self::{
     builder::BalancerBuilder,
     candidate::Candidate,
@@ -61,18 +59,22 @@ pub use self::{
     rule::{CustomRule, Rule},
     skipped::{NoInstance, Reason, Skipped},
 };
+use self::{
+    policy::Policy,
+    table::{Inputs, Table},
+};
 use crate::{config::Live, discovery::Roster};
 
 /// Spreads calls over a service's instances, and learns from how they end. Clones share what it has learnt.
 #[derive(Clone, Debug)]
-pub struct Balancer(Arc<Shared>);
+pub struct Balancer(Arc<BalancerState>);
 
 #[derive(Debug)]
-pub(crate) struct Shared {
+pub(crate) struct BalancerState {
     service: Arc<str>,
     roster: Roster,
     policy: Live<Policy>,
-    /// Counts ejections and early returns, each of which outdates the table.
+    /// Counts ejections and early returns, each of which invalidates the table.
     health_changes: AtomicU64,
     /// Kept outside the table, so that a rebuild does not send round robin back to the first instance.
     turn: AtomicUsize,
@@ -89,7 +91,7 @@ impl Balancer {
     }
 
     fn new(service: Arc<str>, roster: Roster, policy: Live<Policy>) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(BalancerState {
             service,
             roster,
             policy,
@@ -130,12 +132,12 @@ impl Balancer {
         self.table(Instant::now()).skipped()
     }
 
-    pub(crate) fn reported_by(&self, reporting: Arc<DropGuard>) -> Weak<Shared> {
+    pub(crate) fn reported_by(&self, reporting: Arc<DropGuard>) -> Weak<BalancerState> {
         self.0.reporting.get_or_init(|| reporting);
         Arc::downgrade(&self.0)
     }
 
-    pub(crate) fn upgrade(shared: &Weak<Shared>) -> Option<Self> {
+    pub(crate) fn upgrade(shared: &Weak<BalancerState>) -> Option<Self> {
         shared.upgrade().map(Self)
     }
 
@@ -148,7 +150,7 @@ impl Balancer {
     ) -> Result<Choice, NoInstance> {
         loop {
             let table = self.table(now);
-            let select = |tried| table.select(&rule::Ask { key, tried, now, turn: &self.0.turn });
+            let select = |tried| table.select(&rule::Query { key, tried, now, turn: &self.0.turn });
             let Some(candidate) = select(tried).or_else(|| select(&[])) else {
                 return Err(NoInstance::new(&self.0.service, table.problem(), &table.skipped()));
             };
@@ -179,7 +181,7 @@ impl Balancer {
         if table.is_current(self.inputs(), now) {
             return table;
         }
-        let _alone = self.0.rebuilding.lock();
+        let _rebuilding = self.0.rebuilding.lock();
         // Read before what they count, so that a change during the build causes another.
         let inputs = self.inputs();
         let old = self.0.table.load_full();

@@ -1,4 +1,4 @@
-//! What a balancer can be told, in code or under `muster.client.NAME`.
+//! A balancer's settings, which come from code and from the keys under `muster.client.NAME`.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,11 +9,11 @@ use tower::BoxError;
 use super::Rule;
 use crate::{
     discovery::Instance,
-    policies::{Section, Tunable, keys_of, require},
+    policies::{Section, Tunable, require},
 };
 
 #[derive(Clone, Debug)]
-pub(crate) struct Policy {
+pub(super) struct Policy {
     pub(super) addresses: Vec<Address>,
     pub(super) rule: Rule,
     pub(super) subset: Subset,
@@ -53,6 +53,26 @@ impl Default for Policy {
 
 impl Tunable for Policy {
     const KIND: &'static str = "client";
+    /// The client's own keys, which are in the same section.
+    const SHARED_KEYS: &'static [&'static str] = &[
+        "timeout",
+        "attempt-timeout",
+        "connect-timeout",
+        "idle-timeout",
+        "keep-alive",
+        "attempts",
+        "backoff",
+        "retry-statuses",
+        "retry-codes",
+        "idempotent",
+        "streaming",
+        "http2",
+        "budget.ratio",
+        "budget.min-per-second",
+        "hash-header",
+        "replay-buffer",
+        "max-response-size",
+    ];
 
     fn read(&mut self, section: &Section<'_, '_>) -> Result<(), BoxError> {
         section.set("addresses", &mut self.addresses)?;
@@ -68,10 +88,6 @@ impl Tunable for Policy {
         section.set("eject-for", &mut self.eject_for)?;
         section.set("eject-for-at-most", &mut self.eject_for_at_most)?;
         section.set("eject-max-percent", &mut self.eject_max_percent)
-    }
-
-    fn keys_of_siblings() -> Vec<String> {
-        keys_of::<crate::call::Policy>()
     }
 
     fn check(&self) -> Result<(), &'static str> {

@@ -1,4 +1,4 @@
-//! The ways to choose among instances that are all fit for a call.
+//! The rules that choose among the instances that may be called, such as round robin and the better of two.
 
 use std::{
     fmt,
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::{
     Candidate,
-    lottery::Lottery,
+    alias::AliasTable,
     ring::{self, Ring},
 };
 
@@ -74,21 +74,21 @@ impl Rule {
 }
 
 /// What one choice depends on.
-pub(super) struct Ask<'a> {
+pub(super) struct Query<'a> {
     pub(super) key: Option<&'a [u8]>,
     pub(super) tried: &'a [Candidate],
     pub(super) now: Instant,
     pub(super) turn: &'a AtomicUsize,
 }
 
-/// Candidates of equal standing, indexed for their rule.
+/// Candidates that are equally preferred, indexed for their rule.
 #[derive(Debug)]
 pub(super) struct Tier {
     pub(super) candidates: Vec<Candidate>,
     rule: Rule,
-    /// Each candidate's due, where the average is 1.
+    /// Each candidate's share of calls, where the average is 1.
     shares: Vec<f64>,
-    lottery: Lottery,
+    by_share: AliasTable,
     ring: Ring,
 }
 
@@ -104,41 +104,42 @@ impl Tier {
             Rule::ConsistentHash => Ring::new(&candidates),
             _ => Ring::default(),
         };
-        Self { lottery: Lottery::new(&shares), candidates, rule: rule.clone(), shares, ring }
+        Self { by_share: AliasTable::new(&shares), candidates, rule: rule.clone(), shares, ring }
     }
 
     /// `None` if every candidate has been tried.
-    pub(super) fn select(&self, ask: &Ask<'_>) -> Option<&Candidate> {
+    pub(super) fn select(&self, query: &Query<'_>) -> Option<&Candidate> {
         let all = &self.candidates;
         if all.is_empty() {
             return None;
         }
-        let untried = |candidate: &&Candidate| !ask.tried.contains(candidate);
+        let untried = |candidate: &&Candidate| !query.tried.contains(candidate);
         if let Rule::Custom(CustomRule(choose)) = &self.rule {
-            if ask.tried.is_empty() {
-                return all.get(choose(all, ask.key) % all.len());
+            if query.tried.is_empty() {
+                return all.get(choose(all, query.key) % all.len());
             }
             let left: Vec<_> = all.iter().filter(untried).cloned().collect();
-            let chosen = (!left.is_empty()).then(|| &left[choose(&left, ask.key) % left.len()])?;
+            let chosen =
+                (!left.is_empty()).then(|| &left[choose(&left, query.key) % left.len()])?;
             return all.iter().find(|candidate| *candidate == chosen);
         }
         let mut last = 0;
         let drawn = (0..DRAWS).find_map(|round| {
-            last = self.draw(ask, round);
+            last = self.draw(query, round);
             Some(&all[last]).filter(untried)
         });
         drawn.or_else(|| all[last..].iter().chain(&all[..last]).find(untried))
     }
 
-    fn draw(&self, ask: &Ask<'_>, round: u64) -> usize {
-        match (&self.rule, ask.key) {
-            (Rule::BetterOfTwo, _) => self.better_of_two(ask.now),
-            (Rule::RoundRobin, _) => self.next_in_turn(ask.turn),
+    fn draw(&self, query: &Query<'_>, round: u64) -> usize {
+        match (&self.rule, query.key) {
+            (Rule::BetterOfTwo, _) => self.better_of_two(query.now),
+            (Rule::RoundRobin, _) => self.next_in_turn(query.turn),
             (Rule::ConsistentHash, Some(key)) => {
                 // Counted down, so that a key that equals an instance's id does not retrace that instance's points.
                 self.ring.owner(ring::rehash(ring::hash(key), !round))
             }
-            _ => self.lottery.draw(),
+            _ => self.by_share.draw(),
         }
     }
 
@@ -154,9 +155,9 @@ impl Tier {
     }
 
     fn better_of_two(&self, now: Instant) -> usize {
-        let first = self.lottery.draw();
+        let first = self.by_share.draw();
         // When every draw is the same, which is rare, the call doubles as a probe of an instance that would lose.
-        let Some(second) = (0..DRAWS).map(|_| self.lottery.draw()).find(|&other| other != first)
+        let Some(second) = (0..DRAWS).map(|_| self.by_share.draw()).find(|&other| other != first)
         else {
             return first;
         };

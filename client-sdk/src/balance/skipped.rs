@@ -1,11 +1,14 @@
-//! A balancer's account of the instances that it is not calling.
+//! Says which instances a balancer is not calling and why, for operators and for the error when none is left.
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
 use super::Candidate;
-use crate::discovery::{Instance, Problem, Status};
+use crate::{
+    discovery::{Instance, Problem, Status},
+    status::answerable,
+};
 
 /// An instance that gets no calls, or hardly any.
 #[derive(Clone, Debug)]
@@ -79,6 +82,8 @@ pub struct NoInstance {
     /// How many instances are left out for each reason.
     left_out: BTreeMap<String, usize>,
 }
+
+answerable!(NoInstance => Unavailable, "no instance can be called");
 
 impl NoInstance {
     pub(super) fn new(service: &Arc<str>, problem: Option<&Problem>, skipped: &[Skipped]) -> Self {

@@ -1,4 +1,5 @@
-//! Who may be called and how often, worked out once for each change.
+//! Which instances may be called, and with what share of the calls. The table is rebuilt after each change, so that a
+//! choice only has to draw from it.
 
 use std::{
     collections::HashMap,
@@ -10,12 +11,12 @@ use muster_net::Address;
 use tokio::time::Instant;
 
 use super::{
-    Candidate, Reason, Rule, Shared, Skipped, Zones,
+    BalancerState, Candidate, Reason, Rule, Skipped, Zones,
     candidate::Record,
     health::Ejection,
     policy::Policy,
     ring,
-    rule::{Ask, Tier},
+    rule::{Query, Tier},
     skipped,
 };
 use crate::discovery::{Instance, Problem, Status, View};
@@ -43,7 +44,7 @@ pub(super) struct Table {
     expires: Option<Instant>,
     /// The instances in service, each tier with its share of calls. A retry falls through them in order.
     tiers: Vec<(f64, Tier)>,
-    /// The last resort.
+    /// These are chosen only when no other is left.
     ejected: Option<Tier>,
     left_out: Vec<Skipped>,
     avoids_slow: bool,
@@ -57,7 +58,7 @@ impl Table {
         view: &View,
         policy: &Policy,
         old: &Self,
-        balancer: &Arc<Shared>,
+        balancer: &Arc<BalancerState>,
         now: Instant,
     ) -> Self {
         let mut table = Self {
@@ -92,19 +93,19 @@ impl Table {
 
     /// Sets the ejected candidates aside, and returns the rest.
     fn eject(&mut self, eligible: Vec<Candidate>, policy: &Policy, now: Instant) -> Vec<Candidate> {
-        let mut room = eligible.len() * usize::from(policy.eject_max_percent) / 100;
+        let mut allowance = eligible.len() * usize::from(policy.eject_max_percent) / 100;
         let ejection = |candidate: &Candidate| {
             candidate.health().ejection(now).filter(|_| policy.eject_after > 0)
         };
-        let mut judged: Vec<(Option<Ejection>, Candidate)> =
+        let mut ejections: Vec<(Option<Ejection>, Candidate)> =
             eligible.into_iter().map(|candidate| (ejection(&candidate), candidate)).collect();
-        // The unreachable use up the room first, and then whoever failed first.
-        judged.sort_by_key(|(ejection, _)| ejection.map(|it| (!it.unreachable, it.since)));
+        // The unreachable use up the allowance first, and then whoever failed first.
+        ejections.sort_by_key(|(ejection, _)| ejection.map(|it| (!it.unreachable, it.since)));
         let (mut in_service, mut ejected) = (Vec::new(), Vec::new());
-        for (ejection, candidate) in judged {
-            match ejection.filter(|ejection| ejection.unreachable || room > 0) {
+        for (ejection, candidate) in ejections {
+            match ejection.filter(|ejection| ejection.unreachable || allowance > 0) {
                 Some(Ejection { until, unreachable, failures, .. }) => {
-                    room = room.saturating_sub(1);
+                    allowance = allowance.saturating_sub(1);
                     self.expire_by(until);
                     let reason = match unreachable {
                         true => Reason::Unreachable { until },
@@ -165,10 +166,10 @@ impl Table {
     }
 
     /// `None` if every candidate has been tried.
-    pub(super) fn select(&self, ask: &Ask<'_>) -> Option<&Candidate> {
+    pub(super) fn select(&self, query: &Query<'_>) -> Option<&Candidate> {
         let tiers = self.tiers.iter().map(|(_, tier)| tier);
-        let mut in_order = self.draw_tier(ask.key).into_iter().chain(tiers).chain(&self.ejected);
-        in_order.find_map(|tier| tier.select(ask))
+        let mut in_order = self.draw_tier(query.key).into_iter().chain(tiers).chain(&self.ejected);
+        in_order.find_map(|tier| tier.select(query))
     }
 
     fn draw_tier(&self, key: Option<&[u8]>) -> Option<&Tier> {

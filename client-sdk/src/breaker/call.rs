@@ -1,10 +1,10 @@
-//! Running a future through a breaker.
+//! Runs a future through a breaker, with its bulkhead and timeout. A `Judge` says how the result counts, and a fallback
+//! can replace a failure.
 
-use super::{Breaker, Failure, Outcome, ledger::Counter, shared::Admitted};
-use crate::{
-    call::is_most_of,
-    context::{self, Context},
-};
+use std::time::Duration;
+
+use super::{Breaker, Failure, Outcome};
+use crate::context::{self, Context, is_most_of};
 
 /// Decides what a result says about the callee's health.
 ///
@@ -121,20 +121,18 @@ impl<J> Judged<'_, J> {
     {
         let Self { breaker, judge } = self;
         let mut ignored = false;
-        let noting = |result: &Result<T, E>| {
+        let judge_and_note = |result: &Result<T, E>| {
             let outcome = judge.outcome(result);
             ignored = outcome == Outcome::Ignored;
             outcome
         };
-        let fallback = match guard(breaker, noting, call).await {
+        let fallback = match guard(breaker, judge_and_note, call).await {
             Ok(value) => return Ok(value),
             Err(Failure::Error(error)) if ignored => return Err(error),
             Err(failure) => fallback(failure),
         };
         let result = fallback.await;
-        let counter =
-            if result.is_ok() { Counter::FallbackSuccess } else { Counter::FallbackFailure };
-        breaker.0.count(counter);
+        breaker.0.record_fallback(result.is_ok());
         result
     }
 }
@@ -144,34 +142,33 @@ async fn guard<T, E>(
     judge: impl FnOnce(&Result<T, E>) -> Outcome,
     call: impl Future<Output = Result<T, E>>,
 ) -> Result<T, Failure<E>> {
-    let shared = &*breaker.0;
-    let mut admitted = Admitted::new(shared).map_err(Failure::Open)?;
-    let _slot = match &shared.bulkhead {
+    let (core, permit) = (&*breaker.0, breaker.try_acquire().map_err(Failure::Open)?);
+    let _slot = match &core.bulkhead {
         None => None,
         Some(bulkhead) => match bulkhead.acquire().await {
             Ok(slot) => Some(slot),
             Err(full) => {
-                admitted.finish(Outcome::Rejected);
+                permit.finish(Outcome::Rejected);
                 return Err(Failure::Full(full));
             }
         },
     };
-    let result = match shared.timeout() {
-        None => call.await,
-        Some(limit) => match context::limit(&shared.name, limit, call).await {
+    let result = match core.settings.with(|settings| settings.timeout) {
+        Duration::ZERO => call.await,
+        limit => match context::limit(&core.name, limit, call).await {
             Ok(result) => result,
             Err(late) => {
-                // A caller in a hurry says nothing about the callee. One whose deadline is only a
+                // Missing a much shorter deadline says nothing about the callee. One that is only a
                 // little short must count, or a callee that hangs would never open the breaker.
-                let hurried = match Context::current().deadline_is_remote() {
+                let too_short = match Context::current().deadline_is_remote() {
                     true => !is_most_of(late.after, limit),
                     false => late.after < limit / 2,
                 };
-                admitted.finish(if hurried { Outcome::Ignored } else { Outcome::Timeout });
+                permit.finish(if too_short { Outcome::Ignored } else { Outcome::Timeout });
                 return Err(Failure::TimedOut(late));
             }
         },
     };
-    admitted.finish(judge(&result));
+    permit.finish(judge(&result));
     result.map_err(Failure::Error)
 }

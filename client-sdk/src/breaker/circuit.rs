@@ -1,4 +1,5 @@
-//! The breaker's state machine. It is handed the time and the counts.
+//! The breaker's state machine: closed, open and half-open. It is given the time and the counts, so it needs no clock
+//! or lock.
 
 use std::fmt;
 
@@ -57,7 +58,7 @@ impl fmt::Display for State {
 }
 
 /// The calls in the window that were admitted since the breaker last closed.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Health {
     pub(super) calls: u64,
     pub(super) failed: u64,
@@ -65,12 +66,15 @@ pub(super) struct Health {
 }
 
 impl Health {
+    pub(super) fn plus(self, other: Self) -> Self {
+        let Self { calls, failed, slow } = self;
+        Self { calls: calls + other.calls, failed: failed + other.failed, slow: slow + other.slow }
+    }
+
     /// Whether too large a share failed or was slow, however few the calls.
-    pub(super) fn is_poor(&self, settings: &Settings) -> bool {
+    fn is_poor(&self, settings: &Settings) -> bool {
         let reaches = |count: u64, percent: u8| count * 100 >= self.calls * u64::from(percent);
-        self.calls > 0
-            && (reaches(self.failed, settings.failure_percent)
-                || reaches(self.slow, settings.slow_percent))
+        reaches(self.failed, settings.failure_percent) || reaches(self.slow, settings.slow_percent)
     }
 }
 
@@ -113,7 +117,7 @@ impl Circuit {
         if self.state != State::HalfOpen {
             return self.state.is_closed();
         }
-        // A trial that hangs must not hold the breaker: after another wait, a second may race it.
+        // A trial that hangs must not keep the breaker half-open, so after another wait a second one may begin.
         let admitted = waited || self.trials_running + self.trials_passed < settings.trials;
         if admitted {
             self.trials_running += 1;

@@ -1,7 +1,10 @@
+//! Why a call through a breaker gave no value, and how that is passed on over gRPC and HTTP.
+
 use std::sync::Arc;
 
-use super::NoError;
-use crate::{bulkhead::BulkheadFull, context::DeadlineExceeded};
+use tonic::Status;
+
+use crate::{bulkhead::BulkheadFull, context::DeadlineExceeded, status::answerable};
 
 /// The breaker refused the call without making it.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -11,12 +14,20 @@ pub struct BreakerOpen {
     pub(crate) forced: bool,
 }
 
+answerable!(BreakerOpen => Unavailable);
+
 impl BreakerOpen {
     /// The breaker's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 }
+
+/// The error of a call that was never made: see [`Failure::flatten`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoError {}
+
+answerable!(NoError => Internal);
 
 /// Why a call through a breaker gave no value. A fallback receives this.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -49,6 +60,29 @@ impl<E> Failure<E> {
             Self::Full(full) => Failure::Full(full).into(),
             Self::TimedOut(late) => Failure::TimedOut(late).into(),
             Self::Error(error) => error,
+        }
+    }
+}
+
+impl<E: Into<Status>> From<Failure<E>> for Status {
+    fn from(failure: Failure<E>) -> Self {
+        match failure {
+            Failure::Open(open) => open.into(),
+            Failure::Full(full) => full.into(),
+            Failure::TimedOut(late) => late.into(),
+            Failure::Error(error) => error.into(),
+        }
+    }
+}
+
+#[cfg(feature = "server")]
+impl<E: axum::response::IntoResponse> axum::response::IntoResponse for Failure<E> {
+    fn into_response(self) -> axum::response::Response {
+        match self {
+            Self::Open(open) => open.into_response(),
+            Self::Full(full) => full.into_response(),
+            Self::TimedOut(late) => late.into_response(),
+            Self::Error(error) => error.into_response(),
         }
     }
 }

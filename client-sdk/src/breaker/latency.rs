@@ -1,26 +1,28 @@
-//! A log-linear histogram of microseconds, laid out as a flat array so that each thread can keep
-//! its own in atomics.
+//! How long a breaker's calls took. The histogram has the same buckets as the aggregator's, so that many instances'
+//! figures can be added up.
 
 use std::time::Duration;
 
-/// Each doubling is cut in 2^5 slots, so a slot's middle is within 1.6 % of its values.
-const PRECISION: u32 = 5;
-/// About 71 minutes. Longer calls are counted here.
-const LONGEST: u64 = u32::MAX as u64;
-pub(super) const SLOTS: usize = slot(LONGEST) + 1;
+use muster_proto::histogram::{BUCKETS, bucket_of, middle};
 
-#[inline]
-pub(super) const fn slot(micros: u64) -> usize {
-    let micros = if micros > LONGEST { LONGEST } else { micros };
-    let shift = (micros | 1 << PRECISION).ilog2() - PRECISION;
-    (((shift as u64) << PRECISION) + (micros >> shift)) as usize
+/// The number of calls in each bucket.
+pub(super) struct Histogram {
+    counts: [u64; BUCKETS],
+    sum_micros: u64,
 }
 
-fn middle(slot: usize) -> Duration {
-    let slot = slot as u64;
-    let shift = (slot >> PRECISION).saturating_sub(1);
-    let lowest = (slot - (shift << PRECISION)) << shift;
-    Duration::from_micros(lowest + (1 << shift) / 2)
+impl Default for Histogram {
+    fn default() -> Self {
+        Self { counts: [0; BUCKETS], sum_micros: 0 }
+    }
+}
+
+impl Histogram {
+    pub(super) fn record(&mut self, took: Duration) {
+        let micros = took.as_micros() as u64;
+        self.counts[bucket_of(micros)] += 1;
+        self.sum_micros += micros;
+    }
 }
 
 /// How long calls took, to within 1.6 %. Every breaker uses the same buckets, so histograms merge
@@ -32,21 +34,14 @@ pub struct Latency {
 }
 
 impl Latency {
-    /// How many buckets there are.
-    pub const BUCKETS: usize = SLOTS;
-
-    /// The index of the bucket that holds a time, for merging histograms in an array.
-    #[inline]
-    pub const fn bucket_of(micros: u32) -> usize {
-        slot(micros as u64)
-    }
-
-    pub(super) fn new(column: &[u64; SLOTS + 1]) -> Self {
-        let used = column[..SLOTS].iter().enumerate().filter(|(_, count)| **count > 0);
-        Self {
-            buckets: used.map(|(slot, count)| (middle(slot), *count)).collect(),
-            sum: Duration::from_micros(column[SLOTS]),
+    pub(super) fn merge<'a>(histograms: impl IntoIterator<Item = &'a Histogram>) -> Self {
+        let (mut counts, mut sum) = ([0_u64; BUCKETS], Duration::ZERO);
+        for histogram in histograms {
+            counts.iter_mut().zip(&histogram.counts).for_each(|(total, count)| *total += count);
+            sum += Duration::from_micros(histogram.sum_micros);
         }
+        let used = counts.iter().enumerate().filter(|(_, count)| **count > 0);
+        Self { buckets: used.map(|(bucket, count)| (middle(bucket), *count)).collect(), sum }
     }
 
     /// The middle and count of each bucket that is not empty, shortest first.
@@ -78,21 +73,5 @@ impl Latency {
             seen >= rank
         });
         reached.map_or(Duration::ZERO, |(time, _)| *time)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_value_is_near_the_middle_of_its_slot() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        let spread = (0..20_000).map(|_| rng.u64(0..=LONGEST) >> rng.u32(0..32));
-        for micros in (0..5_000).chain(spread).chain([LONGEST]) {
-            let middle = middle(slot(micros)).as_micros() as u64;
-            assert!(middle.abs_diff(micros) <= micros / 64, "{micros} is reported as {middle}");
-        }
-        assert_eq!(slot(u64::MAX), SLOTS - 1);
     }
 }

@@ -1,3 +1,5 @@
+//! A breaker as a tower layer. It sends each request through [`Breaker::call`].
+
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;

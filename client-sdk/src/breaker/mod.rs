@@ -18,40 +18,37 @@
 
 mod call;
 mod circuit;
-mod clock;
+mod core;
 mod error;
-#[doc(hidden)]
-pub mod hystrix;
+mod hystrix;
 mod latency;
 mod layer;
-mod ledger;
 mod metrics;
 mod settings;
-mod shared;
 mod stats;
+mod window;
 
 use std::{fmt, sync::Arc};
 
-use tokio::sync::broadcast;
+use tokio::{sync::broadcast, time::Instant};
 
-use self::shared::{Admitted, Shared};
+use self::core::{Admitted, Core};
 pub use self::{
     call::{AnyError, Judge, Judged, When},
     circuit::{Mode, State},
-    error::{BreakerOpen, Failure},
+    error::{BreakerOpen, Failure, NoError},
     latency::Latency,
     layer::{BreakerLayer, BreakerService},
     settings::BreakerBuilder,
     stats::{Breakers, Counts, Stats},
 };
-pub use crate::policies::NoError;
 
 /// A circuit breaker. Clones share its state.
 ///
 /// It opens when at least 20 calls finished in the last 10 s and at least half of them failed.
 /// After 5 s it admits a trial call, whose result alone closes or reopens it.
 #[derive(Clone)]
-pub struct Breaker(Arc<Shared>);
+pub struct Breaker(Arc<Core>);
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,28 +75,38 @@ pub struct Transition {
     pub to: State,
 }
 
-/// Leave to make one call, from [`Breaker::try_acquire`].
+/// Permission to make one call, from [`Breaker::try_acquire`].
 ///
 /// Dropping it unfinished counts as a cancellation: no failure is recorded, and if the call was a
 /// trial, the next caller makes another.
+#[derive(Debug)]
 #[must_use = "report the call's outcome with `finish`"]
-pub struct Permit(Admitted<Arc<Shared>>);
+pub struct Permit {
+    breaker: Breaker,
+    call: Admitted,
+}
 
 impl Permit {
     /// Whether this call decides if the breaker closes. Finish a stream that does as soon as it
-    /// shows that the callee is well.
+    /// shows that the callee is healthy.
     pub fn is_trial(&self) -> bool {
-        self.0.is_trial()
+        self.call.is_trial
     }
 
     /// Takes the call's duration now and its outcome later, so that a long stream is not a slow call.
     pub fn stop_clock(&mut self) {
-        self.0.stop_clock();
+        self.call.ended.get_or_insert_with(Instant::now);
     }
 
     /// Records how the call ended.
     pub fn finish(mut self, outcome: Outcome) {
-        self.0.finish(outcome);
+        self.call.outcome = Some(outcome);
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.breaker.0.record(&self.call);
     }
 }
 
@@ -114,11 +121,11 @@ impl Breaker {
         &self.0.name
     }
 
-    /// Asks leave for one call that you make and judge yourself: a blocking one, or a stream.
+    /// Asks permission for one call that you make and judge yourself: a blocking one, or a stream.
     ///
     /// The breaker's `timeout` and bulkhead apply to [`call`](Self::call), not here.
     pub fn try_acquire(&self) -> Result<Permit, BreakerOpen> {
-        Admitted::new(self.0.clone()).map(Permit)
+        Ok(Permit { call: self.0.admit()?, breaker: self.clone() })
     }
 
     /// The present state. An open breaker becomes half-open when a call arrives after its wait.
@@ -146,11 +153,5 @@ impl Breaker {
 impl fmt::Debug for Breaker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Breaker").field("name", &self.name()).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for Permit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Permit").finish_non_exhaustive()
     }
 }

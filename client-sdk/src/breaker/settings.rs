@@ -1,8 +1,10 @@
+//! A breaker's settings, which come from its builder and from the keys under `muster.breaker`.
+
 use std::{sync::Arc, time::Duration};
 
 use tower::BoxError;
 
-use super::{Breaker, Mode, shared::Shared};
+use super::{Breaker, Mode, core::Core};
 use crate::{
     bulkhead::Bulkhead,
     config::{Config, Live},
@@ -154,9 +156,15 @@ impl BreakerBuilder {
         Ok(self.finish(settings))
     }
 
-    pub(crate) fn finish(self, settings: Live<Settings>) -> Breaker {
+    /// The defaults apply for as long as the configuration cannot be used.
+    pub(crate) fn build_following(self, config: &Config) -> Breaker {
+        let settings = self.draft.follow_or_defaults(config);
+        self.finish(settings)
+    }
+
+    fn finish(self, settings: Live<Settings>) -> Breaker {
         let name = self.draft.name;
         let group = self.group.unwrap_or_else(|| name.clone());
-        Breaker(Shared::new(name, group, self.bulkhead, settings))
+        Breaker(Core::new(name, group, self.bulkhead, settings))
     }
 }

@@ -1,12 +1,11 @@
+//! The figures that breakers report, and the set of breakers that metrics and the aggregator read.
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    Breaker, Latency, State,
-    ledger::{COUNTERS, Counter},
-};
+use super::{Breaker, Latency, Outcome, State};
 
 /// One breaker's figures at one moment.
 ///
@@ -62,19 +61,31 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub(super) fn new(counters: &[u64; COUNTERS]) -> Self {
-        let get = |counter: Counter| counters[counter as usize];
+    /// `outcome` is `None` for a cancelled call.
+    pub(super) fn record(&mut self, outcome: Option<Outcome>, slow: bool) {
+        self.slow += u64::from(slow);
+        match outcome {
+            Some(Outcome::Success) => self.success += 1,
+            Some(Outcome::Failure) => self.failure += 1,
+            Some(Outcome::Timeout) => self.timeout += 1,
+            Some(Outcome::Rejected) => self.rejected += 1,
+            Some(Outcome::Ignored) => self.ignored += 1,
+            None => self.cancelled += 1,
+        }
+    }
+
+    pub(super) fn plus(self, other: &Self) -> Self {
         Self {
-            success: get(Counter::Success),
-            failure: get(Counter::Failure),
-            timeout: get(Counter::Timeout),
-            rejected: get(Counter::Rejected),
-            ignored: get(Counter::Ignored),
-            cancelled: get(Counter::Cancelled),
-            short_circuited: get(Counter::ShortCircuited),
-            slow: get(Counter::Slow),
-            fallback_success: get(Counter::FallbackSuccess),
-            fallback_failure: get(Counter::FallbackFailure),
+            success: self.success + other.success,
+            failure: self.failure + other.failure,
+            timeout: self.timeout + other.timeout,
+            rejected: self.rejected + other.rejected,
+            ignored: self.ignored + other.ignored,
+            cancelled: self.cancelled + other.cancelled,
+            short_circuited: self.short_circuited + other.short_circuited,
+            slow: self.slow + other.slow,
+            fallback_success: self.fallback_success + other.fallback_success,
+            fallback_failure: self.fallback_failure + other.fallback_failure,
         }
     }
 
@@ -119,7 +130,7 @@ impl Breakers {
         self.by_name.lock().entry(name).or_insert_with(make).clone()
     }
 
-    /// A latch, set once there is something to report.
+    /// A token that is cancelled once there is something to report.
     pub(crate) fn in_use(&self) -> &CancellationToken {
         &self.in_use
     }

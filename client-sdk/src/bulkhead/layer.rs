@@ -1,3 +1,5 @@
+//! A bulkhead as a tower layer. Each request takes a slot with [`Bulkhead::acquire`].
+
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;

@@ -30,20 +30,20 @@ pub use self::{
     pool::BlockingPool,
     settings::BulkheadBuilder,
 };
-use crate::{config::Live, context::Context};
+use crate::{config::Live, context::Context, policies::apply_live, status::answerable};
 
 /// A limit on calls in flight, with an optional first-come, first-served queue. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Bulkhead(Arc<Shared>);
+pub struct Bulkhead(Arc<Slots>);
 
 #[derive(Debug)]
-struct Shared {
+struct Slots {
     name: Arc<str>,
     settings: Live<Settings>,
-    slots: Semaphore,
-    /// The limit that `slots` and `surplus` stand for.
+    free: Semaphore,
+    /// The limit that `free` and `surplus` stand for.
     limit: Mutex<u32>,
-    /// Slots in use above a lowered limit. They are not handed on.
+    /// Slots in use above a lowered limit. They are not reused.
     surplus: AtomicU32,
     queued: AtomicU32,
 }
@@ -60,6 +60,8 @@ pub struct BulkheadFull {
     waited: bool,
 }
 
+answerable!(BulkheadFull => Unavailable);
+
 impl BulkheadFull {
     /// The bulkhead's name.
     pub fn name(&self) -> &str {
@@ -70,13 +72,13 @@ impl BulkheadFull {
 /// One slot of a bulkhead, held until dropped.
 #[derive(Debug)]
 #[must_use = "the slot is freed when the permit is dropped"]
-pub struct Permit(Arc<Shared>);
+pub struct Permit(Arc<Slots>);
 
 impl Drop for Permit {
     fn drop(&mut self) {
         if self.0.surplus.fetch_update(Relaxed, Relaxed, |surplus| surplus.checked_sub(1)).is_err()
         {
-            self.0.slots.add_permits(1);
+            self.0.free.add_permits(1);
         }
     }
 }
@@ -88,27 +90,21 @@ impl Bulkhead {
     }
 
     pub(crate) fn new(name: Arc<str>, settings: Live<Settings>) -> Self {
-        let shared = Arc::new(Shared {
+        let slots = Arc::new(Slots {
             name,
             settings,
-            slots: Semaphore::new(0),
+            free: Semaphore::new(0),
             limit: Mutex::new(0),
             surplus: AtomicU32::new(0),
             queued: AtomicU32::new(0),
         });
-        let weak = Arc::downgrade(&shared);
-        shared.settings.on_change(move |_| {
-            if let Some(shared) = weak.upgrade() {
-                shared.resize();
-            }
-        });
-        shared.resize();
-        Self(shared)
+        apply_live(&slots.settings, &slots, Slots::resize);
+        Self(slots)
     }
 
     /// Takes a slot if one is free now.
     pub fn try_acquire(&self) -> Result<Permit, BulkheadFull> {
-        self.0.slots.try_acquire().map(|slot| self.permit(slot)).map_err(|_| self.full(false))
+        self.0.free.try_acquire().map(|slot| self.permit(slot)).map_err(|_| self.full(false))
     }
 
     /// Takes a slot, waiting in the queue if it has room: up to `max_wait`, or the
@@ -119,9 +115,9 @@ impl Bulkhead {
             Err(full) => full,
         };
         let settings = *self.0.settings.get();
-        let _place = Place::take(&self.0.queued, settings.queue).ok_or(full)?;
+        let _entry = QueueEntry::take(&self.0.queued, settings.queue).ok_or(full)?;
         let wait = Context::current().cap(settings.max_wait);
-        match tokio::time::timeout(wait, self.0.slots.acquire()).await {
+        match tokio::time::timeout(wait, self.0.free.acquire()).await {
             Ok(Ok(slot)) => Ok(self.permit(slot)),
             _ => Err(self.full(true)),
         }
@@ -141,7 +137,7 @@ impl Bulkhead {
     /// The slots in use.
     pub fn in_flight(&self) -> u32 {
         let slots = self.max_concurrent() + self.0.surplus.load(Relaxed);
-        slots.saturating_sub(self.0.slots.available_permits() as u32)
+        slots.saturating_sub(self.0.free.available_permits() as u32)
     }
 
     /// The calls that wait for a slot.
@@ -159,7 +155,7 @@ impl Bulkhead {
     }
 }
 
-impl Shared {
+impl Slots {
     fn resize(&self) {
         let mut limit = self.limit.lock();
         let wanted = self.settings.get().max_concurrent;
@@ -167,27 +163,27 @@ impl Shared {
             let more = wanted - *limit;
             let surplus =
                 self.surplus.update(Relaxed, Relaxed, |surplus| surplus.saturating_sub(more));
-            self.slots.add_permits(more.saturating_sub(surplus) as usize);
+            self.free.add_permits(more.saturating_sub(surplus) as usize);
         } else {
             let fewer = *limit - wanted;
-            let idle = self.slots.forget_permits(fewer as usize) as u32;
+            let idle = self.free.forget_permits(fewer as usize) as u32;
             self.surplus.fetch_add(fewer - idle, Relaxed);
         }
         *limit = wanted;
     }
 }
 
-/// A place in the queue.
-struct Place<'a>(&'a AtomicU32);
+/// One waiting call, which is counted until this is dropped.
+struct QueueEntry<'a>(&'a AtomicU32);
 
-impl<'a> Place<'a> {
+impl<'a> QueueEntry<'a> {
     fn take(queued: &'a AtomicU32, room: u32) -> Option<Self> {
         queued.fetch_update(Relaxed, Relaxed, |n| (n < room).then_some(n + 1)).ok()?;
         Some(Self(queued))
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueueEntry<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
     }

@@ -1,3 +1,5 @@
+//! A bulkhead in front of tokio's blocking threads, so that one kind of blocking work cannot use them all.
+
 use std::sync::Arc;
 
 use tracing::{Span, dispatcher};

@@ -1,3 +1,5 @@
+//! A bulkhead's settings, which come from its builder and from the keys under `muster.bulkhead`.
+
 use std::{marker::PhantomData, time::Duration};
 
 use tower::BoxError;

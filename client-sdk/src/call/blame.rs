@@ -5,24 +5,41 @@
 
 use std::{io, sync::Arc, time::Duration};
 
+use tokio::time::Instant;
 use tower::BoxError;
 
-use super::{
-    ErrorKind, Timer, UploadTimer,
-    answer::Answer,
-    limit::{DeadlineNear, FAIR_CHANCE},
-};
-use crate::{balance::Outcome, breaker};
+use super::{ErrorKind, Timer, UploadTimer, status::CallStatus};
+use crate::{balance::Outcome, breaker, context::Deadline};
 
 /// A server may give up on a client that keeps it waiting this long.
 pub(super) const STALL: Duration = Duration::from_secs(1);
 
-/// Whether a callee that had `time` had nearly all that `limit` allows it.
-pub(crate) fn is_most_of(time: Duration, limit: Duration) -> bool {
-    time >= limit - limit / 10
+/// A callee is not blamed for missing a deadline that left it less than this. Otherwise one impatient caller could open
+/// a breaker for all the others.
+const SHORTEST_FAIR_DEADLINE: Duration = Duration::from_millis(250);
+
+/// A connection was given up before the `connect-timeout`, to leave time for another instance.
+#[derive(Debug, thiserror::Error)]
+#[error("no answer in {0:.0?}, and the deadline is near")]
+struct DeadlineNear(Duration);
+
+/// Waits for a connection. While there is `another` instance to try, it waits for only half of the time left, or an
+/// instance that drops packets would fail every call whose deadline is under the `connect-timeout`.
+pub(crate) async fn leave_time_for<T>(
+    another: bool,
+    deadline: Option<Deadline>,
+    connect: impl Future<Output = Result<T, ErrorKind>>,
+) -> Result<T, ErrorKind> {
+    let left = deadline.map(|deadline| deadline.at - Instant::now());
+    let Some(left) = left.filter(|&left| another && left > SHORTEST_FAIR_DEADLINE) else {
+        return connect.await;
+    };
+    let wait = (left / 2).max(SHORTEST_FAIR_DEADLINE);
+    let connected = tokio::time::timeout(wait, connect).await;
+    connected.map_err(|_| ErrorKind::Unreachable(DeadlineNear(wait).into()))?
 }
 
-/// What the way that a call or an attempt ended says about the callee.
+/// What the end of a call or an attempt says about the callee.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Blame {
     Success,
@@ -31,7 +48,8 @@ pub(crate) enum Blame {
     Unreachable,
     /// The service could not take the call, but no one instance is at fault.
     Unavailable,
-    Crowded,
+    /// This process has too many calls or connections to the service.
+    Rejected,
     Caller,
 }
 
@@ -41,7 +59,7 @@ impl Blame {
             Self::Success => Some(Outcome::Success),
             Self::Failure | Self::Timeout => Some(Outcome::Failure),
             Self::Unreachable => Some(Outcome::Unreachable),
-            Self::Unavailable | Self::Crowded | Self::Caller => None,
+            Self::Unavailable | Self::Rejected | Self::Caller => None,
         }
     }
 
@@ -50,7 +68,7 @@ impl Blame {
             Self::Success => breaker::Outcome::Success,
             Self::Failure | Self::Unreachable | Self::Unavailable => breaker::Outcome::Failure,
             Self::Timeout => breaker::Outcome::Timeout,
-            Self::Crowded => breaker::Outcome::Rejected,
+            Self::Rejected => breaker::Outcome::Rejected,
             Self::Caller => breaker::Outcome::Ignored,
         }
     }
@@ -60,26 +78,26 @@ impl Blame {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Caller {
     /// The deadline came from another process, and is well short of the client's own limits.
-    pub(super) hurried: bool,
+    pub(super) short_deadline: bool,
     /// Present if the request's body is a stream.
     pub(super) upload: Option<UploadTimer>,
     /// It sent a gRPC request through an HTTP client.
     pub(super) chose_grpc: bool,
-    /// It has left the response unread for a [`STALL`].
-    pub(super) slow_reader: bool,
+    /// It has left the response unread for a [`STALL`], or its own layer kept the attempt waiting.
+    pub(super) slow: bool,
 }
 
 impl Caller {
-    pub(crate) fn new(hurried: bool) -> Self {
-        Self { hurried, ..Self::default() }
+    pub(crate) fn new(short_deadline: bool) -> Self {
+        Self { short_deadline, ..Self::default() }
     }
 
-    pub(super) fn blame_answer(&self, answer: Answer) -> Blame {
-        match answer {
-            _ if !answer.is_failure() => Blame::Success,
-            _ if self.hurried && answer.may_be_timeout() => Blame::Caller,
+    pub(super) fn blame_status(&self, status: CallStatus) -> Blame {
+        match status {
+            _ if !status.is_failure() => Blame::Success,
+            _ if self.short_deadline && status.may_be_timeout() => Blame::Caller,
             // A gRPC stream may rightly be idle, and its status says whose fault the failure is.
-            Answer::Http(_) if self.upload_is_stuck() => Blame::Caller,
+            CallStatus::Http(_) if self.upload_is_stuck() => Blame::Caller,
             _ => Blame::Failure,
         }
     }
@@ -87,7 +105,7 @@ impl Caller {
     pub(crate) fn blame_error(&self, kind: &ErrorKind) -> Blame {
         let upload_took = |limit| self.upload.as_ref().is_some_and(|it| it.explains_timeout(limit));
         match kind {
-            ErrorKind::Unreachable(cause) if self.hurried && cause.is::<DeadlineNear>() => {
+            ErrorKind::Unreachable(cause) if self.short_deadline && cause.is::<DeadlineNear>() => {
                 Blame::Caller
             }
             ErrorKind::Unreachable(cause) if self.chose_grpc && is_handshake_failure(cause) => {
@@ -95,20 +113,16 @@ impl Caller {
             }
             kind if kind.is_connect_failure() => Blame::Unreachable,
             ErrorKind::Timeout { timer: Timer::Inherited, after }
-                if self.hurried || *after < FAIR_CHANCE =>
+                if self.short_deadline || *after < SHORTEST_FAIR_DEADLINE =>
             {
                 Blame::Caller
             }
-            ErrorKind::Timeout { after, .. } if self.slow_reader || upload_took(*after) => {
-                Blame::Caller
-            }
+            ErrorKind::Timeout { after, .. } if self.slow || upload_took(*after) => Blame::Caller,
             ErrorKind::Timeout { .. } => Blame::Timeout,
-            ErrorKind::Interrupted(_) if self.slow_reader || self.upload_is_stuck() => {
-                Blame::Caller
-            }
-            ErrorKind::BulkheadFull(_) | ErrorKind::TooManyConnections => Blame::Crowded,
+            ErrorKind::Interrupted(_) if self.slow || self.upload_is_stuck() => Blame::Caller,
+            ErrorKind::BulkheadFull(_) | ErrorKind::TooManyConnections => Blame::Rejected,
             ErrorKind::NoInstance(_) | ErrorKind::Declined(_) => Blame::Unavailable,
-            ErrorKind::InvalidRequest(_) => Blame::Caller,
+            ErrorKind::InvalidRequest(_) | ErrorKind::Layer(_) => Blame::Caller,
             _ => Blame::Failure,
         }
     }

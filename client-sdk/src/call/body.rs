@@ -12,62 +12,64 @@ use std::{
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
+use muster_net::client::PooledConnection;
 use tokio::time::{Instant, Sleep};
 
 use super::{
-    Attempt, CallError, Caller, ErrorKind, Limit, Trail,
-    answer::Answer,
+    Attempt, CallError, Caller, ErrorKind, History, Playback,
     blame::{Blame, STALL},
-    connection::Lease,
-    state::Call,
+    stack::Call,
+    status::CallStatus,
 };
-use crate::{balance::Choice, breaker, bulkhead, discovery::Instance, telemetry::Span};
+use crate::{
+    balance::Choice, breaker, bulkhead, context::Deadline, discovery::Instance, telemetry::Span,
+};
 
-type Next<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
+type Polled<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
 
 /// The body of a service's response.
 ///
-/// The call lasts until this ends or is dropped. Until then it holds its place in the bulkhead and is under its
-/// deadline, and only then is it judged.
-pub struct ResponseBody(Box<Flight>);
+/// The call lasts until this ends or is dropped. Until then it keeps its slot in the bulkhead and is under its
+/// deadline, and only then does it count as a success or a failure.
+pub struct ResponseBody(pub(super) Box<Receiving>);
 
-/// A response under way. It is boxed, since each layer would otherwise copy it on the way out.
-pub(super) struct Flight {
+/// A response under way. It is boxed, since each step of the stack would otherwise copy it on the way out.
+pub(super) struct Receiving {
     source: Incoming,
     /// Frames that were read before the caller asked.
     ahead: VecDeque<Frame<Bytes>>,
     ended: bool,
-    pub(super) answer: Answer,
-    pub(super) holds: Holds,
-    pub(super) deadline: Option<Limit>,
+    pub(super) status: CallStatus,
+    pub(super) guards: Guards,
+    pub(super) deadline: Option<Deadline>,
     /// Made only if the body keeps its reader waiting.
     timer: Option<Pin<Box<Sleep>>>,
     instance: Arc<Instance>,
-    trail: Trail,
+    history: History,
     caller: Caller,
     /// When the reader got its last frame, until it asks for the next.
     unread_since: Option<Instant>,
 }
 
-/// What the layers leave with a response on its way out, in the order in which it is let go.
+/// What a call keeps until its response ends, in the order in which it is released.
 #[derive(Debug, Default)]
-pub(super) struct Holds {
-    pub(super) connection: Option<Lease>,
+pub(super) struct Guards {
+    pub(super) connection: Option<PooledConnection<Playback>>,
     pub(super) attempt_span: Option<Box<Span>>,
     pub(super) choice: Option<Choice>,
-    pub(super) slot: Option<bulkhead::Permit>,
-    pub(super) permit: Option<breaker::Permit>,
-    pub(super) call_span: Option<Box<Span>>,
+    pub(super) bulkhead: Option<bulkhead::Permit>,
+    pub(super) breaker: Option<breaker::Permit>,
+    call_span: Option<Box<Span>>,
 }
 
-impl Holds {
+impl Guards {
     fn release(&mut self, blame: Blame, ending: &dyn fmt::Display) {
         self.connection = None;
-        self.slot = None;
+        self.bulkhead = None;
         if let (Some(choice), Some(outcome)) = (self.choice.take(), blame.on_instance()) {
             choice.finish(outcome);
         }
-        if let Some(permit) = self.permit.take() {
+        if let Some(permit) = self.breaker.take() {
             permit.finish(blame.on_service());
         }
         for mut span in [self.attempt_span.take(), self.call_span.take()].into_iter().flatten() {
@@ -79,6 +81,29 @@ impl Holds {
 }
 
 impl ResponseBody {
+    pub(super) fn new(
+        source: Incoming,
+        status: CallStatus,
+        instance: Arc<Instance>,
+        history: History,
+        caller: Caller,
+    ) -> Self {
+        let ended = source.is_end_stream();
+        Self(Box::new(Receiving {
+            source,
+            ahead: VecDeque::new(),
+            ended,
+            status: if ended { status.at_end(None) } else { status },
+            guards: Guards::default(),
+            deadline: None,
+            timer: None,
+            instance,
+            history,
+            caller,
+            unread_since: None,
+        }))
+    }
+
     /// The instance that answered.
     pub fn instance(&self) -> &Arc<Instance> {
         &self.0.instance
@@ -95,37 +120,20 @@ impl ResponseBody {
     }
 }
 
-impl Flight {
-    pub(super) fn new(source: Incoming, answer: Answer, call: &mut Call<'_>) -> Box<Self> {
-        let ended = source.is_end_stream();
-        Box::new(Self {
-            source,
-            ahead: VecDeque::new(),
-            ended,
-            answer: if ended { answer.at_end(None) } else { answer },
-            holds: Holds::default(),
-            deadline: None,
-            timer: None,
-            instance: call.chosen().instance().clone(),
-            trail: Trail::new(&call.trail.service),
-            caller: call.caller.clone(),
-            unread_since: None,
-        })
-    }
-
-    /// What the answer so far says about the callee.
+impl Receiving {
+    /// What the status so far says about the callee.
     pub(super) fn blame(&self) -> Blame {
-        self.caller.blame_answer(self.answer)
+        self.caller.blame_status(self.status)
     }
 
     fn error(&self, kind: ErrorKind) -> CallError {
-        let mut trail = self.trail.clone();
-        trail.note(&self.instance, true, &kind);
-        trail.callers_fault = match kind {
+        let mut history = self.history.clone();
+        history.note(&self.instance, true, &kind);
+        history.callers_fault = match kind {
             ErrorKind::Status { .. } => self.blame(),
             _ => self.caller.blame_error(&kind),
         } == Blame::Caller;
-        trail.end_with(kind)
+        history.end_with(kind)
     }
 
     /// Reads until the body ends or `limit` bytes are waiting. Cancelling it loses nothing.
@@ -142,24 +150,24 @@ impl Flight {
         })
     }
 
-    /// The response is leaving the stack, so every layer has added its hold.
-    pub(super) fn hand_over(mut self: Box<Self>, earlier: Vec<Attempt>) -> ResponseBody {
-        self.trail.attempts = earlier;
+    /// The response is leaving the stack, so it has all its guards.
+    pub(super) fn leave_stack(&mut self, span: Span, earlier: Vec<Attempt>) {
+        self.guards.call_span = span.is_recording().then(|| Box::new(span));
+        self.history.attempts = earlier;
         self.release_if_ended();
-        ResponseBody(self)
     }
 
     /// Gives the response up for another attempt, or because it broke off before the caller saw it.
     pub(super) fn discard(mut self, call: &mut Call<'_>, blame: Blame, ending: &dyn fmt::Display) {
-        if let Some(choice) = self.holds.choice.take() {
+        if let Some(choice) = self.guards.choice.take() {
             call.note_failure(choice, blame, ending);
         }
-        self.holds.release(blame, ending);
+        self.guards.release(blame, ending);
     }
 
     fn release_if_ended(&mut self) {
         if self.ended {
-            self.holds.release(self.blame(), &self.answer);
+            self.guards.release(self.blame(), &self.status);
         }
     }
 
@@ -167,7 +175,7 @@ impl Flight {
         self.ahead.iter().filter_map(Frame::data_ref).map(Bytes::len).sum()
     }
 
-    fn poll_source(&mut self, cx: &mut Context<'_>) -> Next<ErrorKind> {
+    fn poll_source(&mut self, cx: &mut Context<'_>) -> Polled<ErrorKind> {
         if self.ended {
             return Poll::Ready(None);
         }
@@ -175,16 +183,16 @@ impl Flight {
         let frame = next.transpose().map_err(|error| ErrorKind::Interrupted(error.into()))?;
         if frame.as_ref().is_none_or(Frame::is_trailers) || self.source.is_end_stream() {
             self.ended = true;
-            self.answer = self.answer.at_end(frame.as_ref().and_then(Frame::trailers_ref));
+            self.status = self.status.at_end(frame.as_ref().and_then(Frame::trailers_ref));
         }
         Poll::Ready(frame.map(Ok))
     }
 
-    fn poll_deadline(&mut self, cx: &mut Context<'_>) -> Next<ErrorKind> {
+    fn poll_deadline(&mut self, cx: &mut Context<'_>) -> Polled<ErrorKind> {
         let Some(deadline) = self.deadline else { return Poll::Pending };
         let timer =
             self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline.at)));
-        timer.as_mut().poll(cx).map(|()| Some(Err(deadline.passed())))
+        timer.as_mut().poll(cx).map(|()| Some(Err(deadline.into())))
     }
 }
 
@@ -192,26 +200,26 @@ impl Body for ResponseBody {
     type Data = Bytes;
     type Error = CallError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Next<CallError> {
-        let flight = &mut *self.0;
-        if let Some(since) = flight.unread_since.take() {
-            flight.caller.slow_reader |= since.elapsed() >= STALL;
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<CallError> {
+        let body = &mut *self.0;
+        if let Some(since) = body.unread_since.take() {
+            body.caller.slow |= since.elapsed() >= STALL;
         }
-        if let Some(frame) = flight.ahead.pop_front() {
-            flight.unread_since = (!flight.ended).then(Instant::now);
+        if let Some(frame) = body.ahead.pop_front() {
+            body.unread_since = (!body.ended).then(Instant::now);
             return Poll::Ready(Some(Ok(frame)));
         }
-        let next = match flight.poll_source(cx) {
+        let next = match body.poll_source(cx) {
             Poll::Ready(next) => next,
-            Poll::Pending => ready!(flight.poll_deadline(cx)),
+            Poll::Pending => ready!(body.poll_deadline(cx)),
         };
-        flight.unread_since = (!flight.ended).then(Instant::now);
+        body.unread_since = (!body.ended).then(Instant::now);
         if let Some(Err(kind)) = &next {
-            flight.ended = true;
-            flight.holds.release(flight.caller.blame_error(kind), kind);
+            body.ended = true;
+            body.guards.release(body.caller.blame_error(kind), kind);
         }
-        flight.release_if_ended();
-        Poll::Ready(next.map(|next| next.map_err(|kind| flight.error(kind))))
+        body.release_if_ended();
+        Poll::Ready(next.map(|next| next.map_err(|kind| body.error(kind))))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -227,11 +235,11 @@ impl Body for ResponseBody {
     }
 }
 
-impl Drop for Flight {
+impl Drop for Receiving {
     fn drop(&mut self) {
-        // An HTTP status is a verdict though the body goes unread. A gRPC call that is left before its status has none.
-        if self.answer != Answer::InTrailers {
-            self.holds.release(self.blame(), &self.answer);
+        // An HTTP status counts even if the body goes unread. A gRPC call that is dropped before its status does not.
+        if self.status != CallStatus::InTrailers {
+            self.guards.release(self.blame(), &self.status);
         }
     }
 }

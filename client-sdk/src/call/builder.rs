@@ -1,11 +1,17 @@
-use std::{marker::PhantomData, sync::Arc, time::Duration};
+//! Sets up a client of one service, and puts its call stack together. The gRPC, HTTP and TCP clients share this
+//! builder.
+
+use std::{fmt, marker::PhantomData, mem::take, sync::Arc, time::Duration};
 
 use http::{HeaderName, StatusCode};
 use muster_net::{ClientTls, Dialer};
+use muster_proto::ServiceName;
 
-use super::{Policy, Stack, policy::Methods};
+use super::{
+    Client, ClientLayer, Policy, connection::Connections, layers::Layers, policy::Methods,
+    stack::Stack,
+};
 use crate::{
-    Muster,
     balance::{Balancer, BalancerBuilder},
     breaker::Breaker,
     bulkhead::Bulkhead,
@@ -20,7 +26,7 @@ use crate::{
 ///
 /// Each setting is a default. The key of the same name under `muster.client.default`, and then under
 /// `muster.client.NAME`, overrides it while the client runs. If the configuration cannot be used when the client is
-/// built, the fault is logged and the defaults hold until it can.
+/// built, the fault is logged and the defaults apply until it can.
 ///
 /// A client owns its connections and what it has learnt about the instances, so build it once and clone it.
 #[derive(Debug)]
@@ -29,30 +35,23 @@ pub struct ClientBuilder<C> {
     draft: Draft<Policy>,
     balancer: BalancerBuilder,
     dialer: Dialer,
-    breaker: Part<Breaker>,
-    bulkhead: Part<Bulkhead>,
-    muster: Option<Muster>,
+    /// For this and the next, `None` means the default, and `Some(None)` means to have none.
+    breaker: Option<Option<Breaker>>,
+    bulkhead: Option<Option<Bulkhead>>,
+    call_layers: Layers,
+    attempt_layers: Layers,
+    application: Option<Box<dyn Application>>,
     client: PhantomData<fn() -> C>,
 }
 
 /// The clients that send requests, as opposed to only connecting.
 pub trait SendsRequests {}
 
-#[derive(Debug)]
-enum Part<T> {
-    Default,
-    Given(T),
-    Absent,
-}
-
-impl<T> Part<T> {
-    fn take_or(&mut self, default: impl FnOnce() -> T) -> Option<T> {
-        match std::mem::replace(self, Self::Absent) {
-            Self::Default => Some(default()),
-            Self::Given(part) => Some(part),
-            Self::Absent => None,
-        }
-    }
+/// The application that a client belongs to. It shares breakers and bulkheads by name, and reports on balancers.
+pub(crate) trait Application: fmt::Debug + Send + Sync {
+    fn breaker(&self, name: &str) -> Breaker;
+    fn bulkhead(&self, name: &str) -> Bulkhead;
+    fn report_on(&self, balancer: &Balancer);
 }
 
 /// What every kind of client needs.
@@ -69,18 +68,17 @@ impl<C> ClientBuilder<C> {
             draft: Draft::new(service, Policy::default()),
             balancer: Balancer::builder(service, roster),
             dialer: Dialer::default(),
-            breaker: Part::Default,
-            bulkhead: Part::Default,
-            muster: None,
+            breaker: None,
+            bulkhead: None,
+            call_layers: Layers::default(),
+            attempt_layers: Layers::default(),
+            application: None,
             client: PhantomData,
         }
     }
 
-    pub(crate) fn within(muster: &Muster, service: &str) -> Self {
-        let builder = Self::alone(service, muster.discover(service))
-            .config(muster.config())
-            .balance(|balancer| balancer.zone(muster.zone()));
-        Self { dialer: muster.dialer().clone(), muster: Some(muster.clone()), ..builder }
+    pub(crate) fn within(self, application: impl Application + 'static, dialer: Dialer) -> Self {
+        Self { application: Some(Box::new(application)), dialer, ..self }
     }
 
     /// Sets how instances are chosen.
@@ -113,7 +111,7 @@ impl<C> ClientBuilder<C> {
         self
     }
 
-    /// The configuration to follow. A client made from a [`Muster`] follows the application's.
+    /// The configuration to follow. A client made from a [`Muster`](crate::Muster) follows the application's.
     pub fn config(mut self, config: &Config) -> Self {
         self.draft.config = Some(config.clone());
         self
@@ -128,8 +126,8 @@ impl<C> ClientBuilder<C> {
     pub(crate) fn into_parts(self) -> Parts {
         let config = self.draft.config.clone().unwrap_or_default();
         let balancer = self.draft.check().and_then(|()| self.balancer.build_following(&config));
-        if let (Some(muster), Ok(balancer)) = (&self.muster, &balancer) {
-            muster.reporter().add_balancer(balancer);
+        if let (Some(application), Ok(balancer)) = (&self.application, &balancer) {
+            application.report_on(balancer);
         }
         match balancer {
             Ok(balancer) => Parts {
@@ -184,7 +182,7 @@ impl<C: SendsRequests> ClientBuilder<C> {
         self.set(|policy| policy.declare_idempotent(Methods::new(methods)))
     }
 
-    /// The methods whose calls may last, named as for [`idempotent`](Self::idempotent). The client's timeouts do not
+    /// The methods whose calls may be long-lived, named as for [`idempotent`](Self::idempotent). The client's timeouts do not
     /// apply to them.
     pub fn streaming(self, methods: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.set(|policy| policy.streaming = Methods::new(methods))
@@ -201,7 +199,7 @@ impl<C: SendsRequests> ClientBuilder<C> {
         self.set(|policy| policy.replay_buffer = bytes)
     }
 
-    /// How long an HTTP/1.1 connection may rest and still be used. The default of 4 s is under the 5 s after which
+    /// How long an HTTP/1.1 connection may be idle and still be used. The default of 4 s is under the 5 s after which
     /// Node, Apache and uvicorn close theirs, since a request that crosses such a close is lost.
     pub fn idle_timeout(self, timeout: Duration) -> Self {
         self.set(|policy| policy.idle_timeout = timeout)
@@ -215,34 +213,56 @@ impl<C: SendsRequests> ClientBuilder<C> {
 
     /// Uses this breaker, or none. The default is the application's breaker of the service's name.
     pub fn breaker(mut self, breaker: impl Into<Option<Breaker>>) -> Self {
-        self.breaker = breaker.into().map_or(Part::Absent, Part::Given);
+        self.breaker = Some(breaker.into());
         self
     }
 
     /// Uses this bulkhead, or none. The default is the application's bulkhead of the service's name.
     pub fn bulkhead(mut self, bulkhead: impl Into<Option<Bulkhead>>) -> Self {
-        self.bulkhead = bulkhead.into().map_or(Part::Absent, Part::Given);
+        self.bulkhead = Some(bulkhead.into());
+        self
+    }
+
+    /// Puts a tower layer around each whole call, outside its breaker, deadline and retries. The first one added is the
+    /// outermost. The request's URI is a path, and its extensions hold its [`CallOptions`](super::CallOptions). An
+    /// error from below is a boxed [`CallError`](super::CallError).
+    pub fn layer(mut self, layer: impl ClientLayer) -> Self {
+        self.call_layers.0.push(Box::new(layer));
+        self
+    }
+
+    /// Puts a tower layer around each attempt, to sign it for example. The first one added is the outermost.
+    ///
+    /// The request's URI names the chosen instance, and changing its host has no effect. Its extensions hold the
+    /// `Arc<Instance>`, and must be passed on. An error from below is a boxed [`ErrorKind`](super::ErrorKind). An error
+    /// of the layer's own ends the call, and counts against neither the instance nor the service.
+    pub fn attempt_layer(mut self, layer: impl ClientLayer) -> Self {
+        self.attempt_layers.0.push(Box::new(layer));
         self
     }
 
     #[track_caller]
-    pub(crate) fn into_stack(mut self) -> Arc<Stack> {
+    pub(crate) fn into_client(mut self) -> Arc<Client> {
         let (name, config) = (&self.draft.name, self.draft.config.clone().unwrap_or_default());
-        let breaker = self.breaker.take_or(|| match &self.muster {
-            Some(muster) => muster.breaker(name),
+        let breaker = self.breaker.take().unwrap_or_else(|| match &self.application {
+            Some(application) => Some(application.breaker(name)),
+            None => Some(Breaker::builder(name).build_following(&config)),
+        });
+        let bulkhead = self.bulkhead.take().unwrap_or_else(|| match &self.application {
+            Some(application) => Some(application.bulkhead(name)),
             None => {
-                let builder = Breaker::builder(name);
-                let settings = builder.draft.follow_or_defaults(&config);
-                builder.finish(settings)
+                let settings = Bulkhead::builder(name).draft.follow_or_defaults(&config);
+                Some(Bulkhead::new(name.clone(), settings))
             }
         });
-        let bulkhead = self.bulkhead.take_or(|| match &self.muster {
-            Some(muster) => muster.bulkhead(name),
-            None => Bulkhead::new(
-                name.clone(),
-                Bulkhead::builder(name).draft.follow_or_defaults(&config),
-            ),
-        });
-        Stack::assemble(self.into_parts(), breaker, bulkhead)
+        let (call_layers, attempt_layers) =
+            (take(&mut self.call_layers), take(&mut self.attempt_layers).for_attempts());
+        let Parts { policy, balancer, dialer } = self.into_parts();
+        let share = policy.with(|it| it.connections.of(&ServiceName::new(balancer.service())));
+        let may_wait = bulkhead.is_some();
+        let connections = Connections { dialer, balancer: balancer.clone(), share, may_wait };
+        let stack =
+            Arc::new(Stack { policy, balancer, breaker, bulkhead, attempt_layers, connections });
+        Arc::new(Client { layers: call_layers.for_calls(stack.clone()), stack })
     }
 }

@@ -9,7 +9,12 @@ use tonic::{Code, Status};
 use tower::BoxError;
 
 use crate::{
-    balance::NoInstance, breaker::BreakerOpen, bulkhead::BulkheadFull, discovery::Instance,
+    balance::NoInstance,
+    breaker::BreakerOpen,
+    bulkhead::BulkheadFull,
+    context::{Deadline, DeadlineExceeded, deadline::Timer},
+    discovery::Instance,
+    rate_limit::RateLimited,
 };
 
 /// A message lists this many attempts, so that it still fits in a header when a large service is down.
@@ -23,7 +28,7 @@ const ATTEMPTS_SHOWN: usize = 6;
 /// ```
 ///
 /// It converts into a [`Status`], and with the `server` feature it is an axum response.
-pub struct CallError(Box<(ErrorKind, Trail)>);
+pub struct CallError(Box<(ErrorKind, History)>);
 
 /// What stopped a call: the cause of its last attempt's failure, if it made any.
 #[derive(Debug, thiserror::Error)]
@@ -40,7 +45,7 @@ pub enum ErrorKind {
         "too many connections; the limit on open files (`ulimit -n`) sets how many there may be"
     )]
     TooManyConnections,
-    /// There is nobody to call.
+    /// There is no instance to call.
     #[error("{0}")]
     NoInstance(NoInstance),
     /// Time ran out.
@@ -80,25 +85,12 @@ pub enum ErrorKind {
     /// The response's body is too large, or is not what was asked for.
     #[error("invalid response: {}", WithCauses(.0.as_ref()))]
     InvalidResponse(BoxError),
+    /// One of the client's own [layers](super::ClientBuilder::layer) failed the call, with this error.
+    #[error("stopped by a layer: {}", WithCauses(.0.as_ref()))]
+    Layer(BoxError),
 }
 
-/// The limits on a call's time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Timer {
-    /// The client's `timeout`, which covers all attempts and the response's body.
-    Client,
-    /// The timeout set on this one request, in place of the client's.
-    Request,
-    /// The deadline of the request that is being served, or of a surrounding [`Context`](crate::context::Context).
-    Inherited,
-    /// The client's `attempt-timeout`, which covers one attempt until its answer begins.
-    Attempt,
-    /// The client's `connect-timeout`.
-    Connect,
-}
-
-/// One failed try at one instance.
+/// One failed attempt at one instance.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Attempt {
@@ -110,15 +102,15 @@ pub struct Attempt {
     pub ending: String,
 }
 
-/// Where a call has been.
+/// The service of a call and its failed attempts, for its error.
 #[derive(Clone, Debug)]
-pub(crate) struct Trail {
+pub(crate) struct History {
     pub(crate) service: Arc<str>,
     pub(crate) attempts: Vec<Attempt>,
     pub(super) callers_fault: bool,
 }
 
-impl Trail {
+impl History {
     pub(crate) fn new(service: &Arc<str>) -> Self {
         Self { service: service.clone(), attempts: Vec::new(), callers_fault: false }
     }
@@ -133,6 +125,12 @@ impl Trail {
 
     pub(crate) fn end_with(self, kind: ErrorKind) -> CallError {
         CallError(Box::new((kind, self)))
+    }
+}
+
+impl From<Deadline> for ErrorKind {
+    fn from(passed: Deadline) -> Self {
+        Self::Timeout { timer: passed.timer, after: passed.length }
     }
 }
 
@@ -173,7 +171,15 @@ impl ErrorKind {
             Self::Status { .. } | Self::InvalidResponse(_) => {
                 (Code::Internal, StatusCode::BAD_GATEWAY)
             }
-            Self::InvalidRequest(cause) => {
+            Self::Layer(cause) if cause.is::<DeadlineExceeded>() => {
+                (Code::DeadlineExceeded, StatusCode::GATEWAY_TIMEOUT)
+            }
+            Self::Layer(it)
+                if it.is::<BreakerOpen>() || it.is::<BulkheadFull>() || it.is::<RateLimited>() =>
+            {
+                (Code::Unavailable, StatusCode::SERVICE_UNAVAILABLE)
+            }
+            Self::InvalidRequest(cause) | Self::Layer(cause) => {
                 let code = cause.downcast_ref().map_or(Code::Internal, Status::code);
                 (code, StatusCode::INTERNAL_SERVER_ERROR)
             }
@@ -206,13 +212,15 @@ impl CallError {
 
     /// Whether any instance may have processed the request. If not, it is safe to make again, whatever it does.
     pub fn was_sent(&self) -> bool {
-        self.attempts().iter().any(|attempt| attempt.sent)
+        // A layer can fail a call at any point, also after its response.
+        self.attempts().iter().any(|it| it.sent) || matches!(self.kind(), ErrorKind::Layer(_))
     }
 
     /// Whether the caller brought the failure about, by a short deadline, a bad request or its own slowness. It then
     /// says nothing about the service, and a breaker of your own should ignore it.
     pub fn is_callers_fault(&self) -> bool {
-        self.0.1.callers_fault || matches!(self.kind(), ErrorKind::InvalidRequest(_))
+        self.0.1.callers_fault
+            || matches!(self.kind(), ErrorKind::InvalidRequest(_) | ErrorKind::Layer(_))
     }
 
     /// The status that the service answered with, if that is the error.

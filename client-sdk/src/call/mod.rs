@@ -3,41 +3,43 @@
 //! Start from [`Muster::grpc`](crate::Muster::grpc), [`Muster::http`](crate::Muster::http) or
 //! [`Muster::tcp`](crate::Muster::tcp).
 //!
-//! A call passes through these layers, outermost first: trace, breaker, bulkhead, deadline, retry, balance, attempt,
-//! connection. A request that was never sent always moves on to another instance. One that may have been processed is
-//! sent again only if it is idempotent, and within a budget. Dropping a call's future or its response frees all that
-//! it holds, and is not a failure.
+//! A call passes through these steps, outermost first: your own [layers](ClientBuilder::layer), trace, breaker,
+//! bulkhead, deadline, retry, balance, your own [attempt layers](ClientBuilder::attempt_layer), connection. A request
+//! that was never sent always moves on to another instance. One that may have been processed is sent again only if it
+//! is idempotent, and within a budget. Dropping a call's future or its response frees its permits, and is not a failure.
 
-mod answer;
+mod attempt;
 mod blame;
 mod body;
 mod builder;
+mod client;
 mod connection;
 mod error;
 mod layers;
-mod limit;
 mod options;
+mod plan;
 mod policy;
 mod replay;
-mod settings;
+mod retry;
 mod stack;
-mod state;
+mod status;
 mod upload;
 
 pub(crate) use self::{
-    blame::{Caller, is_most_of},
-    builder::Parts,
-    error::Trail,
-    limit::Limit,
+    blame::{Caller, leave_time_for},
+    builder::{Application, Parts},
+    client::Client,
+    error::History,
+    plan::{Head, Protocol},
     policy::Policy,
-    stack::Stack,
-    state::{Head, Protocol},
 };
 pub use self::{
     body::ResponseBody,
     builder::{ClientBuilder, SendsRequests},
-    error::{Attempt, CallError, ErrorKind, Timer},
+    error::{Attempt, CallError, ErrorKind},
+    layers::{ClientLayer, Next},
     options::CallOptions,
-    replay::{Playback, Replay},
+    replay::{Playback, Replay, RequestBody},
     upload::UploadTimer,
 };
+pub use crate::context::deadline::Timer;

@@ -1,3 +1,5 @@
+//! The options of a single call, which override its client's settings.
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -29,7 +31,7 @@ impl CallOptions {
         self
     }
 
-    /// The call may last: the client's timeouts do not apply, and its length says nothing about the instance's speed.
+    /// The call may be long: the client's timeouts do not apply, and its length says nothing about the instance's speed.
     pub fn streaming(mut self) -> Self {
         self.streaming = true;
         self
@@ -42,7 +44,7 @@ impl CallOptions {
         self
     }
 
-    /// Replaces the client's timeout. An inherited deadline that comes sooner still holds.
+    /// Replaces the client's timeout. An inherited deadline that comes sooner still applies.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(timeout);
         self

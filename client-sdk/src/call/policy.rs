@@ -1,16 +1,16 @@
-//! What a client can be told, in code or under `muster.client.NAME`.
+//! A client's settings, which come from code and from the keys under `muster.client.NAME`. A call keeps those that it
+//! began with.
 
 use std::{sync::LazyLock, time::Duration};
 
-use http::HeaderName;
+use http::{HeaderName, header::InvalidHeaderName};
 use muster_net::{Dialer, Shares, open_file_limit};
 use muster_properties::DataSize;
+use serde::Deserialize;
+use tonic::Code;
 use tower::BoxError;
 
-use super::{
-    answer::Answer,
-    settings::{CodeSetting, HeaderSetting},
-};
+use super::status::CallStatus;
 use crate::{
     policies::{Section, Tunable, require},
     retry::{Backoff, Budget},
@@ -32,7 +32,7 @@ pub(crate) struct Policy {
     pub(super) backoff: Backoff,
     pub(super) budget: Budget,
     pub(super) retry_statuses: Vec<u16>,
-    pub(super) retry_codes: Vec<tonic::Code>,
+    pub(super) retry_codes: Vec<Code>,
     idempotent: Methods,
     /// What the code declared as idempotent. Only a key under the client's own name can add to it.
     idempotent_at_most: Option<Methods>,
@@ -41,7 +41,7 @@ pub(crate) struct Policy {
     pub(super) replay_buffer: usize,
     pub(crate) max_response_size: usize,
     pub(crate) http2: bool,
-    pub(super) connections: Shares,
+    pub(crate) connections: Shares,
 }
 
 impl Default for Policy {
@@ -57,7 +57,7 @@ impl Default for Policy {
             backoff: Backoff::exponential_random(first_wait, 2.0, longest_wait),
             budget: Budget::default(),
             retry_statuses: vec![502, 503, 504],
-            retry_codes: vec![tonic::Code::Unavailable],
+            retry_codes: vec![Code::Unavailable],
             idempotent: Methods::default(),
             idempotent_at_most: None,
             streaming: Methods::default(),
@@ -80,18 +80,18 @@ impl Policy {
             && self.idempotent_at_most.as_ref().is_none_or(|most| most.contain(method))
     }
 
-    pub(super) fn retries(&self, answer: Answer) -> bool {
-        match answer {
-            Answer::Http(status) => self.retry_statuses.contains(&status.as_u16()),
-            Answer::Grpc(code) => self.retry_codes.contains(&code),
-            Answer::InTrailers => false,
+    pub(super) fn retries(&self, status: CallStatus) -> bool {
+        match status {
+            CallStatus::Http(status) => self.retry_statuses.contains(&status.as_u16()),
+            CallStatus::Grpc(code) => self.retry_codes.contains(&code),
+            CallStatus::InTrailers => false,
         }
     }
 }
 
 impl Tunable for Policy {
     const KIND: &'static str = "client";
-    /// Every client has a balancer, which reads the same section.
+    /// Every client has a balancer, which reads the same section and warns. It lists each key that is read here.
     const WARNS_OF_UNKNOWN_KEYS: bool = false;
 
     fn read(&mut self, section: &Section<'_, '_>) -> Result<(), BoxError> {
@@ -145,7 +145,7 @@ impl Tunable for Policy {
             self.retry_statuses.iter().all(|status| (400..600).contains(status)),
             "retry-statuses must be from 400 to 599",
         )?;
-        require(!self.retry_codes.contains(&tonic::Code::Ok), "retry-codes cannot include OK")
+        require(!self.retry_codes.contains(&Code::Ok), "retry-codes cannot include OK")
     }
 }
 
@@ -165,5 +165,35 @@ impl Methods {
                 || name.eq_ignore_ascii_case(method)
                 || method.strip_suffix(name).is_some_and(|rest| rest.ends_with('/'))
         })
+    }
+}
+
+/// `RESOURCE_EXHAUSTED`, `resource-exhausted` and the like. It is checked while it is bound, so that an error names
+/// its key and line.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct CodeSetting(Code);
+
+impl TryFrom<String> for CodeSetting {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let name = name.replace(['_', '-'], "");
+        let code = (0..=16)
+            .map(Code::from_i32)
+            .find(|code| format!("{code:?}").eq_ignore_ascii_case(&name));
+        code.map(Self).ok_or("expected a gRPC code, such as UNAVAILABLE")
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct HeaderSetting(HeaderName);
+
+impl TryFrom<String> for HeaderSetting {
+    type Error = InvalidHeaderName;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        name.parse().map(Self)
     }
 }

@@ -1,18 +1,16 @@
-//! A request body that can be sent again.
+//! A request body that can be sent again. A body in memory is cloned for each attempt, and a stream is buffered up to a
+//! limit as it is sent.
 
 use std::{
     collections::VecDeque,
     fmt,
+    ops::Deref,
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::Arc,
     task::{Context, Poll, Waker, ready},
 };
 
 use bytes::Bytes;
-use futures_util::{FutureExt, future::BoxFuture};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use parking_lot::Mutex;
@@ -23,16 +21,17 @@ use super::UploadTimer;
 /// A request body that can be sent more than once. The clients do that by themselves; a proxy needs it to send one
 /// request to a second service. Dropping it says that no further attempt will be made.
 #[derive(Debug)]
-pub struct Replay(Content);
+pub struct Replay(RequestBody);
 
-/// One attempt's side of a request body.
+/// The body of a request, as a client's [layers](super::ClientBuilder::layer) see it. Clones share it.
+#[derive(Clone, Debug)]
+pub struct RequestBody(Content);
+
+/// One reading of a request's body, for one attempt.
+#[derive(Debug)]
 pub struct Playback {
     content: Content,
-    take: u32,
-    /// If present, it is set at the first read, and even an empty body must be read.
-    pub(super) begun: Option<Arc<AtomicBool>>,
-    /// If present, nothing is read until it completes, and the body fails if it gives false.
-    pub(super) may_send: Option<BoxFuture<'static, bool>>,
+    generation: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -42,11 +41,11 @@ enum Content {
         bytes: Bytes,
         announces_length: bool,
     },
-    Stream(Arc<Mutex<Tape>>),
+    Stream(Arc<Mutex<Buffer>>),
 }
 
 /// Keeps the frames that it passes on, until they exceed its capacity.
-struct Tape {
+struct Buffer {
     source: UnsyncBoxBody<Bytes, BoxError>,
     timer: UploadTimer,
     size: SizeHint,
@@ -58,12 +57,12 @@ struct Tape {
     ended: bool,
     error: Option<BoxError>,
     /// Numbers the playbacks. Only the latest may read, since an earlier one can outlive its attempt.
-    take: u32,
+    generation: u32,
 }
 
 impl Replay {
     pub(crate) fn whole(bytes: Bytes) -> Self {
-        Self(Content::Whole { bytes, announces_length: true })
+        Self(bytes.into())
     }
 
     /// Keeps up to `capacity` bytes of a body that turns out to be a stream.
@@ -87,7 +86,10 @@ impl Replay {
         let ended = matches!(second, Poll::Ready(None));
         if let Some(bytes) = first.as_ref().and_then(Frame::data_ref).filter(|_| ended) {
             let announces_length = size.exact().is_some();
-            return Ok(Self(Content::Whole { bytes: bytes.clone(), announces_length }));
+            return Ok(Self(RequestBody(Content::Whole {
+                bytes: bytes.clone(),
+                announces_length,
+            })));
         }
         let mut frames = VecDeque::from_iter(first);
         if let Poll::Ready(second) = second {
@@ -119,53 +121,81 @@ impl Replay {
         let room = Some(capacity.saturating_sub(frames.iter().map(cost).sum()));
         let timer = UploadTimer::default();
         let source = timer.time(rest.map_err(Into::into)).boxed_unsync();
-        let tape =
-            Tape { source, timer, size, frames, position: 0, room, ended, error: None, take: 0 };
-        Self(Content::Stream(Arc::new(Mutex::new(tape))))
+        let buffer = Buffer {
+            source,
+            timer,
+            size,
+            frames,
+            position: 0,
+            room,
+            ended,
+            error: None,
+            generation: 0,
+        };
+        Self(RequestBody(Content::Stream(Arc::new(Mutex::new(buffer)))))
+    }
+}
+
+impl Deref for Replay {
+    type Target = RequestBody;
+
+    fn deref(&self) -> &RequestBody {
+        &self.0
+    }
+}
+
+impl From<Bytes> for RequestBody {
+    fn from(bytes: Bytes) -> Self {
+        Self(Content::Whole { bytes, announces_length: true })
+    }
+}
+
+impl RequestBody {
+    /// The whole body, unless it is a stream. A unary gRPC call's is its one framed message.
+    pub fn bytes(&self) -> Option<&Bytes> {
+        let Content::Whole { bytes, .. } = &self.0 else { return None };
+        Some(bytes)
     }
 
     pub(super) fn timer(&self) -> Option<UploadTimer> {
-        let Content::Stream(tape) = &self.0 else { return None };
-        Some(tape.lock().timer.clone())
-    }
-
-    pub(super) fn is_whole(&self) -> bool {
-        matches!(self.0, Content::Whole { .. })
+        let Content::Stream(buffer) = &self.0 else { return None };
+        Some(buffer.lock().timer.clone())
     }
 
     /// Stops any playback under way, and says whether another can start from the beginning.
     pub fn rewind(&self) -> bool {
-        let Content::Stream(tape) = &self.0 else { return true };
-        let mut tape = tape.lock();
-        if tape.room.is_some() {
-            tape.take += 1;
-            tape.position = 0;
+        let Content::Stream(buffer) = &self.0 else { return true };
+        let mut buffer = buffer.lock();
+        if buffer.room.is_some() {
+            buffer.generation += 1;
+            buffer.position = 0;
         }
-        tape.room.is_some()
+        buffer.room.is_some()
     }
 
     /// The body, from where [`rewind`](Self::rewind) left it.
     pub fn play(&self) -> Playback {
-        let take = if let Content::Stream(tape) = &self.0 { tape.lock().take } else { 0 };
-        Playback { content: self.0.clone(), take, begun: None, may_send: None }
+        let generation =
+            if let Content::Stream(buffer) = &self.0 { buffer.lock().generation } else { 0 };
+        Playback { content: self.0.clone(), generation }
     }
 
     /// The error with which the caller's own stream failed, if it did.
     pub fn take_error(&self) -> Option<BoxError> {
-        let Content::Stream(tape) = &self.0 else { return None };
-        tape.lock().error.take()
+        let Content::Stream(buffer) = &self.0 else { return None };
+        buffer.lock().error.take()
     }
 }
 
 impl Drop for Replay {
     fn drop(&mut self) {
-        if let Content::Stream(tape) = &self.0 {
-            tape.lock().stop_keeping();
+        if let Content::Stream(buffer) = &self.0.0 {
+            buffer.lock().stop_keeping();
         }
     }
 }
 
-impl Tape {
+impl Buffer {
     fn stop_keeping(&mut self) {
         self.room = None;
         self.frames.drain(..std::mem::take(&mut self.position));
@@ -207,15 +237,9 @@ fn cost(frame: &Frame<Bytes>) -> usize {
     size_of_val(frame) + frame.data_ref().map_or(0, Bytes::len)
 }
 
-impl fmt::Debug for Tape {
+impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tape").field("room", &self.room).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for Playback {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Playback").field("content", &self.content).finish_non_exhaustive()
+        f.debug_struct("Buffer").field("room", &self.room).finish_non_exhaustive()
     }
 }
 
@@ -227,31 +251,20 @@ impl Body for Playback {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        if let Some(begun) = self.begun.take() {
-            begun.store(true, Relaxed);
-        }
-        if let Some(may_send) = &mut self.may_send {
-            let may_send = ready!(may_send.poll_unpin(cx));
-            self.may_send = None;
-            if !may_send {
-                return Poll::Ready(Some(Err("the server did not ask for the body".into())));
-            }
-        }
-        let take = self.take;
+        let generation = self.generation;
         match &mut self.content {
             Content::Whole { bytes, .. } => {
                 Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))))
             }
-            Content::Stream(tape) => match tape.lock() {
-                mut tape if tape.take == take => tape.poll_next(cx),
+            Content::Stream(buffer) => match buffer.lock() {
+                mut buffer if buffer.generation == generation => buffer.poll_next(cx),
                 _ => Poll::Ready(Some(Err("a later attempt has the request's body".into()))),
             },
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.begun.is_none()
-            && matches!(&self.content, Content::Whole { bytes, .. } if bytes.is_empty())
+        matches!(&self.content, Content::Whole { bytes, .. } if bytes.is_empty())
     }
 
     /// Right only before the first frame, which is when hyper asks.
@@ -261,14 +274,14 @@ impl Body for Playback {
                 SizeHint::with_exact(bytes.len() as u64)
             }
             Content::Whole { .. } => SizeHint::new(),
-            Content::Stream(tape) => tape.lock().size,
+            Content::Stream(buffer) => buffer.lock().size,
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use futures_util::stream;
+    use futures_util::{FutureExt, stream};
     use http_body_util::StreamBody;
     use proptest::prelude::*;
 
@@ -320,19 +333,11 @@ mod tests {
     }
 
     #[test]
-    fn even_an_empty_body_shows_whether_its_sending_began() {
-        let (mut playback, begun) = (Replay::whole(Bytes::new()).play(), Arc::default());
-        playback.begun = Some(Arc::clone(&begun));
-        assert!(!playback.is_end_stream() && !begun.load(Relaxed));
-        assert!(read(playback).unwrap().is_empty() && begun.load(Relaxed));
-    }
-
-    #[test]
     fn a_long_stream_is_not_kept() {
         let replay = streamed(&vec![vec![0; 1000]; 100], 10_000);
         assert_eq!(read(replay.play()).unwrap().len(), 100_000);
-        let Content::Stream(tape) = &replay.0 else { panic!("not a stream") };
-        assert!(tape.lock().frames.is_empty());
+        let Content::Stream(buffer) = &replay.0.0 else { panic!("not a stream") };
+        assert!(buffer.lock().frames.is_empty());
         assert!(!replay.rewind());
     }
 }

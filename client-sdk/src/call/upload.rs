@@ -11,9 +11,10 @@ use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::blame::{STALL, is_most_of};
+use super::blame::STALL;
+use crate::context::is_most_of;
 
-/// Adds up the time that a request's body takes to produce its data, which a proxy must not hold against a backend.
+/// Adds up the time that a request's body takes to produce its data, which a proxy must not count against a backend.
 ///
 /// The SDK's clients do this by themselves. Use it where a time limit of your own surrounds a forwarded request.
 #[derive(Clone, Debug, Default)]

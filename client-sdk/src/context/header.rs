@@ -1,8 +1,8 @@
 //! The deadline on the wire: gRPC's `grpc-timeout`, which the SDK uses for plain HTTP too.
 
-use std::{io::Write, time::Duration};
+use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName};
 
 const HEADER: HeaderName = HeaderName::from_static("grpc-timeout");
 const MAX_DIGITS: usize = 8;
@@ -35,11 +35,6 @@ pub fn write_timeout(headers: &mut HeaderMap, timeout: Duration) {
     let millis = timeout.as_nanos().div_ceil(1_000_000);
     let (amount, unit) =
         if millis <= LARGEST { (millis, 'm') } else { (millis.div_ceil(1000).min(LARGEST), 'S') };
-    let mut text = std::io::Cursor::new([0; MAX_DIGITS + 1]);
-    write!(text, "{}{unit}", amount as u32).expect("eight digits and a unit fit");
-    let text = &text.get_ref()[..text.position() as usize];
-    headers.insert(
-        HEADER,
-        HeaderValue::from_bytes(text).expect("digits and a letter are a valid value"),
-    );
+    let value = format!("{amount}{unit}").try_into();
+    headers.insert(HEADER, value.expect("digits and a letter are a valid value"));
 }

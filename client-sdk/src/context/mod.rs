@@ -22,6 +22,7 @@
 //! ```
 
 mod baggage;
+pub(crate) mod deadline;
 mod header;
 mod inbound;
 mod timeout;
@@ -32,7 +33,11 @@ use std::{any::Any, fmt, sync::Arc, time::Duration};
 use tokio::{task::futures::TaskLocalFuture, time::Instant};
 
 use self::trace::{SpanId, Trace, TraceId};
-pub(crate) use self::{baggage::Baggage, timeout::limit};
+pub(crate) use self::{
+    baggage::Baggage,
+    deadline::{Deadline, is_most_of},
+    timeout::limit,
+};
 pub use self::{
     header::{read_timeout, write_timeout},
     inbound::{InboundBody, InboundFuture, InboundLayer, InboundService},
@@ -46,7 +51,7 @@ tokio::task_local! {
 /// A future that runs in a [`Context`].
 pub type Scoped<F> = TaskLocalFuture<Context, F>;
 
-/// The surroundings of the request being served. Cheap to clone; the default is empty.
+/// The deadline, trace, baggage and values of the request being served. Cheap to clone; the default is empty.
 #[derive(Clone, Default)]
 pub struct Context {
     deadline: Option<Instant>,

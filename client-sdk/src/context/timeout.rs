@@ -1,17 +1,23 @@
+//! A named time limit for any work, as a plain call and as a tower layer. The limit also becomes the deadline of the
+//! calls that the work makes.
+
 use std::{
     fmt,
+    pin::pin,
     sync::Arc,
     task::{self, Poll},
     time::Duration,
 };
 
 use futures_util::future::BoxFuture;
+use tokio::time::Instant;
 use tower::{BoxError, Layer, Service};
 
-use super::Context;
+use super::{Context, Deadline, deadline::Timer};
 use crate::{
     config::{Config, Live},
     policies::{Draft, PolicyError, Section, Tunable, require, take_ready},
+    status::answerable,
 };
 
 /// A named time limit that also becomes the deadline of every call made inside it.
@@ -61,18 +67,22 @@ impl Timeout {
     }
 }
 
+/// Runs `call` for at most `limit`, which also becomes the deadline of the calls that it makes.
 pub(crate) async fn limit<F: Future>(
     name: &Arc<str>,
     limit: Duration,
     call: F,
 ) -> Result<F::Output, DeadlineExceeded> {
-    let context = Context::current();
-    let after = context.cap(limit);
-    let late = || DeadlineExceeded { name: name.clone(), after, inherited: after < limit };
-    if after.is_zero() {
-        return Err(late());
-    }
-    tokio::time::timeout(after, context.with_timeout(after).scope(call)).await.map_err(|_| late())
+    let (context, now) = (Context::current(), Instant::now());
+    let late = |Deadline { timer, length, .. }| DeadlineExceeded {
+        name: name.clone(),
+        after: length,
+        inherited: timer == Timer::Inherited,
+    };
+    let own = Deadline::after(limit, Timer::Request, now);
+    let deadline = Deadline::start(own, &context, now).map_err(late)?;
+    let call = pin!(context.with_timeout(limit).scope(call));
+    Deadline::bound(deadline, call).await.map_err(late)
 }
 
 /// Builds a [`Timeout`].
@@ -100,6 +110,8 @@ pub struct DeadlineExceeded {
     pub(crate) after: Duration,
     inherited: bool,
 }
+
+answerable!(DeadlineExceeded => DeadlineExceeded);
 
 impl DeadlineExceeded {
     /// The name of the [`Timeout`] or breaker that stopped the work.

@@ -28,18 +28,10 @@ use tower::BoxError;
 
 pub use self::{request::RequestBuilder, response::Response};
 use crate::{
-    CallError, Muster,
     balance::Balancer,
-    call::{CallOptions, ClientBuilder, Protocol, ResponseBody, SendsRequests, Stack},
+    call::{CallError, CallOptions, Client, ClientBuilder, Protocol, ResponseBody, SendsRequests},
     discovery::Roster,
 };
-
-impl Muster {
-    /// Starts an HTTP client of `service`, which follows the registry and this application's configuration.
-    pub fn http(&self, service: &str) -> ClientBuilder<HttpClient> {
-        ClientBuilder::within(self, service)
-    }
-}
 
 /// A balanced HTTP client of one service. It connects when first used, and clones are cheap.
 ///
@@ -48,17 +40,17 @@ impl Muster {
 /// It is also a [`tower::Service`] that [forwards](Self::forward) requests, with the [`CallOptions`] in their
 /// extensions.
 #[derive(Clone, Debug)]
-pub struct HttpClient(Arc<Stack>);
+pub struct HttpClient(Arc<Client>);
 
 impl HttpClient {
-    /// Starts a client that needs no [`Muster`], over a [`Roster::fixed`] for example.
+    /// Starts a client that needs no [`Muster`](crate::Muster), over a [`Roster::fixed`] for example.
     pub fn builder(service: &str, roster: Roster) -> ClientBuilder<Self> {
         ClientBuilder::alone(service, roster)
     }
 
-    /// Its balancer, which can say whom it is skipping.
+    /// Its balancer, which can say which instances it is skipping.
     pub fn balancer(&self) -> &Balancer {
-        &self.0.balancer
+        &self.0.stack.balancer
     }
 
     /// Starts a request. `path` begins with `/`, and may have a query, and `{names}` for [`RequestBuilder::param`].
@@ -115,7 +107,7 @@ impl ClientBuilder<HttpClient> {
         self.set(|policy| policy.http2 = true)
     }
 
-    /// The most bytes that [`Response::json`] and its kin will read into memory. The default is 64 MiB.
+    /// The most bytes that [`Response::json`] and the other readers will read into memory. The default is 64 MiB.
     pub fn max_response_size(self, bytes: usize) -> Self {
         self.set(|policy| policy.max_response_size = bytes)
     }
@@ -126,7 +118,7 @@ impl ClientBuilder<HttpClient> {
     /// If a setting given in code is out of its range, such as 0 attempts.
     #[track_caller]
     pub fn client(self) -> HttpClient {
-        HttpClient(self.into_stack())
+        HttpClient(self.into_client())
     }
 }
 

@@ -1,8 +1,11 @@
+//! Builds an HTTP request. Values are encoded so that they cannot change the path's meaning, and the first error is
+//! returned when the request is sent.
+
 use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method,
+    Extensions, HeaderMap, HeaderName, HeaderValue, Method,
     header::{AUTHORIZATION, CONTENT_TYPE},
     uri::PathAndQuery,
 };
@@ -13,28 +16,28 @@ use tower::BoxError;
 use super::Response;
 use crate::{
     CallError,
-    call::{CallOptions, Head, Protocol, Replay, Stack},
+    call::{CallOptions, Client, Head, Protocol, Replay},
 };
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// A request that is being put together. A mistake in it shows when it is sent.
+/// A request that is being put together. An error in it is returned when it is sent.
 #[must_use = "a request does nothing until it is sent"]
 pub struct RequestBuilder {
-    stack: Arc<Stack>,
+    client: Arc<Client>,
     method: Method,
     path: String,
     headers: HeaderMap,
     body: Replay,
     options: CallOptions,
-    mistake: Option<BoxError>,
+    error: Option<BoxError>,
 }
 
 impl RequestBuilder {
-    pub(super) fn new(stack: Arc<Stack>, method: Method, path: String) -> Self {
+    pub(super) fn new(client: Arc<Client>, method: Method, path: String) -> Self {
         let (headers, options, body) =
             (HeaderMap::new(), CallOptions::default(), Replay::whole(Bytes::new()));
-        Self { stack, method, path, headers, body, options, mistake: None }
+        Self { client, method, path, headers, body, options, error: None }
     }
 
     /// Puts `value` in place of `{name}` in the path, encoded so that it stays one segment. The values that would still
@@ -106,7 +109,7 @@ impl RequestBuilder {
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         self.edit(|request| {
-            request.body = request.stack.replay(Box::pin(body))?;
+            request.body = Replay::new(Box::pin(body), request.client.replay_buffer())?;
             Ok(())
         })
     }
@@ -121,12 +124,12 @@ impl RequestBuilder {
         Self { options: self.options.idempotent(false), ..self }
     }
 
-    /// The response may last, as server-sent events do, so the client's timeouts do not apply.
+    /// The response may be long-lived, as server-sent events are, so the client's timeouts do not apply.
     pub fn streaming(self) -> Self {
         Self { options: self.options.streaming(), ..self }
     }
 
-    /// Replaces the client's timeout. An inherited deadline that comes sooner still holds.
+    /// Replaces the client's timeout. An inherited deadline that comes sooner still applies.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { options: self.options.timeout(timeout), ..self }
     }
@@ -138,14 +141,14 @@ impl RequestBuilder {
 
     /// Makes the call. Any status is a response: [`Response::success`] and the readers check it.
     pub fn send(self) -> impl Future<Output = Result<Response, CallError>> + Send + Unpin {
-        let Self { stack, method, path, headers, body, options, mistake } = self;
-        let path = mistake.map_or_else(|| parse_path(path), Err);
+        let Self { client, method, path, headers, body, options, error } = self;
+        let path = error.map_or_else(|| parse_path(path), Err);
         // Boxed, or every future that awaits a call would be as large as the whole stack.
         Box::pin(async move {
-            let head =
-                Head { method, path: path.map_err(|mistake| stack.invalid(mistake))?, headers };
-            let response = stack.send(Protocol::Http, head, options, body).await?;
-            Ok(Response::new(response, stack.policy.with(|policy| policy.max_response_size)))
+            let path = path.map_err(|error| client.invalid(error))?;
+            let head = Head { method, path, headers, extensions: Extensions::new() };
+            let response = client.send(Protocol::Http, head, options, body).await?;
+            Ok(Response::new(response, client.stack.policy.with(|policy| policy.max_response_size)))
         })
     }
 
@@ -162,8 +165,8 @@ impl RequestBuilder {
     }
 
     fn edit(mut self, edit: impl FnOnce(&mut Self) -> Result<(), BoxError>) -> Self {
-        if self.mistake.is_none() {
-            self.mistake = edit(&mut self).err();
+        if self.error.is_none() {
+            self.error = edit(&mut self).err();
         }
         self
     }

@@ -1,3 +1,5 @@
+//! Reads an HTTP response as JSON, text or bytes, with a check of its status and a limit on its size.
+
 use std::{any::type_name, fmt, sync::Arc};
 
 use bytes::{Bytes, BytesMut};
@@ -93,7 +95,7 @@ impl Response {
         if status.is_success() {
             return Ok(());
         }
-        // The status is the news, even if its explanation cannot be read.
+        // The status is reported even if the body cannot be read.
         let body = self.read().await.unwrap_or_default();
         Err(self.inner.body().error(ErrorKind::Status { status, body }))
     }

@@ -27,7 +27,7 @@ type ByName<T> = Mutex<HashMap<Arc<str>, T>>;
 
 /// These handles follow this application's configuration. The first use of a name creates its
 /// handle and later ones share it. If the configuration cannot be used at that moment, the fault is
-/// logged and the defaults from code hold until it can.
+/// logged and the defaults from code apply until it can.
 impl Muster {
     /// The circuit breaker of this name, with default settings under `muster.breaker.NAME`.
     pub fn breaker(&self, name: &str) -> Breaker {
@@ -80,10 +80,7 @@ impl Muster {
 
     fn share_breaker(&self, builder: BreakerBuilder) -> Breaker {
         let name = builder.draft.name.clone();
-        self.policies().breakers.get_or_insert(name, || {
-            let settings = builder.draft.follow_or_defaults(self.config());
-            builder.finish(settings)
-        })
+        self.policies().breakers.get_or_insert(name, || builder.build_following(self.config()))
     }
 
     fn share_retry(&self, builder: RetryBuilder) -> Retry {

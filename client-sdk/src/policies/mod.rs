@@ -1,19 +1,15 @@
-//! What breakers, bulkheads, retries, timeouts and rate limiters have in common: settings that
-//! configuration overrides by name, and one shared handle for each name.
+//! What breakers, bulkheads, retries, timeouts, rate limiters and clients have in common: settings that are given in
+//! code, and that configuration overrides by name while the application runs.
 
-mod status;
-
-use std::{
-    cell::{LazyCell, RefCell},
-    error::Error,
-    fmt,
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tower::BoxError;
 
-use crate::config::{Config, Live, Reader};
+use crate::{
+    config::{Config, Live, Reader},
+    status::answerable,
+};
 
 /// A policy's settings cannot be used, as given in code or in configuration.
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +19,8 @@ pub struct PolicyError {
     name: Arc<str>,
     problem: BoxError,
 }
+
+answerable!(PolicyError => Internal, "a policy's settings cannot be used");
 
 impl PolicyError {
     pub(crate) fn new(kind: &'static str, name: &str, problem: impl Into<BoxError>) -> Self {
@@ -34,53 +32,30 @@ impl PolicyError {
 pub(crate) trait Tunable: Clone + Send + Sync + 'static {
     const KIND: &'static str;
     const WARNS_OF_UNKNOWN_KEYS: bool = true;
+    /// The keys that other settings of the same `KIND` read, which are therefore not misspelt.
+    const SHARED_KEYS: &'static [&'static str] = &[];
 
     fn read(&mut self, section: &Section<'_, '_>) -> Result<(), BoxError>;
 
     /// Names the first setting that cannot be used, by its key.
     fn check(&self) -> Result<(), &'static str>;
-
-    /// The keys that other settings of the same `KIND` read, which are therefore not misspelt.
-    fn keys_of_siblings() -> Vec<String> {
-        Vec::new()
-    }
-}
-
-/// The keys that `S` reads.
-pub(crate) fn keys_of<S: Tunable + Default>() -> Vec<String> {
-    let asked = RefCell::default();
-    let survey =
-        Section { source: Source::Survey(&asked), prefix: String::new(), is_default: false };
-    S::default().read(&survey).expect("with no values, none is wrong");
-    asked.into_inner()
 }
 
 /// The keys under one prefix.
 pub(crate) struct Section<'a, 'r> {
-    source: Source<'a, 'r>,
+    reader: &'a Reader<'r>,
     prefix: String,
     /// It applies to every name.
     pub(crate) is_default: bool,
 }
 
-enum Source<'a, 'r> {
-    Values(&'a Reader<'r>),
-    /// Has no values, and notes the keys that it is asked for.
-    Survey(&'a RefCell<Vec<String>>),
-}
-
 impl Section<'_, '_> {
     pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, BoxError> {
-        match self.source {
-            Source::Values(reader) => Ok(reader.get(&format!("{}.{key}", self.prefix))?),
-            Source::Survey(asked) => {
-                asked.borrow_mut().push(key.to_owned());
-                Ok(None)
-            }
-        }
+        Ok(self.reader.get(&format!("{}.{key}", self.prefix))?)
     }
 
-    pub(crate) fn blame(&self, problem: &str) -> String {
+    /// `problem`, as a message that says where it is.
+    pub(crate) fn locate(&self, problem: &str) -> String {
         format!("{}: {problem}", self.prefix)
     }
 
@@ -137,12 +112,12 @@ impl<S: Tunable> Draft<S> {
         move |reader| {
             let mut settings = defaults.clone();
             let section = |name: &str| Section {
-                source: Source::Values(reader),
+                reader,
                 prefix: format!("muster.{}.{name}", S::KIND),
                 is_default: name == "default",
             };
             let own = section(&name);
-            // Each setting is a search of all keys, and a gateway has thousands of those and of clients.
+            // Reading a setting searches all keys, and a gateway has thousands of keys and clients, so skip empty sections.
             let mut read = |section: &Section<'_, '_>| match reader.get(&section.prefix)? {
                 Some(IgnoredAny) => settings.read(section),
                 None => Ok(()),
@@ -157,27 +132,26 @@ impl<S: Tunable> Draft<S> {
                 warn_of_unknown_keys::<S>(reader, &section("default").prefix);
                 warn_of_unknown_keys::<S>(reader, &own.prefix);
             }
-            settings.check().map_err(|problem| own.blame(problem))?;
+            settings.check().map_err(|problem| own.locate(problem))?;
             Ok(settings)
         }
     }
 }
 
-/// No error, since a shared file may hold a key that only a later version of the SDK knows.
+/// This is no error, since a shared file may hold a key that only a later version of the SDK knows.
 fn warn_of_unknown_keys<S: Tunable>(reader: &Reader<'_>, prefix: &str) {
     let letters = |key: &str| key.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase();
-    let siblings = LazyCell::new(|| -> Vec<_> {
-        S::keys_of_siblings().iter().map(|key| letters(&format!("{prefix}.{key}"))).collect()
-    });
-    for key in reader.unread_in(prefix).into_iter().filter(|key| !siblings.contains(&letters(key)))
-    {
+    let is_shared = |key: &str| {
+        S::SHARED_KEYS.iter().any(|shared| letters(&format!("{prefix}.{shared}")) == letters(key))
+    };
+    for key in reader.unread_in(prefix).into_iter().filter(|key| !is_shared(key)) {
         tracing::warn!(key, "this key is no setting of a {}, and has no effect", S::KIND);
     }
 }
 
-/// `Ok` if `holds`, for writing [`Tunable::check`] as a list of rules.
-pub(crate) fn require(holds: bool, problem: &'static str) -> Result<(), &'static str> {
-    if holds { Ok(()) } else { Err(problem) }
+/// `Ok` if `condition` is true, for writing [`Tunable::check`] as a list of rules.
+pub(crate) fn require(condition: bool, problem: &'static str) -> Result<(), &'static str> {
+    if condition { Ok(()) } else { Err(problem) }
 }
 
 /// Takes the service that `poll_ready` readied, so that a future can call it later.
@@ -186,14 +160,17 @@ pub(crate) fn take_ready<S: Clone>(service: &mut S) -> S {
     std::mem::replace(service, unready)
 }
 
-/// The error of a call that was never made: see [`Failure::flatten`](crate::breaker::Failure::flatten).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NoError {}
-
-impl fmt::Display for NoError {
-    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {}
-    }
+/// Calls `apply` now, and after each change of `settings` for as long as `owner` exists.
+pub(crate) fn apply_live<S: Tunable, T: Send + Sync + 'static>(
+    settings: &Live<S>,
+    owner: &Arc<T>,
+    apply: fn(&T),
+) {
+    let weak = Arc::downgrade(owner);
+    settings.on_change(move |_| {
+        if let Some(owner) = weak.upgrade() {
+            apply(&owner);
+        }
+    });
+    apply(owner);
 }
-
-impl Error for NoError {}

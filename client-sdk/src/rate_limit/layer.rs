@@ -1,3 +1,5 @@
+//! A rate limiter as a tower layer, with one limit for all requests or one for each key.
+
 use std::{
     hash::Hash,
     task::{Context, Poll},

@@ -18,8 +18,8 @@
 //! # Ok(()) }
 //! ```
 
+mod gcra;
 mod layer;
-mod meter;
 mod rate;
 mod settings;
 
@@ -27,20 +27,25 @@ use std::{collections::HashMap, fmt, hash::Hash, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Mutex as Turn, Notify},
+    sync::{Mutex as FairMutex, Notify},
     time::{Instant, timeout},
 };
 
+use self::{
+    gcra::{Gcra, Refusal},
+    settings::Settings,
+};
 pub use self::{
     layer::{RateLimitLayer, RateLimitService},
     rate::{InvalidRate, Rate},
     settings::RateLimiterBuilder,
 };
-use self::{
-    meter::{Meter, Refusal},
-    settings::Settings,
+use crate::{
+    config::Live,
+    context::Context,
+    policies::apply_live,
+    status::{ToStatus, answerable},
 };
-use crate::{config::Live, context::Context};
 
 /// Timers fire up to a millisecond or two late. A waiter is charged as of the time that it was due,
 /// within this bound, or the lateness would add up to a slower rate.
@@ -49,9 +54,9 @@ const TIMER_SLACK: Duration = Duration::from_millis(5);
 /// A rate limit, kept for each value of `K`. Clones share it.
 ///
 /// Permits come back evenly over the period, and up to a burst of them can be saved up.
-pub struct RateLimiter<K = ()>(Arc<Shared<K>>);
+pub struct RateLimiter<K = ()>(Arc<Limiter<K>>);
 
-struct Shared<K> {
+struct Limiter<K> {
     name: Arc<str>,
     settings: Live<Settings>,
     state: Mutex<State<K>>,
@@ -59,9 +64,9 @@ struct Shared<K> {
 }
 
 struct State<K> {
-    meter: Meter<K>,
-    /// Each key's waiters, and their number. Only the first in line watches the clock.
-    lines: HashMap<K, (Arc<Turn<()>>, usize)>,
+    gcra: Gcra<K>,
+    /// Each key's waiters, and their number. Only the first of them watches the clock.
+    queues: HashMap<K, (Arc<FairMutex<()>>, usize)>,
 }
 
 /// The rate limiter had no permit for the call, or would have none in time.
@@ -101,6 +106,18 @@ impl fmt::Display for RateLimited {
 
 impl std::error::Error for RateLimited {}
 
+impl ToStatus for RateLimited {
+    fn code(&self) -> tonic::Code {
+        tonic::Code::ResourceExhausted
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        RateLimited::retry_after(self)
+    }
+}
+
+answerable!(RateLimited);
+
 impl RateLimiter {
     /// `name` appears in errors and configuration keys.
     pub fn builder(name: impl AsRef<str>, rate: Rate) -> RateLimiterBuilder {
@@ -124,17 +141,11 @@ impl RateLimiter {
 impl<K: Hash + Eq + Clone + Send + 'static> RateLimiter<K> {
     pub(crate) fn new(name: Arc<str>, settings: Live<Settings>) -> Self {
         let state =
-            State { meter: Meter::new(*settings.get(), Instant::now()), lines: HashMap::new() };
-        let shared =
-            Arc::new(Shared { name, settings, state: Mutex::new(state), changed: Notify::new() });
-        let weak = Arc::downgrade(&shared);
-        shared.settings.on_change(move |_| {
-            if let Some(shared) = weak.upgrade() {
-                shared.adopt_settings();
-            }
-        });
-        shared.adopt_settings();
-        Self(shared)
+            State { gcra: Gcra::new(*settings.get(), Instant::now()), queues: HashMap::new() };
+        let limiter =
+            Arc::new(Limiter { name, settings, state: Mutex::new(state), changed: Notify::new() });
+        apply_live(&limiter.settings, &limiter, Limiter::adopt_settings);
+        Self(limiter)
     }
 
     /// The present rate.
@@ -145,15 +156,15 @@ impl<K: Hash + Eq + Clone + Send + 'static> RateLimiter<K> {
     /// [`try_acquire`](RateLimiter::try_acquire), against this key's own allowance.
     pub fn try_acquire_for(&self, key: &K) -> Result<(), RateLimited> {
         let mut state = self.0.state.lock();
-        if state.lines.contains_key(key) {
+        if state.queues.contains_key(key) {
             return Err(self.refuse(Refusal::Queue));
         }
-        state.meter.take(key, Instant::now()).map_err(|refusal| self.refuse(refusal))
+        state.gcra.take(key, Instant::now()).map_err(|refusal| self.refuse(refusal))
     }
 
     /// How many permits this key could take at once now.
     pub fn available_for(&self, key: &K) -> u32 {
-        self.0.state.lock().meter.available(key, Instant::now())
+        self.0.state.lock().gcra.available(key, Instant::now())
     }
 
     /// [`acquire`](RateLimiter::acquire), against this key's own allowance.
@@ -162,21 +173,22 @@ impl<K: Hash + Eq + Clone + Send + 'static> RateLimiter<K> {
             return Ok(());
         }
         let max_wait = self.0.settings.with(|settings| settings.max_wait);
-        let (began, patience) = (Instant::now(), Context::current().cap(max_wait));
-        let place = Place::take(&self.0, key);
-        let _turn =
-            timeout(patience, place.line.lock()).await.map_err(|_| self.refuse(Refusal::Queue))?;
+        let (began, longest_wait) = (Instant::now(), Context::current().cap(max_wait));
+        let entry = QueueEntry::take(&self.0, key);
+        let _first = timeout(longest_wait, entry.queue.lock())
+            .await
+            .map_err(|_| self.refuse(Refusal::Queue))?;
         let mut as_of = Instant::now();
         loop {
             let changed = self.0.changed.notified();
-            let Err(refusal) = self.0.state.lock().meter.take(key, as_of) else { return Ok(()) };
-            let left = patience.saturating_sub(began.elapsed());
+            let Err(refusal) = self.0.state.lock().gcra.take(key, as_of) else { return Ok(()) };
+            let left = longest_wait.saturating_sub(began.elapsed());
             let wait = match refusal {
                 Refusal::Wait(wait) if wait <= left => wait,
                 Refusal::Paused if !left.is_zero() => left,
                 _ => return Err(self.refuse(refusal)),
             };
-            // Either way of waking leads to another look.
+            // Both the timer and a change of rate lead to another try.
             let _ = timeout(wait.saturating_sub(as_of.elapsed()), changed).await;
             let now = Instant::now();
             as_of = now - now.duration_since(as_of).saturating_sub(wait).min(TIMER_SLACK);
@@ -188,36 +200,36 @@ impl<K: Hash + Eq + Clone + Send + 'static> RateLimiter<K> {
     }
 }
 
-impl<K: Hash + Eq + Clone> Shared<K> {
+impl<K: Hash + Eq + Clone> Limiter<K> {
     fn adopt_settings(&self) {
         let mut state = self.state.lock();
-        state.meter.retune(*self.settings.get(), Instant::now());
+        state.gcra.retune(*self.settings.get(), Instant::now());
         self.changed.notify_waiters();
     }
 }
 
-/// A place in a key's line. The line goes with its last waiter.
-struct Place<'a, K: Hash + Eq> {
-    shared: &'a Shared<K>,
+/// One waiter in the queue of a key. The queue is removed with its last waiter.
+struct QueueEntry<'a, K: Hash + Eq> {
+    limiter: &'a Limiter<K>,
     key: &'a K,
-    line: Arc<Turn<()>>,
+    queue: Arc<FairMutex<()>>,
 }
 
-impl<'a, K: Hash + Eq + Clone> Place<'a, K> {
-    fn take(shared: &'a Shared<K>, key: &'a K) -> Self {
-        let mut state = shared.state.lock();
-        let (line, waiters) = state.lines.entry(key.clone()).or_default();
+impl<'a, K: Hash + Eq + Clone> QueueEntry<'a, K> {
+    fn take(limiter: &'a Limiter<K>, key: &'a K) -> Self {
+        let mut state = limiter.state.lock();
+        let (queue, waiters) = state.queues.entry(key.clone()).or_default();
         *waiters += 1;
-        Self { shared, key, line: line.clone() }
+        Self { limiter, key, queue: queue.clone() }
     }
 }
 
-impl<K: Hash + Eq> Drop for Place<'_, K> {
+impl<K: Hash + Eq> Drop for QueueEntry<'_, K> {
     fn drop(&mut self) {
-        let lines = &mut self.shared.state.lock().lines;
-        match lines.get_mut(self.key) {
+        let queues = &mut self.limiter.state.lock().queues;
+        match queues.get_mut(self.key) {
             Some((_, waiters @ 2..)) => *waiters -= 1,
-            _ => drop(lines.remove(self.key)),
+            _ => drop(queues.remove(self.key)),
         }
     }
 }

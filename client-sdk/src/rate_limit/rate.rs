@@ -1,3 +1,5 @@
+//! A rate such as `100/s`, as code and configuration write it.
+
 use std::{fmt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Deserializer, de};

@@ -1,6 +1,7 @@
-use std::{hash::Hash, num::NonZeroU32, time::Duration};
+//! A rate limiter's settings, which come from its builder and from the keys under `muster.rate-limit`.
 
-use governor::Quota;
+use std::{hash::Hash, time::Duration};
+
 use tower::BoxError;
 
 use super::{Rate, RateLimiter};
@@ -9,7 +10,7 @@ use crate::{
     policies::{Draft, PolicyError, Section, Tunable, require},
 };
 
-/// Keeps `governor`'s sums of nanoseconds far from overflow.
+/// Keeps the sums of times far from overflow.
 const LONGEST_REFILL: Duration = Duration::from_hours(24 * 3650);
 
 #[derive(Clone, Copy, Debug)]
@@ -20,11 +21,20 @@ pub(crate) struct Settings {
     pub(super) max_keys: u32,
 }
 
+/// One permit comes back each `interval`, up to `burst`. Neither is zero.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Quota {
+    pub(super) interval: Duration,
+    pub(super) burst: u32,
+}
+
 impl Settings {
     /// `None` at a rate of zero.
     pub(super) fn quota(&self) -> Option<Quota> {
-        let burst = NonZeroU32::new(self.burst.unwrap_or(self.rate.permits))?;
-        Some(Quota::with_period(self.rate.interval()?)?.allow_burst(burst))
+        Some(Quota {
+            interval: self.rate.interval()?,
+            burst: self.burst.unwrap_or(self.rate.permits),
+        })
     }
 }
 

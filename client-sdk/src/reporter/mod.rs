@@ -21,7 +21,7 @@ use tokio_util::{
 };
 
 use crate::{
-    balance::{Balancer, Shared as SharedBalancer},
+    balance::{Balancer, BalancerState},
     breaker::Breakers,
     discovery::{Discovery, RegistryWatcher, Status},
     task,
@@ -40,7 +40,7 @@ pub(crate) struct Reporter {
 struct Reported {
     identity: watch::Sender<proto::Reporter>,
     breakers: Breakers,
-    balancers: Mutex<Vec<Weak<SharedBalancer>>>,
+    balancers: Mutex<Vec<Weak<BalancerState>>>,
 }
 
 impl Reporter {

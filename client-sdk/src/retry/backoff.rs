@@ -1,3 +1,5 @@
+//! The pause before each retry: fixed, random or exponential, as in Spring Retry.
+
 use std::time::Duration;
 
 use serde::Deserialize;

@@ -1,3 +1,5 @@
+//! Limits retries to a share of recent calls, so that an outage does not multiply the load on a service.
+
 use std::{sync::Arc, time::Duration};
 
 use tower::{
@@ -9,13 +11,13 @@ use crate::policies::{PolicyError, Section, require};
 
 const WINDOW: Duration = Duration::from_secs(10);
 
-/// Caps retries at a share of recent calls, so that they cannot bury a struggling service. Clones
+/// Caps retries at a share of recent calls, so that they cannot overload a struggling service. Clones
 /// share it.
 #[derive(Clone, Debug)]
 pub struct Budget {
     ratio: f32,
     min_per_second: u32,
-    account: Arc<TpsBudget>,
+    tokens: Arc<TpsBudget>,
 }
 
 impl Budget {
@@ -39,7 +41,7 @@ impl Budget {
         }
         let base = base.cloned().unwrap_or_default();
         let budget = Self::checked(ratio.unwrap_or(base.ratio), min.unwrap_or(base.min_per_second));
-        Ok(Some(budget.map_err(|problem| section.blame(problem))?))
+        Ok(Some(budget.map_err(|problem| section.locate(problem))?))
     }
 
     fn checked(ratio: f32, min_per_second: u32) -> Result<Self, &'static str> {
@@ -51,19 +53,19 @@ impl Budget {
         Ok(Self {
             ratio,
             min_per_second,
-            account: Arc::new(TpsBudget::new(WINDOW, min_per_second, ratio)),
+            tokens: Arc::new(TpsBudget::new(WINDOW, min_per_second, ratio)),
         })
     }
 
-    /// Credits one call. Its retries earn nothing.
+    /// Counts one call, which allows more retries. Its own retries do not count.
     pub fn deposit(&self) {
-        self.account.deposit();
+        self.tokens.deposit();
     }
 
-    /// Pays for one retry, if the budget can.
+    /// Takes one retry from the budget, if it has one left.
     #[must_use]
     pub fn try_withdraw(&self) -> bool {
-        self.account.withdraw()
+        self.tokens.withdraw()
     }
 }
 

@@ -1,8 +1,12 @@
+//! The loops that run an operation until it succeeds, async or blocking, and the error when it never does.
+
 use std::{fmt, ops::ControlFlow, time::Duration};
 
+use tonic::Status;
+
 use super::{
-    GiveUp, Policy, Pushback, Retry,
-    session::{Hints, Session, attempt, pause},
+    GiveUp, Hints, Policy, Pushback, Retry,
+    session::{Session, attempt, pause},
 };
 use crate::context::Context;
 
@@ -18,6 +22,19 @@ pub struct Exhausted<E> {
     pub attempts: u32,
     /// Why there were no more.
     pub reason: GiveUp,
+}
+
+impl<E: Into<Status>> From<Exhausted<E>> for Status {
+    fn from(exhausted: Exhausted<E>) -> Self {
+        exhausted.error.into()
+    }
+}
+
+#[cfg(feature = "server")]
+impl<E: axum::response::IntoResponse> axum::response::IntoResponse for Exhausted<E> {
+    fn into_response(self) -> axum::response::Response {
+        self.error.into_response()
+    }
 }
 
 type Predicate<'a, E> = Box<dyn Fn(&E) -> bool + Send + Sync + 'a>;

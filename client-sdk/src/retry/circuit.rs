@@ -5,10 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{
-    GiveUp, Policy, Retry,
-    session::{Hints, Session},
-};
+use super::{GiveUp, Hints, Policy, Retry, session::Session};
 use crate::breaker::{BreakerOpen, Failure};
 
 /// Counts failures across calls, and refuses calls for a while once a [`Retry`]'s attempts are used

@@ -1,3 +1,5 @@
+//! What a retry tells its listeners, and the reasons for which it gives up.
+
 use std::{fmt, sync::Arc, time::Duration};
 
 /// What a [listener](super::RetryBuilder::listener) is told.
@@ -49,6 +51,12 @@ pub enum GiveUp {
     Pushback,
 }
 
+impl GiveUp {
+    pub(super) fn unless(self, allowed: bool) -> Result<(), Self> {
+        if allowed { Ok(()) } else { Err(self) }
+    }
+}
+
 impl fmt::Display for GiveUp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -68,7 +76,7 @@ type Listener = Arc<dyn Fn(Event<'_>) + Send + Sync>;
 pub(crate) struct Listeners(pub(super) Vec<Listener>);
 
 impl Listeners {
-    pub(super) fn tell(&self, event: Event<'_>) {
+    pub(super) fn notify(&self, event: Event<'_>) {
         self.0.iter().for_each(|listener| listener(event));
     }
 }

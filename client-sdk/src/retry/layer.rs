@@ -1,3 +1,5 @@
+//! A retry as a tower layer. It sends a clone of the request for each attempt of [`Retry::run`].
+
 use std::{
     fmt,
     task::{Context, Poll},

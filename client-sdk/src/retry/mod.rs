@@ -29,12 +29,14 @@ mod event;
 mod layer;
 mod policy;
 mod pushback;
+mod schedule;
 mod session;
 mod settings;
 mod stateful;
 
 use std::{fmt, sync::Arc};
 
+pub(crate) use self::schedule::{Hints, Limits, Schedule};
 pub use self::{
     backoff::Backoff,
     budget::Budget,
@@ -52,13 +54,13 @@ use crate::config::Live;
 
 /// How often to try an operation, and how long to pause in between. Clones share its budget.
 ///
-/// No retry begins after the [`Context`](crate::context::Context)'s deadline, and none is slept for
-/// that could not begin. A running attempt is never interrupted; dropping the future stops it all.
+/// No retry begins after the [`Context`](crate::context::Context)'s deadline, and there is no pause
+/// for one that could not begin. A running attempt is never interrupted; dropping the future stops it all.
 #[derive(Clone, Debug)]
-pub struct Retry(Arc<Shared>);
+pub struct Retry(Arc<Definition>);
 
 #[derive(Debug)]
-struct Shared {
+struct Definition {
     name: Arc<str>,
     settings: Live<Settings>,
     listeners: Listeners,
@@ -72,7 +74,7 @@ impl Retry {
     }
 
     pub(crate) fn new(name: Arc<str>, settings: Live<Settings>, listeners: Listeners) -> Self {
-        Self(Arc::new(Shared { name, settings, listeners }))
+        Self(Arc::new(Definition { name, settings, listeners }))
     }
 
     /// Runs `operation` until it succeeds, whatever its errors. Returns the last if it never does.

@@ -1,3 +1,5 @@
+//! Policies that decide from the error whether to retry. They can be combined, as Spring Retry's can.
+
 use std::{error::Error, fmt, ops::Deref, sync::Arc, time::Duration};
 
 use muster_net::cause::{Cause, causes};

@@ -1,9 +1,11 @@
+//! Reads what a server said about retrying, from `Retry-After` or `grpc-retry-pushback-ms`.
+
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, header::RETRY_AFTER};
-use tonic::{Status, metadata::MetadataMap};
+use tonic::Status;
 
-const GRPC_HEADER: &str = "grpc-retry-pushback-ms";
+use crate::status::GRPC_PUSHBACK;
 
 /// What a server said about retrying. It never adds attempts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +20,7 @@ impl Pushback {
     /// Reads `grpc-retry-pushback-ms`, where anything but a whole number means stop, or else
     /// `Retry-After`, in seconds or as a date.
     pub fn from_headers(headers: &HeaderMap) -> Option<Self> {
-        if let Some(value) = headers.get(GRPC_HEADER) {
+        if let Some(value) = headers.get(GRPC_PUSHBACK) {
             let millis = value.to_str().ok().and_then(|text| text.parse().ok());
             return Some(
                 millis.map_or(Self::Stop, |millis| Self::After(Duration::from_millis(millis))),
@@ -37,14 +39,5 @@ impl Pushback {
     /// Reads a gRPC error's metadata, for [`Retry::pushback`](super::Retry::pushback).
     pub fn from_status(status: &Status) -> Option<Self> {
         Self::from_headers(status.metadata().as_ref())
-    }
-
-    pub(crate) fn write_grpc(wait: Duration, metadata: &mut MetadataMap) {
-        metadata.insert(GRPC_HEADER, (wait.as_nanos().div_ceil(1_000_000) as u64).into());
-    }
-
-    #[cfg(feature = "server")]
-    pub(crate) fn write_http(wait: Duration, headers: &mut HeaderMap) {
-        headers.insert(RETRY_AFTER, (wait.as_nanos().div_ceil(1_000_000_000) as u64).into());
     }
 }

@@ -1,3 +1,5 @@
+//! A retry's settings, which come from its builder and from the keys under `muster.retry`.
+
 use std::{sync::Arc, time::Duration};
 
 use tower::BoxError;
@@ -11,7 +13,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(super) attempts: Option<u32>,
-    /// Holds when neither `attempts` nor a policy is given. Only code lifts it, so that a time
+    /// Applies when neither `attempts` nor a policy is given. Only code lifts it, so that a time
     /// limit from configuration never adds attempts.
     pub(super) default_attempts: Option<u32>,
     pub(super) time_limit: Option<Duration>,
@@ -94,7 +96,7 @@ impl RetryBuilder {
         self
     }
 
-    /// Pays for each retry from `budget`, which other retries may share. Default: none.
+    /// Takes each retry from `budget`, which other retries may share. Default: none.
     pub fn budget(mut self, budget: Budget) -> Self {
         self.draft.defaults.budget = Some(budget);
         self

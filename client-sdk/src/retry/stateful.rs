@@ -3,12 +3,13 @@
 use std::{collections::HashMap, fmt, hash::Hash, ops::ControlFlow, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use tonic::Status;
 
 use super::{
-    GiveUp, Policy, Retry,
-    session::{Hints, Session, attempt, pause},
+    GiveUp, Hints, Policy, Retry,
+    session::{Session, attempt, pause},
 };
-use crate::context::Context;
+use crate::{context::Context, status::answerable};
 
 /// Remembers failures by key, and makes one attempt each time that a key comes back.
 ///
@@ -69,6 +70,27 @@ pub struct KeySpent {
     pub attempts: u32,
     /// Why there were no more.
     pub reason: GiveUp,
+}
+
+answerable!(KeySpent => FailedPrecondition);
+
+impl<E: Into<Status>> From<StatefulError<E>> for Status {
+    fn from(error: StatefulError<E>) -> Self {
+        match error {
+            StatefulError::Failed(error) => error.into(),
+            StatefulError::Exhausted(spent) => spent.into(),
+        }
+    }
+}
+
+#[cfg(feature = "server")]
+impl<E: axum::response::IntoResponse> axum::response::IntoResponse for StatefulError<E> {
+    fn into_response(self) -> axum::response::Response {
+        match self {
+            Self::Failed(error) => error.into_response(),
+            Self::Exhausted(spent) => spent.into_response(),
+        }
+    }
 }
 
 /// What to do after an attempt: pause, then return this if there is one, or else try again.

@@ -1,3 +1,5 @@
+//! Counts and times a server's requests, and serves the metrics to Prometheus.
+
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,

@@ -7,6 +7,7 @@ mod cost;
 mod declarative;
 mod delivery;
 mod guards;
+mod layers;
 mod outage;
 mod requests;
 mod retries;

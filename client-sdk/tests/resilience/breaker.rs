@@ -286,7 +286,7 @@ fn threads_lose_no_count_and_share_one_window() {
 }
 
 #[test]
-fn the_processors_clock_times_calls() {
+fn calls_are_timed_without_a_runtime() {
     let breaker = builder().build().unwrap();
     let began = std::time::Instant::now();
     let permit = breaker.try_acquire().unwrap();
@@ -312,7 +312,7 @@ fn calls_allocate_nothing() {
         record(&breaker, Outcome::Success, 1);
         assert!(open.try_acquire().is_err());
     };
-    // A thread's first call makes its counters.
+    // The first call makes the windows.
     calls();
     let began = std::time::Instant::now();
     let allocations = allocation_counter::measure(|| {

@@ -1,4 +1,4 @@
-//! What an instance's answer says about the call, and about the instance.
+//! A response's status, over HTTP or gRPC, and whether it means that the instance failed.
 
 use std::fmt;
 
@@ -9,14 +9,14 @@ use super::Protocol;
 use crate::status::{code_in, is_server_fault};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Answer {
+pub(super) enum CallStatus {
     Http(StatusCode),
     Grpc(Code),
     /// A gRPC response has begun, and its status comes last.
     InTrailers,
 }
 
-impl Answer {
+impl CallStatus {
     pub(super) fn of_head<B>(protocol: Protocol, response: &Response<B>) -> Self {
         match (protocol, code_in(response.headers())) {
             (Protocol::Grpc, Some(code)) => Self::Grpc(code),
@@ -25,7 +25,7 @@ impl Answer {
         }
     }
 
-    /// The answer once the body has ended, with or without trailers.
+    /// The status once the body has ended, with or without trailers.
     pub(super) fn at_end(self, trailers: Option<&HeaderMap>) -> Self {
         match self {
             Self::InTrailers => Self::Grpc(trailers.and_then(code_in).unwrap_or(Code::Internal)),
@@ -53,7 +53,7 @@ impl Answer {
     }
 }
 
-impl fmt::Display for Answer {
+impl fmt::Display for CallStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Http(status) => write!(f, "answered {status}"),

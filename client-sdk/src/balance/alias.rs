@@ -2,7 +2,7 @@
 
 /// Each slot is equally likely, and is split between its own index and at most one other.
 #[derive(Debug, Default)]
-pub(super) struct Lottery {
+pub(super) struct AliasTable {
     slots: Vec<Slot>,
 }
 
@@ -12,7 +12,7 @@ struct Slot {
     other: usize,
 }
 
-impl Lottery {
+impl AliasTable {
     /// The weights must average 1.
     pub(super) fn new(weights: &[f64]) -> Self {
         let slot = |(other, &own_share)| Slot { own_share, other };
@@ -48,7 +48,7 @@ mod tests {
             let mean = f64::from(raw.iter().sum::<u32>()) / raw.len() as f64;
             let weights: Vec<_> = raw.iter().map(|&weight| f64::from(weight) / mean).collect();
             let mut owned = vec![0.0; weights.len()];
-            for (index, slot) in Lottery::new(&weights).slots.iter().enumerate() {
+            for (index, slot) in AliasTable::new(&weights).slots.iter().enumerate() {
                 owned[index] += slot.own_share.min(1.0);
                 owned[slot.other] += 1.0 - slot.own_share.min(1.0);
             }

@@ -1,0 +1,154 @@
+//! Decides which failed attempts a call may repeat. A request that was never sent moves on to another instance at no
+//! cost. One that may have been processed is repeated only if it is idempotent, and as the retry [`Schedule`] allows.
+
+use std::{task::Poll, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{
+    ErrorKind, Timer, attempt,
+    stack::{Call, Reply},
+};
+use crate::{
+    context::Deadline,
+    retry::{Hints, Limits, Pushback, Schedule},
+};
+
+/// A response that could be retried is buffered until it is complete, so that an instance that dies halfway through
+/// fails no call. These limits let a large or slow one through.
+const BUFFER_BYTES: usize = 256 << 10;
+const BUFFER_TIME: Duration = Duration::from_millis(250);
+/// How often a declined request goes to the same instance again, on a new connection, when there is no other.
+const RECONNECTS: u32 = 3;
+/// A call without a deadline waits no longer than this at a server's request.
+const LONGEST_PUSHBACK: Duration = Duration::from_secs(30);
+/// A client with no `timeout`, such as a gateway's, waits no longer than this in all. Only its caller knows whether a
+/// longer wait is worth it, so the caller gets the response.
+const PUSHBACK_WITHOUT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What a call may use on retries, and what it has used.
+#[derive(Default)]
+struct Retries {
+    attempts: u32,
+    deadline: Option<Deadline>,
+    schedule: Schedule,
+    reconnects: u32,
+    pushback: Duration,
+}
+
+/// Makes attempts until one succeeds or no other is allowed.
+pub(super) async fn send(
+    call: &mut Call<'_>,
+    deadline: Option<Deadline>,
+    mut now: Instant,
+) -> Reply {
+    let plan = call.plan;
+    plan.policy.budget.deposit();
+    // Inside a `Retry` of the caller's own, retrying here too would multiply the attempts.
+    let attempts = if plan.context.is_retrying() { 1 } else { plan.policy.attempts };
+    let mut retries = Retries { attempts, deadline, ..Retries::default() };
+    loop {
+        let repeatable = plan.idempotent && retries.schedule.failures + 1 < attempts;
+        let mut reply = attempt::send(call, deadline, now, repeatable).await;
+        if repeatable && !plan.streaming {
+            buffer(&mut reply, call, deadline).await;
+        }
+        let Some(wait) = retries.next_attempt(&reply, call, repeatable) else { return reply };
+        if let Ok(response) = reply {
+            let body = response.into_body().0;
+            let (status, blame) = (body.status, body.blame());
+            body.discard(call, blame, &status);
+        }
+        // An instance that failed this call once is more likely to succeed than one that is ejected.
+        if call.sent && !call.stack.balancer.has_other_in_service(&call.tried) {
+            call.tried.clear();
+        }
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+        }
+        now = Instant::now();
+    }
+}
+
+impl Retries {
+    /// How long to wait before another attempt, if there is to be one.
+    fn next_attempt(
+        &mut self,
+        reply: &Reply,
+        call: &mut Call<'_>,
+        repeatable: bool,
+    ) -> Option<Duration> {
+        let (plan, policy) = (call.plan, &*call.plan.policy);
+        let pushback = match reply {
+            Ok(response) if repeatable && policy.retries(response.body().0.status) => {
+                Pushback::from_headers(response.headers())
+            }
+            Err(kind) if is_transient(kind) && (repeatable || !call.sent) => None,
+            _ => return None,
+        };
+        let remaining = self.deadline.map(|deadline| deadline.at - Instant::now());
+        if remaining == Some(Duration::ZERO) {
+            return None;
+        }
+        if !call.sent && self.can_fail_over(reply, call) {
+            return call.body.rewind().then_some(Duration::ZERO);
+        }
+        let max_pushback = match (plan.timeout.unwrap_or(policy.timeout), remaining) {
+            (Duration::ZERO, _) => PUSHBACK_WITHOUT_TIMEOUT.saturating_sub(self.pushback),
+            (_, remaining) => remaining.unwrap_or(LONGEST_PUSHBACK),
+        };
+        let (attempts, budget) = (Some(self.attempts), Some(&policy.budget));
+        let limits = Limits { attempts, backoff: &policy.backoff, budget, max_pushback };
+        let hints = Hints { retryable: true, pushback, remaining };
+        let wait = self.schedule.failed(limits, hints, |_, _| Ok(())).ok()?;
+        if pushback.is_some() {
+            self.pushback += wait;
+        }
+        // Rewinding cuts off this attempt's upload, so it comes last.
+        call.body.rewind().then_some(wait)
+    }
+
+    fn can_fail_over(&mut self, reply: &Reply, call: &mut Call<'_>) -> bool {
+        let balancer = &call.stack.balancer;
+        if matches!(reply, Err(ErrorKind::Declined(_)))
+            && self.reconnects < RECONNECTS
+            && !balancer.has_other_in_service(&call.tried)
+        {
+            self.reconnects += 1;
+            call.tried.clear();
+            return true;
+        }
+        balancer.has_other(&call.tried)
+    }
+}
+
+fn is_transient(kind: &ErrorKind) -> bool {
+    matches!(
+        kind,
+        ErrorKind::Unreachable(_)
+            | ErrorKind::Declined(_)
+            | ErrorKind::Interrupted(_)
+            | ErrorKind::Timeout { timer: Timer::Attempt | Timer::Connect, .. }
+    )
+}
+
+/// Turns a response whose body soon breaks off into a failed attempt.
+async fn buffer(reply: &mut Reply, call: &mut Call<'_>, deadline: Option<Deadline>) {
+    let Ok(response) = reply else { return };
+    let mut rest = response.body_mut().0.read_ahead(BUFFER_BYTES);
+    let read = match futures_util::poll!(&mut rest) {
+        Poll::Ready(read) => read,
+        Poll::Pending => {
+            let until = Instant::now() + BUFFER_TIME;
+            let until = deadline.map_or(until, |deadline| deadline.at.min(until));
+            tokio::time::timeout_at(until, &mut rest).await.unwrap_or(Ok(()))
+        }
+    };
+    drop(rest);
+    if let Err(kind) = read {
+        let (ending, blame) = (kind.to_string(), call.caller.blame_error(&kind));
+        if let Ok(response) = std::mem::replace(reply, Err(kind)) {
+            response.into_body().0.discard(call, blame, &ending);
+        }
+    }
+}
