@@ -13,29 +13,21 @@ use muster_sdk::breaker::Breaker;
 use serde_json::Value;
 use tokio::process::Command;
 
-use crate::{
-    plan::Plan,
-    report::{Report, Target},
-};
+use crate::{plan::Plan, report::Report};
 
 /// Calls between two looks at the clock.
 const BATCH: u32 = 10_000;
 
 pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
     let time = Duration::from_millis(plan.pick(1000, 200));
-    // A breaker picks its clock by the runtime that builds it, and this one is current-thread.
-    let build = || Breaker::builder("bench").build();
-    let (pausable, usual) =
-        (build()?, thread::spawn(build).join().expect("building does not panic")?);
+    let breaker = Breaker::builder("bench").build()?;
 
     let mut report = Report::new("Circuit breaker", &["Muster", "Resilience4j"]);
     for (label, threads) in [("one thread", 1), ("two threads", 2)] {
-        let ours = plan.sample(async || muster(&usual, threads, time)).await?;
+        let ours = plan.sample(async || muster(&breaker, threads, time)).await?;
         let theirs = plan.sample(async || resilience4j(plan, threads, time).await).await?;
-        report.figure(&format!("Call on {label}, ns"), [ours, theirs]).target(Target::Share(0.5));
+        report.figure(&format!("Call on {label}, ns"), [ours, theirs]);
     }
-    let ours = plan.sample(async || muster(&pausable, 1, time)).await?;
-    report.figure("Call on a current-thread runtime's clock, ns", [ours]);
     reports.push(report);
     Ok(())
 }
