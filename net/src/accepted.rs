@@ -1,4 +1,4 @@
-//! A connection that a listener has accepted.
+//! An accepted connection's bytes, which the listener can cut off, and which linger so that a last response arrives.
 
 use std::{
     io::{self, IoSlice},
@@ -20,18 +20,18 @@ const LINGER: Duration = Duration::from_secs(5);
 /// It keeps its slot for as long as it is open, through an upgrade too, and fails once the listener has closed it.
 ///
 /// A socket that is closed with bytes unread is reset, and a client that is still sending a refused body would get that
-/// in place of the refusal. So once all has been said, what the client still sends is read and dropped.
+/// in place of the refusal. So after the last response, what the client still sends is read and dropped.
 #[derive(Debug)]
 pub(super) struct Accepted {
     /// Taken when this is dropped.
     open: Option<(Io, Slot)>,
-    said_all: bool,
-    heard_all: bool,
+    is_write_closed: bool,
+    is_read_closed: bool,
 }
 
 impl Accepted {
     pub(super) fn new(io: Io, slot: Slot) -> Self {
-        Self { open: Some((io, slot)), said_all: false, heard_all: false }
+        Self { open: Some((io, slot)), is_write_closed: false, is_read_closed: false }
     }
 
     fn unless_closed<T>(
@@ -53,7 +53,8 @@ impl Accepted {
 
 impl Drop for Accepted {
     fn drop(&mut self) {
-        if let Some((io, slot)) = self.open.take().filter(|_| self.said_all && !self.heard_all)
+        if let Some((io, slot)) =
+            self.open.take().filter(|_| self.is_write_closed && !self.is_read_closed)
             && let Ok(runtime) = Handle::try_current()
         {
             let mut rest = Self::new(io, slot);
@@ -72,7 +73,7 @@ impl AsyncRead for Accepted {
     ) -> Poll<io::Result<()>> {
         let room = buffer.remaining();
         let read = ready!(self.unless_closed(cx, |io, cx| io.poll_read(cx, buffer)));
-        self.heard_all = buffer.remaining() == room;
+        self.is_read_closed = buffer.remaining() == room;
         Poll::Ready(read)
     }
 }
@@ -104,7 +105,7 @@ impl AsyncWrite for Accepted {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.unless_closed(cx, |io, cx| io.poll_shutdown(cx)))?;
-        self.said_all = true;
+        self.is_write_closed = true;
         Poll::Ready(Ok(()))
     }
 }

@@ -17,7 +17,7 @@ use super::{client_of, connection_state::ConnectionState};
 
 /// A connection that has been idle for less is probably about to be used.
 const MIN_IDLE_TIME: Duration = Duration::from_secs(1);
-/// A client that holds much of the limit is all but sure to be in a sample, and a sample costs the same at any limit.
+/// A client that has much of the limit is all but sure to be in a sample, and a sample costs the same at any limit.
 const SAMPLE_SIZE: usize = 32;
 
 #[derive(Debug)]

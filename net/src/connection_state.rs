@@ -1,4 +1,4 @@
-//! What a listener knows of one of its connections, and its way to close it.
+//! What a listener tracks for each connection, to find those that are idle or stalled and close them.
 
 use std::{
     future::poll_fn,

@@ -1,4 +1,4 @@
-//! One write to the socket for all that an HTTP/2 connection has to say at a time.
+//! Gathers what an HTTP/2 connection writes in one poll into one write to the socket.
 //!
 //! h2 writes and flushes after each data frame of 256 bytes or more. So a gRPC reply would take one system call for its
 //! message and another for its status, and replies on one connection would not share any.
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tower::BoxError;
 
-const MAX_HELD: usize = 64 * 1024;
+const MAX_BUFFERED: usize = 64 * 1024;
 
 /// A connection's bytes. Once it is [corked](Self::cork), they are sent by [`drive`](Self::drive) and not by a flush.
 #[derive(Debug)]
@@ -26,13 +26,13 @@ pub(super) struct Corkable<T>(Arc<Mutex<Inner<T>>>);
 struct Inner<T> {
     io: T,
     is_corked: bool,
-    held: BytesMut,
-    owes_flush: bool,
+    buffer: BytesMut,
+    needs_flush: bool,
 }
 
 impl<T: AsyncWrite + Unpin> Corkable<T> {
     pub(super) fn new(io: T) -> Self {
-        let inner = Inner { io, is_corked: false, held: BytesMut::new(), owes_flush: false };
+        let inner = Inner { io, is_corked: false, buffer: BytesMut::new(), needs_flush: false };
         Self(Arc::new(Mutex::new(inner)))
     }
 
@@ -58,19 +58,19 @@ impl<T: AsyncWrite + Unpin> Corkable<T> {
 
 impl<T: AsyncWrite + Unpin> Inner<T> {
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if !self.owes_flush {
+        if !self.needs_flush {
             return Poll::Ready(Ok(()));
         }
-        while !self.held.is_empty() {
-            match ready!(Pin::new(&mut self.io).poll_write(cx, &self.held))? {
+        while !self.buffer.is_empty() {
+            match ready!(Pin::new(&mut self.io).poll_write(cx, &self.buffer))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                sent => self.held.advance(sent),
+                sent => self.buffer.advance(sent),
             }
         }
         // Most connections are idle, and should keep no buffer.
-        self.held = BytesMut::new();
+        self.buffer = BytesMut::new();
         ready!(Pin::new(&mut self.io).poll_flush(cx))?;
-        self.owes_flush = false;
+        self.needs_flush = false;
         Poll::Ready(Ok(()))
     }
 }
@@ -113,20 +113,20 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Corkable<T> {
                 _ => Pin::new(&mut inner.io).poll_write_vectored(cx, slices),
             };
         }
-        if inner.held.len() >= MAX_HELD {
+        if inner.buffer.len() >= MAX_BUFFERED {
             ready!(inner.poll_send(cx))?;
         }
         // A peer can allow frames of 16 MiB.
-        let length = slices.iter().map(|slice| slice.len()).sum::<usize>().min(MAX_HELD);
+        let length = slices.iter().map(|slice| slice.len()).sum::<usize>().min(MAX_BUFFERED);
         // With room for the status that follows a message.
-        inner.held.reserve(length + 64);
+        inner.buffer.reserve(length + 64);
         let mut left = length;
         for slice in slices {
             let taken = &slice[..slice.len().min(left)];
-            inner.held.extend_from_slice(taken);
+            inner.buffer.extend_from_slice(taken);
             left -= taken.len();
         }
-        inner.owes_flush = true;
+        inner.needs_flush = true;
         Poll::Ready(Ok(length))
     }
 
@@ -137,8 +137,8 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Corkable<T> {
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let inner = &mut *self.0.lock();
         if inner.is_corked {
-            // What was written before the cork went in may not have been flushed yet.
-            inner.owes_flush = true;
+            // What was written before `cork` was called may not have been flushed yet.
+            inner.needs_flush = true;
             return Poll::Ready(Ok(()));
         }
         Pin::new(&mut inner.io).poll_flush(cx)
@@ -183,21 +183,21 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_slow_reader_gets_everything_in_order_and_little_is_held() {
+    async fn a_slow_reader_gets_everything_in_order_and_little_is_buffered() {
         let (near, mut far) = duplex(1000);
         let io = Corkable::new(near);
         io.cork();
         let mut random = fastrand::Rng::with_seed(1);
-        let sent = Vec::from_iter((0..20 * MAX_HELD).map(|_| random.u8(..)));
+        let sent = Vec::from_iter((0..20 * MAX_BUFFERED).map(|_| random.u8(..)));
         let connection = pin!(async {
             let mut rest = &sent[..];
             while !rest.is_empty() {
-                let [first, second] = [(); 2].map(|()| random.usize(..=MAX_HELD));
+                let [first, second] = [(); 2].map(|()| random.usize(..=MAX_BUFFERED));
                 let (first, second) =
                     rest[..rest.len().min(first + second)].split_at(first.min(rest.len()));
                 let written = io.clone().write_vectored(&[first, second].map(IoSlice::new)).await?;
                 rest = &rest[written..];
-                assert!(io.0.lock().held.len() < 2 * MAX_HELD);
+                assert!(io.0.lock().buffer.len() < 2 * MAX_BUFFERED);
             }
             Ok(io.clone().shutdown().await?)
         });

@@ -1,3 +1,5 @@
+//! Opens connections: over TCP, with TLS for a secure address, or in memory for tests.
+
 use std::{
     any::Any,
     fmt::Debug,
@@ -14,7 +16,7 @@ use tokio::{
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::{Address, ClientTls, MemoryNetwork};
+use super::{Address, Alpn, ClientTls, MemoryNetwork};
 
 /// A two-way byte stream.
 pub trait Duplex: AsyncRead + AsyncWrite + Any + Debug + Send + Sync + Unpin {}
@@ -29,33 +31,6 @@ pub(super) fn socket_of(io: &Io) -> Option<&TcpStream> {
     let io: &dyn Any = &**io;
     io.downcast_ref()
         .or_else(|| io.downcast_ref::<TlsStream<TcpStream>>().map(|session| session.get_ref().0))
-}
-
-/// The protocols that a TLS client offers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Alpn {
-    /// None: the stream is not HTTP.
-    None,
-    /// HTTP/1.1 only.
-    Http1,
-    /// HTTP/2 only.
-    Http2,
-    /// HTTP/2 if the server has it, or else HTTP/1.1.
-    Either,
-}
-
-impl Alpn {
-    pub(super) const ALL: [Self; 4] = [Self::None, Self::Http1, Self::Http2, Self::Either];
-
-    pub(super) fn protocols(self) -> Vec<Vec<u8>> {
-        let names: &[&str] = match self {
-            Self::None => &[],
-            Self::Http1 => &["http/1.1"],
-            Self::Http2 => &["h2"],
-            Self::Either => &["h2", "http/1.1"],
-        };
-        names.iter().map(|&name| name.into()).collect()
-    }
 }
 
 /// An open connection.

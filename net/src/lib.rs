@@ -1,4 +1,4 @@
-//! Addresses, credentials, TLS and connections: what the SDK and Muster's servers both stand on.
+//! Addresses, credentials, TLS and connections: what the SDK and Muster's servers both need.
 //!
 //! Applications do not depend on this crate. The few of its types that they need are in `muster_sdk::net`.
 
@@ -13,9 +13,7 @@ pub mod client;
 mod connection_state;
 #[cfg(feature = "listener")]
 mod cork;
-mod descriptors;
 mod dialer;
-mod grpc;
 mod http_link;
 mod link;
 #[cfg(feature = "listener")]
@@ -23,7 +21,7 @@ mod listener;
 mod liveness;
 mod local;
 mod memory;
-mod origin;
+mod request;
 mod rotation;
 mod secret;
 mod server_url;
@@ -32,13 +30,10 @@ pub mod task;
 mod tls;
 #[cfg(feature = "listener")]
 mod unsent;
-mod url;
 mod variables;
 
 pub use address::{Address, InvalidAddress};
-pub use descriptors::open_file_limit;
-pub use dialer::{Alpn, Connection, Dialer, Duplex, Io};
-pub use grpc::is_grpc;
+pub use dialer::{Connection, Dialer, Duplex, Io};
 pub use http_link::HttpLink;
 pub use link::{Link, NeverSent};
 #[cfg(feature = "listener")]
@@ -46,10 +41,10 @@ pub use listener::{Listener, Peer};
 pub use liveness::Liveness;
 pub use local::local_ip;
 pub use memory::MemoryNetwork;
-pub use origin::{client_of, is_proxied};
+pub use request::{client_of, is_grpc, is_proxied};
 pub use rotation::{ReconnectBackoff, Rotation, Servers};
 pub use secret::{Credentials, Secret};
 pub use server_url::ServerUrl;
-pub use shares::{Share, SharePermit, Shares};
-pub use tls::{ClientTls, PemSource, ServerTls, TlsError};
+pub use shares::{Share, SharePermit, Shares, open_file_limit};
+pub use tls::{Alpn, ClientTls, PemSource, ServerTls, TlsError};
 pub use variables::{InvalidVariables, Lookup, variable_value};

@@ -1,4 +1,4 @@
-//! Accepts connections on one port, and holds each client to a share of what they cost.
+//! Accepts connections on one port, and limits each client to a share of the connections and their memory.
 
 use std::{
     convert::Infallible,
@@ -126,7 +126,7 @@ impl Listener {
         F: Future<Output = Response> + Send + 'static,
     {
         let (tls, budget) = (self.tls.take(), self.budget.take());
-        let shared = Arc::new(Shared { handle, protocols: protocols(), tls, budget });
+        let server = Arc::new(Server { handle, protocols: protocols(), tls, budget });
         let stopping = CancellationToken::new();
         let mut connections = JoinSet::new();
         let mut stop = pin!(stop);
@@ -141,7 +141,7 @@ impl Listener {
                 (io, address) = self.source.accept() => {
                     if let Some(slot) = admission.admit(address) {
                         // A token for each connection, since polling one takes its lock.
-                        connections.spawn(shared.clone().serve(io, slot, stopping.child_token()));
+                        connections.spawn(server.clone().serve(io, slot, stopping.child_token()));
                     }
                     if admission.is_full() {
                         // A connection that was closed to make room has its descriptor until its task has run.
@@ -198,14 +198,14 @@ fn protocols() -> auto::Builder<TokioExecutor> {
     builder
 }
 
-struct Shared<H> {
+struct Server<H> {
     handle: H,
     protocols: auto::Builder<TokioExecutor>,
     tls: Option<ServerTls>,
     budget: Option<Arc<Budget>>,
 }
 
-impl<H, F> Shared<H>
+impl<H, F> Server<H>
 where
     H: Fn(Request<Incoming>, Peer) -> F + Send + Sync + 'static,
     F: Future<Output = Response> + Send + 'static,
@@ -239,7 +239,7 @@ where
                 None => Counting::ForConnection,
             };
             (self.handle)(request, peer).map(move |mut response| {
-                // A refusal may leave the body unread, and hyper then closes the connection without a word. The client
+                // A refusal may leave the body unread, and hyper then closes the connection without saying so. The client
                 // would lose its next request to that.
                 if has_http1_body && response.status().as_u16() >= 400 {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));

@@ -1,3 +1,5 @@
+//! Notices a server that has stopped answering on a stream whose connection is still open.
+
 use std::time::Duration;
 
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};

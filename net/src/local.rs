@@ -1,3 +1,5 @@
+//! Finds the address that an instance registers when none is configured.
+
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use tokio::net::{UdpSocket, lookup_host};

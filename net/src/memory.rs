@@ -1,3 +1,5 @@
+//! A network in memory, so that tests can run real clients and servers with a paused clock.
+
 use std::{collections::HashMap, io, sync::Arc};
 
 use parking_lot::Mutex;

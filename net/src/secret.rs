@@ -1,3 +1,5 @@
+//! Passwords and tokens, in types that never print them.
+
 use std::fmt;
 
 use base64::{Engine, prelude::BASE64_STANDARD};

@@ -1,8 +1,10 @@
+//! The URL of a server, with the credentials for it, which are kept out of logs and errors.
+
 use std::{fmt, str::FromStr};
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use super::{Address, Credentials, InvalidAddress, url::Url};
+use super::{Address, Credentials, InvalidAddress, address::Url};
 
 const NOT_IN_A_PATH: &AsciiSet =
     &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}');

@@ -1,4 +1,4 @@
-//! One capacity for many named parties, none of which can take all of it.
+//! Divides a limited resource, such as the process's file descriptors, among named parties, so that none can take it all.
 
 use std::{
     collections::HashMap,
@@ -10,7 +10,16 @@ use std::{
 
 use parking_lot::Mutex;
 
-/// A number of slots that named parties share. A party gets a slot only while it holds fewer than are free.
+/// The most files that this process may have open, of which each connection takes one.
+pub fn open_file_limit() -> usize {
+    #[cfg(unix)]
+    if let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::Nofile).current {
+        return limit.try_into().unwrap_or(usize::MAX);
+    }
+    usize::MAX
+}
+
+/// A number of slots that named parties share. A party gets a slot only while it has fewer than are free.
 ///
 /// So one party alone can take half of the slots, and a second one half of the rest. Unlike a fixed limit for each,
 /// this leaves room for the others without knowing how many parties there are.
@@ -29,7 +38,7 @@ pub struct Shares(Arc<Pool>);
 #[derive(Clone, Debug)]
 pub struct Share(Arc<Party>);
 
-/// One slot of a [`Share`], held until dropped.
+/// One slot of a [`Share`], taken until this is dropped.
 #[derive(Debug)]
 #[must_use = "the slot is freed when the permit is dropped"]
 pub struct SharePermit(Arc<Party>);

@@ -63,9 +63,9 @@ impl Budget {
     fn charge(&self, connection: &Arc<ConnectionState>, bytes: &[u8]) -> u64 {
         let ledger = &mut *self.ledger.lock();
         let buffer = Buffer { start: bytes.as_ptr().addr(), length: bytes.len() };
-        let holders = ledger.buffers.entry(buffer).or_default();
-        *holders += 1;
-        if *holders == 1 {
+        let count = ledger.buffers.entry(buffer).or_default();
+        *count += 1;
+        if *count == 1 {
             ledger.total += buffer.length;
         }
         ledger.next_id += 1;
@@ -84,19 +84,19 @@ impl Ledger {
         self.total > limit && self.buffers.len() > FREE_BUFFERS
     }
 
-    /// Closes slow clients' connections first, and then those that hold the most. Among equals the newest goes, so that
+    /// Closes slow clients' connections first, and then those with the most waiting. Among equals the newest goes, so that
     /// under a crowd of healthy clients some always finish.
     fn shrink_to(&mut self, target: usize) {
         let mut connections = HashMap::<_, (bool, usize, Vec<u64>)>::new();
         for (&id, charge) in &self.charges {
-            let (is_slow, held, ids) =
+            let (is_slow, bytes, ids) =
                 connections.entry(Arc::as_ptr(&charge.connection)).or_default();
             *is_slow |= charge.since.elapsed() >= SLOW;
-            *held += charge.buffer.length / self.buffers[&charge.buffer];
+            *bytes += charge.buffer.length / self.buffers[&charge.buffer];
             ids.push(id);
         }
         let mut connections = Vec::from_iter(connections.into_values());
-        connections.sort_by_key(|(is_slow, held, ids)| Reverse((*is_slow, *held, ids[0])));
+        connections.sort_by_key(|(is_slow, bytes, ids)| Reverse((*is_slow, *bytes, ids[0])));
         for (_, _, ids) in connections {
             if !self.exceeds(target) {
                 return;
@@ -112,7 +112,7 @@ impl Ledger {
     fn release(&mut self, id: u64) {
         let Some(Charge { buffer, .. }) = self.charges.remove(&id) else { return };
         match self.buffers.get_mut(&buffer) {
-            Some(holders @ 2..) => *holders -= 1,
+            Some(count @ 2..) => *count -= 1,
             _ => {
                 self.buffers.remove(&buffer);
                 self.total -= buffer.length;

@@ -3,7 +3,7 @@
 mod pem_files;
 
 use std::{
-    fmt, io,
+    io,
     path::{Path, PathBuf},
     sync::{Arc, LazyLock},
 };
@@ -14,7 +14,32 @@ use rustls::{
     ClientConfig, RootCertStore, ServerConfig, crypto::CryptoProvider, server::WebPkiClientVerifier,
 };
 
-use super::Alpn;
+/// The protocols that a TLS client offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alpn {
+    /// None: the stream is not HTTP.
+    None,
+    /// HTTP/1.1 only.
+    Http1,
+    /// HTTP/2 only.
+    Http2,
+    /// HTTP/2 if the server has it, or else HTTP/1.1.
+    Either,
+}
+
+impl Alpn {
+    const ALL: [Self; 4] = [Self::None, Self::Http1, Self::Http2, Self::Either];
+
+    fn protocols(self) -> Vec<Vec<u8>> {
+        let names: &[&str] = match self {
+            Self::None => &[],
+            Self::Http1 => &["http/1.1"],
+            Self::Http2 => &["h2"],
+            Self::Either => &["h2", "http/1.1"],
+        };
+        names.iter().map(|&name| name.into()).collect()
+    }
+}
 
 /// Why TLS could not be set up.
 #[derive(Debug, thiserror::Error)]
@@ -40,7 +65,7 @@ pub enum TlsError {
 
 /// What a client trusts, and the certificate that it shows. By default it trusts the system's authorities and shows
 /// none. Renewed files are used for new connections within a second.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ClientTls(Option<Arc<Reloading<ClientConfigs>>>);
 
 impl ClientTls {
@@ -104,7 +129,7 @@ impl ClientConfigs {
 }
 
 /// The certificate that a server shows. Renewed files are used for new connections within a second.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct ServerTls(Arc<Reloading<Arc<ServerConfig>>>);
 
 impl ServerTls {
@@ -174,16 +199,4 @@ fn client_builder(
         .with_safe_default_protocol_versions()
         .expect("the provider has the default versions")
         .with_root_certificates(roots)
-}
-
-impl fmt::Debug for ClientTls {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ClientTls").finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for ServerTls {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ServerTls").finish_non_exhaustive()
-    }
 }

@@ -1,3 +1,5 @@
+//! Reads certificates and keys from PEM files, and reads them again when they are renewed.
+
 use std::{
     error::Error,
     fmt::{self, Display},
@@ -149,6 +151,13 @@ impl<T: Clone> Reloading<T> {
             tracing::info!("loaded renewed TLS certificates");
         }
         Ok(())
+    }
+}
+
+/// Only the files' names, since one has a private key in it.
+impl<T> fmt::Debug for Reloading<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.sources, f)
     }
 }
 

@@ -1,10 +1,18 @@
-//! Where a request comes from.
+//! What a server can tell about a request before it reads it: whether it is gRPC, and where it comes from.
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use http::HeaderMap;
+use http::{HeaderMap, header::CONTENT_TYPE};
 
-/// The address under which a client's use of what is shared is counted. On the internet one IPv6 host has a whole /64 to
+/// Whether a request with these headers is a gRPC call.
+pub fn is_grpc(headers: &HeaderMap) -> bool {
+    let rest = headers
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
+    rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'+' | b';')))
+}
+
+/// The address under which limits count a client. On the internet one IPv6 host has a whole /64 to
 /// choose from, so that counts as one client.
 pub fn client_of(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
