@@ -62,7 +62,7 @@ async fn refresh(
 ) -> Result<Response, HttpError> {
     caller.require_all(Grant::Operate)?;
     let changed = gateway.resources.muster.config().refresh().await;
-    // An operator may know the whole fault.
+    // An operator may see the whole error.
     let fault = |error| HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, error);
     Ok(Json(changed.map_err(fault)?).into_response())
 }

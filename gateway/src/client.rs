@@ -1,25 +1,120 @@
-//! The SDK's client of one backend, held to its share of the gateway.
+//! The SDK's client for one backend, and the settings that it is built from. Each backend is limited to a share of the
+//! requests that may wait, so that one that hangs cannot take all of the gateway's connections.
+
+use std::time::Duration;
 
 use axum::body::Body;
 use futures_util::FutureExt;
-use http::{Request, Response};
-use muster_net::{Share, Shares, is_grpc};
-use muster_sdk::{call::CallOptions, http::HttpClient};
+use http::{Method, Request, StatusCode};
+use muster_net::{Address, Share, Shares, is_grpc};
+use muster_proto::ServiceName;
+use muster_sdk::{
+    call::{CallOptions, ClientBuilder},
+    http::HttpClient,
+    retry::Backoff,
+};
 
-use crate::proxy::Refusal;
+use crate::refusal::{Refusal, Reply};
+
+/// What is kept of an upload on a route that does not retry: enough for one that a closed connection began to read.
+const FAILOVER_BUFFER: usize = 256 << 10;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Backend {
+    Service(ServiceName),
+    Addresses(Vec<Address>),
+    /// The service that the route's last variable names.
+    Captured,
+}
+
+/// `None` leaves the SDK's time to connect, and no limit on the wait for a response's head.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Limits {
+    pub(crate) connect: Option<Duration>,
+    pub(crate) response: Option<Duration>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Retry {
+    pub(crate) retries: u16,
+    pub(crate) methods: Vec<Method>,
+    /// From 400 to 599.
+    pub(crate) statuses: Vec<StatusCode>,
+    /// The first wait, its factor, and the longest.
+    pub(crate) backoff: (Duration, u16, Duration),
+}
+
+/// Routes with equal plans share a client, and so its connections and what it knows of the instances.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct ClientPlan {
+    pub(crate) backend: Backend,
+    pub(crate) limits: Limits,
+    pub(crate) retry: Option<Retry>,
+}
+
+/// Why a service was not called.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unavailable {
+    #[error("cannot call {0:?}: the registry has not listed the services")]
+    NotListed(ServiceName),
+    #[error("cannot call {0:?}: none of its instances is registered")]
+    NoInstance(ServiceName),
+    #[error(
+        "too many requests are waiting for {0}; `limits.max_connections` and the limit on open files set how many may"
+    )]
+    Full(String),
+}
+
+impl From<Unavailable> for Refusal {
+    fn from(cause: Unavailable) -> Self {
+        Self::Unavailable(cause.into())
+    }
+}
+
+impl ClientPlan {
+    fn set_up(&self, builder: ClientBuilder<HttpClient>) -> HttpClient {
+        let mut builder = builder
+            .breaker(None)
+            .bulkhead(None)
+            .timeout(Duration::ZERO)
+            .attempt_timeout(self.limits.response.unwrap_or_default());
+        if let Some(limit) = self.limits.connect {
+            builder = builder.connect_timeout(limit);
+        }
+        let Some(Retry { retries, statuses, backoff: (first, factor, longest), .. }) = &self.retry
+        else {
+            return builder.attempts(1).replay_buffer(FAILOVER_BUFFER).client();
+        };
+        let backoff = match factor {
+            _ if first.is_zero() => Backoff::none(),
+            0 | 1 => Backoff::fixed(*first),
+            _ => Backoff::exponential(*first, f64::from(*factor), *longest),
+        };
+        builder
+            .attempts(u32::from(*retries) + 1)
+            .retry_statuses(statuses.clone())
+            .backoff(backoff)
+            .client()
+    }
+}
 
 pub(crate) struct Client {
     http: HttpClient,
-    /// Each request that waits for an answer may hold one of the listener's connections.
+    /// Each request that waits for an answer may occupy one of the listener's connections.
     waiting: Share,
 }
 
-/// In a response's extensions: the gateway's own client brought its error status about.
+/// In a response's extensions, it says that the gateway's client caused the error status, and not the backend.
 #[derive(Clone)]
 pub(crate) struct ClientsFault;
 
 impl Client {
-    pub(crate) fn new(http: HttpClient, waiting: &Shares) -> Self {
+    pub(crate) fn new(
+        builder: ClientBuilder<HttpClient>,
+        plan: &ClientPlan,
+        waiting: &Shares,
+    ) -> Self {
+        let http = plan.set_up(builder);
         Self { waiting: waiting.of(http.balancer().service()), http }
     }
 
@@ -28,11 +123,12 @@ impl Client {
         &self,
         request: Request<Body>,
         options: CallOptions,
-    ) -> Result<impl Future<Output = Result<Response<Body>, Refusal>> + use<>, Refusal> {
+    ) -> Result<impl Future<Output = Reply> + use<>, Refusal> {
+        let full = || Unavailable::Full(self.http.balancer().service().to_string());
         // gRPC's calls share their client's connection, which stays open whether they wait or not.
         let permit = match is_grpc(request.headers()) {
             true => None,
-            false => Some(self.waiting.try_acquire().ok_or_else(|| self.full())?),
+            false => Some(self.waiting.try_acquire().ok_or_else(full)?),
         };
         Ok(self.http.forward(request, options).map(move |response| {
             drop(permit);
@@ -42,13 +138,5 @@ impl Client {
             }
             Ok(response.map(Body::new))
         }))
-    }
-
-    fn full(&self) -> Refusal {
-        Refusal::Unavailable(format!(
-            "too many requests are waiting for {}; `limits.max_connections` and the limit on open files set how \
-             many may",
-            self.http.balancer().service()
-        ))
     }
 }

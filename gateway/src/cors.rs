@@ -1,4 +1,5 @@
-//! Cross-origin rules. Where one applies the gateway alone speaks CORS; where none does, the backend does.
+//! Cross-origin rules. Where a rule applies, the gateway answers preflights and replaces the backend's CORS headers.
+//! Elsewhere it leaves both to the backend.
 
 use anyhow::ensure;
 use axum::response::Response;
@@ -14,7 +15,11 @@ use http::{
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-use crate::proxy::{Exchange, Refusal, list_items, remove_where};
+use crate::{
+    exchange::Exchange,
+    headers::{list_items, remove_where},
+    refusal::Refusal,
+};
 
 const REFUSED: Refusal = Refusal::Status(StatusCode::FORBIDDEN);
 

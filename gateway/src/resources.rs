@@ -1,11 +1,11 @@
-//! What outlives a table: clients with their connections, rate limiters with their counts, and the SDK's handle.
+//! What outlives a table of routes: clients with their connections, rate limiters with their counts, and the SDK.
 //!
-//! Reading a table has no side effects, since it may be rejected. It only describes what it needs, in [`Slot`]s, and
-//! equal descriptions get one thing, whether they are in one table or in the next.
+//! Reading a table has no side effects, since it may be rejected. It only describes what it needs, in [`Cached`] values.
 
 use std::{
+    any::Any,
     collections::HashMap,
-    hash::{Hash, RandomState},
+    hash::{BuildHasher, Hash, RandomState},
     sync::{Arc, OnceLock, Weak},
 };
 
@@ -13,26 +13,24 @@ use muster_net::{ClientTls, ServerUrl, Servers, Shares, open_file_limit};
 use muster_sdk::{
     Muster,
     config::{Config, ConfigFile, ConfigServer},
-    rate_limit::RateLimiter,
 };
 use muster_server_kit::{OwnSettings, Server};
 use parking_lot::Mutex;
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    GatewaySettings, Settings, client::Client, filter::Allowance, proxy::ClientPlan,
-    services::Services,
-};
+use crate::{GatewaySettings, Settings, services::Services};
 
-pub(crate) struct Resources {
+/// What a gateway keeps while its routes are reloaded.
+#[expect(missing_debug_implementations, reason = "it would print every client")]
+pub struct Resources {
     pub(crate) muster: Muster,
     pub(crate) tls: ClientTls,
     pub(crate) services: Services,
-    pub(crate) clients: Shelf<ClientPlan, Client>,
+    /// The keys and values of the [`Cached`], by the hash of the key.
+    cache: Mutex<HashMap<u64, Vec<Weak<dyn Any + Send + Sync>>>>,
     /// As many slots as the listener has connections, for the requests that wait for a backend's answer.
     pub(crate) waiting: Shares,
-    pub(crate) limiters: Shelf<Allowance, RateLimiter<u64>>,
     /// Turns a limiter's keys into numbers, so that a long header takes no room.
     pub(crate) hasher: RandomState,
     pub(crate) requests: Family<[(&'static str, String); 2], Counter>,
@@ -45,7 +43,7 @@ impl Resources {
         let Settings { server: common, own } = settings;
         let name = common.name.as_deref().unwrap_or(GatewaySettings::NAME);
         let dialer = server.dialer().clone();
-        let signed = |urls: &[ServerUrl]| -> Vec<_> {
+        let with_credentials = |urls: &[ServerUrl]| -> Vec<_> {
             urls.iter().map(|url| url.clone().or_credentials(server.credentials())).collect()
         };
 
@@ -56,14 +54,15 @@ impl Resources {
         if let Some(file) = &own.routes {
             config = config.source(ConfigFile::new(file).profiles(&own.profiles));
         }
-        if let Some(servers) = Servers::new(signed(&own.config_server), &dialer) {
+        if let Some(servers) = Servers::new(with_credentials(&own.config_server), &dialer) {
             config = config.source(ConfigServer::new(name, servers).profiles(&own.profiles));
         }
         let config = config.environment().load().await?;
 
         let is_assumed = common.registry.iter().all(ServerUrl::is_assumed);
         let prefers_discovery = is_assumed && !own.discovery.is_empty();
-        let nodes = signed(if prefers_discovery { &own.discovery } else { &common.registry });
+        let nodes =
+            with_credentials(if prefers_discovery { &own.discovery } else { &common.registry });
         let registry = Servers::new(nodes.clone(), &dialer);
         let muster = Muster::builder(name).config(config).dialer(dialer);
         let muster = match registry {
@@ -76,19 +75,25 @@ impl Resources {
             muster: muster.connect().await?,
             tls: common.client_tls.load()?,
             services,
-            clients: Shelf(Mutex::default()),
+            cache: Mutex::default(),
             waiting: Shares::new(common.limits.max_connections.min(open_file_limit() / 2)),
-            limiters: Shelf(Mutex::default()),
             hasher: RandomState::new(),
             requests: Family::default(),
             closed: CancellationToken::new(),
         })
     }
 
+    /// The SDK's handle, for calling services, with the gateway's registry and configuration.
+    pub fn muster(&self) -> &Muster {
+        &self.muster
+    }
+
     /// Forgets what no table uses any more.
     pub(crate) fn tidy(&self) {
-        self.clients.tidy();
-        self.limiters.tidy();
+        self.cache.lock().retain(|_, entries| {
+            entries.retain(|entry| entry.strong_count() > 0);
+            !entries.is_empty()
+        });
     }
 
     pub(crate) async fn close(&self) {
@@ -97,36 +102,34 @@ impl Resources {
     }
 }
 
-/// One thing for each description, for as long as a [`Slot`] holds it.
-pub(crate) struct Shelf<K, V>(Mutex<HashMap<K, Weak<V>>>);
-
-impl<K: Clone + Eq + Hash, V> Shelf<K, V> {
-    pub(crate) fn share(&self, key: &K, make: impl FnOnce(&K) -> V) -> Arc<V> {
-        let mut shelf = self.0.lock();
-        shelf.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let made = Arc::new(make(key));
-            shelf.insert(key.clone(), Arc::downgrade(&made));
-            made
-        })
-    }
-
-    fn tidy(&self) {
-        self.0.lock().retain(|_, value| value.strong_count() > 0);
-    }
-}
-
-/// A description, and once it has been asked for, the thing described.
-pub(crate) struct Slot<K, V> {
+/// A value that is made on first use. All with an equal key and the same types share one, in one table of routes or in
+/// the next, so a reload keeps it. It is dropped when no table has its key.
+#[derive(Debug)]
+pub struct Cached<K, V> {
     pub(crate) key: K,
-    value: OnceLock<Arc<V>>,
+    entry: OnceLock<Arc<(K, V)>>,
 }
 
-impl<K: Clone + Eq + Hash, V> Slot<K, V> {
-    pub(crate) fn new(key: K) -> Self {
-        Self { key, value: OnceLock::new() }
+impl<K: Clone + Eq + Hash + Send + Sync + 'static, V: Send + Sync + 'static> Cached<K, V> {
+    /// Makes nothing yet.
+    pub fn new(key: K) -> Self {
+        Self { key, entry: OnceLock::new() }
     }
 
-    pub(crate) fn get(&self, shelf: &Shelf<K, V>, make: impl FnOnce(&K) -> V) -> &V {
-        self.value.get_or_init(|| shelf.share(&self.key, make))
+    /// The value. `make` runs under a lock, so it must not get another `Cached`.
+    pub fn get(&self, resources: &Resources, make: impl FnOnce(&K) -> V) -> &V {
+        let (_, value) = &**self.entry.get_or_init(|| {
+            let mut cache = resources.cache.lock();
+            let entries = cache.entry(resources.hasher.hash_one(&self.key)).or_default();
+            let alive = entries.iter().filter_map(Weak::upgrade);
+            let found =
+                alive.filter_map(|it| it.downcast::<(K, V)>().ok()).find(|it| it.0 == self.key);
+            found.unwrap_or_else(|| {
+                let made = Arc::new((self.key.clone(), make(&self.key)));
+                entries.push(Arc::<(K, V)>::downgrade(&made));
+                made
+            })
+        });
+        value
     }
 }

@@ -7,10 +7,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
 use muster_net::Servers;
-use muster_proto::{SERVER_MARK, registry as proto};
+use muster_proto::{SERVER_MARK, ServiceName, registry as proto};
 use muster_sdk::{
     discovery::{Roster, Watch, WatchEvent},
-    server::Health,
+    server::parts::Health,
 };
 use parking_lot::RwLock;
 use tokio::{
@@ -18,7 +18,7 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval_at},
 };
 
-use crate::{client::Client, proxy::ClientPlan};
+use crate::client::{Client, ClientPlan, Unavailable};
 
 const HEALTH_PART: &str = "service routes";
 /// How long the start waits for a registry that says nothing.
@@ -29,18 +29,18 @@ const REMEMBERED_FOR: Duration = Duration::from_hours(24);
 const MAX_REMEMBERED: usize = 10_000;
 
 #[derive(Clone, Default)]
-pub(crate) struct Services(Arc<Shared>);
+pub(crate) struct Services(Arc<Inner>);
 
-/// The registry is watched for as long as a route holds one of these.
-pub(crate) type Wanted = watch::Receiver<()>;
+/// The registry is watched for as long as a route has one of these.
+pub(crate) type Subscription = watch::Receiver<()>;
 
 #[derive(Default)]
-struct Shared {
+struct Inner {
     /// By name, in lower case.
     services: RwLock<HashMap<String, Service>>,
     list: watch::Sender<List>,
     routes: watch::Sender<()>,
-    wanted: Notify,
+    subscribed: Notify,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -70,41 +70,41 @@ struct Clients {
 }
 
 impl Services {
-    /// Also returns the task that keeps them current while they are [wanted](Self::want).
+    /// Also returns the task that keeps them current while a route [subscribes](Self::subscribe).
     pub(crate) fn new(
         own_name: &str,
         registry: Option<Servers>,
         health: Health,
     ) -> (Self, impl Future<Output = ()> + use<>) {
-        let (services, own_name) = (Self::default(), own_name.to_lowercase());
-        let shared = services.0.clone();
+        let (services, own_name) = (Self::default(), ServiceName::new(own_name));
+        let inner = services.0.clone();
         (services, async move {
             loop {
-                shared.wanted.notified().await;
+                inner.subscribed.notified().await;
                 let Some(registry) = &registry else {
-                    shared.list.send_replace(List::Known);
+                    inner.list.send_replace(List::Known);
                     return tracing::warn!("routes for every service need --registry");
                 };
                 tokio::select! {
                     biased;
-                    () = shared.routes.closed() => {}
-                    () = shared.follow(registry.clone(), &own_name, &health) => {}
+                    () = inner.routes.closed() => {}
+                    () = inner.follow(registry.clone(), &own_name, &health) => {}
                 }
-                shared.services.write().clear();
-                shared.list.send_replace(List::Awaited);
+                inner.services.write().clear();
+                inner.list.send_replace(List::Awaited);
                 health.report(HEALTH_PART, Ok(()));
             }
         })
     }
 
-    pub(crate) fn want(&self) -> Wanted {
-        let wanted = self.0.routes.subscribe();
-        self.0.wanted.notify_one();
-        wanted
+    pub(crate) fn subscribe(&self) -> Subscription {
+        let subscription = self.0.routes.subscribe();
+        self.0.subscribed.notify_one();
+        subscription
     }
 
-    /// Waits until the registry has given its list or has failed to, if any route wants it.
-    pub(crate) async fn settled(&self) {
+    /// Waits until the registry has given its list or has failed to, if any route needs it.
+    pub(crate) async fn first_list(&self) {
         let mut list = self.0.list.subscribe();
         tokio::select! {
             _ = list.wait_for(|list| *list != List::Awaited) => {}
@@ -126,21 +126,21 @@ impl Services {
         name: &str,
         plan: &ClientPlan,
         build: impl FnOnce() -> (Roster, Client),
-    ) -> Result<Arc<Client>, &'static str> {
-        const GONE: &str = "none of its instances is registered";
+    ) -> Result<Arc<Client>, Unavailable> {
+        let gone = || Unavailable::NoInstance(name.into());
         match self.0.services.read().get(name) {
-            None => return Err("the registry has not listed the services"),
+            None => return Err(Unavailable::NotListed(name.into())),
             Some(service) => match service.clients.as_ref().and_then(|it| it.get(plan)) {
                 Some(client) => return Ok(client),
                 None if service.instances.is_empty() && service.clients.is_none() => {
-                    return Err(GONE);
+                    return Err(gone());
                 }
                 None => {}
             },
         }
         let (roster, client) = build();
         let mut services = self.0.services.write();
-        let clients = &mut services.get_mut(name).ok_or(GONE)?.clients;
+        let clients = &mut services.get_mut(name).ok_or_else(gone)?.clients;
         let clients = clients.get_or_insert_with(|| Box::new(Clients { roster, by_plan: vec![] }));
         Ok(clients.get(plan).unwrap_or_else(|| {
             let client = Arc::new(client);
@@ -157,7 +157,7 @@ impl Clients {
     }
 }
 
-impl Shared {
+impl Inner {
     async fn follow(&self, registry: Servers, own_name: &str, health: &Health) {
         let id = format!("{own_name}:{:016x}", fastrand::u64(..));
         let identity = proto::Watcher { name: own_name.to_owned(), id, observer: true };
@@ -244,7 +244,8 @@ impl Shared {
         }
     }
 
-    /// The registry may have lost its memory, so their clients go on calling the instances that still answer.
+    /// Empties the services that the present stream has not listed. The registry may have restarted, so their
+    /// clients go on calling the instances that still answer.
     fn empty_the_unconfirmed(&self) {
         self.services.write().retain(|_, service| {
             if !service.confirmed && !service.instances.is_empty() {

@@ -7,7 +7,29 @@ use muster_net::{Address, ServerUrl};
 use muster_server_kit::{OwnSettings, SpringFile};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use crate::file;
+/// The keys that a table is read from.
+const ROUTE_KEYS: [&str; 13] = [
+    "spring.cloud.gateway",
+    "zuul",
+    "ribbon",
+    "hystrix",
+    "resilience4j",
+    "muster",
+    "management.tracing.sampling.probability",
+    "spring.sleuth.sampler.probability",
+    "spring.webflux.base-path",
+    "spring.main.cloud-platform",
+    "server.forward-headers-strategy",
+    "server.use-forward-headers",
+    "server.tomcat.remoteip.internal-proxies",
+];
+
+/// Keys that only a gateway on WebFlux has. The others, and Zuul, run in a servlet container.
+pub(crate) const WEBFLUX_KEYS: [&str; 3] = [
+    "spring.cloud.gateway.server.webflux",
+    "spring.cloud.gateway.routes",
+    "spring.cloud.gateway.discovery",
+];
 
 /// All of a gateway's settings.
 pub type Settings = muster_server_kit::Settings<GatewaySettings>;
@@ -61,8 +83,8 @@ impl OwnSettings for GatewaySettings {
 
     fn from_spring(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
         spring.serves_everyone();
-        file::PREFIXES.into_iter().for_each(|prefix| spring.claim(prefix));
-        if file::WEBFLUX_KEYS.iter().any(|key| matches!(spring.get(key), Ok(Some(IgnoredAny)))) {
+        ROUTE_KEYS.into_iter().for_each(|prefix| spring.claim(prefix));
+        if WEBFLUX_KEYS.iter().any(|key| matches!(spring.get(key), Ok(Some(IgnoredAny)))) {
             // A servlet's context path means nothing to WebFlux. Its own base path is read with the routes.
             spring.set("path_prefix", "");
         }

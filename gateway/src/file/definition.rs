@@ -1,8 +1,8 @@
-//! A predicate or filter as it is written: `Name=a, b`, or a `name` with `args`.
+//! A predicate or filter as a file writes it, `Name=a, b` or a `name` with `args`, and binding its arguments to a type.
 
 use std::{fmt, marker::PhantomData};
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use indexmap::IndexMap;
 use muster_properties::{Environment, Layer, Properties, Value};
 use serde::{
@@ -54,18 +54,18 @@ pub(super) struct Long {
 #[serde(from = "Written<Long>")]
 pub(super) struct Definition {
     pub(super) name: String,
-    pub(super) arguments: Arguments,
+    pub(super) arguments: RawArguments,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Arguments {
+pub(super) struct RawArguments {
     pub(super) positional: Vec<String>,
     pub(super) named: Flat,
 }
 
 impl From<Written<Long>> for Definition {
     fn from(written: Written<Long>) -> Self {
-        let mut arguments = Arguments::default();
+        let mut arguments = RawArguments::default();
         let name = match written {
             Written::Short(text) => {
                 let (name, rest) = text.split_once('=').unwrap_or((&text, ""));
@@ -76,7 +76,7 @@ impl From<Written<Long>> for Definition {
             Written::Long(Long { name, args }) => {
                 let (numbered, named): (Flat, Flat) =
                     args.into_iter().partition(|(key, _)| key.starts_with("_genkey_"));
-                arguments = Arguments { positional: numbered.into_values().collect(), named };
+                arguments = RawArguments { positional: numbered.into_values().collect(), named };
                 name
             }
         };
@@ -84,21 +84,8 @@ impl From<Written<Long>> for Definition {
     }
 }
 
-impl Definition {
-    pub(super) fn unknown(&self, known: &[&str]) -> anyhow::Error {
-        let distance = |name: &&&str| {
-            strsim::damerau_levenshtein(&name.to_lowercase(), &self.name.to_lowercase())
-        };
-        match known.iter().min_by_key(distance).filter(|nearest| distance(nearest) <= 2) {
-            Some(nearest) => anyhow!("there is none of that name; did you mean {nearest}?"),
-            None => anyhow!("there is none of that name; there are {}", known.join(", ")),
-        }
-    }
-}
-
-impl Arguments {
-    /// Binds them as Spring would. `order` names the positional ones, and a last name that ends in `[]` takes all the
-    /// rest. Others are dropped, as they are in Spring, but with a warning.
+impl RawArguments {
+    /// See [`Arguments::bind`](super::Arguments::bind).
     pub(super) fn bind<T: DeserializeOwned>(
         &self,
         order: &[&str],
@@ -136,16 +123,10 @@ impl Arguments {
 
     /// Gives the positional argument at `place` a name, if it is `true` or `false`. Anything else there is more likely
     /// the rest of a value that has a comma.
-    pub(super) fn with_switch(&self, place: usize, name: &str) -> Self {
-        let mut given = self.clone();
+    pub(super) fn name_switch(&mut self, place: usize, name: &str) {
         if self.positional.get(place).is_some_and(|it| it.to_lowercase().parse::<bool>().is_ok()) {
-            given.named.insert(name.to_owned(), given.positional.remove(place));
+            self.named.insert(name.to_owned(), self.positional.remove(place));
         }
-        given
-    }
-
-    pub(super) fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        self.positional.iter_mut().chain(self.named.values_mut())
     }
 
     /// Reads one value as Spring would.
@@ -159,14 +140,14 @@ fn environment<'a>(pairs: impl Iterator<Item = (String, &'a str)>) -> Environmen
     Environment::new([Layer::new("an argument", properties)])
 }
 
-/// Binds [`Arguments`] to variables with the given names and types.
+/// Binds [`Arguments`](super::Arguments) to variables with the given names and types.
 macro_rules! arguments {
-    ($given:expr, $warnings:expr, $order:expr, { $($(#[$option:meta])* $name:ident: $kind:ty,)* }) => {
+    ($given:expr, $order:expr, { $($(#[$option:meta])* $name:ident: $kind:ty,)* }) => {
         #[derive(serde::Deserialize)]
         struct Bound {
             $($(#[$option])* $name: $kind,)*
         }
-        let Bound { $($name,)* } = $given.bind(&$order, $warnings)?;
+        let Bound { $($name,)* } = $given.bind(&$order)?;
     };
 }
 pub(super) use arguments;

@@ -1,238 +1,160 @@
-//! Each filter's name and arguments.
+//! The built-in filters, by the names and with the arguments that Spring gives them.
 
 use anyhow::{Context, bail, ensure};
 use http::{
     HeaderName, HeaderValue, StatusCode,
     header::{CONTENT_LENGTH, TRANSFER_ENCODING},
 };
-use muster_properties::{DataSize, Reader};
-use percent_encoding::utf8_percent_encode;
+use hyper::ext::ReasonPhrase;
+use muster_properties::DataSize;
+use percent_encoding::{AsciiSet, utf8_percent_encode};
 use regex_lite::Regex;
 
 use super::{
-    definition::{Arguments, Definition, arguments},
-    policies::Policies,
+    definition::{RawArguments, arguments},
+    factories::{Arguments, Factories, FilterEntry},
+    policies,
     values::{Parsed, Status},
 };
 use crate::{
-    filter::{Filter, HeaderEdit, Keep, Redirect, RequestEdit, ResponseEdit, Text},
-    proxy::{Retry, path},
-    table::{Predicate, Template},
+    filter::{
+        Filter,
+        edits::{self, FixedReply, HeaderEdit, HeaderText, Keep, Redirect},
+        on_request, on_response,
+    },
+    path,
+    template::Template,
 };
 
-const NAMES: [&str; 24] = [
-    "AddRequestHeader",
-    "AddRequestParameter",
-    "AddResponseHeader",
-    "CircuitBreaker",
-    "DedupeResponseHeader",
-    "FixedReply",
-    "ForwardAuth",
-    "Hystrix",
-    "PrefixPath",
-    "PreserveHostHeader",
-    "RedirectTo",
-    "RemoveRequestHeader",
-    "RemoveRequestParameter",
-    "RemoveResponseHeader",
-    "RequestRateLimiter",
-    "RequestSize",
-    "Retry",
-    "RewritePath",
-    "SetPath",
-    "SetRequestHeader",
-    "SetRequestHostHeader",
-    "SetResponseHeader",
-    "SetStatus",
-    "StripPrefix",
-];
 const DEFAULT_MAX_SIZE: u64 = 5_000_000;
 
-/// One route's filters, as they are read.
-pub(super) struct Chain<'a, 'r> {
-    pub(super) reader: &'a Reader<'r>,
-    pub(super) route: &'a str,
-    pub(super) predicates: &'a [Predicate],
-    pub(super) policies: &'a Policies,
-    pub(super) filters: Vec<Filter>,
-    /// It belongs to the route's client, wherever it stands among the filters.
-    pub(super) retry: Option<Retry>,
+pub(super) fn add_to(mut factories: Factories) -> Factories {
+    factories.filters.add("Retry", |given| policies::retry(given).map(FilterEntry::Retry));
+    factories
+        .filter("CircuitBreaker", policies::breaker)
+        .filter("Hystrix", policies::breaker)
+        .filter("RequestRateLimiter", policies::rate_limit)
+        .filter("ForwardAuth", policies::forward_auth)
+        .filter("AddRequestHeader", |given| Ok(header(given, HeaderEdit::Add)?.of_request()))
+        .filter("SetRequestHeader", |given| Ok(header(given, HeaderEdit::Set)?.of_request()))
+        .filter("RemoveRequestHeader", |given| Ok(remove_header(given)?.of_request()))
+        .filter("AddResponseHeader", |given| {
+            given.raw.name_switch(2, "override");
+            let switch = given.raw.named.shift_remove("override");
+            let always = switch.map_or(Some(true), |it| RawArguments::convert(&it));
+            let always = always.context("`override` must be true or false")?;
+            let edit = if always { HeaderEdit::Add } else { HeaderEdit::AddIfMissing };
+            Ok(header(given, edit)?.of_response())
+        })
+        .filter("SetResponseHeader", |given| Ok(header(given, HeaderEdit::Set)?.of_response()))
+        .filter("RemoveResponseHeader", |given| Ok(remove_header(given)?.of_response()))
+        .filter("DedupeResponseHeader", |given| {
+            arguments!(given, ["name", "strategy"], { name: String, #[serde(default)] strategy: Keep, });
+            let names = name.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
+            Ok(edits::dedupe(names, strategy))
+        })
+        .filter("SetStatus", |given| {
+            arguments!(given, ["status"], { status: Status, });
+            Ok(on_response(move |_, response| {
+                *response.status_mut() = status.0;
+                response.extensions_mut().remove::<ReasonPhrase>();
+                Ok(())
+            }))
+        })
+        .filter("RedirectTo", |given| {
+            given.raw.name_switch(2, "includeRequestParams");
+            arguments!(given, ["status", "url"], {
+                status: Status,
+                url: String,
+                #[serde(default)] include_request_params: bool,
+            });
+            ensure!(status.0.is_redirection(), "the status must be from 300 to 399");
+            HeaderValue::try_from(&url)?;
+            Ok(Redirect { status: status.0, url, keeps_query: include_request_params })
+        })
+        .filter("FixedReply", |given| {
+            arguments!(given, ["status", "body", "contentType"], {
+                status: Option<Status>,
+                #[serde(default)] body: String,
+                content_type: Option<String>,
+            });
+            let content_type = content_type.as_deref().unwrap_or("text/plain; charset=utf-8");
+            let status = status.map_or(StatusCode::OK, |it| it.0);
+            Ok(FixedReply { status, content_type: content_type.parse()?, body: body.into() })
+        })
+        .filter("StripPrefix", |given| {
+            arguments!(given, ["parts"], { parts: Option<usize>, });
+            Ok(edits::strip(0..parts.unwrap_or(1)))
+        })
+        .filter("PrefixPath", |given| {
+            arguments!(given, ["prefix"], { prefix: String, });
+            Ok(edits::prefix(Template::path(&prefix, given.conditions)?))
+        })
+        .filter("SetPath", |given| {
+            arguments!(given, ["template"], { #[serde(alias = "path")] template: String, });
+            let path = Template::path(&template, given.conditions)?;
+            Ok(on_request(move |exchange| exchange.set_path(&path.fill_path(&exchange.variables))))
+        })
+        .filter("RewritePath", rewrite_path)
+        .filter("AddRequestParameter", |given| {
+            arguments!(given, ["name", "value"], { name: String, value: String, });
+            // Files have values that are encoded already, so a `%` stays.
+            const SPECIAL: &AsciiSet = &path::COMPONENT.remove(b'%').remove(b'=');
+            let pair = Template::new(&format!("{name}={value}"), given.conditions)?;
+            let pair = pair.map_text(|text| utf8_percent_encode(text, SPECIAL).to_string());
+            Ok(edits::add_parameter(pair))
+        })
+        .filter("RemoveRequestParameter", |given| {
+            arguments!(given, ["name"], { name: String, });
+            Ok(edits::remove_parameter(name))
+        })
+        .filter("PreserveHostHeader", |given| {
+            arguments!(given, [], {});
+            Ok(edits::set_host(None))
+        })
+        .filter("SetRequestHostHeader", |given| {
+            arguments!(given, ["host"], { host: String, });
+            Ok(edits::set_host(Some(HeaderText::new(Template::new(&host, given.conditions)?)?)))
+        })
+        .filter("RequestSize", |given| {
+            arguments!(given, ["maxSize"], { max_size: Option<DataSize>, });
+            Ok(edits::limit_size(max_size.map_or(DEFAULT_MAX_SIZE, |size| size.0)))
+        })
 }
 
-impl Chain<'_, '_> {
-    pub(super) fn add(
-        &mut self,
-        definition: &Definition,
-        warnings: &mut Vec<String>,
-    ) -> anyhow::Result<()> {
-        let (name, given) = (definition.name.as_str(), &definition.arguments);
-        let filter = match name {
-            "Retry" => {
-                self.retry = Some(super::policies::retry(given, warnings)?);
-                return Ok(());
-            }
-            "CircuitBreaker" | "Hystrix" => Filter::Breaker(self.policies.breaker(
-                self.route,
-                self.predicates,
-                given,
-                warnings,
-            )?),
-            "RequestRateLimiter" => {
-                Filter::RateLimit(self.policies.rate_limit(self.route, given, warnings)?)
-            }
-            "ForwardAuth" => Filter::Auth(super::policies::forward_auth(given, warnings)?),
-            "AddRequestHeader" | "SetRequestHeader" | "RemoveRequestHeader" => {
-                Filter::Request(RequestEdit::Header(self.header_edit(name, given, warnings)?))
-            }
-            "AddResponseHeader" | "SetResponseHeader" | "RemoveResponseHeader" => {
-                Filter::Response(ResponseEdit::Header(self.header_edit(name, given, warnings)?))
-            }
-            "DedupeResponseHeader" => {
-                arguments!(given, warnings, ["name", "strategy"], { name: String, #[serde(default)] strategy: Keep, });
-                let names = name.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
-                Filter::Response(ResponseEdit::Dedupe(names, strategy))
-            }
-            "SetStatus" => {
-                arguments!(given, warnings, ["status"], { status: Status, });
-                Filter::Response(ResponseEdit::Status(status.0))
-            }
-            "RedirectTo" => {
-                let given = given.with_switch(2, "includeRequestParams");
-                arguments!(given, warnings, ["status", "url"], {
-                    status: Status,
-                    url: String,
-                    #[serde(default)] include_request_params: bool,
-                });
-                ensure!(status.0.is_redirection(), "the status must be from 300 to 399");
-                HeaderValue::try_from(&url)?;
-                Filter::Redirect(Redirect {
-                    status: status.0,
-                    url,
-                    keeps_query: include_request_params,
-                })
-            }
-            "FixedReply" => {
-                arguments!(given, warnings, ["status", "body", "contentType"], {
-                    status: Option<Status>,
-                    #[serde(default)] body: String,
-                    content_type: Option<String>,
-                });
-                let content_type = content_type.as_deref().unwrap_or("text/plain; charset=utf-8");
-                let status = status.map_or(StatusCode::OK, |it| it.0);
-                Filter::Reply { status, content_type: content_type.parse()?, body: body.into() }
-            }
-            _ => Filter::Request(self.request_edit(definition, warnings)?),
-        };
-        self.filters.push(filter);
-        Ok(())
-    }
+fn header(
+    given: &mut Arguments<'_>,
+    edit: fn(HeaderName, HeaderText) -> HeaderEdit,
+) -> anyhow::Result<HeaderEdit> {
+    arguments!(given, ["name", "value"], { name: Parsed<HeaderName>, value: String, });
+    let Parsed(name) = name;
+    ensure!(![CONTENT_LENGTH, TRANSFER_ENCODING].contains(&name), "{name} follows from the body");
+    Ok(edit(name, HeaderText::new(Template::new(&value, given.conditions)?)?))
+}
 
-    fn request_edit(
-        &self,
-        definition: &Definition,
-        warnings: &mut Vec<String>,
-    ) -> anyhow::Result<RequestEdit> {
-        let given = &definition.arguments;
-        Ok(match definition.name.as_str() {
-            "StripPrefix" => {
-                arguments!(given, warnings, ["parts"], { parts: Option<usize>, });
-                RequestEdit::Strip(0..parts.unwrap_or(1))
-            }
-            "PrefixPath" => {
-                arguments!(given, warnings, ["prefix"], { prefix: String, });
-                RequestEdit::Prefix(Template::path(&prefix, self.predicates)?)
-            }
-            "SetPath" => {
-                arguments!(given, warnings, ["template"], { #[serde(alias = "path")] template: String, });
-                RequestEdit::SetPath(Template::path(&template, self.predicates)?)
-            }
-            "RewritePath" => {
-                // Here `${name}` is a group, and not a placeholder that lacks a value.
-                let mut given = given.clone();
-                given.texts_mut().for_each(|text| *text = text.replace("${", r"$\{"));
-                arguments!(given, warnings, ["regexp", "replacement"], { regexp: Parsed<Regex>, replacement: String, });
-                self.refuse_shadowed_group(&regexp.0, &replacement)?;
-                let replacement = translate(&replacement, &regexp.0)?;
-                RequestEdit::Rewrite(regexp.0, replacement)
-            }
-            "AddRequestParameter" => {
-                arguments!(given, warnings, ["name", "value"], { name: String, value: String, });
-                // Files hold values that are encoded already, so a `%` stays.
-                const SPECIAL: &percent_encoding::AsciiSet =
-                    &path::COMPONENT.remove(b'%').remove(b'=');
-                let encode = |text: &str| utf8_percent_encode(text, SPECIAL).to_string();
-                RequestEdit::AddParameter(
-                    self.template(&format!("{name}={value}"))?.map_text(encode),
-                )
-            }
-            "RemoveRequestParameter" => {
-                arguments!(given, warnings, ["name"], { name: String, });
-                RequestEdit::RemoveParameter(name)
-            }
-            "PreserveHostHeader" => {
-                arguments!(given, warnings, [], {});
-                RequestEdit::Host(None)
-            }
-            "SetRequestHostHeader" => {
-                arguments!(given, warnings, ["host"], { host: String, });
-                RequestEdit::Host(Some(Text::new(self.template(&host)?)?))
-            }
-            "RequestSize" => {
-                arguments!(given, warnings, ["maxSize"], { max_size: Option<DataSize>, });
-                RequestEdit::MaxSize(max_size.map_or(DEFAULT_MAX_SIZE, |size| size.0))
-            }
-            _ => return Err(definition.unknown(&NAMES)),
-        })
-    }
+fn remove_header(given: &mut Arguments<'_>) -> anyhow::Result<HeaderEdit> {
+    arguments!(given, ["name"], { name: Parsed<HeaderName>, });
+    Ok(HeaderEdit::Remove(name.0))
+}
 
-    fn header_edit(
-        &self,
-        filter: &str,
-        given: &Arguments,
-        warnings: &mut Vec<String>,
-    ) -> anyhow::Result<HeaderEdit> {
-        if filter.starts_with("Remove") {
-            arguments!(given, warnings, ["name"], { name: Parsed<HeaderName>, });
-            return Ok(HeaderEdit::Remove(name.0));
-        }
-        let mut given = given.clone();
-        let mut edit: fn(_, _) -> _ =
-            if filter.starts_with("Add") { HeaderEdit::Add } else { HeaderEdit::Set };
-        if filter == "AddResponseHeader" {
-            given = given.with_switch(2, "override");
-            if let Some(switch) = given.named.shift_remove("override")
-                && !Arguments::convert::<bool>(&switch)
-                    .context("`override` must be true or false")?
-            {
-                edit = HeaderEdit::AddIfMissing;
-            }
-        }
-        arguments!(given, warnings, ["name", "value"], { name: Parsed<HeaderName>, value: String, });
+fn rewrite_path(given: &mut Arguments<'_>) -> anyhow::Result<impl Filter + use<>> {
+    // Here `${name}` is a group, and not a placeholder that lacks a value.
+    for text in given.raw.positional.iter_mut().chain(given.raw.named.values_mut()) {
+        *text = text.replace("${", r"$\{");
+    }
+    arguments!(given, ["regexp", "replacement"], { regexp: Parsed<Regex>, replacement: String, });
+    // Placeholders are filled before a filter is read, so `${path}` would send backends the variable `PATH`.
+    for name in regexp.0.capture_names().flatten() {
+        let is_used = replacement.contains(&format!("{{{name}}}"));
+        let value = (given.value_of)(name);
         ensure!(
-            ![CONTENT_LENGTH, TRANSFER_ENCODING].contains(&name.0),
-            "{} follows from the body",
-            name.0
+            is_used || !value.is_some_and(|value| replacement.contains(&value)),
+            "`${{{name}}}` was filled from a key or variable. For the group, write `$\\{{{name}}}`; for the key, \
+             rename the group"
         );
-        Ok(edit(name.0, Text::new(self.template(&value)?)?))
     }
-
-    /// Placeholders are filled before a filter is read, so `${path}` would send backends the variable `PATH`.
-    fn refuse_shadowed_group(&self, regex: &Regex, replacement: &str) -> anyhow::Result<()> {
-        for name in regex.capture_names().flatten() {
-            let is_used = replacement.contains(&format!("{{{name}}}"));
-            let value = self.reader.get::<String>(name).ok().flatten();
-            ensure!(
-                is_used || !value.is_some_and(|value| replacement.contains(&value)),
-                "`${{{name}}}` was filled from a key or variable. For the group, write `$\\{{{name}}}`; for the key, \
-                 rename the group"
-            );
-        }
-        Ok(())
-    }
-
-    fn template(&self, text: &str) -> anyhow::Result<Template> {
-        Template::new(text, self.predicates)
-    }
+    let replacement = translate(&replacement, &regexp.0)?;
+    Ok(edits::rewrite(regexp.0, replacement))
 }
 
 /// Turns Java's replacement, with `$1`, `${name}` and backslashes, into one for `regex`.

@@ -1,31 +1,14 @@
-//! The keys that nothing has read. One that might have guarded something is an error.
+//! Checks the keys that nothing has read. One that might have guarded something is an error, and the rest are warnings.
 
 use anyhow::{bail, ensure};
 use muster_properties::Setting;
 
 use super::{Reading, spring};
 
-/// The keys that a table is read from.
-pub(crate) const PREFIXES: [&str; 13] = [
-    "spring.cloud.gateway",
-    "zuul",
-    "ribbon",
-    "hystrix",
-    "resilience4j",
-    "muster",
-    "management.tracing.sampling.probability",
-    "spring.sleuth.sampler.probability",
-    "spring.webflux.base-path",
-    "spring.main.cloud-platform",
-    "server.forward-headers-strategy",
-    "server.use-forward-headers",
-    "server.tomcat.remoteip.internal-proxies",
-];
-
-/// In the Spring application these stood in front of every route.
+/// In the Spring application these required a login for every route.
 const LOGINS: [&str; 5] = ["spring.security", "security", "spring.ldap", "keycloak", "okta"];
 
-/// They tune a JVM's pools and reports, and turn nobody away.
+/// They tune a JVM's pools and reports, and refuse no request, so they are safe to ignore.
 const SPRING_TUNING: [&str; 17] = [
     "actuator",
     "discovery.locator.route-id-prefix",
@@ -64,7 +47,7 @@ const OTHER_TUNING: [&str; 16] = [
     "zuul.thread-pool",
 ];
 
-pub(super) fn judge_unread(reading: &mut Reading<'_, '_>) -> anyhow::Result<()> {
+pub(super) fn check_unread(reading: &mut Reading<'_, '_>) -> anyhow::Result<()> {
     let under =
         |setting: &Setting, prefixes: &[&str]| prefixes.iter().any(|it| setting.is_under(it));
     let in_spring = |keys: &[&str]| -> Vec<String> {

@@ -1,6 +1,7 @@
 //! Reading a table from Spring Cloud Gateway's and Zuul's keys. It does not depend on, or change, a running gateway.
 
 mod definition;
+mod factories;
 mod filters;
 mod keys;
 mod policies;
@@ -17,18 +18,22 @@ use anyhow::ensure;
 use muster_properties::Reader;
 use muster_server_kit::ServerSettings;
 
-pub(crate) use self::{keys::PREFIXES, spring::WEBFLUX_KEYS};
+pub use self::factories::{Arguments, Factories};
 use self::{spring::Spring, zuul::Zuul};
 use crate::{
     Settings,
-    filter::{Filter, RequestEdit},
-    proxy::{Folder, Target},
-    table::{Predicate, Route, Table},
+    filter::{Filter, edits},
+    predicate::Condition,
+    table::{Route, Table},
+    target::{Folder, Target},
 };
+
+type Filters = Vec<Box<dyn Filter>>;
 
 /// What reading routes needs to know besides the keys.
 #[derive(Default)]
 pub(crate) struct Surroundings {
+    factories: Factories,
     /// They say which keys may be ignored.
     server: ServerSettings,
     /// What relative folders start from.
@@ -43,13 +48,14 @@ pub(crate) struct Surroundings {
 }
 
 impl Surroundings {
-    pub(crate) fn of(settings: &Settings) -> anyhow::Result<Self> {
+    pub(crate) fn of(settings: &Settings, factories: Factories) -> anyhow::Result<Self> {
         let Settings { server, own } = settings;
         let spring = server.spring.as_ref().map(|spring| spring.file());
         let file = own.routes.as_deref().or(spring).map(std::path::absolute).transpose()?;
         let keys = [&own.routes, &server.tls.key, &server.client_tls.key].into_iter().flatten();
         let private = server.files.iter().chain(keys).filter_map(|path| path.canonicalize().ok());
         Ok(Self {
+            factories,
             server: server.clone(),
             base: file.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).to_owned(),
             private: private.collect(),
@@ -79,12 +85,12 @@ pub(crate) fn read(reader: &Reader<'_>, surroundings: &Surroundings) -> anyhow::
         routes.extend(zuul.routes(&mut reading)?);
         for_services.extend(zuul.service_routes(reader)?);
     }
-    for_services.extend(spring.service_route(&mut reading, zuul.is_none())?);
+    for_services.extend(spring.service_route(&mut reading, zuul.is_some())?);
     routes.sort_by_key(|route| route.order);
     let place = place_of_service_routes(&routes, &for_services);
     routes.splice(place..place, for_services);
 
-    keys::judge_unread(&mut reading)?;
+    keys::check_unread(&mut reading)?;
     ensure!(
         !routes.is_empty() || spring.lists_routes(),
         "there are no routes. List them under spring.cloud.gateway.routes or zuul.routes, in --routes, \
@@ -93,8 +99,8 @@ pub(crate) fn read(reader: &Reader<'_>, surroundings: &Surroundings) -> anyhow::
     );
     if let Some(root) = surroundings.pages.clone() {
         let target = Target::Folder(Folder { root, fallback_file: None });
-        let filters = vec![Filter::Request(RequestEdit::Strip(0..reading.table.base.len()))];
-        let mut route = Route::new("static", vec![Predicate::path("/**")?], filters, target);
+        let filters: Filters = vec![Box::new(edits::strip(0..reading.table.base.len()))];
+        let mut route = Route::new("static", vec![Condition::path("/**")?], filters, target);
         route.is_last_resort = true;
         routes.push(route);
     }
@@ -102,10 +108,9 @@ pub(crate) fn read(reader: &Reader<'_>, surroundings: &Surroundings) -> anyhow::
     Ok(reading.table)
 }
 
-/// They have order 0, as in Spring, but must not lead past a later route that has a `ForwardAuth` of its own.
+/// They have order 0, as in Spring, but must not bypass a later route that has a guard, such as `ForwardAuth`, of its own.
 fn place_of_service_routes(routes: &[Route], for_services: &[Route]) -> usize {
-    let guards =
-        |route: &Route| route.filters.iter().filter(|it| matches!(it, Filter::Auth(_))).count();
+    let guards = |route: &Route| route.filters.iter().filter(|it| it.is_guard()).count();
     let by_default = for_services.iter().map(guards).min().unwrap_or_default();
     let before_catch_all = routes.iter().take_while(|route| !route.is_catch_all()).count();
     let comes_first = |route: &Route| route.order <= 0 || guards(route) > by_default;

@@ -9,15 +9,21 @@ use muster_properties::Reader;
 use serde::Deserialize;
 
 use super::{
-    definition::{Arguments, arguments},
+    definition::arguments,
+    factories::Arguments,
     uri::{self, Uri},
     values::{Limit, Parsed, Status, Verb},
 };
 use crate::{
-    filter::{Allowance, BreakerTuning, CircuitBreaker, ForwardAuth, LimitKey, RateLimit},
-    proxy::{ClientPlan, Limits, Retry, Upstream},
-    resources::Slot,
-    table::{Predicate, Template},
+    client::{ClientPlan, Limits, Retry},
+    filter::{
+        auth::ForwardAuth,
+        breaker::{BreakerTuning, CircuitBreaker},
+        rate_limit::{Allowance, LimitKey, RateLimit},
+    },
+    resources::Cached,
+    target::Upstream,
+    template::Template,
 };
 
 const AUTH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -130,88 +136,71 @@ impl Policies {
             trials: keys().find_map(|it| it.permitted_number_of_calls_in_half_open_state),
         }
     }
-
-    pub(super) fn breaker(
-        &self,
-        route: &str,
-        predicates: &[Predicate],
-        given: &Arguments,
-        warnings: &mut Vec<String>,
-    ) -> anyhow::Result<CircuitBreaker> {
-        arguments!(given, warnings, ["name"], {
-            #[serde(alias = "id")] name: Option<String>,
-            fallback_uri: Option<String>,
-            fallback_path: Option<String>,
-            #[serde(default)] status_codes: Vec<Status>,
-        });
-        let fallback_uri = fallback_uri.or(fallback_path.map(|path| format!("forward:{path}")));
-        let fallback = match fallback_uri.as_deref().map(uri::read).transpose()? {
-            None => None,
-            Some(Uri::Forward(path)) => Some(Template::path(&path, predicates)?),
-            Some(_) => bail!("a fallbackUri must be like forward:/fallback"),
-        };
-        let name = name.as_deref().unwrap_or(route);
-        let tuning = self.tuning(name);
-        tuning.builder(name).build()?;
-        let statuses = status_codes.into_iter().map(|it| it.0).collect();
-        Ok(CircuitBreaker {
-            name: name.into(),
-            tuning,
-            statuses,
-            fallback,
-            shared: OnceLock::new(),
-        })
-    }
-
-    pub(super) fn rate_limit(
-        &self,
-        route: &str,
-        given: &Arguments,
-        warnings: &mut Vec<String>,
-    ) -> anyhow::Result<RateLimit> {
-        #[derive(Deserialize)]
-        struct Bucket {
-            replenish_rate: u32,
-            burst_capacity: Option<u32>,
-            requested_tokens: Option<u32>,
-        }
-        arguments!(given, warnings, [], {
-            redis_rate_limiter: Bucket,
-            key_resolver: Option<String>,
-            status_code: Option<Status>,
-            deny_empty_key: Option<bool>,
-            empty_key_status: Option<Status>,
-        });
-        let resolver = key_resolver.as_deref().unwrap_or("address");
-        let key = match resolver.strip_prefix("#{@").and_then(|rest| rest.strip_suffix('}')) {
-            None => resolver.parse().map_err(anyhow::Error::msg).context("key-resolver")?,
-            Some(bean) => {
-                match self.resolvers.iter().find(|(name, _)| name.eq_ignore_ascii_case(bean)) {
-                    Some((_, Parsed(key))) => key.clone(),
-                    None => bail!(
-                        "`{bean}` is Java code. Say what it limits by: set muster.gateway.key-resolvers.{bean}, or the \
-                     variable MUSTER_GATEWAY_KEYRESOLVERS_{}, to `address`, `route` or `header:NAME`",
-                        bean.to_uppercase()
-                    ),
-                }
-            }
-        };
-        let Bucket { replenish_rate: replenish, burst_capacity, requested_tokens } =
-            redis_rate_limiter;
-        let (capacity, cost) = (burst_capacity.unwrap_or(1), requested_tokens.unwrap_or(1));
-        ensure!(replenish > 0 && cost > 0, "replenishRate and requestedTokens must be at least 1");
-        let allowance = Allowance { route: route.into(), key, replenish, capacity, cost };
-        allowance.build()?;
-        let keyless_status = empty_key_status.map_or(StatusCode::FORBIDDEN, |it| it.0);
-        Ok(RateLimit {
-            slot: Slot::new(allowance),
-            status: status_code.map_or(StatusCode::TOO_MANY_REQUESTS, |it| it.0),
-            keyless_status: Some(keyless_status).filter(|_| deny_empty_key != Some(false)),
-        })
-    }
 }
 
-pub(super) fn retry(given: &Arguments, warnings: &mut Vec<String>) -> anyhow::Result<Retry> {
+pub(super) fn breaker(given: &mut Arguments<'_>) -> anyhow::Result<CircuitBreaker> {
+    arguments!(given, ["name"], {
+        #[serde(alias = "id")] name: Option<String>,
+        fallback_uri: Option<String>,
+        fallback_path: Option<String>,
+        #[serde(default)] status_codes: Vec<Status>,
+    });
+    let fallback_uri = fallback_uri.or(fallback_path.map(|path| format!("forward:{path}")));
+    let fallback = match fallback_uri.as_deref().map(uri::read).transpose()? {
+        None => None,
+        Some(Uri::Forward(path)) => Some(Template::path(&path, given.conditions)?),
+        Some(_) => bail!("a fallbackUri must be like forward:/fallback"),
+    };
+    let name = name.as_deref().unwrap_or(given.route);
+    let tuning = given.policies.tuning(name);
+    tuning.builder(name).build()?;
+    let statuses = status_codes.into_iter().map(|it| it.0).collect();
+    Ok(CircuitBreaker { name: name.into(), tuning, statuses, fallback, shared: OnceLock::new() })
+}
+
+pub(super) fn rate_limit(given: &mut Arguments<'_>) -> anyhow::Result<RateLimit> {
+    #[derive(Deserialize)]
+    struct Bucket {
+        replenish_rate: u32,
+        burst_capacity: Option<u32>,
+        requested_tokens: Option<u32>,
+    }
+    arguments!(given, [], {
+        redis_rate_limiter: Bucket,
+        key_resolver: Option<String>,
+        status_code: Option<Status>,
+        deny_empty_key: Option<bool>,
+        empty_key_status: Option<Status>,
+    });
+    let resolver = key_resolver.as_deref().unwrap_or("address");
+    let key = match resolver.strip_prefix("#{@").and_then(|rest| rest.strip_suffix('}')) {
+        None => resolver.parse().map_err(anyhow::Error::msg).context("key-resolver")?,
+        Some(bean) => {
+            match given.policies.resolvers.iter().find(|(name, _)| name.eq_ignore_ascii_case(bean))
+            {
+                Some((_, Parsed(key))) => key.clone(),
+                None => bail!(
+                    "`{bean}` is Java code. Say what it limits by: set muster.gateway.key-resolvers.{bean}, or the \
+                 variable MUSTER_GATEWAY_KEYRESOLVERS_{}, to `address`, `route` or `header:NAME`",
+                    bean.to_uppercase()
+                ),
+            }
+        }
+    };
+    let Bucket { replenish_rate: replenish, burst_capacity, requested_tokens } = redis_rate_limiter;
+    let (capacity, cost) = (burst_capacity.unwrap_or(1), requested_tokens.unwrap_or(1));
+    ensure!(replenish > 0 && cost > 0, "replenishRate and requestedTokens must be at least 1");
+    let allowance = Allowance { route: given.route.into(), key, replenish, capacity, cost };
+    allowance.build()?;
+    let keyless_status = empty_key_status.map_or(StatusCode::FORBIDDEN, |it| it.0);
+    Ok(RateLimit {
+        limiter: Cached::new(allowance),
+        status: status_code.map_or(StatusCode::TOO_MANY_REQUESTS, |it| it.0),
+        keyless_status: Some(keyless_status).filter(|_| deny_empty_key != Some(false)),
+    })
+}
+
+pub(super) fn retry(given: &mut Arguments<'_>) -> anyhow::Result<Retry> {
     #[derive(Clone, Copy, Deserialize)]
     #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
     enum Series {
@@ -236,7 +225,7 @@ pub(super) fn retry(given: &Arguments, warnings: &mut Vec<String>) -> anyhow::Re
         "backoff.factor",
         "backoff.basedOnPreviousValue",
     ];
-    arguments!(given, warnings, order, {
+    arguments!(given, order, {
         retries: Option<u16>,
         #[serde(default)] statuses: Vec<Status>,
         series: Option<Vec<Series>>,
@@ -245,7 +234,7 @@ pub(super) fn retry(given: &Arguments, warnings: &mut Vec<String>) -> anyhow::Re
         backoff: Option<Backoff>,
     });
     if exceptions.is_some() {
-        warnings.push(
+        given.warnings.push(
             "`exceptions` is ignored: broken connections and timeouts are retried".to_owned(),
         );
     }
@@ -274,11 +263,8 @@ pub(super) fn retry(given: &Arguments, warnings: &mut Vec<String>) -> anyhow::Re
     Ok(Retry { retries: retries.unwrap_or(3), methods, statuses, backoff })
 }
 
-pub(super) fn forward_auth(
-    given: &Arguments,
-    warnings: &mut Vec<String>,
-) -> anyhow::Result<ForwardAuth> {
-    arguments!(given, warnings, ["uri", "headers[]"], {
+pub(super) fn forward_auth(given: &mut Arguments<'_>) -> anyhow::Result<ForwardAuth> {
+    arguments!(given, ["uri", "headers[]"], {
         uri: String,
         #[serde(default)] headers: Vec<Parsed<HeaderName>>,
         timeout: Option<Limit>,
@@ -290,6 +276,6 @@ pub(super) fn forward_auth(
     Ok(ForwardAuth {
         service: Upstream::new(ClientPlan { backend, limits, retry: None }),
         path: format!("/{}", path.trim_start_matches('/')).try_into()?,
-        vouched: headers.into_iter().map(|it| it.0).collect(),
+        copied: headers.into_iter().map(|it| it.0).collect(),
     })
 }

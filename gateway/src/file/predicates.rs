@@ -1,89 +1,94 @@
-//! Each predicate's name and arguments.
+//! The built-in predicates, by the names and with the arguments that Spring gives them.
+
+use std::ops::Range;
 
 use anyhow::ensure;
-use http::HeaderName;
+use http::{HeaderName, header::COOKIE};
 use jiff::Timestamp;
 
 use super::{
-    definition::{Definition, arguments},
+    definition::arguments,
+    factories::Factories,
     values::{Moment, Network, Parsed, Verb},
 };
-use crate::table::{Pattern, Predicate, Weight, Whole};
+use crate::{
+    headers::list_items,
+    pattern::{FullMatch, Pattern},
+    predicate::{Condition, Predicate, RequestHead, Weight},
+};
 
-const NAMES: [&str; 11] = [
-    "After",
-    "Before",
-    "Between",
-    "Cookie",
-    "Header",
-    "Host",
-    "Method",
-    "Path",
-    "Query",
-    "RemoteAddr",
-    "Weight",
-];
-
-pub(super) fn read(
-    definition: &Definition,
-    warnings: &mut Vec<String>,
-) -> anyhow::Result<Predicate> {
-    let given = &definition.arguments;
-    Ok(match definition.name.as_str() {
-        "Path" => {
-            let given =
-                given.with_switch(given.positional.len().saturating_sub(1), "matchTrailingSlash");
-            arguments!(given, warnings, ["patterns[]"], {
-                #[serde(default)] patterns: Vec<String>,
-                pattern: Option<String>,
-                #[serde(alias = "match_optional_trailing_separator")] match_trailing_slash: Option<bool>,
-            });
-            let patterns = each(patterns.into_iter().chain(pattern), |text| Pattern::path(&text))?;
-            Predicate::Path { patterns, any_ending: match_trailing_slash != Some(false) }
-        }
-        "Host" => {
-            arguments!(given, warnings, ["patterns[]"], { #[serde(alias = "pattern")] patterns: Vec<String>, });
-            Predicate::Host(each(patterns, |text| Pattern::host(&text))?)
-        }
-        "Method" => {
-            arguments!(given, warnings, ["methods[]"], { #[serde(alias = "method")] methods: Vec<Verb>, });
-            Predicate::Method(each(methods, |Verb(method)| Ok(method))?)
-        }
-        "RemoteAddr" => {
-            arguments!(given, warnings, ["sources[]"], { sources: Vec<Network>, });
-            Predicate::RemoteAddr(each(sources, |Network(network)| Ok(network))?)
-        }
-        "Header" => {
-            arguments!(given, warnings, ["header", "regexp"], { header: Parsed<HeaderName>, regexp: Option<Parsed<Whole>>, });
-            Predicate::Header(header.0, regexp.map(|it| it.0))
-        }
-        "Query" => {
-            arguments!(given, warnings, ["param", "regexp"], { param: String, regexp: Option<Parsed<Whole>>, });
-            Predicate::Query(param, regexp.map(|it| it.0))
-        }
-        "Cookie" => {
-            arguments!(given, warnings, ["name", "regexp"], { name: String, regexp: Parsed<Whole>, });
-            Predicate::Cookie(name, regexp.0)
-        }
-        "After" => {
-            arguments!(given, warnings, ["datetime"], { datetime: Moment, });
-            Predicate::Time { after: datetime.0, before: Timestamp::MAX }
-        }
-        "Before" => {
-            arguments!(given, warnings, ["datetime"], { datetime: Moment, });
-            Predicate::Time { after: Timestamp::MIN, before: datetime.0 }
-        }
-        "Between" => {
-            arguments!(given, warnings, ["datetime1", "datetime2"], { datetime1: Moment, datetime2: Moment, });
+pub(super) fn add_to(mut factories: Factories) -> Factories {
+    factories.predicates.add("Path", |given| {
+        given.raw.name_switch(given.raw.positional.len().saturating_sub(1), "matchTrailingSlash");
+        arguments!(given, ["patterns[]"], {
+            #[serde(default)] patterns: Vec<String>,
+            pattern: Option<String>,
+            #[serde(alias = "match_optional_trailing_separator")] match_trailing_slash: Option<bool>,
+        });
+        let patterns = each(patterns.into_iter().chain(pattern), |text| Pattern::path(&text))?;
+        Ok(Condition::Path { patterns, any_ending: match_trailing_slash != Some(false) })
+    });
+    factories.predicates.add("Host", |given| {
+        arguments!(given, ["patterns[]"], { #[serde(alias = "pattern")] patterns: Vec<String>, });
+        Ok(Condition::Host(each(patterns, |text| Pattern::host(&text))?))
+    });
+    factories.predicates.add("Weight", |given| {
+        arguments!(given, ["group", "weight"], { group: String, weight: u32, });
+        Ok(Condition::Weight(Weight::new(group, weight)))
+    });
+    factories
+        .predicate("Method", |given| {
+            arguments!(given, ["methods[]"], { #[serde(alias = "method")] methods: Vec<Verb>, });
+            let methods = each(methods, |Verb(method)| Ok(method))?;
+            Ok(move |request: &RequestHead<'_>| methods.contains(request.method))
+        })
+        .predicate("RemoteAddr", |given| {
+            arguments!(given, ["sources[]"], { sources: Vec<Network>, });
+            let nets = each(sources, |Network(network)| Ok(network))?;
+            Ok(move |request: &RequestHead<'_>| nets.iter().any(|it| it.contains(&request.client)))
+        })
+        .predicate("Header", |given| {
+            arguments!(given, ["header", "regexp"], { header: Parsed<HeaderName>, regexp: Option<Parsed<FullMatch>>, });
+            Ok(move |request: &RequestHead<'_>| match &regexp {
+                Some(regexp) => list_items(request.headers, &header.0).any(|it| regexp.0.matches(it)),
+                None => request.headers.contains_key(&header.0),
+            })
+        })
+        .predicate("Query", |given| {
+            arguments!(given, ["param", "regexp"], { param: String, regexp: Option<Parsed<FullMatch>>, });
+            Ok(move |request: &RequestHead<'_>| {
+                form_urlencoded::parse(request.query.as_bytes()).any(|(key, value)| {
+                    key == param && regexp.as_ref().is_none_or(|it| it.0.matches(&value))
+                })
+            })
+        })
+        .predicate("Cookie", |given| {
+            arguments!(given, ["name", "regexp"], { name: String, regexp: Parsed<FullMatch>, });
+            Ok(move |request: &RequestHead<'_>| {
+                let lines = request.headers.get_all(COOKIE).into_iter();
+                let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+                pairs
+                    .filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='))
+                    .any(|(key, value)| key == name && regexp.0.matches(value.trim_matches('"')))
+            })
+        })
+        .predicate("After", |given| {
+            arguments!(given, ["datetime"], { datetime: Moment, });
+            Ok(during(datetime.0..Timestamp::MAX))
+        })
+        .predicate("Before", |given| {
+            arguments!(given, ["datetime"], { datetime: Moment, });
+            Ok(during(Timestamp::MIN..datetime.0))
+        })
+        .predicate("Between", |given| {
+            arguments!(given, ["datetime1", "datetime2"], { datetime1: Moment, datetime2: Moment, });
             ensure!(datetime1.0 < datetime2.0, "the first time must be before the second");
-            Predicate::Time { after: datetime1.0, before: datetime2.0 }
-        }
-        "Weight" => {
-            arguments!(given, warnings, ["group", "weight"], { group: String, weight: u32, });
-            Predicate::Weight(Weight::new(group, weight))
-        }
-        _ => return Err(definition.unknown(&NAMES)),
-    })
+            Ok(during(datetime1.0..datetime2.0))
+        })
+}
+
+fn during(times: Range<Timestamp>) -> impl Predicate {
+    move |_: &RequestHead<'_>| times.contains(&Timestamp::now())
 }
 
 fn each<A, B>(

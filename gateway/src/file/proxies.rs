@@ -5,7 +5,7 @@ use std::env;
 use serde::Deserialize;
 
 use super::{Reading, spring::setting, values::Parsed};
-use crate::proxy::{PRIVATE_NETWORKS, Proxies};
+use crate::exchange::{PRIVATE_NETWORKS, Proxies};
 
 /// Variables by which Spring Boot knows a platform that puts a proxy in front of every application, and how their
 /// values begin.

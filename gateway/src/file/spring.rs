@@ -1,4 +1,4 @@
-//! Spring Cloud Gateway's keys.
+//! Reads Spring Cloud Gateway's keys into routes, under each of the prefixes that its versions have used.
 
 use anyhow::{Context, ensure};
 use http::header::FORWARDED;
@@ -10,19 +10,25 @@ use serde::{
 };
 
 use super::{
-    Reading,
+    Filters, Reading,
     definition::Definition,
-    filters::Chain,
+    factories::{Arguments, FilterEntry, Named},
     policies::Policies,
-    predicates, proxies,
+    proxies,
     uri::{self, Uri},
     values::Limit,
 };
 use crate::{
+    client::{Backend, ClientPlan, Limits, Retry},
     cors::{Cors, CorsKeys},
-    filter::{Filter, RequestEdit},
-    proxy::{Backend, ClientPlan, Folder, Forwarding, Limits, Retry, Target, Upstream, path},
-    table::{Pattern, Predicate, Route, ServiceNames},
+    exchange::Forwarding,
+    filter::edits,
+    path,
+    pattern::Pattern,
+    predicate::{Condition, ServiceNames},
+    settings::WEBFLUX_KEYS,
+    table::Route,
+    target::{Folder, Target, Upstream},
 };
 
 /// Where the keys have been over the years, the newest first.
@@ -31,13 +37,6 @@ pub(super) const PREFIXES: [&str; 4] = [
     "spring.cloud.gateway.server.webmvc",
     "spring.cloud.gateway.mvc",
     "spring.cloud.gateway",
-];
-
-/// Keys that only a gateway on WebFlux has. The others, and Zuul, run in a servlet container.
-pub(crate) const WEBFLUX_KEYS: [&str; 3] = [
-    "spring.cloud.gateway.server.webflux",
-    "spring.cloud.gateway.routes",
-    "spring.cloud.gateway.discovery",
 ];
 
 pub(super) struct Spring {
@@ -150,13 +149,10 @@ impl Spring {
             !keys.predicates.is_empty(),
             "it has no predicates; for every request, write Path=/**"
         );
-        let predicates = keys.predicates.iter().map(|definition| {
-            reading.part(id, "predicate", definition, |warnings| {
-                predicates::read(definition, warnings)
-            })
-        });
-        let predicates = predicates.collect::<anyhow::Result<Vec<_>>>()?;
-        let (filters, retry) = self.filters(id, &predicates, &keys.filters, reading)?;
+        let named = &reading.surroundings.factories.predicates;
+        let build = |definition| self.build(named, "predicate", definition, id, &[], reading);
+        let conditions = keys.predicates.iter().map(build).collect::<anyhow::Result<Vec<_>>>()?;
+        let (filters, retry) = self.filters(id, &conditions, &keys.filters, reading)?;
         let Metadata { connect_timeout, response_timeout, cors, fallback_file } = &keys.metadata;
         let target = match uri::read(keys.uri.as_deref().context("it has no uri")?)? {
             Uri::Remote(backend, path) => {
@@ -180,7 +176,7 @@ impl Spring {
             }),
             Uri::Nothing => Target::Nothing,
         };
-        let mut route = Route::new(id, predicates, filters, target);
+        let mut route = Route::new(id, conditions, filters, target);
         route.order = keys.order.unwrap_or_default();
         route.cors = cors.clone().map(Cors::new).transpose()?;
         Ok(route)
@@ -190,10 +186,10 @@ impl Spring {
     fn filters(
         &self,
         route: &str,
-        predicates: &[Predicate],
+        conditions: &[Condition],
         own: &[Definition],
         reading: &mut Reading<'_, '_>,
-    ) -> anyhow::Result<(Vec<Filter>, Option<Retry>)> {
+    ) -> anyhow::Result<(Filters, Option<Retry>)> {
         // A route's own Retry replaces a default one, wherever they stand.
         let is_retry = |definition: &Definition| definition.name == "Retry";
         let defaults = self.default_filters.iter().enumerate();
@@ -201,61 +197,60 @@ impl Spring {
             defaults.filter(|(_, default)| !(is_retry(default) && own.iter().any(is_retry)));
         let mut numbered: Vec<_> = defaults.chain(own.iter().enumerate()).collect();
         numbered.sort_by_key(|(number, _)| *number);
-        let mut chain = Chain {
-            reader: reading.reader,
-            route,
-            predicates,
-            policies: &self.policies,
-            filters: Vec::new(),
-            retry: None,
-        };
+        let named = &reading.surroundings.factories.filters;
+        let (mut filters, mut retry) = (Vec::new(), None);
         for (_, definition) in numbered {
-            reading
-                .part(route, "filter", definition, |warnings| chain.add(definition, warnings))?;
+            match self.build(named, "filter", definition, route, conditions, reading)? {
+                FilterEntry::Filter(filter) => filters.push(filter),
+                FilterEntry::Retry(latest) => retry = Some(latest),
+            }
         }
-        Ok((chain.filters, chain.retry))
+        Ok((filters, retry))
     }
 
-    /// The one route that stands for every registered service. `--service-routes` counts only if it is `free` to.
+    /// Builds a predicate or filter, and names it in its errors and warnings.
+    fn build<T>(
+        &self,
+        factories: &Named<T>,
+        kind: &str,
+        definition: &Definition,
+        route: &str,
+        conditions: &[Condition],
+        reading: &mut Reading<'_, '_>,
+    ) -> anyhow::Result<T> {
+        let (reader, policies) = (reading.reader, &self.policies);
+        let value_of = &|key: &str| reader.get::<String>(key).ok().flatten();
+        let (raw, warnings) = (definition.arguments.clone(), Vec::new());
+        let mut given = Arguments { route, raw, warnings, conditions, policies, value_of };
+        // If the `=` was forgotten, what follows the name may be a secret.
+        let name = definition.name.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+        let built = factories.build(&definition.name, &mut given);
+        let named = |warning| format!("route `{route}`: {kind} `{name}`: {warning}");
+        reading.table.warnings.extend(given.warnings.into_iter().map(named));
+        built.with_context(|| format!("{kind} `{name}`"))
+    }
+
+    /// The one route that stands for every registered service. Zuul's keys have their own, so with them
+    /// `--service-routes` does not count.
     pub(super) fn service_route(
         &self,
         reading: &mut Reading<'_, '_>,
-        free: bool,
+        has_zuul: bool,
     ) -> anyhow::Result<Option<Route>> {
         const ID: &str = "services";
         let enabled = setting(reading.reader, "discovery.locator.enabled")? == Some(true);
         let lower_case = setting(reading.reader, "discovery.locator.lower-case-service-id")?;
-        if !(enabled || free && reading.surroundings.service_routes) {
+        if !(enabled || !has_zuul && reading.surroundings.service_routes) {
             return Ok(None);
         }
         let names =
             ServiceNames { upper_case: !lower_case.unwrap_or(!enabled), ignored: Vec::new() };
-        let predicates = vec![Predicate::path("/{service}/**")?, Predicate::Service(names)];
+        let conditions = vec![Condition::path("/{service}/**")?, Condition::Service(names)];
         let (mut filters, retry) =
-            self.filters(ID, &predicates, &[], reading).context("the services' routes")?;
+            self.filters(ID, &conditions, &[], reading).context("the services' routes")?;
         let name = reading.table.base.len();
-        filters.insert(filters.len().min(1), Filter::Request(RequestEdit::Strip(name..name + 1)));
+        filters.insert(filters.len().min(1), Box::new(edits::strip(name..name + 1)));
         let plan = ClientPlan { backend: Backend::Captured, limits: self.limits, retry };
-        Ok(Some(Route::new(ID, predicates, filters, Target::Upstream(Upstream::new(plan)))))
-    }
-}
-
-impl Reading<'_, '_> {
-    /// Names a predicate or filter in its errors and warnings.
-    fn part<T>(
-        &mut self,
-        route: &str,
-        kind: &str,
-        definition: &Definition,
-        read: impl FnOnce(&mut Vec<String>) -> anyhow::Result<T>,
-    ) -> anyhow::Result<T> {
-        // If the `=` was forgotten, what follows the name may be a secret.
-        let name = definition.name.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
-        let mut warnings = Vec::new();
-        let part = read(&mut warnings).with_context(|| format!("{kind} `{name}`"))?;
-        let named =
-            warnings.iter().map(|warning| format!("route `{route}`: {kind} `{name}`: {warning}"));
-        self.table.warnings.extend(named);
-        Ok(part)
+        Ok(Some(Route::new(ID, conditions, filters, Target::Upstream(Upstream::new(plan)))))
     }
 }

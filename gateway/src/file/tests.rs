@@ -1,9 +1,11 @@
-use http::{HeaderMap, Method};
+use std::any::Any;
+
+use http::{Extensions, HeaderMap, Method};
 use muster_properties::{Charset, Environment, File, Format, Layer};
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 
 use super::*;
-use crate::{proxy::path, services::Services, table::Facts};
+use crate::{filter::breaker::TimeLimit, path, predicate::RequestHead, services::Services};
 
 fn table(yaml: &str) -> anyhow::Result<Table> {
     let file = File::parse(yaml.as_bytes(), Format::Yaml, Charset::Utf8)?;
@@ -21,7 +23,7 @@ fn filtered(filter: &str) -> String {
 }
 
 fn find<'a>(table: &'a Table, host: &str, target: &str) -> Option<&'a str> {
-    let facts = Facts {
+    let request = RequestHead {
         method: &Method::GET,
         host,
         path: &path::segments(target),
@@ -29,9 +31,10 @@ fn find<'a>(table: &'a Table, host: &str, target: &str) -> Option<&'a str> {
         headers: &HeaderMap::new(),
         client: [127, 0, 0, 1].into(),
         services: &Services::default(),
-        luck: 0,
+        extensions: &Extensions::new(),
+        random_seed: 0,
     };
-    table.find(facts).route.map(|(route, _)| &*route.id)
+    table.find(request).route.map(|(route, _)| &*route.id)
 }
 
 #[test]
@@ -112,9 +115,10 @@ stock.ribbon.ReadTimeout: 700
 hystrix.command.default.execution.isolation.thread.timeoutInMilliseconds: 500
 hystrix.command.orders.execution.isolation.thread.timeoutInMilliseconds: 900";
     let table = table(yaml).unwrap();
-    let limits = table.routes().iter().map(|route| match route.filters.last() {
-        Some(Filter::TimeLimit(limit)) => (route.paths()[0], limit.as_millis()),
-        _ => panic!("{:?} has no time limit", route.paths()),
+    let limits = table.routes().iter().map(|route| {
+        let last: &dyn Any = &**route.filters.last().unwrap();
+        let TimeLimit(limit) = last.downcast_ref().expect("the last filter is a time limit");
+        (route.paths()[0], limit.as_millis())
     });
     let expected = [("/api/stock/**", 500), ("/api/orders/**", 900), ("/api/{service}/**", 500)];
     assert_eq!(limits.collect::<Vec<_>>(), expected);

@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use muster_net::Address;
 
 use super::Surroundings;
-use crate::proxy::{Backend, path};
+use crate::{client::Backend, path};
 
 pub(super) enum Uri {
     /// With whatever follows the host.
@@ -60,7 +60,7 @@ pub(super) fn read(text: &str) -> anyhow::Result<Uri> {
 pub(super) fn service(name: &str) -> anyhow::Result<Backend> {
     let plain = name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
     ensure!(plain && !name.is_empty(), "a service's name has only letters, digits and - _ .");
-    Ok(Backend::Service(name.to_lowercase()))
+    Ok(Backend::Service(name.into()))
 }
 
 impl Surroundings {

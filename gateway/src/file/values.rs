@@ -8,8 +8,8 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de::Error};
 
-use super::definition::Arguments;
-use crate::proxy::network;
+use super::definition::RawArguments;
+use crate::exchange::network;
 
 /// Anything that parses from text.
 pub(super) struct Parsed<T>(pub(super) T);
@@ -74,7 +74,7 @@ from_text!(
     "a time such as 500ms or 5s, or -1 for no limit",
     |text| match text.starts_with('-') {
         true => Some(None),
-        false => Arguments::convert::<Duration>(text).map(|limit| Some(limit).filter(|it| !it.is_zero())),
+        false => RawArguments::convert::<Duration>(text).map(|limit| Some(limit).filter(|it| !it.is_zero())),
     }
 );
 

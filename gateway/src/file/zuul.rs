@@ -1,4 +1,4 @@
-//! Zuul's keys, read into the same routes and filters.
+//! Reads Zuul's keys, with Ribbon's and Hystrix's, into the same routes and filters as Spring Cloud Gateway's.
 
 use std::time::Duration;
 
@@ -7,20 +7,30 @@ use http::{HeaderName, Method, header};
 use indexmap::{IndexMap, IndexSet};
 use muster_net::Address;
 use muster_properties::Reader;
+use muster_proto::ServiceName;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
 use super::{
-    Reading,
-    definition::{Arguments, Flat, Written},
+    Filters, Reading,
+    definition::{Flat, RawArguments, Written},
     policies::Commands,
     uri::{self, Uri},
     values::{Limit, Parsed},
 };
 use crate::{
-    filter::{Filter, HeaderEdit, RequestEdit, ResponseEdit},
-    proxy::{Backend, ClientPlan, Forwarding, Limits, Retry, Target, Upstream, path},
-    table::{Pattern, Predicate, Route, ServiceNames, Template},
+    client::{Backend, ClientPlan, Limits, Retry},
+    exchange::Forwarding,
+    filter::{
+        breaker::TimeLimit,
+        edits::{self, HeaderEdit},
+    },
+    path,
+    pattern::Pattern,
+    predicate::{Condition, ServiceNames},
+    table::Route,
+    target::{Target, Upstream},
+    template::Template,
 };
 
 type Names = Vec<Parsed<HeaderName>>;
@@ -118,7 +128,7 @@ impl Zuul {
     ) -> anyhow::Result<Route> {
         let keys: RouteKeys = match written {
             Written::Short(path) => RouteKeys { path: Some(path.clone()), ..RouteKeys::default() },
-            Written::Long(named) => Arguments { positional: Vec::new(), named: named.clone() }
+            Written::Long(named) => RawArguments { positional: Vec::new(), named: named.clone() }
                 .bind(&[], &mut Vec::new())?,
         };
         let own_path = keys
@@ -134,7 +144,7 @@ impl Zuul {
         let location = keys.url.as_deref().unwrap_or(service);
         let mut prefix_with = |written: &str| {
             let prefix = path::encode_written(written.trim_end_matches('/'));
-            filters.push(Filter::Request(RequestEdit::Prefix(Template::literal(&prefix))));
+            filters.push(Box::new(edits::prefix(Template::literal(&prefix))));
         };
         let target = match location.contains(':').then(|| uri::read(location)).transpose()? {
             None => {
@@ -144,7 +154,7 @@ impl Zuul {
                         Some(servers) => Backend::Addresses(servers),
                         None => uri::service(location)?,
                     };
-                filters.extend(self.commands.time_limit(location).map(Filter::TimeLimit));
+                self.limit_time(location, &mut filters);
                 self.balanced(backend, &own, keys.retryable)?
             }
             Some(Uri::Remote(backend, path)) => {
@@ -164,8 +174,8 @@ impl Zuul {
             }
             Some(_) => bail!("a url must begin with http://, https:// or forward:"),
         };
-        let predicates = vec![Predicate::path(&format!("{}{own_path}", self.prefix))?];
-        let mut route = Route::new(keys.id.as_deref().unwrap_or(key), predicates, filters, target);
+        let conditions = vec![Condition::path(&format!("{}{own_path}", self.prefix))?];
+        let mut route = Route::new(keys.id.as_deref().unwrap_or(key), conditions, filters, target);
         route.order = i32::from(own_path == "/**");
         Ok(route)
     }
@@ -180,32 +190,37 @@ impl Zuul {
     }
 
     fn service_route(&self, name: Option<&str>, reader: &Reader<'_>) -> anyhow::Result<Route> {
-        let under = |segment: &str| Predicate::path(&format!("{}/{segment}/**", self.prefix));
-        let (mut predicates, mut own) = (Vec::new(), Ribbon::default());
+        let under = |segment: &str| Condition::path(&format!("{}/{segment}/**", self.prefix));
+        let (mut conditions, mut own) = (Vec::new(), Ribbon::default());
         if let Some(name) = name {
-            predicates.push(under(&name.to_lowercase())?);
+            conditions.push(under(&ServiceName::new(name))?);
             own = reader.bind(&format!("{name}.ribbon"))?;
         }
-        let ignored =
-            self.ignored_services.iter().map(|glob| WildMatch::new(&glob.to_lowercase())).collect();
-        predicates.push(under("{service}")?);
-        predicates.push(Predicate::Service(ServiceNames { upper_case: false, ignored }));
+        let ignored = self
+            .ignored_services
+            .iter()
+            .map(|glob| WildMatch::new(&ServiceName::new(glob)))
+            .collect();
+        conditions.push(under("{service}")?);
+        conditions.push(Condition::Service(ServiceNames { upper_case: false, ignored }));
         let mut filters = self.filters(1, &RouteKeys::default());
-        filters.extend(self.commands.time_limit(name.unwrap_or("default")).map(Filter::TimeLimit));
+        self.limit_time(name.unwrap_or("default"), &mut filters);
         Ok(Route::new(
             "services",
-            predicates,
+            conditions,
             filters,
             self.balanced(Backend::Captured, &own, None)?,
         ))
     }
 
     /// `stripped` is how many segments of the route's own path are not sent on.
-    fn filters(&self, stripped: usize, keys: &RouteKeys) -> Vec<Filter> {
+    fn filters(&self, stripped: usize, keys: &RouteKeys) -> Filters {
         let shared = self.prefix.matches('/').count();
         let kept = if self.strip_prefix == Some(false) { shared } else { 0 };
-        let mut filters = vec![Filter::Request(RequestEdit::Strip(kept..shared + stripped))];
-        filters.extend(self.add_host_header.then_some(Filter::Request(RequestEdit::Host(None))));
+        let mut filters: Filters = vec![Box::new(edits::strip(kept..shared + stripped))];
+        if self.add_host_header {
+            filters.push(Box::new(edits::set_host(None)));
+        }
 
         let names =
             |names: &Names| names.iter().map(|Parsed(name)| name.clone()).collect::<Vec<_>>();
@@ -217,10 +232,16 @@ impl Zuul {
             header::AUTHORIZATION,
         ]);
         for name in sensitive.into_iter().chain(names(&self.ignored_headers)) {
-            filters.push(Filter::Request(RequestEdit::Header(HeaderEdit::Remove(name.clone()))));
-            filters.push(Filter::Response(ResponseEdit::Header(HeaderEdit::Remove(name))));
+            filters.push(Box::new(HeaderEdit::Remove(name.clone()).of_request()));
+            filters.push(Box::new(HeaderEdit::Remove(name).of_response()));
         }
         filters
+    }
+
+    fn limit_time(&self, command: &str, filters: &mut Filters) {
+        if let Some(limit) = self.commands.time_limit(command) {
+            filters.push(Box::new(TimeLimit(limit)));
+        }
     }
 
     fn balanced(

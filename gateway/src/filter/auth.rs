@@ -1,6 +1,6 @@
-//! `ForwardAuth`: another service decides whether a request goes on.
+//! `ForwardAuth`: another service is asked about each request, and decides whether it goes on.
 
-use axum::{body::Body, response::Response};
+use axum::body::Body;
 use http::{
     HeaderName, HeaderValue, Request,
     header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST},
@@ -8,7 +8,15 @@ use http::{
 };
 use muster_net::is_grpc;
 
-use crate::proxy::{Exchange, Refusal, Scope, Upstream, path, remove_where};
+use super::{Filter, Flow, Next};
+use crate::{
+    exchange::Exchange,
+    headers::remove_where,
+    path,
+    refusal::Refusal,
+    resources::Resources,
+    target::{Scope, Upstream},
+};
 
 const METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
 const URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
@@ -16,45 +24,62 @@ const URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
 pub(crate) struct ForwardAuth {
     pub(crate) service: Upstream,
     pub(crate) path: PathAndQuery,
-    /// The headers of the service's consent that go to the backend.
-    pub(crate) vouched: Vec<HeaderName>,
+    /// The headers that are copied from the service's response to the request.
+    pub(crate) copied: Vec<HeaderName>,
+}
+
+impl Filter for ForwardAuth {
+    /// The client gets the service's response if that refuses. If it cannot be asked, the request fails.
+    fn request<'a>(
+        &'a self,
+        exchange: &'a mut Exchange,
+        next: Next<'a>,
+    ) -> Result<Flow<'a>, Refusal> {
+        // The client must not set these itself, even in a spelling that only some backends take for the same.
+        remove_where(&mut exchange.headers, |name| {
+            let dashed = name.as_str().replace('_', "-");
+            self.copied.iter().any(|copied| copied.as_str().replace('_', "-") == dashed)
+        });
+        Ok(Flow::Await(Box::pin(async move {
+            let request = self.auth_request(next.scope, exchange)?;
+            let response = self.service.send(next.resources(), "", request).await?;
+            if !response.status().is_success() {
+                return match is_grpc(&exchange.headers) {
+                    true => Err(Refusal::Status(response.status())),
+                    false => Ok(response),
+                };
+            }
+            for name in &self.copied {
+                for value in response.headers().get_all(name) {
+                    exchange.headers.append(name, value.clone());
+                }
+            }
+            // This frees its connection for other requests.
+            drop(response);
+            next.run(exchange).await
+        })))
+    }
+
+    fn prepare(&self, resources: &Resources) {
+        self.service.prepare(resources);
+    }
+
+    fn is_guard(&self) -> bool {
+        true
+    }
 }
 
 impl ForwardAuth {
-    /// Returns the service's response if it refuses. If it cannot be asked, the request fails.
-    pub(super) async fn ask(
+    fn auth_request(
         &self,
         scope: Scope<'_>,
-        exchange: &mut Exchange,
-    ) -> Result<Option<Response>, Refusal> {
-        // The client must not vouch for itself, even in a spelling that only some backends take for the same.
-        remove_where(&mut exchange.headers, |name| {
-            let dashed = name.as_str().replace('_', "-");
-            self.vouched.iter().any(|vouched| vouched.as_str().replace('_', "-") == dashed)
-        });
-        let question = self.question(scope, exchange)?;
-        let verdict = self.service.send(scope.resources, "", question).await?;
-        if !verdict.status().is_success() {
-            return match is_grpc(&exchange.headers) {
-                true => Err(Refusal::Status(verdict.status())),
-                false => Ok(Some(verdict)),
-            };
-        }
-        for name in &self.vouched {
-            for value in verdict.headers().get_all(name) {
-                exchange.headers.append(name, value.clone());
-            }
-        }
-        Ok(None)
-    }
-
-    fn question(&self, scope: Scope<'_>, exchange: &Exchange) -> Result<Request<Body>, Refusal> {
+        exchange: &Exchange,
+    ) -> Result<Request<Body>, Refusal> {
         let mut headers = exchange.headers.clone();
         for name in [HOST, CONTENT_LENGTH, CONTENT_TYPE, CONTENT_ENCODING] {
             headers.remove(name);
         }
-        scope.via.write(&mut headers);
-        scope.table.forwarding.write(exchange, &mut headers);
+        scope.forwarding.write(exchange, &mut headers);
         // With its slashes merged, as the routes saw it.
         let mut uri = path::clean(exchange.received.path())?.into_owned();
         uri.extend(exchange.received.query().into_iter().flat_map(|query| ["?", query]));

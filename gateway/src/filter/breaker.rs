@@ -1,4 +1,5 @@
-//! `CircuitBreaker` and `Hystrix`: one of the SDK's breakers around the rest of a route, with a fallback.
+//! `CircuitBreaker` and `Hystrix`, which put one of the SDK's breakers and a fallback around the rest of a route, and
+//! the time limit that Hystrix gave Zuul's routes.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -6,7 +7,6 @@ use std::{
 };
 
 use axum::{body::Body, response::Response};
-use futures_util::future::BoxFuture;
 use http::StatusCode;
 use http_body::Body as _;
 use muster_sdk::{
@@ -14,13 +14,33 @@ use muster_sdk::{
     call::UploadTimer,
 };
 
-use super::{Filter, kept_body::KeptBody};
+use super::{Filter, Flow, Next, kept_body::KeptBody};
 use crate::{
     client::ClientsFault,
-    proxy::{Exchange, Refusal, Reply, Scope, Target},
+    exchange::Exchange,
+    refusal::{Refusal, Reply},
     resources::Resources,
-    table::Template,
+    template::Template,
 };
+
+/// How long the rest of the route may take, retries included, until the response's head.
+pub(crate) struct TimeLimit(pub(crate) Duration);
+
+impl Filter for TimeLimit {
+    fn request<'a>(
+        &'a self,
+        exchange: &'a mut Exchange,
+        next: Next<'a>,
+    ) -> Result<Flow<'a>, Refusal> {
+        let (limit, target) = (self.0, next.target);
+        Ok(Flow::Await(Box::pin(async move {
+            tokio::time::timeout(limit, next.run(exchange)).await.unwrap_or_else(|_| {
+                tracing::warn!(%target, ?limit, "no response came within Hystrix's time limit");
+                Err(Refusal::Status(StatusCode::GATEWAY_TIMEOUT))
+            })
+        })))
+    }
+}
 
 pub(crate) struct CircuitBreaker {
     pub(crate) name: Arc<str>,
@@ -44,78 +64,77 @@ pub(crate) struct BreakerTuning {
 
 impl BreakerTuning {
     pub(crate) fn builder(&self, name: &str) -> BreakerBuilder {
-        fn tune<T>(
-            builder: BreakerBuilder,
-            value: Option<T>,
-            set: fn(BreakerBuilder, T) -> BreakerBuilder,
-        ) -> BreakerBuilder {
-            value.into_iter().fold(builder, set)
+        let builder = Breaker::builder(name);
+        let builder = self.min_calls.into_iter().fold(builder, BreakerBuilder::min_calls);
+        let builder =
+            self.failure_percent.into_iter().fold(builder, BreakerBuilder::failure_percent);
+        let builder = self.open_for.into_iter().fold(builder, BreakerBuilder::open_for);
+        self.trials.into_iter().fold(builder, BreakerBuilder::trials)
+    }
+}
+
+impl Filter for CircuitBreaker {
+    fn request<'a>(
+        &'a self,
+        exchange: &'a mut Exchange,
+        next: Next<'a>,
+    ) -> Result<Flow<'a>, Refusal> {
+        // A default filter is on the fallback's route too, where it would refuse the fallback.
+        if exchange.tripped.contains(&self.name) {
+            return Ok(Flow::Continue);
         }
-        let builder = tune(Breaker::builder(name), self.min_calls, BreakerBuilder::min_calls);
-        let builder = tune(builder, self.failure_percent, BreakerBuilder::failure_percent);
-        let builder = tune(builder, self.open_for, BreakerBuilder::open_for);
-        tune(builder, self.trials, BreakerBuilder::trials)
+        Ok(Flow::Await(Box::pin(self.guard(exchange, next))))
+    }
+
+    fn prepare(&self, resources: &Resources) {
+        self.breaker(resources);
     }
 }
 
 impl CircuitBreaker {
-    pub(super) fn breaker(&self, resources: &Resources) -> &Breaker {
+    fn breaker(&self, resources: &Resources) -> &Breaker {
         self.shared.get_or_init(|| {
             let shared = resources.muster.breaker_with(self.tuning.builder(&self.name));
             shared.expect("the tuning was checked when it was read")
         })
     }
 
-    pub(super) fn guard<'a>(
-        &'a self,
-        scope: Scope<'a>,
-        rest: &'a [Filter],
-        target: &'a Target,
-        exchange: &'a mut Exchange,
-    ) -> BoxFuture<'a, Reply> {
-        Box::pin(async move {
-            let breaker = self.breaker(scope.resources).judge(|reply: &Reply| self.judge(reply));
-            let Some(fallback) = &self.fallback else {
-                let reply = breaker.call(self.attempt(scope, rest, target, exchange)).await;
-                return reply.map_err(refusal_of);
-            };
-            // The fallback gets the request as it is here.
-            let uri = exchange.with_path(&fallback.fill_path(&exchange.variables))?;
-            let (headers, kept) = (exchange.headers.clone(), &KeptBody::new(&mut exchange.body));
-            // The attempt is over before the fallback begins, but the compiler cannot see that.
-            let exchange = &tokio::sync::Mutex::new(exchange);
-            let attempt = async { self.attempt(scope, rest, target, *exchange.lock().await).await };
-            let fall_back = |failure| async move {
-                let (refusal, mut exchange) = (refusal_of(failure), exchange.lock().await);
-                let body = kept.again();
-                let is_lost = body.is_none();
-                exchange.body = body.unwrap_or_else(KeptBody::lost);
-                (exchange.target, exchange.headers) = (uri, headers);
-                exchange.tripped.push(self.name.clone());
-                match scope.forward(&mut exchange).await {
-                    // It was a controller in the Spring application, and a 404 would hide the failure.
-                    Err(Refusal::NoRoute) => Err(refusal),
-                    Err(_) if is_lost => Err(refusal),
-                    reply => reply,
-                }
-            };
-            breaker.call_or(attempt, fall_back).await
-        })
+    async fn guard(&self, exchange: &mut Exchange, next: Next<'_>) -> Reply {
+        let breaker = self.breaker(next.resources()).judge(|reply: &Reply| self.judge(reply));
+        let Some(fallback) = &self.fallback else {
+            let reply = breaker.call(self.attempt(exchange, next)).await;
+            return reply.map_err(refusal_of);
+        };
+        // The fallback gets the request as it is here.
+        let uri = exchange.with_path(&fallback.fill_path(&exchange.variables))?;
+        let (headers, kept) = (exchange.headers.clone(), &KeptBody::new(&mut exchange.body));
+        // The attempt is over before the fallback begins, but the compiler cannot see that.
+        let exchange = &tokio::sync::Mutex::new(exchange);
+        let attempt = async { self.attempt(*exchange.lock().await, next).await };
+        let fall_back = |failure| async move {
+            let (refusal, mut exchange) = (refusal_of(failure), exchange.lock().await);
+            let body = kept.again();
+            let is_lost = body.is_none();
+            exchange.body = body.unwrap_or_else(KeptBody::lost);
+            (exchange.target, exchange.headers) = (uri, headers);
+            exchange.tripped.push(self.name.clone());
+            match next.scope.router.forward(next.resources(), &mut exchange).await {
+                // The fallback was a controller in the Spring application, and a 404 would hide the failure.
+                Err(Refusal::NoRoute) => Err(refusal),
+                Err(_) if is_lost => Err(refusal),
+                reply => reply,
+            }
+        };
+        breaker.call_or(attempt, fall_back).await
     }
 
-    async fn attempt(
-        &self,
-        scope: Scope<'_>,
-        rest: &[Filter],
-        target: &Target,
-        exchange: &mut Exchange,
-    ) -> Reply {
+    async fn attempt(&self, exchange: &mut Exchange, next: Next<'_>) -> Reply {
         let upload = self.tuning.time_limit.filter(|_| !exchange.body.is_end_stream()).map(|_| {
             let timer = UploadTimer::default();
             exchange.body = Body::new(timer.time(std::mem::take(&mut exchange.body)));
             timer
         });
-        let reply = super::run(scope, rest, target, exchange);
+        let reply = next.run(exchange);
         // Not the breaker's own timeout, which would become a deadline for the response's body too.
         let response = match self.tuning.time_limit {
             Some(limit) => tokio::time::timeout(limit, reply).await.map_err(|_| match upload

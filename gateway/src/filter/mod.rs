@@ -1,176 +1,128 @@
 //! What a route does to a request on its way in, in order, and to the response on its way out, in reverse.
+//!
+//! A filter is a plain call. Only one that must wait, or that wraps the rest of the route, returns a boxed future.
 
-mod auth;
-mod breaker;
+pub(crate) mod auth;
+pub(crate) mod breaker;
+pub(crate) mod edits;
 mod kept_body;
-mod rate_limit;
-mod redirect;
-mod request;
-mod response;
+pub(crate) mod rate_limit;
 
-use std::time::Duration;
+use std::any::Any;
 
-use axum::{body::Body, response::Response};
-use bytes::Bytes;
+use axum::response::Response;
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header::CONTENT_TYPE};
 
-pub(crate) use self::{
-    auth::ForwardAuth,
-    breaker::{BreakerTuning, CircuitBreaker},
-    rate_limit::{Allowance, LimitKey, RateLimit},
-    redirect::Redirect,
-    request::RequestEdit,
-    response::{Keep, ResponseEdit},
-};
 use crate::{
-    proxy::{Exchange, Refusal, Reply, Scope, Target},
+    exchange::Exchange,
+    refusal::{Refusal, Reply},
     resources::Resources,
-    table::{Template, Variable},
+    target::{Scope, Target},
 };
 
-pub(crate) enum Filter {
-    Request(RequestEdit),
-    Response(ResponseEdit),
-    /// Answers in place of the filters after it and the target.
-    Reply {
-        status: StatusCode,
-        content_type: HeaderValue,
-        body: Bytes,
-    },
-    Redirect(Redirect),
-    RateLimit(RateLimit),
-    Auth(ForwardAuth),
-    /// Guards the filters after it and the target.
-    Breaker(CircuitBreaker),
-    /// How long the filters after it and the target may take, retries included, until the response's head.
-    TimeLimit(Duration),
-}
-
-/// A header's value.
-pub(crate) enum Text {
-    Fixed(HeaderValue),
-    Filled(Template),
-}
-
-pub(crate) enum HeaderEdit {
-    Add(HeaderName, Text),
-    /// Adds it unless the header has a value that is not blank.
-    AddIfMissing(HeaderName, Text),
-    Set(HeaderName, Text),
-    Remove(HeaderName),
-}
-
-impl Filter {
-    pub(crate) fn prepare(&self, resources: &Resources) {
-        match self {
-            Self::RateLimit(limit) => _ = limit.limiter(resources),
-            Self::Auth(auth) => auth.service.prepare(resources),
-            Self::Breaker(breaker) => _ = breaker.breaker(resources),
-            Self::Request(_)
-            | Self::Response(_)
-            | Self::Reply { .. }
-            | Self::Redirect(_)
-            | Self::TimeLimit(_) => {}
-        }
-    }
-}
-
-pub(crate) async fn run(
-    scope: Scope<'_>,
-    filters: &[Filter],
-    target: &Target,
-    exchange: &mut Exchange,
-) -> Reply {
-    let mut passed = 0;
-    let mut response = loop {
-        let Some(filter) = filters.get(passed) else { break target.answer(scope, exchange).await? };
-        passed += 1;
-        match filter {
-            Filter::Request(edit) => edit.apply(exchange)?,
-            Filter::Response(_) => {}
-            Filter::RateLimit(limit) => limit.admit(scope.resources, exchange)?,
-            Filter::Reply { status, content_type, body } => {
-                let mut response = Response::new(Body::from(body.clone()));
-                *response.status_mut() = *status;
-                response.headers_mut().insert(CONTENT_TYPE, content_type.clone());
-                break response;
-            }
-            Filter::Redirect(redirect) => break redirect.answer(exchange)?,
-            Filter::TimeLimit(limit) => {
-                break run_within(*limit, scope, &filters[passed..], target, exchange).await?;
-            }
-            Filter::Auth(auth) => {
-                if let Some(refusal) = Box::pin(auth.ask(scope, exchange)).await? {
-                    break refusal;
-                }
-            }
-            // A default filter is on the fallback's route too, where it would refuse the fallback.
-            Filter::Breaker(breaker) if exchange.tripped.contains(&breaker.name) => {}
-            Filter::Breaker(breaker) => {
-                break breaker.guard(scope, &filters[passed..], target, exchange).await?;
-            }
-        }
-    };
-    for filter in filters[..passed].iter().rev() {
-        if let Filter::Response(edit) = filter {
-            edit.apply(&mut response, &exchange.variables)?;
-        }
-    }
-    Ok(response)
-}
-
-fn run_within<'a>(
-    limit: Duration,
-    scope: Scope<'a>,
-    filters: &'a [Filter],
-    target: &'a Target,
-    exchange: &'a mut Exchange,
-) -> BoxFuture<'a, Reply> {
-    Box::pin(async move {
-        let reply = tokio::time::timeout(limit, run(scope, filters, target, exchange)).await;
-        reply.unwrap_or_else(|_| {
-            tracing::warn!(%target, ?limit, "no response came within Hystrix's time limit");
-            Err(Refusal::Status(StatusCode::GATEWAY_TIMEOUT))
-        })
-    })
-}
-
-impl Text {
-    pub(crate) fn new(template: Template) -> anyhow::Result<Self> {
-        let fixed = HeaderValue::try_from(template.fill(&[], |_| "".into()).into_bytes())?;
-        Ok(if template.as_literal().is_some() {
-            Self::Fixed(fixed)
-        } else {
-            Self::Filled(template)
-        })
+/// A step of a route. For one that only changes the request or the response, see [`on_request`] and [`on_response`].
+///
+/// A filter is built again for each reload, and a gateway may build one for each of its threads. So state that must
+/// outlast a reload belongs in a [`Cached`](crate::Cached), and state for the whole process in the filter's factory.
+pub trait Filter: Any + Send + Sync {
+    /// Changes, answers or refuses a request. `next` is the rest of the route.
+    fn request<'a>(
+        &'a self,
+        _exchange: &'a mut Exchange,
+        _next: Next<'a>,
+    ) -> Result<Flow<'a>, Refusal> {
+        Ok(Flow::Continue)
     }
 
-    /// A variable with a line break in it is refused.
-    fn fill(&self, variables: &[Variable]) -> Result<HeaderValue, Refusal> {
-        match self {
-            Self::Fixed(value) => Ok(value.clone()),
-            Self::Filled(template) => {
-                let text = template.fill(variables, |variable| variable.text.as_str().into());
-                text.into_bytes().try_into().map_err(|_| Refusal::BAD_REQUEST)
-            }
-        }
-    }
-}
-
-impl HeaderEdit {
-    fn apply(&self, headers: &mut HeaderMap, variables: &[Variable]) -> Result<(), Refusal> {
-        match self {
-            Self::Add(name, value) => _ = headers.append(name, value.fill(variables)?),
-            Self::AddIfMissing(name, value) => {
-                if headers.get_all(name).iter().all(|line| line.as_bytes().trim_ascii().is_empty())
-                {
-                    headers.append(name, value.fill(variables)?);
-                }
-            }
-            Self::Set(name, value) => _ = headers.insert(name, value.fill(variables)?),
-            Self::Remove(name) => _ = headers.remove(name),
-        }
+    /// Changes the response to a request that this filter has seen. It is not called for a [`Refusal`].
+    fn response(&self, _exchange: &Exchange, _response: &mut Response) -> Result<(), Refusal> {
         Ok(())
     }
+
+    /// Called when the filter's routes are accepted, though a request may come first. Get each
+    /// [`Cached`](crate::Cached) here, while the previous routes still have it.
+    fn prepare(&self, _resources: &Resources) {}
+
+    /// Whether it decides who may pass. The routes for every service then never take its route's requests.
+    fn is_guard(&self) -> bool {
+        false
+    }
+}
+
+/// What becomes of a request after a [`Filter`].
+#[expect(missing_debug_implementations, reason = "a future has none")]
+pub enum Flow<'a> {
+    /// It goes on to the rest of the route.
+    Continue,
+    /// It gets this response.
+    Respond(Response),
+    /// It gets this future's reply, which may come from [`Next::run`].
+    Await(BoxFuture<'a, Reply>),
+}
+
+/// The filters after the current one, and the route's target.
+#[derive(Clone, Copy)]
+#[expect(missing_debug_implementations, reason = "filters have none")]
+pub struct Next<'a> {
+    pub(crate) filters: &'a [Box<dyn Filter>],
+    pub(crate) target: &'a Target,
+    pub(crate) scope: Scope<'a>,
+}
+
+impl<'a> Next<'a> {
+    /// What the gateway keeps across reloads.
+    pub fn resources(self) -> &'a Resources {
+        self.scope.resources
+    }
+
+    /// Takes the request through the rest of the route.
+    pub async fn run(self, exchange: &mut Exchange) -> Reply {
+        let mut passed = 0;
+        let mut response = loop {
+            let Some(filter) = self.filters.get(passed) else {
+                break self.target.answer(self.scope, exchange).await?;
+            };
+            passed += 1;
+            match filter.request(exchange, Self { filters: &self.filters[passed..], ..self })? {
+                Flow::Continue => {}
+                Flow::Respond(response) => break response,
+                Flow::Await(reply) => break reply.await?,
+            }
+        };
+        for filter in self.filters[..passed].iter().rev() {
+            filter.response(exchange, &mut response)?;
+        }
+        Ok(response)
+    }
+}
+
+/// A filter that changes or refuses each request.
+pub fn on_request(
+    edit: impl Fn(&mut Exchange) -> Result<(), Refusal> + Send + Sync + 'static,
+) -> impl Filter {
+    struct OnRequest<F>(F);
+
+    impl<F: Fn(&mut Exchange) -> Result<(), Refusal> + Send + Sync + 'static> Filter for OnRequest<F> {
+        fn request(&self, exchange: &mut Exchange, _: Next<'_>) -> Result<Flow<'_>, Refusal> {
+            self.0(exchange).map(|()| Flow::Continue)
+        }
+    }
+    OnRequest(edit)
+}
+
+/// A filter that changes each response.
+pub fn on_response(
+    edit: impl Fn(&Exchange, &mut Response) -> Result<(), Refusal> + Send + Sync + 'static,
+) -> impl Filter {
+    struct OnResponse<F>(F);
+
+    impl<F> Filter for OnResponse<F>
+    where
+        F: Fn(&Exchange, &mut Response) -> Result<(), Refusal> + Send + Sync + 'static,
+    {
+        fn response(&self, exchange: &Exchange, response: &mut Response) -> Result<(), Refusal> {
+            self.0(exchange, response)
+        }
+    }
+    OnResponse(edit)
 }

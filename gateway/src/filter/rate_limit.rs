@@ -8,19 +8,26 @@ use muster_sdk::{
     rate_limit::{Rate, RateLimiter},
 };
 
+use super::{Filter, Flow, Next};
 use crate::{
-    proxy::{Exchange, Refusal},
-    resources::{Resources, Slot},
+    exchange::Exchange,
+    refusal::Refusal,
+    resources::{Cached, Resources},
 };
 
+const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+const RATE: HeaderName = HeaderName::from_static("x-ratelimit-replenish-rate");
+const CAPACITY: HeaderName = HeaderName::from_static("x-ratelimit-burst-capacity");
+const COST: HeaderName = HeaderName::from_static("x-ratelimit-requested-tokens");
+
 pub(crate) struct RateLimit {
-    pub(crate) slot: Slot<Allowance, RateLimiter<u64>>,
+    pub(crate) limiter: Cached<Allowance, RateLimiter<u64>>,
     pub(crate) status: StatusCode,
     /// The answer to a request that has no key. Without one it is let through.
     pub(crate) keyless_status: Option<StatusCode>,
 }
 
-/// A reload that leaves this as it is hands out no fresh burst.
+/// A reload that leaves this as it is keeps the counts.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Allowance {
     pub(crate) route: Arc<str>,
@@ -67,17 +74,19 @@ impl Allowance {
 }
 
 impl RateLimit {
-    pub(super) fn limiter(&self, resources: &Resources) -> &RateLimiter<u64> {
-        self.slot
-            .get(&resources.limiters, |it| it.build().expect("it was checked when it was read"))
+    fn limiter(&self, resources: &Resources) -> &RateLimiter<u64> {
+        self.limiter.get(resources, |it| it.build().expect("it was checked when it was read"))
+    }
+}
+
+impl Filter for RateLimit {
+    fn prepare(&self, resources: &Resources) {
+        self.limiter(resources);
     }
 
-    pub(super) fn admit(
-        &self,
-        resources: &Resources,
-        exchange: &mut Exchange,
-    ) -> Result<(), Refusal> {
-        let Allowance { key, replenish, capacity, cost, .. } = &self.slot.key;
+    fn request(&self, exchange: &mut Exchange, next: Next<'_>) -> Result<Flow<'_>, Refusal> {
+        let resources = next.resources();
+        let Allowance { key, replenish, capacity, cost, .. } = &self.limiter.key;
         let key = match (key, exchange.client) {
             (LimitKey::Route, _) => 0,
             (LimitKey::Address, IpAddr::V4(address)) => address.to_bits().into(),
@@ -88,25 +97,27 @@ impl RateLimit {
             (LimitKey::Header(name), _) => {
                 match exchange.headers.get(name).filter(|it| !it.is_empty()) {
                     Some(value) => resources.hasher.hash_one(value),
-                    None => return self.keyless_status.map(Refusal::Status).map_or(Ok(()), Err),
+                    None => {
+                        return self
+                            .keyless_status
+                            .map(Refusal::Status)
+                            .map_or(Ok(Flow::Continue), Err);
+                    }
                 }
             }
         };
         let limiter = self.limiter(resources);
         let admitted = limiter.try_acquire_for(&key);
         let figures = [
-            (
-                const { HeaderName::from_static("x-ratelimit-remaining") },
-                limiter.available_for(&key) * cost,
-            ),
-            (const { HeaderName::from_static("x-ratelimit-replenish-rate") }, *replenish),
-            (const { HeaderName::from_static("x-ratelimit-burst-capacity") }, *capacity),
-            (const { HeaderName::from_static("x-ratelimit-requested-tokens") }, *cost),
+            (REMAINING, limiter.available_for(&key) * cost),
+            (RATE, *replenish),
+            (CAPACITY, *capacity),
+            (COST, *cost),
         ];
-        exchange.notes.extend(figures.map(|(name, figure)| (name, figure.into())));
-        admitted.map_err(|limited| {
+        exchange.response_headers.extend(figures.map(|(name, figure)| (name, figure.into())));
+        admitted.map(|()| Flow::Continue).map_err(|limited| {
             let seconds = limited.retry_after().map(|wait| wait.as_secs_f64().ceil() as u64);
-            exchange.notes.extend(seconds.map(|seconds| (RETRY_AFTER, seconds.into())));
+            exchange.response_headers.extend(seconds.map(|seconds| (RETRY_AFTER, seconds.into())));
             Refusal::Status(self.status)
         })
     }

@@ -2,7 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::{Facts, Pattern, Predicate, Route};
+use super::Route;
+use crate::{
+    pattern::Pattern,
+    predicate::{Condition, RequestHead},
+};
 
 /// Patterns are indexed this deep, which bounds the recursion.
 const MAX_DEPTH: usize = 32;
@@ -24,11 +28,11 @@ impl Index {
     pub(super) fn of(routes: &[Route]) -> Self {
         let mut index = Self::default();
         for (place, route) in routes.iter().enumerate() {
-            let first = |patterns: fn(&Predicate) -> Option<&[Pattern]>| {
-                route.predicates.iter().find_map(patterns)
+            let first = |patterns: fn(&Condition) -> Option<&[Pattern]>| {
+                route.conditions.iter().find_map(patterns)
             };
-            let paths = keys(first(Predicate::path_patterns), Pattern::leading_steps);
-            for host in keys(first(Predicate::host_patterns), Pattern::trailing_steps) {
+            let paths = keys(first(Condition::path_patterns), Pattern::leading_steps);
+            for host in keys(first(Condition::host_patterns), Pattern::trailing_steps) {
                 let by_path = index.hosts.at(&host);
                 for path in &paths {
                     let places = by_path.at(path);
@@ -41,10 +45,10 @@ impl Index {
         index
     }
 
-    /// Shows `visit` lists of places, each in rising order, which include every route that could match.
-    pub(super) fn candidates(&self, facts: &Facts<'_>, visit: &mut impl FnMut(&[usize])) {
-        self.hosts.walk(facts.host.rsplit('.'), &mut |by_path| {
-            by_path.walk(facts.path.iter().map(AsRef::as_ref), &mut |places| visit(places));
+    /// Calls `visit` with lists of routes, as rising indexes, which include every route that could match.
+    pub(super) fn candidates(&self, request: &RequestHead<'_>, visit: &mut impl FnMut(&[usize])) {
+        self.hosts.walk(request.host.rsplit('.'), &mut |by_path| {
+            by_path.walk(request.path.iter().map(AsRef::as_ref), &mut |places| visit(places));
         });
     }
 }

@@ -1,9 +1,6 @@
-//! The routes, and finding the one for a request.
+//! The table of routes, which finds the route and the CORS rule for a request. A reload replaces it as a whole.
 
 mod index;
-mod pattern;
-mod predicate;
-mod template;
 
 use std::{
     collections::HashMap,
@@ -15,23 +12,21 @@ use http::StatusCode;
 use prometheus_client::metrics::counter::Counter;
 
 use self::index::Index;
-pub(crate) use self::{
-    pattern::{Pattern, Variable},
-    predicate::{Facts, Predicate, ServiceNames, Weight, Whole},
-    template::Template,
-};
 use crate::{
     cors::Cors,
+    exchange::Forwarding,
     filter::Filter,
-    proxy::{Forwarding, Target},
+    pattern::{Pattern, Variable},
+    predicate::{Condition, RequestHead, Weight},
     resources::Resources,
+    target::Target,
 };
 
 pub(crate) struct Route {
     pub(crate) id: Arc<str>,
     pub(crate) order: i32,
-    pub(crate) predicates: Vec<Predicate>,
-    pub(crate) filters: Vec<Filter>,
+    pub(crate) conditions: Vec<Condition>,
+    pub(crate) filters: Vec<Box<dyn Filter>>,
     pub(crate) target: Target,
     pub(crate) cors: Option<Cors>,
     /// Whether it only stands for the lack of a route, as the folder `static` does.
@@ -60,7 +55,7 @@ pub(crate) struct Table {
 /// What a table says about a request.
 #[derive(Default)]
 pub(crate) struct Found<'a> {
-    /// With the variables that its predicates captured.
+    /// With the variables that its conditions captured.
     pub(crate) route: Option<(&'a Route, Vec<Variable>)>,
     pub(crate) cors: Option<&'a Cors>,
     is_hidden: bool,
@@ -85,15 +80,15 @@ impl Found<'_> {
 impl Route {
     pub(crate) fn new(
         id: &str,
-        predicates: Vec<Predicate>,
-        filters: Vec<Filter>,
+        conditions: Vec<Condition>,
+        filters: Vec<Box<dyn Filter>>,
         target: Target,
     ) -> Self {
         let (id, counters) = (id.into(), Default::default());
         Self {
             id,
             order: 0,
-            predicates,
+            conditions,
             filters,
             target,
             cors: None,
@@ -103,13 +98,13 @@ impl Route {
     }
 
     pub(crate) fn paths(&self) -> Vec<&str> {
-        let patterns = self.predicates.iter().filter_map(Predicate::path_patterns);
+        let patterns = self.conditions.iter().filter_map(Condition::path_patterns);
         patterns.flatten().map(Pattern::as_str).collect()
     }
 
     /// Whether it takes every request that reaches it.
     pub(crate) fn is_catch_all(&self) -> bool {
-        self.predicates.len() == 1 && self.paths().contains(&"/**")
+        self.conditions.len() == 1 && self.paths().contains(&"/**")
     }
 
     pub(crate) fn count(&self, status: StatusCode, resources: &Resources) {
@@ -128,8 +123,8 @@ impl Route {
 impl Table {
     pub(crate) fn set_routes(&mut self, mut routes: Vec<Route>) {
         let mut groups: HashMap<String, Vec<&mut Weight>> = HashMap::new();
-        for predicate in routes.iter_mut().flat_map(|route| &mut route.predicates) {
-            if let Predicate::Weight(weight) = predicate {
+        for condition in routes.iter_mut().flat_map(|route| &mut route.conditions) {
+            if let Condition::Weight(weight) = condition {
                 groups.entry(weight.group.clone()).or_default().push(weight);
             }
         }
@@ -142,29 +137,29 @@ impl Table {
         &self.routes
     }
 
-    pub(crate) fn find(&self, mut facts: Facts<'_>) -> Found<'_> {
-        match facts.path.split_at_checked(self.base.len()) {
-            Some((base, rest)) if base == self.base => facts.path = rest,
+    pub(crate) fn find(&self, mut request: RequestHead<'_>) -> Found<'_> {
+        match request.path.split_at_checked(self.base.len()) {
+            Some((base, rest)) if base == self.base => request.path = rest,
             _ => return Found::default(),
         }
-        let applies = |pattern: &Pattern| pattern.matches_path(facts.path, true, &mut Vec::new());
+        let applies = |pattern: &Pattern| pattern.matches_path(request.path, true, &mut Vec::new());
         let is_hidden = self.hidden.iter().any(applies);
-        let route = if is_hidden { None } else { self.first_route(&facts) };
+        let route = if is_hidden { None } else { self.first_route(&request) };
         let own_cors = route.as_ref().and_then(|(route, _)| route.cors.as_ref());
         let global_cors = || self.cors.iter().find(|(it, _)| applies(it)).map(|(_, cors)| cors);
         Found { cors: own_cors.or_else(global_cors), route, is_hidden }
     }
 
-    /// The first route whose predicates all hold, and the variables that they captured.
-    fn first_route(&self, facts: &Facts<'_>) -> Option<(&Route, Vec<Variable>)> {
+    /// The first route whose conditions all match, and the variables that they captured.
+    fn first_route(&self, request: &RequestHead<'_>) -> Option<(&Route, Vec<Variable>)> {
         let mut best: Option<(usize, Vec<Variable>)> = None;
-        self.index.candidates(facts, &mut |places| {
+        self.index.candidates(request, &mut |places| {
             let limit = best.as_ref().map_or(usize::MAX, |(place, _)| *place);
             let found = places.iter().take_while(|&&place| place < limit).find_map(|&place| {
                 let mut variables = Vec::new();
-                let mut predicates = self.routes[place].predicates.iter();
-                predicates
-                    .all(|predicate| predicate.holds(facts, &mut variables))
+                let mut conditions = self.routes[place].conditions.iter();
+                conditions
+                    .all(|condition| condition.matches(request, &mut variables))
                     .then_some((place, variables))
             });
             if found.is_some() {
@@ -176,7 +171,7 @@ impl Table {
 
     /// Takes over the connections and counts of the table before it, which must still exist, and starts to follow the
     /// services that are new.
-    pub(crate) fn adopt(&self, resources: &Resources) {
+    pub(crate) fn activate(&self, resources: &Resources) {
         for route in &self.routes {
             route.target.prepare(resources);
             route.filters.iter().for_each(|filter| filter.prepare(resources));

@@ -6,7 +6,6 @@ mod proxies;
 mod reload;
 mod route_files;
 mod separators;
-mod service_routes;
 mod spring_file;
 mod streams;
 mod support;

@@ -1,6 +1,6 @@
-//! Handing a request to the SDK's client, and its response back.
+//! A backend as a route's target. The request goes to the SDK's client, and a WebSocket is then tunnelled.
 
-use std::{fmt, sync::OnceLock, time::Duration};
+use std::{fmt, sync::OnceLock};
 
 use axum::{body::Body, response::Response};
 use futures_util::{
@@ -14,62 +14,23 @@ use http::{
 use http_body::Body as _;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use muster_net::{Address, is_grpc};
+use muster_net::is_grpc;
 use muster_proto::SERVER_MARK;
-use muster_sdk::{
-    call::{CallOptions, ClientBuilder},
-    discovery::Roster,
-    http::HttpClient,
-    retry::Backoff,
-};
+use muster_sdk::{call::CallOptions, discovery::Roster, http::HttpClient};
 
-use super::{Exchange, Refusal, Reply, Scope, headers};
+use super::Scope;
 use crate::{
-    client::Client,
-    resources::{Resources, Slot},
-    services::Wanted,
+    client::{Backend, Client, ClientPlan},
+    exchange::Exchange,
+    headers,
+    refusal::{Refusal, Reply},
+    resources::{Cached, Resources},
+    services::Subscription,
 };
-
-/// What is kept of an upload on a route that does not retry: enough for one that a closed connection began to read.
-const FAILOVER_BUFFER: usize = 256 << 10;
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Backend {
-    /// In lower case.
-    Service(String),
-    Addresses(Vec<Address>),
-    /// The service that the route's last variable names.
-    Captured,
-}
-
-/// `None` leaves the SDK's time to connect, and no limit on the wait for a response's head.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Limits {
-    pub(crate) connect: Option<Duration>,
-    pub(crate) response: Option<Duration>,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Retry {
-    pub(crate) retries: u16,
-    pub(crate) methods: Vec<Method>,
-    /// From 400 to 599.
-    pub(crate) statuses: Vec<StatusCode>,
-    /// The first wait, its factor, and the longest.
-    pub(crate) backoff: (Duration, u16, Duration),
-}
-
-/// Routes with equal plans share a client, and so its connections and what it knows of the instances.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct ClientPlan {
-    pub(crate) backend: Backend,
-    pub(crate) limits: Limits,
-    pub(crate) retry: Option<Retry>,
-}
 
 pub(crate) struct Upstream {
-    client: Slot<ClientPlan, Client>,
-    services: OnceLock<Wanted>,
+    client: Cached<ClientPlan, Client>,
+    services: OnceLock<Subscription>,
     /// The `Host` of a URL on its scheme's own port, which some servers want without the number.
     bare_host: Option<HeaderValue>,
 }
@@ -78,43 +39,18 @@ impl ClientPlan {
     /// `captured` is the service's name, if the route leaves that to the request.
     fn build(&self, resources: &Resources, captured: &str) -> Client {
         let builder = match &self.backend {
-            Backend::Service(name) => resources.muster.http(name),
+            Backend::Service(name) => resources.muster.http(name.as_str()),
             Backend::Addresses(addresses) => {
                 HttpClient::builder(&addresses[0].to_string(), Roster::fixed(addresses.clone()))
                     .tls(resources.tls.clone())
                     .config(resources.muster.config())
             }
-            // A server that joins under this name reaches the balancer before it ends the route.
+            // If a Muster server registers under this name, the balancer may hear of it before the route is withdrawn.
             Backend::Captured => resources.muster.http(captured).balance(|balancer| {
                 balancer.filter(|instance| !instance.metadata.contains_key(SERVER_MARK))
             }),
         };
-        Client::new(self.set_up(builder), &resources.waiting)
-    }
-
-    fn set_up(&self, builder: ClientBuilder<HttpClient>) -> HttpClient {
-        let mut builder = builder
-            .breaker(None)
-            .bulkhead(None)
-            .timeout(Duration::ZERO)
-            .attempt_timeout(self.limits.response.unwrap_or_default());
-        if let Some(limit) = self.limits.connect {
-            builder = builder.connect_timeout(limit);
-        }
-        let Some(Retry { retries, statuses, backoff: (first, factor, longest), .. }) = &self.retry
-        else {
-            return builder.attempts(1).replay_buffer(FAILOVER_BUFFER).client();
-        };
-        let backoff = match factor {
-            _ if first.is_zero() => Backoff::none(),
-            0 | 1 => Backoff::fixed(*first),
-            _ => Backoff::exponential(*first, f64::from(*factor), *longest),
-        };
-        builder
-            .attempts(u32::from(*retries) + 1)
-            .retry_statuses(statuses.clone())
-            .backoff(backoff)
-            .client()
+        Client::new(builder, self, &resources.waiting)
     }
 }
 
@@ -127,18 +63,18 @@ impl Upstream {
             }
             _ => None,
         };
-        Self { client: Slot::new(plan), services: OnceLock::new(), bare_host }
+        Self { client: Cached::new(plan), services: OnceLock::new(), bare_host }
     }
 
     pub(crate) fn prepare(&self, resources: &Resources) {
         match self.client.key.backend {
-            Backend::Captured => _ = self.services.get_or_init(|| resources.services.want()),
+            Backend::Captured => _ = self.services.get_or_init(|| resources.services.subscribe()),
             _ => _ = self.client(resources),
         }
     }
 
     fn client(&self, resources: &Resources) -> &Client {
-        self.client.get(&resources.clients, |plan| plan.build(resources, ""))
+        self.client.get(resources, |plan| plan.build(resources, ""))
     }
 
     /// Sends a request, and returns the response without its connection's headers. A `Host` in it is kept.
@@ -157,12 +93,9 @@ impl Upstream {
             .reconnecting(method.is_safe());
         let plan = &self.client.key;
         let sent = if plan.backend == Backend::Captured {
-            let name = captured.to_lowercase();
-            let build = || (resources.muster.discover(&name), plan.build(resources, &name));
-            let client = resources.services.client(&name, plan, build);
-            client
-                .map_err(|why| Refusal::Unavailable(format!("cannot call {name:?}: {why}")))
-                .and_then(|client| client.send(request, options))
+            let build = || (resources.muster.discover(captured), plan.build(resources, captured));
+            let client = resources.services.client(captured, plan, build);
+            client.map_err(Refusal::from).and_then(|client| client.send(request, options))
         } else {
             self.client(resources).send(request, options)
         };
@@ -176,8 +109,9 @@ impl Upstream {
             if upgrade.is_some() {
                 announce_websocket(request.headers_mut());
             }
-            let captured = exchange.variables.last().map_or("", |variable| &variable.text);
-            self.send(scope.resources, captured, request)
+            let captured =
+                exchange.variables.last().and_then(|variable| variable.service.as_deref());
+            self.send(scope.resources, captured.unwrap_or_default(), request)
         };
         let mut response = response.await?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
@@ -190,7 +124,7 @@ impl Upstream {
 
 fn request_of(scope: Scope<'_>, exchange: &mut Exchange) -> Request<Body> {
     let mut headers = std::mem::take(&mut exchange.headers);
-    scope.table.forwarding.write(exchange, &mut headers);
+    scope.forwarding.write(exchange, &mut headers);
     if !exchange.keeps_host {
         headers.remove(HOST);
     }
@@ -237,7 +171,7 @@ fn tunnel(resources: &Resources, client: OnUpgrade, response: &mut Response) {
         let Ok((client, backend)) = tokio::try_join!(client, backend) else { return };
         let (mut client, mut backend) = (TokioIo::new(client), TokioIo::new(backend));
         if let Err(error) = tokio::io::copy_bidirectional(&mut client, &mut backend).await {
-            tracing::debug!(%error, "a WebSocket broke off");
+            tracing::debug!(%error, "a WebSocket failed");
         }
     }));
 }

@@ -1,19 +1,22 @@
-//! Spring's patterns for paths and hosts: `*`, `?`, `**`, `{name}`, `{name:regex}` and `{*name}`.
+//! Spring's patterns for paths and hosts (`*`, `?`, `**`, `{name}`, `{name:regex}` and `{*name}`), and regular
+//! expressions that must match a whole value, as Java's do.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, str::FromStr, sync::Arc};
 
 use anyhow::{Context, bail, ensure};
+use muster_proto::ServiceName;
 use regex_lite::Regex;
 
-use crate::proxy::path::encode_segments;
+use crate::path::encode_segments;
 
 /// What a pattern captured, decoded.
-#[derive(Debug, PartialEq)]
 pub(crate) struct Variable {
     pub(crate) name: Arc<str>,
     pub(crate) text: String,
     /// For `{*name}`, the text as a path, in which a slash within a segment is still an escape.
     pub(crate) encoded: Option<String>,
+    /// On a route for every service, the service that the text names.
+    pub(crate) service: Option<ServiceName>,
 }
 
 pub(crate) struct Pattern {
@@ -74,12 +77,12 @@ impl Pattern {
     }
 
     /// The segments that every match begins with. `None` stands for any one.
-    pub(super) fn leading_steps(&self) -> Vec<Option<&str>> {
+    pub(crate) fn leading_steps(&self) -> Vec<Option<&str>> {
         self.parts.iter().map_while(Part::step).collect()
     }
 
     /// The same from the other end.
-    pub(super) fn trailing_steps(&self) -> Vec<Option<&str>> {
+    pub(crate) fn trailing_steps(&self) -> Vec<Option<&str>> {
         self.parts.iter().rev().map_while(Part::step).collect()
     }
 
@@ -95,7 +98,7 @@ impl Pattern {
     }
 
     /// Adds to `variables` only if it matches.
-    pub(super) fn matches(
+    pub(crate) fn matches(
         &self,
         segments: &[impl AsRef<str>],
         variables: &mut Vec<Variable>,
@@ -116,7 +119,7 @@ impl Pattern {
                     let rest = &segments[segment..];
                     let text = rest.iter().flat_map(|it| ["/", it.as_ref()]).collect();
                     let encoded = Some(encode_segments(rest));
-                    variables.push(Variable { name: name.clone(), text, encoded });
+                    variables.push(Variable { name: name.clone(), text, encoded, service: None });
                     return true;
                 }
                 (Some(one), Some(text)) if one.matches(text.as_ref(), variables) => {
@@ -194,7 +197,8 @@ impl Part {
 
     fn matches(&self, segment: &str, variables: &mut Vec<Variable>) -> bool {
         let mut capture = |name: &Arc<str>, text: &str| {
-            variables.push(Variable { name: name.clone(), text: text.to_owned(), encoded: None });
+            let (name, text) = (name.clone(), text.to_owned());
+            variables.push(Variable { name, text, encoded: None, service: None });
         };
         match self {
             Self::Literal(text) => text == segment,
@@ -211,5 +215,24 @@ impl Part {
             }),
             Self::Any | Self::Many | Self::Rest(_) => true,
         }
+    }
+}
+
+/// A regular expression that must match all of a value.
+pub(crate) struct FullMatch(Regex);
+
+impl FullMatch {
+    pub(crate) fn matches(&self, text: &str) -> bool {
+        self.0.is_match(text)
+    }
+}
+
+impl FromStr for FullMatch {
+    type Err = regex_lite::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // Alone first, so that it cannot close the group that it is put in.
+        Regex::new(text)?;
+        Regex::new(&format!(r"\A(?:{text})\z")).map(Self)
     }
 }

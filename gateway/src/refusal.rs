@@ -1,4 +1,5 @@
-//! The answers that the gateway gives for itself.
+//! The errors that end a request in the gateway, and the responses that they become: JSON like Spring's, or a gRPC
+//! status.
 
 use axum::{
     Json,
@@ -6,17 +7,33 @@ use axum::{
 };
 use http::StatusCode;
 use http_body_util::LengthLimitError;
+use muster_net::cause::WithCauses;
 use muster_sdk::{CallError, call::ErrorKind, context::Context};
 use serde_json::json;
 use tonic::Code;
+use tower::BoxError;
 
-pub(crate) enum Refusal {
+/// A response, or why the gateway has none to pass on.
+pub type Reply = Result<Response, Refusal>;
+
+/// Why the gateway answers a request itself. The client learns only the status.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// 404.
+    #[error("no route matches the request")]
     NoRoute,
+    /// This status.
+    #[error("refused with {0}")]
     Status(StatusCode),
+    /// A call to a backend failed, which is logged.
+    #[error(transparent)]
     Call(CallError),
-    /// A backend was not called, for this reason.
-    Unavailable(String),
-    /// The client's upload took the time that a route allows.
+    /// 503, for a reason that is logged.
+    #[error(transparent)]
+    Unavailable(BoxError),
+    /// 504, though the backend is not at fault.
+    #[error("the client's upload took the time that the route allows")]
     SlowUpload,
 }
 
@@ -34,7 +51,8 @@ impl From<CallError> for Refusal {
 impl Refusal {
     pub(crate) const BAD_REQUEST: Self = Self::Status(StatusCode::BAD_REQUEST);
 
-    pub(crate) fn status(&self) -> StatusCode {
+    /// The status that the client gets.
+    pub fn status(&self) -> StatusCode {
         match self {
             Self::NoRoute => StatusCode::NOT_FOUND,
             Self::Status(status) => *status,
@@ -52,11 +70,9 @@ impl Refusal {
     }
 
     /// The cause goes to the log, since it names addresses that the client should not learn.
-    pub(super) fn into_response(self, route: Option<&str>, path: &str, grpc: bool) -> Response {
-        match &self {
-            Self::Call(error) => tracing::warn!(route, "{error}"),
-            Self::Unavailable(why) => tracing::warn!(route, "{why}"),
-            _ => {}
+    pub(crate) fn into_response(self, route: Option<&str>, path: &str, grpc: bool) -> Response {
+        if matches!(self, Self::Call(_) | Self::Unavailable(_)) {
+            tracing::warn!(route, "{}", WithCauses(&self));
         }
         let status = self.status();
         let reason = status.canonical_reason().unwrap_or_default();

@@ -1,15 +1,4 @@
-//! A request's way from the listener, through its route, and back.
-
-mod exchange;
-mod folder;
-mod forwarding;
-mod headers;
-pub(crate) mod path;
-mod proxies;
-mod refusal;
-mod target;
-mod upstream;
-mod via;
+//! Serves a request: checks it, finds its route, applies CORS, runs the route's filters and target, and logs it.
 
 use std::{borrow::Cow, convert::Infallible, sync::Arc, time::Instant};
 
@@ -24,27 +13,20 @@ use muster_sdk::{
 };
 use tower::{Layer, Service};
 
-use self::via::Via;
-pub(crate) use self::{
-    exchange::Exchange,
-    folder::Folder,
-    forwarding::Forwarding,
-    headers::{list_items, remove_where},
-    proxies::{PRIVATE_NETWORKS, Proxies, network},
-    refusal::Refusal,
-    target::Target,
-    upstream::{Backend, ClientPlan, Limits, Retry, Upstream},
-};
 use crate::{
-    cors, filter,
+    cors,
+    exchange::Exchange,
+    filter::Next,
+    path,
+    predicate::RequestHead,
+    refusal::{Refusal, Reply},
     resources::Resources,
-    table::{Facts, Found, Table},
+    table::{Found, Route, Table},
+    target::{Router, Scope, Target},
 };
 
 /// How often `forward:` may lead to another route.
 const MAX_FORWARDS: u8 = 8;
-
-pub(crate) type Reply = Result<Response, Refusal>;
 
 pub(crate) struct Gateway {
     pub(crate) table: Live<Table>,
@@ -53,14 +35,6 @@ pub(crate) struct Gateway {
     pub(crate) prefix: String,
     pub(crate) access_log: bool,
     pub(crate) port: u16,
-}
-
-/// What a request is served by from start to end, whatever is reloaded meanwhile.
-#[derive(Clone, Copy)]
-pub(crate) struct Scope<'a> {
-    pub(crate) table: &'a Table,
-    pub(crate) resources: &'a Resources,
-    pub(crate) via: Via,
 }
 
 impl Gateway {
@@ -74,48 +48,47 @@ impl Gateway {
         // Boxed, since the wrappers above would each copy a future of this size.
         let serve = |request| {
             let (gateway, table) = (self.clone(), table.clone());
-            let via = Via::of(&request);
             let mut exchange = Exchange::new(request, peer, self.port, &table.forwarding);
-            async move { Ok::<_, Infallible>(gateway.serve(&table, via, &mut exchange).await) }
-                .boxed()
+            async move { Ok::<_, Infallible>(gateway.serve(&table, &mut exchange).await) }.boxed()
         };
         let response: InboundFuture<BoxFuture<'static, _>> =
             inbound.layer(tower::service_fn(serve)).call(request);
         response.map(|Ok(response)| response.map(Body::new))
     }
 
-    async fn serve(&self, table: &Table, via: Via, exchange: &mut Exchange) -> Response {
+    async fn serve(&self, table: &Table, exchange: &mut Exchange) -> Response {
         let started = self.access_log.then(|| (Instant::now(), exchange.method.clone()));
-        let scope = Scope { table, resources: &self.resources, via };
+        let resources = &*self.resources;
         let grpc = is_grpc(&exchange.headers);
 
         let (mut route, mut granted) = (None, None);
         let reply: Reply = async {
-            via.refuse_loop()?;
             exchange.enter(&self.prefix)?;
             if let Some(method) = cors::preflight_method(exchange)
-                && let Some(cors) = scope.find(exchange, &method)?.cors
+                && let Some(cors) = table.route(resources, exchange, &method)?.cors
             {
                 granted = Some(cors.preflight(exchange, &method)?);
                 return Ok(Response::default());
             }
-            let found = scope.find(exchange, &exchange.method)?;
+            let found = table.route(resources, exchange, &exchange.method)?;
             granted = found.cors.map(|cors| cors.admit(exchange, &exchange.method)).transpose()?;
             let (found, variables) = found.route.ok_or(Refusal::NoRoute)?;
             (route, exchange.variables) = (Some(found), variables);
-            filter::run(scope, &found.filters, &found.target, exchange).await
+            table.start_of(found, resources).run(exchange).await
         }
         .await;
 
         let id = route.map(|route| &*route.id);
         let mut response = reply
             .unwrap_or_else(|refusal| refusal.into_response(id, exchange.received.path(), grpc));
-        exchange.add_notes(&mut response);
+        for (name, value) in exchange.response_headers.drain(..) {
+            response.headers_mut().insert(name, value);
+        }
         if let Some(granted) = granted {
             cors::finish(&mut response, granted);
         }
         if let Some(route) = route {
-            route.count(response.status(), &self.resources);
+            route.count(response.status(), resources);
         }
         if let Some((started, method)) = started {
             // No query, since it may hold a token.
@@ -129,44 +102,62 @@ impl Gateway {
     }
 }
 
-impl<'a> Scope<'a> {
-    fn find(self, exchange: &Exchange, method: &Method) -> Result<Found<'a>, Refusal> {
+impl Table {
+    fn start_of<'a>(&'a self, route: &'a Route, resources: &'a Resources) -> Next<'a> {
+        let scope = Scope { router: self, forwarding: &self.forwarding, resources };
+        Next { filters: &route.filters, target: &route.target, scope }
+    }
+
+    /// Finds a request's route, and refuses a path that a backend could read as one for another route.
+    fn route(
+        &self,
+        resources: &Resources,
+        exchange: &Exchange,
+        method: &Method,
+    ) -> Result<Found<'_>, Refusal> {
         let host = exchange.headers.get(HOST).and_then(|host| host.to_str().ok());
         let mut host = Cow::Borrowed(host.unwrap_or_default());
         if host.bytes().any(|byte| byte.is_ascii_uppercase()) {
             host.to_mut().make_ascii_lowercase();
         }
-        let facts = Facts {
+        let request = RequestHead {
             method,
             host: &host,
             path: &path::segments(exchange.path()),
             query: exchange.query().unwrap_or_default(),
             headers: &exchange.headers,
             client: exchange.client,
-            services: &self.resources.services,
-            luck: fastrand::u64(..),
+            extensions: &exchange.extensions,
+            services: &resources.services,
+            random_seed: fastrand::u64(..),
         };
-        let found = self.table.find(facts);
+        let found = self.find(request);
         for reading in path::other_readings(exchange.path())? {
-            if found.bypasses(&self.table.find(Facts { path: &path::segments(&reading), ..facts }))
+            if found
+                .bypasses(&self.find(RequestHead { path: &path::segments(&reading), ..request }))
             {
                 return Err(Refusal::BAD_REQUEST);
             }
         }
         Ok(found)
     }
+}
 
-    /// Routes the request again, as it is now.
-    pub(crate) fn forward(self, exchange: &'a mut Exchange) -> BoxFuture<'a, Reply> {
+impl Router for Table {
+    fn forward<'a>(
+        &'a self,
+        resources: &'a Resources,
+        exchange: &'a mut Exchange,
+    ) -> BoxFuture<'a, Reply> {
         Box::pin(async move {
             exchange.forwards += 1;
             if exchange.forwards > MAX_FORWARDS {
                 return Err(Refusal::Status(StatusCode::LOOP_DETECTED));
             }
             let (route, variables) =
-                self.find(exchange, &exchange.method)?.route.ok_or(Refusal::NoRoute)?;
+                self.route(resources, exchange, &exchange.method)?.route.ok_or(Refusal::NoRoute)?;
             let outer = std::mem::replace(&mut exchange.variables, variables);
-            let reply = filter::run(self, &route.filters, &route.target, exchange).await;
+            let reply = self.start_of(route, resources).run(exchange).await;
             exchange.variables = outer;
             // A route for everything takes a fallback's path only by chance, and its 404 would hide the failure.
             let status = reply.as_ref().map_or_else(Refusal::status, Response::status);

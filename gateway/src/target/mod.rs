@@ -1,11 +1,37 @@
-//! Where a route ends.
+//! Where a route ends: at a backend, a folder or another route.
+
+mod folder;
+mod upstream;
 
 use std::fmt;
 
 use axum::response::Response;
+use futures_util::future::BoxFuture;
 
-use super::{Exchange, Folder, Reply, Scope, Upstream};
-use crate::resources::Resources;
+pub(crate) use self::{folder::Folder, upstream::Upstream};
+use crate::{
+    exchange::{Exchange, Forwarding},
+    refusal::Reply,
+    resources::Resources,
+};
+
+/// What serves a request from start to end, whatever is reloaded meanwhile.
+#[derive(Clone, Copy)]
+pub(crate) struct Scope<'a> {
+    pub(crate) router: &'a dyn Router,
+    pub(crate) forwarding: &'a Forwarding,
+    pub(crate) resources: &'a Resources,
+}
+
+/// The table of routes, as its own filters and targets see it.
+pub(crate) trait Router: Sync {
+    /// Routes the request again, as it is now.
+    fn forward<'a>(
+        &'a self,
+        resources: &'a Resources,
+        exchange: &'a mut Exchange,
+    ) -> BoxFuture<'a, Reply>;
+}
 
 pub(crate) enum Target {
     Upstream(Upstream),
@@ -25,15 +51,12 @@ impl Target {
 
     pub(crate) async fn answer(&self, scope: Scope<'_>, exchange: &mut Exchange) -> Reply {
         match self {
-            Self::Upstream(upstream) => {
-                scope.via.write(&mut exchange.headers);
-                upstream.proxy(scope, exchange).await
-            }
+            Self::Upstream(upstream) => upstream.proxy(scope, exchange).await,
             Self::Forward(path) => {
                 if let Some(path) = path {
-                    exchange.target = exchange.with_path(path)?;
+                    exchange.set_path(path)?;
                 }
-                scope.forward(exchange).await
+                scope.router.forward(scope.resources, exchange).await
             }
             Self::Folder(folder) => Box::pin(folder.answer(exchange)).await,
             Self::Nothing => Ok(Response::default()),

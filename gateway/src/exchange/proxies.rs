@@ -11,7 +11,7 @@ use http::{HeaderMap, header::FORWARDED};
 use ipnet::IpNet;
 
 use super::forwarding::FOR;
-use crate::table::Whole;
+use crate::pattern::FullMatch;
 
 /// The address of a client that a proxy did not name. It must not be the proxy's own, which allow-lists often admit.
 const UNKNOWN: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
@@ -32,7 +32,7 @@ pub(crate) struct Proxies {
 
 enum Addresses {
     Networks(Vec<IpNet>),
-    Pattern(Whole),
+    Pattern(FullMatch),
 }
 
 impl Proxies {
@@ -51,7 +51,7 @@ impl Proxies {
             true => item.get(4..).filter(|_| item[..4].eq_ignore_ascii_case(b"for=")),
             false => Some(item).filter(|item| !item.is_empty()),
         });
-        // Each proxy adds to the right, and whatever is left of the first stranger is that stranger's claim.
+        // Each proxy adds to the right, and whatever is left of the first untrusted address may be forged.
         let (mut hops, mut client) = (hops.rev(), peer);
         while let Some(hop) = hops.next().filter(|_| believed.contain(client)) {
             client = address_in(hop).unwrap_or(UNKNOWN);

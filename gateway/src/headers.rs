@@ -1,13 +1,9 @@
-//! The headers that belong to one connection, and so end at the gateway.
+//! Reading and removing headers. Hop-by-hop headers belong to one connection, so the gateway does not pass them on.
 
 use http::{
     HeaderMap, HeaderName, HeaderValue,
     header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING},
 };
-
-pub(super) fn is_websocket(upgrade: &HeaderValue) -> bool {
-    upgrade.as_bytes().eq_ignore_ascii_case(b"websocket")
-}
 
 /// The comma-separated items of all of a header's lines.
 pub(crate) fn list_items<'a>(
@@ -26,7 +22,7 @@ pub(crate) fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderNam
     }
 }
 
-pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
+pub(crate) fn remove_hop_by_hop(headers: &mut HeaderMap) {
     let mut unwanted = Vec::new();
     for (name, value) in headers.iter().filter(|(name, _)| is_hop_by_hop(name)) {
         unwanted.push(name.clone());
@@ -59,7 +55,7 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
     )
 }
 
-pub(super) fn clean_request(headers: &mut HeaderMap) {
+pub(crate) fn clean_request(headers: &mut HeaderMap) {
     let takes_trailers = list_items(headers, &TE).any(|item| item.eq_ignore_ascii_case("trailers"));
     remove_hop_by_hop(headers);
     // The gateway passes trailers on, so it can say the same to the backend.

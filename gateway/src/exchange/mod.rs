@@ -1,10 +1,13 @@
-//! One request, as filters see and change it.
+//! One request, as filters see and change it. It also remembers how the request arrived, for the forwarding headers.
+
+mod forwarding;
+mod proxies;
 
 use std::{borrow::Cow, net::IpAddr, sync::Arc};
 
-use axum::{body::Body, response::Response};
+use axum::body::Body;
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode,
+    Extensions, HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Version,
     header::{HOST, UPGRADE},
     uri::PathAndQuery,
 };
@@ -12,46 +15,66 @@ use http_body::Body as _;
 use hyper::{body::Incoming, upgrade::OnUpgrade};
 use muster_net::Peer;
 
-use super::{Forwarding, Refusal, headers, path};
-use crate::table::Variable;
+pub(crate) use self::{
+    forwarding::Forwarding,
+    proxies::{PRIVATE_NETWORKS, Proxies, network},
+};
+use crate::{headers, path, pattern::Variable, refusal::Refusal};
 
-pub(crate) struct Exchange {
-    pub(crate) method: Method,
+/// How many gateways a request may pass. One gateway may rightly be passed twice, so they are counted and not named.
+const MAX_GATEWAYS: usize = 10;
+
+/// A request on its way through a route. A backend takes its headers and body, so a filter that needs one of them for
+/// the response keeps a copy in [`extensions`](Self::extensions).
+#[expect(missing_debug_implementations, reason = "its headers may be secret")]
+pub struct Exchange {
+    /// The request's method.
+    pub method: Method,
+    /// Without hop-by-hop headers, or forwarding headers from an untrusted peer.
+    pub headers: HeaderMap,
+    /// The request's body, which is a stream.
+    pub body: Body,
+    /// Typed values that filters pass to each other. They follow a `forward:`, and never leave the gateway.
+    pub extensions: Extensions,
+    /// The peer's address, or the one that a trusted proxy reports.
+    pub client: IpAddr,
     /// Its path always passes [`path::clean`] unchanged.
     pub(crate) target: PathAndQuery,
-    pub(crate) headers: HeaderMap,
-    pub(crate) body: Body,
     /// Whether the backend gets the `Host` in `headers`, and not its own.
     pub(crate) keeps_host: bool,
     pub(crate) variables: Vec<Variable>,
-    /// Headers for the response, whoever makes it.
-    pub(crate) notes: Vec<(HeaderName, HeaderValue)>,
+    /// They are set on the response, even if it is a refusal.
+    pub(crate) response_headers: Vec<(HeaderName, HeaderValue)>,
     /// The breakers whose fallbacks are being served.
     pub(crate) tripped: Vec<Arc<str>>,
-    pub(super) forwards: u8,
+    pub(crate) forwards: u8,
     /// Present if the client asks for a WebSocket.
-    pub(super) upgrade: Option<OnUpgrade>,
+    pub(crate) upgrade: Option<OnUpgrade>,
 
     // As it arrived.
     pub(crate) received: PathAndQuery,
-    pub(super) host: Option<HeaderValue>,
-    pub(super) peer: Peer,
-    pub(super) port: u16,
+    version: Version,
+    host: Option<HeaderValue>,
+    peer: Peer,
+    port: u16,
     trusted: bool,
-    /// The peer, or whom a trusted peer speaks for.
-    pub(crate) client: IpAddr,
+    gateways_passed: usize,
 }
 
 impl Exchange {
-    /// Headers that are not the client's to send on go first, so that no predicate or filter is misled by them.
-    pub(super) fn new(
+    /// It first removes the headers that a client may not pass on, so that no predicate or filter is misled by them.
+    pub(crate) fn new(
         request: Request<Incoming>,
         peer: Peer,
         port: u16,
         forwarding: &Forwarding,
     ) -> Self {
         let (mut head, body) = request.into_parts();
-        let websocket = head.headers.get(UPGRADE).is_some_and(headers::is_websocket);
+        let gateways_passed = forwarding::gateways_in(&head.headers);
+        let websocket = head
+            .headers
+            .get(UPGRADE)
+            .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
         let uri = head.uri.into_parts();
         if let Some(host) = uri.authority.and_then(|host| host.as_str().parse().ok()) {
             head.headers.insert(HOST, host);
@@ -66,7 +89,8 @@ impl Exchange {
             body: if body.is_end_stream() { Body::empty() } else { Body::new(body) },
             keeps_host: false,
             variables: Vec::new(),
-            notes: Vec::new(),
+            extensions: Extensions::new(),
+            response_headers: Vec::new(),
             tripped: Vec::new(),
             forwards: 0,
             upgrade: head.extensions.remove().filter(|_| websocket),
@@ -76,12 +100,17 @@ impl Exchange {
             peer,
             port,
             trusted,
+            version: head.version,
+            gateways_passed,
             client,
         }
     }
 
-    /// Checks the host and path, and takes the gateway's own prefix off the latter.
-    pub(super) fn enter(&mut self, prefix: &str) -> Result<(), Refusal> {
+    /// Refuses a loop or a bad host or path, and takes the gateway's own prefix off the path.
+    pub(crate) fn enter(&mut self, prefix: &str) -> Result<(), Refusal> {
+        if self.gateways_passed >= MAX_GATEWAYS {
+            return Err(Refusal::Status(StatusCode::LOOP_DETECTED));
+        }
         let mut hosts = self.headers.get_all(HOST).into_iter();
         let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".-_:[]".contains(byte);
         let sound = hosts.next().is_none_or(|host| host.as_bytes().iter().all(plain));
@@ -103,12 +132,31 @@ impl Exchange {
         }
     }
 
-    pub(crate) fn path(&self) -> &str {
+    /// The path, still encoded.
+    pub fn path(&self) -> &str {
         self.target.path()
     }
 
-    pub(crate) fn query(&self) -> Option<&str> {
+    /// The query, still encoded.
+    pub fn query(&self) -> Option<&str> {
         self.target.query()
+    }
+
+    /// What the route's `Path` or `Host` captured as `{name}`, decoded.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.iter().rfind(|it| *it.name == *name).map(|it| it.text.as_str())
+    }
+
+    /// Replaces the path with an encoded one. A dot segment or a broken escape in it refuses the request with 400.
+    pub fn set_path(&mut self, path: &str) -> Result<(), Refusal> {
+        self.target = self.with_path(path)?;
+        Ok(())
+    }
+
+    /// Replaces the query with an encoded one, or removes it if `query` is empty.
+    pub fn set_query(&mut self, query: &str) -> Result<(), Refusal> {
+        self.target = join(self.path(), Some(query).filter(|query| !query.is_empty()))?;
+        Ok(())
     }
 
     /// The target with another path, which is checked again: a rewrite can make `..` out of harmless parts.
@@ -123,11 +171,7 @@ impl Exchange {
         }
     }
 
-    pub(crate) fn with_query(&self, query: &str) -> Result<PathAndQuery, Refusal> {
-        join(self.path(), Some(query).filter(|query| !query.is_empty()))
-    }
-
-    pub(super) fn scheme(&self) -> &'static str {
+    fn scheme(&self) -> &'static str {
         if self.peer.secure { "https" } else { "http" }
     }
 
@@ -139,12 +183,6 @@ impl Exchange {
                     && (self.trusted || scheme == self.scheme())
             },
         )
-    }
-
-    pub(super) fn add_notes(&mut self, response: &mut Response) {
-        for (name, value) in self.notes.drain(..) {
-            response.headers_mut().insert(name, value);
-        }
     }
 }
 

@@ -1,17 +1,17 @@
-//! Paths as they are on the wire.
+//! Checking, decoding and encoding paths. Backends differ in how they read escapes and dot segments, and none of those
+//! readings may get a request past a route that guards it.
 
 use std::borrow::Cow;
 
 use indexmap::IndexSet;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::Refusal;
-use crate::table::Variable;
+use crate::refusal::Refusal;
 
 /// What is encoded in a query's name or value.
 pub(crate) const COMPONENT: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-const SEGMENT: &AsciiSet = &COMPONENT
+pub(crate) const SEGMENT: &AsciiSet = &COMPONENT
     .remove(b'!')
     .remove(b'$')
     .remove(b'&')
@@ -76,7 +76,7 @@ fn without_parameters(segment: &str) -> &str {
 /// The other clean paths that a backend could take a clean path for, by reading escapes as separators.
 ///
 /// Each segment is read by itself, since a filter may drop or move some segments before a backend sees the rest.
-pub(super) fn other_readings(path: &str) -> Result<Vec<String>, Refusal> {
+pub(crate) fn other_readings(path: &str) -> Result<Vec<String>, Refusal> {
     if !path.bytes().any(|byte| matches!(byte, b'%' | b'\\')) || !has_separators(path) {
         return Ok(Vec::new());
     }
@@ -127,11 +127,6 @@ pub(crate) fn encode_written(text: &str) -> String {
     utf8_percent_encode(text, WRITTEN).to_string()
 }
 
-pub(crate) fn encode_variable(variable: &Variable) -> Cow<'_, str> {
-    let as_segment = || utf8_percent_encode(&variable.text, SEGMENT).into();
-    variable.encoded.as_deref().map_or_else(as_segment, Cow::Borrowed)
-}
-
 /// The path that has these decoded segments.
 pub(crate) fn encode_segments(segments: &[impl AsRef<str>]) -> String {
     let encoded = segments.iter().map(|segment| utf8_percent_encode(segment.as_ref(), SEGMENT));
@@ -147,7 +142,7 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { cases: 5000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
-        /// An escaped letter means the same to a backend, and takes a path off the short cuts.
+        /// An escaped letter means the same to a backend, and makes `clean` skip its fast path.
         #[test]
         fn a_clean_path_has_no_dot_segment_however_it_is_written(path in r"/(a|/|\\|\.|;|%2e|%2F|%5c|%){0,8}") {
             let escaped = format!("/%61{path}");

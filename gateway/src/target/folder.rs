@@ -1,4 +1,4 @@
-//! Serving a folder's files.
+//! A folder as a route's target. It serves the folder's files, but not its hidden ones.
 
 use std::path::PathBuf;
 
@@ -11,7 +11,11 @@ use percent_encoding::percent_decode_str;
 use tower::ServiceExt;
 use tower_http::services::ServeDir;
 
-use super::{Exchange, Refusal, Reply, path};
+use crate::{
+    exchange::Exchange,
+    path,
+    refusal::{Refusal, Reply},
+};
 
 pub(crate) struct Folder {
     pub(crate) root: PathBuf,

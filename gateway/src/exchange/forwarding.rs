@@ -1,14 +1,16 @@
-//! Telling a backend who the client is and what it asked for: `Forwarded` and `X-Forwarded-*`.
+//! The headers that tell a backend who the client is and what it asked for: `Forwarded` and `X-Forwarded-*`. `Via`
+//! also tells a gateway that it is in a loop.
 
-use std::{net::IpAddr, ops::Range};
+use std::{fmt::Write, net::IpAddr, ops::Range};
 
-use bytes::BytesMut;
+use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderName, HeaderValue,
-    header::{Entry, FORWARDED},
+    HeaderMap, HeaderName, HeaderValue, Version,
+    header::{Entry, FORWARDED, VIA},
 };
 
-use super::{Exchange, Proxies, remove_where};
+use super::{Exchange, Proxies};
+use crate::headers::remove_where;
 
 pub(super) const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -46,8 +48,8 @@ impl Forwarding {
     /// Adds this hop after what a trusted proxy, or a filter, has said.
     pub(crate) fn write(&self, exchange: &Exchange, headers: &mut HeaderMap) {
         let (peer, scheme) = (exchange.peer.address, exchange.scheme());
-        let host = exchange.host.as_ref().map(HeaderValue::as_bytes);
-        let port = match host.map(port_of) {
+        let host = exchange.host.as_ref().and_then(|host| host.to_str().ok());
+        let port = match host.map(|host| host.rsplit_once(':')?.1.parse().ok()) {
             Some(Some(port)) => port,
             Some(None) if exchange.peer.secure => 443,
             Some(None) => 80,
@@ -61,18 +63,26 @@ impl Forwarding {
 
         // All the values are cut from one buffer, since each allocation shows in what a request costs.
         let host = host.unwrap_or_default();
-        let mut text = Text(BytesMut::with_capacity(96 + host.len() + stripped.len()));
-        text.add("proto=").add(scheme).add(";host=\"").add(host).add("\";for=\"");
-        let address = text.add_address(peer.ip().to_canonical());
-        let forwarded = 0..text.add(":").add_number(peer.port()).add("\"").len();
-        let port = forwarded.end..text.add_number(port).len();
-        let prefix = port.end..text.add(stripped).len();
-        let text = text.0.freeze();
+        let mut text = String::with_capacity(96 + host.len() + stripped.len());
+        let ip = peer.ip().to_canonical();
+        let (open, close) = if ip.is_ipv6() { ("[", "]:") } else { ("", ":") };
+        text.extend(["proto=", scheme, ";host=\"", host, "\";for=\"", open]);
+        let mut append = |part: std::fmt::Arguments<'_>| {
+            let start = text.len();
+            _ = text.write_fmt(part);
+            start..text.len()
+        };
+        let address = append(format_args!("{ip}"));
+        let forwarded = 0..append(format_args!("{close}{}\"", peer.port())).end;
+        let port = append(format_args!("{port}"));
+        let prefix = append(format_args!("{stripped}"));
+        let text = Bytes::from(text);
         let part = |range: Range<usize>| {
             (!range.is_empty()).then(|| HeaderValue::from_maybe_shared(text.slice(range)).ok())?
         };
 
-        headers.reserve(8);
+        headers.reserve(9);
+        write_via(exchange, headers);
         self.add(headers, FORWARDED, part(forwarded));
         self.add(headers, FOR, part(address));
         self.add(headers, PROTO, Some(HeaderValue::from_static(scheme)));
@@ -95,40 +105,24 @@ impl Forwarding {
     }
 }
 
-fn port_of(host: &[u8]) -> Option<u16> {
-    let colon = host.iter().rposition(|&byte| byte == b':')?;
-    str::from_utf8(&host[colon + 1..]).ok()?.parse().ok()
+/// Adds this gateway, and any earlier ones that a filter has removed.
+fn write_via(exchange: &Exchange, headers: &mut HeaderMap) {
+    let entry = match exchange.version {
+        Version::HTTP_2 => const { HeaderValue::from_static("2 muster") },
+        Version::HTTP_10 => const { HeaderValue::from_static("1.0 muster") },
+        _ => const { HeaderValue::from_static("1.1 muster") },
+    };
+    let removed = match exchange.gateways_passed {
+        0 => 0,
+        passed => passed.saturating_sub(gateways_in(headers)),
+    };
+    for _ in 0..=removed {
+        headers.append(VIA, entry.clone());
+    }
 }
 
-struct Text(BytesMut);
-
-impl Text {
-    fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    fn add(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
-        self.0.extend_from_slice(text.as_ref());
-        self
-    }
-
-    fn add_number(&mut self, number: u16) -> &mut Self {
-        self.add(itoa::Buffer::new().format(number))
-    }
-
-    /// Returns where the address is, without the brackets of IPv6.
-    fn add_address(&mut self, address: IpAddr) -> Range<usize> {
-        let start = self.len();
-        match address {
-            IpAddr::V4(address) => {
-                let [first, rest @ ..] = address.octets();
-                self.add_number(first.into());
-                for octet in rest {
-                    self.add(".").add_number(octet.into());
-                }
-                start..self.len()
-            }
-            IpAddr::V6(address) => start + 1..self.add(format!("[{address}]")).len() - 1,
-        }
-    }
+pub(super) fn gateways_in(headers: &HeaderMap) -> usize {
+    let entries = headers.get_all(VIA).into_iter();
+    let entries = entries.flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
+    entries.filter(|entry| entry.trim_ascii_end().ends_with(b" muster")).count()
 }

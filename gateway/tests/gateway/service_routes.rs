@@ -1,1 +1,0 @@
-//! The routes that the gateway makes for registered services.
