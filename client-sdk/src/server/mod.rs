@@ -29,11 +29,10 @@ mod signals;
 #[cfg(feature = "testing")]
 pub(crate) use builder::Port;
 pub use builder::{ServeError, Server};
-pub use health::Health;
 pub use routes::{AllRoutes, GrpcService};
 pub use signals::{ForcedStop, shutdown_signal};
 
-use self::parts::{Dispatch, RequestMetrics, Routes, metrics_routes};
+use self::parts::{Dispatch, Health, RequestMetrics, Routes, metrics_routes};
 
 /// What [`Server`] is made of, for a program that builds a server of its own, as Muster's servers do.
 pub mod parts {
