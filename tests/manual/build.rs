@@ -19,13 +19,19 @@ const GIVEN: &str = "muster: Muster, locks: Locks, order: Order, telemetry: Tele
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=README.md");
     println!("cargo::rerun-if-changed=docs");
+    println!("cargo::rerun-if-changed=released");
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     let mut modules = String::new();
-    for page in manual::pages(Path::new("."))? {
+    let mut pages = manual::pages(Path::new("."))?;
+    // Programs that followed an earlier release's manual must keep compiling.
+    for released in fs::read_dir("released")? {
+        pages.push(manual::Page::read(released?.path())?);
+    }
+    for page in pages {
         for block in page.blocks.iter().filter(|block| block.language == "rust") {
             let name = page.name.to_lowercase().replace('-', "_");
             modules +=
-                &format!("mod {name}_line_{} {{\n{}\n}}\n", block.line, complete(&block.text));
+                &format!("mod page_{name}_line_{} {{\n{}\n}}\n", block.line, complete(&block.text));
             if page.name == "tutorial" && is_program(&block.text) {
                 fs::write(out_dir.join("greeter.rs"), &block.text)?;
             }

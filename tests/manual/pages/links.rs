@@ -1,4 +1,4 @@
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use muster_manual::{Page, pages};
 
 use crate::root;
@@ -27,12 +27,11 @@ fn every_link_leads_to_a_file_and_heading() -> Result<()> {
 }
 
 #[test]
-fn the_readme_lists_every_page() -> Result<()> {
-    let pages = pages(&root())?;
-    let (readme, others) = pages.split_first().context("there is no README")?;
-    let files = others.iter().map(|page| format!("docs/{}.md", page.name));
-    let missing: Vec<_> = files.filter(|file| !readme.links.contains(file)).collect();
-    ensure!(missing.is_empty(), "the README does not link to {missing:?}");
+fn the_index_lists_every_page() -> Result<()> {
+    let (pages, index) = (pages(&root())?, Page::read(root().join("docs/README.md"))?);
+    let files = pages.iter().filter(|page| page.name != "README").map(|it| format!("{}.md", it.name));
+    let missing: Vec<_> = files.filter(|file| !index.links.contains(file)).collect();
+    ensure!(missing.is_empty(), "the index does not link to {missing:?}");
     Ok(())
 }
 
