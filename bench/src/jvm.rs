@@ -1,26 +1,13 @@
-//! Giving the Java peers their best, and showing that they had it.
+//! Showing that the Java peers were warm when they were measured.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use muster_harness::Launch;
 
 use crate::{
     report::Report,
-    servers::{Contender, Settings, thread_time},
+    servers::{Contender, thread_time},
 };
-
-/// With either settings Tomcat keeps a connection for more than its default of 100 requests.
-pub(crate) fn set_up(launch: Launch, settings: Settings) -> Launch {
-    let launch = launch.arg("--server.tomcat.max-keep-alive-requests=-1");
-    match settings {
-        Settings::Defaults => launch,
-        // The parallel collector spends no CPU on short pauses, and the others record each request.
-        Settings::Tuned => launch
-            .env("JDK_JAVA_OPTIONS", "-XX:+UseParallelGC -Dio.netty.leakDetection.level=disabled")
-            .args(["--logging.level.root=warn", "--management.observations.enable.all=false"]),
-    }
-}
 
 /// Watches how much of some JVMs' CPU time goes to their compilers, which is little once they are warm.
 #[derive(Debug)]

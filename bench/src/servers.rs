@@ -9,7 +9,8 @@ use std::{
 use anyhow::{Context, Result};
 use muster_harness::{Launch, Process, Server};
 
-use crate::{plan::millis_since, report::MUSTER};
+/// The name of Muster's own column.
+pub(crate) const MUSTER: &str = "Muster";
 
 /// How a peer is set up. Targets are judged against whichever does better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +43,7 @@ impl Contender {
     pub(crate) async fn start(name: impl Into<String>, launch: Launch) -> Result<Self> {
         let started = Instant::now();
         let server = start(launch).await?;
-        Ok(Self { name: name.into(), server, start_millis: millis_since(started) })
+        Ok(Self { name: name.into(), server, start_millis: started.elapsed().as_secs_f64() * 1e3 })
     }
 
     /// One of Muster's servers, logging at `WARN` as a tuned peer does.
@@ -82,9 +83,21 @@ pub(crate) async fn muster(launch: Launch) -> Result<Server> {
     start(quiet(launch)).await
 }
 
+/// With either settings Tomcat keeps a connection for more than its default of 100 requests.
+pub(crate) fn set_up_jvm(launch: Launch, settings: Settings) -> Launch {
+    let launch = launch.arg("--server.tomcat.max-keep-alive-requests=-1");
+    match settings {
+        Settings::Defaults => launch,
+        // The parallel collector spends no CPU on short pauses, and the others record each request.
+        Settings::Tuned => launch
+            .env("JDK_JAVA_OPTIONS", "-XX:+UseParallelGC -Dio.netty.leakDetection.level=disabled")
+            .args(["--logging.level.root=warn", "--management.observations.enable.all=false"]),
+    }
+}
+
 /// Starts a Spring server on its best ordinary settings.
 pub(crate) async fn spring(launch: Launch) -> Result<Server> {
-    start(crate::jvm::set_up(launch, Settings::Tuned)).await
+    start(set_up_jvm(launch, Settings::Tuned)).await
 }
 
 fn quiet(launch: Launch) -> Launch {

@@ -18,10 +18,9 @@ use super::http_load;
 use crate::{
     connection::{Http, KnownGood},
     fleet::{Fleet, LEASE_SECONDS, Member, Service, metadata},
-    jvm,
     load::{Load, Until},
     plan::millis_since,
-    servers::{Contender, Settings},
+    servers::{Contender, Settings, set_up_jvm},
 };
 
 pub(crate) const EUREKA: &str = "Eureka";
@@ -33,7 +32,7 @@ const APPS: &str = "/eureka/apps/";
 const DELTA: &str = "/eureka/apps/delta";
 
 pub(crate) fn launch(settings: Settings) -> Result<Launch> {
-    Ok(jvm::set_up(spring::eureka_server(Jvm::Default)?, settings))
+    Ok(set_up_jvm(spring::eureka_server(Jvm::Default)?, settings))
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -19,7 +19,8 @@ use crate::{
     servers::{Contender, mebibytes},
 };
 
-pub(crate) const MUSTER: &str = "Muster";
+pub(crate) use crate::servers::MUSTER;
+
 /// Our libraries doing no work.
 pub(crate) const FLOOR: &str = "Floor";
 

@@ -14,11 +14,11 @@ use tempfile::TempDir;
 
 use crate::{
     api::{floor, http_load},
-    jvm::{self, Compilers},
+    jvm::Compilers,
     load::Load,
     plan::Plan,
     report::{FLOOR, MUSTER, Report, Target},
-    servers::{Contender, Settings},
+    servers::{Contender, Settings, set_up_jvm},
 };
 
 const NGINX: &str = "nginx";
@@ -82,7 +82,7 @@ async fn start_spring(routes: &Path, settings: Settings) -> Result<Contender> {
     let launch = spring::gateway(Jvm::Default, routes)?
         .arg("--eureka.client.enabled=false")
         .args((settings == Settings::Tuned).then_some(metrics));
-    Contender::start(settings.name(SPRING), jvm::set_up(launch, settings)).await
+    Contender::start(settings.name(SPRING), set_up_jvm(launch, settings)).await
 }
 
 /// By default nginx logs each request, and opens a connection to the backend for each.

@@ -6,10 +6,9 @@ use muster_harness::spring::{self, Jvm};
 use super::Remote;
 use crate::{
     api::config::{REFRESH_SECONDS, read},
-    jvm,
     load::Load,
     repository::Repository,
-    servers::{Contender, Settings},
+    servers::{Contender, Settings, set_up_jvm},
 };
 
 pub(super) const SPRING: &str = "Spring";
@@ -38,7 +37,7 @@ impl Spring {
             &format!("--spring.cloud.config.server.native.search-locations=file:{folder}/"),
         ]);
         let start =
-            async |name, launch| Contender::start(name, jvm::set_up(launch, Settings::Tuned)).await;
+            async |name, launch| Contender::start(name, set_up_jvm(launch, Settings::Tuned)).await;
         Ok(Self {
             git: start("Spring, git", git).await?,
             native: start("Spring, native", native).await?,
