@@ -56,6 +56,7 @@ async fn every_scheme_of_openssl_opens() -> Result<()> {
         "-legacy -keypbe PBE-SHA1-RC4-128 -certpbe PBE-SHA1-RC4-40 -macalg sha384",
         "-legacy -keypbe PBE-MD5-DES -certpbe DES-EDE3-CBC -macalg sha512",
         "-keypbe AES-128-CBC -certpbe AES-192-CBC -noiter -nomaciter",
+        "-keypbe ARIA-256-CBC -certpbe ARIA-128-CBC",
         "-keypbe NONE -certpbe NONE -nomac",
     ] {
         export(&folder, &ca, &identity, "store", options).await?;

@@ -168,6 +168,9 @@ fn pbes2(parameters: &Element, data: &[u8], password: &str) -> Result<Option<Vec
         "2.16.840.1.101.3.4.1.2" => (cbc::<aes::Aes128>, 16),
         "2.16.840.1.101.3.4.1.22" => (cbc::<aes::Aes192>, 24),
         "2.16.840.1.101.3.4.1.42" => (cbc::<aes::Aes256>, 32),
+        "1.2.410.200046.1.1.2" => (cbc::<aria::Aria128>, 16),
+        "1.2.410.200046.1.1.7" => (cbc::<aria::Aria192>, 24),
+        "1.2.410.200046.1.1.12" => (cbc::<aria::Aria256>, 32),
         "1.2.840.113549.3.7" => (cbc::<des::TdesEde3>, 24),
         _ => return Err(KeyStoreError::UnknownAlgorithm(encryption)),
     };

@@ -29,7 +29,8 @@ fn every_link_leads_to_a_file_and_heading() -> Result<()> {
 #[test]
 fn the_index_lists_every_page() -> Result<()> {
     let (pages, index) = (pages(&root())?, Page::read(root().join("docs/README.md"))?);
-    let files = pages.iter().filter(|page| page.name != "README").map(|it| format!("{}.md", it.name));
+    let files =
+        pages.iter().filter(|page| page.name != "README").map(|it| format!("{}.md", it.name));
     let missing: Vec<_> = files.filter(|file| !index.links.contains(file)).collect();
     ensure!(missing.is_empty(), "the index does not link to {missing:?}");
     Ok(())
