@@ -11,6 +11,7 @@ pub mod cause;
 pub mod client;
 #[cfg(feature = "listener")]
 mod connection_state;
+pub mod cores;
 #[cfg(feature = "listener")]
 mod cork;
 mod dialer;

@@ -1,6 +1,7 @@
 //! Accepts connections on one port, and limits each client to a share of the connections and their memory.
 
 use std::{
+    any::Any,
     convert::Infallible,
     io,
     net::{Ipv4Addr, SocketAddr},
@@ -22,7 +23,12 @@ use hyper_util::{
     server::conn::auto,
 };
 use socket2::{SockRef, TcpKeepalive};
-use tokio::{io::DuplexStream, net::TcpListener, sync::mpsc, task::JoinSet};
+use tokio::{
+    io::DuplexStream,
+    net::{TcpListener, TcpStream},
+    sync::mpsc,
+    task::JoinSet,
+};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
@@ -31,6 +37,7 @@ use super::{
     accepted::Accepted,
     admission::{Admission, Slot},
     connection_state::ConnectionState,
+    cores::Cores,
     cork::Corkable,
     open_file_limit,
     unsent::{Budget, CountedBody, Counting},
@@ -69,6 +76,7 @@ pub struct Listener {
     tls: Option<ServerTls>,
     max_connections: usize,
     budget: Option<Arc<Budget>>,
+    cores: Option<Cores>,
 }
 
 #[derive(Debug)]
@@ -97,7 +105,13 @@ impl Listener {
     }
 
     fn new(source: Source, tls: Option<ServerTls>) -> Self {
-        Self { source, tls, max_connections: Self::DEFAULT_MAX_CONNECTIONS, budget: None }
+        Self {
+            source,
+            tls,
+            max_connections: Self::DEFAULT_MAX_CONNECTIONS,
+            budget: None,
+            cores: None,
+        }
     }
 
     /// Keeps at most this many connections, or fewer if the process may not open that many files. At the limit a new
@@ -118,6 +132,14 @@ impl Listener {
         self
     }
 
+    /// Gives each TCP connection to one of `cores`, in turn. A handler then holds up all of that core's connections for as
+    /// long as it runs, so none may block or compute for long.
+    #[must_use]
+    pub fn on_cores(mut self, cores: Cores) -> Self {
+        self.cores = matches!(self.source, Source::Tcp(_)).then_some(cores);
+        self
+    }
+
     /// Answers each request with `handle` until `stop` completes. Then it closes the port, tells clients to go away,
     /// and returns when their requests have finished. Dropping the future closes every connection at once.
     pub async fn serve<H, F>(mut self, handle: H, stop: impl Future<Output = ()>)
@@ -127,6 +149,8 @@ impl Listener {
     {
         let (tls, budget) = (self.tls.take(), self.budget.take());
         let server = Arc::new(Server { handle, protocols: protocols(), tls, budget });
+        let cores = self.cores.take();
+        let mut turns = cores.iter().flat_map(Cores::in_turn);
         let stopping = CancellationToken::new();
         let mut connections = JoinSet::new();
         let mut stop = pin!(stop);
@@ -141,7 +165,11 @@ impl Listener {
                 (io, address) = self.source.accept() => {
                     if let Some(slot) = admission.admit(address) {
                         // A token for each connection, since polling one takes its lock.
-                        connections.spawn(server.clone().serve(io, slot, stopping.child_token()));
+                        let (server, stopping) = (server.clone(), stopping.child_token());
+                        match turns.next() {
+                            Some(core) => connections.spawn_on(server.serve_here(io, slot, stopping), core),
+                            None => connections.spawn(server.serve(io, slot, stopping)),
+                        };
                     }
                     if admission.is_full() {
                         // A connection that was closed to make room has its descriptor until its task has run.
@@ -210,6 +238,18 @@ where
     H: Fn(Request<Incoming>, Peer) -> F + Send + Sync + 'static,
     F: Future<Output = Response> + Send + 'static,
 {
+    /// Serves a connection that another runtime accepted. Its socket must move too, or that runtime would go on being the
+    /// one that hears of its data.
+    async fn serve_here(self: Arc<Self>, io: Io, slot: Slot, stopping: CancellationToken) {
+        let Ok(socket) = (io as Box<dyn Any>).downcast::<TcpStream>() else {
+            unreachable!("only a TCP listener has cores")
+        };
+        match socket.into_std().and_then(TcpStream::from_std) {
+            Ok(socket) => self.serve(Box::new(socket), slot, stopping).await,
+            Err(error) => tracing::warn!(%error, "cannot take over a connection"),
+        }
+    }
+
     async fn serve(self: Arc<Self>, io: Io, slot: Slot, stopping: CancellationToken) {
         let state = slot.connection.clone();
         let (address, mut io) = (state.address, io);

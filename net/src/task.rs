@@ -15,11 +15,9 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use tokio::{
-    runtime::{self, Handle},
-    sync::watch,
-    task::JoinHandle,
-};
+use tokio::{runtime, sync::watch, task::JoinHandle};
+
+use crate::cores::owning_runtime;
 
 /// The first panic of each runtime. Tests run many runtimes in one process, and those must not fail each other.
 static PANICS: LazyLock<watch::Sender<HashMap<runtime::Id, Panicked>>> =
@@ -47,7 +45,7 @@ pub fn vital<F: Future>(job: &'static str, task: F) -> impl Future<Output = F::O
         outcome.unwrap_or_else(|panic| {
             let panicked = Panicked { job, message: panic_message(&*panic).to_owned() };
             tracing::error!("{panicked}");
-            PANICS.send_modify(|all| _ = all.entry(Handle::current().id()).or_insert(panicked));
+            PANICS.send_modify(|all| _ = all.entry(owning_runtime()).or_insert(panicked));
             resume_unwind(panic)
         })
     })
@@ -55,7 +53,7 @@ pub fn vital<F: Future>(job: &'static str, task: F) -> impl Future<Output = F::O
 
 /// Completes once a vital task on this runtime has panicked.
 pub async fn panicked() -> Panicked {
-    let runtime = Handle::current().id();
+    let runtime = owning_runtime();
     let mut panics = PANICS.subscribe();
     let found = panics.wait_for(|all| all.contains_key(&runtime)).await;
     found.expect("the sender is static")[&runtime].clone()

@@ -12,7 +12,8 @@ use http::Request;
 use hyper::body::Incoming;
 use maud::Markup;
 use muster_net::{
-    Address, Credentials, Dialer, Listener, Peer, ServerUrl, is_grpc, local_ip, open_file_limit,
+    Address, Credentials, Dialer, Listener, Peer, ServerUrl, cores::Cores, is_grpc, local_ip,
+    open_file_limit,
 };
 use muster_sdk::{
     Muster,
@@ -94,7 +95,8 @@ impl Server {
         }
         // Each request that is passed on takes a second descriptor.
         let limit = settings.server.limits.max_connections.min(files / 2);
-        server.listener = server.listener.max_connections(limit);
+        let cores = Cores::start().context("cannot start a thread for each core")?;
+        server.listener = server.listener.max_connections(limit).on_cores(cores);
         Ok(server)
     }
 

@@ -89,7 +89,7 @@ pub fn metrics_routes(mut registry: Registry) -> Router {
     );
     let registry = Arc::new(registry);
     let scrape = get(async move || {
-        tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
+        tasks.set(muster_net::cores::alive_tasks() as i64);
         lost.inner().fetch_max(Stderr::lost_lines(), Relaxed);
         let mut body = String::new();
         text::encode(&mut body, &registry).map_err(|_| http::StatusCode::INTERNAL_SERVER_ERROR)?;

@@ -1,0 +1,84 @@
+//! A runtime for each core.
+//!
+//! On a runtime that several threads share, the tasks of one proxied request wake each other across cores, and that can
+//! cost a third of the request. So the gateway gives each connection to one of these runtimes, and pools keep the
+//! connections that each has opened apart. A request then begins and ends on one thread.
+
+use std::{cell::Cell, io, thread};
+
+use parking_lot::Mutex;
+use tokio::runtime::{self, Handle};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+/// The runtimes of all the cores in this process.
+static RUNNING: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
+
+thread_local! {
+    /// On a core's thread: its number, from 1, and the runtime that started it.
+    static CORE: Cell<Option<(usize, runtime::Id)>> = const { Cell::new(None) };
+}
+
+/// The number of the core that runs the caller, or 0 on any other thread.
+pub(crate) fn current() -> usize {
+    CORE.get().map_or(0, |(number, _)| number)
+}
+
+/// The runtime on whose behalf the caller runs.
+pub(crate) fn owning_runtime() -> runtime::Id {
+    CORE.get().map_or_else(|| Handle::current().id(), |(_, owner)| owner)
+}
+
+/// How many tasks are alive on the current runtime and on all cores.
+pub fn alive_tasks() -> usize {
+    let alive = |runtime: &Handle| runtime.metrics().num_alive_tasks();
+    alive(&Handle::current()) + RUNNING.lock().iter().map(alive).sum::<usize>()
+}
+
+/// Single-threaded runtimes, which end with all their tasks when this is dropped.
+#[derive(Debug)]
+pub struct Cores {
+    runtimes: Vec<Handle>,
+    _stop: DropGuard,
+}
+
+impl Cores {
+    /// Starts as many as the current runtime has threads.
+    pub fn start() -> io::Result<Self> {
+        let (owner, stop) = (Handle::current(), CancellationToken::new());
+        let mut cores = Self { runtimes: Vec::new(), _stop: stop.clone().drop_guard() };
+        for number in 1..=owner.metrics().num_workers() {
+            let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+            cores.runtimes.push(runtime.handle().clone());
+            let (owner, stop) = (owner.id(), stop.clone());
+            thread::Builder::new().name(format!("core-{number}")).spawn(move || {
+                CORE.set(Some((number, owner)));
+                RUNNING.lock().push(runtime.handle().clone());
+                runtime.block_on(stop.cancelled());
+                RUNNING.lock().retain(|other| other.id() != runtime.handle().id());
+            })?;
+        }
+        Ok(cores)
+    }
+
+    /// The runtimes, one after another, without end.
+    pub fn in_turn(&self) -> impl Iterator<Item = &Handle> {
+        self.runtimes.iter().cycle()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::task;
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    async fn cores_take_turns_and_a_vital_panic_on_one_reaches_their_owner() {
+        let (cores, mut numbers) = (Cores::start().unwrap(), vec![current()]);
+        for core in cores.in_turn().take(3) {
+            numbers.push(core.spawn(async { current() }).await.unwrap());
+        }
+        assert_eq!(numbers, [0, 1, 2, 1]);
+        cores.runtimes[1].spawn(task::vital("sweeps", async { panic!("on a core") }));
+        assert!(task::panicked().await.to_string().ends_with("on a core"));
+    }
+}
