@@ -15,6 +15,8 @@ use std::{
 
 /// What a fragment may use without having made it.
 const GIVEN: &str = "muster: Muster, locks: Locks, order: Order, telemetry: Telemetry";
+/// What a method may use. Each example has its own, since several may name a method alike.
+const APP: &str = "struct App { locks: Locks, ranking: Breaker, patience: Retry }";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=README.md");
@@ -50,7 +52,7 @@ fn complete(code: &str) -> String {
     if is_program(code) {
         code.into()
     } else if code.lines().any(is_method) {
-        format!("use super::*;\nimpl App {{\n{code}}}")
+        format!("use super::*;\n{APP}\nimpl App {{\n{code}}}")
     } else {
         format!(
             "use super::*;\nasync fn shown({GIVEN}) -> anyhow::Result<()> {{\n{code};\nOk(())\n}}"

@@ -27,12 +27,6 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 include!(concat!(env!("OUT_DIR"), "/shown.rs"));
 
-struct App {
-    locks: Locks,
-    ranking: Breaker,
-    patience: Retry,
-}
-
 #[derive(Clone, Deserialize, Serialize)]
 struct Order {
     cart: u64,
