@@ -11,7 +11,10 @@ use muster_server_kit::instance::ManagementLink;
 use tokio::{sync::Semaphore, time::timeout};
 use tonic::{Code, Status};
 
-use super::{fleet::Turn, instance::Outcome};
+use super::{
+    fleet::Turn,
+    instance::{Outcome, RefreshError},
+};
 use crate::settings::RefreshSettings;
 
 /// How many instances of all services are refreshed at once.
@@ -78,7 +81,7 @@ impl RefreshClient {
         // The mark ends at once unless the instance has deregistered or reports DOWN, as Hoxton's client may for good.
         let end = MarkRefreshRequest { duration: None, ..mark.clone() };
         let renew = MarkRefreshRequest { renew: true, ..mark };
-        for _ in 0..if outcome == Outcome::Refreshed { REPEATS } else { 0 } {
+        for _ in 0..if matches!(outcome, Outcome::Refreshed) { REPEATS } else { 0 } {
             if timeout(RETURN_EXPECTED_IN, self.ask(&end)).await.is_ok() {
                 return outcome;
             }
@@ -106,12 +109,9 @@ impl RefreshClient {
     }
 
     async fn post(&self, Turn { registration, .. }: &Turn) -> Outcome {
-        let path = match registration.context_path.as_deref().map(refresh_path_under) {
-            Some(Some(path)) => path,
-            Some(None) => {
-                return Outcome::Refused("its `management.context-path` is no plain path".into());
-            }
-            None => self.settings.path.clone(),
+        let base = registration.context_path.as_deref();
+        let Some(path) = base.map_or(Some(self.settings.path.clone()), refresh_path_under) else {
+            return Outcome::Failed(RefreshError::ContextPath);
         };
         let (credentials, trusted) = (self.credentials.as_ref(), &self.settings.trusted_networks);
         let ManagementLink { mut link, withheld } =
@@ -121,27 +121,20 @@ impl RefreshClient {
             .header(header::CONTENT_LENGTH, 0)
             .body(Bytes::new());
         let sending = async { link.send(request?).await.map_err(anyhow::Error::from_boxed) };
-        let status = match timeout(self.settings.timeout, sending).await {
-            Ok(Ok(response)) => response.status(),
-            Ok(Err(error)) => return Outcome::Failed(format!("{error:#}")),
-            Err(_) => return Outcome::Failed(format!("no answer in {:?}", self.settings.timeout)),
-        };
-        let answered = format!("it answered {status}");
-        match status {
-            _ if status.is_success() => Outcome::Refreshed,
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN if withheld => {
-                Outcome::Refused(format!(
-                    "{answered}; its credentials were withheld, since anyone may have registered it; require credentials to register this service, or list its addresses in `refresh.trusted_networks`"
-                ))
-            }
-            StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => {
-                Outcome::NoEndpoint(format!("{answered} at {path}; expose the `refresh` endpoint"))
-            }
-            _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-                Outcome::Failed(answered)
-            }
-            _ => Outcome::Refused(answered),
-        }
+        Outcome::Failed(match timeout(self.settings.timeout, sending).await {
+            Ok(Ok(response)) => match response.status() {
+                status if status.is_success() => return Outcome::Refreshed,
+                status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) if withheld => {
+                    RefreshError::CredentialsWithheld(status)
+                }
+                status @ (StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED) => {
+                    RefreshError::NoEndpoint { status, path }
+                }
+                status => RefreshError::Status(status),
+            },
+            Ok(Err(error)) => RefreshError::Unreachable(error),
+            Err(_) => RefreshError::Timeout(self.settings.timeout),
+        })
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use http::StatusCode;
+use muster_net::cause::WithCauses;
 use muster_proto::{
     SERVER_MARK,
     config::RefreshState,
@@ -62,16 +64,41 @@ impl Registration {
 }
 
 /// How a call to refresh an instance ended.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub(super) enum Outcome {
     Refreshed,
     /// It was not made, since the registry gave no turn.
     Postponed,
-    /// It failed in a way that may pass.
-    Failed(String),
-    /// Another try would end the same.
-    Refused(String),
-    NoEndpoint(String),
+    Failed(RefreshError),
+}
+
+/// Why an instance was not refreshed.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum RefreshError {
+    #[error("its `management.context-path` is no plain path")]
+    ContextPath,
+    #[error(transparent)]
+    Unreachable(anyhow::Error),
+    #[error("no answer in {0:?}")]
+    Timeout(Duration),
+    #[error(
+        "it answered {0}; its credentials were withheld, since anyone may have registered it; require credentials to register this service, or list its addresses in `refresh.trusted_networks`"
+    )]
+    CredentialsWithheld(StatusCode),
+    #[error("it answered {status} at {path}; expose the `refresh` endpoint")]
+    NoEndpoint { status: StatusCode, path: String },
+    #[error("it answered {0}")]
+    Status(StatusCode),
+}
+
+impl RefreshError {
+    /// Whether another try may end differently.
+    fn is_transient(&self) -> bool {
+        match self {
+            Self::Status(it) => it.is_server_error() || *it == StatusCode::TOO_MANY_REQUESTS,
+            _ => matches!(self, Self::Unreachable(_) | Self::Timeout(_)),
+        }
+    }
 }
 
 /// What is kept of an instance across restarts of the server.
@@ -115,7 +142,7 @@ pub(super) struct Instance {
     /// When what it reports last changed.
     reported_at: Instant,
     /// It took traffic lately, so it counts as away whenever it does not.
-    serves: bool,
+    pub(super) serves: bool,
     phase: Phase,
     /// The calls since it last fell behind.
     tries: usize,
@@ -194,10 +221,6 @@ impl Instance {
         }
     }
 
-    pub(super) fn serves(&self) -> bool {
-        self.serves
-    }
-
     /// Whether it should be taking traffic, and may not be.
     pub(super) fn is_away(&self) -> bool {
         self.serves && (self.is_refreshing() || self.reported() != Some(Status::Up))
@@ -223,7 +246,7 @@ impl Instance {
 
     pub(super) fn end_call(&mut self, outcome: Outcome, reads: &Reads, now: Instant) {
         let Phase::Calling { since, again } = self.phase else { return };
-        self.tries += usize::from(outcome != Outcome::Postponed && !again);
+        self.tries += usize::from(!matches!(outcome, Outcome::Postponed) && !again);
         let progress = &mut self.progress;
         (self.phase, progress.failure) = match outcome {
             Outcome::Refreshed => {
@@ -237,17 +260,19 @@ impl Instance {
             }
             Outcome::Postponed => (Phase::Due(now + RETRY_TURN), progress.failure.take()),
             _ if again => (Phase::Due(now), None),
-            Outcome::Failed(failure) => {
-                let wait = RETRIES.get(self.tries - 1).unwrap_or(&RETRY_LATER);
-                (Phase::Due(now + *wait), Some(failure))
-            }
-            // Other programs register with heartbeats too, and read no configuration from here.
-            Outcome::NoEndpoint(failure) if !reads.any => {
-                progress.behind = false;
-                (Phase::NoEndpoint, Some(failure))
-            }
-            Outcome::NoEndpoint(failure) | Outcome::Refused(failure) => {
-                (Phase::Refused, Some(failure))
+            Outcome::Failed(error) => {
+                let phase = match error {
+                    // Other programs register with heartbeats too, and read no configuration from here.
+                    RefreshError::NoEndpoint { .. } if !reads.any => {
+                        progress.behind = false;
+                        Phase::NoEndpoint
+                    }
+                    _ if error.is_transient() => {
+                        Phase::Due(now + *RETRIES.get(self.tries - 1).unwrap_or(&RETRY_LATER))
+                    }
+                    _ => Phase::Refused,
+                };
+                (phase, Some(WithCauses(&error).to_string()))
             }
         };
     }

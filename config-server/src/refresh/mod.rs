@@ -16,7 +16,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use muster_net::Servers;
+use muster_net::{Servers, cause::WithCauses};
 use muster_proto::config::{RefreshState, SpringInstance};
 use muster_server_kit::{
     OwnSettings, Server,
@@ -33,7 +33,7 @@ use self::{
     call::RefreshClient,
     detect::Detector,
     fleet::{Fleet, Turn},
-    instance::{Outcome, Progress},
+    instance::{Outcome, Progress, RefreshError},
     readers::Reads,
 };
 use crate::{
@@ -196,8 +196,9 @@ impl Refresher {
                 tracing::info!(service, id, "refreshed an instance");
             }
             Outcome::Postponed => {}
-            Outcome::NoEndpoint(_) if !reads.any => {}
-            Outcome::Failed(failure) | Outcome::Refused(failure) | Outcome::NoEndpoint(failure) => {
+            Outcome::Failed(RefreshError::NoEndpoint { .. }) if !reads.any => {}
+            Outcome::Failed(error) => {
+                let failure = WithCauses(error).to_string();
                 self.metrics.refresh_failures.inc();
                 tracing::warn!(service, id, failure, "cannot refresh an instance");
             }

@@ -199,7 +199,7 @@ impl Service {
 
     /// How many of the instances that take traffic may be away at once: never all, unless there is only one.
     fn limit(&self, at_once: usize) -> usize {
-        at_once.min(self.count(Instance::serves).saturating_sub(1)).max(1)
+        at_once.min(self.count(|it| it.serves).saturating_sub(1)).max(1)
     }
 
     fn is_halted(&self, at_once: usize) -> bool {
@@ -218,7 +218,7 @@ impl Service {
         // Those that keep failing go last. Otherwise every config server goes in the same order.
         due.sort_by_key(|instance| instance.due(now));
         for instance in due {
-            let goes_away = instance.serves() && !instance.is_away();
+            let goes_away = instance.serves && !instance.is_away();
             if refreshing >= at_once || (goes_away && away >= limit) {
                 continue;
             }

@@ -3,6 +3,7 @@ use std::time::Duration;
 use muster_proto::registry::{self, Status};
 
 use super::*;
+use crate::refresh::instance::RefreshError;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -118,7 +119,9 @@ fn a_failure_that_may_pass_is_shown_and_tried_again_even_after_a_restart() {
     let mut bench = Bench::changed(1);
     for wait in [0, 1, 4, 60] {
         assert_eq!(bench.after(wait * SECOND), [1]);
-        bench.answer(|| Outcome::Failed("it answered 500".into()));
+        bench.answer(|| {
+            Outcome::Failed(RefreshError::Status(http::StatusCode::INTERNAL_SERVER_ERROR))
+        });
     }
     assert!(bench.after(59 * SECOND).is_empty());
     assert_eq!(bench.states(), [RefreshState::Failed]);
