@@ -1,18 +1,14 @@
 //! Publishes `muster.config.changed` when values that have been read or watched here change.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashSet, sync::Arc};
 
 use muster_sdk::events::{ConfigChanged, Events, PublishError, To};
 use quick_cache::sync::Cache;
 use tokio::sync::mpsc;
 
 use crate::{
-    cache,
-    environment::Environment,
-    error::ReadError,
-    selector::Selector,
-    source::Freshness,
-    watch::{Changes, Follower},
+    cache, catalog::Catalog, environment::Environment, error::ReadError, selector::Selector,
+    watch::read_settled,
 };
 
 /// Past this many, those that are read least are forgotten.
@@ -27,12 +23,12 @@ pub(crate) struct Announcer {
 impl Announcer {
     /// The announcer, and the task that does its work.
     pub(crate) fn new(
-        changes: Arc<Changes>,
+        catalog: Arc<Catalog>,
         events: Events,
     ) -> (Arc<Self>, impl Future<Output = ()>) {
         let (newcomers, arrivals) = mpsc::channel(MAX_SELECTORS);
         let announcer = Arc::new(Self { digests: cache::by_count(MAX_SELECTORS), newcomers });
-        (Arc::clone(&announcer), announcer.run(arrivals, changes, events))
+        (Arc::clone(&announcer), announcer.run(arrivals, catalog, events))
     }
 
     /// Follows a selector that someone has read.
@@ -47,26 +43,26 @@ impl Announcer {
     async fn run(
         self: Arc<Self>,
         mut newcomers: mpsc::Receiver<Selector>,
-        changes: Arc<Changes>,
+        catalog: Arc<Catalog>,
         events: Events,
     ) {
-        let mut signal = changes.subscribe();
-        let mut followers: HashMap<Selector, Follower> = HashMap::new();
+        let mut signal = catalog.signal.subscribe();
+        let mut followed = HashSet::new();
         let mut last_problem = None;
         loop {
             let due: Vec<_> = tokio::select! {
                 _ = signal.changed() => {
-                    followers.retain(|selector, _| self.digests.peek(selector).is_some());
+                    followed.retain(|selector| self.digests.peek(selector).is_some());
                     self.digests.iter().map(|(selector, _)| selector).collect()
                 }
                 Some(selector) = newcomers.recv() => vec![selector],
             };
             for selector in due {
                 let Some(digest) = self.digests.peek(&selector) else { continue };
-                let follower = followers
-                    .entry(selector.clone())
-                    .or_insert_with(|| changes.follow(selector.clone()));
-                match follower.read(Freshness::Polled).await {
+                if followed.insert(selector.clone()) {
+                    catalog.note_poll();
+                }
+                match read_settled(&catalog, &selector).await {
                     Ok(environment) if *environment.digest() != digest => {
                         let problem = announce(&events, &selector, &environment).await.err();
                         // While the registry is away the old digest stays, so the next poll tries again.

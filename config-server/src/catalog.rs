@@ -7,7 +7,7 @@ use std::{convert::Infallible, sync::Arc, time::Instant};
 
 use futures_util::future::{join_all, try_join_all};
 use muster_server_kit::Server;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Semaphore, watch};
 use tracing::Instrument;
 
 use crate::{
@@ -60,6 +60,8 @@ pub(crate) struct Catalog {
     other_work: Arc<Semaphore>,
     /// When followers were last told to read again. A polled read need not see later changes.
     last_poll: parking_lot::Mutex<Instant>,
+    /// Tells followers that something may have changed.
+    pub(crate) signal: watch::Sender<()>,
     pub(crate) metrics: Metrics,
 }
 
@@ -95,6 +97,7 @@ impl Catalog {
             loads: Arc::new(Semaphore::new(LOADS)),
             other_work: Arc::new(Semaphore::new(OTHER_WORK)),
             last_poll: Instant::now().into(),
+            signal: watch::Sender::new(()),
             metrics,
         }))
     }
@@ -129,6 +132,12 @@ impl Catalog {
     /// Makes polled reads see every change so far.
     pub(crate) fn note_poll(&self) {
         *self.last_poll.lock() = Instant::now();
+    }
+
+    /// Has every follower look again.
+    pub(crate) fn notify_followers(&self) {
+        self.note_poll();
+        self.signal.send_replace(());
     }
 
     /// The repositories and folders that answer for `selector`.

@@ -7,21 +7,14 @@ use muster_server_kit::{Caller, Denied};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    access::Access,
-    announcer::Announcer,
-    catalog::Catalog,
-    environment::Environment,
-    error::ReadError,
-    refresh::Readers,
-    selector::Selector,
-    settings::HttpSettings,
-    watch::{Changes, Watchers},
+    access::Access, announcer::Announcer, catalog::Catalog, environment::Environment,
+    error::ReadError, refresh::Readers, selector::Selector, settings::HttpSettings,
+    watch::Watchers,
 };
 
 pub(crate) struct Service {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) access: Access,
-    pub(crate) changes: Arc<Changes>,
     pub(crate) watchers: Arc<Watchers>,
     /// Present when Spring applications are refreshed.
     pub(crate) readers: Option<Arc<Readers>>,

@@ -16,7 +16,7 @@ use crate::{
     settings::Settings,
     source::Source,
     status::Status,
-    watch::{Changes, Watchers},
+    watch::{self, Watchers},
 };
 
 /// Starts a configuration server. It does not wait for a remote: until there is a clone, it is not ready.
@@ -42,24 +42,20 @@ pub async fn start_with(
     git::seal_options();
     let mut server = Server::bind(&settings).await?;
     let catalog = Catalog::new(&mut server, &settings, arrange)?;
-    let changes = Changes::new(Arc::clone(&catalog));
-
-    let (driven, poll_interval) = (Arc::clone(&changes), own.poll_interval);
-    server.spawn(async move { driven.drive(poll_interval).await });
+    server.spawn(watch::drive(Arc::clone(&catalog), own.poll_interval));
     server.on_stop(catalog.context.mirrors.clone().stopped());
-    let refresher = Refresher::start(&mut server, &settings, &changes).context("refresh")?;
+    let refresher = Refresher::start(&mut server, &settings, &catalog).context("refresh")?;
     let announcer = server.muster().map(Muster::events).map(|events| {
-        let (announcer, task) = Announcer::new(Arc::clone(&changes), events);
+        let (announcer, task) = Announcer::new(Arc::clone(&catalog), events);
         server.spawn(task);
         announcer
     });
-    report_status(&mut server, &changes);
+    report_status(&mut server, &catalog);
 
     let service = Arc::new(Service {
         watchers: Arc::new(Watchers::new(catalog.metrics.clone())),
         catalog,
         access: Access::new(&settings.server.users),
-        changes,
         readers: refresher.as_ref().and_then(|refresher| refresher.readers.clone()),
         announcer,
         http: own.http.clone(),
@@ -72,12 +68,13 @@ pub async fn start_with(
     server.run()
 }
 
-fn report_status(server: &mut Server, changes: &Changes) {
-    let [for_health, for_page, catalog] = [&changes.catalog; 3].map(Arc::clone);
+fn report_status(server: &mut Server, catalog: &Arc<Catalog>) {
+    let [for_health, for_page, catalog] = [catalog; 3].map(Arc::clone);
     let everything = Caller::administrator("health");
     server.health_details("config", move || Status::of(&for_health, &everything).health_details());
     server.status_page(move |caller| Status::of(&for_page, caller).page());
 
+    let mut signal = catalog.signal.subscribe();
     let health = server.health().clone();
     let report = move || {
         // An outage leaves the server ready, as long as it has something to serve.
@@ -87,7 +84,6 @@ fn report_status(server: &mut Server, changes: &Changes) {
         let failing = stores.iter().filter_map(|store| store.mirror()).filter(|it| it.is_failing());
         catalog.metrics.failing_remotes.set(failing.count() as i64);
     };
-    let mut signal = changes.subscribe();
     report();
     server.spawn(async move {
         while signal.changed().await.is_ok() {

@@ -12,6 +12,7 @@ use muster_proto::config::{
     Failure, Outcome, Subscribe, Unchanged, WatchRequest, watch_request, watch_response,
 };
 use muster_server_kit::{Caller, Encoded};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -24,7 +25,7 @@ use crate::{
     service::Service,
     source::Freshness,
     store::blame,
-    watch::{Follower, MAX_WATCHERS, WatcherEntry, truncate},
+    watch::{MAX_WATCHERS, WatcherEntry, read_settled, truncate},
 };
 
 pub(super) async fn open(
@@ -41,18 +42,22 @@ pub(super) async fn open(
     let Subscribe { selector, instance, version, digest } = subscribe;
     let selector = convert::selector(selector)?;
     Access::check_selector(&caller, &selector)?;
-    let mut follower = service.changes.follow(selector.clone());
+    // Changes from this moment on are not missed.
+    service.catalog.note_poll();
+    let signal = service.catalog.signal.subscribe();
     catch_up(&service, &selector, &version).await?;
-    let environment = follower.read(Freshness::Polled).await?;
+    let environment = read_settled(&service.catalog, &selector).await?;
     service.access.check_environment(&caller, &selector, &environment)?;
     service.note_read(&selector, &environment);
 
-    let entry = service.watchers.add(selector, &instance, (!digest.is_empty()).then_some(&version));
+    let entry =
+        service.watchers.add(selector.clone(), &instance, (!digest.is_empty()).then_some(&version));
     let entry = entry.ok_or_else(|| {
         Status::resource_exhausted(format!("this server has its limit of {MAX_WATCHERS} watchers"))
     })?;
     let stopping = service.stopping.child_token();
-    let watch = Watch { service, caller, requests: requests.fuse(), follower, entry, stopping };
+    let (requests, last) = (requests.fuse(), Ok(*environment.digest()));
+    let watch = Watch { service, caller, requests, selector, signal, last, entry, stopping };
     let first = if digest == environment.digest()[..] {
         let version = environment.version();
         watch.entry.offered(version.clone());
@@ -108,7 +113,10 @@ struct Watch {
     caller: Caller,
     /// The watch outlasts their end, since a command-line tool sends one and then only listens.
     requests: Fuse<Streaming<WatchRequest>>,
-    follower: Follower,
+    selector: Selector,
+    signal: watch::Receiver<()>,
+    /// The digest or error of the last read.
+    last: Result<[u8; 32], String>,
     entry: WatcherEntry,
     stopping: CancellationToken,
 }
@@ -119,7 +127,7 @@ impl Watch {
             tokio::select! {
                 () = self.stopping.cancelled() => return Err(Status::unavailable("the server is shutting down")),
                 Some(request) = self.requests.next() => Box::pin(self.record(request?)).await?,
-                () = self.follower.woken() => {
+                _ = self.signal.changed() => {
                     // Boxed, since an idle watcher should hold little memory.
                     if let Some(response) = Box::pin(self.change()).await {
                         return Ok(response);
@@ -130,16 +138,19 @@ impl Watch {
     }
 
     async fn change(&mut self) -> Option<Encoded> {
-        let message = match self.follower.read_if_changed().await? {
-            Ok(environment) => match self.service.access.check_environment(
-                &self.caller,
-                self.follower.selector(),
-                &environment,
-            ) {
-                Ok(()) => return Some(self.offer(&environment)),
+        let (service, caller, selector) = (&self.service, &self.caller, &self.selector);
+        let reading = read_settled(&service.catalog, selector).await.map_err(|it| it.with_causes());
+        let latest = reading.clone().map(|environment| *environment.digest());
+        if latest == self.last {
+            return None;
+        }
+        self.last = latest;
+        let message = match reading {
+            Ok(found) => match service.access.check_environment(caller, selector, &found) {
+                Ok(()) => return Some(self.offer(&found)),
                 Err(denied) => denied.to_string(),
             },
-            Err(error) => error.with_causes(),
+            Err(message) => message,
         };
         Some(convert::notice(watch_response::Response::Failure(Failure { message })))
     }
@@ -174,7 +185,7 @@ impl Watch {
         if let Some(culprit) = same_rejection {
             return Ok(culprit);
         }
-        let (catalog, selector) = (&self.service.catalog, self.follower.selector().clone());
+        let (catalog, selector) = (&self.service.catalog, self.selector.clone());
         let stores = catalog.stores(&selector, Freshness::Polled).await?;
         let blamed = catalog.offload(&stores, move |stores| {
             let versions = [applied.as_deref().unwrap_or_default(), &version];

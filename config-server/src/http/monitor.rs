@@ -65,7 +65,7 @@ pub(super) async fn receive(
         mirror.refresh(Freshness::Forced).await.is_ok() && !mirror.is_failing()
     }));
     let fetched = fetched.await.into_iter().all(|fetched| fetched);
-    service.changes.raise();
+    service.catalog.notify_followers();
     tracing::info!(%caller, fetched, "received a webhook");
     Ok(Json(json!({ "fetched": fetched })))
 }

@@ -1,23 +1,13 @@
 //! Follows the values that Spring applications have read, and queues their instances when those change.
 
-use std::{
-    collections::{HashMap, HashSet},
-    path::Path,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
 use muster_proto::ServiceName;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use super::{Readers, Refresher, fingerprints::Fingerprints, fleet::SavedFleet, saved::SavedFile};
-use crate::{
-    catalog::Catalog,
-    selector::Selector,
-    source::Freshness,
-    watch::{Changes, Follower},
-};
+use crate::{catalog::Catalog, selector::Selector, watch::read_settled};
 
 /// How soon an application that registers, or first reads, is followed.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(1);
@@ -35,7 +25,7 @@ pub(super) struct Detector {
     /// What the file holds.
     saved: Saved,
     fingerprints: Fingerprints,
-    followers: HashMap<Selector, Follower>,
+    followed: HashSet<Selector>,
 }
 
 impl Detector {
@@ -45,7 +35,7 @@ impl Detector {
         Self {
             readers: Arc::new(Readers::restore(data_dir.join("readers-v1.json"))),
             fingerprints: saved.fingerprints.clone(),
-            followers: HashMap::new(),
+            followed: HashSet::new(),
             file,
             saved,
         }
@@ -56,11 +46,11 @@ impl Detector {
     }
 
     /// Never returns.
-    pub(super) async fn run(&mut self, refresher: &Refresher, changes: &Arc<Changes>) {
-        let (mut signal, mut signalled) = (changes.subscribe(), true);
+    pub(super) async fn run(&mut self, refresher: &Refresher, catalog: &Arc<Catalog>) {
+        let (mut signal, mut signalled) = (catalog.signal.subscribe(), true);
         loop {
-            self.follow_reads(refresher, changes, signalled).await;
-            self.follow_sources(refresher, &changes.catalog, signalled).await;
+            self.follow_reads(refresher, catalog, signalled).await;
+            self.follow_sources(refresher, catalog, signalled).await;
             self.save(refresher).await;
             signalled = tokio::select! {
                 _ = signal.changed() => true,
@@ -72,24 +62,27 @@ impl Detector {
     async fn follow_reads(
         &mut self,
         refresher: &Refresher,
-        changes: &Arc<Changes>,
+        catalog: &Arc<Catalog>,
         signalled: bool,
     ) {
         {
             let fleet = refresher.fleet.lock();
             self.readers.forget_gone(|service| !fleet.is_current() || fleet.has(service));
         }
-        let mut earlier = std::mem::take(&mut self.followers);
+        let earlier = std::mem::take(&mut self.followed);
         let mut read = Vec::new();
         for selector in self.readers.selectors() {
-            let known = earlier.remove(&selector);
-            let is_due = signalled || known.is_none();
-            let mut follower = known.unwrap_or_else(|| changes.follow(selector.clone()));
+            let is_new = !earlier.contains(&selector);
+            if is_new {
+                catalog.note_poll();
+            }
             // A refresh that cannot be answered would only do harm, so an error waits until it is fixed.
-            if is_due && let Ok(environment) = follower.read(Freshness::Polled).await {
+            if (signalled || is_new)
+                && let Ok(environment) = read_settled(catalog, &selector).await
+            {
                 read.push((selector.clone(), *environment.digest(), environment.version()));
             }
-            self.followers.insert(selector, follower);
+            self.followed.insert(selector);
         }
         // With no wait between the two steps, a stop cannot record a change and lose its refresh.
         let mut services = HashSet::new();

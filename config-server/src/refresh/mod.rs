@@ -37,9 +37,9 @@ use self::{
     readers::Reads,
 };
 use crate::{
+    catalog::Catalog,
     metrics::Metrics,
     settings::{ConfigSettings, Settings},
-    watch::Changes,
 };
 
 /// How often turns are handed out.
@@ -60,7 +60,7 @@ impl Refresher {
     pub(crate) fn start(
         server: &mut Server,
         settings: &Settings,
-        changes: &Arc<Changes>,
+        catalog: &Arc<Catalog>,
     ) -> anyhow::Result<Option<Arc<Self>>> {
         let own = &settings.own.refresh;
         let nodes = settings.server.registry.iter();
@@ -82,7 +82,7 @@ impl Refresher {
             readers: detector.as_ref().map(|detector| Arc::clone(&detector.readers)),
             client,
             needed: Notify::new(),
-            metrics: changes.catalog.metrics.clone(),
+            metrics: catalog.metrics.clone(),
         });
 
         let this = Arc::clone(&refresher);
@@ -93,9 +93,9 @@ impl Refresher {
         if let Some(detector) = detector {
             refresher.needed.notify_one();
             let running = Arc::new((Arc::clone(&refresher), tokio::sync::Mutex::new(detector)));
-            let (stopped, changes) = (running.clone(), changes.clone());
+            let (stopped, catalog) = (running.clone(), catalog.clone());
             server.spawn(async move {
-                running.1.lock().await.run(&running.0, &changes).await;
+                running.1.lock().await.run(&running.0, &catalog).await;
             });
             server.on_stop(async move { stopped.1.lock().await.save(&stopped.0).await });
         }
