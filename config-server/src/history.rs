@@ -17,13 +17,7 @@ use crate::{
 /// How many commits one call looks at.
 const MAX_COMMITS: usize = 10_000;
 
-/// A commit that changed the values or broke the files.
-#[derive(Debug)]
-pub(crate) struct Revision {
-    pub(crate) commit: Option<Commit>,
-    pub(crate) effect: Effect,
-}
-
+/// What a commit did: it changed the values or broke the files.
 #[derive(Debug)]
 pub(crate) enum Effect {
     /// `before` is the newest earlier commit's that loads.
@@ -37,7 +31,7 @@ pub(crate) enum Effect {
 #[derive(Debug, Default)]
 pub(crate) struct History {
     /// Newest first.
-    pub(crate) revisions: Vec<Revision>,
+    pub(crate) revisions: Vec<(Option<Commit>, Effect)>,
     /// The commit to go on from.
     pub(crate) next: Option<CommitId>,
 }
@@ -98,8 +92,7 @@ pub(crate) fn history(
     }
     let next = found.get(limit).map(|(commit, _)| *commit).or(next);
     let revisions = found.into_iter().take(limit);
-    let revisions =
-        revisions.map(|(commit, effect)| Revision { commit: checkout.summary(commit), effect });
+    let revisions = revisions.map(|(commit, effect)| (checkout.summary(commit), effect));
     Ok(History { revisions: revisions.collect(), next })
 }
 

@@ -60,7 +60,6 @@ fn short_hash(text: &str) -> String {
 }
 
 /// The only writer of a clone.
-#[derive(Debug)]
 pub(super) struct Fetcher {
     path: PathBuf,
     transport: Transport,

@@ -7,7 +7,6 @@ use git2::{Oid, Repository};
 use super::{DefaultLabel, Handle, Named, labels::is_branch, repository::Pool};
 
 /// The remote's branches and tags as of one fetch, and the objects behind them.
-#[derive(Debug)]
 pub(crate) struct Fetched {
     pub(super) refs: Refs,
     objects: Arc<Pool>,

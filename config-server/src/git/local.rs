@@ -62,7 +62,6 @@ fn origin(repository: &Repository, root: &Path) -> Option<Remote> {
     })
 }
 
-#[derive(Debug)]
 pub(crate) struct Local {
     pub(crate) folder: Folder,
     pub(crate) default: DefaultLabel,
@@ -70,7 +69,6 @@ pub(crate) struct Local {
 }
 
 /// Handles that are valid while the stamps are unchanged: the repository may be repacked, or swapped for another.
-#[derive(Debug)]
 struct Opened {
     stamps: Stamps,
     handles: Arc<Pool>,

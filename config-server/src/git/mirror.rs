@@ -67,16 +67,8 @@ impl MirrorContext {
     }
 }
 
-/// A remote repository and its clone. Dropping it stops its fetches.
-#[derive(Debug)]
+/// A remote repository and its clone, which readers share with the task that fetches it.
 pub(crate) struct Mirror {
-    schedule: Arc<Schedule>,
-    _stop: DropGuard,
-}
-
-/// What a mirror and its task share.
-#[derive(Debug)]
-struct Schedule {
     uri: String,
     /// Whether the URI came from a request, and so may well name no repository.
     filled_in: bool,
@@ -88,7 +80,7 @@ struct Schedule {
     finished: watch::Sender<u64>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct State {
     /// The last round that anyone asked for, and the last that began.
     wanted: u64,
@@ -106,15 +98,15 @@ struct State {
 }
 
 impl Mirror {
-    /// Opens the clone and starts a first fetch. If the URI was `filled_in` from a request, the clone is deleted when its
-    /// mirror is dropped while the server runs.
+    /// Opens the clone and fetches it until the guard is dropped. If the URI was `filled_in` from a request, the clone is
+    /// then deleted, unless the server is stopping.
     pub(crate) fn start(
         remote: Remote,
         settings: &Arc<GitSettings>,
         checkout: Option<PathBuf>,
         filled_in: bool,
         context: &MirrorContext,
-    ) -> Result<Self, ReadError> {
+    ) -> Result<(Arc<Self>, DropGuard), ReadError> {
         let stop = context.stopping.child_token();
         let transport = Transport::new(&remote, Arc::clone(settings), stop.clone())
             .map_err(|error| ReadError::caused(remote.uri.clone(), error))?;
@@ -123,7 +115,7 @@ impl Mirror {
         })?;
         let fetcher = Fetcher::open(&folder, transport, checkout, Arc::clone(&context.fetches));
         let state = State { wanted: 1, fetched: fetcher.fetched.clone(), ..State::default() };
-        let schedule = Arc::new(Schedule {
+        let mirror = Arc::new(Self {
             uri: remote.uri,
             filled_in,
             refresh_rate: settings.refresh_rate.filter(|rate| !rate.is_zero()),
@@ -132,30 +124,30 @@ impl Mirror {
             wake: Notify::new(),
             finished: watch::Sender::new(0),
         });
-        let mirror = Self { schedule: Arc::clone(&schedule), _stop: stop.clone().drop_guard() };
+        let started = (Arc::clone(&mirror), stop.clone().drop_guard());
         let owned = context.clone();
         context.tasks.spawn(vital("fetches a git remote", async move {
-            stop.run_until_cancelled(schedule.run(fetcher, &owned)).await;
+            stop.run_until_cancelled(mirror.run(fetcher, &owned)).await;
             // Releases those who wait, now and later.
-            schedule.finished.send_replace(u64::MAX);
-            if schedule.state.lock().fetched.is_none()
+            mirror.finished.send_replace(u64::MAX);
+            if mirror.state.lock().fetched.is_none()
                 || (filled_in && !owned.stopping.is_cancelled())
             {
                 let _ = fs::remove_dir_all(&folder.path);
             }
         }));
-        Ok(mirror)
+        Ok(started)
     }
 
     /// Waits as long as `freshness` asks for. Fails only if there is no copy to serve.
     pub(crate) async fn refresh(&self, freshness: Freshness) -> Result<(), ReadError> {
-        if self.schedule.is_cloning() {
-            self.schedule.wait_for(1, CLONE_WAIT).await;
+        if self.is_cloning() {
+            self.wait_for(1, CLONE_WAIT).await;
             // That round may have begun before the read, so unless it failed the usual rules follow.
             self.fetched()?;
         }
-        if let Some(round) = self.schedule.plan(freshness) {
-            self.schedule.wait_for(round, FETCH_WAIT).await;
+        if let Some(round) = self.plan(freshness) {
+            self.wait_for(round, FETCH_WAIT).await;
         }
         self.fetched().map(drop)
     }
@@ -163,21 +155,17 @@ impl Mirror {
     /// Clones afresh because a read found the clone damaged, and waits for that.
     pub(crate) async fn repair(&self) {
         let round = {
-            let mut state = self.schedule.state.lock();
+            let mut state = self.state.lock();
             if state.repaired_at.is_none_or(|at| at.elapsed() >= REPAIR_INTERVAL) {
                 state.damaged = true;
                 state.repaired_at = Some(Instant::now());
             }
-            let round = self.schedule.ask(&mut state);
+            let round = self.ask(&mut state);
             (!state.lagging).then_some(round)
         };
         if let Some(round) = round {
-            self.schedule.wait_for(round, CLONE_WAIT).await;
+            self.wait_for(round, CLONE_WAIT).await;
         }
-    }
-
-    pub(crate) fn fetched(&self) -> Result<Arc<Fetched>, ReadError> {
-        self.schedule.fetched()
     }
 
     /// Whether there is an outage. A request for a repository that does not exist is not one.
@@ -187,13 +175,11 @@ impl Mirror {
 
     /// When the remote last answered, and what has gone wrong since.
     pub(crate) fn health(&self) -> (Option<SystemTime>, Option<String>) {
-        let state = self.schedule.state.lock();
+        let state = self.state.lock();
         let slow = || state.lagging.then(|| "the remote is slow to answer".to_owned());
         (state.fetched_at, state.failure.as_deref().map(describe).or_else(slow))
     }
-}
 
-impl Schedule {
     fn is_cloning(&self) -> bool {
         let state = self.state.lock();
         state.fetched.is_none() && !state.lagging
@@ -270,7 +256,7 @@ impl Schedule {
         }
     }
 
-    fn fetched(&self) -> Result<Arc<Fetched>, ReadError> {
+    pub(crate) fn fetched(&self) -> Result<Arc<Fetched>, ReadError> {
         let state = self.state.lock();
         state.fetched.clone().ok_or_else(|| {
             let cause = match &state.failure {

@@ -4,7 +4,6 @@
 //! of thousands of files is most of a load's work.
 
 use std::{
-    fmt,
     ops::Deref,
     path::PathBuf,
     sync::Arc,
@@ -35,12 +34,6 @@ impl Pool {
         let idle = self.idle.lock().pop();
         let repository = idle.map_or_else(|| Repository::open(&self.path), Ok)?;
         Ok(Handle { repository: Some(repository), pool: Arc::clone(self) })
-    }
-}
-
-impl fmt::Debug for Pool {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.path.fmt(f)
     }
 }
 

@@ -14,7 +14,7 @@ use super::convert;
 use crate::{
     access::Access,
     environment::Environment,
-    history::{self, Effect, Revision},
+    history::{self, Effect},
     refresh::Refresher,
     selector::Selector,
     service::Service,
@@ -178,9 +178,9 @@ impl Insight {
         &self,
         caller: &Caller,
         selector: &Selector,
-        revision: Revision,
+        (commit, effect): (Option<proto::Commit>, Effect),
     ) -> Result<proto::Revision, Denied> {
-        let (changes, fault) = match revision.effect {
+        let (changes, fault) = match effect {
             Effect::Broke(fault) => (Vec::new(), Some(fault.as_ref().into())),
             Effect::Changed { before, after } => {
                 for environment in before.iter().chain([&after]) {
@@ -189,6 +189,6 @@ impl Insight {
                 (convert::changes(before.as_deref(), &after), None)
             }
         };
-        Ok(proto::Revision { commit: revision.commit, changes, fault })
+        Ok(proto::Revision { commit, changes, fault })
     }
 }

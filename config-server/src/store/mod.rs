@@ -20,6 +20,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use tokio::{sync::Semaphore, task::spawn_blocking};
+use tokio_util::sync::DropGuard;
 
 pub(crate) use self::{checkout::Checkout, context::StoreContext, source::FileSource};
 use crate::{
@@ -40,7 +41,7 @@ pub(crate) struct Store {
 }
 
 enum Kind {
-    Mirror { mirror: Mirror, default: DefaultLabel },
+    Mirror { mirror: Arc<Mirror>, default: DefaultLabel, _stop: DropGuard },
     Local(Local),
     Folder { folder: Folder, default_label: String, version: Option<String> },
 }
@@ -88,8 +89,9 @@ impl Store {
     ) -> Result<Arc<Self>, ReadError> {
         let mirror = |remote, checkout: Option<PathBuf>| {
             let default = DefaultLabel::new(settings, checkout.is_some());
-            let mirror = Mirror::start(remote, settings, checkout, filled_in, &context.mirrors)?;
-            Ok::<_, ReadError>(Kind::Mirror { mirror, default })
+            let (mirror, _stop) =
+                Mirror::start(remote, settings, checkout, filled_in, &context.mirrors)?;
+            Ok::<_, ReadError>(Kind::Mirror { mirror, default, _stop })
         };
         let kind = match remote.local_path() {
             None => mirror(remote, None)?,
@@ -146,7 +148,7 @@ impl Store {
     fn is_unchanged(&self, validator: &Validator, as_of: Instant) -> bool {
         Arc::ptr_eq(&validator.layout, &self.layout)
             && match &self.kind {
-                Kind::Mirror { mirror, default } => mirror.fetched().is_ok_and(|fetched| {
+                Kind::Mirror { mirror, default, .. } => mirror.fetched().is_ok_and(|fetched| {
                     let mut labels = validator.labels.iter();
                     labels.all(|(label, named)| fetched.find(default, label.as_deref()) == *named)
                 }),
@@ -166,7 +168,7 @@ impl Store {
     ) -> Result<Checkout<'_>, ReadError> {
         self.check_folder()?;
         match &self.kind {
-            Kind::Mirror { mirror, default } => {
+            Kind::Mirror { mirror, default, .. } => {
                 let fetched = mirror.fetched()?;
                 let named = fetched.find(default, label);
                 validator.labels.push((label.map(str::to_owned), named.clone()));

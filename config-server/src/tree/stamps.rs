@@ -158,8 +158,8 @@ impl Stamps {
     }
 
     /// The folders in which a change would matter, as they are when this is first called.
-    pub(crate) fn folders(&self) -> impl Iterator<Item = (&PathBuf, &FolderId)> {
-        let folders = self.folders.get_or_init(|| {
+    pub(crate) fn folders(&self) -> &BTreeMap<PathBuf, FolderId> {
+        self.folders.get_or_init(|| {
             let nearest = self.seen.keys().filter_map(|path| {
                 path.ancestors().find_map(|path| {
                     let folder = fs::metadata(path).ok().filter(Metadata::is_dir)?;
@@ -167,8 +167,7 @@ impl Stamps {
                 })
             });
             nearest.collect()
-        });
-        folders.iter()
+        })
     }
 }
 
