@@ -18,6 +18,7 @@ use std::{
 
 use argon2::{Argon2, PasswordHasher};
 use clap_complete::Shell;
+use muster_proto::registry::Status;
 
 pub(crate) use self::failure::EXIT_STATUSES;
 use self::failure::{Exit, Failure, Outcome};
@@ -81,8 +82,8 @@ impl Command {
             Self::Instances(args) => args.run().await,
             Self::Watch(args) => args.run().await,
             Self::Drain(args) => args.run().await,
-            Self::Disable(target) => target.disable().await,
-            Self::Restore(target) => target.restore().await,
+            Self::Disable(target) => target.set_status(Status::OutOfService).await,
+            Self::Restore(target) => target.set_status(Status::Unspecified).await,
             Self::Weight(args) => args.run().await,
             Self::Cluster(args) => args.run().await,
             Self::Config(command) => command.run().await,

@@ -3,24 +3,19 @@
 use std::{io, time::Duration};
 
 use muster_proto::{
-    config::{
-        self as proto, RefreshSpringRequest, RefreshState,
-        config_insight_client::ConfigInsightClient,
-    },
+    config::{self as proto, RefreshSpringRequest, RefreshState},
     events::RefreshRequest,
-    registry::{
-        GetServiceRequest, LeaseKind, ListServicesRequest, Listing, registry_client::RegistryClient,
-    },
 };
 use serde::Serialize;
 use tokio::time::timeout;
 
 use super::{
-    config::short,
+    config::{insight, short},
     events::{Sent, name, send, target},
     failure::{Exit, Failure, Outcome},
     output::{Output, Screen, counted, or_blank, time, variant},
-    remote::{MAX_ANSWER, RegistryFlags, Remote, positive_time},
+    registry::{instances_of, services},
+    remote::{RegistryFlags, Remote, positive_time},
 };
 
 #[derive(clap::Args)]
@@ -83,23 +78,14 @@ impl Args {
     }
 
     async fn has_spring_instances(&self, registry: &Remote) -> Result<bool, Failure> {
-        let client = |link| RegistryClient::new(link).max_decoding_message_size(MAX_ANSWER);
         let services = match &self.service {
             Some(service) => vec![service.clone()],
-            None => {
-                let list = async |link| client(link).list_services(ListServicesRequest {}).await;
-                registry.call(list).await?.services.into_iter().map(|it| it.name).collect()
-            }
+            None => services(registry).await?.into_iter().map(|it| it.name).collect(),
         };
-        let is_chosen = |listing: &Listing| {
-            let id = listing.instance.as_ref().map(|instance| &instance.id);
-            listing.lease() != LeaseKind::Stream
-                && (self.instance.is_none() || self.instance.as_ref() == id)
-        };
+        let is_chosen = |id: &String| self.instance.as_ref().is_none_or(|wanted| wanted == id);
         for service in services {
-            let request = GetServiceRequest { service, polling: false };
-            let get = async |link| client(link).get_service(request.clone()).await;
-            if registry.call(get).await?.listings.iter().any(is_chosen) {
+            let instances = instances_of(registry, &service).await?;
+            if instances.iter().any(|it| it.lease != "STREAM" && is_chosen(&it.id)) {
                 return Ok(true);
             }
         }
@@ -114,7 +100,7 @@ impl Args {
             wait: self.wait.try_into().ok(),
         };
         let refresh = async |link| {
-            let mut client = ConfigInsightClient::new(link).max_decoding_message_size(MAX_ANSWER);
+            let mut client = insight(link);
             let reply =
                 timeout(self.wait + servers.timeout, client.refresh_spring(request.clone()));
             Ok(reply.await.map_err(|_| Exit::Unavailable.because("no answer"))??.into_inner())

@@ -89,7 +89,7 @@ struct Label {
     label: Option<String>,
 }
 
-fn insight(link: Link) -> ConfigInsightClient<Link> {
+pub(super) fn insight(link: Link) -> ConfigInsightClient<Link> {
     ConfigInsightClient::new(link).max_decoding_message_size(MAX_ANSWER)
 }
 

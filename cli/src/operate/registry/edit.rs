@@ -25,15 +25,7 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub(in crate::operate) async fn disable(self) -> Outcome {
-        self.set_status(Status::OutOfService).await
-    }
-
-    pub(in crate::operate) async fn restore(self) -> Outcome {
-        self.set_status(Status::Unspecified).await
-    }
-
-    async fn set_status(self, status: Status) -> Outcome {
+    pub(in crate::operate) async fn set_status(self, status: Status) -> Outcome {
         self.edit(EditRequest { status: Some(status.into()), ..Default::default() }).await
     }
 

@@ -12,7 +12,7 @@ use crate::operate::output::{time, variant};
 #[derive(PartialEq, Serialize)]
 pub(in crate::operate) struct Instance {
     pub(super) service: String,
-    pub(super) id: String,
+    pub(in crate::operate) id: String,
     /// `host:port`, with the TLS port if it has one.
     pub(in crate::operate) address: String,
     pub(in crate::operate) secure: bool,
@@ -25,7 +25,7 @@ pub(in crate::operate) struct Instance {
     metadata: Metadata,
     /// The fields that an operator has overridden.
     edited: Vec<&'static str>,
-    lease: &'static str,
+    pub(in crate::operate) lease: &'static str,
     suspect: bool,
     /// The registry vouches for it, so it may be sent credentials.
     #[serde(skip)]

@@ -36,7 +36,9 @@ impl Services {
     }
 }
 
-async fn services(registry: &Remote) -> Result<Vec<ServiceSummary>, Failure> {
+pub(in crate::operate) async fn services(
+    registry: &Remote,
+) -> Result<Vec<ServiceSummary>, Failure> {
     let list = registry.call(async |link| client(link).list_services(ListServicesRequest {}).await);
     Ok(list.await?.services)
 }

@@ -13,7 +13,7 @@ use self::instance::Instance;
 pub(super) use self::{
     cluster::Cluster,
     edit::{Drain, Target, Weight},
-    list::{Instances, Services},
+    list::{Instances, Services, services},
     watch::Watch,
 };
 use super::{

@@ -32,14 +32,28 @@ pub(crate) struct Watch {
     output: Output,
     #[command(flatten)]
     registry: RegistryFlags,
+    #[arg(skip)]
+    fleet: Fleet,
+    /// The services that an earlier stream listed, and this one has not yet.
+    #[arg(skip)]
+    unconfirmed: HashSet<String>,
 }
 
 impl Watch {
-    pub(in crate::operate) async fn run(self) -> Outcome {
-        let Self { services, reveal, output, registry } = self;
-        let (fleet, unconfirmed) = (Fleet { reveal, ..Fleet::default() }, HashSet::new());
-        registry.open()?.follow(&mut Printer { services, output, fleet, unconfirmed }).await?;
+    pub(in crate::operate) async fn run(mut self) -> Outcome {
+        self.fleet.reveal = self.reveal;
+        self.registry.open()?.follow(&mut self).await?;
         Ok(Exit::Done)
+    }
+
+    fn print(&mut self, update: ServiceUpdate) -> io::Result<()> {
+        let time = now();
+        Screen::with(|screen| {
+            self.fleet.apply(update, |change, instance| match self.output.json {
+                true => screen.json(&Change { time: &time, change, instance }),
+                false => screen.line(format_args!("{time}  {change:7}  {instance}")),
+            })
+        })
     }
 }
 
@@ -96,14 +110,6 @@ impl Fleet {
     }
 }
 
-struct Printer {
-    services: Vec<String>,
-    output: Output,
-    fleet: Fleet,
-    /// The services that an earlier stream listed, and this one has not yet.
-    unconfirmed: HashSet<String>,
-}
-
 #[derive(Serialize)]
 struct Change<'a> {
     time: &'a str,
@@ -112,19 +118,7 @@ struct Change<'a> {
     instance: &'a Instance,
 }
 
-impl Printer {
-    fn print(&mut self, update: ServiceUpdate) -> io::Result<()> {
-        let time = now();
-        Screen::with(|screen| {
-            self.fleet.apply(update, |change, instance| match self.output.json {
-                true => screen.json(&Change { time: &time, change, instance }),
-                false => screen.line(format_args!("{time}  {change:7}  {instance}")),
-            })
-        })
-    }
-}
-
-impl StreamHandler for Printer {
+impl StreamHandler for Watch {
     type Message = WatchEvent;
 
     async fn open(&self, link: Link) -> Opened<WatchEvent> {
