@@ -43,22 +43,17 @@ impl Document {
                 return true;
             }
             let key = without_index(key);
+            let new = |key| Directive { key, values: Vec::new(), position: property.position };
             if let Some(group) = name::strip_prefix(key, GROUP).filter(|group| !group.is_empty()) {
                 let group = group.trim_matches(['[', ']']).to_owned();
-                groups
-                    .entry(group)
-                    .or_insert_with(|| Directive::new(GROUP, property))
-                    .push(property);
+                groups.entry(group).or_insert_with(|| new(GROUP)).push(property);
             }
             let known =
                 [ON_PROFILE, ON_PLATFORM, IMPORT, ACTIVE, INCLUDE, DEFAULT, LEGACY_ON_PROFILE];
             let directive =
                 known.into_iter().find(|known| name::strip_prefix(key, known) == Some(""));
             if let Some(key) = directive {
-                directives
-                    .entry(key)
-                    .or_insert_with(|| Directive::new(key, property))
-                    .push(property);
+                directives.entry(key).or_insert_with(|| new(key)).push(property);
             }
             directive != Some(LEGACY_ON_PROFILE)
         });
@@ -79,10 +74,6 @@ impl Document {
 }
 
 impl Directive {
-    fn new(key: &'static str, first: &Property) -> Self {
-        Self { key, values: Vec::new(), position: first.position }
-    }
-
     fn push(&mut self, property: &Property) {
         let text = property.value.written().trim();
         if !text.is_empty() {

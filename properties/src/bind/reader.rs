@@ -83,29 +83,27 @@ impl<'a> Reader<'a> {
 
     /// The keys in effect that have a value which nothing has bound or referred to. Environment variables are not among them.
     pub fn unread(&self) -> Vec<Setting> {
-        let read: HashSet<_> = self.read.borrow().iter().map(|key| name::canonical(key)).collect();
-        let unread = self
-            .environment
-            .effective()
-            .into_iter()
-            .filter(|(canonical, _)| !read.contains(canonical));
-        unread
-            .filter(|(_, (_, property, _))| !property.value.written().is_empty())
-            .map(|(_, (key, property, layer))| Setting {
-                key: key.to_owned(),
-                origin: layer.origin(property),
-            })
+        let read = self.canonical_keys_read();
+        let mut unread = self.environment.effective();
+        unread.retain(|key, (_, it, _)| !read.contains(key) && !it.value.written().is_empty());
+        let settings = unread.into_values();
+        settings
+            .map(|(key, it, layer)| Setting { key: key.into(), origin: layer.origin(it) })
             .collect()
     }
 
     /// The keys directly under `prefix` that nothing has bound or referred to: probably misspelt ones.
     pub fn unread_in(&self, prefix: &str) -> Vec<&'a str> {
-        let read: HashSet<_> = self.read.borrow().iter().map(|key| name::canonical(key)).collect();
+        let read = self.canonical_keys_read();
         let leaves = self
             .entries_under(prefix)
             .into_iter()
             .filter(|entry| name::segments(entry.rest).count() == 1);
         leaves.map(|entry| entry.key).filter(|key| !read.contains(&name::canonical(key))).collect()
+    }
+
+    fn canonical_keys_read(&self) -> HashSet<String> {
+        self.read.borrow().iter().map(|key| name::canonical(key)).collect()
     }
 
     fn entries_under(&self, prefix: &str) -> Vec<Entry<'a>> {
@@ -131,10 +129,7 @@ impl<'a> Reader<'a> {
         handed.hash(&mut *self.transcript.borrow_mut());
     }
 
-    pub(super) fn mark_read<'e>(&self, entries: impl Iterator<Item = &'e Entry<'a>>)
-    where
-        'a: 'e,
-    {
+    pub(super) fn mark_read(&self, entries: impl Iterator<Item = Entry<'a>>) {
         self.read.borrow_mut().extend(entries.map(|entry| Cow::Borrowed(entry.key)));
     }
 }

@@ -105,14 +105,8 @@ fn expand_groups(tree: &Tree<'_>, mut pending: Vec<String>) -> Result<IndexSet<S
 
 /// The list that wins for `key`.
 fn highest(tree: &Tree<'_>, key: &'static str) -> Result<Option<Vec<String>>, LoadError> {
-    match from_variable(tree, key) {
-        Some(profiles) => Ok(Some(profiles)),
-        None => tree
-            .directives(key)
-            .next()
-            .map(|(node, directive)| names(tree, node, directive))
-            .transpose(),
-    }
+    let written = || tree.directives(key).next().map(|(node, it)| names(tree, node, it));
+    from_variable(tree, key).map(Ok).or_else(written).transpose()
 }
 
 fn from_variable(tree: &Tree<'_>, key: &str) -> Option<Vec<String>> {

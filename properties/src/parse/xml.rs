@@ -11,12 +11,9 @@ use crate::{ParseError, Position, Problem, Properties, Value};
 pub(super) fn parse(text: &Text<'_>) -> Result<Vec<Properties>, ParseError> {
     let mut reader = Reader::from_str(&text.content);
     reader.config_mut().expand_empty_elements = true;
-    match read_properties(&mut reader, text) {
-        Ok(properties) => Ok(vec![properties]),
-        Err(problem) => {
-            Err(problem.at(Position::in_text(&text.content, reader.buffer_position() as usize)))
-        }
-    }
+    let read = read_properties(&mut reader, text);
+    let position = || Position::in_text(&text.content, reader.buffer_position() as usize);
+    Ok(vec![read.map_err(|problem| problem.at(position()))?])
 }
 
 fn read_properties(reader: &mut Reader<&[u8]>, text: &Text<'_>) -> Result<Properties, Problem> {

@@ -8,7 +8,7 @@
 #[cfg_attr(not(target_os = "linux"), path = "no_writers.rs")]
 mod writers;
 
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::HashMap;
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -37,6 +37,7 @@ struct Files {
 }
 
 /// A file as it was last looked at.
+#[derive(Clone, Copy)]
 struct Version {
     stamp: Stamp,
     first_seen: Instant,
@@ -52,16 +53,10 @@ impl Files {
             self.versions.clear();
         }
         let new = Version { stamp, first_seen: Instant::now(), closed: false, awaited_since: None };
-        let version = match self.versions.entry(path.to_owned()) {
-            Entry::Vacant(entry) => entry.insert(new),
-            Entry::Occupied(entry) => {
-                let known = entry.into_mut();
-                if known.stamp != stamp {
-                    *known = Version { awaited_since: known.awaited_since, ..new };
-                }
-                known
-            }
-        };
+        let version = self.versions.entry(path.to_owned()).or_insert(new);
+        if version.stamp != stamp {
+            *version = Version { awaited_since: version.awaited_since, ..new };
+        }
         // A truncation shows before the kernel reports it, so the close of an empty file may be its last writer's.
         version.closed |= self.writers.take_close(path) && !stamp.is_empty();
         // The file system's clock may be ahead of ours.

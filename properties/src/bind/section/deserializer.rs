@@ -52,7 +52,7 @@ impl<'de> Deserializer<'de> for Section<'_, '_> {
         let (option, blank) = (type_name::<V::Value>(), self.is_blank());
         self.reader.note((self.entries.is_empty(), blank));
         if blank {
-            self.reader.mark_read(self.entries.iter());
+            self.reader.mark_read(self.entries.iter().copied());
         }
         if blank && self.hints.may_hold_list(option) {
             return visitor.visit_some(EmptyList).inspect_err(|_| self.hints.mark_not_list(option));

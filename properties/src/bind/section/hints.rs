@@ -4,7 +4,7 @@
 //! key or two. So an attempt that guessed wrong records the right answer, and binding starts again. Hints are kept
 //! by type or by variable, so the number of attempts does not grow with the files.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use super::Entry;
@@ -23,7 +23,6 @@ pub(super) enum MapKeys {
 
 #[derive(Default)]
 pub(in crate::bind) struct Hints<'a> {
-    count: Cell<usize>,
     map_keys: RefCell<HashMap<&'static str, MapKeys>>,
     /// Environment variables that fit nothing, such as Kubernetes's `SERVER_PORT_8080_TCP`.
     strays: RefCell<HashSet<&'a str>>,
@@ -32,8 +31,10 @@ pub(in crate::bind) struct Hints<'a> {
 }
 
 impl<'a> Hints<'a> {
+    /// Grows with each new hint.
     pub(in crate::bind) fn count(&self) -> usize {
-        self.count.get()
+        let widths: usize = self.map_keys.borrow().values().map(|keys| *keys as usize).sum();
+        widths + self.strays.borrow().len() + self.not_lists.borrow().len()
     }
 
     pub(in crate::bind) fn is_stray(&self, entry: &Entry<'a>) -> bool {
@@ -41,7 +42,7 @@ impl<'a> Hints<'a> {
     }
 
     pub(super) fn mark_stray(&self, variable: &Entry<'a>) {
-        self.count_if(self.strays.borrow_mut().insert(variable.key));
+        self.strays.borrow_mut().insert(variable.key);
     }
 
     pub(super) fn map_keys(&self, map: &'static str) -> MapKeys {
@@ -51,7 +52,6 @@ impl<'a> Hints<'a> {
     pub(super) fn widen_keys(&self, map: &'static str, keys: MapKeys) {
         if keys > self.map_keys(map) {
             self.map_keys.borrow_mut().insert(map, keys);
-            self.count_if(true);
         }
     }
 
@@ -60,10 +60,6 @@ impl<'a> Hints<'a> {
     }
 
     pub(super) fn mark_not_list(&self, option: &'static str) {
-        self.count_if(self.not_lists.borrow_mut().insert(option));
-    }
-
-    fn count_if(&self, is_new: bool) {
-        self.count.set(self.count.get() + usize::from(is_new));
+        self.not_lists.borrow_mut().insert(option);
     }
 }

@@ -160,7 +160,7 @@ impl<'r, 'a> Section<'r, 'a> {
             &Typed::Text
         };
         self.reader.note((&text, std::mem::discriminant(typed)));
-        self.reader.mark_read(self.entries.iter().filter(|entry| entry.rest.is_empty()));
+        self.reader.mark_read(self.entries.iter().copied().filter(|entry| entry.rest.is_empty()));
         Ok(Scalar { text, typed })
     }
 
@@ -255,7 +255,8 @@ impl<'r, 'a> Section<'r, 'a> {
                 Err(self.misfit("a list"))
             };
         };
-        self.reader.mark_read(self.entries.iter().filter(|entry| entry.rank != winner.rank));
+        self.reader
+            .mark_read(self.entries.iter().copied().filter(|entry| entry.rank != winner.rank));
         let mut items: BTreeMap<usize, Vec<_>> = BTreeMap::new();
         for (index, item) in
             self.deeper().filter(|entry| entry.rank == winner.rank).filter_map(indexed)
