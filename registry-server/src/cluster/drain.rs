@@ -28,7 +28,7 @@ use super::{Cluster, error::answer};
 use crate::{
     model::{InstanceKey, Stamp},
     registry::NodeUrls,
-    state::{Holdouts, SILENCE},
+    state::{DrainReport, SILENCE},
 };
 
 /// Most drains are over before their first report is due, and then make only the last.
@@ -45,8 +45,8 @@ pub(crate) struct Drain {
     deadline: Instant,
     nodes: watch::Receiver<NodeUrls>,
     /// By the URL of each node that is being heard. Silent nodes' callers are in the others' reports.
-    following: StreamMap<Arc<str>, BoxStream<'static, Holdouts>>,
-    reports: BTreeMap<Arc<str>, Holdouts>,
+    following: StreamMap<Arc<str>, BoxStream<'static, DrainReport>>,
+    reports: BTreeMap<Arc<str>, DrainReport>,
     /// An acknowledgement counts wherever the caller goes afterwards.
     released: BTreeSet<Arc<str>>,
     reported: Vec<String>,
@@ -138,7 +138,7 @@ impl Drain {
                 continue;
             }
             let reports = if *url == self.cluster.identity.url {
-                self.cluster.registry.holdouts(self.key.clone(), self.since).boxed()
+                self.cluster.registry.drain_report(self.key.clone(), self.since).boxed()
             } else {
                 let (key, since) = (Some((&self.key).into()), Some(self.since.into()));
                 follow_peer(self.cluster.clone(), url.clone(), FollowDrainRequest { key, since })
@@ -154,7 +154,7 @@ fn follow_peer(
     cluster: Arc<Cluster>,
     url: Arc<str>,
     request: FollowDrainRequest,
-) -> BoxStream<'static, Holdouts> {
+) -> BoxStream<'static, DrainReport> {
     let pauses = stream::iter([None]).chain(stream::repeat(Some(RETRY)));
     let calls = pauses.then(move |pause| {
         let (cluster, url, request) = (cluster.clone(), url.clone(), request.clone());
@@ -169,7 +169,7 @@ fn follow_peer(
         let reports = tokio_stream::StreamExt::map_while(stream::iter(call).flatten(), Result::ok);
         reports.chain(stream::iter([cluster::Holdouts::default()]))
     });
-    let read = |cluster::Holdouts { waiting, released, polled }| Holdouts {
+    let read = |cluster::Holdouts { waiting, released, polled }| DrainReport {
         waiting: waiting.into_iter().map(|(id, name)| (id.into(), name.into())).collect(),
         released: released.into_iter().map(Into::into).collect(),
         polled,
@@ -177,13 +177,13 @@ fn follow_peer(
     reports.map(read).boxed()
 }
 
-impl From<Holdouts> for cluster::Holdouts {
-    fn from(holdouts: Holdouts) -> Self {
-        let waiting = holdouts.waiting.iter().map(|(id, name)| (id.to_string(), name.to_string()));
+impl From<DrainReport> for cluster::Holdouts {
+    fn from(report: DrainReport) -> Self {
+        let waiting = report.waiting.iter().map(|(id, name)| (id.to_string(), name.to_string()));
         Self {
             waiting: waiting.collect(),
-            released: holdouts.released.iter().map(ToString::to_string).collect(),
-            polled: holdouts.polled,
+            released: report.released.iter().map(ToString::to_string).collect(),
+            polled: report.polled,
         }
     }
 }

@@ -22,7 +22,7 @@ use super::{
     error::{PeerError, answer},
     sessions::{self, SESSION_TIMEOUT},
 };
-use crate::state::Standing;
+use crate::state::PeerStatus;
 
 /// A configured URL may turn out to lead to a node that is first heard of by its own, so such a node is dialled only
 /// after this long.
@@ -173,7 +173,7 @@ impl Cluster {
             self.registry.with(|state| {
                 state
                     .peers()
-                    .any(|(_, peer)| peer.url == url && peer.standing != Standing::Replaced)
+                    .any(|(_, peer)| peer.url == url && peer.status != PeerStatus::Replaced)
             })
         };
         let is_configured =

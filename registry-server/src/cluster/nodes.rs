@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     model::{NodeId, wire},
-    state::{PeerInfo, Standing},
+    state::{PeerInfo, PeerStatus},
 };
 
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -40,8 +40,8 @@ impl Cluster {
             let neighbours = state.peers().map(|(node, peer)| Neighbour {
                 node,
                 url: peer.url.clone(),
-                is_heard: peer.standing == Standing::Heard,
-                may_be_alive: peer.standing != Standing::Replaced
+                is_heard: peer.status == PeerStatus::Heard,
+                may_be_alive: peer.status != PeerStatus::Replaced
                     && state.now().tick.since(peer.last_heard) < GIVE_UP_AFTER,
             });
             neighbours.collect()
@@ -68,7 +68,7 @@ impl Cluster {
             let peers = state
                 .peers()
                 .map(|(_, peer)| peer.clone())
-                .filter(|peer| peer.standing != Standing::Replaced);
+                .filter(|peer| peer.status != PeerStatus::Replaced);
             (state.now().tick, state.skewed_peers(), peers.collect::<Vec<_>>())
         });
         // Of the runs that have had one URL, only the latest matters.
@@ -77,7 +77,7 @@ impl Cluster {
         peers.retain(|peer| *peer.url != self.identity.url);
 
         let node = |url: String, problem: Option<String>, peer: Option<&PeerInfo>| {
-            let state = match (&problem, peer.is_some_and(|peer| peer.standing == Standing::Heard))
+            let state = match (&problem, peer.is_some_and(|peer| peer.status == PeerStatus::Heard))
             {
                 (None, true) => NodeState::Up,
                 (None, false) => NodeState::CatchingUp,

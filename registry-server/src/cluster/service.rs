@@ -81,8 +81,10 @@ impl peer_server::Peer for Service {
     ) -> Reply<Self::FollowDrainStream> {
         Caller::of(&request).require_peer()?;
         let FollowDrainRequest { key, since } = request.into_inner();
-        let reports =
-            self.0.registry.holdouts(wire::read_key(key)?, wire::required("since", since)?.into());
+        let reports = self
+            .0
+            .registry
+            .drain_report(wire::read_key(key)?, wire::required("since", since)?.into());
         Ok(until_stopping(reports.map(|report| Ok(report.into())), &self.0.stopping))
     }
 

@@ -24,7 +24,7 @@ use self::storage::Storage;
 use crate::{
     disk::Disk,
     model::{InstanceKey, NodeId, Now, Stamp, Tick},
-    state::{Change, ChangeKind, Event, Holdouts, Rules, State},
+    state::{Change, ChangeKind, DrainReport, Event, Rules, State},
 };
 
 /// How many events a reader may fall behind by before it loses some.
@@ -199,11 +199,11 @@ impl Registry {
     }
 
     /// This node's account of a drain: once it has seen the write stamped `since`, and then whenever that changes.
-    pub(crate) fn holdouts(
+    pub(crate) fn drain_report(
         &self,
         key: InstanceKey,
         since: Stamp,
-    ) -> impl Stream<Item = Holdouts> + use<> {
+    ) -> impl Stream<Item = DrainReport> + use<> {
         /// Polling callers are released by time alone.
         const REVIEW: Duration = Duration::from_millis(100);
         /// Lets a crowd's acknowledgements be counted together.
@@ -211,10 +211,9 @@ impl Registry {
         let follower = (self.clone(), key, self.0.drains.subscribe(), None);
         stream::unfold(follower, move |(registry, key, mut moved, last)| async move {
             loop {
-                let holdouts = registry.with(|state| state.holdouts(&key, since));
-                if let Some(holdouts) = holdouts.filter(|holdouts| Some(holdouts) != last.as_ref())
-                {
-                    return Some((holdouts.clone(), (registry, key, moved, Some(holdouts))));
+                let report = registry.with(|state| state.drain_report(&key, since));
+                if let Some(report) = report.filter(|report| Some(report) != last.as_ref()) {
+                    return Some((report.clone(), (registry, key, moved, Some(report))));
                 }
                 sleep(PAUSE).await;
                 _ = timeout(REVIEW, moved.changed()).await;

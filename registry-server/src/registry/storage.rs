@@ -33,7 +33,7 @@ enum Part {
 #[derive(Debug)]
 pub(super) struct Storage {
     disk: Disk,
-    /// LeaseInfo from reading an instance's edits until they are written, so that an older version never lands on a newer.
+    /// Held from reading an instance's edits until they are written, so that an older version never lands on a newer.
     edits_lock: Arc<tokio::sync::Mutex<()>>,
     /// The same for the snapshot.
     snapshot_lock: Mutex<()>,

@@ -60,7 +60,7 @@ impl Callers {
 
 /// One node's account of a drain.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Holdouts {
+pub(crate) struct DrainReport {
     /// The callers, on any node, that this node has no acknowledgement from: their names, by id.
     pub(crate) waiting: BTreeMap<Arc<str>, Arc<str>>,
     /// The ids of the callers that have acknowledged to this node.
@@ -72,17 +72,17 @@ pub(crate) struct Holdouts {
 impl State {
     /// Who may still be calling an instance that the write stamped `since` took out of traffic. `None` until this node
     /// has seen that write, and while the instance is `UP`.
-    pub(crate) fn holdouts(&self, key: &InstanceKey, since: Stamp) -> Option<Holdouts> {
+    pub(crate) fn drain_report(&self, key: &InstanceKey, since: Stamp) -> Option<DrainReport> {
         let entry = self.entry(key).filter(|entry| entry.latest_stamp() >= Some(since))?;
         let withdrawal = entry.withdrawal.as_deref()?;
-        let mut holdouts = Holdouts::default();
+        let mut report = DrainReport::default();
         let aliases = entry.latest.as_ref().map(|it| self.rules.aliases(&key.service, &it.record));
         let names: Vec<_> = aliases.into_iter().flatten().chain([key.service.clone()]).collect();
         for (key, caller) in names.iter().flat_map(|name| self.callers.of(name)) {
             if caller.polls {
-                holdouts.polled = self.now.tick < withdrawal.at + self.rules.drain.polling_wait;
+                report.polled = self.now.tick < withdrawal.at + self.rules.drain.polling_wait;
             } else {
-                holdouts.waiting.insert(key.id.clone(), caller.name.clone());
+                report.waiting.insert(key.id.clone(), caller.name.clone());
             }
         }
         let mut behind = BTreeSet::new();
@@ -93,15 +93,15 @@ impl State {
                 behind.insert(&watcher.id);
             }
             if has_acknowledged {
-                holdouts.released.insert(watcher.id.clone());
+                report.released.insert(watcher.id.clone());
             } else {
-                holdouts.waiting.insert(watcher.id.clone(), watcher.name.clone());
+                report.waiting.insert(watcher.id.clone(), watcher.name.clone());
             }
         }
         // A caller that knows the instance by several names must let go of it under each.
-        holdouts.released.retain(|id| !behind.contains(id));
-        holdouts.waiting.retain(|id, _| !holdouts.released.contains(id));
-        Some(holdouts)
+        report.released.retain(|id| !behind.contains(id));
+        report.waiting.retain(|id, _| !report.released.contains(id));
+        Some(report)
     }
 
     /// Notes that a caller which cannot acknowledge has fetched a service, or with `None` any number of them.

@@ -6,7 +6,7 @@ use std::{collections::btree_map, time::Duration};
 use super::{
     CHANGE_WINDOW, Origin, State,
     entry::{Context, Entry, Withdrawal},
-    figures::Census,
+    figures::EntryCounts,
 };
 use crate::model::{InstanceKey, Listing, ServiceName, Status, Tick};
 
@@ -123,7 +123,7 @@ impl State {
                 entry.insert(Box::new(Entry::new(now)))
             }
         };
-        let (claim_before, census_before) = (entry.claim(), Census::of(entry));
+        let (claim_before, counts_before) = (entry.claim(), EntryCounts::of(entry));
         let edits_before = entry.edits().cloned();
         let origin_before = entry.lease.as_ref().map(|lease| lease.origin);
 
@@ -168,7 +168,7 @@ impl State {
 
         let due = entry.prune(context);
         self.timers.set(&mut entry.timer, due, || key.clone());
-        self.census.shift(census_before, Census::of(entry));
+        self.entry_counts.shift(counts_before, EntryCounts::of(entry));
         let claim = entry.claim();
         if entry.edits() != edits_before.as_ref() {
             self.unsaved_edits.insert(key.clone());

@@ -22,13 +22,13 @@ pub(crate) struct Figures {
 
 /// The figures that are kept as entries change, so that a scrape need not look at each under the lock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Census {
+pub(super) struct EntryCounts {
     pub(super) suspect: usize,
     pub(super) leases: usize,
     pub(super) preserved: usize,
 }
 
-impl Census {
+impl EntryCounts {
     pub(super) fn of(entry: &Entry) -> Self {
         Self {
             suspect: entry.listing().is_some_and(|listing| listing.suspect).into(),

@@ -29,11 +29,11 @@ use std::{
     task::Waker,
 };
 
-pub(crate) use callers::Holdouts;
+pub(crate) use callers::DrainReport;
 pub use changes::ChangeKind;
 pub(crate) use changes::{Change, Event, RecentChanges};
 pub(crate) use leases::{LeaseInfo, Origin};
-pub(crate) use peers::{PeerInfo, Standing};
+pub(crate) use peers::{PeerInfo, PeerStatus};
 pub(crate) use refresh::REFRESH_WAIT;
 pub(crate) use rules::{BEACON_INTERVAL, CHANGE_WINDOW, Rules, SILENCE};
 pub use service::Service;
@@ -45,7 +45,7 @@ use self::{
     callers::Callers,
     clocks::Clocks,
     entry::Entry,
-    figures::{Census, Figures},
+    figures::{EntryCounts, Figures},
     leases::Preservation,
     peers::Peers,
     refresh::Refreshes,
@@ -85,7 +85,7 @@ pub(crate) struct State {
     aliases: Aliases,
     entries: usize,
     counts: StatusCounts,
-    census: Census,
+    entry_counts: EntryCounts,
     version: u64,
     /// Until then, the recent changes may lack some that a client saw elsewhere.
     changes_trusted_from: Tick,
@@ -117,7 +117,7 @@ impl State {
             aliases: Aliases::default(),
             entries: 0,
             counts: StatusCounts::default(),
-            census: Census::default(),
+            entry_counts: EntryCounts::default(),
             version: 1,
             changes_trusted_from: now.tick + CHANGE_WINDOW,
             timers: Timers::default(),
@@ -232,7 +232,7 @@ impl State {
     }
 
     pub(crate) fn figures(&self) -> Figures {
-        let Census { suspect, leases, preserved } = self.census;
+        let EntryCounts { suspect, leases, preserved } = self.entry_counts;
         Figures {
             serving: self.is_serving(),
             services: self.services().count(),

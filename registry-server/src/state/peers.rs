@@ -11,7 +11,7 @@ use crate::model::{NodeId, Tick};
 
 /// Whether a peer is being heard, directly or through another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum PeerStatus {
     Heard,
     /// It may be dead, or well and cut off.
     Silent,
@@ -23,7 +23,7 @@ pub(crate) enum Standing {
 pub(crate) struct PeerInfo {
     pub(crate) url: Arc<str>,
     pub(crate) last_heard: Tick,
-    pub(crate) standing: Standing,
+    pub(crate) status: PeerStatus,
 }
 
 #[derive(Debug)]
@@ -43,68 +43,69 @@ impl Peers {
 
     /// The URLs of this node and of those being heard.
     pub(super) fn urls(&self) -> BTreeSet<Arc<str>> {
-        let heard = self.known.values().filter(|peer| peer.standing == Standing::Heard);
+        let heard = self.known.values().filter(|peer| peer.status == PeerStatus::Heard);
         heard.map(|peer| peer.url.clone()).chain([self.own_url.clone()]).collect()
     }
 
-    pub(super) fn standing(&self, node: NodeId) -> Option<Standing> {
-        self.known.get(&node).map(|peer| peer.standing)
+    pub(super) fn status(&self, node: NodeId) -> Option<PeerStatus> {
+        self.known.get(&node).map(|peer| peer.status)
     }
 
     pub(super) fn is_heard(&self, node: NodeId) -> bool {
-        self.standing(node) == Some(Standing::Heard)
+        self.status(node) == Some(PeerStatus::Heard)
     }
 
     /// Whether every node that may be alive has had the chance to hear what this one knows.
     pub(super) fn all_in_touch(&self) -> bool {
-        self.known.values().all(|peer| peer.standing != Standing::Silent)
+        self.known.values().all(|peer| peer.status != PeerStatus::Silent)
     }
 
     /// Until when to believe what `node` said of something that lasts for `life` unless it is renewed.
     pub(super) fn trusted_until(&self, node: NodeId, life: Duration, rules: &Rules) -> Tick {
         let Some(peer) = self.known.get(&node) else { return Tick(i64::MIN) };
-        match peer.standing {
-            Standing::Heard => Tick::NEVER,
-            Standing::Silent => peer.last_heard + life.max(rules.hold()),
-            Standing::Replaced => peer.last_heard + life,
+        match peer.status {
+            PeerStatus::Heard => Tick::NEVER,
+            PeerStatus::Silent => peer.last_heard + life.max(rules.hold()),
+            PeerStatus::Replaced => peer.last_heard + life,
         }
     }
 
     /// Notes a message from a peer that is being heard. Any other has to be admitted first.
     pub(super) fn hear(&mut self, node: NodeId, now: Tick) -> bool {
-        let heard = self.known.get_mut(&node).filter(|peer| peer.standing == Standing::Heard);
+        let heard = self.known.get_mut(&node).filter(|peer| peer.status == PeerStatus::Heard);
         heard.map(|peer| peer.last_heard = now).is_some()
     }
 
     pub(super) fn admit(&mut self, node: NodeId, url: &str, last_heard: Tick, now: Tick) {
-        let standing = if last_heard + SILENCE > now { Standing::Heard } else { Standing::Silent };
-        self.known.insert(node, PeerInfo { url: url.into(), last_heard, standing });
+        let status =
+            if last_heard + SILENCE > now { PeerStatus::Heard } else { PeerStatus::Silent };
+        self.known.insert(node, PeerInfo { url: url.into(), last_heard, status });
     }
 
     pub(super) fn next_deadline(&self) -> Tick {
-        let deadline = |peer: &PeerInfo| match peer.standing {
-            Standing::Heard => peer.last_heard + SILENCE,
-            Standing::Silent | Standing::Replaced => peer.last_heard + PEER_MEMORY,
+        let deadline = |peer: &PeerInfo| match peer.status {
+            PeerStatus::Heard => peer.last_heard + SILENCE,
+            PeerStatus::Silent | PeerStatus::Replaced => peer.last_heard + PEER_MEMORY,
         };
         self.known.values().map(deadline).min().unwrap_or(Tick::NEVER)
     }
 
-    /// Works out each peer's standing afresh, and gives those for which it changed.
+    /// Works out each peer's status afresh, and gives those for which it changed.
     pub(super) fn review(&mut self, now: Tick) -> BTreeSet<NodeId> {
         let mut changed = BTreeSet::new();
         for (node, peer) in &mut self.known {
-            if peer.standing == Standing::Heard && peer.last_heard + SILENCE <= now {
+            if peer.status == PeerStatus::Heard && peer.last_heard + SILENCE <= now {
                 tracing::warn!(peer = %peer.url, "a peer has fallen silent; its leases are now suspect");
-                peer.standing = Standing::Silent;
+                peer.status = PeerStatus::Silent;
                 changed.insert(*node);
             }
         }
         let answering = self.urls();
         self.known.retain(|node, peer| {
             let remembered = peer.last_heard + PEER_MEMORY > now;
-            let replaced = peer.standing == Standing::Silent && answering.contains(&peer.url);
+            let replaced = peer.status == PeerStatus::Silent && answering.contains(&peer.url);
             if replaced {
-                peer.standing = Standing::Replaced;
+                peer.status = PeerStatus::Replaced;
             }
             if replaced || !remembered {
                 changed.insert(*node);

@@ -89,8 +89,7 @@ impl State {
         silent_for: Duration,
         facts: Vec<Fact>,
     ) {
-        let (was_known, was_heard) =
-            (self.peers.standing(node).is_some(), self.peers.is_heard(node));
+        let (was_known, was_heard) = (self.peers.status(node).is_some(), self.peers.is_heard(node));
         self.peers.admit(node, url, self.now.tick - silent_for, self.now.tick);
         let has_lease =
             |fact: &Fact| matches!(fact, Fact::Instance(_, claim) if claim.lease.is_some());

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     model::{InstanceKey, Lease, Listing, NodeId, Stamp, Status, Tick},
-    state::{Change, State, Update, WatcherId, WatcherInfo, figures::Census},
+    state::{Change, State, Update, WatcherId, WatcherInfo, figures::EntryCounts},
 };
 
 /// The stamp and value of an edit.
@@ -137,9 +137,11 @@ impl Readers {
             Status::ALL.into_iter().all(|status| state.counts().of(status) == counted(status)),
             "the counts are wrong"
         );
-        let mut census = Census::default();
-        state.entries().for_each(|(.., entry)| census.shift(Census::default(), Census::of(entry)));
-        ensure!(state.census == census, "the census is wrong");
+        let mut entry_counts = EntryCounts::default();
+        state.entries().for_each(|(.., entry)| {
+            entry_counts.shift(EntryCounts::default(), EntryCounts::of(entry))
+        });
+        ensure!(state.entry_counts == entry_counts, "the counts of entries are wrong");
         Ok(())
     }
 }

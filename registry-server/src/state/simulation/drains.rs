@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{World, node::Node};
 use crate::{
     model::{InstanceKey, NodeId, Stamp},
-    state::Standing,
+    state::PeerStatus,
 };
 
 /// Shorter than the time for which a silent node's callers are remembered.
@@ -30,7 +30,7 @@ pub(super) struct Drain {
 impl Drain {
     pub(super) fn start(node: &Node, key: &InstanceKey, since: Stamp) -> Self {
         let calling = node.registry.with(|state| {
-            let heard = state.peers().filter(|(_, peer)| peer.standing == Standing::Heard);
+            let heard = state.peers().filter(|(_, peer)| peer.status == PeerStatus::Heard);
             heard.map(|(id, _)| id).chain([node.id]).collect()
         });
         let mut drain = node.cluster.drain(key.clone(), since, TIMEOUT);

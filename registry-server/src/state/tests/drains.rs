@@ -5,7 +5,7 @@ fn drain(node: &mut Node) -> Stamp {
 }
 
 fn waiting(node: &Node, since: Stamp) -> Vec<String> {
-    node.holdouts(&key("x"), since)
+    node.drain_report(&key("x"), since)
         .expect("the node has seen the drain")
         .waiting
         .keys()
@@ -73,7 +73,7 @@ fn a_node_gives_no_account_until_it_has_seen_the_drain() {
     let mut b = a.sibling("b");
     a.tell(&mut b);
     let since = drain(&mut a);
-    assert_eq!(b.holdouts(&key("x"), since), None);
+    assert_eq!(b.drain_report(&key("x"), since), None);
     a.tell(&mut b);
     assert!(waiting(&b, since).is_empty());
 }
@@ -88,10 +88,13 @@ fn callers_that_poll_any_node_are_waited_out_once() {
     for (seconds, polled) in [(1, true), (60, true), (5, true), (1, false)] {
         b.note_poll(None);
         wait_together([&mut a, &mut b], seconds);
-        assert_eq!(a.holdouts(&key("x"), since).unwrap().polled, polled);
+        assert_eq!(a.drain_report(&key("x"), since).unwrap().polled, polled);
     }
     let since = drain(&mut a);
-    assert!(!a.holdouts(&key("x"), since).unwrap().polled, "it has been out of traffic all along");
+    assert!(
+        !a.drain_report(&key("x"), since).unwrap().polled,
+        "it has been out of traffic all along"
+    );
 }
 
 #[test]
@@ -103,5 +106,5 @@ fn a_poll_of_another_service_or_long_ago_delays_nothing() {
     node.attach(&other, reporting(Status::Up), None).unwrap();
     node.note_poll(Some(&other.service));
     let since = drain(&mut node);
-    assert!(!node.holdouts(&key("x"), since).unwrap().polled);
+    assert!(!node.drain_report(&key("x"), since).unwrap().polled);
 }

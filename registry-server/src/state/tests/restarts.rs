@@ -75,7 +75,7 @@ fn callers_that_poll_are_still_expected_after_a_restart() {
     node.note_poll(None);
     let mut node = restart(&mut node, SECOND);
     let since = node.report("x", Status::Draining);
-    assert!(node.holdouts(&key("x"), since).unwrap().polled);
+    assert!(node.drain_report(&key("x"), since).unwrap().polled);
 }
 
 #[test]
