@@ -7,7 +7,7 @@ use std::time::Duration;
 use prost::Message;
 
 use super::wire::{Action, Details, InstanceInfo, Port, Status, Times};
-use crate::model::{self, Listing, Record, Registration, ServiceName, parse_service};
+use crate::model::{Listing, Record, Registration, ServiceName, parse_service};
 
 /// Spring Cloud LoadBalancer reads `zone` and `weight` from the metadata. `version` is the usual key for canaries.
 const ZONE: &str = "zone";
@@ -167,7 +167,7 @@ pub(super) fn registration(service: &ServiceName, instance: InstanceInfo) -> Reg
             .into_iter()
             .map(|(key, value)| (key.into_owned(), value.into_owned()))
             .collect(),
-        status: status.into(),
+        status,
         attachment: [&[ATTACHMENT_VERSION], &*attachment.encode_to_vec()].concat(),
         ..Registration::default()
     }
@@ -221,38 +221,13 @@ pub(super) fn describe<'a>(
         host: record.host().into(),
         app: service.to_uppercase().into(),
         ip: if record.ip().is_empty() { record.host() } else { record.ip() }.into(),
-        status: listing.status().into(),
-        overridden: listing.status_override().map(Status::from).and_then(Status::as_override),
+        status: listing.status().for_eureka(),
+        overridden: listing.status_override().map(Status::for_eureka).and_then(Status::as_override),
         port: port(record.port, unused_port),
         secure_port: port(record.secure_port, unused_secure_port),
         metadata,
         details,
         times: Times { registered, renewed: registered, up_since: record.up_since, updated },
         action,
-    }
-}
-
-impl From<Status> for model::Status {
-    fn from(status: Status) -> Self {
-        match status {
-            Status::Up => Self::Up,
-            Status::Down => Self::Down,
-            Status::Starting => Self::Starting,
-            Status::OutOfService => Self::OutOfService,
-            Status::Unknown => Self::Unknown,
-        }
-    }
-}
-
-impl From<model::Status> for Status {
-    fn from(status: model::Status) -> Self {
-        match status {
-            model::Status::Up => Self::Up,
-            model::Status::Down => Self::Down,
-            model::Status::Starting => Self::Starting,
-            // A status that they do not know would fail Spring clients' whole fetch.
-            model::Status::OutOfService | model::Status::Draining => Self::OutOfService,
-            model::Status::Unknown => Self::Unknown,
-        }
     }
 }

@@ -8,7 +8,7 @@ use super::record::{self, NATIVE_SID, WEIGHT, describe, last_dirty};
 use super::refusal::Refusal;
 use super::wire::{Action, InstanceInfo, Status};
 use crate::edge::Permit;
-use crate::model::{self, Edit, InstanceKey, Listing};
+use crate::model::{Edit, InstanceKey, Listing};
 use crate::state::Origin;
 
 /// What became of a heartbeat that renewed a lease.
@@ -72,7 +72,7 @@ impl Writes<'_> {
         let renewal = self.permit.renew(key, |listing| {
             match sent.map(|sent| sent.cmp(&last_dirty(&listing.record))) {
                 // The sender knows better than we do, so have it register again.
-                _ if listing.status() == model::Status::Unknown => Err(Refusal::NotFound),
+                _ if listing.status() == Status::Unknown => Err(Refusal::NotFound),
                 Some(Ordering::Greater) => Err(Refusal::NotFound),
                 // Callers send credentials only to an instance that a user registered directly, so ask for that.
                 _ if self.permit.by_user
@@ -106,7 +106,6 @@ impl Writes<'_> {
         key: &InstanceKey,
         status: Option<Status>,
     ) -> Result<(), Refusal> {
-        let status = status.map(model::Status::from);
         if self.permit.origin == Origin::Relayed {
             // Eureka repeats a batch that is not answered in 200 ms. The repeat must not wait for the disk again.
             if self.listing(key)?.status_override() == status {
@@ -129,7 +128,7 @@ impl Writes<'_> {
         let listing = self.listing(key)?;
         if let Some(status) = fallback.and_then(Status::as_override)
             && listing.status_override().is_some()
-            && listing.record.status != status.into()
+            && listing.record.status != status
             && !listing.record.is_native()
         {
             // The record is still the work of whoever registered it.

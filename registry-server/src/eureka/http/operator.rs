@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 use super::{Call, Reply, document_reply};
 use crate::eureka::Eureka;
-use crate::eureka::wire::{Status, Writer};
+use crate::eureka::wire::Writer;
 
 /// As many as Eureka shows.
 const LATEST_CHANGES: usize = 1000;
@@ -29,7 +29,7 @@ impl Call<'_> {
         let overrides: Map<_, _> = self.eureka.api.read(self.caller, None, |view| {
             let listings = view.services().flat_map(|(_, service)| service.listings());
             let overrides = listings.filter_map(|listing| {
-                let status = Status::from(listing.status_override()?);
+                let status = listing.status_override()?.for_eureka();
                 Some((listing.id.to_string(), Value::from(status.name())))
             });
             overrides.collect()

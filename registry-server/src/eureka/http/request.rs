@@ -117,7 +117,7 @@ impl<'a> Query<'a> {
 
     pub(super) fn status_value(self) -> Result<Option<Status>, Refusal> {
         let invalid = |problem| Refusal::Invalid(format!("value {problem}"));
-        self.get("value").map(|text| text.parse().map_err(invalid)).transpose()
+        self.get("value").map(|text| Status::from_eureka(&text).map_err(invalid)).transpose()
     }
 
     pub(super) fn entries(self) -> BTreeMap<String, String> {

@@ -6,7 +6,7 @@ use super::pages::Row;
 use crate::edge::{Service, View};
 use crate::eureka::record::{details, last_action, vips};
 use crate::eureka::wire::{Action, Status};
-use crate::model::{self, Listing, ServiceName};
+use crate::model::{Listing, ServiceName};
 use crate::state::Change;
 
 /// A virtual address, in `vipAddress` or in `secureVipAddress`.
@@ -72,7 +72,7 @@ pub(super) fn changed<'a>(view: View<'a>, changes: &'a [Change], whole: bool) ->
 /// The `apps__hashcode` of all that the caller may see.
 pub(super) fn hash_of_all(view: View<'_>) -> String {
     let counts = view.counts();
-    hash(model::Status::ALL.into_iter().map(|status| (status, counts.of(status))))
+    hash(Status::ALL.into_iter().map(|status| (status, counts.of(status))))
 }
 
 pub(super) fn rows<'a>(
@@ -87,9 +87,12 @@ pub(super) fn rows<'a>(
 }
 
 /// Joins counts of instances as Eureka's clients do to check their copy: `DOWN_1_UP_7_`.
-pub(super) fn hash(counts: impl Iterator<Item = (model::Status, usize)>) -> String {
+pub(super) fn hash(counts: impl Iterator<Item = (Status, usize)>) -> String {
     let mut totals = [0; Status::ALL.len()];
-    counts.for_each(|(status, count)| totals[Status::from(status) as usize] += count);
-    let present = Status::ALL.into_iter().zip(totals).filter(|&(_, total)| total > 0);
+    counts.for_each(|(status, count)| totals[status.for_eureka() as usize] += count);
+    let present = Status::EUREKA
+        .into_iter()
+        .map(|it| (it, totals[it as usize]))
+        .filter(|&(_, total)| total > 0);
     present.map(|(status, total)| format!("{}_{total}_", status.name())).collect()
 }

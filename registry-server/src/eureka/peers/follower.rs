@@ -143,7 +143,7 @@ async fn follow(
     // Only a change counts, since the list is slow to show an override that was set here.
     if before.is_some_and(|before| before.overridden != overridden) {
         let own = writes.permit.api.inspect(|view| view.listing(key)?.status_override());
-        if own.map(Status::from) != overridden {
+        if own.map(Status::for_eureka) != overridden {
             writes.set_override(key, overridden).await?;
         }
     }

@@ -36,7 +36,7 @@ async fn apply(writes: Writes<'_>, item: &Item) -> Result<Answer, Refusal> {
     writes.relay.note_replication(&key);
     let missing = |field| Refusal::Invalid(format!("Missing {field}"));
     let status = || {
-        let status = item.status.as_deref().map(str::parse::<Status>).transpose();
+        let status = item.status.as_deref().map(Status::from_eureka).transpose();
         status.map_err(|problem| Refusal::Invalid(format!("status {problem}")))
     };
     match item.action {

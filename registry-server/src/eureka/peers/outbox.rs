@@ -10,7 +10,6 @@ use tokio::sync::Notify;
 
 use super::batch::{Item, Verb, instance_json};
 use crate::eureka::record::last_dirty;
-use crate::eureka::wire::Status;
 use crate::model::{InstanceKey, Listing};
 
 /// Past this, changes to further instances are dropped. Heartbeats and expiry then make up for them, as they do in Eureka.
@@ -47,14 +46,14 @@ impl Unsent {
             action,
             last_dirty_timestamp: listing.map(|listing| last_dirty(&listing.record)),
             overridden_status: None,
-            status: listing.map(|listing| Status::from(listing.status()).name().into()),
+            status: listing.map(|listing| listing.status().for_eureka().name().into()),
             instance_info: None,
         };
         let Some(listing) = listing else {
             return self.removal.then(|| item(Verb::Cancel)).into_iter().collect();
         };
         let overridden =
-            listing.status_override().map(|status| Status::from(status).name().to_owned());
+            listing.status_override().map(|status| status.for_eureka().name().to_owned());
         let mut items = Vec::new();
         // A removal that a new registration has overtaken may still have ended an override.
         if self.status || self.removal {

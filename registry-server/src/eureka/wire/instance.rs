@@ -2,44 +2,27 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::str::FromStr;
 
-/// The statuses that Eureka's clients know, in the order of their names, which the registry's hash depends on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Status {
-    Down,
-    OutOfService,
-    Starting,
-    Unknown,
-    #[default]
-    Up,
-}
+pub(crate) use crate::model::Status;
 
 impl Status {
-    pub(crate) const ALL: [Self; 5] =
+    /// The statuses that Eureka's clients know, in the order of their names, which the registry's hash depends on.
+    pub(crate) const EUREKA: [Self; 5] =
         [Self::Down, Self::OutOfService, Self::Starting, Self::Unknown, Self::Up];
 
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Down => "DOWN",
-            Self::OutOfService => "OUT_OF_SERVICE",
-            Self::Starting => "STARTING",
-            Self::Unknown => "UNKNOWN",
-            Self::Up => "UP",
-        }
+    /// A status that they do not know would fail Spring clients' whole fetch.
+    pub(crate) fn for_eureka(self) -> Self {
+        if self == Self::Draining { Self::OutOfService } else { self }
     }
 
     /// Eureka has no separate word for "no override".
     pub(crate) fn as_override(self) -> Option<Self> {
         (self != Self::Unknown).then_some(self)
     }
-}
 
-impl FromStr for Status {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let known = Self::ALL.into_iter().find(|status| status.name().eq_ignore_ascii_case(name));
+    pub(crate) fn from_eureka(name: &str) -> Result<Self, &'static str> {
+        let known =
+            Self::EUREKA.into_iter().find(|status| status.name().eq_ignore_ascii_case(name));
         known.ok_or("must be UP, DOWN, STARTING, OUT_OF_SERVICE or UNKNOWN")
     }
 }

@@ -1,4 +1,4 @@
-//! Eureka's documents, in JSON and XML. Nothing here knows about the registry.
+//! Eureka's documents, in JSON and XML. Of the registry, they know only its statuses.
 //!
 //! Reading is lenient, because every client library writes a dialect of its own. Writing is strict, because one
 //! unknown field fails a Spring client's whole fetch.

@@ -208,7 +208,7 @@ impl<'a> Object<'a> {
     }
 
     fn status(&mut self, name: &str) -> Result<Option<Status>> {
-        self.parsed(name, str::parse)
+        self.parsed(name, Status::from_eureka)
     }
 
     /// Reads `{"$": 80, "@enabled": "true"}` or a bare number. The arguments stand in for what is left out.

@@ -191,7 +191,7 @@ prop_compose! {
     fn instance()(
         (id, host, ip) in (name(), name(), name()),
         app in "[A-Z<&\"-]{1,8}",
-        (status, overridden) in (select(&Status::ALL[..]), select(&Status::ALL[..])),
+        (status, overridden) in (select(&Status::EUREKA[..]), select(&Status::EUREKA[..])),
         (port, secure_port) in (port(), port()),
         metadata in btree_map(name(), text().prop_map(Cow::Owned), 0..5),
         details in details(),
