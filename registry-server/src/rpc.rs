@@ -4,16 +4,13 @@ use futures_util::{
     Stream, StreamExt,
     stream::{self, BoxStream},
 };
+use muster_net::cause::WithCauses;
 use muster_proto::registry::Nodes;
 use muster_server_kit::Caller;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response};
 
-use crate::{
-    model::{Rejection, with_sources},
-    registry::NodeUrls,
-    state::Rules,
-};
+use crate::{model::Rejection, registry::NodeUrls, state::Rules};
 
 pub(crate) type Reply<T> = Result<Response<T>, tonic::Status>;
 pub(crate) type Replies<T> = BoxStream<'static, Result<T, tonic::Status>>;
@@ -54,6 +51,6 @@ impl From<Rejection> for tonic::Status {
             Rejection::OutOfTurn(_) => tonic::Code::Aborted,
             Rejection::Starting | Rejection::NotSaved(_) => tonic::Code::Unavailable,
         };
-        Self::new(code, with_sources(&rejection))
+        Self::new(code, WithCauses(&rejection).to_string())
     }
 }

@@ -47,7 +47,7 @@ impl From<PeerError> for String {
 }
 
 /// Waits at most `limit` for the answer to a call.
-pub(super) async fn answer<T>(
+pub(crate) async fn answer<T>(
     limit: Duration,
     call: impl Future<Output = Result<Response<T>, Status>>,
 ) -> Result<T, PeerError> {

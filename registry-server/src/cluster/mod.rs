@@ -25,6 +25,7 @@ use std::{
 };
 
 pub(crate) use drain::Drain;
+pub(crate) use error::{PeerError, answer};
 use muster_proto::cluster::{Identity, cluster_server::ClusterServer, peer_server::PeerServer};
 use muster_server_kit::Server;
 pub(crate) use nodes::Neighbour;

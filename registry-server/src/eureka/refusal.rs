@@ -2,10 +2,11 @@
 
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
+use muster_net::cause::WithCauses;
 use muster_server_kit::{Denied, HttpError};
 
 use super::wire::ReadError;
-use crate::model::{Rejection, with_sources};
+use crate::model::Rejection;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Refusal {
@@ -21,8 +22,10 @@ pub(super) enum Refusal {
     /// Not Eureka's 403, after which the Java client asks the same node for everything. A 503 makes it try the next.
     #[error("this node does not have the whole registry yet")]
     Starting,
-    #[error("{0}")]
-    Unavailable(String),
+    #[error("{}", WithCauses(.0))]
+    Unavailable(Rejection),
+    #[error(transparent)]
+    Unreadable(#[from] ReadError),
     /// A missing grant or an unreadable body, which every Muster server answers alike.
     #[error(transparent)]
     Common(#[from] HttpError),
@@ -31,7 +34,7 @@ pub(super) enum Refusal {
 impl Refusal {
     pub(super) fn status(&self) -> StatusCode {
         match self {
-            Self::Invalid(_) => StatusCode::BAD_REQUEST,
+            Self::Invalid(_) | Self::Unreadable(_) => StatusCode::BAD_REQUEST,
             Self::NotFound => StatusCode::NOT_FOUND,
             Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             Self::UnsupportedType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
@@ -60,7 +63,7 @@ impl From<Rejection> for Refusal {
             Rejection::Denied(denied) => denied.into(),
             Rejection::Starting => Self::Starting,
             Rejection::Full(_) | Rejection::OutOfTurn(_) | Rejection::NotSaved(_) => {
-                Self::Unavailable(with_sources(&rejection))
+                Self::Unavailable(rejection)
             }
         }
     }
@@ -69,11 +72,5 @@ impl From<Rejection> for Refusal {
 impl From<Denied> for Refusal {
     fn from(denied: Denied) -> Self {
         Self::Common(denied.into())
-    }
-}
-
-impl From<ReadError> for Refusal {
-    fn from(error: ReadError) -> Self {
-        Self::Invalid(error.to_string())
     }
 }

@@ -17,10 +17,9 @@ use tokio::{
     time::{Instant, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
-use tonic::{Response, Status};
 
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, PeerError, answer},
     model::{NodeId, wire},
 };
 
@@ -100,8 +99,8 @@ impl Outbox {
             if destination.health.lock().is_down {
                 return Vec::new();
             }
-            let found =
-                destination.call(|mut client| async move { client.find(target).await }).await;
+            let Ok(mut client) = destination.client() else { return Vec::new() };
+            let found = answer(CALL_TIMEOUT, client.find(target)).await;
             found.map(|found| found.services).unwrap_or_default()
         }
     }
@@ -148,14 +147,14 @@ impl Destination {
                         .zip(counts)
                         .for_each(|(to, count)| _ = to.send(count));
                 }
-                Err(status) => {
+                Err(error) => {
                     // Those still queued are given up too, or each of their publishers would wait its turn to fail.
                     let queued = std::iter::from_fn(|| queue.try_recv().ok()).count();
                     if confirmations.len() + queued > 0 {
                         health.lost_at = Some(Instant::now());
                     }
                     if !was_down {
-                        tracing::warn!(peer = %self.url, "cannot relay events: {}", status.message());
+                        tracing::warn!(peer = %self.url, "cannot relay events: {error}");
                     }
                 }
             }
@@ -167,7 +166,7 @@ impl Destination {
         events: Vec<Forwarded>,
         lost_at: Option<Instant>,
         last: bool,
-    ) -> Result<Vec<u32>, Status> {
+    ) -> Result<Vec<u32>, PeerError> {
         let request = ForwardRequest {
             node: self.origin.node.0,
             sequence: self.origin.sequence.fetch_add(1, Ordering::Relaxed),
@@ -175,16 +174,10 @@ impl Destination {
             lost_ago: lost_at.and_then(|lost_at| wire::write_span(lost_at.elapsed())),
             last,
         };
-        Ok(self.call(|mut client| async move { client.forward(request).await }).await?.subscribers)
+        Ok(answer(CALL_TIMEOUT, self.client()?.forward(request)).await?.subscribers)
     }
 
-    async fn call<T, F>(&self, call: impl FnOnce(RelayClient<Link>) -> F) -> Result<T, Status>
-    where
-        F: Future<Output = Result<Response<T>, Status>>,
-    {
-        let link = self.origin.cluster.link_to(&self.url);
-        let link = link.map_err(|error| Status::unavailable(error.to_string()))?;
-        let silent = |_| Status::unavailable(format!("it did not answer within {CALL_TIMEOUT:?}"));
-        Ok(timeout(CALL_TIMEOUT, call(RelayClient::new(link))).await.map_err(silent)??.into_inner())
+    fn client(&self) -> Result<RelayClient<Link>, PeerError> {
+        self.origin.cluster.link_to(&self.url).map(RelayClient::new)
     }
 }

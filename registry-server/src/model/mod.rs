@@ -37,9 +37,9 @@ pub enum Rejection {
     /// One of the registry's limits is reached. The text names it.
     #[error("{0}")]
     Full(String),
-    /// Other instances of the service are being refreshed, or this one is already.
-    #[error("{0}")]
-    OutOfTurn(String),
+    /// The named instance of the service is being refreshed, so the one that was asked for must wait.
+    #[error("{0} is being refreshed")]
+    OutOfTurn(InstanceKey),
     /// The caller lacks a grant.
     #[error(transparent)]
     Denied(#[from] Denied),
@@ -49,9 +49,4 @@ pub enum Rejection {
     /// An edit could not be written to this node's disk, though another node may take it.
     #[error("the edit was not made")]
     NotSaved(#[source] Arc<dyn Error + Send + Sync>),
-}
-
-/// An error and its sources as one line, for a reply or the log.
-pub(crate) fn with_sources(error: &(dyn Error + 'static)) -> String {
-    anyhow::Chain::new(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

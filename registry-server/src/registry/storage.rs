@@ -3,13 +3,14 @@
 
 use std::{collections::BTreeMap, iter, sync::Arc, time::Duration};
 
+use muster_net::cause::WithCauses;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::spawn_blocking, time::sleep};
 
 use super::Registry;
 use crate::{
     disk::{Disk, DiskError},
-    model::{Edit, InstanceKey, Listing, Rejection, with_sources},
+    model::{Edit, InstanceKey, Listing, Rejection},
     state::SavedInstance,
 };
 
@@ -66,7 +67,7 @@ impl Storage {
                 tracing::info!(?part, "the data folder can be written again")
             }
             Err(problem) if problems.insert(part, problem.clone()).is_none() => {
-                tracing::error!("{}", with_sources(problem))
+                tracing::error!("{}", WithCauses(problem))
             }
             _ => {}
         }
@@ -107,7 +108,7 @@ impl Registry {
 
     /// Why the disk is not up to date, if it is not.
     pub(crate) fn storage_problem(&self) -> Option<String> {
-        self.0.storage.problems.lock().values().next().map(|error| with_sources(error))
+        self.0.storage.problems.lock().values().next().map(|error| WithCauses(error).to_string())
     }
 
     /// Writes what changes, for ever. Start it only once the last snapshot has been used, as it replaces that.

@@ -133,7 +133,7 @@ impl State {
         let marked = self.refreshes.of(&key.service).filter(|(_, it)| it.phase == Phase::Marked);
         for (count, (other, _)) in (1..).zip(marked) {
             if other == key || count == at_once {
-                return Err(Rejection::OutOfTurn(format!("{other} is being refreshed")));
+                return Err(Rejection::OutOfTurn(other.clone()));
             }
         }
         Ok(())
