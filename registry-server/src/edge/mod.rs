@@ -48,7 +48,7 @@ impl Api {
         read: impl FnOnce(View<'_>) -> T,
     ) -> Result<T, Rejection> {
         require_discover(caller, service)?;
-        self.0.read(|state| {
+        self.0.with(|state| {
             check_serving(state.is_serving())?;
             Ok(read(View { state, caller: Some(caller) }))
         })
@@ -72,7 +72,7 @@ impl Api {
 
     /// Fails while this node is starting.
     pub fn check_ready(&self) -> Result<(), Rejection> {
-        check_serving(self.0.read(|state| state.is_serving()))
+        check_serving(self.0.with(|state| state.is_serving()))
     }
 
     /// Looks for one thing. A node that is starting can say that it is there, but not that it is absent.
@@ -81,7 +81,7 @@ impl Api {
         caller: &Caller,
         find: impl FnOnce(View<'_>) -> Option<T>,
     ) -> Result<Option<T>, Rejection> {
-        self.0.read(|state| {
+        self.0.with(|state| {
             let found = find(View { state, caller: Some(caller) });
             check_serving(found.is_some() || state.is_serving()).map(|()| found)
         })
@@ -89,7 +89,7 @@ impl Api {
 
     /// Reads with no checks. It is for an edge's own decisions, and never for what it tells a caller.
     pub(crate) fn inspect<T>(&self, read: impl FnOnce(View<'_>) -> T) -> T {
-        self.0.read(|state| read(View { state, caller: None }))
+        self.0.with(|state| read(View { state, caller: None }))
     }
 
     /// Makes drains wait for callers that poll another registry, which this one replicates to.

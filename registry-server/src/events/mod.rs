@@ -130,7 +130,7 @@ impl Events {
     /// The services in which this node knows `target` to be listed, or else subscribed.
     fn find(&self, target: &Target) -> Vec<String> {
         let Target { service: name, instance } = target;
-        let listed: Vec<String> = self.registry.read(|state| {
+        let listed: Vec<String> = self.registry.with(|state| {
             if name.is_empty() {
                 let having = state.services().filter(|(_, it)| it.listing(instance).is_some());
                 return having.map(|(name, _)| name.to_string()).collect();

@@ -25,16 +25,10 @@ pub(crate) struct Edit {
 }
 
 /// The last write to one field.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Written<T> {
     pub(super) stamp: Stamp,
     pub(super) value: Option<T>,
-}
-
-impl<T> Default for Written<T> {
-    fn default() -> Self {
-        Self { stamp: Stamp::default(), value: None }
-    }
 }
 
 impl<T: Clone> Written<T> {
@@ -46,7 +40,7 @@ impl<T: Clone> Written<T> {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Override {
     pub(super) status: Status,
     pub(super) until_cancel: bool,

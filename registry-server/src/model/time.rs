@@ -94,7 +94,7 @@ impl Stamp {
 
 /// Mints stamps. Only the stamps of one instance, or one caller, are ever compared. So the clock is told which stamp to
 /// outrank and remembers none, and a stamp from the future spreads no further than its subject.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Clock {
     node: NodeId,
     time: u64,

@@ -5,10 +5,7 @@ mod storage;
 use std::{
     collections::BTreeSet,
     fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::Arc,
     task::Waker,
     time::{Duration, SystemTime},
 };
@@ -24,7 +21,7 @@ use self::storage::Storage;
 use crate::{
     disk::Disk,
     model::{InstanceKey, NodeId, Now, Stamp, Tick},
-    state::{Change, ChangeKind, DrainReport, Event, Rules, State},
+    state::{Change, DrainReport, Event, Rules, State},
 };
 
 /// How many events a reader may fall behind by before it loses some.
@@ -56,7 +53,6 @@ struct Inner {
     serving: watch::Sender<bool>,
     events: broadcast::Sender<Event>,
     transitions: broadcast::Sender<Change>,
-    changes: [AtomicU64; ChangeKind::ALL.len()],
 }
 
 #[derive(Debug)]
@@ -90,7 +86,6 @@ impl Registry {
             drains: watch::Sender::new(()),
             events: broadcast::Sender::new(EVENT_BACKLOG),
             transitions: broadcast::Sender::new(EVENT_BACKLOG),
-            changes: Default::default(),
         }))
     }
 
@@ -107,11 +102,13 @@ impl Registry {
             let urls = state.node_urls();
             inner.nodes.send_if_modified(|known| std::mem::replace(known, urls) != *known);
         }
-        if !effects.events.is_empty() && inner.events.receiver_count() > 0 {
-            effects.events.iter().for_each(|event| _ = inner.events.send(event.clone()));
-        }
-        for event in effects.events.iter().filter(|event| event.is_transition) {
-            _ = inner.transitions.send(event.change.clone());
+        for event in &effects.events {
+            if inner.events.receiver_count() > 0 {
+                _ = inner.events.send(event.clone());
+            }
+            if event.is_transition {
+                _ = inner.transitions.send(event.change.clone());
+            }
         }
         let (deadline, has_facts) = (state.next_deadline(), state.has_facts());
         let rearm = deadline < *armed;
@@ -133,13 +130,8 @@ impl Registry {
             // This fails, at no cost, when no drain is under way.
             _ = inner.drains.send(());
         }
-        effects.events.iter().for_each(|event| self.record(event));
+        effects.events.iter().for_each(log);
         result
-    }
-
-    /// The same for work that changes nothing.
-    pub(crate) fn read<T>(&self, work: impl FnOnce(&State) -> T) -> T {
-        self.with(|state| work(state))
     }
 
     /// Expires each lease at its deadline.
@@ -171,11 +163,6 @@ impl Registry {
     /// Those of the [events](Self::events) by which an instance comes, goes, or has another status.
     pub(crate) fn transitions(&self) -> broadcast::Receiver<Change> {
         self.0.transitions.subscribe()
-    }
-
-    /// How many changes of this kind the view has had.
-    pub(crate) fn change_count(&self, kind: ChangeKind) -> u64 {
-        self.0.changes[kind as usize].load(Ordering::Relaxed)
     }
 
     pub(crate) fn nodes(&self) -> watch::Receiver<NodeUrls> {
@@ -227,19 +214,15 @@ impl Registry {
             self.0.serving.send_replace(state.is_serving());
         });
     }
+}
 
-    /// Each change is logged by the node that holds the lease, so a cluster's logs tell it once.
-    fn record(
-        &self,
-        Event { change: Change { service, listing, kind }, lease_origin, .. }: &Event,
-    ) {
-        self.0.changes[*kind as usize].fetch_add(1, Ordering::Relaxed);
-        let (id, status, kind) = (&*listing.id, listing.status().name(), kind.name());
-        if lease_origin.is_some() {
-            tracing::info!(%service, id, status, "instance {kind}");
-        } else {
-            tracing::debug!(%service, id, status, "instance {kind}");
-        }
+/// Each change is logged by the node that holds the lease, so a cluster's logs tell it once.
+fn log(Event { change: Change { service, listing, kind }, lease_origin, .. }: &Event) {
+    let (id, status, kind) = (&*listing.id, listing.status().name(), kind.name());
+    if lease_origin.is_some() {
+        tracing::info!(%service, id, status, "instance {kind}");
+    } else {
+        tracing::debug!(%service, id, status, "instance {kind}");
     }
 }
 

@@ -25,16 +25,24 @@ impl fmt::Debug for Metrics {
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let (figures, skews) = self.registry.read(|state| (state.figures(), state.skewed_peers()));
+        let (figures, skews) = self.registry.with(|state| (state.figures(), state.skewed_peers()));
         let skew = skews.values().map(|skew| skew.size().as_secs()).max().unwrap_or(0);
         let whole = |value: usize| i64::try_from(value).unwrap_or(i64::MAX);
         let mut gauge = |name: &str, help: &str, value: usize| {
             encoder.encode_descriptor(name, help, None, Gauge)?.encode_gauge(&whole(value))
         };
         gauge("services", "Services with a listed instance", figures.services)?;
-        gauge("suspect_instances", "Instances whose lease no node can confirm", figures.suspect)?;
-        gauge("leases", "Leases that this node holds", figures.leases)?;
-        gauge("preserved_leases", "Leases that self-preservation is keeping", figures.preserved)?;
+        gauge(
+            "suspect_instances",
+            "Instances whose lease no node can confirm",
+            figures.entries.suspect,
+        )?;
+        gauge("leases", "Leases that this node holds", figures.entries.leases)?;
+        gauge(
+            "preserved_leases",
+            "Leases that self-preservation is keeping",
+            figures.entries.preserved,
+        )?;
         let help =
             "The largest difference between this node's clock and a peer's, or 0 if they agree";
         gauge("clock_skew_seconds", help, skew.try_into().unwrap_or(usize::MAX))?;
@@ -63,7 +71,7 @@ impl Collector for Metrics {
         for kind in ChangeKind::ALL {
             changes
                 .encode_family(&[("kind", kind.name())])?
-                .encode_counter::<NoLabelSet, _, u64>(&self.registry.change_count(kind), None)?;
+                .encode_counter::<NoLabelSet, _, u64>(&figures.changes[kind as usize], None)?;
         }
 
         let help = "Changes that this node has sent its peers";

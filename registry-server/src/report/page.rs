@@ -29,7 +29,7 @@ pub(super) fn render(registry: &Registry, cluster: &Cluster, caller: &Caller) ->
     if caller.require_any(Grant::Discover).is_err() {
         return html! {};
     }
-    let (figures, shown, more) = registry.read(|state| {
+    let (figures, shown, more) = registry.with(|state| {
         let mut services = state.services().filter(|(name, _)| caller.may(Grant::Discover, name));
         let shown = services.by_ref().take(MAX_SERVICES).map(|(name, service)| {
             (
@@ -42,7 +42,7 @@ pub(super) fn render(registry: &Registry, cluster: &Cluster, caller: &Caller) ->
     });
     html! {
         @if let Some(left) = figures.preservation_left {
-            p { strong { "Self-preservation: " } "many leases ran out together. " (figures.preserved)
+            p { strong { "Self-preservation: " } "many leases ran out together. " (figures.entries.preserved)
                 " instances are kept as suspect for " (left.as_secs()) " s more." }
         }
         @if let Some(problem) = registry.storage_problem().filter(|_| caller.may_all(Grant::Operate)) {

@@ -21,19 +21,15 @@ struct Presence {
 #[derive(Debug, Default)]
 pub(super) struct Callers {
     present: BTreeMap<CallerKey, Presence>,
-    timers: Timers<CallerKey>,
+    pub(super) timers: Timers<CallerKey>,
 }
 
 impl Callers {
-    pub(super) fn next_deadline(&self) -> Tick {
-        self.timers.next()
-    }
-
     pub(super) fn stamp(&self, key: &CallerKey) -> Option<Stamp> {
         self.present.get(key).map(|presence| presence.caller.stamp)
     }
 
-    pub(super) fn keys_at(&self, node: NodeId) -> Vec<CallerKey> {
+    pub(super) fn keys_at(&self, node: NodeId) -> BTreeSet<CallerKey> {
         self.present
             .iter()
             .filter(|(_, presence)| presence.node == node)
@@ -89,17 +85,15 @@ impl State {
         for (watcher, has_acknowledged) in
             names.iter().flat_map(|name| self.watchers.callers_of(name, key, withdrawal.version))
         {
-            if !has_acknowledged && names.len() > 1 {
-                behind.insert(&watcher.id);
-            }
             if has_acknowledged {
                 report.released.insert(watcher.id.clone());
             } else {
+                behind.insert(&watcher.id);
                 report.waiting.insert(watcher.id.clone(), watcher.name.clone());
             }
         }
         // A caller that knows the instance by several names must let go of it under each.
-        report.released.retain(|id| !behind.contains(id));
+        report.released.retain(|id| names.len() == 1 || !behind.contains(id));
         report.waiting.retain(|id, _| !report.released.contains(id));
         Some(report)
     }

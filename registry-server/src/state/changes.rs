@@ -108,7 +108,7 @@ impl State {
             now: self.now,
             rules: &self.rules,
             peers: &self.peers,
-            clustered: self.outbox.is_open(),
+            clustered: self.outbox.open,
         };
         // The stored names are used from here on, so that all copies of a name share one allocation.
         let slot = self.services.entry(key.service.clone());
@@ -124,7 +124,7 @@ impl State {
             }
         };
         let (claim_before, counts_before) = (entry.claim(), EntryCounts::of(entry));
-        let edits_before = entry.edits().cloned();
+        let edits_before = entry.edits.clone();
         let origin_before = entry.lease.as_ref().map(|lease| lease.origin);
 
         change(entry);
@@ -153,6 +153,7 @@ impl State {
             entry.latest = listing.or(entry.latest.take());
             if let (Some(kind), Some(listing)) = (kind, entry.latest.clone()) {
                 (entry.change, entry.changed_at, service.changed_at) = (kind, now, now);
+                self.change_counts[kind as usize] += 1;
                 self.refreshes.note(&key, &listing, kind, now);
                 let lease_origin = entry.lease.as_ref().map(|lease| lease.origin).or(origin_before);
                 self.effects.events.push(Event {
@@ -170,7 +171,7 @@ impl State {
         self.timers.set(&mut entry.timer, due, || key.clone());
         self.entry_counts.shift(counts_before, EntryCounts::of(entry));
         let claim = entry.claim();
-        if entry.edits() != edits_before.as_ref() {
+        if entry.edits != edits_before {
             self.unsaved_edits.insert(key.clone());
             self.effects.edits_unsaved = true;
         }

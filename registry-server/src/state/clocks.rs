@@ -21,7 +21,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10 * 60);
 const MAX_ECHO_LEAD_MILLIS: u64 = 100 * 365 * 24 * 60 * 60 * 1000;
 
 /// How far one clock is ahead of another, in milliseconds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Skew(i64);
 
 impl Skew {
@@ -61,7 +61,7 @@ struct Reading {
     reported: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Clocks {
     stamps: Clock,
     own: Skew,
@@ -78,15 +78,8 @@ pub(super) struct Clocks {
 impl Clocks {
     pub(super) fn new(node: NodeId, now: Now) -> Self {
         let own = Skew::of(now.wall, now.tick);
-        Self {
-            stamps: Clock::new(node),
-            own,
-            own_at_start: own,
-            peers: BTreeMap::new(),
-            middle: None,
-            restored: BTreeMap::new(),
-            next_warning: now.tick,
-        }
+        let stamps = Clock::new(node);
+        Self { stamps, own, own_at_start: own, next_warning: now.tick, ..Self::default() }
     }
 
     pub(super) fn advance(&mut self, now: Now) {

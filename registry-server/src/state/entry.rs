@@ -99,7 +99,7 @@ pub(super) struct Entry {
     claims: Box<[PeerClaim]>,
     /// Boxed, since few entries have one.
     tombstone: Option<Box<KeptTombstone>>,
-    edits: Option<Arc<Edits>>,
+    pub(super) edits: Option<Arc<Edits>>,
     /// The instance has been away so long that this node no longer publishes its edits. It keeps them while any peer
     /// still does, or it would adopt them afresh.
     edits_retired: bool,
@@ -143,10 +143,6 @@ impl Entry {
         self.tombstone.as_ref().map_or(Duration::ZERO, |kept| now.since(kept.since))
     }
 
-    pub(super) fn edits(&self) -> Option<&Arc<Edits>> {
-        self.edits.as_ref()
-    }
-
     pub(super) fn has_claim_from(&self, node: NodeId) -> bool {
         self.claims.iter().any(|claim| claim.node == node)
     }
@@ -160,7 +156,7 @@ impl Entry {
         let record = self.latest.as_ref().map(|listing| listing.record.stamp);
         record
             .max(self.tombstone().map(|tombstone| tombstone.stamp))
-            .max(self.edits().map(|edits| edits.stamp()))
+            .max(self.edits.as_ref().map(|edits| edits.stamp()))
     }
 
     /// What this node publishes. Rules 6 and 7: that includes the tombstone and the edits, whoever made them.

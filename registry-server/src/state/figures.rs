@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::entry::Entry;
+use super::{ChangeKind, entry::Entry};
 use crate::model::StatusCounts;
 
 #[derive(Debug)]
@@ -10,22 +10,22 @@ pub(crate) struct Figures {
     pub(crate) serving: bool,
     pub(crate) services: usize,
     pub(crate) instances: StatusCounts,
-    pub(crate) suspect: usize,
-    /// The leases that this node holds itself.
-    pub(crate) leases: usize,
+    pub(crate) entries: EntryCounts,
+    /// How many changes of each kind the view has had.
+    pub(crate) changes: [u64; ChangeKind::ALL.len()],
     pub(crate) watchers: usize,
-    /// How many leases self-preservation is keeping.
-    pub(crate) preserved: usize,
-    /// For how much longer, if it is keeping any.
+    /// For how much longer self-preservation lasts, if it is keeping any lease.
     pub(crate) preservation_left: Option<Duration>,
 }
 
 /// The figures that are kept as entries change, so that a scrape need not look at each under the lock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct EntryCounts {
-    pub(super) suspect: usize,
-    pub(super) leases: usize,
-    pub(super) preserved: usize,
+pub(crate) struct EntryCounts {
+    pub(crate) suspect: usize,
+    /// The leases that this node holds itself.
+    pub(crate) leases: usize,
+    /// How many leases self-preservation is keeping.
+    pub(crate) preserved: usize,
 }
 
 impl EntryCounts {

@@ -117,12 +117,8 @@ impl State {
         let lease = self.entry(key).and_then(|entry| entry.lease.as_ref());
         if lease.is_some_and(|lease| lease.record.stamp == stamp && lease.is_confirmed()) {
             let grace_ends = self.now.tick + self.rules.leases.grace;
-            self.update(key, |entry| {
-                entry
-                    .lease
-                    .iter_mut()
-                    .for_each(|lease| lease.deadline = lease.deadline.min(grace_ends))
-            });
+            let shorten = |lease: &mut OwnLease| lease.deadline = lease.deadline.min(grace_ends);
+            self.update(key, |entry| entry.lease.iter_mut().for_each(shorten));
         }
     }
 

@@ -74,7 +74,7 @@ pub(crate) struct Effects {
 }
 
 /// One node's view of the registry.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct State {
     node: NodeId,
     rules: Rules,
@@ -86,6 +86,7 @@ pub(crate) struct State {
     entries: usize,
     counts: StatusCounts,
     entry_counts: EntryCounts,
+    change_counts: [u64; ChangeKind::ALL.len()],
     version: u64,
     /// Until then, the recent changes may lack some that a client saw elsewhere.
     changes_trusted_from: Tick,
@@ -113,25 +114,11 @@ impl State {
             rules,
             now,
             clocks: Clocks::new(node, now),
-            services: BTreeMap::new(),
-            aliases: Aliases::default(),
-            entries: 0,
-            counts: StatusCounts::default(),
-            entry_counts: EntryCounts::default(),
             version: 1,
             changes_trusted_from: now.tick + CHANGE_WINDOW,
-            timers: Timers::default(),
             peers: Peers::new(url),
-            preservation: Preservation::default(),
-            refreshes: Refreshes::default(),
-            watchers: Watchers::default(),
-            callers: Callers::default(),
             poller_id: format!("polling {node}").into(),
-            outbox: Outbox::default(),
-            unsaved_edits: BTreeSet::new(),
-            list_pauses: 0,
-            leaving: false,
-            effects: Effects::default(),
+            ..Self::default()
         }
     }
 
@@ -157,11 +144,8 @@ impl State {
         if self.leaving {
             return Tick::NEVER;
         }
-        self.timers
-            .next()
-            .min(self.peers.next_deadline())
-            .min(self.refreshes.next_deadline())
-            .min(self.callers.next_deadline())
+        let timers = self.timers.next().min(self.refreshes.timers.next());
+        timers.min(self.callers.timers.next()).min(self.peers.next_deadline())
     }
 
     pub(crate) fn take_effects(&mut self) -> Effects {
@@ -232,16 +216,14 @@ impl State {
     }
 
     pub(crate) fn figures(&self) -> Figures {
-        let EntryCounts { suspect, leases, preserved } = self.entry_counts;
         Figures {
             serving: self.is_serving(),
             services: self.services().count(),
             instances: self.counts,
-            suspect,
-            leases,
+            entries: self.entry_counts,
+            changes: self.change_counts,
             watchers: self.watchers.len(),
-            preserved,
-            preservation_left: (preserved > 0)
+            preservation_left: (self.entry_counts.preserved > 0)
                 .then(|| self.preservation.until.since(self.now.tick)),
         }
     }
@@ -266,7 +248,7 @@ impl State {
         })
     }
 
-    fn keys_where(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<InstanceKey> {
+    fn keys_where(&self, wanted: impl Fn(&Entry) -> bool) -> BTreeSet<InstanceKey> {
         self.entries()
             .filter(|(.., entry)| wanted(entry))
             .map(|(service, id, _)| InstanceKey::of(service, id))

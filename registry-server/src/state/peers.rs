@@ -26,7 +26,7 @@ pub(crate) struct PeerInfo {
     pub(crate) status: PeerStatus,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Peers {
     own_url: Arc<str>,
     known: BTreeMap<NodeId, PeerInfo>,

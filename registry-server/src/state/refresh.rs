@@ -58,14 +58,10 @@ struct Refresh {
 #[derive(Debug, Default)]
 pub(super) struct Refreshes {
     all: BTreeMap<InstanceKey, Refresh>,
-    timers: Timers<InstanceKey>,
+    pub(super) timers: Timers<InstanceKey>,
 }
 
 impl Refreshes {
-    pub(super) fn next_deadline(&self) -> Tick {
-        self.timers.next()
-    }
-
     /// Follows a change of the view, whichever node it came from. `listing` is the last one after a removal.
     pub(super) fn note(
         &mut self,

@@ -11,16 +11,12 @@ use crate::model::{CallerKey, Claim, Fact, InstanceKey, NodeId};
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
     /// A node with no peers keeps no outbox.
-    open: bool,
+    pub(super) open: bool,
     instances: BTreeSet<InstanceKey>,
     callers: BTreeSet<CallerKey>,
 }
 
 impl Outbox {
-    pub(super) fn is_open(&self) -> bool {
-        self.open
-    }
-
     pub(super) fn note_instance(&mut self, key: &InstanceKey) {
         if self.open {
             self.instances.insert(key.clone());
@@ -40,11 +36,8 @@ impl State {
         if !self.outbox.open {
             self.outbox = Outbox {
                 open: true,
-                instances: self
-                    .keys_where(|entry| entry.claim() != Claim::default())
-                    .into_iter()
-                    .collect(),
-                callers: self.callers.keys_at(self.node).into_iter().collect(),
+                instances: self.keys_where(|entry| entry.claim() != Claim::default()),
+                callers: self.callers.keys_at(self.node),
             };
         }
     }
@@ -102,9 +95,8 @@ impl State {
             }
         }
 
-        let mut missing: BTreeSet<_> =
-            self.keys_where(|entry| entry.has_claim_from(node)).into_iter().collect();
-        let mut gone: BTreeSet<_> = self.callers.keys_at(node).into_iter().collect();
+        let mut missing = self.keys_where(|entry| entry.has_claim_from(node));
+        let mut gone = self.callers.keys_at(node);
         for fact in facts {
             match &fact {
                 Fact::Instance(key, _) => missing.remove(key),

@@ -54,7 +54,7 @@ impl State {
             let (record, tombstone) =
                 (entry.listing().map(|listing| listing.record.clone()), entry.tombstone());
             let restored = entry.lease.as_ref().filter(|lease| lease.restored);
-            (record.is_some() || tombstone.is_some() || entry.edits().is_some()).then(|| {
+            (record.is_some() || tombstone.is_some() || entry.edits.is_some()).then(|| {
                 SavedInstance {
                     key: InstanceKey::of(service, id),
                     record,
@@ -87,10 +87,9 @@ impl State {
             let absent_since = saved.record.is_none().then(|| self.now.tick - saved.unchanged_for);
             let removed_at = self.now.tick - saved.tombstone_age;
             self.update(&saved.key, |entry| {
-                saved
-                    .tombstone
-                    .into_iter()
-                    .for_each(|tombstone| entry.add_tombstone_since(tombstone, removed_at));
+                if let Some(tombstone) = saved.tombstone {
+                    entry.add_tombstone_since(tombstone, removed_at);
+                }
                 if let (Some(absent_since), None) = (absent_since, &entry.latest) {
                     entry.changed_at = absent_since;
                 }
@@ -112,13 +111,8 @@ impl State {
                 continue;
             }
             let deadline = self.now.tick + left;
-            let restored = OwnLease {
-                record,
-                deadline,
-                origin: Origin::Direct,
-                restored: true,
-                preserved: false,
-            };
+            let lease = OwnLease::new(record, Origin::Direct, self.now.tick, &self.rules);
+            let restored = OwnLease { deadline, restored: true, ..lease };
             // An instance that has been heard of since the start has a better record than this.
             if self.entry(&key).is_none_or(|entry| entry.latest.is_none()) {
                 self.update(&key, |entry| entry.lease = Some(restored));
@@ -167,6 +161,6 @@ impl State {
     }
 
     pub(super) fn edits(&self, key: &InstanceKey) -> Option<Arc<Edits>> {
-        self.entry(key)?.edits().cloned()
+        self.entry(key)?.edits.clone()
     }
 }

@@ -37,7 +37,7 @@ fn a_small_share_of_a_large_fleet_is_removed_on_time() {
 fn a_mass_loss_is_kept_from_its_first_lapse_and_ends_by_itself() {
     let mut node = fleet(Node::new(), 100);
     run(&mut node, 50, 90);
-    assert_eq!((node.counts().total(), node.figures().suspect), (100, 50));
+    assert_eq!((node.counts().total(), node.figures().entries.suspect), (100, 50));
     // The first of them lapsed at 105 s, and it is now 120 s.
     assert_eq!(node.figures().preservation_left, Some(HOLD - 15 * SECOND));
     run(&mut node, 50, 280);
@@ -66,7 +66,7 @@ fn streams_that_break_together_are_kept() {
         node.disconnect(&key(id), stamp);
     }
     node.wait(GRACE + HOLD - MILLI);
-    assert_eq!(node.figures().suspect, 5);
+    assert_eq!(node.figures().entries.suspect, 5);
     node.wait(MILLI);
     assert_eq!(node.counts().total(), 0);
 }
@@ -80,7 +80,7 @@ fn clients_that_move_to_a_peer_are_no_loss() {
         (0..9).for_each(|index| assert!(b.beat(&index.to_string())));
         wait_together([&mut a, &mut b], 30);
     }
-    assert_eq!((a.counts().total(), a.figures().leases), (9, 0));
+    assert_eq!((a.counts().total(), a.figures().entries.leases), (9, 0));
 }
 
 #[test]
