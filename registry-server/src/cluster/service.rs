@@ -3,10 +3,7 @@
 
 use std::sync::Arc;
 
-use futures_util::{
-    StreamExt,
-    stream::{self, BoxStream},
-};
+use futures_util::{StreamExt, stream};
 use muster_proto::cluster::{
     DescribeNodeRequest, DescribeRequest, FollowDrainRequest, GossipFrame, Holdouts, JoinRequest,
     JoinResponse, ListNodesRequest, ListNodesResponse, NodeDescription, cluster_server,
@@ -20,7 +17,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::{Cluster, sessions};
 use crate::{
     model::wire,
-    rpc::{Reply, until_stopping},
+    rpc::{Replies, Reply, until_stopping},
 };
 
 pub(super) struct Service(pub(super) Arc<Cluster>);
@@ -40,9 +37,9 @@ impl cluster_server::Cluster for Service {
 
 #[tonic::async_trait]
 impl peer_server::Peer for Service {
-    type GossipStream = BoxStream<'static, Result<GossipFrame, Status>>;
-    type JoinStream = BoxStream<'static, Result<JoinResponse, Status>>;
-    type FollowDrainStream = BoxStream<'static, Result<Holdouts, Status>>;
+    type GossipStream = Replies<GossipFrame>;
+    type JoinStream = Replies<JoinResponse>;
+    type FollowDrainStream = Replies<Holdouts>;
 
     async fn gossip(&self, request: Request<Streaming<GossipFrame>>) -> Reply<Self::GossipStream> {
         Caller::of(&request).require_peer()?;

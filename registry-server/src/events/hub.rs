@@ -21,17 +21,12 @@ use tokio::time::{Instant, Sleep, sleep};
 use super::subscriber::Filter;
 use crate::model::Quota;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Hub {
     table: Mutex<Table>,
     capacity: usize,
-    metrics: Metrics,
-}
-
-#[derive(Debug, Default)]
-struct Metrics {
     subscribers: Gauge,
-    published: Counter,
+    pub(super) published: Counter,
     handed: Counter,
     dropped: Counter,
 }
@@ -56,21 +51,17 @@ struct Subscriber {
 
 impl Hub {
     pub(super) fn new(capacity: usize, registry: &mut Registry) -> Self {
-        let metrics = Metrics::default();
+        let hub = Self { capacity, ..Self::default() };
         let registry = registry.sub_registry_with_prefix("muster_registry");
-        registry.register("event_subscribers", "Open event streams", metrics.subscribers.clone());
+        registry.register("event_subscribers", "Open event streams", hub.subscribers.clone());
         for (name, help, counter) in [
-            ("events_published", "Events published through this node", &metrics.published),
-            ("events_handed", "Events handed to this node's subscribers", &metrics.handed),
-            ("events_dropped", "Events that a slow subscriber missed", &metrics.dropped),
+            ("events_published", "Events published through this node", &hub.published),
+            ("events_handed", "Events handed to this node's subscribers", &hub.handed),
+            ("events_dropped", "Events that a slow subscriber missed", &hub.dropped),
         ] {
             registry.register(name, help, counter.clone());
         }
-        Self { table: Mutex::default(), capacity, metrics }
-    }
-
-    pub(super) fn count_published(&self) {
-        self.metrics.published.inc();
+        hub
     }
 
     pub(super) fn subscribe(self: &Arc<Self>, filter: Filter) -> Result<Feed, HttpError> {
@@ -85,7 +76,7 @@ impl Hub {
         let (id, mailbox) = (table.next_id, Arc::<Mailbox>::default());
         table.next_id += 1;
         table.insert(id, Subscriber { filter, mailbox: mailbox.clone(), since: Instant::now() });
-        self.metrics.subscribers.inc();
+        self.subscribers.inc();
         Ok(Feed { hub: self.clone(), id, mailbox, heartbeat: Box::pin(sleep(HEARTBEAT_INTERVAL)) })
     }
 
@@ -100,10 +91,10 @@ impl Hub {
             if subscriber.mailbox.push(&event.event) {
                 handed += 1;
             } else {
-                self.metrics.dropped.inc();
+                self.dropped.inc();
             }
         }
-        self.metrics.handed.inc_by(handed.into());
+        self.handed.inc_by(handed.into());
         handed
     }
 
@@ -139,7 +130,7 @@ impl Table {
     }
 
     fn insert(&mut self, id: u64, subscriber: Subscriber) {
-        let types = subscriber.filter.types();
+        let types = &subscriber.filter.types;
         if types.iter().any(|wanted| wanted.ends_with('*')) {
             self.by_pattern.insert(id);
         } else {
@@ -153,7 +144,7 @@ impl Table {
     fn remove(&mut self, id: u64) -> Subscriber {
         let subscriber = self.subscribers.remove(&id).expect("only its feed removes a subscriber");
         self.by_pattern.remove(&id);
-        for wanted in subscriber.filter.types() {
+        for wanted in &subscriber.filter.types {
             if self.by_type.get_mut(wanted).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
                 self.by_type.remove(wanted);
             }
@@ -196,6 +187,6 @@ impl Drop for Feed {
         let mut table = self.hub.table.lock();
         let client = table.remove(self.id).filter.client();
         table.quota.give_back(client);
-        self.hub.metrics.subscribers.dec();
+        self.hub.subscribers.dec();
     }
 }

@@ -90,7 +90,7 @@ impl Events {
         let event =
             Forwarded { event: event.encode(), r#type: event_type, target: Some(target), about };
         let elsewhere = self.relay.forward(&event);
-        self.hub.count_published();
+        self.hub.published.inc();
         let here = self.hub.deliver(&event);
         let (elsewhere, unreached_nodes) = elsewhere.await;
         Ok(Receipt { id, subscribers: here + elsewhere, unreached_nodes })

@@ -18,7 +18,7 @@ const MAX_INSTANCES: usize = 1024;
 #[derive(Debug)]
 pub(super) struct Filter {
     caller: Caller,
-    types: Vec<String>,
+    pub(super) types: Vec<String>,
     /// `None` is any service.
     service: Option<String>,
     /// `None` is any instance.
@@ -87,10 +87,6 @@ impl Filter {
     /// Whose share of the limit it counts against.
     pub(super) fn client(&self) -> IpAddr {
         client_of(self.caller.address().ip())
-    }
-
-    pub(super) fn types(&self) -> &[String] {
-        &self.types
     }
 
     pub(super) fn wants_type(&self, event_type: &str) -> bool {

@@ -7,12 +7,12 @@ use muster_server_kit::SpringFile;
 const URLS: &str = "eureka.client.service-url";
 
 pub(super) fn map_spring_file(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
-    let own = OwnAddress::of(spring)?;
+    let is_own = own_address(spring)?;
     let (mut peers, mut has_password) = (Vec::new(), false);
     for text in spring.eureka_urls()?.into_iter().filter(|text| !text.trim().is_empty()) {
         let url: ServerUrl = text.parse().context(URLS)?;
         has_password |= url.credentials().is_some();
-        if !own.is(&url) {
+        if !is_own(&url) {
             peers.push(text);
         }
     }
@@ -45,31 +45,19 @@ pub(super) fn map_spring_file(spring: &mut SpringFile<'_>) -> anyhow::Result<()>
 }
 
 /// How the old server knew itself in its list of peers. A standalone server's list has nothing else.
-struct OwnAddress {
-    url: Option<ServerUrl>,
-    hosts: Vec<String>,
-    port: u16,
-}
-
-impl OwnAddress {
-    fn of(spring: &SpringFile<'_>) -> anyhow::Result<Self> {
-        let url = spring.get::<String>("eureka.server.my-url")?.map(|url| url.parse()).transpose();
-        let mut hosts = vec!["localhost".to_owned(), "127.0.0.1".to_owned()];
-        for key in ["eureka.instance.hostname", "eureka.instance.ip-address"] {
-            hosts.extend(spring.get(key)?);
-        }
-        Ok(Self {
-            url: url.context("eureka.server.my-url")?,
-            hosts,
-            port: spring.get("server.port")?.unwrap_or(8080),
-        })
+fn own_address(spring: &SpringFile<'_>) -> anyhow::Result<impl Fn(&ServerUrl) -> bool + use<>> {
+    let url = spring.get::<String>("eureka.server.my-url")?.map(|url| url.parse()).transpose();
+    let mut hosts = vec!["localhost".to_owned(), "127.0.0.1".to_owned()];
+    for key in ["eureka.instance.hostname", "eureka.instance.ip-address"] {
+        hosts.extend(spring.get(key)?);
     }
-
-    /// Unlike Eureka, this compares ports too, so that several nodes can share a host.
-    fn is(&self, url: &ServerUrl) -> bool {
+    let own: Option<ServerUrl> = url.context("eureka.server.my-url")?;
+    let port: u16 = spring.get("server.port")?.unwrap_or(8080);
+    // Unlike Eureka, this compares ports too, so that several nodes can share a host.
+    Ok(move |url: &ServerUrl| {
         let address = url.address();
-        let is_own_host = self.hosts.iter().any(|host| host.eq_ignore_ascii_case(address.host()));
-        self.url.as_ref().is_some_and(|own| own.address() == address)
-            || (is_own_host && address.port() == self.port)
-    }
+        let is_own_host = hosts.iter().any(|host| host.eq_ignore_ascii_case(address.host()));
+        own.as_ref().is_some_and(|own| own.address() == address)
+            || (is_own_host && address.port() == port)
+    })
 }

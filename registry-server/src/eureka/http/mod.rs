@@ -213,7 +213,7 @@ impl<'a> Call<'a> {
 }
 
 fn list_reply(encoding: Encoding, document: Document) -> Response {
-    let length = document.length();
+    let length = document.length;
     let mut response = document_reply(encoding.format, document.into_body());
     response.headers_mut().insert(CONTENT_LENGTH, length.into());
     if encoding.gzip {

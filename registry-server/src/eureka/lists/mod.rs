@@ -17,11 +17,12 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 pub(super) use self::pages::{Document, Encoding};
-use self::pages::{Draft, Envelope, Pages};
+use self::pages::{Draft, Pages};
 use self::recent::Recent;
 pub(super) use self::select::Vip;
 use self::select::VipIndex;
 use super::refusal::Refusal;
+use super::wire::Envelope;
 use crate::edge::{Api, View};
 use crate::model::{ServiceName, Tick};
 use crate::state::CHANGE_WINDOW;

@@ -16,7 +16,7 @@ use crc32fast::Hasher;
 
 use super::gzip;
 use crate::eureka::record::describe;
-use crate::eureka::wire::{Action, Format, Writer};
+use crate::eureka::wire::{Action, Envelope, Format, Writer};
 use crate::model::{Listing, ServiceName};
 
 /// One row in 2^6 ends a page. Smaller pages are quicker to rebuild, and larger ones compress better.
@@ -31,16 +31,6 @@ const MAX_REPLACED_BYTES: usize = 8 * 1024 * 1024;
 
 /// A list of up to this many rows keeps no pages, since they would double its memory and save little.
 const MAX_UNPAGED_ROWS: usize = 128;
-
-/// What a list's rows are wrapped in.
-pub(super) enum Envelope {
-    Applications {
-        version: i64,
-        hash: String,
-    },
-    /// For the rows of one service, of which there is at least one.
-    Application,
-}
 
 /// How a list is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -192,21 +182,7 @@ impl Draft {
         };
         let pages: Vec<_> = self.0.into_iter().map(encode).collect();
 
-        let (mut head, mut tail) = (Writer::new(encoding.format), Writer::new(encoding.format));
-        if !pages.is_empty() {
-            tail.close_application();
-        }
-        match envelope {
-            Envelope::Applications { version, hash } => {
-                head.open_applications(*version, hash);
-                tail.close_applications();
-            }
-            Envelope::Application => {
-                head.open_application_document();
-                tail.close_application_document();
-            }
-        }
-        let (head, tail) = (head.finish(), tail.finish());
+        let [head, tail] = Writer::envelope(encoding.format, envelope, pages.is_empty());
         let (head, tail) = if encoding.gzip {
             gzip::enclose(&head, pages.iter().map(|page| &page.checksum), &tail)
         } else {
@@ -244,7 +220,7 @@ impl Part {
 #[derive(Clone)]
 pub(crate) struct Document {
     parts: Arc<[Part]>,
-    length: usize,
+    pub(crate) length: usize,
 }
 
 impl Document {
@@ -263,10 +239,6 @@ impl Document {
             .map(|page| Part::Page(Arc::downgrade(page), Arc::clone(&page.contents), encoding));
         let parts = [Part::Bytes(head)].into_iter().chain(pages).chain([Part::Bytes(tail)]);
         Self { parts: parts.collect(), length }
-    }
-
-    pub(crate) fn length(&self) -> usize {
-        self.length
     }
 
     pub(crate) fn into_body(self) -> Body {

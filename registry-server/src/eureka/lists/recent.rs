@@ -11,17 +11,14 @@ pub(super) struct Recent<K, V> {
     generation_size: usize,
 }
 
-impl<K: Eq + Hash + Clone, V> Recent<K, V> {
+impl<K: Eq + Hash + Clone, V: Default> Recent<K, V> {
     /// A map that keeps at least the `generation_size` keys used last, and at most twice as many.
     pub(super) fn new(generation_size: usize) -> Self {
         Self { young: HashMap::new(), old: HashMap::new(), generation_size }
     }
 
     /// Calls `visit` with the key's value, which starts as the default.
-    pub(super) fn with<T>(&mut self, key: &K, visit: impl FnOnce(&mut V) -> T) -> T
-    where
-        V: Default,
-    {
+    pub(super) fn with<T>(&mut self, key: &K, visit: impl FnOnce(&mut V) -> T) -> T {
         if let Some(value) = self.young.get_mut(key) {
             return visit(value);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request, Response, StatusCode};
-use muster_net::{Dialer, HttpLink, ServerUrl};
+use muster_net::{HttpLink, ServerUrl};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tower::BoxError;
@@ -35,11 +35,10 @@ pub(super) enum PeerError {
 impl PeerError {
     /// How long to wait before the next try. A wrong password that is sent every second can lock its account.
     pub(super) fn pause(&self) -> Duration {
-        Duration::from_secs(if matches!(self, Self::Denied(StatusCode::UNAUTHORIZED)) {
-            15
-        } else {
-            1
-        })
+        match self {
+            Self::Denied(StatusCode::UNAUTHORIZED) => Duration::from_secs(15),
+            _ => Duration::from_secs(1),
+        }
     }
 }
 
@@ -52,13 +51,9 @@ pub(super) enum Reply {
     },
 }
 
-pub(super) struct Client(HttpLink);
+pub(super) struct Client(pub(super) HttpLink);
 
 impl Client {
-    pub(super) fn new(url: ServerUrl, dialer: Dialer) -> Self {
-        Self(HttpLink::new(url, dialer))
-    }
-
     pub(super) fn url(&self) -> &ServerUrl {
         self.0.url()
     }
@@ -107,7 +102,16 @@ impl Client {
         body: Bytes,
         limit: Duration,
     ) -> Result<Response<Bytes>, PeerError> {
-        let outcome = tokio::time::timeout(limit, self.exchange(method, path, body)).await;
+        let prefix = Some(self.url().path()).filter(|path| !path.is_empty()).unwrap_or("/eureka");
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{prefix}/{path}"))
+            .header(ACCEPT, Format::Json.media_type())
+            .header(CONTENT_TYPE, Format::Json.media_type())
+            .header(MUSTER_NODE, "peer")
+            .body(body)
+            .map_err(|error| PeerError::Unreachable(error.into()))?;
+        let outcome = tokio::time::timeout(limit, self.0.fetch(request, MAX_REPLY_BYTES)).await;
         let response = outcome
             .unwrap_or_else(|elapsed| Err(elapsed.into()))
             // Half an exchange may be left on the connection.
@@ -120,22 +124,5 @@ impl Client {
             }
             status => Err(PeerError::Failed(status)),
         }
-    }
-
-    async fn exchange(
-        &mut self,
-        method: Method,
-        path: &str,
-        body: Bytes,
-    ) -> Result<Response<Bytes>, BoxError> {
-        let prefix = Some(self.url().path()).filter(|path| !path.is_empty()).unwrap_or("/eureka");
-        let request = Request::builder()
-            .method(method)
-            .uri(format!("{prefix}/{path}"))
-            .header(ACCEPT, Format::Json.media_type())
-            .header(CONTENT_TYPE, Format::Json.media_type())
-            .header(MUSTER_NODE, "peer")
-            .body(body)?;
-        self.0.fetch(request, MAX_REPLY_BYTES).await
     }
 }

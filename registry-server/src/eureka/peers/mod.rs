@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use http::HeaderName;
-use muster_net::{Dialer, ServerUrl};
+use muster_net::{Dialer, HttpLink, ServerUrl};
 use tokio::sync::broadcast;
 use tokio::time::{Instant, sleep};
 
@@ -55,7 +55,8 @@ impl Peers {
         relay: &mut Relay,
     ) -> Option<Self> {
         let both_ways = |url: &ServerUrl| {
-            let (client, outbox) = (|| Client::new(url.clone(), dialer.clone()), relay.add_peer());
+            let client = || Client(HttpLink::new(url.clone(), dialer.clone()));
+            let outbox = relay.add_peer();
             (Peer::new(client(), outbox.clone()), Follower::new(client(), outbox))
         };
         let (peers, followers): (Vec<_>, Vec<_>) = urls.iter().map(both_ways).unzip();

@@ -79,7 +79,8 @@ impl Unsent {
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
     pending: Mutex<Option<BTreeMap<InstanceKey, Unsent>>>,
-    filled: Notify,
+    /// Notified once there may be something to take.
+    pub(super) filled: Notify,
 }
 
 impl Outbox {
@@ -106,10 +107,5 @@ impl Outbox {
 
     pub(super) fn take(&self) -> Vec<(InstanceKey, Unsent)> {
         self.pending.lock().as_mut().map(std::mem::take).into_iter().flatten().collect()
-    }
-
-    /// Completes once there may be something to take.
-    pub(super) async fn filled(&self) {
-        self.filled.notified().await;
     }
 }

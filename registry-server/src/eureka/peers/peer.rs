@@ -47,7 +47,7 @@ impl Peer {
     pub(super) async fn run(mut self, writes: Writes<'_>) {
         let mut next_round = Instant::now();
         loop {
-            let round_is_due = timeout_at(next_round, self.outbox.filled()).await.is_err()
+            let round_is_due = timeout_at(next_round, self.outbox.filled.notified()).await.is_err()
                 || next_round <= Instant::now();
             if round_is_due || matches!(self.kind, Kind::Failing(..)) {
                 next_round = Instant::now() + ROUND;
@@ -153,9 +153,9 @@ impl Peer {
     async fn follow_up(&self, item: &Item, answer: Answer, writes: Writes<'_>) {
         match (StatusCode::from_u16(answer.status_code), item.action, answer.response_entity) {
             (Ok(StatusCode::NOT_FOUND), Verb::Heartbeat, _) => {
-                InstanceKey::new(&item.app_name, &item.id)
-                    .iter()
-                    .for_each(|key| self.outbox.push(key, Unsent::RECORD));
+                if let Ok(key) = InstanceKey::new(&item.app_name, &item.id) {
+                    self.outbox.push(&key, Unsent::RECORD);
+                }
             }
             (Ok(StatusCode::CONFLICT), _, Some(newer)) => self.adopt(&newer, writes).await,
             (Ok(StatusCode::OK | StatusCode::NOT_FOUND | StatusCode::CONFLICT), ..) => {}

@@ -13,7 +13,7 @@ mod xml;
 
 pub(super) use instance::{Action, DataCenter, Details, InstanceInfo, Port, Status, Times};
 pub(super) use read::ReadError;
-pub(super) use write::Writer;
+pub(super) use write::{Envelope, Writer};
 
 /// One of the two encodings of Eureka's documents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

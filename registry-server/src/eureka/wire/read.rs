@@ -37,12 +37,10 @@ impl<'a> InstanceInfo<'a> {
 }
 
 fn read_instance(mut instance: Object<'_>, format: Format) -> Result<InstanceInfo<'_>> {
-    let mut data_center = instance.object("dataCenterInfo")?;
     let mut amazon_metadata = BTreeMap::new();
-    let data_center = data_center
-        .as_mut()
-        .map(|info| read_data_center(info, &mut amazon_metadata))
-        .transpose()?;
+    let data_center = instance.object("dataCenterInfo")?;
+    let data_center =
+        data_center.map(|info| read_data_center(info, &mut amazon_metadata)).transpose()?;
     let metadata = instance.map("metadata")?;
     let host = instance.filled("hostName")?;
 
@@ -91,7 +89,7 @@ fn read_instance(mut instance: Object<'_>, format: Format) -> Result<InstanceInf
 }
 
 fn read_data_center(
-    info: &mut Object,
+    mut info: Object,
     amazon_metadata: &mut BTreeMap<String, String>,
 ) -> Result<Option<DataCenter>> {
     let Some(name) = info.filled("name")? else { return Ok(None) };
@@ -223,16 +221,13 @@ impl<'a> Object<'a> {
         let flag =
             |text: &str| text.to_ascii_lowercase().parse().map_err(|_| "must be true or false");
         let enabled = port.parsed("@enabled", flag)?.unwrap_or(enabled);
-        match port
-            .parsed("$", |text| text.parse().map_err(|_| "must be a number from 0 to 65535"))?
-        {
-            Some(number) => Ok(Some(Port { number, enabled })),
-            None if enabled => {
-                Err(port
-                    .invalid("$", r#"has no number: write it as {"$": 8080, "@enabled": "true"}"#))
-            }
-            None => Ok(Some(Port { number, enabled })),
+        let given =
+            port.parsed("$", |text| text.parse().map_err(|_| "must be a number from 0 to 65535"))?;
+        if enabled && given.is_none() {
+            let problem = r#"has no number: write it as {"$": 8080, "@enabled": "true"}"#;
+            return Err(port.invalid("$", problem));
         }
+        Ok(Some(Port { number: given.unwrap_or(number), enabled }))
     }
 
     fn map(&mut self, name: &'static str) -> Result<BTreeMap<Cow<'a, str>, Cow<'a, str>>> {

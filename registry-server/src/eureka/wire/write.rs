@@ -4,6 +4,16 @@ use std::fmt::{self, Write as _};
 
 use super::{DataCenter, Details, Format, InstanceInfo, Port, Status, xml};
 
+/// What a list's rows are wrapped in.
+pub(crate) enum Envelope {
+    Applications {
+        version: i64,
+        hash: String,
+    },
+    /// For the rows of one service, of which there is at least one.
+    Application,
+}
+
 /// A document, or a stretch of one, being written.
 pub(crate) struct Writer {
     format: Format,
@@ -26,15 +36,6 @@ impl Writer {
         self.either("}", "");
     }
 
-    /// Goes before the one application that `GET apps/{app}` answers with.
-    pub(crate) fn open_application_document(&mut self) {
-        self.either(r#"{"application":"#, "");
-    }
-
-    pub(crate) fn close_application_document(&mut self) {
-        self.either("}", "");
-    }
-
     /// Writes the document that `GET status` answers with. The misspelling is Eureka's.
     pub(crate) fn status_document(&mut self, version: &str) {
         self.either("{", "<com.netflix.eureka.util.StatusInfo>");
@@ -43,15 +44,23 @@ impl Writer {
         self.either("}", "</com.netflix.eureka.util.StatusInfo>");
     }
 
-    pub(crate) fn open_applications(&mut self, version: i64, hash: &str) {
-        self.either(r#"{"applications":{"#, "<applications>");
-        self.quoted("versions__delta", version);
-        self.text("apps__hashcode", hash);
-        self.either(r#","application":["#, "");
-    }
-
-    pub(crate) fn close_applications(&mut self) {
-        self.either("]}}", "</applications>");
+    /// What goes before and after the applications of a list.
+    pub(crate) fn envelope(format: Format, envelope: &Envelope, is_empty: bool) -> [String; 2] {
+        let (mut head, mut tail) = (Self::new(format), Self::new(format));
+        if !is_empty {
+            tail.close_application();
+        }
+        if let Envelope::Applications { version, hash } = envelope {
+            head.either(r#"{"applications":{"#, "<applications>");
+            head.quoted("versions__delta", version);
+            head.text("apps__hashcode", hash);
+            head.either(r#","application":["#, "");
+            tail.either("]}}", "</applications>");
+        } else {
+            head.either(r#"{"application":"#, "");
+            tail.either("}", "");
+        }
+        [head.out, tail.out]
     }
 
     pub(crate) fn open_application(&mut self, app: &str) {
