@@ -36,7 +36,7 @@ pub(crate) struct Hub {
     pub(crate) sources: Mutex<Sources>,
     registry_changes: Mutex<RegistryChanges>,
     pub(crate) history: RwLock<History>,
-    snapshot: watch::Sender<Arc<Snapshot>>,
+    pub(crate) snapshot: watch::Sender<Arc<Snapshot>>,
     pub(crate) quotas: Quotas,
     pub(crate) reader_panics: AtomicU64,
 }
@@ -63,10 +63,6 @@ impl Hub {
 
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshot.borrow().clone()
-    }
-
-    pub(crate) fn snapshots(&self) -> watch::Receiver<Arc<Snapshot>> {
-        self.snapshot.subscribe()
     }
 
     /// Says that a service of this name exists, so that a Java command may be taken to call it.

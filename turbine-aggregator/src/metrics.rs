@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 
-use crate::{hub::Hub, merge::Merged, reading::error_percent, snapshot::Snapshot};
+use crate::{hub::Hub, merge::Merged, reading::error_percent};
 
 /// A gauge's values, each with that of its extra label.
 type Values = Vec<(&'static str, f64)>;
@@ -13,15 +13,34 @@ type Values = Vec<(&'static str, f64)>;
 pub(crate) struct Metrics(pub(crate) Arc<Hub>);
 
 impl Collector for Metrics {
-    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let mut page = Page { encoder, snapshot: &self.0.snapshot() };
-        page.commands("calls_per_second", "Calls, the short-circuited included", None, |it| {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let snapshot = self.0.snapshot();
+        let mut commands = |name, help, label: Option<&str>, values: fn(&Merged) -> Values| {
+            let name = format!("muster_turbine_{name}");
+            let mut family = encoder.encode_descriptor(&name, help, None, MetricType::Gauge)?;
+            for cluster in snapshot.clusters() {
+                for command in &cluster.commands {
+                    for (extra, value) in values(&command.merged) {
+                        let mut labels = vec![
+                            ("service", &*cluster.service),
+                            ("cluster", &*cluster.name),
+                            ("command", &*command.name),
+                            ("callee", command.callee.as_deref().unwrap_or_default()),
+                        ];
+                        labels.extend(label.map(|label| (label, extra)));
+                        family.encode_family(&labels)?.encode_gauge(&value)?;
+                    }
+                }
+            }
+            fmt::Result::Ok(())
+        };
+        commands("calls_per_second", "Calls, the short-circuited included", None, |it| {
             vec![("", it.rate)]
         })?;
-        page.commands("error_ratio", "The share of admitted calls that failed", None, |it| {
+        commands("error_ratio", "The share of admitted calls that failed", None, |it| {
             vec![("", error_percent(&it.counts) / 100.0)]
         })?;
-        page.commands("window_calls", "Calls in the rolling window", Some("outcome"), |it| {
+        commands("window_calls", "Calls in the rolling window", Some("outcome"), |it| {
             let outcomes = [
                 ("success", it.counts.success),
                 ("failure", it.counts.failure),
@@ -32,10 +51,10 @@ impl Collector for Metrics {
             ];
             outcomes.map(|(outcome, count)| (outcome, count as f64)).into()
         })?;
-        page.commands("in_flight", "Calls that have not ended", None, |it| {
+        commands("in_flight", "Calls that have not ended", None, |it| {
             vec![("", it.in_flight as f64)]
         })?;
-        page.commands("breakers", "Instances by their breaker's state", Some("state"), |it| {
+        commands("breakers", "Instances by their breaker's state", Some("state"), |it| {
             let states = [
                 ("closed", it.states.closed),
                 ("open", it.states.open),
@@ -45,51 +64,15 @@ impl Collector for Metrics {
             ];
             states.map(|(state, count)| (state, count.into())).into()
         })?;
-        page.commands("latency_seconds", "How long calls ran", Some("percentile"), |it| {
+        commands("latency_seconds", "How long calls ran", Some("percentile"), |it| {
             let wanted = [("50", 50.0), ("90", 90.0), ("99", 99.0), ("99.5", 99.5), ("100", 100.0)];
             let seconds = |percent| Some(f64::from(it.latency.as_ref()?.at(percent)?.value) / 1e3);
             wanted.into_iter().filter_map(|(label, at)| Some((label, seconds(at)?))).collect()
         })?;
-        page.instances()
-    }
-}
 
-struct Page<'a, 'b> {
-    encoder: DescriptorEncoder<'a>,
-    snapshot: &'b Snapshot,
-}
-
-impl Page<'_, '_> {
-    fn commands(
-        &mut self,
-        name: &str,
-        help: &str,
-        label: Option<&str>,
-        values: impl Fn(&Merged) -> Values,
-    ) -> fmt::Result {
-        let name = format!("muster_turbine_{name}");
-        let mut family = self.encoder.encode_descriptor(&name, help, None, MetricType::Gauge)?;
-        for cluster in self.snapshot.clusters() {
-            for command in &cluster.commands {
-                for (extra, value) in values(&command.merged) {
-                    let mut labels = vec![
-                        ("service", &*cluster.service),
-                        ("cluster", &*cluster.name),
-                        ("command", &*command.name),
-                        ("callee", command.callee.as_deref().unwrap_or_default()),
-                    ];
-                    labels.extend(label.map(|label| (label, extra)));
-                    family.encode_family(&labels)?.encode_gauge(&value)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn instances(&mut self) -> fmt::Result {
         let (name, help) = ("muster_turbine_instances", "Instances by when they were last heard");
-        let mut family = self.encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-        for it in self.snapshot.clusters().map(|cluster| &cluster.summary) {
+        let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        for it in snapshot.clusters().map(|cluster| &cluster.summary) {
             for (state, count) in [
                 ("live", it.live),
                 ("stale", it.stale),
@@ -102,8 +85,8 @@ impl Page<'_, '_> {
             }
         }
         let (name, help) = ("muster_turbine_problems", "Instances that cannot be read in full");
-        let mut family = self.encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-        self.snapshot.clusters().map(|cluster| &cluster.summary).try_for_each(|it| {
+        let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        snapshot.clusters().map(|cluster| &cluster.summary).try_for_each(|it| {
             let labels = [("service", &*it.service), ("cluster", &*it.cluster)];
             family.encode_family(&labels)?.encode_gauge(&i64::from(it.problems))
         })

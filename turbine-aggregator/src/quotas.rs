@@ -39,7 +39,8 @@ pub(crate) struct Quotas {
 
 impl Quotas {
     pub(crate) fn new(open_files: usize) -> Self {
-        Self { memory: Quota::new(MAX_BYTES), connections: Quota::new(open_files / 2) }
+        let quota = |limit| Quota { limit, used: Mutex::default() };
+        Self { memory: quota(MAX_BYTES), connections: quota(open_files / 2) }
     }
 
     /// An empty reservation of a party's memory, counted in bytes.
@@ -68,10 +69,6 @@ struct Quota {
 }
 
 impl Quota {
-    fn new(limit: usize) -> Self {
-        Self { limit, used: Mutex::default() }
-    }
-
     fn reserve(&self, party: Party) -> Reservation {
         let mut parties = self.used.lock();
         if parties.len() == parties.capacity() {

@@ -30,6 +30,7 @@ use self::{
 };
 use crate::{hub::Hub, view::Selection};
 
+type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 pub(crate) fn mount(server: &mut Server, hub: &Arc<Hub>) {
@@ -55,7 +56,7 @@ impl Service {
         self: Arc<Self>,
         request: Request<Streaming<Trimmed>>,
         buffered: BufferedBytes,
-    ) -> Result<Response<Replies<ReportResponse>>, Status> {
+    ) -> Reply<Replies<ReportResponse>> {
         let caller = Caller::of(&request).clone();
         caller.require_any(Grant::Register)?;
         let mut reports = Reports { stream: request.into_inner(), buffered };
@@ -103,23 +104,17 @@ impl Turbine for Service {
     type WatchStream = Replies<View>;
 
     /// Never called: [`Service::take_reports`] gets this method first.
-    async fn report(
-        &self,
-        _: Request<Streaming<ReportRequest>>,
-    ) -> Result<Response<Self::ReportStream>, Status> {
+    async fn report(&self, _: Request<Streaming<ReportRequest>>) -> Reply<Self::ReportStream> {
         Err(Status::internal("reports are taken before they reach the generated server"))
     }
 
-    async fn get_view(&self, request: Request<ViewRequest>) -> Result<Response<View>, Status> {
+    async fn get_view(&self, request: Request<ViewRequest>) -> Reply<View> {
         Ok(Response::new(selection(request)?.view(&self.hub, &self.hub.snapshot())))
     }
 
     /// Each view is made when the connection has room for it, from the newest snapshot, so nothing queues up for a reader.
-    async fn watch(
-        &self,
-        request: Request<ViewRequest>,
-    ) -> Result<Response<Self::WatchStream>, Status> {
-        let mut snapshots = self.hub.snapshots();
+    async fn watch(&self, request: Request<ViewRequest>) -> Reply<Self::WatchStream> {
+        let mut snapshots = self.hub.snapshot.subscribe();
         snapshots.mark_changed();
         let start = (selection(request)?, self.hub.clone(), snapshots, None);
         let views = stream::unfold(start, |(selection, hub, mut snapshots, last)| async move {
@@ -138,10 +133,7 @@ impl Turbine for Service {
         Ok(self.until_stopping(views.boxed()))
     }
 
-    async fn get_history(
-        &self,
-        request: Request<GetHistoryRequest>,
-    ) -> Result<Response<History>, Status> {
+    async fn get_history(&self, request: Request<GetHistoryRequest>) -> Reply<History> {
         let GetHistoryRequest { service, cluster, command } = request.get_ref();
         let (service, snapshot) = (ServiceName::new(service), self.hub.snapshot());
         Caller::of(&request).require(Grant::Discover, &service)?;

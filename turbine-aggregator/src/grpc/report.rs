@@ -23,9 +23,9 @@ use tonic::{Code, Status, Streaming, body::Body};
 use super::trimmed::Trimmed;
 use crate::{
     hub::{Feed, Hub},
-    quotas::{Party, Reservation, out_of_memory},
+    quotas::{Party, Reservation},
     reading::{Batch, Group, MAX_NAME_BYTES, Reading, Shape, Timing, capped, is_name, problem},
-    sources::{FeedError, Key, MAX_INSTANCES, MAX_INSTANCES_OF_A_SERVICE, Origin},
+    sources::{FeedError, Key, Origin},
 };
 
 pub(super) const MAX_BYTES: usize = 4 << 20;
@@ -111,13 +111,11 @@ pub(super) async fn follow(feed: Feed, mut reports: Reports) -> Result<(), Statu
 
 impl From<FeedError> for Status {
     fn from(refusal: FeedError) -> Self {
-        match refusal {
-            FeedError::Taken => Self::aborted("a later stream reports for this instance"),
-            FeedError::Full => Self::resource_exhausted(format!(
-                "the aggregator has reached its limit of {MAX_INSTANCES} instances, or {MAX_INSTANCES_OF_A_SERVICE} of one service"
-            )),
-            FeedError::OverQuota => Self::resource_exhausted(out_of_memory().message),
-        }
+        let is_taken = refusal == FeedError::Taken;
+        Self::new(
+            if is_taken { Code::Aborted } else { Code::ResourceExhausted },
+            refusal.to_string(),
+        )
     }
 }
 

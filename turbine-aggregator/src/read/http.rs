@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use http::{Request, Response, StatusCode, header};
 use hyper::body::Incoming;
-use muster_net::{Dialer, HttpLink};
+use muster_net::{Dialer, HttpLink, cause::WithCauses};
 use muster_proto::turbine::{Problem, ProblemKind};
 use muster_server_kit::instance::ManagementLink;
 use tokio::time::timeout;
@@ -41,9 +41,12 @@ impl<'a> Client<'a> {
     /// The response if it is a success, or `None` if there is nothing at `path`.
     pub(super) async fn get(&mut self, path: &str) -> Result<Option<Response<Incoming>>, Problem> {
         let url = self.target.url(path);
-        let response = match timeout(TIMEOUT, self.send(path)).await {
-            Ok(Ok(response)) => response,
-            Ok(Err(error)) => return Err(unreadable(&url, format_args!("{error:#}"))),
+        let request = Request::get(path)
+            .header(header::ACCEPT, "text/event-stream, text/plain;version=0.0.4, */*;q=0.1")
+            .body(Bytes::new())
+            .map_err(|error| unreadable(&url, WithCauses(&error)))?;
+        let response = match timeout(TIMEOUT, self.link.send(request)).await {
+            Ok(response) => response.map_err(|error| unreadable(&url, WithCauses(&*error)))?,
             Err(_) => return Err(unreadable(&url, format_args!("no answer in {TIMEOUT:?}"))),
         };
         let status = response.status();
@@ -64,13 +67,6 @@ impl<'a> Client<'a> {
             _ if status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS => Ok(None),
             _ => Err(unreadable(&url, format_args!("it answers {status}"))),
         }
-    }
-
-    async fn send(&mut self, path: &str) -> anyhow::Result<Response<Incoming>> {
-        let request = Request::get(path)
-            .header(header::ACCEPT, "text/event-stream, text/plain;version=0.0.4, */*;q=0.1")
-            .body(Bytes::new())?;
-        self.link.send(request).await.map_err(anyhow::Error::from_boxed)
     }
 
     /// The next piece of the last response's body, which came from `url`, or `None` at its end.

@@ -26,9 +26,9 @@ use crate::{
 };
 
 /// Past this many instances, reports from further ones are refused.
-pub(crate) const MAX_INSTANCES: usize = 100_000;
+const MAX_INSTANCES: usize = 100_000;
 /// The same for one service, so that a reporter whose id keeps changing leaves room for others.
-pub(crate) const MAX_INSTANCES_OF_A_SERVICE: usize = MAX_INSTANCES / 2;
+const MAX_INSTANCES_OF_A_SERVICE: usize = MAX_INSTANCES / 2;
 /// How long an instance that no registry lists is shown as silent.
 const SILENT_SHOWN_FOR: Duration = Duration::from_secs(60);
 
@@ -51,12 +51,17 @@ pub(crate) struct Origin<'a> {
     pub(crate) process: Option<&'a str>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum FeedError {
     /// The instance's figures come some other way.
+    #[error("a later stream reports for this instance")]
     Taken,
+    #[error(
+        "the aggregator has reached its limit of {MAX_INSTANCES} instances, or {MAX_INSTANCES_OF_A_SERVICE} of one service"
+    )]
     Full,
     /// Its party has used up its quota of memory.
+    #[error("{}", out_of_memory().message)]
     OverQuota,
 }
 
@@ -224,7 +229,7 @@ impl Sources {
             entry.feed.is_none()
                 && match problem {
                     Some(problem) => source.raise(problem, now),
-                    None => source.clear_problem(),
+                    None => source.problem.take().is_some(),
                 }
         })
     }

@@ -16,7 +16,7 @@ const BYTES_PER_SOURCE: usize = 1024;
 /// What a name takes in a map besides its text.
 const BYTES_PER_NAME: usize = 96;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Source {
     pub(crate) id: Arc<str>,
     pub(crate) cluster: Arc<str>,
@@ -27,22 +27,12 @@ pub(crate) struct Source {
     pub(crate) commands: LatestByName<Reading>,
     pub(crate) pools: LatestByName<Pool>,
     pub(crate) skipped: Vec<Skipped>,
-    problem: Option<(Problem, Instant)>,
+    pub(super) problem: Option<(Problem, Instant)>,
 }
 
 impl Source {
     pub(super) fn new(id: Arc<str>, cluster: Arc<str>) -> Self {
-        Self {
-            id,
-            cluster,
-            kind: SourceKind::Unspecified,
-            state: SourceState::NoMetrics,
-            heard: None,
-            commands: LatestByName::default(),
-            pools: LatestByName::default(),
-            skipped: Vec::new(),
-            problem: None,
-        }
+        Self { id, cluster, state: SourceState::NoMetrics, ..Self::default() }
     }
 
     pub(crate) fn problem(&self) -> Option<&Problem> {
@@ -100,10 +90,6 @@ impl Source {
         let new = self.problem() != Some(&problem);
         self.problem = Some((problem, now));
         new
-    }
-
-    pub(super) fn clear_problem(&mut self) -> bool {
-        self.problem.take().is_some()
     }
 }
 
