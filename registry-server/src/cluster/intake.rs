@@ -99,11 +99,8 @@ impl Intake {
             let engine = engine.lock().await;
             for (id, published) in engine.node_states() {
                 let node = NodeId(id.generation_id);
-                let due = self
-                    .publishers
-                    .lock()
-                    .get_mut(&node)
-                    .is_some_and(|it| std::mem::take(&mut it.due));
+                let take_due = |publisher: &mut Publisher| std::mem::take(&mut publisher.due);
+                let due = self.publishers.lock().get_mut(&node).is_some_and(take_due);
                 // If it is incomplete, another beacon is on its way.
                 if due && beacon::is_complete(published) {
                     self.admit(id, published.key_values(), Duration::ZERO);

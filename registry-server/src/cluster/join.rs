@@ -48,23 +48,19 @@ impl Cluster {
         self.registry.with(|state| state.restore_removals(&snapshot));
         let refusing_lists = self.registry.pause_lists();
         async move {
-            self.fill_view(snapshot, current_at).await;
+            let history = self.take_state().await.unwrap_or_default();
+            self.registry.with(|state| {
+                let age = Duration::from_millis(state.now().wall.saturating_sub(current_at));
+                // After a cold restart, the peer that started first knows no more than this snapshot does.
+                if history <= age && !snapshot.instances.is_empty() {
+                    let instances = snapshot.instances.len();
+                    tracing::info!(?age, instances, "restoring this node's last snapshot");
+                    state.restore_leases(snapshot, age);
+                }
+            });
+            _ = self.joined.set((Instant::now(), history));
             drop(refusing_lists);
         }
-    }
-
-    async fn fill_view(&self, snapshot: Snapshot, current_at: u64) {
-        let history = self.take_state().await.unwrap_or_default();
-        self.registry.with(|state| {
-            let age = Duration::from_millis(state.now().wall.saturating_sub(current_at));
-            // After a cold restart, the peer that started first knows no more than this snapshot does.
-            if history <= age && !snapshot.instances.is_empty() {
-                let instances = snapshot.instances.len();
-                tracing::info!(?age, instances, "restoring this node's last snapshot");
-                state.restore_leases(snapshot, age);
-            }
-        });
-        _ = self.joined.set((Instant::now(), history));
     }
 
     /// Answers a starting node, unless this one is starting too.

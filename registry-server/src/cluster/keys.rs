@@ -17,13 +17,9 @@ pub(super) fn encode(fact: &Fact) -> (String, String) {
             BASE64.encode(cluster::Claim::from(claim).encode_to_vec()),
         ),
         Fact::Caller(key, caller) => {
-            let value = caller
-                .as_ref()
-                .map(|caller| BASE64.encode(cluster::Caller::from(caller).encode_to_vec()));
-            (
-                format!("c\t{}\t{}", service_or_all(key.service.as_ref()), key.id),
-                value.unwrap_or_default(),
-            )
+            let value = caller.as_ref().map(|it| cluster::Caller::from(it).encode_to_vec());
+            let service = service_or_all(key.service.as_ref());
+            (format!("c\t{service}\t{}", key.id), BASE64.encode(value.unwrap_or_default()))
         }
     }
 }

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use muster_proto::{cluster::peer_client::PeerClient, registry::MarkRefreshRequest};
 use tokio::time::sleep;
 
-use super::{Cluster, error::answer};
+use super::{Cluster, Neighbour, error::answer};
 use crate::{
     model::{InstanceKey, Rejection, wire},
     state::REFRESH_WAIT,
@@ -59,17 +59,14 @@ impl Cluster {
     }
 
     async fn tell_peers(&self, request: &MarkRefreshRequest, limit: Duration) {
-        let mut calls = Vec::new();
-        for peer in self.neighbours().into_iter().filter(|neighbour| neighbour.is_heard) {
-            let Ok(link) = self.links.to(&peer.url) else { continue };
-            calls.push(async move {
-                let mut client = PeerClient::new(link);
-                if let Err(error) = answer(limit, client.mark_refresh(request.clone())).await {
-                    tracing::debug!(peer = %peer.url, %error, "a peer did not take a refresh mark");
-                }
-            });
-        }
-        join_all(calls).await;
+        let heard = self.neighbours().into_iter().filter(|neighbour| neighbour.is_heard);
+        let tell = async |peer: Neighbour| {
+            let Ok(mut client) = self.links.to(&peer.url).map(PeerClient::new) else { return };
+            if let Err(error) = answer(limit, client.mark_refresh(request.clone())).await {
+                tracing::debug!(peer = %peer.url, %error, "a peer did not take a refresh mark");
+            }
+        };
+        join_all(heard.map(tell)).await;
     }
 }
 

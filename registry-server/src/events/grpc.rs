@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{
     StreamExt,
-    stream::{self, BoxStream, Fuse},
+    stream::{self, Fuse},
 };
 use muster_proto::events::{
     self as proto, Envelope, ForwardRequest, ForwardResponse, Found, Interest, PublishRequest,
@@ -18,9 +18,9 @@ use muster_server_kit::{Caller, Server};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Events, hub::Feed, invalid, subscriber::Filter};
-use crate::rpc::{Reply, split, until_stopping, write_nodes};
+use crate::rpc::{Replies, Reply, split, until_stopping, write_nodes};
 
-type Deliveries = BoxStream<'static, Result<proto::Delivery, Status>>;
+type Deliveries = Replies<proto::Delivery>;
 
 pub(super) fn mount(server: &mut Server, events: &Arc<Events>) {
     server.grpc(EventsServer::new(Service(events.clone())));
@@ -58,7 +58,7 @@ struct Session {
     caller: Caller,
     feed: Feed,
     /// The session goes on after these end, since a command-line tool sends one and then only listens.
-    interests: Fuse<BoxStream<'static, Result<Interest, Status>>>,
+    interests: Fuse<Replies<Interest>>,
 }
 
 impl Session {

@@ -11,7 +11,7 @@ use std::{
 
 use futures_util::future::join_all;
 use muster_proto::events::{ForwardRequest, ForwardResponse, Forwarded, Target};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
@@ -63,8 +63,7 @@ impl Relay {
         &self,
         event: &Forwarded,
     ) -> impl Future<Output = (u32, Vec<String>)> + use<> {
-        let mut state = self.state.lock();
-        self.update_peers(&mut state);
+        let mut state = self.current();
         state.last_published = Some(Instant::now());
         let sent: Vec<_> = state
             .outboxes
@@ -85,11 +84,8 @@ impl Relay {
 
     /// The services in which other nodes know `target`.
     pub(super) async fn find(&self, target: &Target) -> Vec<String> {
-        let asking = {
-            let mut state = self.state.lock();
-            self.update_peers(&mut state);
-            join_all(state.outboxes.values().map(|outbox| outbox.find(target.clone())))
-        };
+        let ask = |outbox: &Outbox| outbox.find(target.clone());
+        let asking = join_all(self.current().outboxes.values().map(ask));
         asking.await.concat()
     }
 
@@ -116,11 +112,7 @@ impl Relay {
     /// Notices peers that come and go while nothing is published.
     pub(super) async fn follow_peers(&self, mut nodes: watch::Receiver<NodeUrls>) {
         loop {
-            let is_alone = {
-                let mut state = self.state.lock();
-                self.update_peers(&mut state);
-                state.peers.is_empty()
-            };
+            let is_alone = self.current().peers.is_empty();
             let wait = if is_alone { Duration::MAX } else { PEER_CHECK_INTERVAL };
             _ = timeout(wait, nodes.changed()).await;
         }
@@ -132,7 +124,10 @@ impl Relay {
         join_all(outboxes.into_values().map(Outbox::close)).await;
     }
 
-    fn update_peers(&self, State { outboxes, peers, last_published }: &mut State) {
+    /// Locks the state, and brings its peers and outboxes up to date.
+    fn current(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        let State { outboxes, peers, last_published } = &mut *state;
         let mut neighbours = self.origin.cluster.neighbours();
         peers.retain(|node, _| neighbours.iter().any(|neighbour| neighbour.node == *node));
         neighbours.retain(|Neighbour { node, url, is_heard, may_be_alive }| {
@@ -150,5 +145,6 @@ impl Relay {
                 |url: &Arc<str>| Outbox::open(self.origin.clone(), url.clone(), *last_published);
             outboxes.entry(url).or_insert_with_key(open);
         }
+        state
     }
 }

@@ -50,14 +50,10 @@ impl Service {
         let name = parse_service(&request.service)?;
         let cached = self.cache.0.get(&name);
         let find = |view: View<'_>| {
-            if request.polling {
-                let mut all = view.aliased(&name);
-                if !all.is_empty() {
-                    all.extend(
-                        view.service(&name).into_iter().flat_map(|own| own.listings().cloned()),
-                    );
-                    return Found::Listings(None, all);
-                }
+            let mut all = if request.polling { view.aliased(&name) } else { Vec::new() };
+            if !all.is_empty() {
+                all.extend(view.service(&name).into_iter().flat_map(|own| own.listings().cloned()));
+                return Found::Listings(None, all);
             }
             match (view.service(&name), cached) {
                 (None, _) => Found::Encoded(Encoded::default()),

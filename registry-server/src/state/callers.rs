@@ -102,11 +102,12 @@ impl State {
     pub(crate) fn note_poll(&mut self, service: Option<&ServiceName>) {
         let key = CallerKey { service: service.cloned(), id: self.poller_id.clone() };
         let until = self.now.tick + self.rules.drain.polling_wait;
+        let exists = |name| {
+            self.services.contains_key(name) || self.aliases.instances(name).next().is_some()
+        };
         if let Some(presence) = self.callers.present.get_mut(&key) {
             presence.until = until;
-        } else if service
-            .is_none_or(|name| self.services.contains_key(name) || self.aliases.is_used(name))
-        {
+        } else if service.is_none_or(exists) {
             // Only services that exist are noted, or requests for made-up names would fill the table.
             let caller = Caller { stamp: self.mint_after(None), name: "".into(), polls: true };
             self.place_caller(&key, self.node, caller, until);

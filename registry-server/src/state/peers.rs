@@ -29,16 +29,12 @@ pub(crate) struct PeerInfo {
 #[derive(Debug, Default)]
 pub(super) struct Peers {
     own_url: Arc<str>,
-    known: BTreeMap<NodeId, PeerInfo>,
+    pub(super) known: BTreeMap<NodeId, PeerInfo>,
 }
 
 impl Peers {
     pub(super) fn new(own_url: &str) -> Self {
         Self { own_url: own_url.into(), known: BTreeMap::new() }
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = (NodeId, &PeerInfo)> {
-        self.known.iter().map(|(node, peer)| (*node, peer))
     }
 
     /// The URLs of this node and of those being heard.
@@ -47,12 +43,8 @@ impl Peers {
         heard.map(|peer| peer.url.clone()).chain([self.own_url.clone()]).collect()
     }
 
-    pub(super) fn status(&self, node: NodeId) -> Option<PeerStatus> {
-        self.known.get(&node).map(|peer| peer.status)
-    }
-
     pub(super) fn is_heard(&self, node: NodeId) -> bool {
-        self.status(node) == Some(PeerStatus::Heard)
+        self.known.get(&node).is_some_and(|peer| peer.status == PeerStatus::Heard)
     }
 
     /// Whether every node that may be alive has had the chance to hear what this one knows.
@@ -68,12 +60,6 @@ impl Peers {
             PeerStatus::Silent => peer.last_heard + life.max(rules.hold()),
             PeerStatus::Replaced => peer.last_heard + life,
         }
-    }
-
-    /// Notes a message from a peer that is being heard. Any other has to be admitted first.
-    pub(super) fn hear(&mut self, node: NodeId, now: Tick) -> bool {
-        let heard = self.known.get_mut(&node).filter(|peer| peer.status == PeerStatus::Heard);
-        heard.map(|peer| peer.last_heard = now).is_some()
     }
 
     pub(super) fn admit(&mut self, node: NodeId, url: &str, last_heard: Tick, now: Tick) {

@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeSet, iter, sync::Arc, time::Duration};
 
-use super::{CHANGE_WINDOW, PeerInfo, State, entry::Entry};
+use super::{CHANGE_WINDOW, PeerInfo, PeerStatus, State, entry::Entry};
 use crate::model::{CallerKey, Claim, Fact, InstanceKey, NodeId};
 
 /// The subjects on which this node has unpublished changes.
@@ -63,7 +63,8 @@ impl State {
     /// Notes that a peer is alive, and that all it has published has arrived. `false` means that it does not count yet,
     /// and that the carrier should [`admit`](State::admit) it.
     pub(crate) fn hear(&mut self, node: NodeId) -> bool {
-        self.peers.hear(node, self.now.tick)
+        let heard = self.peers.known.get_mut(&node).filter(|it| it.status == PeerStatus::Heard);
+        heard.map(|peer| peer.last_heard = self.now.tick).is_some()
     }
 
     /// Takes one new fact from a peer. Rule 5: a new or returning peer counts only once it has caught up, since half of
@@ -82,7 +83,8 @@ impl State {
         silent_for: Duration,
         facts: Vec<Fact>,
     ) {
-        let (was_known, was_heard) = (self.peers.status(node).is_some(), self.peers.is_heard(node));
+        let (was_known, was_heard) =
+            (self.peers.known.contains_key(&node), self.peers.is_heard(node));
         self.peers.admit(node, url, self.now.tick - silent_for, self.now.tick);
         let has_lease =
             |fact: &Fact| matches!(fact, Fact::Instance(_, claim) if claim.lease.is_some());
@@ -122,7 +124,7 @@ impl State {
     }
 
     pub(crate) fn peers(&self) -> impl Iterator<Item = (NodeId, &PeerInfo)> {
-        self.peers.iter()
+        self.peers.known.iter().map(|(node, peer)| (*node, peer))
     }
 
     /// The URLs of the nodes that clients may use, this one included.

@@ -68,8 +68,4 @@ impl Aliases {
     pub(super) fn instances(&self, alias: &ServiceName) -> impl Iterator<Item = &InstanceKey> {
         self.0.get(alias).into_iter().flatten()
     }
-
-    pub(super) fn is_used(&self, alias: &ServiceName) -> bool {
-        self.0.contains_key(alias)
-    }
 }
