@@ -94,8 +94,7 @@ impl GrpcMethods for Service {
 }
 
 fn selection(request: Request<ViewRequest>) -> Result<Selection, Status> {
-    let caller = Caller::of(&request).clone();
-    Ok(Selection::new(&caller, request.into_inner())?)
+    Ok(Selection::new(Caller::of(&request).clone(), request.into_inner())?)
 }
 
 #[tonic::async_trait]

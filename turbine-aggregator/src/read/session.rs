@@ -130,17 +130,16 @@ impl Session<'_> {
         drop(client);
         let mut client = self.client().await?;
         match (self.scrape(&mut client).await, stream_problem) {
-            (Ok(Some(first)), None) => self.poll(client, first, None).await,
-            (Ok(Some(first)), Some(_)) if first.0.has_content() => {
+            (Ok(Some(first)), problem) if problem.is_none() || first.0.has_content() => {
                 self.poll(client, first, None).await
             }
             (_, Some(problem)) | (Err(problem), None) => Err(problem.into()),
-            (Ok(None), None) if self.target.given => {
+            (_, None) if self.target.given => {
                 let url = self.target.url(&self.target.stream_path);
                 Err(unreadable(&url, "it has neither a Hystrix stream nor Prometheus metrics")
                     .into())
             }
-            (Ok(None), None) => Err(Stopped::Nothing),
+            (_, None) => Err(Stopped::Nothing),
         }
     }
 

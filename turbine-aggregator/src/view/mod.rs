@@ -31,14 +31,14 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
-    pub(crate) fn new(caller: &Caller, mut request: ViewRequest) -> Result<Self, Denied> {
+    pub(crate) fn new(caller: Caller, mut request: ViewRequest) -> Result<Self, Denied> {
         request.service = ServiceName::new(&request.service).into();
         request.cluster = request.cluster.to_lowercase();
         match &*request.service {
             "" => caller.require_any(Grant::Discover)?,
             service => caller.require(Grant::Discover, service)?,
         }
-        Ok(Self { caller: caller.clone(), request })
+        Ok(Self { caller, request })
     }
 
     pub(crate) fn view(&self, hub: &Hub, snapshot: &Snapshot) -> View {
