@@ -88,12 +88,12 @@ impl State {
             if has_acknowledged {
                 report.released.insert(watcher.id.clone());
             } else {
-                behind.insert(&watcher.id);
+                behind.extend((names.len() > 1).then_some(&watcher.id));
                 report.waiting.insert(watcher.id.clone(), watcher.name.clone());
             }
         }
         // A caller that knows the instance by several names must let go of it under each.
-        report.released.retain(|id| names.len() == 1 || !behind.contains(id));
+        report.released.retain(|id| !behind.contains(id));
         report.waiting.retain(|id, _| !report.released.contains(id));
         Some(report)
     }
