@@ -36,6 +36,7 @@ pub mod discovery;
 pub mod events;
 pub mod grpc;
 pub mod http;
+mod layered;
 mod muster;
 pub mod net;
 mod policies;

@@ -1,13 +1,10 @@
 //! A balancer as a tower layer, for an HTTP client that is not the SDK's.
 
-use std::task::{Context, Poll};
-
-use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use tower::{BoxError, Layer, Service};
 
 use super::{Balancer, Outcome};
-use crate::policies::take_ready;
+use crate::layered::{Around, Layered, Reply};
 
 /// Balances an HTTP client of your own, by pointing each request's URI at the chosen instance.
 ///
@@ -45,33 +42,23 @@ impl<S> Layer<S> for BalanceLayer {
     type Service = BalanceService<S>;
 
     fn layer(&self, inner: S) -> BalanceService<S> {
-        BalanceService { balancer: self.0.clone(), inner }
+        Layered { inner, layer: self.clone() }
     }
 }
 
 /// The service that [`BalanceLayer`] makes. It fails with [`NoInstance`](super::NoInstance) or the inner error.
-#[derive(Clone, Debug)]
-pub struct BalanceService<S> {
-    balancer: Balancer,
-    inner: S,
-}
+pub type BalanceService<S> = Layered<S, BalanceLayer>;
 
-impl<S, B, R> Service<Request<B>> for BalanceService<S>
+impl<S, B, R> Around<S, Request<B>> for BalanceLayer
 where
     S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>, Future: Send>,
     S: Clone + Send + 'static,
     B: Send + 'static,
 {
-    type Response = Response<R>;
     type Error = BoxError;
-    type Future = BoxFuture<'static, Result<Response<R>, BoxError>>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.inner.poll_ready(cx).map_err(Into::into)
-    }
-
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let Self { balancer, mut inner } = take_ready(self);
+    fn around(&self, mut inner: S, mut request: Request<B>) -> Reply<S::Response> {
+        let balancer = self.0.clone();
         Box::pin(async move {
             balancer.settled().await;
             let choice = balancer.choose()?;

@@ -1,12 +1,9 @@
 //! A breaker as a tower layer. It sends each request through [`Breaker::call`].
 
-use std::task::{Context, Poll};
-
-use futures_util::future::BoxFuture;
 use tower::{BoxError, Layer, Service};
 
 use super::{AnyError, Breaker, Failure, Judge, When};
-use crate::policies::take_ready;
+use crate::layered::{Around, Layered, Reply};
 
 /// Puts a service behind a [`Breaker`].
 ///
@@ -40,33 +37,23 @@ impl<S, J: Clone> Layer<S> for BreakerLayer<J> {
     type Service = BreakerService<S, J>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        BreakerService { inner, layer: self.clone() }
+        Layered { inner, layer: self.clone() }
     }
 }
 
 /// The service that [`BreakerLayer`] makes.
-#[derive(Clone, Debug)]
-pub struct BreakerService<S, J = AnyError> {
-    inner: S,
-    layer: BreakerLayer<J>,
-}
+pub type BreakerService<S, J = AnyError> = Layered<S, BreakerLayer<J>>;
 
-impl<S, J, Request> Service<Request> for BreakerService<S, J>
+impl<S, J, Request> Around<S, Request> for BreakerLayer<J>
 where
-    S: Service<Request, Future: Send, Error: Into<BoxError>> + Clone + Send + 'static,
+    S: Service<Request, Future: Send, Error: Into<BoxError>> + Send + 'static,
     J: Judge<S::Response, S::Error> + Clone + Send + 'static,
     Request: Send + 'static,
 {
-    type Response = S::Response;
     type Error = BoxError;
-    type Future = BoxFuture<'static, Result<S::Response, BoxError>>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.inner.poll_ready(cx).map_err(Into::into)
-    }
-
-    fn call(&mut self, request: Request) -> Self::Future {
-        let (mut inner, layer) = (take_ready(&mut self.inner), self.layer.clone());
+    fn around(&self, mut inner: S, request: Request) -> Reply<S::Response> {
+        let layer = self.clone();
         Box::pin(async move {
             let call = async move { inner.call(request).await };
             layer.breaker.judge(layer.judge).call(call).await.map_err(|failure| match failure {

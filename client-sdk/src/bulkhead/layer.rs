@@ -1,12 +1,9 @@
 //! A bulkhead as a tower layer. Each request takes a slot with [`Bulkhead::acquire`].
 
-use std::task::{Context, Poll};
-
-use futures_util::future::BoxFuture;
 use tower::{BoxError, Layer, Service};
 
 use super::Bulkhead;
-use crate::policies::take_ready;
+use crate::layered::{Around, Layered, Reply};
 
 /// Puts a service inside a [`Bulkhead`]. A slot is held until the service's future ends.
 ///
@@ -25,32 +22,22 @@ impl<S> Layer<S> for BulkheadLayer {
     type Service = BulkheadService<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        BulkheadService { inner, bulkhead: self.0.clone() }
+        Layered { inner, layer: self.clone() }
     }
 }
 
 /// The service that [`BulkheadLayer`] makes.
-#[derive(Clone, Debug)]
-pub struct BulkheadService<S> {
-    inner: S,
-    bulkhead: Bulkhead,
-}
+pub type BulkheadService<S> = Layered<S, BulkheadLayer>;
 
-impl<S, Request> Service<Request> for BulkheadService<S>
+impl<S, Request> Around<S, Request> for BulkheadLayer
 where
-    S: Service<Request, Future: Send, Error: Into<BoxError>> + Clone + Send + 'static,
+    S: Service<Request, Future: Send, Error: Into<BoxError>> + Send + 'static,
     Request: Send + 'static,
 {
-    type Response = S::Response;
     type Error = BoxError;
-    type Future = BoxFuture<'static, Result<S::Response, BoxError>>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.inner.poll_ready(cx).map_err(Into::into)
-    }
-
-    fn call(&mut self, request: Request) -> Self::Future {
-        let (mut inner, bulkhead) = (take_ready(&mut self.inner), self.bulkhead.clone());
+    fn around(&self, mut inner: S, request: Request) -> Reply<S::Response> {
+        let bulkhead = self.0.clone();
         Box::pin(async move {
             let _permit = bulkhead.acquire().await?;
             inner.call(request).await.map_err(Into::into)

@@ -1,22 +1,16 @@
 //! A named time limit for any work, as a plain call and as a tower layer. The limit also becomes the deadline of the
 //! calls that the work makes.
 
-use std::{
-    fmt,
-    pin::pin,
-    sync::Arc,
-    task::{self, Poll},
-    time::Duration,
-};
+use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
-use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 use tower::{BoxError, Layer, Service};
 
 use super::{Context, Deadline, deadline::Timer};
 use crate::{
     config::{Config, Live},
-    policies::{Draft, PolicyError, Section, Tunable, require, take_ready},
+    layered::{Around, Layered, Reply},
+    policies::{Draft, PolicyError, Section, Tunable, require},
     status::answerable,
 };
 
@@ -155,32 +149,22 @@ impl<S> Layer<S> for TimeoutLayer {
     type Service = TimeoutService<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        TimeoutService { inner, timeout: self.0.clone() }
+        Layered { inner, layer: self.clone() }
     }
 }
 
 /// The service that [`TimeoutLayer`] makes.
-#[derive(Clone, Debug)]
-pub struct TimeoutService<S> {
-    inner: S,
-    timeout: Timeout,
-}
+pub type TimeoutService<S> = Layered<S, TimeoutLayer>;
 
-impl<S, Request> Service<Request> for TimeoutService<S>
+impl<S, Request> Around<S, Request> for TimeoutLayer
 where
-    S: Service<Request, Future: Send, Error: Into<BoxError>> + Clone + Send + 'static,
+    S: Service<Request, Future: Send, Error: Into<BoxError>> + Send + 'static,
     Request: Send + 'static,
 {
-    type Response = S::Response;
     type Error = BoxError;
-    type Future = BoxFuture<'static, Result<S::Response, BoxError>>;
 
-    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.inner.poll_ready(cx).map_err(Into::into)
-    }
-
-    fn call(&mut self, request: Request) -> Self::Future {
-        let (mut inner, timeout) = (take_ready(&mut self.inner), self.timeout.clone());
+    fn around(&self, mut inner: S, request: Request) -> Reply<S::Response> {
+        let timeout = self.0.clone();
         Box::pin(async move {
             timeout.call(async move { inner.call(request).await }).await?.map_err(Into::into)
         })

@@ -154,12 +154,6 @@ pub(crate) fn require(condition: bool, problem: &'static str) -> Result<(), &'st
     if condition { Ok(()) } else { Err(problem) }
 }
 
-/// Takes the service that `poll_ready` readied, so that a future can call it later.
-pub(crate) fn take_ready<S: Clone>(service: &mut S) -> S {
-    let unready = service.clone();
-    std::mem::replace(service, unready)
-}
-
 /// Calls `apply` now, and after each change of `settings` for as long as `owner` exists.
 pub(crate) fn apply_live<S: Tunable, T: Send + Sync + 'static>(
     settings: &Live<S>,

@@ -1,15 +1,11 @@
 //! A rate limiter as a tower layer, with one limit for all requests or one for each key.
 
-use std::{
-    hash::Hash,
-    task::{Context, Poll},
-};
+use std::hash::Hash;
 
-use futures_util::future::BoxFuture;
 use tower::{BoxError, Layer, Service};
 
 use super::RateLimiter;
-use crate::policies::take_ready;
+use crate::layered::{Around, Layered, Reply};
 
 /// Takes a permit for each request, or refuses it at once.
 ///
@@ -66,35 +62,24 @@ impl<S, K: Clone, F: Clone> Layer<S> for RateLimitLayer<K, F> {
     type Service = RateLimitService<S, K, F>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        RateLimitService { inner, layer: self.clone() }
+        Layered { inner, layer: self.clone() }
     }
 }
 
 /// The service that [`RateLimitLayer`] makes.
-#[derive(Clone, Debug)]
-pub struct RateLimitService<S, K = (), F = NoKey> {
-    inner: S,
-    layer: RateLimitLayer<K, F>,
-}
+pub type RateLimitService<S, K = (), F = NoKey> = Layered<S, RateLimitLayer<K, F>>;
 
-impl<S, K, F, Request> Service<Request> for RateLimitService<S, K, F>
+impl<S, K, F, Request> Around<S, Request> for RateLimitLayer<K, F>
 where
-    S: Service<Request, Future: Send, Error: Into<BoxError>> + Clone + Send + 'static,
+    S: Service<Request, Future: Send, Error: Into<BoxError>> + Send + 'static,
     K: Hash + Eq + Clone + Send + Sync + 'static,
     F: KeyOf<Request, K>,
     Request: Send + 'static,
 {
-    type Response = S::Response;
     type Error = BoxError;
-    type Future = BoxFuture<'static, Result<S::Response, BoxError>>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.inner.poll_ready(cx).map_err(Into::into)
-    }
-
-    fn call(&mut self, request: Request) -> Self::Future {
-        let (limiter, wait) = (self.layer.limiter.clone(), self.layer.wait);
-        let (mut inner, key) = (take_ready(&mut self.inner), self.layer.key.key_of(&request));
+    fn around(&self, mut inner: S, request: Request) -> Reply<S::Response> {
+        let (limiter, wait, key) = (self.limiter.clone(), self.wait, self.key.key_of(&request));
         Box::pin(async move {
             if wait { limiter.acquire_for(&key).await } else { limiter.try_acquire_for(&key) }?;
             inner.call(request).await.map_err(Into::into)

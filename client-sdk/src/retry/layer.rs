@@ -1,15 +1,11 @@
 //! A retry as a tower layer. It sends a clone of the request for each attempt of [`Retry::run`].
 
-use std::{
-    fmt,
-    task::{Context, Poll},
-};
+use std::fmt;
 
-use futures_util::future::BoxFuture;
 use tower::{Layer, Service, ServiceExt};
 
 use super::{Pushback, Retry};
-use crate::policies::take_ready;
+use crate::layered::{Around, Layered, Reply, take_ready};
 
 /// Sends a request again when the service fails with a retryable error. The last error is returned.
 ///
@@ -38,35 +34,25 @@ impl<S, P: Clone, E> Layer<S> for RetryLayer<P, E> {
     type Service = RetryService<S, P, E>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        RetryService { inner, layer: self.clone() }
+        Layered { inner, layer: self.clone() }
     }
 }
 
 /// The service that [`RetryLayer`] makes.
-pub struct RetryService<S, P, E> {
-    inner: S,
-    layer: RetryLayer<P, E>,
-}
+pub type RetryService<S, P, E> = Layered<S, RetryLayer<P, E>>;
 
-impl<S, P, E, Request> Service<Request> for RetryService<S, P, E>
+impl<S, P, E, Request> Around<S, Request> for RetryLayer<P, E>
 where
     S: Service<Request, Error = E, Response: Send, Future: Send> + Clone + Send + 'static,
     P: Fn(&E) -> bool + Clone + Send + Sync + 'static,
     E: fmt::Debug + Send + 'static,
     Request: Clone + Send + 'static,
 {
-    type Response = S::Response;
     type Error = E;
-    type Future = BoxFuture<'static, Result<S::Response, E>>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), E>> {
-        self.inner.poll_ready(cx)
-    }
-
-    fn call(&mut self, request: Request) -> Self::Future {
-        let RetryLayer { retry, retryable, pushback } = self.layer.clone();
-        let mut next = take_ready(&mut self.inner);
-        let attempt = move || take_ready(&mut next).oneshot(request.clone());
+    fn around(&self, mut inner: S, request: Request) -> Reply<S::Response, E> {
+        let RetryLayer { retry, retryable, pushback } = self.clone();
+        let attempt = move || take_ready(&mut inner).oneshot(request.clone());
         Box::pin(async move { retry.when(retryable).pushback(pushback).run(attempt).await })
     }
 }
@@ -81,23 +67,8 @@ impl<P: Clone, E> Clone for RetryLayer<P, E> {
     }
 }
 
-impl<S: Clone, P: Clone, E> Clone for RetryService<S, P, E> {
-    fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), layer: self.layer.clone() }
-    }
-}
-
 impl<P, E> fmt::Debug for RetryLayer<P, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RetryLayer").field("retry", &self.retry).finish_non_exhaustive()
-    }
-}
-
-impl<S: fmt::Debug, P, E> fmt::Debug for RetryService<S, P, E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RetryService")
-            .field("inner", &self.inner)
-            .field("layer", &self.layer)
-            .finish()
     }
 }
