@@ -69,7 +69,30 @@ macro_rules! answerable {
     )+};
 }
 
+/// Makes an enum whose variants each hold an error, one of them the user's `E`, answer as that error does.
+macro_rules! answerable_by_variant {
+    ($name:ident: $($variant:ident),+) => {
+        impl<E: Into<tonic::Status>> From<$name<E>> for tonic::Status {
+            fn from(error: $name<E>) -> Self {
+                match error {
+                    $($name::$variant(error) => error.into()),+
+                }
+            }
+        }
+
+        #[cfg(feature = "server")]
+        impl<E: axum::response::IntoResponse> axum::response::IntoResponse for $name<E> {
+            fn into_response(self) -> axum::response::Response {
+                match self {
+                    $(Self::$variant(error) => error.into_response()),+
+                }
+            }
+        }
+    };
+}
+
 pub(crate) use answerable;
+pub(crate) use answerable_by_variant;
 
 pub(crate) fn grpc_status(error: &dyn ToStatus) -> Status {
     let mut status = Status::new(error.code(), error.to_string());

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use tonic::Status;
-
-use crate::{bulkhead::BulkheadFull, context::DeadlineExceeded, status::answerable};
+use crate::{
+    bulkhead::BulkheadFull,
+    context::DeadlineExceeded,
+    status::{answerable, answerable_by_variant},
+};
 
 /// The breaker refused the call without making it.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -64,25 +66,4 @@ impl<E> Failure<E> {
     }
 }
 
-impl<E: Into<Status>> From<Failure<E>> for Status {
-    fn from(failure: Failure<E>) -> Self {
-        match failure {
-            Failure::Open(open) => open.into(),
-            Failure::Full(full) => full.into(),
-            Failure::TimedOut(late) => late.into(),
-            Failure::Error(error) => error.into(),
-        }
-    }
-}
-
-#[cfg(feature = "server")]
-impl<E: axum::response::IntoResponse> axum::response::IntoResponse for Failure<E> {
-    fn into_response(self) -> axum::response::Response {
-        match self {
-            Self::Open(open) => open.into_response(),
-            Self::Full(full) => full.into_response(),
-            Self::TimedOut(late) => late.into_response(),
-            Self::Error(error) => error.into_response(),
-        }
-    }
-}
+answerable_by_variant!(Failure: Open, Full, TimedOut, Error);

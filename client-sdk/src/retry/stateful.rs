@@ -1,15 +1,17 @@
 //! Retries that span calls, for work that something else brings back: a redelivered message.
 
-use std::{collections::HashMap, fmt, hash::Hash, ops::ControlFlow, sync::Arc, time::Duration};
+use std::{collections::HashMap, fmt, hash::Hash, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tonic::Status;
 
 use super::{
     GiveUp, Hints, Policy, Retry,
     session::{Session, attempt, pause},
 };
-use crate::{context::Context, status::answerable};
+use crate::{
+    context::Context,
+    status::{answerable, answerable_by_variant},
+};
 
 /// Remembers failures by key, and makes one attempt each time that a key comes back.
 ///
@@ -74,27 +76,10 @@ pub struct KeySpent {
 
 answerable!(KeySpent => FailedPrecondition);
 
-impl<E: Into<Status>> From<StatefulError<E>> for Status {
-    fn from(error: StatefulError<E>) -> Self {
-        match error {
-            StatefulError::Failed(error) => error.into(),
-            StatefulError::Exhausted(spent) => spent.into(),
-        }
-    }
-}
-
-#[cfg(feature = "server")]
-impl<E: axum::response::IntoResponse> axum::response::IntoResponse for StatefulError<E> {
-    fn into_response(self) -> axum::response::Response {
-        match self {
-            Self::Failed(error) => error.into_response(),
-            Self::Exhausted(spent) => spent.into_response(),
-        }
-    }
-}
+answerable_by_variant!(StatefulError: Failed, Exhausted);
 
 /// What to do after an attempt: pause, then return this if there is one, or else try again.
-type Step<T, E> = ControlFlow<(Duration, Result<T, StatefulError<E>>), Duration>;
+type Step<T, E> = (Duration, Option<Result<T, StatefulError<E>>>);
 
 impl Retry {
     /// A store of failures by key, which uses this retry's limits, pauses and listeners.
@@ -137,12 +122,10 @@ impl<K: Hash + Eq + Clone, E: fmt::Debug> Stateful<K, E> {
         loop {
             let context = history.lock().session.context();
             let result = attempt(context, &mut operation).await;
-            match self.settle(&key, &history, result) {
-                ControlFlow::Continue(delay) => pause(delay).await,
-                ControlFlow::Break((delay, result)) => {
-                    pause(delay).await;
-                    return result;
-                }
+            let (delay, result) = self.settle(&key, &history, result);
+            pause(delay).await;
+            if let Some(result) = result {
+                return result;
             }
         }
     }
@@ -156,12 +139,10 @@ impl<K: Hash + Eq + Clone, E: fmt::Debug> Stateful<K, E> {
         let history = self.open(&key)?;
         loop {
             let context = history.lock().session.context();
-            match self.settle(&key, &history, context.in_scope(&mut operation)) {
-                ControlFlow::Continue(delay) => std::thread::sleep(delay),
-                ControlFlow::Break((delay, result)) => {
-                    std::thread::sleep(delay);
-                    return result;
-                }
+            let (delay, result) = self.settle(&key, &history, context.in_scope(&mut operation));
+            std::thread::sleep(delay);
+            if let Some(result) = result {
+                return result;
             }
         }
     }
@@ -186,7 +167,7 @@ impl<K: Hash + Eq + Clone, E: fmt::Debug> Stateful<K, E> {
             Ok(value) => {
                 self.forget(key);
                 history.lock().session.succeeded();
-                return ControlFlow::Break((Duration::ZERO, Ok(value)));
+                return (Duration::ZERO, Some(Ok(value)));
             }
             Err(error) => error,
         };
@@ -200,11 +181,9 @@ impl<K: Hash + Eq + Clone, E: fmt::Debug> Stateful<K, E> {
         let context = Context::current();
         let in_time = context.remaining().is_none_or(|remaining| delay < remaining);
         match ((self.in_place)(&error), *spent) {
-            (true, None) if in_time => ControlFlow::Continue(delay),
-            (true, Some(spent)) => {
-                ControlFlow::Break((Duration::ZERO, Err(self.exhaust(key, spent))))
-            }
-            _ => ControlFlow::Break((context.cap(delay), Err(StatefulError::Failed(error)))),
+            (true, None) if in_time => (delay, None),
+            (true, Some(spent)) => (Duration::ZERO, Some(Err(self.exhaust(key, spent)))),
+            _ => (context.cap(delay), Some(Err(StatefulError::Failed(error)))),
         }
     }
 
