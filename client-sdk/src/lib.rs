@@ -26,6 +26,7 @@
 //! error that a request can meet converts into a [`tonic::Status`] and an axum response.
 
 pub mod balance;
+mod boilerplate;
 pub mod breaker;
 pub mod bulkhead;
 mod cache;

@@ -6,6 +6,7 @@ use muster_net::Address;
 
 use super::{Balancer, Rule, Subset, Zones, policy::Policy};
 use crate::{
+    boilerplate::setters,
     config::Config,
     discovery::{Instance, Roster},
     policies::{Draft, PolicyError},
@@ -24,90 +25,59 @@ impl BalancerBuilder {
         Self { draft: Draft::new(service, Policy::default()), roster }
     }
 
-    /// How to choose. The default, [`Rule::BetterOfTwo`], steers away from slow and busy instances.
-    pub fn rule(mut self, rule: Rule) -> Self {
-        self.draft.defaults.rule = rule;
-        self
-    }
+    setters! {
+        /// How to choose. The default, [`Rule::BetterOfTwo`], steers away from slow and busy instances.
+        pub fn rule(rule: Rule) { draft.defaults.rule = rule }
 
-    /// Calls these addresses, whatever the registry lists.
-    pub fn addresses(mut self, addresses: impl IntoIterator<Item = impl Into<Address>>) -> Self {
-        self.draft.defaults.addresses = addresses.into_iter().map(Into::into).collect();
-        self
-    }
+        /// Calls these addresses, whatever the registry lists.
+        pub fn addresses(addresses: impl IntoIterator<Item = impl Into<Address>>) {
+            draft.defaults.addresses = addresses.into_iter().map(Into::into).collect()
+        }
 
-    /// Calls only these instances, and fails when there are none.
-    pub fn subset(mut self, subset: Subset) -> Self {
-        self.draft.defaults.subset = subset;
-        self
-    }
+        /// Calls only these instances, and fails when there are none.
+        pub fn subset(subset: Subset) { draft.defaults.subset = subset }
 
-    /// Calls only the instances for which `allows` is true. Unlike a [`subset`](Self::subset), no key replaces it.
-    pub fn filter(mut self, allows: fn(&Instance) -> bool) -> Self {
-        self.draft.defaults.filter = allows;
-        self
-    }
+        /// Calls only the instances for which `allows` is true. Unlike a [`subset`](Self::subset), no key replaces it.
+        pub fn filter(allows: fn(&Instance) -> bool) { draft.defaults.filter = allows }
 
-    /// Sends `percent` of the calls to these instances, however few they are, and the rest to the others. A side that
-    /// has no instance in service leaves its calls to the other.
-    pub fn canary(mut self, canary: Subset, percent: f64) -> Self {
-        self.draft.defaults.canary = canary;
-        self.draft.defaults.canary_percent = percent;
-        self
-    }
+        /// Sends `percent` of the calls to these instances, however few they are, and the rest to the others. A side
+        /// that has no instance in service leaves its calls to the other.
+        pub fn canary(canary: Subset, percent: f64) {
+            draft.defaults.canary = canary;
+            draft.defaults.canary_percent = percent
+        }
 
-    /// The caller's own zone. A client made from a `Muster` starts with the application's.
-    pub fn zone(mut self, zone: impl Into<String>) -> Self {
-        self.draft.defaults.zone = zone.into();
-        self
-    }
+        /// The caller's own zone. A client made from a `Muster` starts with the application's.
+        pub fn zone(zone: impl Into<String>) { draft.defaults.zone = zone.into() }
 
-    /// Whether calls stay in the caller's zone. The default is [`Zones::Prefer`].
-    pub fn zones(mut self, zones: Zones) -> Self {
-        self.draft.defaults.zones = zones;
-        self
-    }
+        /// Whether calls stay in the caller's zone. The default is [`Zones::Prefer`].
+        pub fn zones(zones: Zones) { draft.defaults.zones = zones }
 
-    /// How many instances the caller's zone needs in order to take all of its calls; with fewer, calls spill over in
-    /// proportion. The default is 1.
-    pub fn zone_min_instances(mut self, instances: u32) -> Self {
-        self.draft.defaults.zone_min_instances = instances;
-        self
-    }
+        /// How many instances the caller's zone needs in order to take all of its calls; with fewer, calls spill over
+        /// in proportion. The default is 1.
+        pub fn zone_min_instances(instances: u32) { draft.defaults.zone_min_instances = instances }
 
-    /// Raises a new instance's share of calls from a tenth to the whole over this time, counted from when it came up.
-    /// The default is none, since only services with a JIT compiler or cold caches need it.
-    pub fn warm_up(mut self, warm_up: Duration) -> Self {
-        self.draft.defaults.warm_up = warm_up;
-        self
-    }
+        /// Raises a new instance's share of calls from a tenth to the whole over this time, counted from when it came
+        /// up. The default is none, since only services with a JIT compiler or cold caches need it.
+        pub fn warm_up(warm_up: Duration) { draft.defaults.warm_up = warm_up }
 
-    /// Ejects an instance after this many failures in a row; 0 turns ejection off. The default is 5. One failure to
-    /// connect is always enough, and so is one failure straight after an ejection.
-    pub fn eject_after(mut self, failures: u32) -> Self {
-        self.draft.defaults.eject_after = failures;
-        self
-    }
+        /// Ejects an instance after this many failures in a row; 0 turns ejection off. The default is 5. One failure to
+        /// connect is always enough, and so is one failure straight after an ejection.
+        pub fn eject_after(failures: u32) { draft.defaults.eject_after = failures }
 
-    /// How long an ejection lasts. It doubles with each repeat. The defaults, 1 s up to 30 s, bring a restarted
-    /// instance back quickly and try a dead one rarely.
-    pub fn eject_for(mut self, first: Duration, at_most: Duration) -> Self {
-        self.draft.defaults.eject_for = first;
-        self.draft.defaults.eject_for_at_most = at_most;
-        self
-    }
+        /// How long an ejection lasts. It doubles with each repeat. The defaults, 1 s up to 30 s, bring a restarted
+        /// instance back quickly and try a dead one rarely.
+        pub fn eject_for(first: Duration, at_most: Duration) {
+            draft.defaults.eject_for = first;
+            draft.defaults.eject_for_at_most = at_most
+        }
 
-    /// How many of the instances may be out for answering with errors, so that the rest are not overwhelmed. The
-    /// default is 50, which is one of two or of three. Unreachable instances are always left out.
-    pub fn eject_max_percent(mut self, percent: u8) -> Self {
-        self.draft.defaults.eject_max_percent = percent;
-        self
-    }
+        /// How many of the instances may be out for answering with errors, so that the rest are not overwhelmed. The
+        /// default is 50, which is one of two or of three. Unreachable instances are always left out.
+        pub fn eject_max_percent(percent: u8) { draft.defaults.eject_max_percent = percent }
 
-    /// Lets the keys under `muster.client.default`, then `muster.client.NAME`, override these settings, live.
-    pub fn config(mut self, config: &Config) -> Self {
-        self.draft.config = Some(config.clone());
-        self
+        /// Lets the keys under `muster.client.default`, then `muster.client.NAME`, override these settings, live.
+        pub fn config(config: &Config) { draft.config = Some(config.clone()) }
     }
 
     /// Fails if a setting cannot be used, in code or in the configuration.

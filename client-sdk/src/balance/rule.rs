@@ -1,11 +1,8 @@
 //! The rules that choose among the instances that may be called, such as round robin and the better of two.
 
-use std::{
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
 };
 
 use serde::Deserialize;
@@ -16,6 +13,7 @@ use super::{
     alias::AliasTable,
     ring::{self, Ring},
 };
+use crate::boilerplate::partial_debug;
 
 /// How often to draw again in the hope of a different instance.
 const DRAWS: u64 = 4;
@@ -50,11 +48,7 @@ type Choose = dyn Fn(&[Candidate], Option<&[u8]>) -> usize + Send + Sync;
 #[derive(Clone)]
 pub struct CustomRule(Arc<Choose>);
 
-impl fmt::Debug for CustomRule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CustomRule").finish_non_exhaustive()
-    }
-}
+partial_debug!(CustomRule);
 
 impl Rule {
     /// A rule of your own. It is given at least one candidate and the call's key, and returns an index, which wraps

@@ -28,7 +28,7 @@ mod settings;
 mod stats;
 mod window;
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use tokio::{sync::broadcast, time::Instant};
 
@@ -42,6 +42,7 @@ pub use self::{
     settings::BreakerBuilder,
     stats::{Breakers, Counts, Stats},
 };
+use crate::boilerplate::partial_debug;
 
 /// A circuit breaker. Clones share its state.
 ///
@@ -150,8 +151,4 @@ impl Breaker {
     }
 }
 
-impl fmt::Debug for Breaker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Breaker").field("name", &self.name()).finish_non_exhaustive()
-    }
-}
+partial_debug!(Breaker, name = self.0.name);

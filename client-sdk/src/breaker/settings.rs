@@ -6,6 +6,7 @@ use tower::BoxError;
 
 use super::{Breaker, Mode, core::Core};
 use crate::{
+    boilerplate::setters,
     bulkhead::Bulkhead,
     config::{Config, Live},
     policies::{Draft, PolicyError, Section, Tunable, require},
@@ -81,73 +82,44 @@ impl BreakerBuilder {
         Self { draft: Draft::new(name, Settings::default()), group: None, bulkhead: None }
     }
 
-    /// The service that is called, for metrics. Default: the breaker's name.
-    pub fn group(mut self, group: impl AsRef<str>) -> Self {
-        self.group = Some(group.as_ref().into());
-        self
-    }
+    setters! {
+        /// The service that is called, for metrics. Default: the breaker's name.
+        pub fn group(group: impl AsRef<str>) { group = Some(group.as_ref().into()) }
 
-    /// The fewest calls in the window that can open the breaker. Default: 20.
-    pub fn min_calls(mut self, calls: u32) -> Self {
-        self.draft.defaults.min_calls = calls;
-        self
-    }
+        /// The fewest calls in the window that can open the breaker. Default: 20.
+        pub fn min_calls(calls: u32) { draft.defaults.min_calls = calls }
 
-    /// Opens when at least this share of the window's calls failed. Default: 50.
-    pub fn failure_percent(mut self, percent: u8) -> Self {
-        self.draft.defaults.failure_percent = percent;
-        self
-    }
+        /// Opens when at least this share of the window's calls failed. Default: 50.
+        pub fn failure_percent(percent: u8) { draft.defaults.failure_percent = percent }
 
-    /// Also opens when at least `percent` of the window's calls took longer than `threshold`.
-    /// Default: no call is slow.
-    pub fn slow_calls(mut self, threshold: Duration, percent: u8) -> Self {
-        self.draft.defaults.slow_call = threshold;
-        self.draft.defaults.slow_percent = percent;
-        self
-    }
+        /// Also opens when at least `percent` of the window's calls took longer than `threshold`.
+        /// Default: no call is slow.
+        pub fn slow_calls(threshold: Duration, percent: u8) {
+            draft.defaults.slow_call = threshold;
+            draft.defaults.slow_percent = percent
+        }
 
-    /// How far back calls count. It slides in tenths. Default: 10 s.
-    pub fn window(mut self, window: Duration) -> Self {
-        self.draft.defaults.window = window;
-        self
-    }
+        /// How far back calls count. It slides in tenths. Default: 10 s.
+        pub fn window(window: Duration) { draft.defaults.window = window }
 
-    /// How long an open breaker waits before a trial. Default: 5 s.
-    pub fn open_for(mut self, wait: Duration) -> Self {
-        self.draft.defaults.open_for = wait;
-        self
-    }
+        /// How long an open breaker waits before a trial. Default: 5 s.
+        pub fn open_for(wait: Duration) { draft.defaults.open_for = wait }
 
-    /// How many trials must succeed to close the breaker. One failure reopens it. Default: 1.
-    pub fn trials(mut self, trials: u32) -> Self {
-        self.draft.defaults.trials = trials;
-        self
-    }
+        /// How many trials must succeed to close the breaker. One failure reopens it. Default: 1.
+        pub fn trials(trials: u32) { draft.defaults.trials = trials }
 
-    /// Drops a call that takes longer, and makes this the deadline of the calls that it makes.
-    /// Default: none, since the SDK's clients have deadlines of their own.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.draft.defaults.timeout = timeout;
-        self
-    }
+        /// Drops a call that takes longer, and makes this the deadline of the calls that it makes.
+        /// Default: none, since the SDK's clients have deadlines of their own.
+        pub fn timeout(timeout: Duration) { draft.defaults.timeout = timeout }
 
-    /// Starts forced open or closed. Default: [`Mode::Automatic`].
-    pub fn mode(mut self, mode: Mode) -> Self {
-        self.draft.defaults.mode = mode;
-        self
-    }
+        /// Starts forced open or closed. Default: [`Mode::Automatic`].
+        pub fn mode(mode: Mode) { draft.defaults.mode = mode }
 
-    /// Makes each call inside this bulkhead. Its refusals count as failures. Default: none.
-    pub fn bulkhead(mut self, bulkhead: Bulkhead) -> Self {
-        self.bulkhead = Some(bulkhead);
-        self
-    }
+        /// Makes each call inside this bulkhead. Its refusals count as failures. Default: none.
+        pub fn bulkhead(bulkhead: Bulkhead) { bulkhead = Some(bulkhead) }
 
-    /// Lets `muster.breaker.default.*`, then `muster.breaker.NAME.*`, override these settings, live.
-    pub fn config(mut self, config: &Config) -> Self {
-        self.draft.config = Some(config.clone());
-        self
+        /// Lets `muster.breaker.default.*`, then `muster.breaker.NAME.*`, override these settings, live.
+        pub fn config(config: &Config) { draft.config = Some(config.clone()) }
     }
 
     /// Fails if a setting is out of range, in code or in the configuration.

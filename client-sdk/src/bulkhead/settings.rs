@@ -6,6 +6,7 @@ use tower::BoxError;
 
 use super::{BlockingPool, Bulkhead};
 use crate::{
+    boilerplate::setters,
     config::Config,
     policies::{Draft, PolicyError, Section, Tunable, require},
 };
@@ -47,28 +48,18 @@ impl<T> BulkheadBuilder<T> {
         Self { draft: Draft::new(name, defaults), builds: PhantomData }
     }
 
-    /// The most calls at once. Lowering it live interrupts none. Default: 1,024, or 10 for a pool.
-    pub fn max_concurrent(mut self, calls: u32) -> Self {
-        self.draft.defaults.max_concurrent = calls;
-        self
-    }
+    setters! {
+        /// The most calls at once. Lowering it live interrupts none. Default: 1,024, or 10 for a pool.
+        pub fn max_concurrent(calls: u32) { draft.defaults.max_concurrent = calls }
 
-    /// How many more may wait for a slot. Default: none, or 100 for a pool.
-    pub fn queue(mut self, calls: u32) -> Self {
-        self.draft.defaults.queue = calls;
-        self
-    }
+        /// How many more may wait for a slot. Default: none, or 100 for a pool.
+        pub fn queue(calls: u32) { draft.defaults.queue = calls }
 
-    /// The longest wait in the queue. Default: 30 s.
-    pub fn max_wait(mut self, wait: Duration) -> Self {
-        self.draft.defaults.max_wait = wait;
-        self
-    }
+        /// The longest wait in the queue. Default: 30 s.
+        pub fn max_wait(wait: Duration) { draft.defaults.max_wait = wait }
 
-    /// Lets `muster.bulkhead.default.*`, then `muster.bulkhead.NAME.*`, override these settings, live.
-    pub fn config(mut self, config: &Config) -> Self {
-        self.draft.config = Some(config.clone());
-        self
+        /// Lets `muster.bulkhead.default.*`, then `muster.bulkhead.NAME.*`, override these settings, live.
+        pub fn config(config: &Config) { draft.config = Some(config.clone()) }
     }
 }
 

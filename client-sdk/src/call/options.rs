@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use crate::boilerplate::setters;
+
 /// What one call does differently from its client. Put it in the request's extensions.
 ///
 /// ```
@@ -25,34 +27,25 @@ pub struct CallOptions {
 }
 
 impl CallOptions {
-    /// Whether running the request twice is harmless, so that it may be retried after it was sent.
-    pub fn idempotent(mut self, idempotent: bool) -> Self {
-        self.idempotent = Some(idempotent);
-        self
-    }
+    setters! {
+        /// Whether running the request twice is harmless, so that it may be retried after it was sent.
+        pub fn idempotent(idempotent: bool) { idempotent = Some(idempotent) }
 
-    /// The call may be long: the client's timeouts do not apply, and its length says nothing about the instance's speed.
-    pub fn streaming(mut self) -> Self {
-        self.streaming = true;
-        self
-    }
+        /// The call may be long: the client's timeouts do not apply, and its length says nothing about the instance's
+        /// speed.
+        pub fn streaming() { streaming = true }
 
-    /// If an HTTP/1.1 connection that had been idle breaks before its answer, the request goes once more on a new one,
-    /// whatever `attempts` is. The server may have seen it, so this is only for requests that are harmless to repeat.
-    pub fn reconnecting(mut self, reconnects: bool) -> Self {
-        self.reconnects = reconnects;
-        self
-    }
+        /// If an HTTP/1.1 connection that had been idle breaks before its answer, the request goes once more on a new
+        /// one, whatever `attempts` is. The server may have seen it, so this is only for requests that are harmless to
+        /// repeat.
+        pub fn reconnecting(reconnects: bool) { reconnects = reconnects }
 
-    /// Replaces the client's timeout. An inherited deadline that comes sooner still applies.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = Some(timeout);
-        self
-    }
+        /// Replaces the client's timeout. An inherited deadline that comes sooner still applies.
+        pub fn timeout(timeout: Duration) { timeout = Some(timeout) }
 
-    /// The key for [`Rule::ConsistentHash`](crate::balance::Rule::ConsistentHash) and for a canary split.
-    pub fn hash_key(mut self, key: impl AsRef<[u8]>) -> Self {
-        self.hash_key = Some(Bytes::copy_from_slice(key.as_ref()));
-        self
+        /// The key for [`Rule::ConsistentHash`](crate::balance::Rule::ConsistentHash) and for a canary split.
+        pub fn hash_key(key: impl AsRef<[u8]>) {
+            hash_key = Some(Bytes::copy_from_slice(key.as_ref()))
+        }
     }
 }

@@ -3,7 +3,6 @@
 
 use std::{
     collections::VecDeque,
-    fmt,
     ops::Deref,
     pin::Pin,
     sync::Arc,
@@ -17,6 +16,7 @@ use parking_lot::Mutex;
 use tower::BoxError;
 
 use super::UploadTimer;
+use crate::boilerplate::partial_debug;
 
 /// A request body that can be sent more than once. The clients do that by themselves; a proxy needs it to send one
 /// request to a second service. Dropping it says that no further attempt will be made.
@@ -237,11 +237,7 @@ fn cost(frame: &Frame<Bytes>) -> usize {
     size_of_val(frame) + frame.data_ref().map_or(0, Bytes::len)
 }
 
-impl fmt::Debug for Buffer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Buffer").field("room", &self.room).finish_non_exhaustive()
-    }
-}
+partial_debug!(Buffer, room = self.room);
 
 impl Body for Playback {
     type Data = Bytes;

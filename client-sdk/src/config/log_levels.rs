@@ -1,12 +1,13 @@
 //! Applies Spring's `logging.level.*` keys to a `tracing` filter.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
 use tracing::{Subscriber, level_filters::LevelFilter};
 use tracing_subscriber::{filter::Targets, reload};
 
 use super::{Config, ConfigError, Reader};
+use crate::boilerplate::partial_debug;
 
 /// Lets `logging.level.*` set log levels while the application runs.
 ///
@@ -93,8 +94,4 @@ impl From<Level> for LevelFilter {
     }
 }
 
-impl fmt::Debug for LogLevels {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LogLevels").field("base", &self.base).finish_non_exhaustive()
-    }
-}
+partial_debug!(LogLevels, base = self.base);

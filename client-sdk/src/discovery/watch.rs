@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeSet,
-    fmt,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -27,6 +26,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming};
 
 use super::Problem;
+use crate::boilerplate::partial_debug;
 
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -166,11 +166,7 @@ impl Stream for Watch {
     }
 }
 
-impl fmt::Debug for Watch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Watch").finish_non_exhaustive()
-    }
-}
+partial_debug!(Watch);
 
 impl Acknowledgement {
     /// Tells the registry that no more calls are on their way to an instance that the update took out of traffic.

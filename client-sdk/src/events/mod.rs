@@ -34,7 +34,7 @@ mod inbox;
 mod remote;
 mod subscription;
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use muster_proto::{
@@ -55,7 +55,7 @@ pub(crate) use self::{
     inbox::{Inbox, Presence},
     remote::RemoteBus,
 };
-use crate::{config::Config, context::Context, task, telemetry::Span};
+use crate::{boilerplate::partial_debug, config::Config, context::Context, task, telemetry::Span};
 
 /// Whom an event is for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -228,11 +228,7 @@ impl Events {
     }
 }
 
-impl fmt::Debug for Events {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Events").field("service", &self.0.inbox.service).finish_non_exhaustive()
-    }
-}
+partial_debug!(Events, service = self.0.inbox.service);
 
 async fn refresh_on_request(requests: Slot, config: Config) {
     while let Some(request) = requests.mailbox.recv().await {

@@ -1,7 +1,6 @@
 //! The receiving end of events. Each subscription has its own queue, and decodes an event only when it is read.
 
 use std::{
-    fmt,
     panic::AssertUnwindSafe,
     pin::Pin,
     task::{self, Poll, ready},
@@ -12,7 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
 
 use super::{CloudEvent, Events, Gap, inbox::Slot};
-use crate::{context::Context, telemetry::Span};
+use crate::{boilerplate::partial_debug, context::Context, telemetry::Span};
 
 type Predicate<T> = Box<dyn Fn(&CloudEvent<T>) -> bool + Send + Sync>;
 
@@ -94,8 +93,4 @@ impl<T: DeserializeOwned> Stream for Subscription<T> {
     }
 }
 
-impl<T> fmt::Debug for Subscription<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Subscription").finish_non_exhaustive()
-    }
-}
+partial_debug!(Subscription<T>);

@@ -16,6 +16,7 @@ use tower::BoxError;
 use super::Response;
 use crate::{
     CallError,
+    boilerplate::partial_debug,
     call::{CallOptions, Client, Head, Protocol, Replay},
 };
 
@@ -188,8 +189,4 @@ fn parse_path(text: String) -> Result<PathAndQuery, BoxError> {
     Ok(path)
 }
 
-impl fmt::Debug for RequestBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RequestBuilder").field("method", &self.method).finish_non_exhaustive()
-    }
-}
+partial_debug!(RequestBuilder, method = self.method);

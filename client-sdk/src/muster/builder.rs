@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use super::{Description, Muster, Parts, Policies, config::ConfigOptions};
 use crate::{
+    boilerplate::{partial_debug, setters},
     config::{ConfigError, ConfigServer},
     discovery::{Discovery, Problem, RegistryWatcher, Roster},
     events::{Bus, Events, RemoteBus},
@@ -135,40 +136,24 @@ impl MusterBuilder {
         self.dialer(Dialer::new(tls))
     }
 
-    /// Opens every connection through `dialer`, with its TLS settings.
-    pub fn dialer(mut self, dialer: Dialer) -> Self {
-        self.dialer = Some(dialer);
-        self
-    }
+    setters! {
+        /// Opens every connection through `dialer`, with its TLS settings.
+        pub fn dialer(dialer: Dialer) { dialer = Some(dialer) }
 
-    /// How callers should name this machine: [`Host::Ip`] (the default), [`Host::Name`], or a name of your choice.
-    pub fn host(mut self, host: impl Into<Host>) -> Self {
-        self.description.host = host.into();
-        self
-    }
+        /// How callers should name this machine: [`Host::Ip`] (the default), [`Host::Name`], or a name of your choice.
+        pub fn host(host: impl Into<Host>) { description.host = host.into() }
 
-    /// The instance's id. The default is `host:service:port`.
-    pub fn instance_id(mut self, id: impl Into<String>) -> Self {
-        self.description.id = Some(id.into());
-        self
-    }
+        /// The instance's id. The default is `host:service:port`.
+        pub fn instance_id(id: impl Into<String>) { description.id = Some(id.into()) }
 
-    /// The zone that the application runs in. Its clients prefer instances of the same zone.
-    pub fn zone(mut self, zone: impl Into<String>) -> Self {
-        self.description.zone = zone.into();
-        self
-    }
+        /// The zone that the application runs in. Its clients prefer instances of the same zone.
+        pub fn zone(zone: impl Into<String>) { description.zone = zone.into() }
 
-    /// The version of the application's code, by which callers can choose a subset.
-    pub fn version(mut self, version: impl Into<String>) -> Self {
-        self.description.version = version.into();
-        self
-    }
+        /// The version of the application's code, by which callers can choose a subset.
+        pub fn version(version: impl Into<String>) { description.version = version.into() }
 
-    /// The instance's share of traffic, relative to its siblings. The default is 1.
-    pub fn weight(mut self, weight: u32) -> Self {
-        self.description.weight = Some(weight);
-        self
+        /// The instance's share of traffic, relative to its siblings. The default is 1.
+        pub fn weight(weight: u32) { description.weight = Some(weight) }
     }
 
     /// Adds one entry to the instance's metadata, which everyone who may discover it can read.
@@ -265,8 +250,4 @@ impl MusterBuilder {
     }
 }
 
-impl fmt::Debug for MusterBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MusterBuilder").field("name", &self.name).finish_non_exhaustive()
-    }
-}
+partial_debug!(MusterBuilder, name = self.name);

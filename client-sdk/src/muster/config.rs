@@ -5,8 +5,9 @@ use std::{path::PathBuf, time::Duration};
 use muster_net::{ServerUrl, variable_value};
 
 use super::{MusterBuilder, builder::Urls};
-use crate::config::{
-    Config, ConfigBuilder, ConfigError, ConfigFile, ConfigServer, Source, StartOptions,
+use crate::{
+    boilerplate::setters,
+    config::{Config, ConfigBuilder, ConfigError, ConfigFile, ConfigServer, Source, StartOptions},
 };
 
 /// What a builder has been told about configuration.
@@ -27,44 +28,32 @@ pub(super) struct ConfigOptions {
 /// Whatever the order of these calls, the layers are, from lowest to highest: defaults, files, the config server, other
 /// sources, environment variables.
 impl MusterBuilder {
-    /// The config servers, as comma-separated URLs that are tried in order. The default is `MUSTER_CONFIG_URL`, or else
-    /// `http://localhost:8888`.
-    pub fn config_server(mut self, urls: impl AsRef<str>) -> Self {
-        self.config.servers = Some(ServerUrl::parse_list(urls.as_ref()));
-        self.config.no_server = false;
-        self
-    }
+    setters! {
+        /// The config servers, as comma-separated URLs that are tried in order. The default is `MUSTER_CONFIG_URL`, or
+        /// else `http://localhost:8888`.
+        pub fn config_server(urls: impl AsRef<str>) {
+            config.servers = Some(ServerUrl::parse_list(urls.as_ref()));
+            config.no_server = false
+        }
 
-    /// Contacts no config server.
-    pub fn without_config_server(mut self) -> Self {
-        self.config.no_server = true;
-        self
-    }
+        /// Contacts no config server.
+        pub fn without_config_server() { config.no_server = true }
 
-    /// The active profiles, for the server and for files; the last wins. The default is `MUSTER_PROFILES`, or else
-    /// `SPRING_PROFILES_ACTIVE`.
-    pub fn profiles(mut self, profiles: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.config.profiles = Some(profiles.into_iter().map(Into::into).collect());
-        self
-    }
+        /// The active profiles, for the server and for files; the last wins. The default is `MUSTER_PROFILES`, or else
+        /// `SPRING_PROFILES_ACTIVE`.
+        pub fn profiles(profiles: impl IntoIterator<Item = impl Into<String>>) {
+            config.profiles = Some(profiles.into_iter().map(Into::into).collect())
+        }
 
-    /// The branch, tag or commit to ask the server for. The default is `MUSTER_CONFIG_LABEL`, or else the repository's
-    /// default branch.
-    pub fn config_label(mut self, label: impl Into<String>) -> Self {
-        self.config.label = Some(label.into());
-        self
-    }
+        /// The branch, tag or commit to ask the server for. The default is `MUSTER_CONFIG_LABEL`, or else the
+        /// repository's default branch.
+        pub fn config_label(label: impl Into<String>) { config.label = Some(label.into()) }
 
-    /// Starts without the server's values if no server answers. They are applied once one does.
-    pub fn config_optional(mut self) -> Self {
-        self.config.start.optional = true;
-        self
-    }
+        /// Starts without the server's values if no server answers. They are applied once one does.
+        pub fn config_optional() { config.start.optional = true }
 
-    /// How long the start keeps trying to reach a config server. The default is 5 seconds.
-    pub fn config_wait(mut self, wait: Duration) -> Self {
-        self.config.start.wait = Some(wait);
-        self
+        /// How long the start keeps trying to reach a config server. The default is 5 seconds.
+        pub fn config_wait(wait: Duration) { config.start.wait = Some(wait) }
     }
 
     /// Values written in the program, as YAML.

@@ -10,7 +10,7 @@ mod registration;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 pub use builder::{ConnectError, MusterBuilder};
 use muster_net::{Address, Dialer};
@@ -19,6 +19,7 @@ use tokio::sync::watch;
 
 use self::{policies::Policies, registration::Description};
 use crate::{
+    boilerplate::partial_debug,
     config::Config,
     discovery::{Discovery, Roster},
     events::Events,
@@ -102,8 +103,4 @@ impl Muster {
     }
 }
 
-impl fmt::Debug for Muster {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Muster").field("name", &self.name()).finish_non_exhaustive()
-    }
-}
+partial_debug!(Muster, name = self.0.name);

@@ -41,6 +41,7 @@ pub use self::{
     settings::RateLimiterBuilder,
 };
 use crate::{
+    boilerplate::partial_debug,
     config::Live,
     context::Context,
     policies::apply_live,
@@ -240,8 +241,4 @@ impl<K> Clone for RateLimiter<K> {
     }
 }
 
-impl<K> fmt::Debug for RateLimiter<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RateLimiter").field("name", &self.0.name).finish_non_exhaustive()
-    }
-}
+partial_debug!(RateLimiter<K>, name = self.0.name);

@@ -6,6 +6,7 @@ use tower::BoxError;
 
 use super::{Rate, RateLimiter};
 use crate::{
+    boilerplate::setters,
     config::Config,
     policies::{Draft, PolicyError, Section, Tunable, require},
 };
@@ -70,30 +71,20 @@ impl RateLimiterBuilder {
         Self { draft: Draft::new(name, defaults) }
     }
 
-    /// The most permits that can be saved up and taken at once. 1 spaces calls evenly. Default: one
-    /// period's worth.
-    pub fn burst(mut self, permits: u32) -> Self {
-        self.draft.defaults.burst = Some(permits);
-        self
-    }
+    setters! {
+        /// The most permits that can be saved up and taken at once. 1 spaces calls evenly. Default: one
+        /// period's worth.
+        pub fn burst(permits: u32) { draft.defaults.burst = Some(permits) }
 
-    /// The longest that `acquire` waits. Default: until the context's deadline, if there is one.
-    pub fn max_wait(mut self, wait: Duration) -> Self {
-        self.draft.defaults.max_wait = wait;
-        self
-    }
+        /// The longest that `acquire` waits. Default: until the context's deadline, if there is one.
+        pub fn max_wait(wait: Duration) { draft.defaults.max_wait = wait }
 
-    /// The most keys with permits in use. A new key past it is refused. Default: 1,000,000.
-    pub fn max_keys(mut self, keys: u32) -> Self {
-        self.draft.defaults.max_keys = keys;
-        self
-    }
+        /// The most keys with permits in use. A new key past it is refused. Default: 1,000,000.
+        pub fn max_keys(keys: u32) { draft.defaults.max_keys = keys }
 
-    /// Lets `muster.rate-limit.default.*`, then `muster.rate-limit.NAME.*`, override these
-    /// settings, live.
-    pub fn config(mut self, config: &Config) -> Self {
-        self.draft.config = Some(config.clone());
-        self
+        /// Lets `muster.rate-limit.default.*`, then `muster.rate-limit.NAME.*`, override these
+        /// settings, live.
+        pub fn config(config: &Config) { draft.config = Some(config.clone()) }
     }
 
     /// One limit for all calls. Fails if a setting is out of range, in code or in the configuration.

@@ -8,7 +8,7 @@ use super::{
     GiveUp, Hints, Policy, Pushback, Retry,
     session::{Session, attempt, pause},
 };
-use crate::context::Context;
+use crate::{boilerplate::partial_debug, context::Context};
 
 /// The last error of an operation that never succeeded. Recovery receives this.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -156,8 +156,4 @@ impl<E: fmt::Debug> Retrying<'_, E> {
     }
 }
 
-impl<E> fmt::Debug for Retrying<'_, E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Retrying").field("retry", self.retry).finish_non_exhaustive()
-    }
-}
+partial_debug!(Retrying<'a, E>, retry = self.retry);

@@ -6,7 +6,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{GiveUp, Hints, Policy, Retry, session::Session};
-use crate::breaker::{BreakerOpen, Failure};
+use crate::{
+    boilerplate::partial_debug,
+    breaker::{BreakerOpen, Failure},
+};
 
 /// Counts failures across calls, and refuses calls for a while once a [`Retry`]'s attempts are used
 /// up within a window. Clones share it.
@@ -107,8 +110,4 @@ impl<E> Clone for Circuit<E> {
     }
 }
 
-impl<E> fmt::Debug for Circuit<E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Circuit").field("retry", &self.retry).finish_non_exhaustive()
-    }
-}
+partial_debug!(Circuit<E>, retry = self.retry);

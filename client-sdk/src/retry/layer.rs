@@ -5,7 +5,10 @@ use std::fmt;
 use tower::{Layer, Service, ServiceExt};
 
 use super::{Pushback, Retry};
-use crate::layered::{Around, Layered, Reply, take_ready};
+use crate::{
+    boilerplate::partial_debug,
+    layered::{Around, Layered, Reply, take_ready},
+};
 
 /// Sends a request again when the service fails with a retryable error. The last error is returned.
 ///
@@ -67,8 +70,4 @@ impl<P: Clone, E> Clone for RetryLayer<P, E> {
     }
 }
 
-impl<P, E> fmt::Debug for RetryLayer<P, E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RetryLayer").field("retry", &self.retry).finish_non_exhaustive()
-    }
-}
+partial_debug!(RetryLayer<P, E>, retry = self.retry);

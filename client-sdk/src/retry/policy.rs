@@ -4,6 +4,8 @@ use std::{error::Error, fmt, ops::Deref, sync::Arc, time::Duration};
 
 use muster_net::cause::{Cause, causes};
 
+use crate::boilerplate::partial_debug;
+
 /// A failed attempt, as a [`Policy`] sees it.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -215,11 +217,7 @@ impl<E> Clone for Policy<E> {
     }
 }
 
-impl<E> fmt::Debug for Policy<E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Policy").finish_non_exhaustive()
-    }
-}
+partial_debug!(Policy<E>);
 
 impl<E> fmt::Debug for Classifier<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -6,6 +6,7 @@ use tower::BoxError;
 
 use super::{Backoff, Budget, Event, Retry, event::Listeners};
 use crate::{
+    boilerplate::setters,
     config::Config,
     policies::{Draft, PolicyError, Section, Tunable, require},
 };
@@ -68,25 +69,22 @@ impl RetryBuilder {
         }
     }
 
-    /// The most attempts, the first included, so 1 never retries. Default: 3.
-    pub fn attempts(mut self, attempts: u32) -> Self {
-        self.draft.defaults.attempts = Some(attempts);
-        self
-    }
+    setters! {
+        /// The most attempts, the first included, so 1 never retries. Default: 3.
+        pub fn attempts(attempts: u32) { draft.defaults.attempts = Some(attempts) }
 
-    /// No attempt begins later than this after the first. It replaces the default of three
-    /// attempts; set [`attempts`](Self::attempts) too for both limits.
-    pub fn time_limit(mut self, limit: Duration) -> Self {
-        self.draft.defaults.time_limit = Some(limit);
-        self.draft.defaults.default_attempts = None;
-        self
-    }
+        /// No attempt begins later than this after the first. It replaces the default of three
+        /// attempts; set [`attempts`](Self::attempts) too for both limits.
+        pub fn time_limit(limit: Duration) {
+            draft.defaults.time_limit = Some(limit);
+            draft.defaults.default_attempts = None
+        }
 
-    /// Retries without limit.
-    pub fn forever(mut self) -> Self {
-        self.forever = true;
-        self.draft.defaults.default_attempts = None;
-        self
+        /// Retries without limit.
+        pub fn forever() {
+            forever = true;
+            draft.defaults.default_attempts = None
+        }
     }
 
     /// The pauses. Default: [`Backoff::default`].

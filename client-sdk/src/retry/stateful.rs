@@ -9,6 +9,7 @@ use super::{
     session::{Session, attempt, pause},
 };
 use crate::{
+    boilerplate::{partial_debug, setters},
     context::Context,
     status::{answerable, answerable_by_variant},
 };
@@ -90,26 +91,19 @@ impl Retry {
 }
 
 impl<K: Hash + Eq + Clone, E: fmt::Debug> Stateful<K, E> {
-    /// See [`Retry::policy`]. Each key gets its own copy.
-    #[must_use]
-    pub fn policy(mut self, policy: Policy<E>) -> Self {
-        self.policy = Some(policy);
-        self
-    }
+    setters! {
+        /// See [`Retry::policy`]. Each key gets its own copy.
+        #[must_use]
+        pub fn policy(policy: Policy<E>) { policy = Some(policy) }
 
-    /// Errors for which this is true need no rollback, and are retried within the call. Default: none.
-    #[must_use]
-    pub fn in_place(mut self, needs_no_rollback: fn(&E) -> bool) -> Self {
-        self.in_place = needs_no_rollback;
-        self
-    }
+        /// Errors for which this is true need no rollback, and are retried within the call. Default: none.
+        #[must_use]
+        pub fn in_place(needs_no_rollback: fn(&E) -> bool) { in_place = needs_no_rollback }
 
-    /// The most keys remembered. Past it, the quarter that was used longest ago is forgotten.
-    /// Default: 4,096.
-    #[must_use]
-    pub fn capacity(mut self, keys: usize) -> Self {
-        self.capacity = keys;
-        self
+        /// The most keys remembered. Past it, the quarter that was used longest ago is forgotten.
+        /// Default: 4,096.
+        #[must_use]
+        pub fn capacity(keys: usize) { capacity = keys }
     }
 
     /// Makes the key's next attempt, if it has one left.
@@ -219,8 +213,4 @@ impl<K, E> Clone for Stateful<K, E> {
     }
 }
 
-impl<K, E> fmt::Debug for Stateful<K, E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Stateful").field("retry", &self.retry).finish_non_exhaustive()
-    }
-}
+partial_debug!(Stateful<K, E>, retry = self.retry);

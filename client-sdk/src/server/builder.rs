@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     Muster, PolicyError,
+    boilerplate::{partial_debug, setters},
     bulkhead::Bulkhead,
     discovery::Status,
     registration::{DEFAULT_DRAIN_TIMEOUT, Drained, RegisterError},
@@ -143,47 +144,30 @@ impl Server {
         self
     }
 
-    /// The pause between rounds of health checks, which is also the time that each gets. The default is 5 seconds.
-    pub fn health_interval(mut self, interval: Duration) -> Self {
-        self.checks.interval = interval;
-        self
-    }
+    setters! {
+        /// The pause between rounds of health checks, which is also the time that each gets. The default is 5 seconds.
+        pub fn health_interval(interval: Duration) { checks.interval = interval }
 
-    /// Serves the application's own metrics together with the SDK's.
-    pub fn metrics(mut self, metrics: Registry) -> Self {
-        self.metrics = metrics;
-        self
-    }
+        /// Serves the application's own metrics together with the SDK's.
+        pub fn metrics(metrics: Registry) { metrics = metrics }
 
-    /// Serves only health beside the application's routes.
-    pub fn without_endpoints(mut self) -> Self {
-        self.audience = Audience::Nobody;
-        self
-    }
+        /// Serves only health beside the application's routes.
+        pub fn without_endpoints() { audience = Audience::Nobody }
 
-    /// Serves metrics, the Hystrix stream and refresh to anyone, for a fleet with public addresses behind a firewall.
-    pub fn public_endpoints(mut self) -> Self {
-        self.audience = Audience::Anyone;
-        self
-    }
+        /// Serves metrics, the Hystrix stream and refresh to anyone, for a fleet with public addresses behind a
+        /// firewall.
+        pub fn public_endpoints() { audience = Audience::Anyone }
 
-    /// Refuses requests with 503 or `UNAVAILABLE` while this many are being handled. The default is 4,096, and
-    /// `muster.bulkhead.server.*` overrides it live.
-    pub fn max_concurrent(mut self, limit: u32) -> Self {
-        self.max_concurrent = limit;
-        self
-    }
+        /// Refuses requests with 503 or `UNAVAILABLE` while this many are being handled. The default is 4,096, and
+        /// `muster.bulkhead.server.*` overrides it live.
+        pub fn max_concurrent(limit: u32) { max_concurrent = limit }
 
-    /// How long a shutdown waits for callers to let go. The default, 70 seconds, outlasts a Spring caller's caches.
-    pub fn drain_timeout(mut self, timeout: Duration) -> Self {
-        self.drain_timeout = timeout;
-        self
-    }
+        /// How long a shutdown waits for callers to let go. The default, 70 seconds, outlasts a Spring caller's caches.
+        pub fn drain_timeout(timeout: Duration) { drain_timeout = timeout }
 
-    /// How long it then waits for requests and streams under way. The default, 30 seconds, is a call's default deadline.
-    pub fn finish_timeout(mut self, timeout: Duration) -> Self {
-        self.finish_timeout = timeout;
-        self
+        /// How long it then waits for requests and streams under way. The default, 30 seconds, is a call's default
+        /// deadline.
+        pub fn finish_timeout(timeout: Duration) { finish_timeout = timeout }
     }
 
     /// Registers and serves until `stop` completes. Then it marks the instance as draining, serves until its callers
@@ -269,8 +253,4 @@ impl Server {
     }
 }
 
-impl fmt::Debug for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("muster", &self.muster).finish_non_exhaustive()
-    }
-}
+partial_debug!(Server, muster = self.muster);

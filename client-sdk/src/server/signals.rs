@@ -1,12 +1,14 @@
 //! The signals that stop a server: the first starts a drain, and the second cuts it short.
 
-use std::{fmt, io};
+use std::io;
 
 use futures_util::{
     StreamExt,
     future::BoxFuture,
     stream::{self, BoxStream},
 };
+
+use crate::boilerplate::partial_debug;
 
 /// Cuts a shutdown short when it completes. It is what a server's stop signal yields; `()` converts into one that never
 /// does.
@@ -40,11 +42,7 @@ impl IntoFuture for ForcedStop {
     }
 }
 
-impl fmt::Debug for ForcedStop {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ForcedStop").finish_non_exhaustive()
-    }
-}
+partial_debug!(ForcedStop);
 
 /// Completes at the first Ctrl-C or SIGTERM, with a [`ForcedStop`] that completes at the second.
 ///

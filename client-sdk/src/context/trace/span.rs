@@ -10,7 +10,10 @@ use super::{
     headers::{Caller, Formats},
     layer::with_tracer,
 };
-use crate::context::{Baggage, Context};
+use crate::{
+    boilerplate::partial_debug,
+    context::{Baggage, Context},
+};
 
 /// Probes and scrapes would outnumber the traces that anyone looks for.
 const UNSAMPLED_PATHS: [&str; 3] = ["/actuator/", "/metrics", "/grpc.health."];
@@ -298,11 +301,7 @@ impl Drop for Span {
     }
 }
 
-impl fmt::Debug for Span {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Span").field("trace", &self.trace).finish_non_exhaustive()
-    }
-}
+partial_debug!(Span, trace = self.trace);
 
 macro_rules! value_from {
     ($($source:ty => $variant:ident),*) => {$(
