@@ -57,7 +57,7 @@ impl Breaker {
 
     /// Like [`call`](Self::call), but any failure goes to `fallback`, which is told why.
     ///
-    /// The fallback runs in the caller's [`Context`](crate::context::Context), outside the breaker's
+    /// The fallback runs in the caller's [`Context`], outside the breaker's
     /// timeout and bulkhead.
     pub fn call_or<T, E, Fallback: Future<Output = Result<T, E>>>(
         &self,

@@ -1,4 +1,4 @@
-//! What the targets in `fuzz/` call. It is no part of the crate's API.
+//! What the targets in `tests/fuzz/` call. It is no part of the crate's API.
 
 use super::wire::{Details, Format, InstanceInfo, Writer};
 

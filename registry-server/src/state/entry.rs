@@ -1,6 +1,6 @@
 //! All that a node knows about one instance, and the merge that turns it into a listing.
 //!
-//! The numbered rules are those of `docs/cluster.md`.
+//! The numbered rules are those of `docs/replication.md`.
 
 use std::{sync::Arc, time::Duration};
 
