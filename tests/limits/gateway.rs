@@ -27,9 +27,10 @@ limits! {
         upload(gateway, "/retried", bytes).await
     };
     upload_kept_for_a_failover: gateway(), KEPT_FOR_A_FAILOVER, "502" => async |gateway, bytes| {
-        // It leaves a connection in the pool, which then closes under the next request.
-        upload(gateway, "/sized", 1).await?;
-        arrives(http2()?.get(gateway.url() + "/cut"), bytes).await
+        // The first request leaves a connection in its core's pool, which then closes under the second.
+        let client = http2()?;
+        arrives(client.post(gateway.url() + "/sized"), 1).await?;
+        arrives(client.get(gateway.url() + "/cut"), bytes).await
     };
     forwards: gateway(), 8, "508" => async |gateway, steps| {
         gateway.get_text(&format!("/{steps}")).await.map(drop)
