@@ -30,6 +30,7 @@ async fn a_password_imported_for_the_active_profile_guards_the_server() -> Resul
     assert_eq!(registry.get("/eureka/apps").send().await?.status(), StatusCode::UNAUTHORIZED);
     let as_ann = registry.get("/eureka/apps").basic_auth("ann", Some("hunter2"));
     assert_eq!(as_ann.send().await?.status(), StatusCode::OK);
+    registry.logged("listening").await?;
     let log = registry.log();
     let ignored: Vec<_> =
         log.lines().filter(|line| line.contains("ignoring a Spring setting")).collect();

@@ -105,6 +105,16 @@ fn logged_trace(server: &Server, message: &str) -> Result<String> {
     Ok(line.split(',').nth(1).context("the line has no ids")?.to_owned())
 }
 
+/// The SDK writes a line a moment after it is logged, so this waits for it.
+async fn answered_in(server: &Server, trace: &str) -> Result<()> {
+    eventually("the trace to be logged", async || {
+        let last = logged_trace(server, "answering")?;
+        ensure!(last == trace, "{last} is not {trace}");
+        Ok(())
+    })
+    .await
+}
+
 #[tokio::test]
 async fn one_trace_reaches_the_collector_from_rust_spring_and_rust() -> Result<()> {
     let (collector, port) = Collector::start(None).await?;
@@ -120,11 +130,14 @@ async fn one_trace_reaches_the_collector_from_rust_spring_and_rust() -> Result<(
     let [mut front, middle, mut back] = chain(spring, &variables).await?;
 
     assert_eq!(text_of(front.get("/").header("baggage", "tenant=7")).await?, "tenant 7\n");
+    // The readiness probes made traces too, and one process must have written its last line to tell them apart.
+    ensure!(front.stop().await?.success());
     let trace = logged_trace(&front, "answering")?;
-    assert_eq!((trace.len(), &logged_trace(&back, "answering")?), (32, &trace));
+    assert_eq!(trace.len(), 32);
+    answered_in(&back, &trace).await?;
     assert!(middle.logged(&trace).await?.contains("relaying"));
 
-    ensure!(front.stop().await?.success() && back.stop().await?.success());
+    ensure!(back.stop().await?.success());
     let chain = eventually("every span is collected", async || collector.chain(&trace)).await?;
     let expected = [
         ("front", SpanKind::Server),
@@ -145,17 +158,15 @@ async fn sleuth_shares_its_64_bit_ids_and_takes_our_128_bit_ones() -> Result<()>
     let [front, middle, back] = chain(App::new(Release::Hoxton, "middle").launch()?, &[]).await?;
 
     text_of(middle.get(&format!("/relay?url={}/", back.url()))).await?;
-    let trace = logged_trace(&back, "answering")?;
-    assert_eq!((trace.len(), &logged_trace(&middle, "relaying")?), (16, &trace));
+    let trace = logged_trace(&middle, "relaying")?;
+    assert_eq!(trace.len(), 16);
+    answered_in(&back, &trace).await?;
 
     text_of(front.get("/")).await?;
-    let trace = logged_trace(&front, "answering")?;
+    let trace = logged_trace(&middle, "relaying")?;
     assert_eq!(trace.len(), 32);
-    assert_eq!(
-        [logged_trace(&middle, "relaying")?, logged_trace(&back, "answering")?],
-        [&*trace; 2]
-    );
-    Ok(())
+    answered_in(&front, &trace).await?;
+    answered_in(&back, &trace).await
 }
 
 #[tokio::test]
@@ -185,6 +196,7 @@ async fn spans_go_over_mutual_tls_when_the_endpoint_has_no_scheme() -> Result<()
         .env("OTEL_BSP_SCHEDULE_DELAY", "50")
         .start()
         .await?;
+    service.logged("answering").await?;
     let trace = logged_trace(&service, "answering")?;
     assert_eq!(
         eventually("the spans are collected", async || collector.chain(&trace)).await?.len(),

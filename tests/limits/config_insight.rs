@@ -48,6 +48,9 @@ limits! {
     reads_followed: refreshing(), 10_000, "no refresh" => async |config, count| {
         let known = config.log().len();
         each(0..count, async |at| read(config, &format!("/app-{at}/default")).await).await?;
+        if count > 10_000 {
+            config.logged("get no refresh").await?;
+        }
         ensure!(!config.log()[known..].contains("get no refresh"), "some get no refresh");
         Ok(())
     };

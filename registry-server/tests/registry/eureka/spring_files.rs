@@ -80,6 +80,7 @@ async fn a_standalone_file_gives_a_lone_node_that_does_not_list_itself() -> Resu
         let node = project.node(0)?.arg("--allow-anonymous").start().await?;
         assert_eq!(Eureka::at(&node.url()).summary("apps").await?, " #");
 
+        node.logged("listening").await?;
         let log = node.log();
         assert!(
             log.contains("waitTimeInMsWhenSyncEmpty") && !log.contains("enableSelfPreservation"),
