@@ -45,13 +45,13 @@ limits! {
         Ok(())
     };
     #[ignore = "needs a release build"]
-    reads_followed: refreshing(), 10_000, "no refresh" => async |config, count| {
+    reads_followed: refreshing(), 10_000, "not followed" => async |config, count| {
         let known = config.log().len();
         each(0..count, async |at| read(config, &format!("/app-{at}/default")).await).await?;
         if count > 10_000 {
-            config.logged("get no refresh").await?;
+            config.logged("reads are followed").await?;
         }
-        ensure!(!config.log()[known..].contains("get no refresh"), "some get no refresh");
+        ensure!(!config.log()[known..].contains("reads are followed"), "some are not followed");
         Ok(())
     };
     #[ignore = "needs a release build"]

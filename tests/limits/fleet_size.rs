@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use axum::{Json, Router, http::StatusCode, routing::post};
+use futures_util::FutureExt;
 use futures_util::{StreamExt, stream};
 use muster_harness::{Launch, eventually, text_of};
 use muster_net::Link;
@@ -22,7 +23,7 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
-use tokio::{net::TcpSocket, time::sleep};
+use tokio::{io::AsyncReadExt, net::TcpSocket, time::sleep};
 
 use crate::{
     KIB, MIB,
@@ -61,7 +62,12 @@ limits! {
         // The connection past the limit is closed, or an idle one in its place.
         let mut members = node.with.members.all().await;
         for mut connection in std::mem::take(&mut *members) {
-            ask_for_health(&mut connection).await.context("it was closed")?;
+            let mut unread = [0; KIB];
+            while let Some(read) = connection.read(&mut unread).now_or_never() {
+                ensure!(read.is_ok_and(|length| length > 0), "it was closed");
+            }
+            // A task that never yields is told after a while that no socket is ready.
+            tokio::task::yield_now().await;
             members.push(connection);
         }
         Ok(())
