@@ -10,8 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use axum::{Json, Router, http::StatusCode, routing::post};
-use futures_util::FutureExt;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use muster_harness::{Launch, eventually, text_of};
 use muster_net::Link;
 use muster_proto::{
