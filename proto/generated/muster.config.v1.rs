@@ -120,7 +120,7 @@ pub mod watch_request {
     pub enum Request {
         #[prost(message, tag = "1")]
         Subscribe(super::Subscribe),
-        /// Send one for each `Environment` received.
+        /// Send one for each `Environment` received. After `Unchanged`, send one if any key still waits for a restart.
         #[prost(message, tag = "2")]
         Outcome(super::Outcome),
         /// Replaces `Subscribe.instance`. An application reads its configuration before it registers, and so before it has
@@ -154,6 +154,10 @@ pub struct Outcome {
     /// no secret. Cut at 1,024 bytes.
     #[prost(string, optional, tag = "2")]
     pub rejection: ::core::option::Option<::prost::alloc::string::String>,
+    /// The watcher applied the rest, but these keys take effect only when it restarts. Each outcome without a rejection
+    /// replaces the list, so name every key that still waits. The first 64 are kept, each cut at 256 bytes.
+    #[prost(string, repeated, tag = "3")]
+    pub restart_keys: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct WatchResponse {
@@ -309,6 +313,9 @@ pub struct Watcher {
     /// Set while the last version that it answered was rejected.
     #[prost(message, optional, tag = "6")]
     pub rejection: ::core::option::Option<Rejection>,
+    /// The keys of `applied_version` that take effect only when it restarts.
+    #[prost(string, repeated, tag = "7")]
+    pub restart_keys: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Rejection {

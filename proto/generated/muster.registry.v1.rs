@@ -35,6 +35,9 @@ pub struct Instance {
     pub weight: ::core::option::Option<u32>,
     #[prost(string, tag = "9")]
     pub version: ::prost::alloc::string::String,
+    /// These keys become the fields of the same name on the Eureka API: `eureka.vipAddress`, `eureka.secureVipAddress`,
+    /// `eureka.homePageUrl`, `eureka.statusPageUrl`, `eureka.healthCheckUrl` and `eureka.secureHealthCheckUrl`. The first
+    /// two are comma lists of virtual addresses, and each of those needs the `register` grant.
     #[prost(btree_map = "string, string", tag = "10")]
     pub metadata: ::prost::alloc::collections::BTreeMap<
         ::prost::alloc::string::String,

@@ -23,7 +23,7 @@ pub struct Counts {
     #[prost(uint64, tag = "8")]
     pub fallback_failure: u64,
 }
-/// How many instances have their breaker in each state.
+/// How many instances have their breaker in each state. All are 0 for calls with no breaker.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct States {
     #[prost(uint32, tag = "1")]
@@ -108,6 +108,7 @@ pub struct Skipped {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]
 pub enum BreakerState {
+    /// The calls go through no breaker. They count in every figure but `States`.
     Unspecified = 0,
     Closed = 1,
     Open = 2,
@@ -190,7 +191,8 @@ pub struct CommandReport {
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Histogram {
-    /// The middle of each bucket that is not empty.
+    /// The middle of each bucket that is not empty. Below 64 a time is its own bucket. Any other keeps its six highest
+    /// bits, and then has a 1 followed by zeros.
     #[prost(uint32, repeated, tag = "1")]
     pub micros: ::prost::alloc::vec::Vec<u32>,
     /// The calls in each of those buckets.
@@ -325,7 +327,7 @@ pub struct Edge {
     pub rate: f64,
     #[prost(double, tag = "4")]
     pub error_percent: f64,
-    /// Counts each command of each instance.
+    /// Counts each command of each instance, unless the command has no breaker.
     #[prost(uint32, tag = "5")]
     pub breakers: u32,
     /// Those of `breakers` that are open, half-open or forced open.

@@ -61,7 +61,7 @@ pub(super) async fn open(
     let first = if digest == environment.digest()[..] {
         let version = environment.version();
         watch.entry.offered(version.clone());
-        watch.entry.applied(&version);
+        watch.entry.applied(&version, &[]);
         convert::notice(watch_response::Response::Unchanged(Unchanged { version }))
     } else {
         watch.offer(&environment)
@@ -162,12 +162,13 @@ impl Watch {
 
     async fn record(&mut self, request: WatchRequest) -> Result<(), Status> {
         match request.request {
-            Some(watch_request::Request::Outcome(Outcome { version, rejection: None })) => {
-                self.entry.applied(&version)
-            }
-            Some(watch_request::Request::Outcome(Outcome { version, rejection: Some(reason) })) => {
-                let culprit = self.culprit(truncate(&version), truncate(&reason)).await;
-                self.entry.rejected(&culprit.unwrap_or(version), &reason);
+            Some(watch_request::Request::Outcome(Outcome { version, rejection, restart_keys })) => {
+                if let Some(reason) = rejection {
+                    let culprit = self.culprit(truncate(&version), truncate(&reason)).await;
+                    self.entry.rejected(&culprit.unwrap_or(version), &reason);
+                } else {
+                    self.entry.applied(&version, &restart_keys);
+                }
             }
             Some(watch_request::Request::Instance(instance)) => self.entry.renamed(&instance),
             Some(watch_request::Request::Subscribe(_)) => {

@@ -10,6 +10,8 @@ use crate::{metrics::Metrics, selector::Selector};
 pub(crate) const MAX_WATCHERS: usize = 100_000;
 /// The longest text that is kept from a watcher.
 const MAX_TEXT: usize = 1024;
+const MAX_RESTART_KEYS: usize = 64;
+const MAX_KEY_BYTES: usize = 256;
 
 #[derive(Debug)]
 pub(crate) struct Watchers {
@@ -66,8 +68,14 @@ impl WatcherEntry {
         self.update(|(_, it)| it.offered_version = version);
     }
 
-    pub(crate) fn applied(&self, version: &str) {
-        self.update(|(_, it)| (it.applied_version, it.rejection) = (Some(truncate(version)), None));
+    pub(crate) fn applied(&self, version: &str, restart_keys: &[String]) {
+        let kept = restart_keys.iter().take(MAX_RESTART_KEYS);
+        let kept = kept.map(|key| key[..key.floor_char_boundary(MAX_KEY_BYTES)].to_owned());
+        self.update(|(_, watcher)| {
+            watcher.applied_version = Some(truncate(version));
+            watcher.rejection = None;
+            watcher.restart_keys = kept.collect();
+        });
     }
 
     /// The version that the watcher runs on, and the one that it has already rejected for `reason`.

@@ -182,7 +182,11 @@ impl Watch {
     }
 
     pub(crate) fn answer(&self, version: &str, rejection: Option<&str>) -> Result<()> {
-        let outcome = Outcome { version: version.into(), rejection: rejection.map(Into::into) };
+        let (version, rejection) = (version.into(), rejection.map(Into::into));
+        self.send(Outcome { version, rejection, restart_keys: Vec::new() })
+    }
+
+    pub(crate) fn send(&self, outcome: Outcome) -> Result<()> {
         Ok(self.requests.send(WatchRequest { request: Some(Request::Outcome(outcome)) })?)
     }
 }

@@ -5,8 +5,8 @@ use std::fs;
 use anyhow::{Result, ensure};
 use muster_harness::{GitRepo, eventually};
 use muster_proto::config::{
-    GetRequest, ListWatchersRequest, Subscribe, config_client::ConfigClient, property::Typed,
-    watch_response::Response,
+    GetRequest, ListWatchersRequest, Outcome, Subscribe, config_client::ConfigClient,
+    property::Typed, watch_response::Response,
 };
 use serde_json::json;
 use tonic::{Code, Status};
@@ -165,4 +165,30 @@ async fn operators_see_who_applied_and_who_rejected() -> Result<()> {
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn keys_that_need_a_restart_are_bounded_and_last_until_the_next_applied_outcome() -> Result<()>
+{
+    let repo = GitRepo::with_files([("shop.yml", "n: 1")])?;
+    let config = Config::of(&repo.uri()).await?;
+    let (watch, first) = config.watch("shop").await?;
+    let version = first.version;
+    let shows = async |keys: &[String], rejected: bool| {
+        eventually("the outcome", async || {
+            let listed = config.insight()?.list_watchers(ListWatchersRequest::default()).await?;
+            let watcher = listed.into_inner().watchers.remove(0);
+            ensure!(watcher.restart_keys == keys && watcher.rejection.is_some() == rejected);
+            Ok(())
+        })
+        .await
+    };
+    let restart_keys = vec!["€".repeat(100); 70];
+    watch.send(Outcome { version: version.clone(), rejection: None, restart_keys })?;
+    let kept = vec!["€".repeat(85); 64];
+    shows(&kept, false).await?;
+    watch.answer(&version, Some("no"))?;
+    shows(&kept, true).await?;
+    watch.answer(&version, None)?;
+    shows(&[], false).await
 }

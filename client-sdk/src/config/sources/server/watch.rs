@@ -64,7 +64,11 @@ impl Watch {
     }
 
     pub(super) fn answer(&self, version: String, rejection: Option<String>) {
-        self.send(Request::Outcome(proto::Outcome { version, rejection }));
+        self.send(Request::Outcome(proto::Outcome {
+            version,
+            rejection,
+            restart_keys: Vec::new(),
+        }));
     }
 
     pub(super) fn rename(&self, instance: String) {
