@@ -31,6 +31,34 @@ pub mod cluster {
 /// Configuration: `muster.config.v1`.
 pub mod config {
     include!("../generated/muster.config.v1.rs");
+
+    /// What a watcher has made of its configuration. The states that most need an operator sort first.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    pub enum WatcherState {
+        /// It keeps its earlier values.
+        Rejected,
+        /// Some keys take effect only when it restarts.
+        NeedsRestart,
+        /// It has not answered the last version that it was sent.
+        Applying,
+        /// It runs on all of the last version that it was sent.
+        Applied,
+    }
+
+    impl Watcher {
+        /// The first of the states that holds for it.
+        pub fn state(&self) -> WatcherState {
+            if self.rejection.is_some() {
+                WatcherState::Rejected
+            } else if !self.restart_keys.is_empty() {
+                WatcherState::NeedsRestart
+            } else if self.applied_version.as_ref() == Some(&self.offered_version) {
+                WatcherState::Applied
+            } else {
+                WatcherState::Applying
+            }
+        }
+    }
 }
 
 /// The service registry: `muster.registry.v1`.

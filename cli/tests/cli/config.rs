@@ -1,6 +1,13 @@
 use anyhow::{Result, ensure};
-use muster_harness::GitRepo;
-use muster_proto::registry::Instance;
+use muster_harness::{GitRepo, eventually};
+use muster_net::{Dialer, Link};
+use muster_proto::{
+    config::{
+        Outcome, Selector, Subscribe, WatchRequest, config_client::ConfigClient,
+        watch_request::Request,
+    },
+    registry::Instance,
+};
 use serde_json::json;
 
 use crate::support::{Up, instance, muster, rows};
@@ -133,6 +140,53 @@ async fn shows_history_diffs_and_a_bad_commit() -> Result<()> {
     assert!(held.out == "2\n" && held.err.contains("shop.yml:2"), "{held:?}");
     assert!(up.muster("config status").exits(1).await?.out.contains("shop/default is held at"));
     up.muster("config get shop -l").arg(&broken).fails(65, &["shop.yml"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn status_and_the_dashboard_show_what_each_watcher_applied_and_who_needs_a_restart()
+-> Result<()> {
+    let repository = GitRepo::new()?;
+    let version = repository.commit_files([("shop.yml", "a: 1")])?;
+    let up = serving(&repository).await?;
+    let mut client = ConfigClient::new(Link::new(up.config_url.parse()?, Dialer::default()));
+    let mut watches = Vec::new();
+    for (id, keys) in [("b", vec!["server.port", "<db>.url"]), ("a", vec![])] {
+        let selector = Some(Selector { application: "shop".into(), ..Selector::default() });
+        let restart_keys = keys.into_iter().map(String::from).collect();
+        let requests = [
+            Request::Subscribe(Subscribe { selector, instance: id.into(), ..Subscribe::default() }),
+            Request::Outcome(Outcome { version: version.clone(), rejection: None, restart_keys }),
+        ];
+        let requests = requests.map(|request| WatchRequest { request: Some(request) });
+        watches.push(client.watch(futures_util::stream::iter(requests)).await?);
+    }
+    let expected = json!([
+        { "request": "shop/default", "instance": "a", "state": "APPLIED",
+          "applied": version, "offered": version, "restart_keys": [] },
+        { "request": "shop/default", "instance": "b", "state": "NEEDS_RESTART",
+          "applied": version, "offered": version, "restart_keys": ["server.port", "<db>.url"] },
+    ]);
+    eventually("both answers", async || {
+        let status = up.muster("config status").json(0).await?;
+        ensure!(status["watching_instances"] == expected, "{status}");
+        Ok(())
+    })
+    .await?;
+    let text = up.muster("config status").out().await?;
+    assert!(
+        rows(&text).contains(&format!("shop/default a APPLIED {0} {0}", &version[..10])),
+        "{text}"
+    );
+    assert!(text.contains("b needs a restart for shop/default: server.port, <db>.url"), "{text}");
+
+    let keys = "server.port, &lt;db&gt;.url";
+    up.dashboard_shows("/config", &["Needs a restart"]).await?;
+    up.dashboard_shows("/application?name=shop", &["Needs a restart on 1 instance", keys]).await?;
+    up.dashboard_shows(
+        "/application?name=shop&view=instances",
+        &[">Needs a restart<", ">Applied<", keys],
+    )
+    .await
 }
 
 /// `hello`, under the key `muster`.

@@ -5,8 +5,8 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Result, ensure};
-use muster_harness::{Launch, Process, Server, free_port};
+use anyhow::{Context, Result, ensure};
+use muster_harness::{Launch, Process, Server, eventually, free_port, http, text_of};
 use muster_net::{Dialer, Link};
 use muster_proto::registry::{Instance, RegisterRequest, registry_client::RegistryClient};
 use serde_json::Value;
@@ -44,6 +44,17 @@ impl Up {
             .env("MUSTER_CONFIG_URL", &self.config_url)
     }
 
+    /// Waits until a page of the dashboard has all of these texts.
+    pub(crate) async fn dashboard_shows(&self, path: &str, texts: &[&str]) -> Result<()> {
+        let url = printed_url(&self.server, "dashboard").await? + path;
+        eventually(&format!("{path} to show {texts:?}"), async || {
+            let page = text_of(http().get(&url)).await?;
+            ensure!(texts.iter().all(|text| page.contains(text)), "{page}");
+            Ok(())
+        })
+        .await
+    }
+
     pub(crate) fn link(&self) -> Result<Link> {
         Ok(Link::new(self.server.url().parse()?, Dialer::default()))
     }
@@ -53,6 +64,14 @@ impl Up {
         RegistryClient::new(self.link()?).register(request).await?;
         Ok(())
     }
+}
+
+/// The URL that `muster up` printed for one of its servers.
+pub(crate) async fn printed_url(up: &Server, name: &str) -> Result<String> {
+    up.logged("Ready.").await?;
+    let log = up.log();
+    let line = log.lines().find_map(|line| line.strip_prefix(name)).context("no such line")?;
+    Ok(line.trim().to_owned())
 }
 
 pub(crate) fn instance(service: &str, id: &str, port: u32) -> Instance {

@@ -1,6 +1,8 @@
-use anyhow::{Context, Result, ensure};
-use muster_harness::{GitRepo, Launch, Server, Signal, eventually, http, json_of, text_of};
+use anyhow::{Result, ensure};
+use muster_harness::{GitRepo, Launch, Signal, eventually, http, json_of, text_of};
 use serde_json::json;
+
+use crate::support::printed_url;
 
 /// The server is the registry.
 fn up() -> Launch {
@@ -10,13 +12,6 @@ fn up() -> Launch {
         "--registry-port",
         "{port}",
     ])
-}
-
-async fn printed_url(up: &Server, name: &str) -> Result<String> {
-    up.logged("Ready.").await?;
-    let log = up.log();
-    let line = log.lines().find_map(|line| line.strip_prefix(name)).context("no such line")?;
-    Ok(line.trim().to_owned())
 }
 
 #[tokio::test]

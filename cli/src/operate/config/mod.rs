@@ -30,7 +30,7 @@ pub(crate) enum Command {
     Diff(changes::Diff),
     /// List the commits that changed an application's values
     History(changes::History),
-    /// Show the repositories, faults and rejected changes. Exits with 1 if anything is wrong
+    /// Show the repositories, faults and what each instance applied. Exits with 1 if anything is wrong
     Status(status::Args),
     /// Encrypt a value, from a prompt or standard input, with the server's key
     Encrypt(encrypt::Args),

@@ -1,7 +1,9 @@
-//! `muster config status`: reports repositories that fail, files that do not load and changes that were rejected.
+//! `muster config status`: reports repositories that fail, files that do not load, and what each instance runs on.
 
 use muster_net::Link;
-use muster_proto::config::{GetStatusRequest, ListWatchersRequest, Selector};
+use muster_proto::config::{
+    GetStatusRequest, ListWatchersRequest, Selector, Watcher, WatcherState,
+};
 use serde::Serialize;
 use serde_json::json;
 
@@ -46,6 +48,34 @@ struct Rejection {
     reason: String,
 }
 
+#[derive(Serialize)]
+struct WatchingInstance {
+    request: String,
+    instance: String,
+    state: &'static str,
+    applied: Option<String>,
+    offered: String,
+    restart_keys: Vec<String>,
+}
+
+impl From<Watcher> for WatchingInstance {
+    fn from(watcher: Watcher) -> Self {
+        Self {
+            state: match watcher.state() {
+                WatcherState::Rejected => "REJECTED",
+                WatcherState::NeedsRestart => "NEEDS_RESTART",
+                WatcherState::Applying => "APPLYING",
+                WatcherState::Applied => "APPLIED",
+            },
+            request: request(watcher.selector),
+            instance: watcher.instance,
+            applied: watcher.applied_version,
+            offered: watcher.offered_version,
+            restart_keys: watcher.restart_keys,
+        }
+    }
+}
+
 fn request(selector: Option<Selector>) -> String {
     let Selector { application, profiles, label } = selector.unwrap_or_default();
     format!("{application}/{}/{label}", profiles.join(",")).trim_end_matches('/').into()
@@ -72,7 +102,8 @@ impl Args {
             fault: report.fault.unwrap_or_default().into(),
             served: report.served_version,
         });
-        let watching = watchers.len();
+        let mut watching = Vec::from_iter(watchers.iter().cloned().map(WatchingInstance::from));
+        watching.sort_by(|a, b| (&a.request, &a.instance).cmp(&(&b.request, &b.instance)));
         let rejections = watchers.into_iter().filter_map(|watcher| {
             let rejection = watcher.rejection?;
             Some(Rejection {
@@ -90,7 +121,8 @@ impl Args {
         let json = json!({
             "repositories": repositories,
             "faults": faults,
-            "watchers": watching,
+            "watchers": watching.len(),
+            "watching_instances": watching,
             "rejections": rejections,
             "spring_instances": spring,
             "registry_error": registry_error,
@@ -107,6 +139,19 @@ impl Args {
             });
             screen.table(["REPOSITORY", "BRANCH", "HEAD", "FETCHED", "ERROR"], rows)?;
             screen.line("")?;
+            if !watching.is_empty() {
+                let rows = watching.iter().map(|it| {
+                    [
+                        it.request.clone(),
+                        it.instance.clone(),
+                        it.state.to_owned(),
+                        or_blank(it.applied.as_deref().map(short)),
+                        short(&it.offered),
+                    ]
+                });
+                screen.table(["REQUEST", "WATCHER", "STATE", "APPLIED", "OFFERED"], rows)?;
+                screen.line("")?;
+            }
             if !spring.is_empty() {
                 SpringInstance::table(screen, &spring)?;
                 screen.line("")?;
@@ -124,8 +169,15 @@ impl Args {
                 screen
                     .line(format!("{instance} rejected {request} {}: {reason}", short(version)))?;
             }
-            let counts =
-                [(faults.len(), "fault"), (watching, "watcher"), (rejections.len(), "rejection")];
+            for it in watching.iter().filter(|it| !it.restart_keys.is_empty()) {
+                let (instance, keys) = (&it.instance, it.restart_keys.join(", "));
+                screen.line(format!("{instance} needs a restart for {}: {keys}", it.request))?;
+            }
+            let counts = [
+                (faults.len(), "fault"),
+                (watching.len(), "watcher"),
+                (rejections.len(), "rejection"),
+            ];
             let mut summary = counts.map(|(count, noun)| counted(count, noun)).join(", ");
             if !spring.is_empty() {
                 let all = counted(spring.len(), "Spring instance");

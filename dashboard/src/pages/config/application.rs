@@ -97,6 +97,7 @@ fn values(cx: &Context<'_>, selector: Selector) -> Markup {
     };
     let watchers = cx.try_read(watchers_of(&selector.application)).unwrap_or_default();
     let rejections: Vec<_> = watchers.iter().flat_map(|watcher| &watcher.rejection).collect();
+    let waiting: Vec<_> = watchers.iter().filter(|it| !it.restart_keys.is_empty()).collect();
     cx.show(Polled(DescribeRequest { selector: Some(selector.clone()) }), |answer| {
         let found: Vec<_> = answer.settings.iter().filter(|it| matches(it)).collect();
         let (shown, pager) = paged(here, "page", &found, VALUES_PER_PAGE);
@@ -115,6 +116,12 @@ fn values(cx: &Context<'_>, selector: Selector) -> Markup {
                 (notice(Tone::Bad, &format!("Rejected by {}", counted(rejections.len(), "instance")), &html! {
                     p.cause { (first.reason) }
                     p { "They keep their earlier values until this is mended. " a href=(here.with("view", "instances")) { "See which" } "." }
+                }))
+            }
+            @if let Some(first) = waiting.first() {
+                (notice(Tone::Warn, &format!("Needs a restart on {}", counted(waiting.len(), "instance")), &html! {
+                    p.cause { (first.restart_keys.join(", ")) }
+                    p { "These keys keep their earlier values until then. " a href=(here.with("view", "instances")) { "See which" } "." }
                 }))
             }
             @if answer.settings.is_empty() {

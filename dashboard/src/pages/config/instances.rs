@@ -5,6 +5,7 @@ use muster_proto::{
     ServiceName,
     config::{
         GetStatusRequest, ListWatchersRequest, RefreshState, Selector, SpringInstance, Watcher,
+        WatcherState,
     },
 };
 
@@ -22,11 +23,6 @@ pub(super) fn watchers_of(application: &str) -> ListWatchersRequest {
     ListWatchersRequest { application: application.to_owned() }
 }
 
-pub(super) fn is_current(watcher: &Watcher) -> bool {
-    watcher.rejection.is_none()
-        && watcher.applied_version.as_ref() == Some(&watcher.offered_version)
-}
-
 pub(super) fn instances(cx: &Context<'_>, selector: Selector) -> Markup {
     let (fleet, service) = (cx.try_read(WholeFleet), ServiceName::new(&selector.application));
     let members = fleet.as_ref().and_then(|fleet| fleet.services.get(&*service));
@@ -38,7 +34,7 @@ pub(super) fn instances(cx: &Context<'_>, selector: Selector) -> Markup {
             return empty("No instance is watching", "SDK applications watch, and say what they applied. Spring applications are listed if the server refreshes them.");
         }
         let mut watchers: Vec<_> = watchers.iter().collect();
-        watchers.sort_by_cached_key(|it| (it.rejection.is_none(), is_current(it), &it.instance));
+        watchers.sort_by_cached_key(|it| (it.state(), &it.instance));
         let (shown, pager) = paged(cx.here, "page", &watchers, ROWS_PER_PAGE);
         let rows = html! {
             @for watcher in shown {
@@ -94,11 +90,12 @@ fn row(watcher: &Watcher, subject: &str, href: Option<Href>) -> Markup {
     html! {
         tr {
             th scope="row" { @match href { Some(href) => a href=(href) { (subject) }, None => (subject), } }
-            td {
-                @if watcher.rejection.is_some() { (badge(Tone::Bad, "Rejected")) }
-                @else if is_current(watcher) { (badge(Tone::Good, "Applied")) }
-                @else { (badge(Tone::Info, "Applying")) }
-            }
+            td { (match watcher.state() {
+                WatcherState::Rejected => badge(Tone::Bad, "Rejected"),
+                WatcherState::NeedsRestart => badge(Tone::Warn, "Needs a restart"),
+                WatcherState::Applying => badge(Tone::Info, "Applying"),
+                WatcherState::Applied => badge(Tone::Good, "Applied"),
+            }) }
             td { @match &watcher.applied_version { Some(applied) => (version(applied)), None => span.muted { "nothing yet" }, } }
             td { (version(&watcher.offered_version)) }
             td { (value(&watcher.selector.as_ref().map(|it| it.profiles.join(", ")).unwrap_or_default())) }
@@ -106,6 +103,9 @@ fn row(watcher: &Watcher, subject: &str, href: Option<Href>) -> Markup {
         }
         @if let Some(rejection) = &watcher.rejection {
             tr.remark { td colspan="6" { "Rejected " (version(&rejection.version)) ": " (rejection.reason) } }
+        }
+        @if !watcher.restart_keys.is_empty() {
+            tr.remark { td colspan="6" { "These take effect at a restart: " (watcher.restart_keys.join(", ")) } }
         }
     }
 }

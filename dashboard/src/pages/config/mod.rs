@@ -12,6 +12,7 @@ use muster_proto::{
     ServiceName,
     config::{
         Fault, GetStatusRequest, GetStatusResponse, ListWatchersRequest, Repository, Selector,
+        WatcherState,
     },
 };
 
@@ -143,7 +144,8 @@ fn key(selector: &Selector) -> Key<'_> {
 #[derive(Default)]
 struct Summary {
     watchers: usize,
-    current: usize,
+    applied: usize,
+    need_restart: usize,
     rejected: usize,
     broken: bool,
 }
@@ -158,8 +160,12 @@ fn applications(cx: &Context<'_>, status: &GetStatusResponse) -> Markup {
         let summary =
             all.entry(watcher.selector.as_ref().map(key).unwrap_or_default()).or_default();
         summary.watchers += 1;
-        summary.current += usize::from(instances::is_current(watcher));
-        summary.rejected += usize::from(watcher.rejection.is_some());
+        match watcher.state() {
+            WatcherState::Rejected => summary.rejected += 1,
+            WatcherState::NeedsRestart => summary.need_restart += 1,
+            WatcherState::Applying => {}
+            WatcherState::Applied => summary.applied += 1,
+        }
     }
     for selector in status.faults.iter().flat_map(|fault| &fault.selector) {
         all.entry(key(selector)).or_default().broken = true;
@@ -173,7 +179,7 @@ fn applications(cx: &Context<'_>, status: &GetStatusResponse) -> Markup {
         all.into_iter().map(|((name, profiles, label), it)| (name, profiles.join(","), label, it));
     let mut found: Vec<_> =
         all.filter(|(name, profiles, label, _)| search(&[name, profiles, label])).collect();
-    found.sort_by_key(|(.., summary)| !summary.broken && summary.rejected == 0);
+    found.sort_by_key(|(.., it)| (!it.broken && it.rejected == 0, it.need_restart == 0));
     let (shown, pager) = paged(here, "page", &found, ROWS_PER_PAGE);
     let rows = html! {
         @for (name, profiles, label, summary) in shown {
@@ -183,8 +189,9 @@ fn applications(cx: &Context<'_>, status: &GetStatusResponse) -> Markup {
                 td {
                     @if summary.broken { (badge(Tone::Bad, "Broken")) " " }
                     @if summary.rejected > 0 { a href=(href.with("view", "instances")) { (badge(Tone::Bad, format!("{} rejected", whole(summary.rejected)))) } }
+                    @else if summary.need_restart > 0 { a href=(href.with("view", "instances")) { (badge(Tone::Warn, "Needs a restart")) } }
                     @else if summary.watchers == 0 { (badge(Tone::Plain, "Not watched")) }
-                    @else if summary.current == summary.watchers { (badge(Tone::Good, "Applied")) }
+                    @else if summary.applied == summary.watchers { (badge(Tone::Good, "Applied")) }
                     @else { (badge(Tone::Info, "Applying")) }
                 }
                 td { @if profiles.is_empty() { span.muted { "default" } } @else { (profiles) } }
