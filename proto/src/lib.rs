@@ -81,6 +81,13 @@ pub mod turbine {
             self.success + self.errors()
         }
     }
+
+    impl States {
+        /// The breakers in any state. It is 0 for calls that go through no breaker.
+        pub fn total(&self) -> u32 {
+            self.closed + self.open + self.half_open + self.forced_open + self.forced_closed
+        }
+    }
 }
 
 /// The encoded `FileDescriptorSet` of every contract, for gRPC reflection.

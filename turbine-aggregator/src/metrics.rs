@@ -55,6 +55,9 @@ impl Collector for Metrics {
             vec![("", it.in_flight as f64)]
         })?;
         commands("breakers", "Instances by their breaker's state", Some("state"), |it| {
+            if it.states.total() == 0 {
+                return Vec::new();
+            }
             let states = [
                 ("closed", it.states.closed),
                 ("open", it.states.open),

@@ -23,6 +23,7 @@ pub(crate) fn is_name(text: &str) -> bool {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Reading {
     pub(crate) group: Group,
+    /// `Unspecified` for calls that go through no breaker.
     pub(crate) state: BreakerState,
     /// Each fits 32 bits, so that no sum overflows.
     pub(crate) counts: Counts,

@@ -253,6 +253,7 @@ impl Figures {
         ];
         states.retain(|(count, _)| *count > 0);
         let states = match states.as_slice() {
+            [] if self.instances > 0 => vec!["NO_BREAKER".to_owned()],
             [(_, only)] => vec![only.to_string()],
             mixed => mixed.iter().map(|(count, state)| format!("{count} {state}")).collect(),
         };

@@ -1,13 +1,18 @@
 use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Result, ensure};
+use futures_util::{StreamExt, stream};
 use muster_harness::eventually;
+use muster_net::{Dialer, Link};
+use muster_proto::turbine::{
+    CommandReport, Counts, ReportRequest, Reporter, turbine_client::TurbineClient,
+};
 use muster_sdk::{
     Muster,
     breaker::{Mode, Outcome},
 };
 
-use crate::support::{Run, Up, instance, muster, rows};
+use crate::support::{Run, Up, instance, muster, printed_url, rows};
 
 #[tokio::test]
 async fn shows_what_applications_report_and_exits_by_what_is_open() -> Result<()> {
@@ -49,6 +54,39 @@ async fn shows_what_applications_report_and_exits_by_what_is_open() -> Result<()
     assert!(stock["forced_open"] == 1 && stock["p99_ms"][0].as_f64() >= Some(1.0), "{stock}");
     up.muster("breakers absent").fails(66, &["the service `absent`"]).await?;
     up.muster("breakers shop absent").fails(66, &["the breaker `absent`"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn calls_with_no_breaker_are_not_shown_as_closed_here_or_on_the_dashboard() -> Result<()> {
+    let up = Up::start().await?;
+    let command = CommandReport {
+        name: "bank".into(),
+        callee: "bank".into(),
+        counts: Some(Counts { success: 50, ..Counts::default() }),
+        window_ms: 10_000,
+        ..CommandReport::default()
+    };
+    let reporter =
+        Reporter { service: "shop".into(), instance_id: "a".into(), process_id: "a".into() };
+    let request =
+        ReportRequest { reporter: Some(reporter), commands: vec![command], skipped: None };
+    let requests = stream::repeat(request).then(async |request| {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        request
+    });
+    let link = Link::new(printed_url(&up.server, "turbine").await?.parse()?, Dialer::default());
+    let _reporting = TurbineClient::new(link).report(requests).await?;
+    eventually("the calls", async || {
+        let table = rows(&up.muster("breakers shop").out().await?);
+        ensure!(
+            table.last().is_some_and(|row| row.ends_with(" 5.0 0.0% - - NO_BREAKER")),
+            "{table:?}"
+        );
+        Ok(())
+    })
+    .await?;
+    up.dashboard_shows("/breakers", &["No breaker<"]).await?;
+    up.dashboard_shows("/map", &["No breaker<", "5.0/s"]).await
 }
 
 #[tokio::test]

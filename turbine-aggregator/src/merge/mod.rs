@@ -42,13 +42,14 @@ impl Merged {
             merged.in_flight += u64::from(reading.in_flight);
             merged.policy = merged.policy.or(reading.policy);
             merged.readings += 1;
-            *match reading.state {
-                BreakerState::Closed | BreakerState::Unspecified => &mut merged.states.closed,
-                BreakerState::Open => &mut merged.states.open,
-                BreakerState::HalfOpen => &mut merged.states.half_open,
-                BreakerState::ForcedOpen => &mut merged.states.forced_open,
-                BreakerState::ForcedClosed => &mut merged.states.forced_closed,
-            } += 1;
+            match reading.state {
+                BreakerState::Unspecified => {}
+                BreakerState::Closed => merged.states.closed += 1,
+                BreakerState::Open => merged.states.open += 1,
+                BreakerState::HalfOpen => merged.states.half_open += 1,
+                BreakerState::ForcedOpen => merged.states.forced_open += 1,
+                BreakerState::ForcedClosed => merged.states.forced_closed += 1,
+            }
         }
         if admitted_rate > 0.0 {
             merged.window = Duration::from_secs_f64(merged.counts.calls() as f64 / admitted_rate);

@@ -84,7 +84,9 @@ impl Page {
                 return Some(());
             }
             let group = sample.label("group").filter(|it| is_name(it)).unwrap_or_default().into();
-            self.breakers.insert(name.to_owned(), Totals { group, ..Totals::default() });
+            // It is a breaker even if the application filters out the gauge of its state.
+            let totals = Totals { group, state: BreakerState::Closed, ..Totals::default() };
+            self.breakers.insert(name.to_owned(), totals);
         }
         let totals = self.breakers.get_mut(name)?;
         let add = |sum: &mut u64| *sum = sum.saturating_add(sample.value as u64);
@@ -279,6 +281,13 @@ mod tests {
         assert_eq!(reading.state, BreakerState::HalfOpen);
         let buckets = [(10_000, 300), (1_000_000, 1)];
         assert_eq!(reading.timing.unwrap().shape, Shape::Histogram(buckets.into()));
+    }
+
+    #[test]
+    fn a_breaker_whose_state_is_not_on_the_page_counts_as_closed() {
+        let mut page = Page::default();
+        page.read_line(format!(r#"{PREFIX}calls_seconds_sum{{name="pay"}} 1"#).as_bytes());
+        assert_eq!(read(&mut Windows::default(), page, Instant::now()).state, BreakerState::Closed);
     }
 
     #[test]

@@ -96,7 +96,7 @@ impl Selection {
             let (edge, counts) = edges.entry((&*cluster.service, callee)).or_default();
             *counts = zip_counts(counts, &command.merged.counts, |a, b| a + b);
             edge.rate += command.merged.rate;
-            edge.breakers += command.merged.readings;
+            edge.breakers += command.merged.states.total();
             edge.open_breakers += command.merged.open();
         }
         let edges = edges.into_iter().map(|((caller, callee), (edge, counts))| Edge {

@@ -133,3 +133,30 @@ async fn the_metrics_and_the_status_page_show_names_as_text() -> Result<()> {
     assert!(text_of(turbine.get("/")).await?.contains("<td>&lt;shop&gt;</td>"));
     Ok(())
 }
+
+#[tokio::test]
+async fn calls_with_no_breaker_count_in_everything_but_the_breakers() -> Result<()> {
+    let turbine = patient().await?;
+    let to_bank = |name, state: BreakerState| CommandReport {
+        callee: "bank".into(),
+        state: state.into(),
+        ..report(name, 50, 20)
+    };
+    let commands =
+        vec![to_bank("bare", BreakerState::Unspecified), to_bank("guarded", BreakerState::Closed)];
+    let _shop = Reporting::open(turbine.client(), ("shop", "a"), commands).await?;
+    turbine.until(|view| view.commands.len() == 2).await?;
+    let view = turbine.client().get_view(ViewRequest::default()).await?.into_inner();
+    let bare = view.commands[0].figures.unwrap();
+    assert_eq!((bare.rate, bare.latency.unwrap().mean_ms, bare.instances), (5.0, 20.0, 1));
+    assert_eq!(bare.states.unwrap().total(), 0);
+    assert_eq!((view.edges[0].rate, view.edges[0].breakers), (10.0, 1));
+
+    let page = text_of(turbine.get("/metrics")).await?;
+    let has = |gauge: &str, command: &str| {
+        page.contains(&format!(r#"_{gauge}{{service="shop",cluster="shop",command="{command}""#))
+    };
+    assert!(has("calls_per_second", "bare") && has("breakers", "guarded"), "{page}");
+    assert!(!has("breakers", "bare"), "{page}");
+    Ok(())
+}

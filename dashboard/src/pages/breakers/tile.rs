@@ -29,9 +29,10 @@ pub(super) fn states(figures: &Figures) -> Markup {
         (states.half_open, Tone::Warn, "Half-open"),
         (states.forced_closed, Tone::Info, "Forced closed"),
     ];
-    let all = states.closed + unusual.iter().map(|it| it.0).sum::<u32>();
+    let all = states.total();
     html! {
-        @if states.closed == all && all > 0 { (badge(Tone::Good, "Closed")) }
+        @if all > 0 && states.closed == all { (badge(Tone::Good, "Closed")) }
+        @if all == 0 && figures.instances > 0 { (badge(Tone::Plain, "No breaker")) }
         @for (count, tone, text) in unusual {
             @if count > 0 { (badge(tone, html! { (text) @if count < all { " " (count) "/" (all) } })) }
         }

@@ -157,7 +157,8 @@ fn list(here: &Href, edges: &[&Edge]) -> Markup {
                 th scope="row" { a href=(breakers_of(edge)) { (edge.caller) } }
                 td { a href=(Href::service(&edge.callee)) { (edge.callee) } }
                 td {
-                    @if edge.open_breakers == 0 { (badge(Tone::Good, "Closed")) }
+                    @if edge.breakers == 0 { (badge(Tone::Plain, "No breaker")) }
+                    @else if edge.open_breakers == 0 { (badge(Tone::Good, "Closed")) }
                     @else { (badge(Tone::Bad, format!("{} of {} open", edge.open_breakers, edge.breakers))) }
                 }
                 td.number { (rate(edge.rate)) }

@@ -214,6 +214,7 @@ impl Reporting {
 pub(crate) fn report(name: &str, calls: u32, millis: u32) -> CommandReport {
     CommandReport {
         name: name.into(),
+        state: muster_proto::turbine::BreakerState::Closed.into(),
         counts: Some(Counts { success: calls.into(), ..Counts::default() }),
         window_ms: 10_000,
         latency: Some(Histogram {
