@@ -20,7 +20,7 @@ use muster_server_kit::{OwnSettings, Server};
 
 use self::lists::Lists;
 use self::peers::{Peers, Relay};
-pub(crate) use self::record::aliases;
+pub(crate) use self::record::{aliases, claimed_vips};
 use crate::edge::{Api, Edge};
 use crate::settings::{RegistrySettings, Settings};
 

@@ -18,6 +18,20 @@ const VERSION: &str = "version";
 /// when a peer hands one of our own instances back.
 pub(super) const NATIVE_SID: &str = "muster";
 
+/// An instance that registers over gRPC gives Eureka's own fields under these metadata keys.
+const VIP: &str = "eureka.vipAddress";
+const SECURE_VIP: &str = "eureka.secureVipAddress";
+const FIELDS: [(&str, Field); 6] = [
+    (VIP, |it| &mut it.vip),
+    (SECURE_VIP, |it| &mut it.secure_vip),
+    ("eureka.homePageUrl", |it| &mut it.home_page_url),
+    ("eureka.statusPageUrl", |it| &mut it.status_page_url),
+    ("eureka.healthCheckUrl", |it| &mut it.health_check_url),
+    ("eureka.secureHealthCheckUrl", |it| &mut it.secure_health_check_url),
+];
+
+type Field = fn(&mut Details) -> &mut Option<String>;
+
 /// The first byte of an attachment: the version of its format.
 const ATTACHMENT_VERSION: u8 = 1;
 
@@ -92,14 +106,24 @@ fn attached<T: Message + Default>(record: &Record) -> Option<T> {
 
 /// The names in an instance's `vipAddress`, apart from its service's own. Spring ignores their case.
 pub(crate) fn aliases(service: &ServiceName, record: &Record) -> Vec<ServiceName> {
-    let vip = attached::<Summary>(record).and_then(|summary| summary.details.vip);
-    // The usual address is the service's name, of which nothing is left once it has been shortened.
-    if vip.is_none_or(|vip| vip.is_empty()) {
+    let may_have_any = match attached::<Summary>(record) {
+        // The usual address is the service's name, of which nothing is left once it has been shortened.
+        Some(summary) => summary.details.vip.is_some_and(|vip| !vip.is_empty()),
+        None => record.metadata().any(|(key, _)| key == VIP),
+    };
+    if !may_have_any {
         return Vec::new();
     }
     let vip = details(service, record).vip;
     let names = vips(vip.as_deref()).filter_map(|vip| parse_service(vip).ok());
     names.filter(|name| name != service).collect()
+}
+
+/// The virtual addresses that a registration over gRPC claims. Each needs the grant to register.
+pub(crate) fn claimed_vips(registration: &Registration) -> impl Iterator<Item = &str> {
+    [VIP, SECURE_VIP]
+        .into_iter()
+        .flat_map(|key| vips(registration.metadata.get(key).map(String::as_str)))
 }
 
 /// The instance's `lastDirtyTimestamp`: exactly what its client sent, or else when it registered.
@@ -119,17 +143,16 @@ fn attachment(service: &ServiceName, record: &Record) -> Attachment {
         attachment.lengthen(service, &origin(record.host(), record.port));
         return attachment;
     }
-    Attachment {
-        // Spring finds a service by its VIP, and not by its name.
-        details: Details {
-            vip: Some(service.to_string()),
-            secure_vip: Some(service.to_string()),
-            ..Details::default()
-        },
-        unused_port: 80,
-        unused_secure_port: 443,
-        shortened: 0,
+    // Spring finds a service by its VIP, and not by its name.
+    let name = Some(service.to_string());
+    let mut details = Details { vip: name.clone(), secure_vip: name, ..Details::default() };
+    // An operator's edits are not read, since nobody checked a grant for the addresses in them.
+    for (key, value) in record.metadata().filter(|_| record.is_native()) {
+        if let Some((_, field)) = FIELDS.iter().find(|(name, _)| *name == key) {
+            *field(&mut details) = Some(value.to_owned());
+        }
     }
+    Attachment { details, unused_port: 80, unused_secure_port: 443, shortened: 0 }
 }
 
 /// How long an instance stays listed without a heartbeat.
@@ -204,6 +227,7 @@ pub(super) fn describe<'a>(
     let mut metadata: BTreeMap<Cow<str>, Cow<str>> =
         listing.metadata().into_iter().map(|(key, value)| (key.into(), value.into())).collect();
     if record.is_native() {
+        metadata.retain(|key, _| FIELDS.iter().all(|(name, _)| name != key));
         for (key, value) in [(ZONE, record.zone()), (VERSION, record.version())] {
             if !value.is_empty() {
                 metadata.entry(key.into()).or_insert(value.into());

@@ -21,6 +21,7 @@ use tonic::{Request, Response, Streaming};
 use crate::{
     cluster::Cluster,
     edge::{Api, Edge, Permit},
+    eureka::claimed_vips,
     model::{Edit, InstanceKey, Listing, Registration, Rejection, Status, wire},
     rpc::{Replies, Reply, split, until_stopping},
 };
@@ -210,7 +211,11 @@ fn read_instance<'a>(
 ) -> Result<(Permit<'a>, InstanceKey, Registration), Rejection> {
     let instance = wire::required("instance", instance)?;
     let key = InstanceKey::new(&instance.service, &instance.id)?;
-    Ok((api.permit(caller, Grant::Register, &key.service)?, key, instance.try_into()?))
+    let permit = api.permit(caller, Grant::Register, &key.service)?;
+    let registration = instance.try_into()?;
+    // Whoever claims a service's name as a virtual address gets its traffic.
+    claimed_vips(&registration).try_for_each(|vip| caller.require(Grant::Register, vip))?;
+    Ok((permit, key, registration))
 }
 
 fn drain_timeout(timeout: Option<prost_types::Duration>) -> Result<Duration, Rejection> {

@@ -39,7 +39,7 @@ pub(crate) struct Rules {
     pub(crate) read_aliases: Option<ReadAliases>,
 }
 
-/// Finds the other names that callers know a service's instance by, in its record's attachment.
+/// Finds the other names that callers know a service's instance by, in its record.
 pub(crate) type ReadAliases = fn(&ServiceName, &Record) -> Vec<ServiceName>;
 
 impl Rules {

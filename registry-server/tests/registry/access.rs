@@ -35,6 +35,30 @@ fn url_for(server: &Server, user: &str) -> String {
 }
 
 #[tokio::test]
+async fn each_virtual_address_needs_the_grant_to_register() -> Result<()> {
+    let folder = TempDir::new()?;
+    let server = start(&folder, &[]).await?;
+    let (stock, lease) =
+        (Client::at(&url_for(&server, "stock")), std::time::Duration::from_secs(600));
+    for key in ["eureka.vipAddress", "eureka.secureVipAddress"] {
+        let claiming = |names: &str| Instance {
+            service: "stock".into(),
+            metadata: [(key.into(), names.into())].into(),
+            ..instance("s")
+        };
+        stock.register(claiming("Stock"), lease).await?;
+        let refusal = stock.register(claiming("stock,cart"), lease).await.unwrap_err();
+        assert_eq!(refusal.code(), Code::PermissionDenied);
+        let mut attachment = stock.open_attach().await?;
+        let instance = Some(claiming("stock,cart"));
+        attachment
+            .send(attach_request::Request::Register(Registration { instance, last_stamp: None }));
+        assert_eq!(attachment.end().await?.code(), Code::PermissionDenied);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_user_can_do_and_see_only_what_it_is_granted() -> Result<()> {
     let server = start(&TempDir::new()?, &[]).await?;
     let (admin, stock) =
