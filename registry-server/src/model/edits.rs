@@ -123,7 +123,7 @@ impl Edits {
         edits
     }
 
-    fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         let size_of = |(key, written): (&String, &Written<String>)| {
             KEY_OVERHEAD + key.len() + written.value.as_ref().map_or(0, String::len)
         };

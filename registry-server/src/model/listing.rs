@@ -98,6 +98,11 @@ impl Listing {
         }
     }
 
+    /// About how many bytes it takes, with its edits.
+    pub(crate) fn size(&self) -> usize {
+        self.id.len() + self.record.size() + self.edits.as_ref().map_or(0, |edits| edits.size())
+    }
+
     pub(crate) fn status_override(&self) -> Option<Status> {
         self.edits.as_ref()?.status()
     }

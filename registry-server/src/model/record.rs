@@ -149,6 +149,10 @@ impl Record {
         &self.packed[self.texts_length.into()..]
     }
 
+    pub(super) fn size(&self) -> usize {
+        size_of::<Self>() + self.packed.len()
+    }
+
     /// Whether the instance registered over gRPC.
     pub(crate) fn is_native(&self) -> bool {
         self.attachment().is_empty()

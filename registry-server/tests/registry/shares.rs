@@ -29,7 +29,8 @@ async fn a_client_that_holds_every_event_stream_locks_no_other_out() -> Result<(
 
 #[tokio::test]
 async fn readers_that_stall_amid_changes_do_not_each_hold_a_copy_of_the_list() -> Result<()> {
-    let node = launch()?.start().await?;
+    // Otherwise the allocator keeps freed memory for a time, and that would be measured too.
+    let node = launch()?.env("MIMALLOC_PURGE_DELAY", "0").start().await?;
     let client = Client::of(&node);
     let register = async |id: usize| {
         // The reply has six characters for each of these, so the list is 14 MB of XML and the records are small.
@@ -56,6 +57,7 @@ async fn readers_that_stall_amid_changes_do_not_each_hold_a_copy_of_the_list() -
         }
     }
     let grown = node.rss()?.saturating_sub(early) >> 20;
-    assert!(grown < 90, "15 readers took {grown} MiB");
+    // They take about 10 MiB, and a copy each would be 210.
+    assert!(grown < 70, "15 readers took {grown} MiB");
     Ok(())
 }

@@ -1,7 +1,8 @@
 //! Encodes a list in pages, so that a change costs the encoding and compression of one page.
 //!
-//! Whether a row ends a page depends on that row alone. Adding or removing a row therefore leaves the other pages as
-//! they were, and they are reused. Pages run across services, because small ones compress badly on their own.
+//! Whether a row ends a page depends on that row alone, unless the page is full. Adding or removing a row therefore leaves
+//! nearly all other pages as they were, and they are reused. Pages run across services, because small ones compress badly
+//! on their own.
 //!
 //! A reply that is being sent does not keep its pages alive. It keeps their rows, which are a tenth of the size, and encodes
 //! a page again if that has gone by the time the reader wants it. So readers that stall do not each hold a copy of the list.
@@ -21,6 +22,10 @@ use crate::model::{Listing, ServiceName};
 
 /// One row in 2^6 ends a page. Smaller pages are quicker to rebuild, and larger ones compress better.
 const PAGE_BITS: u32 = 6;
+
+/// A page also ends once its rows take this much. A reader that stalls holds the page that it is being sent, and by
+/// chance alone some pages would be ten times the usual size.
+const MAX_PAGE_BYTES: usize = 64 * 1024;
 
 /// A reply up to this size is sent from one buffer. Larger ones are sent page by page, so that slow readers of many
 /// versions of a list share its pages.
@@ -131,7 +136,14 @@ impl Pages {
     /// Lays out rows, which must be grouped by service. Only those of changed pages are copied.
     pub(super) fn draft(&self, rows: &[Row]) -> Draft {
         let mut after = None;
-        let pages = rows.split_inclusive(Row::ends_page).map(|rows| {
+        let mut bytes = 0;
+        let pages = rows.split_inclusive(|row| {
+            bytes += row.listing.size();
+            let is_last = row.ends_page() || bytes >= MAX_PAGE_BYTES;
+            bytes = if is_last { 0 } else { bytes };
+            is_last
+        });
+        let pages = pages.map(|rows| {
             let after = std::mem::replace(&mut after, rows.last().map(|row| row.service));
             match self
                 .current
@@ -288,6 +300,14 @@ mod tests {
             Part::Bytes(bytes) => bytes.len(),
             Part::Page(page, ..) => page.upgrade().map_or(0, |page| page.bytes.len()),
         }
+    }
+
+    #[test]
+    fn a_page_of_large_rows_ends_when_it_is_full() {
+        let encoding = Encoding { format: Format::Json, gzip: false };
+        let document = next_version(&mut Pages::default(), 0, encoding);
+        let largest = text(&document).iter().map(Bytes::len).max().unwrap();
+        assert!((MAX_PAGE_BYTES..2 * MAX_PAGE_BYTES).contains(&largest), "{largest}");
     }
 
     #[test]
