@@ -1,0 +1,78 @@
+package muster.spring.metrics;
+
+import java.util.Collection;
+import java.util.Locale;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.TreeMap;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Supplier;
+
+import muster.turbine.v1.FiguresOuterClass.BreakerState;
+import muster.turbine.v1.TurbineOuterClass.CommandReport;
+
+/** The application's calls by callee, and its circuit breakers by name. */
+public final class Figures {
+
+	/** Of callees and of breakers. Host names may come from users' input. */
+	private static final int MAX_NAMES = 400;
+
+	private final Map<String, CallStatistics> callees = new ConcurrentHashMap<>();
+
+	private final Set<String> balanced = ConcurrentHashMap.newKeySet();
+
+	private final Map<String, Breaker> breakers = new ConcurrentHashMap<>();
+
+	/** The figures of a service whose calls the balancer reports. */
+	public CallStatistics balanced(String service) {
+		String name = service.toLowerCase(Locale.ROOT);
+		this.balanced.add(name);
+		return this.callees.computeIfAbsent(name, (key) -> new CallStatistics(System::nanoTime));
+	}
+
+	/** The figures of a host that is called with no balancer. */
+	Optional<CallStatistics> direct(String host) {
+		String name = host.toLowerCase(Locale.ROOT);
+		if (this.balanced.contains(name)) {
+			return Optional.empty();
+		}
+		return Optional.ofNullable(this.callees.computeIfAbsent(name,
+				(key) -> (this.callees.size() < MAX_NAMES) ? new CallStatistics(System::nanoTime) : null));
+	}
+
+	CallStatistics addBreaker(String name, Supplier<BreakerState> state) {
+		Breaker breaker = new Breaker(new CallStatistics(System::nanoTime), state);
+		if (this.breakers.size() < MAX_NAMES || this.breakers.containsKey(name)) {
+			this.breakers.put(name, breaker);
+		}
+		return breaker.calls();
+	}
+
+	boolean isEmpty() {
+		return this.callees.isEmpty() && this.breakers.isEmpty();
+	}
+
+	/**
+	 * A breaker that is named after a callee is taken to guard the calls to it, and the
+	 * two are one command.
+	 */
+	Collection<CommandReport> commands() {
+		Map<String, CommandReport> commands = new TreeMap<>();
+		this.callees.forEach((name, calls) -> commands.put(name, calls.report().setName(name).setCallee(name).build()));
+		this.breakers.forEach((name, breaker) -> {
+			CommandReport.Builder report = breaker.calls().report().setName(name);
+			CommandReport calls = commands.get(name);
+			if (calls != null) {
+				report = calls.toBuilder()
+					.setCounts(calls.getCounts().toBuilder().setShortCircuited(report.getCounts().getShortCircuited()));
+			}
+			commands.put(name, report.setState(breaker.state().get()).build());
+		});
+		return commands.values();
+	}
+
+	private record Breaker(CallStatistics calls, Supplier<BreakerState> state) {
+	}
+
+}
