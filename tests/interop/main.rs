@@ -16,5 +16,6 @@ mod key_stores;
 mod locks;
 mod main_job;
 mod spring_stack;
+mod starter;
 mod tracing;
 mod turbine;
