@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Context;
 
-pub(crate) const FILES: [(&str, &str); 5] = [
+const FILES: [(&str, &str); 5] = [
     ("application.yml", include_str!("../sample-config/application.yml")),
     ("storefront.yml", include_str!("../sample-config/storefront.yml")),
     ("shopper.yml", include_str!("../sample-config/shopper.yml")),
@@ -30,4 +30,17 @@ pub(crate) fn unpack(folder: &Path) -> anyhow::Result<()> {
     };
     write_all()
         .with_context(|| format!("cannot write the sample configuration to {}", folder.display()))
+}
+
+/// Commits a few versions of the sample, so that the dashboard has a history to show. The second does not parse.
+pub(crate) fn commit(folder: &Path) -> anyhow::Result<()> {
+    let with_orders =
+        |orders| FILES.map(|(name, text)| (name, if name == "orders.yml" { orders } else { text }));
+    let commits = [
+        ("Open the shop", with_orders("limits:\n  max-items: 3\n").into()),
+        ("Allow larger orders", with_orders("limits:\n  max-items: [5\n").into()),
+        ("Mend the limit on orders", FILES.into()),
+    ];
+    muster_config::seed_repository(folder, &commits)
+        .context("cannot commit the sample configuration")
 }

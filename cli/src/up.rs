@@ -14,10 +14,7 @@ use muster_server_kit::{OwnSettings, Running, Settings, default_data_root, run_p
 use serde_json::{Value, json};
 
 use self::shared::SharedSettings;
-use crate::{
-    demo::{self, Demo},
-    sample_config,
-};
+use crate::{demo::Demo, sample_config};
 
 /// Each server also reads the `MUSTER_*` variables, such as `MUSTER_USER` and `MUSTER_PASSWORD`.
 #[derive(Debug, clap::Args)]
@@ -187,7 +184,7 @@ impl Args {
         }
         muster_config::configure_git(&settings)?;
         if let Some(folder) = sample.as_ref().filter(|_| self.demo) {
-            demo::history::seed(folder).context("cannot commit the sample configuration")?;
+            sample_config::commit(folder)?;
         }
         Ok((muster_config::start(settings).await?, sample))
     }

@@ -46,7 +46,7 @@ mod watch;
 
 pub use check::{Checked, check};
 pub use error::Fault;
-pub use git::configure_git;
+pub use git::{configure_git, seed_repository};
 pub use settings::{
     ConfigSettings, EncryptSettings, Flags, FolderSettings, GitSettings, HttpSettings,
     KeyStoreSettings, RefreshSettings, RsaAlgorithm, RsaSettings, Settings, SourceSettings,

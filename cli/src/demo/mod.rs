@@ -1,6 +1,5 @@
 //! A small shop: a shopper calls the storefront, which calls stock and orders, which calls stock and payments.
 
-pub(crate) mod history;
 mod services;
 
 use std::net::Ipv4Addr;

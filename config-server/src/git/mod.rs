@@ -13,11 +13,13 @@ mod mirror;
 mod options;
 mod remote;
 mod repository;
+mod seed;
 mod settings;
 mod throttle;
 mod transport;
 
 pub use options::configure_git;
+pub use seed::seed_repository;
 
 pub(crate) use self::{
     commit::CommitTree,
