@@ -51,6 +51,7 @@ mod http_error;
 pub mod instance;
 pub mod key_store;
 mod process;
+mod replies;
 mod running;
 mod server;
 mod settings;
@@ -62,6 +63,7 @@ pub use data_dir::default_data_root;
 pub use encoded::{Encoded, GrpcMethods, GrpcReply, Handwritten};
 pub use http_error::HttpError;
 pub use process::{run_main, run_process};
+pub use replies::{Replies, until_stopping};
 pub use running::Running;
 pub use server::Server;
 pub use settings::{

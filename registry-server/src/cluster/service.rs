@@ -10,15 +10,12 @@ use muster_proto::cluster::{
     peer_server,
 };
 use muster_proto::registry::{MarkRefreshRequest, MarkRefreshResponse};
-use muster_server_kit::{Caller, Grant};
+use muster_server_kit::{Caller, Grant, Replies, until_stopping};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Cluster, sessions};
-use crate::{
-    model::wire,
-    rpc::{Replies, Reply, until_stopping},
-};
+use crate::{model::wire, rpc::Reply};
 
 pub(super) struct Service(pub(super) Arc<Cluster>);
 

@@ -14,11 +14,11 @@ use muster_proto::events::{
     relay_server::{self, RelayServer},
 };
 use muster_sdk::events::{CloudEvent, Event, Refresh};
-use muster_server_kit::{Caller, Server};
+use muster_server_kit::{Caller, Replies, Server, until_stopping};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Events, hub::Feed, invalid, subscriber::Filter};
-use crate::rpc::{Replies, Reply, split, until_stopping, write_nodes};
+use crate::rpc::{Reply, split, write_nodes};
 
 type Deliveries = Replies<proto::Delivery>;
 

@@ -14,7 +14,7 @@ use muster_proto::registry::{
     RegisterRequest, RegisterResponse, RenewRequest, RenewResponse, ServiceSummary, WatchRequest,
     WatchResponse, edit_request::Weight, registry_server,
 };
-use muster_server_kit::{Caller, Grant, Handwritten, Server};
+use muster_server_kit::{Caller, Grant, Handwritten, Replies, Server, until_stopping};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Streaming};
 
@@ -23,7 +23,7 @@ use crate::{
     edge::{Api, Edge, Permit},
     eureka::claimed_vips,
     model::{Edit, InstanceKey, Listing, Registration, Rejection, Status, wire},
-    rpc::{Replies, Reply, split, until_stopping},
+    rpc::{Reply, split},
 };
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(90);

@@ -117,7 +117,7 @@ async fn stopping_tells_streams_to_move_and_withdraws_nothing() -> Result<()> {
     for end in [stream.end().await?, watch.end().await?] {
         assert_eq!(
             (end.code(), end.message()),
-            (Code::Unavailable, "this registry node is stopping; try another")
+            (Code::Unavailable, "this server is stopping; try another")
         );
     }
     server.restart().await?;

@@ -8,10 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use futures_util::{
-    FutureExt, StreamExt,
-    stream::{self, BoxStream},
-};
+use futures_util::{FutureExt, StreamExt, stream};
 use muster_proto::{
     ServiceName,
     turbine::{
@@ -19,7 +16,9 @@ use muster_proto::{
         turbine_server::{SERVICE_NAME, Turbine, TurbineServer},
     },
 };
-use muster_server_kit::{Caller, Grant, GrpcMethods, GrpcReply, Handwritten, Server};
+use muster_server_kit::{
+    Caller, Grant, GrpcMethods, GrpcReply, Handwritten, Replies, Server, until_stopping,
+};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, body::Body, server::Grpc};
@@ -31,7 +30,6 @@ use self::{
 use crate::{hub::Hub, view::Selection};
 
 type Reply<T> = Result<Response<T>, Status>;
-type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 pub(crate) fn mount(server: &mut Server, hub: &Arc<Hub>) {
     server.grpc(Handwritten(Arc::new(Service { hub: hub.clone(), stopping: server.stopping() })));
@@ -43,15 +41,6 @@ struct Service {
 }
 
 impl Service {
-    fn until_stopping<T: Send + 'static>(&self, replies: Replies<T>) -> Response<Replies<T>> {
-        let stopping = self.stopping.clone();
-        let last = stream::once(async move { stopping.is_cancelled() })
-            .filter(|stopping| std::future::ready(*stopping))
-            .map(|_| Err(Status::unavailable("the aggregator is stopping")));
-        let replies = replies.take_until(self.stopping.clone().cancelled_owned());
-        Response::new(replies.chain(last).boxed())
-    }
-
     async fn take_reports(
         self: Arc<Self>,
         request: Request<Streaming<Trimmed>>,
@@ -67,7 +56,7 @@ impl Service {
             let ending = ending.unwrap_or_else(|error| Err(Status::internal(error.to_string())));
             ending.err().map(Err)
         });
-        Ok(self.until_stopping(failure.boxed()))
+        Ok(until_stopping(failure, &self.stopping))
     }
 }
 
@@ -129,7 +118,7 @@ impl Turbine for Service {
                 }
             }
         });
-        Ok(self.until_stopping(views.boxed()))
+        Ok(until_stopping(views, &self.stopping))
     }
 
     async fn get_history(&self, request: Request<GetHistoryRequest>) -> Reply<History> {
