@@ -155,7 +155,8 @@ impl ConfigInsight for Insight {
         let deadline = async { _ = timeout(wait, self.0.stopping.cancelled()).await };
         let [service, id] =
             [service.as_str(), instance.as_str()].map(|it| Some(it).filter(|it| !it.is_empty()));
-        let instances = refresher.refresh(service, id, deadline).await.map_err(|reason| {
+        let instances = refresher.refresh(service, id, deadline).await.map_err(|cause| {
+            let reason = cause.message();
             Status::unavailable(format!("the config server cannot follow the registry: {reason}"))
         })?;
         Ok(Response::new(proto::RefreshSpringResponse { instances }))

@@ -115,7 +115,10 @@ impl Refresher {
                 instance.set_state(RefreshState::Unknown);
             }
         }
-        (instances, fleet.registry.clone().and_then(Result::err))
+        (
+            instances,
+            fleet.registry.clone().and_then(Result::err).map(|cause| cause.message().into()),
+        )
     }
 
     /// Refreshes one instance, one service or all, and reports on each instance once none is pending or `deadline` has
@@ -125,7 +128,7 @@ impl Refresher {
         service: Option<&str>,
         id: Option<&str>,
         deadline: impl Future<Output = ()>,
-    ) -> Result<Vec<SpringInstance>, String> {
+    ) -> Result<Vec<SpringInstance>, tonic::Status> {
         self.needed.notify_one();
         while self.fleet.lock().registry.clone().transpose()?.is_none() {
             sleep(TICK).await;

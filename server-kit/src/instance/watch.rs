@@ -48,7 +48,7 @@ pub enum FleetEvent {
     /// Every service has been reported as it is now.
     CaughtUp,
     /// No node answers, or none allows the watch, for this reason. The watch goes on trying.
-    Lost(String),
+    Lost(Status),
 }
 
 /// A watch of every service that the server may discover, which moves to another node when one fails.
@@ -78,7 +78,7 @@ impl FleetWatch {
                 if !std::mem::replace(&mut self.lost, true) {
                     tracing::warn!(reason = failure.message(), "cannot follow the registry");
                 }
-                report(FleetEvent::Lost(failure.message().to_owned()));
+                report(FleetEvent::Lost(failure));
             }
         }
     }

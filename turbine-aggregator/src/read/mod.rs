@@ -81,7 +81,7 @@ impl Readers {
                 listed.iter().for_each(|listing| self.register(&service, listing));
             }
             FleetEvent::CaughtUp => self.hub.set_registry_problem(String::new()),
-            FleetEvent::Lost(reason) => self.hub.set_registry_problem(reason),
+            FleetEvent::Lost(cause) => self.hub.set_registry_problem(cause.message().into()),
         }
     }
 

@@ -24,7 +24,7 @@ pub(super) struct Fleet {
     services: BTreeMap<String, Service>,
     at_once: usize,
     /// `None` until the registry first answers or fails to, and then why it cannot be followed.
-    pub(super) registry: Option<Result<(), String>>,
+    pub(super) registry: Option<Result<(), tonic::Status>>,
 }
 
 #[derive(Debug, Default)]
@@ -67,7 +67,7 @@ impl Fleet {
 
     /// Whether it is up to date with the registry.
     pub(super) fn is_current(&self) -> bool {
-        self.registry == Some(Ok(()))
+        matches!(self.registry, Some(Ok(())))
     }
 
     pub(super) fn has(&self, service: &str) -> bool {
