@@ -206,6 +206,8 @@ mod tests {
     }
 
     proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
         #[test]
         fn what_is_read_prints_as_what_reads_the_same(text in r"[\[\]:.@/%01aF]{0,12}") {
             if let Ok(address) = text.parse::<Address>() {

@@ -294,9 +294,14 @@ async fn a_hung_backend_leaves_descriptors_for_the_other_routes() -> Result<()> 
         }
     }
     until_answers(&gateway, "/well", 200).await?;
-    let descriptors = gateway.descriptors()?;
-    ensure!(descriptors < 200, "it has {descriptors} descriptors");
-    Ok(())
+    eventually("the refused requests' connections to close", async || {
+        // A refusal may have come after the wait above.
+        waiting.retain(|socket| socket.try_read(&mut [0; 12]).is_err());
+        let descriptors = gateway.descriptors()?;
+        ensure!(descriptors < 200, "it has {descriptors} descriptors");
+        Ok(())
+    })
+    .await
 }
 
 #[tokio::test]

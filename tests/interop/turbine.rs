@@ -62,20 +62,6 @@ async fn every_kind_of_application_adds_up_and_both_dashboards_draw_it() -> Resu
     let dashboard = Launch::muster("muster-dashboard")?.args(["--registry", &registry.url()]);
     let dashboard = dashboard.start().await?;
 
-    let mut natives = Vec::new();
-    for (successes, failures) in [(12, 0), (6, 2)] {
-        let native = application("native", &registry.url()).connect().await?;
-        let breaker = native.breaker_with(Breaker::builder("rank").window(WINDOW))?;
-        for call in 0..successes + failures {
-            _ = breaker
-                .call(async {
-                    if call < successes { Ok(()) } else { Err(anyhow::anyhow!("failed")) }
-                })
-                .await;
-        }
-        natives.push(native);
-    }
-
     legacy.ready().await?;
     eventually("the Hoxton application to find itself", async || {
         ensure!(legacy.get_json("/instances/legacy").await? != json!([]));
@@ -92,6 +78,20 @@ async fn every_kind_of_application_adds_up_and_both_dashboards_draw_it() -> Resu
     until(&turbine, "an idle Resilience4j breaker", |view| calls(view, "modern") == Some((0, 0)))
         .await?;
     first_call_settled.await;
+    // Only now, or the JVMs' start would use up the window.
+    let mut natives = Vec::new();
+    for (successes, failures) in [(12, 0), (6, 2)] {
+        let native = application("native", &registry.url()).connect().await?;
+        let breaker = native.breaker_with(Breaker::builder("rank").window(WINDOW))?;
+        for call in 0..successes + failures {
+            _ = breaker
+                .call(async {
+                    if call < successes { Ok(()) } else { Err(anyhow::anyhow!("failed")) }
+                })
+                .await;
+        }
+        natives.push(native);
+    }
     let before =
         calls(&until(&turbine, "a view", |_| true).await?, "legacy").context("no command")?.0;
     ensure!(before <= 1, "one call was counted {before} times");

@@ -11,6 +11,7 @@ use crate::{
     KIB, MIB,
     caps::Capped,
     requests::{call_padded, open, padded, post},
+    trial::MAX_TIME,
 };
 
 /// A config server, with the folder that it serves.
@@ -54,7 +55,7 @@ limits! {
         let deep = (0..rest / EACH).map(|key| format!("k{key:04}{}=x\n", ".a".repeat(199)));
         let last = format!("z=x{}", "x".repeat(rest % EACH));
         save(config, "shop.properties", &String::from_iter(deep.chain([last])))?;
-        let view = config.get_text("/shop-default.yml").await?;
+        let view = text_of(config.get("/shop-default.yml").timeout(MAX_TIME)).await?;
         ensure!(view.len() == bytes, "it has {} bytes", view.len());
         Ok(())
     };
@@ -148,7 +149,7 @@ pub(crate) fn list(count: usize) -> String {
 
 /// Reads an environment or a view, which must hold the key `found`.
 pub(crate) async fn read(config: &Server, path: &str) -> Result<()> {
-    let text = config.get_text(path).await?;
+    let text = text_of(config.get(path).timeout(MAX_TIME)).await?;
     ensure!(text.contains("found"), "{text:.300}");
     Ok(())
 }

@@ -1,12 +1,16 @@
 //! One limit's trial, under caps on memory and time.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use muster_harness::{PATIENCE, eventually};
+use muster_harness::eventually;
 use tokio::time::timeout;
 
 use crate::{MIB, caps::Subject};
+
+/// The longest that an attempt may take. A debug build needs over 10 s for some, and several times that on a busy machine.
+pub(crate) const MAX_TIME: Duration =
+    Duration::from_secs(if cfg!(debug_assertions) { 300 } else { 60 });
 
 /// Two sizes with a limit between them. They are neighbours, unless the limit counts what a client cannot control.
 pub(crate) struct Sides {
@@ -44,7 +48,7 @@ pub(crate) async fn capped<T>(
     work: impl Future<Output = T>,
 ) -> Result<T> {
     let began = Instant::now();
-    let outcome = timeout(PATIENCE, work).await;
+    let outcome = timeout(MAX_TIME, work).await;
     let peak = subject.peak_resident().with_context(|| format!("it died at {size}"))?;
     println!("{size}: {:.0?}, with a peak of {} MiB", began.elapsed(), peak / MIB);
     ensure!(peak <= subject.max_resident(), "it took {} MiB at {size}", peak / MIB);

@@ -37,8 +37,13 @@ async fn shows_what_applications_report_and_exits_by_what_is_open() -> Result<()
         tokio::time::sleep(Duration::from_millis(2)).await;
         permit.finish(Outcome::Success);
     }
-    let table = shows("breakers shop", 0, &[" CLOSED", " CLOSED"]).await?;
-    assert!(table[1].starts_with("shop mail 1 ") && table[2].starts_with("shop stock 2 "));
+    // The two applications report in their own time.
+    let table = eventually("both reports to be merged", async || {
+        let table = shows("breakers shop", 0, &[" CLOSED", " CLOSED"]).await?;
+        ensure!(table[2].starts_with("shop stock 2 "), "{table:#?}");
+        Ok(table)
+    });
+    assert!(table.await?[1].starts_with("shop mail 1 "));
     shows("breakers --open", 0, &[]).await?;
 
     breakers[1].set_mode(Mode::ForcedOpen);

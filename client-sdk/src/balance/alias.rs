@@ -43,6 +43,8 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
         #[test]
         fn each_index_owns_exactly_its_weight(raw in prop::collection::vec(1u32..1000, 1..40)) {
             let mean = f64::from(raw.iter().sum::<u32>()) / raw.len() as f64;

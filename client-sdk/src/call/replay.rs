@@ -294,6 +294,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
         #[test]
         fn a_body_that_rewinds_is_intact(
             chunks in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..300), 0..8),

@@ -87,11 +87,12 @@ impl WatcherEntry {
 
     pub(crate) fn rejected(&self, version: &str, reason: &str) {
         let (version, reason) = (truncate(version), truncate(reason));
-        self.watchers.metrics.rejections.inc();
         self.update(|(selector, watcher)| {
             tracing::warn!(%selector, instance = watcher.instance, version, reason, "an instance rejected its configuration");
             watcher.rejection = Some(Rejection { version, reason });
         });
+        // Last, so that whoever sees the count rise finds the rejection listed.
+        self.watchers.metrics.rejections.inc();
     }
 
     fn update(&self, change: impl FnOnce(&mut (Selector, Watcher))) {

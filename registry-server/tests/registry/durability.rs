@@ -127,10 +127,10 @@ async fn a_full_disk_refuses_the_edit_and_keeps_what_was_there() -> Result<()> {
     saved(&server, "the-one").await?;
     let file =
         fs::read_dir(server.dir().join("edits"))?.next().expect("the edit has a file")?.path();
-    let trial = file.with_file_name("trial");
-    for file in [file, trial] {
-        std::os::unix::fs::symlink("/dev/full", file.with_extension("unfinished"))?;
-    }
+    std::os::unix::fs::symlink("/dev/full", file.with_extension("unfinished"))?;
+    // The node's trial writes fail too, for as long as a folder is in their way.
+    let obstacle = file.with_file_name("trial.unfinished");
+    fs::create_dir(&obstacle)?;
 
     let edit = EditRequest { weight: Some(Weight::SetWeight(9)), ..EditRequest::default() };
     let refusal = client.edit("the-one", edit).await.unwrap_err();
@@ -140,7 +140,7 @@ async fn a_full_disk_refuses_the_edit_and_keeps_what_was_there() -> Result<()> {
     );
     assert!(is_edited(&client.listed("the-one").await?));
     assert_eq!(server.metric("muster_registry_storage_failing").await?, 1);
-    // A write that fails removes its link, which frees the disk.
+    fs::remove_dir(obstacle)?;
     eventually("the failure to clear with no further edit", async || {
         ensure!(server.metric("muster_registry_storage_failing").await? == 0);
         Ok(())

@@ -1,8 +1,8 @@
 //! ZooKeeper, alone and as an ensemble.
 
 use anyhow::{Context, Result, ensure};
-use muster_harness::{PATIENCE, eventually, stores::ZooKeeper};
-use tokio::time::{sleep, timeout};
+use muster_harness::{PATIENCE, eventually, eventually_within, stores::ZooKeeper};
+use tokio::time::timeout;
 
 use super::{SHORT_LEASE, Store, assert_held, java, promises};
 
@@ -59,9 +59,12 @@ async fn an_ensemble_keeps_a_lock_when_its_leader_dies_and_not_without_a_quorum(
     ensure!(timeout(PATIENCE, candidate.elected()).await? > token);
 
     leader(&mut servers).await?.process.kill()?;
-    sleep(2 * SHORT_LEASE).await;
-    ensure!(candidate.leading().is_none(), "it leads without a quorum");
-    Ok(())
+    // It has one lease, from a renewal that the last server may still confirm as the leader dies.
+    eventually_within(4 * SHORT_LEASE, "it to stop leading", async || {
+        ensure!(candidate.leading().is_none(), "it leads without a quorum");
+        Ok(())
+    })
+    .await
 }
 
 async fn leader(servers: &mut [ZooKeeper]) -> Result<&mut ZooKeeper> {

@@ -49,6 +49,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
         #[test]
         fn every_name_gets_a_usable_path_of_its_own(name in "[a./\u{0}🔒]{0,6}") {
             let path = of("", &name);

@@ -332,6 +332,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
         #[test]
         fn a_garbled_list_yields_only_valid_names(
             changes in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..6),

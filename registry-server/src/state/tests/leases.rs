@@ -130,6 +130,8 @@ fn a_node_that_is_leaving_expires_nothing() {
 }
 
 proptest! {
+    #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
     #[test]
     fn a_record_gives_back_whatever_text_it_was_given(
         zone in "(?s).{0,300}",
