@@ -260,7 +260,9 @@
               <dependencyReducedPomLocation>${project.build.directory}/pom.xml</dependencyReducedPomLocation>
               <artifactSet>
                 <includes>
-                  <include>com.google.*:*</include>
+                  <include>com.google.code.gson:*</include>
+                  <include>com.google.guava:*</include>
+                  <include>com.google.protobuf:*</include>
                   <include>io.grpc:*</include>
                   <include>io.perfmark:*</include>
                 </includes>
@@ -277,6 +279,7 @@
                     <exclude>META-INF/services/*BlockHound*</exclude>
                     <exclude>META-INF/versions/**</exclude>
                     <exclude>**/*.proto</exclude>
+                    <exclude>**/*.proto.bin</exclude>
                   </excludes>
                 </filter>
               </filters>
@@ -343,6 +346,9 @@
           <consoleOutput>true</consoleOutput>
           <sourceDirectories>
             <sourceDirectory>src</sourceDirectory>
+            <!-- The Java of the tests and benchmarks has no build of its own that lints. -->
+            <sourceDirectory>${project.basedir}/../bench</sourceDirectory>
+            <sourceDirectory>${project.basedir}/../tests/interop</sourceDirectory>
           </sourceDirectories>
         </configuration>
         <dependencies>

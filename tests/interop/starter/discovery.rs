@@ -130,7 +130,7 @@ async fn every_client_balances_and_fails_over(
             1,
             "{client}"
         );
-        // An instance that comes back into service is no longer skipped.
+        // A redirect that leads nowhere gets an instance skipped, until it comes back into service.
         for backend in [&near, &heavy] {
             drain(&registry, backend.port, 50).await?;
             let status = Some(Status::Unspecified.into());
@@ -194,12 +194,13 @@ async fn a_servlet_application_joins_the_fleet(module: &str) -> Result<()> {
     }
 
     // The last list outlives the registry, and one that has lost its data.
-    registry.kill()?;
+    registry.stop().await?;
     registry.wipe_dir()?;
     call(&front.url(), "feign", "shop", "with no registry").await?;
     registry.restart().await?;
     listed(&registry, "front", &front, Status::Up).await?;
     call(&front.url(), "feign", "shop", "with an empty registry").await?;
+    ensure!(!front.log().contains("not gRPC"), "it took a stopping registry for Eureka");
 
     register(&registry, backend.port, "b").await?;
     assert_eq!(front.get_json("/eureka/shop").await?, serde_json::json!([backend.port]));

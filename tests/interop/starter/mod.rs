@@ -129,3 +129,31 @@ async fn has(app: &Server, setting: &str, value: impl Into<serde_json::Value>) -
     })
     .await
 }
+
+#[test]
+fn the_jar_has_no_class_that_could_clash_with_an_applications_own() -> Result<()> {
+    let name = concat!("muster-spring-boot-starter-", env!("CARGO_PKG_VERSION"), ".jar");
+    let libraries = muster_harness::installed(&format!("starter/{REACTIVE4}/target/lib"))?;
+    let listing = std::process::Command::new("jar").arg("tf").arg(libraries.join(name)).output()?;
+    let listing = String::from_utf8(listing.stdout)?;
+    ensure!(listing.contains("muster/shaded/io/grpc/Status.class"), "gRPC is not inside");
+    let own = ["muster/spring/", "muster/shaded/", "META-INF/"];
+    let is_shared = |entry: &&str| {
+        let service = entry.strip_prefix("META-INF/services/");
+        !own.iter().any(|it| entry.starts_with(it))
+            || service.is_some_and(|it| !it.starts_with("muster."))
+    };
+    let shared: Vec<_> =
+        listing.lines().filter(|it| !it.ends_with('/')).filter(is_shared).collect();
+    assert_eq!(shared, [""; 0]);
+    for library in std::fs::read_dir(libraries)? {
+        let name = library?.file_name().to_string_lossy().into_owned();
+        ensure!(
+            !["grpc", "protobuf", "guava", "eureka", "config-client"]
+                .iter()
+                .any(|it| name.contains(it)),
+            "it brings {name}"
+        );
+    }
+    Ok(())
+}

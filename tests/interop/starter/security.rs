@@ -63,3 +63,15 @@ async fn it_shows_its_certificate_and_the_passwords_that_the_application_has() -
     ensure!(!(health + &shop.log()).contains("ss%20word"), "it shows a password");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_wrong_password_is_named_as_such_and_stops_nothing() -> Result<()> {
+    let registry = Launch::muster("muster-registry")?.env("MUSTER_USER", "shop");
+    let registry = registry.env("MUSTER_PASSWORD", "right").start().await?;
+    let url = registry.url().replace("://", "://shop:hunter2@");
+    let front = app(REACTIVE4, "front", &url)?.start().await?;
+    let warning = front.logged("No server takes the registration stream").await?;
+    ensure!(warning.contains("credentials") || warning.contains("password"), "{warning}");
+    ensure!(!front.log().contains("not gRPC") && !front.log().contains("hunter2"));
+    sees(&front, "shop", &[]).await
+}

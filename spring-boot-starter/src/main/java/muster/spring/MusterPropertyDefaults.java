@@ -28,6 +28,11 @@ final class MusterPropertyDefaults implements ApplicationContextInitializer<Conf
 			// would then watch them all.
 			values.put("spring.cloud.discovery.client.health-indicator.use-services-query", "false");
 			environment.getPropertySources().addFirst(new MapPropertySource("muster", values));
+			// Reactor Netty waits 2 s for work that might still come, and after a drain
+			// none does.
+			environment.getPropertySources()
+				.addLast(new MapPropertySource("musterDefaults",
+						Map.of("spring.reactor.netty.shutdown-quiet-period", "100ms")));
 		}
 	}
 

@@ -9,6 +9,7 @@ import java.util.stream.Collectors;
 
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
+import org.jspecify.annotations.Nullable;
 
 import org.springframework.cloud.context.environment.EnvironmentChangeEvent;
 import org.springframework.cloud.context.scope.refresh.RefreshScope;
@@ -40,11 +41,12 @@ final class Reloader {
 
 	private final Consumer<ConfigurableApplicationContext> loader;
 
-	private final ConfigurableEnvironment start;
-
 	private final Supplier<Bindings> bindings;
 
 	private final Set<String> leftBehind = new HashSet<>();
+
+	/** The values from before the first change. */
+	private @Nullable ConfigurableEnvironment start;
 
 	private Set<String> lastPushedSources = Set.of();
 
@@ -59,7 +61,6 @@ final class Reloader {
 		this.context = context;
 		this.scope = scope;
 		this.loader = loader;
-		this.start = Sources.copy(context.getEnvironment());
 		this.bindings = SingletonSupplier.of(() -> new Bindings(context));
 	}
 
@@ -138,6 +139,9 @@ final class Reloader {
 		ConfigurableEnvironment running = Sources.copy(this.context.getEnvironment());
 		Set<String> changed = Sources.changedKeys(running, candidate);
 		Bindings beans = this.bindings.get();
+		if (this.start == null) {
+			this.start = running;
+		}
 		if (changed.isEmpty() && !always) {
 			Sources.assign(this.context.getEnvironment(), candidate);
 			return changed;
@@ -159,15 +163,20 @@ final class Reloader {
 			}
 			Set<String> stuck = beans.leftBehind(candidate, running, changed);
 			this.leftBehind.addAll(stuck);
+			findRestartKeys(running);
 			throw stuck.isEmpty() ? rejection : new RejectedChangeException(
 					rejection.getMessage() + ", and only a restart takes back " + stuck, null);
 		}
-		Set<String> keys = beans.fixedKeys(this.start, candidate);
+		findRestartKeys(candidate);
+		logger.info("Applied the configuration's changes to " + changed
+				+ (this.restartKeys.isEmpty() ? "" : ". These take effect only at a restart: " + this.restartKeys));
+		return changed;
+	}
+
+	private void findRestartKeys(ConfigurableEnvironment now) {
+		Set<String> keys = this.bindings.get().fixedKeys(this.start, now);
 		keys.addAll(this.leftBehind);
 		this.restartKeys = List.copyOf(keys);
-		logger.info("Applied the configuration's changes to " + changed
-				+ (keys.isEmpty() ? "" : ". These take effect only at a restart: " + keys));
-		return changed;
 	}
 
 	private void activate(ConfigurableEnvironment values, Set<String> changed) {

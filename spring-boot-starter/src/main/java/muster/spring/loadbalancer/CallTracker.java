@@ -3,6 +3,8 @@ package muster.spring.loadbalancer;
 import muster.spring.discovery.Roster;
 import muster.spring.metrics.CallStatistics;
 import muster.spring.metrics.Outcome;
+import muster.spring.net.EventLoop;
+import org.jspecify.annotations.Nullable;
 
 import org.springframework.cloud.client.ServiceInstance;
 import org.springframework.cloud.client.loadbalancer.CompletionContext;
@@ -24,7 +26,21 @@ final class CallTracker implements LoadBalancerLifecycle<Object, Object, Service
 
 	private final CallStatistics statistics;
 
-	CallTracker(Roster roster, CallStatistics statistics) {
+	/**
+	 * A killed instance shows first by a broken connection. Others break too, so it is
+	 * skipped only if it refuses a new one.
+	 */
+	private final Runnable checkSuspect;
+
+	private volatile @Nullable ServiceInstance suspect;
+
+	CallTracker(Roster roster, CallStatistics statistics, EventLoop loop) {
+		this.checkSuspect = loop.coalescing(() -> {
+			ServiceInstance instance = this.suspect;
+			if (ConnectionRefused.refuses(instance.getHost(), instance.getPort())) {
+				roster.skip(instance);
+			}
+		});
 		this.roster = roster;
 		this.statistics = statistics;
 	}
@@ -57,11 +73,15 @@ final class CallTracker implements LoadBalancerLifecycle<Object, Object, Service
 		this.roster.callEnded(picked.getServer(), failure == null);
 		// Only the failure of an HTTP request says anything of the instance. Other code
 		// may have done much else.
-		if (failure != null && context instanceof RequestDataContext http && ConnectionRefused.isOfConnection(failure)
+		if (failure != null && context instanceof RequestDataContext http && ConnectionRefused.couldNotConnect(failure)
 				&& this.roster.skip(picked.getServer())
 				&& ConnectionRefused.mark(failure, picked.getServer(), http.method().name())) {
 			// The next attempt is the one that counts.
 			return;
+		}
+		if (failure != null && ConnectionRefused.connectionBroke(failure)) {
+			this.suspect = picked.getServer();
+			this.checkSuspect.run();
 		}
 		long started = (context instanceof TimedRequestContext timed) ? timed.getRequestStartTime() : 0;
 		this.statistics.record(outcome(call), (started != 0) ? System.nanoTime() - started : -1);

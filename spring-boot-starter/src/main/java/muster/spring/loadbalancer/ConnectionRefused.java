@@ -57,10 +57,13 @@ final class ConnectionRefused extends Exception {
 		return unsent;
 	}
 
-	/** Whether the instance is gone or going, as opposed to slow. */
-	static boolean isOfConnection(Throwable failure) {
-		return causes(failure).anyMatch(ConnectionRefused::isOfConnecting)
-				|| (causes(failure).anyMatch(IOException.class::isInstance) && !isTimeout(failure));
+	static boolean couldNotConnect(Throwable failure) {
+		return causes(failure).anyMatch(ConnectionRefused::isOfConnecting);
+	}
+
+	/** Whether a connection broke. In a gateway it may have been the client's. */
+	static boolean connectionBroke(Throwable failure) {
+		return causes(failure).anyMatch(IOException.class::isInstance) && !isTimeout(failure);
 	}
 
 	static boolean isTimeout(Throwable failure) {
@@ -96,8 +99,13 @@ final class ConnectionRefused extends Exception {
 	 * request and redirected to a host that did.
 	 */
 	private boolean stillRefuses() {
+		return refuses(this.host, this.port);
+	}
+
+	/** Tries to connect, which may block briefly. */
+	static boolean refuses(String host, int port) {
 		try (Socket socket = new Socket()) {
-			socket.connect(new InetSocketAddress(this.host, this.port), CHECK_MILLIS);
+			socket.connect(new InetSocketAddress(host, port), CHECK_MILLIS);
 			return false;
 		}
 		catch (IOException ex) {

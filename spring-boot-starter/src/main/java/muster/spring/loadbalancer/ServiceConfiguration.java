@@ -4,6 +4,7 @@ import java.util.Optional;
 
 import muster.spring.discovery.RegistryClient;
 import muster.spring.metrics.Figures;
+import muster.spring.net.EventLoop;
 
 import org.springframework.beans.factory.ObjectProvider;
 import org.springframework.beans.factory.config.BeanPostProcessor;
@@ -60,9 +61,9 @@ class ServiceConfiguration {
 	}
 
 	@Bean
-	CallTracker musterCallTracker(Environment environment, RegistryClient registry, Figures figures) {
+	CallTracker musterCallTracker(Environment environment, RegistryClient registry, Figures figures, EventLoop loop) {
 		String service = LoadBalancerClientFactory.getName(environment);
-		return new CallTracker(registry.watch().follow(service), figures.balanced(service));
+		return new CallTracker(registry.watch().follow(service), figures.balanced(service), loop);
 	}
 
 	private static final class NoCache extends NoOpCacheManager implements LoadBalancerCacheManager {

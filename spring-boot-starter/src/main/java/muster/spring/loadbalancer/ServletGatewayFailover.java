@@ -51,7 +51,7 @@ final class ServletGatewayFailover implements ProxyExchange {
 
 	private Optional<ServiceInstance> another(ProxyExchange.Request request, RuntimeException failure, int attempt) {
 		return this.watch.instanceAt(request.getUri())
-			.filter((instance) -> ConnectionRefused.isOfConnection(failure)
+			.filter((instance) -> ConnectionRefused.couldNotConnect(failure)
 					&& this.watch.follow(instance.getServiceId()).skip(instance))
 			.filter((instance) -> ConnectionRefused.mark(failure, instance, request.getMethod().name())
 					&& ConnectionRefused.allowsFailover(failure, attempt))

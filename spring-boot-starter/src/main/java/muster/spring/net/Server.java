@@ -9,6 +9,7 @@ import java.util.Base64;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
+import java.util.Set;
 import java.util.TreeMap;
 import java.util.concurrent.TimeUnit;
 import java.util.regex.Matcher;
@@ -26,6 +27,8 @@ import io.grpc.InsecureChannelCredentials;
 import io.grpc.ManagedChannel;
 import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
+import io.grpc.Status;
+import io.grpc.StatusRuntimeException;
 import io.grpc.TlsChannelCredentials;
 import io.grpc.protobuf.lite.ProtoLiteUtils;
 import io.grpc.stub.ClientCalls;
@@ -55,6 +58,12 @@ public final class Server {
 		.setType(MethodDescriptor.MethodType.UNARY)
 		.setFullMethodName("grpc.health.v1.Health/Check")
 		.build();
+
+	private static final Metadata.Key<String> CONTENT_TYPE = Metadata.Key.of("content-type",
+			Metadata.ASCII_STRING_MARSHALLER);
+
+	private static final Set<Status.Code> REFUSALS = Set.of(Status.Code.UNAUTHENTICATED, Status.Code.PERMISSION_DENIED,
+			Status.Code.RESOURCE_EXHAUSTED);
 
 	private static final int PROBE_MILLIS = 3000;
 
@@ -209,6 +218,12 @@ public final class Server {
 					CallOptions.DEFAULT.withDeadlineAfter(PROBE_MILLIS, TimeUnit.MILLISECONDS),
 					Empty.getDefaultInstance());
 			return true;
+		}
+		catch (StatusRuntimeException ex) {
+			// Wrong credentials are refused in gRPC's own format. A proxy may use that
+			// too, but for other codes.
+			String type = (ex.getTrailers() != null) ? ex.getTrailers().get(CONTENT_TYPE) : null;
+			return type != null && type.startsWith("application/grpc") && REFUSALS.contains(ex.getStatus().getCode());
 		}
 		catch (RuntimeException ex) {
 			return false;

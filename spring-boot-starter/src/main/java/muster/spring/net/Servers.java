@@ -93,7 +93,7 @@ public final class Servers implements AutoCloseable {
 	CompletableFuture<Void> probe(EventLoop loop) {
 		if (this.probe == null || this.probe.isDone()) {
 			long before = this.accepted;
-			this.probe = CompletableFuture.supplyAsync(this::look, loop::offload).thenAcceptAsync((seen) -> {
+			this.probe = CompletableFuture.supplyAsync(this::lookTwice, loop::offload).thenAcceptAsync((seen) -> {
 				// Spring's own client rides out an outage of its server.
 				if (before == this.accepted && (seen != Mode.UNREACHABLE || this.mode != Mode.FALLBACK)) {
 					enter(seen);
@@ -101,6 +101,14 @@ public final class Servers implements AutoCloseable {
 			}, loop);
 		}
 		return this.probe;
+	}
+
+	/**
+	 * A server that stops between the two questions seems to lack gRPC, but only once.
+	 */
+	private Mode lookTwice() {
+		Mode seen = look();
+		return (seen == Mode.FALLBACK) ? look() : seen;
 	}
 
 	private Mode look() {

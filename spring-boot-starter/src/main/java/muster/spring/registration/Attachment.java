@@ -41,6 +41,12 @@ final class Attachment extends ReconnectingStream<AttachRequest, AttachResponse>
 
 	Attachment(EventLoop loop, Servers servers) {
 		super("registration", RegistryGrpc::getAttachMethod, loop, servers);
+		// The first use of a message is slow, and would come between readiness and the
+		// first call.
+		loop.offload(() -> AttachRequest.newBuilder()
+			.setRegister(Registration.newBuilder().setInstance(Instance.newBuilder().putMetadata("", "")))
+			.build()
+			.toByteArray());
 	}
 
 	void register(Instance next) {
