@@ -104,7 +104,8 @@ fn quiet(launch: Launch) -> Launch {
     launch.env("RUST_LOG", "warn")
 }
 
-async fn start(launch: Launch) -> Result<Server> {
+/// Starts any server, whose log is not printed when it is dropped.
+pub(crate) async fn start(launch: Launch) -> Result<Server> {
     let mut server = launch.spawn()?;
     server.keep_quiet();
     server.ready().await?;

@@ -6,6 +6,7 @@ mod clients;
 mod cluster;
 mod config;
 mod dashboard;
+mod deploy;
 mod events;
 mod footprint;
 mod gateway;
@@ -44,6 +45,8 @@ pub(crate) enum Suite {
     Config,
     /// The gateway against nginx, Spring Cloud Gateway and a bare hyper proxy
     Gateway,
+    /// Deploys of a Spring service with the starter, against Eureka's and Nacos's clients, and the starter's cost
+    Deploy,
     /// The aggregator against Netflix's Turbine
     Turbine,
     /// A circuit breaker against Resilience4j's
@@ -77,7 +80,7 @@ impl Suite {
 
     /// Whether it cannot leave out its Java peer.
     pub(crate) fn needs_jvm(self) -> bool {
-        matches!(self, Self::Breaker | Self::Locks)
+        matches!(self, Self::Breaker | Self::Deploy | Self::Locks)
     }
 
     pub(crate) async fn run(self, plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
@@ -88,6 +91,7 @@ impl Suite {
             Self::Cluster => cluster::run(plan, reports).await,
             Self::Config => config::run(plan, reports).await,
             Self::Dashboard => dashboard::run(plan, reports).await,
+            Self::Deploy => deploy::run(plan, reports).await,
             Self::Events => events::run(plan, reports).await,
             Self::Footprint => footprint::run(plan, reports).await,
             Self::Gateway => gateway::run(plan, reports).await,
