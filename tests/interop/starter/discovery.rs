@@ -91,12 +91,13 @@ async fn every_client_balances_and_fails_over(
         Backend::start(&registry, "a").await?,
         Backend::start(&registry, "b").await?,
     ];
+    let mut operator = RegistryClient::new(link(&registry.url())?);
+    let weight = Some(Weight::SetWeight(3));
+    operator.edit(EditRequest { key: key(heavy.port), weight, ..Default::default() }).await?;
     let launch =
         app(module, "front", &registry.url())?.arg("--eureka.instance.metadata-map.zone=a");
     let front = launch.args(extra).start().await?;
-    let (url, mut operator) = (front.url(), RegistryClient::new(link(&registry.url())?));
-    let weight = Some(Weight::SetWeight(3));
-    operator.edit(EditRequest { key: key(heavy.port), weight, ..Default::default() }).await?;
+    let url = front.url();
     sees(&front, "shop", &[near.port, heavy.port, far.port]).await?;
 
     for client in clients_of(module) {
