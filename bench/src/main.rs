@@ -27,7 +27,7 @@ use clap::{Parser, ValueEnum};
 use crate::{plan::Plan, report::Report, suites::Suite};
 
 /// Twice what the longest suite takes on two cores.
-const SUITE_LIMIT: Duration = Duration::from_secs(1320);
+const SUITE_LIMIT: Duration = Duration::from_secs(960);
 
 /// Measures Muster and its peers side by side, and prints Markdown tables.
 #[derive(Debug, Parser)]

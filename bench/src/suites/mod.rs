@@ -17,6 +17,7 @@ mod operator;
 mod registry;
 mod scale;
 mod sdk;
+mod starter;
 mod tls;
 mod turbine;
 mod up;
@@ -45,8 +46,10 @@ pub(crate) enum Suite {
     Config,
     /// The gateway against nginx, Spring Cloud Gateway and a bare hyper proxy
     Gateway,
-    /// Deploys of a Spring service with the starter, against Eureka's and Nacos's clients, and the starter's cost
+    /// Deploys of a Spring service with the starter, against Eureka's and Nacos's clients
     Deploy,
+    /// What the starter costs a Spring application, and a commit's way to its beans
+    Starter,
     /// The aggregator against Netflix's Turbine
     Turbine,
     /// A circuit breaker against Resilience4j's
@@ -80,7 +83,7 @@ impl Suite {
 
     /// Whether it cannot leave out its Java peer.
     pub(crate) fn needs_jvm(self) -> bool {
-        matches!(self, Self::Breaker | Self::Deploy | Self::Locks)
+        matches!(self, Self::Breaker | Self::Deploy | Self::Locks | Self::Starter)
     }
 
     pub(crate) async fn run(self, plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
@@ -102,6 +105,7 @@ impl Suite {
             Self::Registry => registry::run(plan, reports).await,
             Self::Scale => scale::run(plan, reports).await,
             Self::Sdk => sdk::run(plan, reports).await,
+            Self::Starter => starter::run(plan, reports).await,
             Self::Tls => tls::run(plan, reports).await,
             Self::Turbine => turbine::run(plan, reports).await,
             Self::Up => up::run(plan, reports).await,

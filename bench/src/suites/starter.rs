@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use muster_harness::{GitRepo, Launch, Server, eventually, spring::Jvm};
 use tokio::time::sleep;
 
-use super::{application, default_zone, ready_at};
+use super::deploy::{application, default_zone, ready_at};
 use crate::{
     plan::{Plan, millis_since},
     report::{Report, Target},
@@ -37,7 +37,7 @@ pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
         [vec![], vec![off.clone(), format!("--bare-channel={}", registry.addr())], vec![off]];
     let (mut start, mut memory, mut apps) =
         ([(); 3].map(|()| Vec::new()), [(); 3].map(|()| Vec::new()), Vec::new());
-    for _ in 0..plan.rounds() {
+    for _ in 0..plan.pick(5, 1) {
         apps.clear();
         for (index, arguments) in variants.iter().enumerate() {
             let began = SystemTime::now();
@@ -83,7 +83,7 @@ pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
         .target(Target::AtMost(500.0));
 
     let (mut calls, burst) = ([(); 3].map(|()| Vec::new()), "/burst?calls=2000");
-    let (warm_up, rounds) = plan.pick((25, 9), (0, 1));
+    let (warm_up, rounds) = plan.pick((40, 21), (0, 1));
     for round in 0..warm_up + rounds {
         for index in [0, 2] {
             calls[index]

@@ -1,7 +1,5 @@
 //! What a deploy and a crash cost the callers of a Spring service, with each discovery client on its defaults.
 
-mod cost;
-
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
@@ -111,20 +109,20 @@ pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
     report
         .figure("From ready to the first call, ms", column(|it| &it.first_call_ms))
         .target(Target::AtMost(100.0));
-    cost::run(plan, reports).await
+    Ok(())
 }
 
-fn default_zone(port: u16) -> String {
+pub(super) fn default_zone(port: u16) -> String {
     format!("--eureka.client.service-url.defaultZone=http://127.0.0.1:{port}/eureka/")
 }
 
-fn application(module: &str, name: &str, jvm: Jvm) -> Result<Launch> {
+pub(super) fn application(module: &str, name: &str, jvm: Jvm) -> Result<Launch> {
     Ok(spring::java_in("deploy_apps", module, jvm)?
         .arg(format!("--spring.application.name={name}")))
 }
 
 /// When the application said that it was ready.
-async fn ready_at(app: &Server) -> Result<SystemTime> {
+pub(super) async fn ready_at(app: &Server) -> Result<SystemTime> {
     let line = app.logged("ready at ").await?;
     let millis = line.rsplit(' ').next().context("the line is empty")?.trim().parse()?;
     Ok(SystemTime::UNIX_EPOCH + Duration::from_millis(millis))
