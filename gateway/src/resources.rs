@@ -34,6 +34,8 @@ pub struct Resources {
     /// Turns a limiter's keys into numbers, so that a long header takes no room.
     pub(crate) hasher: RandomState,
     pub(crate) requests: Family<[(&'static str, String); 2], Counter>,
+    /// Requests that a rate limit counted in this process, because its Redis was away.
+    pub(crate) counted_without_redis: Counter,
     /// Ends the WebSockets, which their connections' tasks no longer own.
     pub(crate) closed: CancellationToken,
 }
@@ -71,6 +73,12 @@ impl Resources {
         };
         let (services, following) = Services::new(name, registry, server.health().clone());
         server.spawn(following);
+        let counted_without_redis = Counter::default();
+        server.metrics().register(
+            "muster_gateway_counted_without_redis",
+            "Requests that a rate limit counted in this process, because its Redis was away",
+            counted_without_redis.clone(),
+        );
         Ok(Self {
             muster: muster.connect().await?,
             tls: common.client_tls.load()?,
@@ -79,6 +87,7 @@ impl Resources {
             waiting: Shares::new(common.limits.max_connections.min(open_file_limit() / 2)),
             hasher: RandomState::new(),
             requests: Family::default(),
+            counted_without_redis,
             closed: CancellationToken::new(),
         })
     }

@@ -8,8 +8,10 @@ use muster_server_kit::{OwnSettings, SpringFile};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 /// The keys that a table is read from.
-const ROUTE_KEYS: [&str; 13] = [
+const ROUTE_KEYS: [&str; 15] = [
     "spring.cloud.gateway",
+    "spring.data.redis",
+    "spring.redis",
     "zuul",
     "ribbon",
     "hystrix",

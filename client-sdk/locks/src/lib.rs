@@ -42,4 +42,6 @@ pub use call_name::{argument_json, call_name};
 pub use election::Candidate;
 pub use error::{LockError, Loss};
 pub use lock::Lock;
+#[cfg(feature = "redis")]
+pub use redis::RedisClient;
 pub use request::{LockRequest, Locks};

@@ -1,13 +1,18 @@
 //! The arguments of the filters that the SDK carries out: retries, breakers, rate limits and `ForwardAuth`.
 
+mod rate_limit;
+mod redis;
+
 use std::{sync::OnceLock, time::Duration};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use http::{HeaderName, Method, StatusCode};
 use indexmap::IndexMap;
 use muster_properties::Reader;
 use serde::Deserialize;
 
+use self::rate_limit::RateLimitKeys;
+pub(super) use self::rate_limit::rate_limit;
 use super::{
     definition::arguments,
     factories::Arguments,
@@ -19,9 +24,7 @@ use crate::{
     filter::{
         auth::ForwardAuth,
         breaker::{BreakerTuning, CircuitBreaker},
-        rate_limit::{Allowance, LimitKey, RateLimit},
     },
-    resources::Cached,
     target::Upstream,
     template::Template,
 };
@@ -34,8 +37,7 @@ pub(super) struct Policies {
     breakers: Sections<BreakerKeys>,
     time_limiters: Sections<TimeLimiterKeys>,
     commands: Commands,
-    /// What stands in for each of the Spring application's `KeyResolver` beans.
-    resolvers: IndexMap<String, Parsed<LimitKey>>,
+    rate_limits: RateLimitKeys,
 }
 
 #[derive(Default, Deserialize)]
@@ -114,7 +116,7 @@ impl Policies {
             breakers: reader.bind("resilience4j.circuitbreaker")?,
             time_limiters: reader.bind("resilience4j.timelimiter")?,
             commands: Commands::read(reader)?,
-            resolvers: reader.bind("muster.gateway.key-resolvers")?,
+            rate_limits: RateLimitKeys::read(reader)?,
         })
     }
 
@@ -156,48 +158,6 @@ pub(super) fn breaker(given: &mut Arguments<'_>) -> anyhow::Result<CircuitBreake
     tuning.builder(name).build()?;
     let statuses = status_codes.into_iter().map(|it| it.0).collect();
     Ok(CircuitBreaker { name: name.into(), tuning, statuses, fallback, shared: OnceLock::new() })
-}
-
-pub(super) fn rate_limit(given: &mut Arguments<'_>) -> anyhow::Result<RateLimit> {
-    #[derive(Deserialize)]
-    struct Bucket {
-        replenish_rate: u32,
-        burst_capacity: Option<u32>,
-        requested_tokens: Option<u32>,
-    }
-    arguments!(given, [], {
-        redis_rate_limiter: Bucket,
-        key_resolver: Option<String>,
-        status_code: Option<Status>,
-        deny_empty_key: Option<bool>,
-        empty_key_status: Option<Status>,
-    });
-    let resolver = key_resolver.as_deref().unwrap_or("address");
-    let key = match resolver.strip_prefix("#{@").and_then(|rest| rest.strip_suffix('}')) {
-        None => resolver.parse().map_err(anyhow::Error::msg).context("key-resolver")?,
-        Some(bean) => {
-            match given.policies.resolvers.iter().find(|(name, _)| name.eq_ignore_ascii_case(bean))
-            {
-                Some((_, Parsed(key))) => key.clone(),
-                None => bail!(
-                    "`{bean}` is Java code. Say what it limits by: set muster.gateway.key-resolvers.{bean}, or the \
-                 variable MUSTER_GATEWAY_KEYRESOLVERS_{}, to `address`, `route` or `header:NAME`",
-                    bean.to_uppercase()
-                ),
-            }
-        }
-    };
-    let Bucket { replenish_rate: replenish, burst_capacity, requested_tokens } = redis_rate_limiter;
-    let (capacity, cost) = (burst_capacity.unwrap_or(1), requested_tokens.unwrap_or(1));
-    ensure!(replenish > 0 && cost > 0, "replenishRate and requestedTokens must be at least 1");
-    let allowance = Allowance { route: given.route.into(), key, replenish, capacity, cost };
-    allowance.build()?;
-    let keyless_status = empty_key_status.map_or(StatusCode::FORBIDDEN, |it| it.0);
-    Ok(RateLimit {
-        limiter: Cached::new(allowance),
-        status: status_code.map_or(StatusCode::TOO_MANY_REQUESTS, |it| it.0),
-        keyless_status: Some(keyless_status).filter(|_| deny_empty_key != Some(false)),
-    })
 }
 
 pub(super) fn retry(given: &mut Arguments<'_>) -> anyhow::Result<Retry> {

@@ -1,13 +1,23 @@
-//! `RequestRateLimiter`: one of the SDK's rate limiters, with an allowance for each key.
+//! `RequestRateLimiter`: an allowance for each key, counted in Redis or by one of the SDK's rate limiters.
 
-use std::{hash::BuildHasher, net::IpAddr, str::FromStr, sync::Arc};
+mod redis;
+
+use std::{
+    hash::BuildHasher,
+    net::{IpAddr, Ipv6Addr},
+    str::FromStr,
+    sync::Arc,
+};
 
 use http::{HeaderName, StatusCode, header::RETRY_AFTER};
+use muster_net::Dialer;
 use muster_sdk::{
     PolicyError,
     rate_limit::{Rate, RateLimiter},
 };
 
+use self::redis::Buckets;
+pub(crate) use self::redis::RedisPlan;
 use super::{Filter, Flow, Next};
 use crate::{
     exchange::Exchange,
@@ -15,16 +25,15 @@ use crate::{
     resources::{Cached, Resources},
 };
 
-const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
-const RATE: HeaderName = HeaderName::from_static("x-ratelimit-replenish-rate");
-const CAPACITY: HeaderName = HeaderName::from_static("x-ratelimit-burst-capacity");
-const COST: HeaderName = HeaderName::from_static("x-ratelimit-requested-tokens");
-
 pub(crate) struct RateLimit {
+    /// It counts when there is no Redis, and while Redis is away.
     pub(crate) limiter: Cached<Allowance, RateLimiter<u64>>,
+    pub(crate) redis: Option<Cached<RedisPlan, Buckets>>,
     pub(crate) status: StatusCode,
     /// The answer to a request that has no key. Without one it is let through.
     pub(crate) keyless_status: Option<StatusCode>,
+    /// The headers for the tokens that remain, the rate, the capacity and the cost, unless they are switched off.
+    pub(crate) headers: Option<[HeaderName; 4]>,
 }
 
 /// A reload that leaves this as it is keeps the counts.
@@ -60,6 +69,49 @@ impl FromStr for LimitKey {
     }
 }
 
+impl LimitKey {
+    /// Whose allowance a request uses, if it has such a key.
+    fn of<'a>(&self, exchange: &'a Exchange) -> Option<Key<'a>> {
+        match (self, exchange.client) {
+            (Self::Route, _) => Some(Key::Text(b"route")),
+            // One subscriber has a whole /64 to choose from.
+            (Self::Address, IpAddr::V6(address)) => {
+                Some(Key::Address(Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into()))
+            }
+            (Self::Address, address) => Some(Key::Address(address)),
+            (Self::Header(name), _) => {
+                let value = exchange.headers.get(name).filter(|it| !it.is_empty())?;
+                Some(Key::Text(value.as_bytes()))
+            }
+        }
+    }
+}
+
+/// An address is written out only for Redis, so that counting in this process allocates nothing.
+#[derive(Hash)]
+enum Key<'a> {
+    Address(IpAddr),
+    Text(&'a [u8]),
+}
+
+impl Key<'_> {
+    fn to_bytes(&self) -> Vec<u8> {
+        match self {
+            Self::Address(address) => address.to_string().into_bytes(),
+            Self::Text(text) => text.to_vec(),
+        }
+    }
+}
+
+/// The outcome of counting one request.
+struct Verdict {
+    is_admitted: bool,
+    /// In tokens.
+    remaining: u32,
+    /// For a refusal, the seconds until a request could pass, if one ever can.
+    retry_after: Option<u64>,
+}
+
 impl Allowance {
     /// The limiter counts requests, and not tokens.
     pub(crate) fn build(&self) -> Result<RateLimiter<u64>, PolicyError> {
@@ -77,48 +129,64 @@ impl RateLimit {
     fn limiter(&self, resources: &Resources) -> &RateLimiter<u64> {
         self.limiter.get(resources, |it| it.build().expect("it was checked when it was read"))
     }
+
+    fn buckets(&self, resources: &Resources) -> Option<&Buckets> {
+        Some(self.redis.as_ref()?.get(resources, |plan| {
+            plan.build(Dialer::new(resources.tls.clone())).expect("it was checked when it was read")
+        }))
+    }
+
+    fn count_here(&self, resources: &Resources, key: u64) -> Verdict {
+        let limiter = self.limiter(resources);
+        let refusal = limiter.try_acquire_for(&key).err();
+        let wait = refusal.as_ref().and_then(|refusal| refusal.retry_after());
+        Verdict {
+            is_admitted: refusal.is_none(),
+            remaining: limiter.available_for(&key) * self.limiter.key.cost,
+            retry_after: wait.map(|wait| wait.as_secs_f64().ceil() as u64),
+        }
+    }
+
+    fn apply(&self, verdict: Verdict, exchange: &mut Exchange) -> Result<(), Refusal> {
+        let Allowance { replenish, capacity, cost, .. } = self.limiter.key;
+        let figures = [verdict.remaining, replenish, capacity, cost].map(Into::into);
+        exchange.response_headers.extend(self.headers.iter().flatten().cloned().zip(figures));
+        if verdict.is_admitted {
+            return Ok(());
+        }
+        let retry_after = verdict.retry_after.map(|seconds| (RETRY_AFTER, seconds.into()));
+        exchange.response_headers.extend(retry_after);
+        Err(Refusal::Status(self.status))
+    }
 }
 
 impl Filter for RateLimit {
     fn prepare(&self, resources: &Resources) {
         self.limiter(resources);
+        self.buckets(resources);
     }
 
-    fn request(&self, exchange: &mut Exchange, next: Next<'_>) -> Result<Flow<'_>, Refusal> {
-        let resources = next.resources();
-        let Allowance { key, replenish, capacity, cost, .. } = &self.limiter.key;
-        let key = match (key, exchange.client) {
-            (LimitKey::Route, _) => 0,
-            (LimitKey::Address, IpAddr::V4(address)) => address.to_bits().into(),
-            // One subscriber has a whole /64 to choose from.
-            (LimitKey::Address, IpAddr::V6(address)) => {
-                resources.hasher.hash_one(address.to_bits() >> 64)
-            }
-            (LimitKey::Header(name), _) => {
-                match exchange.headers.get(name).filter(|it| !it.is_empty()) {
-                    Some(value) => resources.hasher.hash_one(value),
-                    None => {
-                        return self
-                            .keyless_status
-                            .map(Refusal::Status)
-                            .map_or(Ok(Flow::Continue), Err);
-                    }
-                }
-            }
+    fn request<'a>(
+        &'a self,
+        exchange: &'a mut Exchange,
+        next: Next<'a>,
+    ) -> Result<Flow<'a>, Refusal> {
+        let (resources, allowance) = (next.resources(), &self.limiter.key);
+        let Some(key) = allowance.key.of(exchange) else {
+            return self.keyless_status.map(Refusal::Status).map_or(Ok(Flow::Continue), Err);
         };
-        let limiter = self.limiter(resources);
-        let admitted = limiter.try_acquire_for(&key);
-        let figures = [
-            (REMAINING, limiter.available_for(&key) * cost),
-            (RATE, *replenish),
-            (CAPACITY, *capacity),
-            (COST, *cost),
-        ];
-        exchange.response_headers.extend(figures.map(|(name, figure)| (name, figure.into())));
-        admitted.map(|()| Flow::Continue).map_err(|limited| {
-            let seconds = limited.retry_after().map(|wait| wait.as_secs_f64().ceil() as u64);
-            exchange.response_headers.extend(seconds.map(|seconds| (RETRY_AFTER, seconds.into())));
-            Refusal::Status(self.status)
-        })
+        let hash = resources.hasher.hash_one(&key);
+        let Some(buckets) = self.buckets(resources) else {
+            return self.apply(self.count_here(resources, hash), exchange).map(|()| Flow::Continue);
+        };
+        let key = key.to_bytes();
+        Ok(Flow::Await(Box::pin(async move {
+            let verdict = buckets.take(allowance, &key).await.unwrap_or_else(|| {
+                resources.counted_without_redis.inc();
+                self.count_here(resources, hash)
+            });
+            self.apply(verdict, exchange)?;
+            next.run(exchange).await
+        })))
     }
 }

@@ -40,7 +40,7 @@ impl Keys {
     }
 }
 
-fn slot(key: &str) -> u16 {
+pub(super) fn slot(key: &str) -> u16 {
     crc16::State::<crc16::XMODEM>::calculate(hashed_part(key).as_bytes()) % SLOTS
 }
 

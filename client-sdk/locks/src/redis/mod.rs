@@ -1,5 +1,6 @@
 //! Locks in Redis, laid out as Redisson's `RLock` and `RFencedLock` are.
 
+mod client;
 mod endpoint;
 mod keys;
 mod node;
@@ -11,6 +12,7 @@ mod wakeups;
 
 use std::{sync::Arc, time::Duration};
 
+pub use client::RedisClient;
 use keys::Keys;
 use muster_net::{ClientTls, Dialer};
 use node::{Node, Request};

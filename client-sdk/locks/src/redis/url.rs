@@ -11,6 +11,7 @@ use crate::BackendError;
 /// The longest that a WAIT may hold up a connection.
 const LONGEST_REPLICA_WAIT: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub(super) struct RedisUrl {
     pub(super) hosts: Vec<Address>,
     pub(super) login: RedisConnectionInfo,
@@ -19,6 +20,7 @@ pub(super) struct RedisUrl {
     pub(super) replica_wait: Duration,
 }
 
+#[derive(Clone)]
 pub(super) struct Sentinel {
     pub(super) primary: String,
     pub(super) login: RedisConnectionInfo,
