@@ -1,7 +1,8 @@
 //! Muster's gateway: a route table in front of the SDK's call stack.
 //!
 //! `file` reads Spring Cloud Gateway's and Zuul's keys into a `table`, which finds a request's route. `proxy` takes the
-//! request through that route's `filter`s to its `target`. Balancing, breaking, limiting and retrying are the SDK's.
+//! request past the `access` rules, and through that route's `filter`s to its `target`. Balancing, breaking, limiting and
+//! retrying are the SDK's.
 //!
 //! A program adds its own [`Filter`]s and [`Predicate`]s with [`Factories`] and [`start_with`].
 //!
@@ -15,6 +16,7 @@
 //! # }
 //! ```
 
+mod access;
 mod admin;
 mod client;
 mod cors;
@@ -43,7 +45,7 @@ use muster_server_kit::{Running, Server};
 
 pub use crate::{
     exchange::Exchange,
-    file::{Arguments, Factories},
+    file::{Arguments, Checked, Factories, check},
     filter::{Filter, Flow, Next, on_request, on_response},
     predicate::{Predicate, RequestHead},
     refusal::{Refusal, Reply},

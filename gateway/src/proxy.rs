@@ -1,4 +1,4 @@
-//! Serves a request: checks it, finds its route, applies CORS, runs the route's filters and target, and logs it.
+//! Serves a request: checks it, finds its route, applies CORS and the access rules, runs the route's filters and target, and logs it.
 
 use std::{borrow::Cow, convert::Infallible, sync::Arc, time::Instant};
 
@@ -70,10 +70,19 @@ impl Gateway {
                 granted = Some(cors.preflight(exchange, &method)?);
                 return Ok(Response::default());
             }
+            // A refusal waits for CORS, since a page can read it only with those headers.
+            let proof = match &table.access {
+                Some(access) => Some((access, access.authenticate(exchange).await)),
+                None => None,
+            };
             let found = table.route(resources, exchange, &exchange.method)?;
             granted = found.cors.map(|cors| cors.admit(exchange, &exchange.method)).transpose()?;
+            route = found.route.as_ref().map(|(route, _)| *route);
+            if let Some((access, proof)) = proof {
+                access.admit(exchange, proof?, granted.as_ref())?;
+            }
             let (found, variables) = found.route.ok_or(Refusal::NoRoute)?;
-            (route, exchange.variables) = (Some(found), variables);
+            exchange.variables = variables;
             table.start_of(found, resources).run(exchange).await
         }
         .await;
@@ -153,6 +162,14 @@ impl Router for Table {
             exchange.forwards += 1;
             if exchange.forwards > MAX_FORWARDS {
                 return Err(Refusal::Status(StatusCode::LOOP_DETECTED));
+            }
+            if let Some(access) = &self.access {
+                match exchange.tripped.is_empty() {
+                    true => access.authorize(exchange)?,
+                    // The failure that led to a fallback says more than the fallback's refusal.
+                    false if access.allows(exchange)? => {}
+                    false => return Err(Refusal::NoRoute),
+                }
             }
             let (route, variables) =
                 self.route(resources, exchange, &exchange.method)?.route.ok_or(Refusal::NoRoute)?;

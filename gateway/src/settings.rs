@@ -8,7 +8,7 @@ use muster_server_kit::{OwnSettings, SpringFile};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 /// The keys that a table is read from.
-const ROUTE_KEYS: [&str; 15] = [
+const ROUTE_KEYS: &[&str] = &[
     "spring.cloud.gateway",
     "spring.data.redis",
     "spring.redis",
@@ -17,6 +17,7 @@ const ROUTE_KEYS: [&str; 15] = [
     "hystrix",
     "resilience4j",
     "muster",
+    "spring.security",
     "management.tracing.sampling.probability",
     "spring.sleuth.sampler.probability",
     "spring.webflux.base-path",
@@ -85,7 +86,7 @@ impl OwnSettings for GatewaySettings {
 
     fn from_spring(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
         spring.serves_everyone();
-        ROUTE_KEYS.into_iter().for_each(|prefix| spring.claim(prefix));
+        ROUTE_KEYS.iter().for_each(|prefix| spring.claim(prefix));
         if WEBFLUX_KEYS.iter().any(|key| matches!(spring.get(key), Ok(Some(IgnoredAny)))) {
             // A servlet's context path means nothing to WebFlux. Its own base path is read with the routes.
             spring.set("path_prefix", "");

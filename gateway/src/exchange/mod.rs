@@ -171,7 +171,7 @@ impl Exchange {
         }
     }
 
-    fn scheme(&self) -> &'static str {
+    pub(crate) fn scheme(&self) -> &'static str {
         if self.peer.secure { "https" } else { "http" }
     }
 

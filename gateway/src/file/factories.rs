@@ -116,6 +116,10 @@ impl<T> Named<T> {
         self.0.insert(name.to_owned(), Box::new(factory));
     }
 
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     pub(super) fn build(&self, name: &str, given: &mut Arguments<'_>) -> anyhow::Result<T> {
         if let Some(factory) = self.0.get(name) {
             return factory(given);
@@ -125,7 +129,7 @@ impl<T> Named<T> {
             strsim::damerau_levenshtein(&other.to_lowercase(), &name.to_lowercase())
         };
         Err(match known.iter().min_by_key(distance).filter(|nearest| distance(nearest) <= 2) {
-            Some(nearest) => anyhow!("there is none of that name; did you mean {nearest}?"),
+            Some(nearest) => anyhow!("there is none of that name (did you mean {nearest}?)"),
             None => anyhow!("there is none of that name; there are {}", known.join(", ")),
         })
     }

@@ -1,9 +1,9 @@
-//! Checks the keys that nothing has read. One that might have guarded something is an error, and the rest are warnings.
+//! Checks the keys that nothing has read. One that might have guarded something is a problem, and the rest are ignored.
 
-use anyhow::{bail, ensure};
 use muster_properties::Setting;
 
-use super::{Reading, spring};
+use super::{Reading, access, spring};
+use crate::table::list;
 
 /// In the Spring application these required a login for every route.
 const LOGINS: [&str; 5] = ["spring.security", "security", "spring.ldap", "keycloak", "okta"];
@@ -47,51 +47,89 @@ const OTHER_TUNING: [&str; 16] = [
     "zuul.thread-pool",
 ];
 
-pub(super) fn check_unread(reading: &mut Reading<'_, '_>) -> anyhow::Result<()> {
-    let under =
-        |setting: &Setting, prefixes: &[&str]| prefixes.iter().any(|it| setting.is_under(it));
+/// Unless the reading `is_whole`, a problem has kept some keys from being read, so none is reported as unknown.
+pub(super) fn check_unread(reading: &mut Reading<'_, '_>, is_whole: bool) {
     let in_spring = |keys: &[&str]| -> Vec<String> {
         let under_each = |key| spring::PREFIXES.map(|prefix| format!("{prefix}.{key}"));
         keys.iter().flat_map(under_each).collect()
     };
-    let (tuning, lists) = (in_spring(&SPRING_TUNING), in_spring(&["routes"]));
-    let among = |setting: &Setting, keys: &[String]| keys.iter().any(|key| setting.is_under(key));
-    // These two are read by name, since variables are not among the unread keys. Spring Boot 1 had the first.
-    let (basic, password) = ("security.basic.enabled", "spring.security.user.password");
-    let logins = [
-        (basic, reading.reader.get(basic)? == Some(true)),
-        (password, reading.reader.get::<String>(password)?.is_some()),
-    ];
-    for (key, _) in logins.into_iter().filter(|(_, is_on)| *is_on) {
-        let origin = "in a file or a variable".to_owned();
-        refuse_login(&Setting { key: key.to_owned(), origin }, reading)?;
-    }
+    let (tuning, mut lists) = (in_spring(&SPRING_TUNING), in_spring(&["routes"]));
+    lists.push(spring::ADDED_ROUTES.to_owned());
+    let mut logins = Vec::new();
     for setting in reading.reader.unread() {
         let Setting { key, origin } = &setting;
-        if under(&setting, &LOGINS) {
-            refuse_login(&setting, reading)?;
-        } else if among(&setting, &lists) {
+        if is_under(&setting, &LOGINS) {
+            logins.push(setting);
+        } else if is_under(&setting, &lists) {
             // A route's metadata is free for any use.
-        } else if among(&setting, &tuning) || under(&setting, &OTHER_TUNING) {
-            reading.table.warnings.push(format!("ignoring `{key}` ({origin})"));
-        } else if under(&setting, &["spring.cloud.gateway", "zuul", "muster.gateway"]) {
+        } else if is_under(&setting, &tuning) || is_under(&setting, &OTHER_TUNING) {
+            reading.table.ignored.push(setting);
+        } else if is_whole
+            && is_under(&setting, &["spring.cloud.gateway", "zuul", "muster.gateway"])
+        {
             let hint =
                 if key.contains("ssl") { ". For TLS to backends, set client_tls.ca" } else { "" };
-            bail!(
+            let problem = format!(
                 "`{key}` ({origin}) is unknown or not supported, and might have guarded something{hint}"
             );
+            reading.problems.add(problem, None);
         }
     }
-    Ok(())
+    check_logins(reading, logins, is_whole);
 }
 
-fn refuse_login(setting: &Setting, reading: &Reading<'_, '_>) -> anyhow::Result<()> {
-    let Setting { key, origin } = setting;
-    ensure!(
-        reading.surroundings.server.ignores(setting),
-        "`{key}` ({origin}) guards the routes, and the gateway does not enforce it. First put a ForwardAuth filter \
-         on every route that needed the login. Only then, or if the old gateway let everyone in, start with \
-         --ignore-spring-keys {key}"
-    );
-    Ok(())
+/// Refuses the keys that show a login which the gateway is not checking. `unread` has those that are in files.
+fn check_logins(reading: &mut Reading<'_, '_>, mut unread: Vec<Setting>, is_whole: bool) {
+    let (reader, server) = (reading.reader, &reading.surroundings.server);
+    let has_rules = access::is_stated(reader);
+    let is_supported = |setting: &Setting| is_under(setting, &access::SUPPORTED);
+    unread.retain(|setting| is_whole || !has_rules || !is_supported(setting));
+
+    // These two are read by name, since variables are not among the unread keys. Spring Boot 1 had the first.
+    let (basic, password) = ("security.basic.enabled", "spring.security.user.password");
+    let is_basic_off = matches!(reader.get(basic), Ok(Some(false)));
+    unread.retain(|setting| !(is_basic_off && setting.is_under(basic)));
+    let by_name = [
+        (basic, !matches!(reader.get(basic), Ok(None | Some(false)))),
+        (password, !matches!(reader.get::<String>(password), Ok(None))),
+    ];
+    let by_name = by_name.into_iter().filter(|(_, is_on)| *is_on).map(|(key, _)| Setting {
+        key: key.to_owned(),
+        origin: "in a file or a variable".to_owned(),
+    });
+    for setting in server.login_keys.iter().cloned().chain(by_name) {
+        let is_checked = has_rules && is_supported(&setting);
+        if !is_checked && !unread.iter().any(|listed| listed.is_under(&setting.key)) {
+            unread.push(setting);
+        }
+    }
+
+    let (ignored, refused): (Vec<_>, Vec<_>) =
+        unread.into_iter().partition(|it| server.ignores(it));
+    reading.table.ignored.extend(ignored);
+    let (lack_rules, unsupported): (Vec<_>, Vec<_>) =
+        refused.into_iter().partition(|setting| !has_rules && is_supported(setting));
+    if !unsupported.is_empty() {
+        let problem = format!(
+            "a login that the gateway does not enforce guards the routes: {}. First put a ForwardAuth filter or \
+             access rules in its place. Only then, or if the old gateway let everyone in, name the keys or their prefix in \
+             --ignore-spring-keys",
+            list(&unsupported)
+        );
+        reading.problems.add(problem, None);
+    }
+    if !lack_rules.is_empty() {
+        let problem = format!(
+            "a login guards the routes, but which paths need it was Java code: {}. If ForwardAuth has taken its place, \
+             name the keys or their prefix in --ignore-spring-keys. Otherwise restate the old security chain, in this \
+             file or in --routes, starting from:\n\
+             muster.gateway.access:\n  - {{ path: /**, allow: authenticated }}",
+            list(&lack_rules)
+        );
+        reading.problems.add(problem, None);
+    }
+}
+
+fn is_under(setting: &Setting, prefixes: &[impl AsRef<str>]) -> bool {
+    prefixes.iter().any(|prefix| setting.is_under(prefix.as_ref()))
 }

@@ -1,13 +1,16 @@
 //! Reading a table from Spring Cloud Gateway's and Zuul's keys. It does not depend on, or change, a running gateway.
 
+mod access;
 mod definition;
 mod factories;
 mod filters;
 mod keys;
 mod policies;
 mod predicates;
+mod problems;
 mod proxies;
 mod spring;
+mod stand_ins;
 mod uri;
 mod values;
 mod zuul;
@@ -15,11 +18,11 @@ mod zuul;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use muster_properties::Reader;
+use muster_properties::{Environment, Reader, Setting};
 use muster_server_kit::ServerSettings;
 
 pub use self::factories::{Arguments, Factories};
-use self::{spring::Spring, zuul::Zuul};
+use self::{problems::Problems, spring::Spring, zuul::Zuul};
 use crate::{
     Settings,
     filter::{Filter, edits},
@@ -29,6 +32,10 @@ use crate::{
 };
 
 type Filters = Vec<Box<dyn Filter>>;
+
+const NO_ROUTES: &str = "there are no routes. List them under spring.cloud.gateway.routes or zuul.routes, in --routes, \
+    --spring-config or --config-server, or pass --service-routes. For Zuul's default routes, one for each service, \
+    set any key under `zuul`, for example with the variable ZUUL_STRIPPREFIX=true";
 
 /// What reading routes needs to know besides the keys.
 #[derive(Default)]
@@ -66,46 +73,110 @@ impl Surroundings {
     }
 }
 
-/// One reading of the keys.
+/// What a gateway makes of a configuration. See [`check`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Checked {
+    /// The ids of the routes that have no problem, in the order in which they are tried.
+    pub routes: Vec<String>,
+    /// Whether `muster.gateway.access` says who may pass.
+    pub has_access_rules: bool,
+    /// The keys that are ignored, and that do not stop the start.
+    pub harmless: Vec<Setting>,
+    /// What a gateway would start with, but warn of.
+    pub warnings: Vec<String>,
+    /// What stops the start. The first line of each says why, and any others are YAML to add.
+    pub problems: Vec<String>,
+}
+
+/// Reads the routes in `environment` as a gateway with these settings would, but starts and contacts nothing.
+pub fn check(settings: &Settings, environment: &Environment) -> Checked {
+    let surroundings = match Surroundings::of(settings, Factories::default()) {
+        Ok(surroundings) => surroundings,
+        Err(error) => {
+            return Checked { problems: vec![format!("{error:#}")], ..Checked::default() };
+        }
+    };
+    let reader = environment.reader();
+    let Reading { table, problems, .. } = Reading::of(&reader, &surroundings);
+    let ids = table.routes().iter().map(|route| route.id.to_string());
+    Checked {
+        routes: ids.filter(|id| !problems.concern(id)).collect(),
+        has_access_rules: access::is_stated(&reader),
+        harmless: table.ignored,
+        warnings: table.warnings,
+        problems: problems.messages(),
+    }
+}
+
+/// The whole table, or an error that lists every problem in it.
+pub(crate) fn read(reader: &Reader<'_>, surroundings: &Surroundings) -> anyhow::Result<Table> {
+    let Reading { table, problems, .. } = Reading::of(reader, surroundings);
+    problems.refuse().map(|()| table)
+}
+
+/// One reading of the keys. Once it has a problem, its table lacks parts and must not serve.
 struct Reading<'a, 'r> {
     reader: &'a Reader<'r>,
     surroundings: &'a Surroundings,
     table: Table,
+    problems: Problems,
 }
 
-/// The whole table, or the first fault in it.
-pub(crate) fn read(reader: &Reader<'_>, surroundings: &Surroundings) -> anyhow::Result<Table> {
-    let mut reading = Reading { reader, surroundings, table: Table::default() };
-    let (spring, zuul) = (Spring::read(&mut reading)?, Zuul::read(&mut reading)?);
-    reading.table.sampling = sampling(reader)?;
+impl<'a, 'r> Reading<'a, 'r> {
+    fn of(reader: &'a Reader<'r>, surroundings: &'a Surroundings) -> Self {
+        let (table, problems) = Default::default();
+        let mut reading = Self { reader, surroundings, table, problems };
+        let spring = Spring::read(&mut reading);
+        let zuul = Zuul::read(&mut reading);
+        let access = access::read(&mut reading);
+        let is_whole = spring.is_ok() && zuul.is_ok() && access.is_ok();
+        let (spring, zuul) = (reading.note(spring), reading.note(zuul).flatten());
+        reading.table.access = reading.note(access).flatten();
+        reading.table.sampling = reading.note(sampling(reader)).flatten();
 
-    let mut routes = spring.routes(&mut reading)?;
-    let mut for_services = Vec::new();
-    if let Some(zuul) = &zuul {
-        routes.extend(zuul.routes(&mut reading)?);
-        for_services.extend(zuul.service_routes(reader)?);
+        let mut routes = spring.as_ref().map(|it| it.routes(&mut reading)).unwrap_or_default();
+        let mut for_services = Vec::new();
+        if let Some(zuul) = &zuul {
+            routes.extend(zuul.routes(&mut reading));
+            for_services.extend(reading.note(zuul.service_routes(reader)).into_iter().flatten());
+        }
+        if let Some(spring) = &spring {
+            let route = spring.service_route(&mut reading, zuul.is_some());
+            for_services.extend(reading.note(route).flatten());
+        }
+        routes.sort_by_key(|route| route.order);
+        let place = place_of_service_routes(&routes, &for_services);
+        routes.splice(place..place, for_services);
+
+        let lacks_routes = routes.is_empty() && spring.is_some_and(|it| !it.lists_routes());
+        if lacks_routes && reading.problems.is_empty() {
+            reading.problems.add(NO_ROUTES.to_owned(), None);
+        }
+        keys::check_unread(&mut reading, is_whole);
+        routes.extend(reading.note(reading.static_route()).flatten());
+        reading.table.set_routes(routes);
+        reading
     }
-    for_services.extend(spring.service_route(&mut reading, zuul.is_some())?);
-    routes.sort_by_key(|route| route.order);
-    let place = place_of_service_routes(&routes, &for_services);
-    routes.splice(place..place, for_services);
 
-    keys::check_unread(&mut reading)?;
-    ensure!(
-        !routes.is_empty() || spring.lists_routes(),
-        "there are no routes. List them under spring.cloud.gateway.routes or zuul.routes, in --routes, \
-         --spring-config or --config-server, or pass --service-routes. For Zuul's default routes, one for each \
-         service, set any key under `zuul`, for example with the variable ZUUL_STRIPPREFIX=true"
-    );
-    if let Some(root) = surroundings.pages.clone() {
+    /// Records the problem, if there is one.
+    fn note<T>(&mut self, outcome: anyhow::Result<T>) -> Option<T> {
+        outcome.map_err(|error| self.problems.add(format!("{error:#}"), None)).ok()
+    }
+
+    /// Records the problem of a route, if there is one.
+    fn note_in<T>(&mut self, route: &str, outcome: anyhow::Result<T>) -> Option<T> {
+        outcome.map_err(|error| self.problems.add(format!("{error:#}"), Some(route))).ok()
+    }
+
+    fn static_route(&self) -> anyhow::Result<Option<Route>> {
+        let Some(root) = self.surroundings.pages.clone() else { return Ok(None) };
         let target = Target::Folder(Folder { root, fallback_file: None });
-        let filters: Filters = vec![Box::new(edits::strip(0..reading.table.base.len()))];
+        let filters: Filters = vec![Box::new(edits::strip(0..self.table.base.len()))];
         let mut route = Route::new("static", vec![Condition::path("/**")?], filters, target);
         route.is_last_resort = true;
-        routes.push(route);
+        Ok(Some(route))
     }
-    reading.table.set_routes(routes);
-    Ok(reading.table)
 }
 
 /// They have order 0, as in Spring, but must not bypass a later route that has a guard, such as `ForwardAuth`, of its own.

@@ -1,6 +1,6 @@
 //! Reads Spring Cloud Gateway's keys into routes, under each of the prefixes that its versions have used.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use http::header::FORWARDED;
 use indexmap::IndexMap;
 use muster_properties::Reader;
@@ -15,6 +15,7 @@ use super::{
     factories::{Arguments, FilterEntry, Named},
     policies::Policies,
     proxies,
+    stand_ins::StandIns,
     uri::{self, Uri},
     values::Limit,
 };
@@ -39,10 +40,14 @@ pub(super) const PREFIXES: [&str; 4] = [
     "spring.cloud.gateway",
 ];
 
+/// Routes that go after Spring's, so that another source can add some without restating the list.
+pub(super) const ADDED_ROUTES: &str = "muster.gateway.routes";
+
 pub(super) struct Spring {
     /// One list for each prefix that has one.
     routes: Vec<Vec<RouteKeys>>,
     default_filters: Vec<Definition>,
+    stand_ins: StandIns,
     limits: Limits,
     policies: Policies,
 }
@@ -113,8 +118,11 @@ impl Spring {
             .or(setting(reader, "http-client.read-timeout")?);
         let default_filters: Vec<Vec<_>> =
             under_each(|key| reader.get_keeping_unknown(key), "default-filters")?;
+        let mut routes = under_each(|key| reader.get_keeping_unknown(key), "routes")?;
+        routes.extend(reader.get_keeping_unknown(ADDED_ROUTES)?);
         Ok(Self {
-            routes: under_each(|key| reader.get_keeping_unknown(key), "routes")?,
+            routes,
+            stand_ins: StandIns::read(reader)?,
             default_filters: default_filters.into_iter().flatten().collect(),
             limits: Limits {
                 connect: connect.map(Limit::for_connecting).transpose()?.flatten(),
@@ -129,12 +137,15 @@ impl Spring {
         !self.routes.is_empty()
     }
 
-    pub(super) fn routes(&self, reading: &mut Reading<'_, '_>) -> anyhow::Result<Vec<Route>> {
+    pub(super) fn routes(&self, reading: &mut Reading<'_, '_>) -> Vec<Route> {
+        let filters = self.routes.iter().flatten().flat_map(|keys| &keys.filters);
+        reading.table.warnings.extend(self.stand_ins.unused(filters.chain(&self.default_filters)));
         let all = self.routes.iter().flatten().enumerate();
         all.filter(|(_, keys)| keys.enabled != Some(false))
-            .map(|(place, keys)| {
+            .filter_map(|(place, keys)| {
                 let id = keys.id.clone().unwrap_or_else(|| format!("route-{}", place + 1));
-                self.route(&id, keys, reading).with_context(|| format!("route `{id}`"))
+                let route = self.route(&id, keys, reading);
+                reading.note_in(&id, route)
             })
             .collect()
     }
@@ -151,8 +162,8 @@ impl Spring {
         );
         let named = &reading.surroundings.factories.predicates;
         let build = |definition| self.build(named, "predicate", definition, id, &[], reading);
-        let conditions = keys.predicates.iter().map(build).collect::<anyhow::Result<Vec<_>>>()?;
-        let (filters, retry) = self.filters(id, &conditions, &keys.filters, reading)?;
+        let conditions = keys.predicates.iter().filter_map(build).collect::<Vec<_>>();
+        let (filters, retry) = self.filters(id, &conditions, &keys.filters, reading);
         let Metadata { connect_timeout, response_timeout, cors, fallback_file } = &keys.metadata;
         let target = match uri::read(keys.uri.as_deref().context("it has no uri")?)? {
             Uri::Remote(backend, path) => {
@@ -189,7 +200,7 @@ impl Spring {
         conditions: &[Condition],
         own: &[Definition],
         reading: &mut Reading<'_, '_>,
-    ) -> anyhow::Result<(Filters, Option<Retry>)> {
+    ) -> (Filters, Option<Retry>) {
         // A route's own Retry replaces a default one, wherever they stand.
         let is_retry = |definition: &Definition| definition.name == "Retry";
         let defaults = self.default_filters.iter().enumerate();
@@ -199,16 +210,17 @@ impl Spring {
         numbered.sort_by_key(|(number, _)| *number);
         let named = &reading.surroundings.factories.filters;
         let (mut filters, mut retry) = (Vec::new(), None);
-        for (_, definition) in numbered {
-            match self.build(named, "filter", definition, route, conditions, reading)? {
-                FilterEntry::Filter(filter) => filters.push(filter),
-                FilterEntry::Retry(latest) => retry = Some(latest),
+        for definition in numbered.into_iter().flat_map(|(_, filter)| self.stand_ins.of(filter)) {
+            match self.build(named, "filter", definition, route, conditions, reading) {
+                Some(FilterEntry::Filter(filter)) => filters.push(filter),
+                Some(FilterEntry::Retry(latest)) => retry = Some(latest),
+                None => {}
             }
         }
-        Ok((filters, retry))
+        (filters, retry)
     }
 
-    /// Builds a predicate or filter, and names it in its errors and warnings.
+    /// Builds a predicate or filter, and names it in its problem and warnings.
     fn build<T>(
         &self,
         factories: &Named<T>,
@@ -217,7 +229,7 @@ impl Spring {
         route: &str,
         conditions: &[Condition],
         reading: &mut Reading<'_, '_>,
-    ) -> anyhow::Result<T> {
+    ) -> Option<T> {
         let (reader, policies) = (reading.reader, &self.policies);
         let value_of = &|key: &str| reader.get::<String>(key).ok().flatten();
         let (raw, warnings) = (definition.arguments.clone(), Vec::new());
@@ -227,7 +239,12 @@ impl Spring {
         let built = factories.build(&definition.name, &mut given);
         let named = |warning| format!("route `{route}`: {kind} `{name}`: {warning}");
         reading.table.warnings.extend(given.warnings.into_iter().map(named));
-        built.with_context(|| format!("{kind} `{name}`"))
+        let built =
+            built.map_err(|error| match kind == "filter" && !factories.has(&definition.name) {
+                true => anyhow!("{error:#}. {}", StandIns::advice(name)),
+                false => error,
+            });
+        reading.note_in(route, built.with_context(|| format!("{kind} `{name}`")))
     }
 
     /// The one route that stands for every registered service. Zuul's keys have their own, so with them
@@ -246,8 +263,7 @@ impl Spring {
         let names =
             ServiceNames { upper_case: !lower_case.unwrap_or(!enabled), ignored: Vec::new() };
         let conditions = vec![Condition::path("/{service}/**")?, Condition::Service(names)];
-        let (mut filters, retry) =
-            self.filters(ID, &conditions, &[], reading).context("the services' routes")?;
+        let (mut filters, retry) = self.filters(ID, &conditions, &[], reading);
         let name = reading.table.base.len();
         filters.insert(filters.len().min(1), Box::new(edits::strip(name..name + 1)));
         let plan = ClientPlan { backend: Backend::Captured, limits: self.limits, retry };

@@ -95,10 +95,9 @@ fn a_fault_names_its_route_or_key_and_no_secret() {
 #[test]
 fn what_spring_drops_in_silence_is_warned_of() {
     let keys = "uri: 'lb://shop/v1', predicates: [Path=/a], filters: ['CircuitBreaker=name=a,fallbackUri=/b']";
-    let warnings = table(&(route(keys) + "\nspring.cloud.gateway.httpclient.pool.type: fixed"))
-        .unwrap()
-        .warnings;
-    assert_eq!(warnings.len(), 3, "{warnings:?}");
+    let Table { warnings, ignored, .. } =
+        table(&(route(keys) + "\nspring.cloud.gateway.httpclient.pool.type: fixed")).unwrap();
+    assert_eq!((warnings.len(), ignored.len()), (2, 1), "{warnings:?} {ignored:?}");
 }
 
 #[test]

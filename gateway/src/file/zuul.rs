@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use http::{HeaderName, Method, header};
 use indexmap::{IndexMap, IndexSet};
 use muster_net::Address;
@@ -113,11 +113,12 @@ impl Zuul {
     }
 
     /// In the file's order, but `/**` goes last.
-    pub(super) fn routes(&self, reading: &mut Reading<'_, '_>) -> anyhow::Result<Vec<Route>> {
+    pub(super) fn routes(&self, reading: &mut Reading<'_, '_>) -> Vec<Route> {
         let read = |(key, written): (&String, _)| {
-            self.route(key, written, reading).with_context(|| format!("route `{key}`"))
+            let route = self.route(key, written, reading);
+            reading.note_in(key, route)
         };
-        self.routes.iter().map(read).collect()
+        self.routes.iter().filter_map(read).collect()
     }
 
     fn route(

@@ -9,10 +9,12 @@ use std::{
 };
 
 use http::StatusCode;
+use muster_properties::Setting;
 use prometheus_client::metrics::counter::Counter;
 
 use self::index::Index;
 use crate::{
+    access::Access,
     cors::Cors,
     exchange::Forwarding,
     filter::Filter,
@@ -46,10 +48,14 @@ pub(crate) struct Table {
     /// Paths that no route serves.
     pub(crate) hidden: Vec<Pattern>,
     pub(crate) cors: Vec<(Pattern, Cors)>,
+    /// Without rules, every request goes to its route.
+    pub(crate) access: Option<Access>,
     pub(crate) forwarding: Forwarding,
     /// The share of new traces that are sampled, if the file names one.
     pub(crate) sampling: Option<f64>,
     pub(crate) warnings: Vec<String>,
+    /// The keys that have no effect, and that are no reason to refuse the file.
+    pub(crate) ignored: Vec<Setting>,
 }
 
 /// What a table says about a request.
@@ -177,7 +183,16 @@ impl Table {
             route.filters.iter().for_each(|filter| filter.prepare(resources));
         }
         resources.tidy();
+        if !self.ignored.is_empty() {
+            tracing::info!("ignoring these keys: {}", list(&self.ignored));
+        }
         self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!(routes = self.routes.len(), "the routes are in force");
     }
+}
+
+/// Each key with its place, and never its value.
+pub(crate) fn list(settings: &[Setting]) -> String {
+    let each = settings.iter().map(|Setting { key, origin }| format!("{key} ({origin})"));
+    each.collect::<Vec<_>>().join(", ")
 }

@@ -1,6 +1,8 @@
 //! A real gateway between real clients and backends, on loopback.
 
+mod access_rules;
 mod backends;
+mod checking;
 mod own_filters;
 mod proxies;
 mod reload;

@@ -182,11 +182,22 @@ fn wrong() -> HttpError {
     HttpError::new(StatusCode::UNAUTHORIZED, "the user name, password or token is wrong")
 }
 
-/// A server's users, for credentials that arrive in a form rather than in a header.
+/// Users, for credentials that the server's own guard does not check, such as those in a form.
 #[derive(Clone, Debug)]
 pub struct Users(pub(crate) Arc<Authenticator>);
 
 impl Users {
+    /// One user, apart from the server's own. Fails if its name or its password is not valid.
+    pub fn only(user: User) -> anyhow::Result<Self> {
+        Ok(Self(Arc::new(Authenticator::new(vec![user], false)?)))
+    }
+
+    /// Checks an `Authorization` header from this address. The error is 401, or 429 after too many wrong passwords.
+    pub async fn verify(&self, header: &HeaderValue, from: IpAddr) -> Result<(), HttpError> {
+        let identity = self.0.identify(Some(header), from).await?;
+        (identity.name != ANONYMOUS).then_some(()).ok_or_else(wrong)
+    }
+
     /// Whether a visitor without credentials is let in.
     pub fn admit_anonymous(&self) -> bool {
         self.0.anonymous.admitted
@@ -196,9 +207,7 @@ impl Users {
     /// form must limit each visitor with its own, stricter [`Guesses`]. Otherwise one visitor could lock the others
     /// out.
     pub async fn include(&self, credentials: &Credentials) -> bool {
-        let verified =
-            self.0.identify(Some(credentials.header()), Ipv4Addr::UNSPECIFIED.into()).await;
-        verified.is_ok_and(|identity| identity.name != ANONYMOUS)
+        self.verify(credentials.header(), Ipv4Addr::UNSPECIFIED.into()).await.is_ok()
     }
 }
 

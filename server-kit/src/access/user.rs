@@ -49,6 +49,20 @@ pub(crate) enum InvalidUser {
 }
 
 impl User {
+    /// A user with a password as Spring Security writes it: plain, or after `{noop}`, `{bcrypt}` or `{argon2}`. `None`
+    /// for any other encoding.
+    pub fn from_spring(name: &str, password: &str) -> Option<Self> {
+        let user = Self { name: name.to_owned(), ..Self::default() };
+        let encoded = password.strip_prefix('{').and_then(|rest| rest.split_once('}'));
+        match encoded.unwrap_or(("noop", password)) {
+            ("noop", password) => Some(Self { password: Some(password.into()), ..user }),
+            ("bcrypt" | "argon2" | "argon2@SpringSecurity_v5_8", hash) => {
+                Some(Self { password_hash: Some(hash.into()), ..user })
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn validate(&self) -> Result<(), InvalidUser> {
         let Self { name, password, password_hash, token, .. } = self;
         let secrets = || [password, password_hash, token].into_iter().flatten().map(Secret::expose);

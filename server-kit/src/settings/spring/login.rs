@@ -2,11 +2,12 @@
 //! lacks, so a file that shows one stops the start until the operator has dealt with it.
 
 use anyhow::{bail, ensure};
+use muster_net::Secret;
 use muster_properties::Setting;
 use serde_json::json;
 
 use super::{SpringFile, is_under_any, list};
-use crate::ServerSettings;
+use crate::{ServerSettings, User};
 
 /// Where Spring keeps the ways of logging in that Muster lacks.
 const UNSUPPORTED: [&str; 5] = ["spring.security", "security", "spring.ldap", "keycloak", "okta"];
@@ -64,14 +65,10 @@ impl SpringFile<'_> {
         self.login.hints.push(Setting { key: key.to_owned(), origin: reason.to_owned() });
     }
 
-    /// Says that the server is a gateway, whose credentials cannot stand in for a login in front of its routes.
+    /// Says that the server is a gateway, whose credentials cannot stand in for a login in front of its routes. It
+    /// must then judge [`ServerSettings::login_keys`] itself.
     pub fn serves_everyone(&mut self) {
         self.login.serves_everyone = true;
-    }
-
-    fn set_administrator(&mut self, name: String, password: Option<&str>) {
-        self.set("user", name);
-        self.set("password", password);
     }
 }
 
@@ -106,16 +103,15 @@ fn map_user(spring: &mut SpringFile<'_>) -> anyhow::Result<Option<bool>> {
     }
     spring.login.has_user = true;
     let name = name.unwrap_or_else(|| "user".to_owned());
-    let encoded =
-        password.as_deref().and_then(|password| password.strip_prefix('{')?.split_once('}'));
-    match encoded {
-        Some(("bcrypt" | "argon2" | "argon2@SpringSecurity_v5_8", hash)) => {
-            spring.set("users", json!([{ "name": name, "password_hash": hash, "admin": true }]));
-        }
-        Some(("noop", password)) => spring.set_administrator(name, Some(password)),
-        None => spring.set_administrator(name, password.as_deref()),
-        // Without a password the start fails and says so, unless a variable gives one.
-        Some(_) => spring.set_administrator(name, None),
+    // Without a password the start fails and says so, unless a variable gives one.
+    let user =
+        password.and_then(|password| User::from_spring(&name, &password)).unwrap_or_default();
+    if let Some(hash) = user.password_hash {
+        spring
+            .set("users", json!([{ "name": name, "password_hash": hash.expose(), "admin": true }]));
+    } else {
+        spring.set("user", name);
+        spring.set("password", user.password.as_ref().map(Secret::expose));
     }
     Ok(switched_on)
 }
@@ -128,14 +124,8 @@ impl Login {
         self.unsupported.retain(|setting| !settings.ignores(setting));
         self.hints.retain(|setting| !settings.ignores(setting));
         if self.serves_everyone {
-            self.unsupported.append(&mut self.hints);
-            ensure!(
-                self.unsupported.is_empty(),
-                "these settings guard access to the routes, and the gateway does not enforce them: {}. First put a \
-                 ForwardAuth filter on every route that needed the login. Only then, or if the old gateway let \
-                 everyone in, name the keys or their prefix in --ignore-spring-keys",
-                list(&self.unsupported)
-            );
+            // Its access rules may come from another source, so the gateway judges these with its routes.
+            settings.login_keys = self.unsupported.drain(..).chain(self.hints.drain(..)).collect();
         } else if !self.unsupported.is_empty() {
             bail!(
                 "these settings guard access, and Muster has no equivalent: {}. First give callers credentials through \
