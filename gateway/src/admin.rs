@@ -13,12 +13,13 @@ use futures_util::StreamExt;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use maud::{Markup, html};
+use muster_sdk::config::Config;
 use muster_server_kit::{Caller, Denied, Grant, HttpError, Server};
 use serde_json::{Value, json};
 
 use crate::proxy::Gateway;
 
-pub(crate) fn mount(server: &mut Server, gateway: &Arc<Gateway>) {
+pub(crate) fn mount(server: &mut Server, gateway: &Arc<Gateway>) -> anyhow::Result<()> {
     let breakers = gateway.resources.muster.breakers();
     let metrics = server.metrics();
     metrics.register_collector(Box::new(breakers.clone()));
@@ -44,6 +45,22 @@ pub(crate) fn mount(server: &mut Server, gateway: &Arc<Gateway>) {
         .route("/actuator/refresh", post(refresh))
         .route("/actuator/hystrix.stream", get(hystrix_stream));
     server.http(routes.with_state(gateway.clone()));
+    add_springs_paths(server, gateway.resources.muster.config())
+}
+
+/// Also serves the endpoints where the Spring application's keys had moved them, since probes still ask there.
+fn add_springs_paths(server: &mut Server, config: &Config) -> anyhow::Result<()> {
+    let text = |key: &str, default: &str| -> anyhow::Result<String> {
+        Ok(config.get(&format!("management.{key}"))?.unwrap_or_else(|| default.to_owned()))
+    };
+    let base = [text("server.base-path", "")?, text("endpoints.web.base-path", "actuator")?];
+    for endpoint in ["health", "gateway", "refresh", "hystrix.stream"] {
+        let name = text(&format!("endpoints.web.path-mapping.{endpoint}"), endpoint)?;
+        let segments = base.iter().chain([&name]).flat_map(|part| part.split('/'));
+        let alias = segments.filter(|it| !it.is_empty()).flat_map(|it| ["/", it]).collect();
+        server.alias(alias, format!("/actuator/{endpoint}"));
+    }
+    Ok(())
 }
 
 /// Arguments are left out, since a header that a route adds or asks for is often a secret.

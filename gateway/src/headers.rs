@@ -2,7 +2,7 @@
 
 use http::{
     HeaderMap, HeaderName, HeaderValue,
-    header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING},
+    header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HOST, TE, TRANSFER_ENCODING},
 };
 
 /// The comma-separated items of all of a header's lines.
@@ -13,6 +13,12 @@ pub(crate) fn list_items<'a>(
     let lines = headers.get_all(name).into_iter();
     let lines = lines.filter_map(|line| str::from_utf8(line.as_bytes()).ok());
     lines.flat_map(|line| line.split(',')).map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// The `Content-Type` in lower case, without its parameters.
+pub(crate) fn media_type(headers: &HeaderMap) -> Option<String> {
+    let written = headers.get(CONTENT_TYPE)?.as_bytes().split(|&byte| byte == b';').next()?;
+    Some(String::from_utf8_lossy(written.trim_ascii()).to_ascii_lowercase())
 }
 
 pub(crate) fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {

@@ -32,6 +32,7 @@ mod pattern;
 mod predicate;
 mod proxy;
 mod refusal;
+mod regex;
 mod resources;
 mod services;
 mod settings;
@@ -84,7 +85,7 @@ pub async fn start_with(settings: Settings, factories: Factories) -> anyhow::Res
         access_log: settings.own.access_log,
         port: server.local_addr().port(),
     });
-    admin::mount(&mut server, &gateway);
+    admin::mount(&mut server, &gateway)?;
     let resources = gateway.resources.clone();
     server.on_stop(async move { resources.close().await });
     server.run_open(move |request, peer| gateway.answer(request, peer))

@@ -1,13 +1,14 @@
-//! Spring's patterns for paths and hosts (`*`, `?`, `**`, `{name}`, `{name:regex}` and `{*name}`), and regular
-//! expressions that must match a whole value, as Java's do.
+//! Spring's patterns for paths and hosts (`*`, `?`, `**`, `{name}`, `{name:regex}` and `{*name}`).
 
-use std::{borrow::Cow, str::FromStr, sync::Arc};
+use std::{borrow::Cow, sync::Arc};
 
 use anyhow::{Context, bail, ensure};
 use muster_proto::ServiceName;
-use regex_lite::Regex;
 
-use crate::path::encode_segments;
+use crate::{
+    path::encode_segments,
+    regex::{Budget, Regex},
+};
 
 /// What a pattern captured, decoded.
 pub(crate) struct Variable {
@@ -29,8 +30,8 @@ enum Part {
     Literal(String),
     Any,
     Named(Arc<str>),
-    /// Its groups `v0`, `v1` and so on are the names.
-    Mixed(Regex, Vec<Arc<str>>),
+    /// With each variable's name and group.
+    Mixed(Box<Regex>, Vec<(Arc<str>, usize)>),
     Many,
     Rest(Arc<str>),
 }
@@ -71,7 +72,7 @@ impl Pattern {
     pub(crate) fn captures(&self, name: &str) -> bool {
         self.parts.iter().any(|part| match part {
             Part::Named(own) | Part::Rest(own) => **own == *name,
-            Part::Mixed(_, names) => names.iter().any(|own| **own == *name),
+            Part::Mixed(_, names) => names.iter().any(|(own, _)| **own == *name),
             _ => false,
         })
     }
@@ -92,9 +93,10 @@ impl Pattern {
         path: &[Cow<'_, str>],
         any_ending: bool,
         variables: &mut Vec<Variable>,
+        budget: &Budget,
     ) -> bool {
-        self.matches(path, variables)
-            || matches!(path, [rest @ .., last] if any_ending && last.is_empty() && self.matches(rest, variables))
+        self.matches(path, variables, budget)
+            || matches!(path, [rest @ .., last] if any_ending && last.is_empty() && self.matches(rest, variables, budget))
     }
 
     /// Adds to `variables` only if it matches.
@@ -102,6 +104,7 @@ impl Pattern {
         &self,
         segments: &[impl AsRef<str>],
         variables: &mut Vec<Variable>,
+        budget: &Budget,
     ) -> bool {
         let before = variables.len();
         let (mut part, mut segment) = (0, 0);
@@ -122,7 +125,7 @@ impl Pattern {
                     variables.push(Variable { name: name.clone(), text, encoded, service: None });
                     return true;
                 }
-                (Some(one), Some(text)) if one.matches(text.as_ref(), variables) => {
+                (Some(one), Some(text)) if one.matches(text.as_ref(), variables, budget) => {
                     (part, segment) = (part + 1, segment + 1);
                 }
                 _ => match &mut resume {
@@ -158,7 +161,7 @@ impl Part {
     }
 
     fn mixed(mut text: &str, any_case: bool) -> anyhow::Result<Self> {
-        let mut regex = String::from(if any_case { "(?si)^" } else { "(?s)^" });
+        let mut regex = String::from(if any_case { "(?si)" } else { "(?s)" });
         let mut names = Vec::new();
         while let Some(first) = text.chars().next() {
             let mut length = first.len_utf8();
@@ -176,15 +179,18 @@ impl Part {
                     let inner = &text[1..length - 1];
                     let (name, shape) = inner.split_once(':').unwrap_or((inner, ".*"));
                     // Alone, so that it cannot close the group that it is put in.
-                    Regex::new(shape)?;
+                    shape.parse::<Regex>()?;
                     regex.push_str(&format!("(?<v{}>{shape})", names.len()));
                     names.push(name.into());
                 }
-                _ => regex.push_str(&regex_lite::escape(&text[..length])),
+                _ => regex.push_str(&Regex::quote(&text[..length])),
             }
             text = &text[length..];
         }
-        Ok(Self::Mixed(Regex::new(&(regex + "$"))?, names))
+        let regex: Regex = regex.parse()?;
+        let numbered = |(place, name)| Ok((name, regex.group(&format!("v{place}"))?));
+        let names = names.into_iter().enumerate().map(numbered).collect::<anyhow::Result<_>>()?;
+        Ok(Self::Mixed(regex.into(), names))
     }
 
     fn step(&self) -> Option<Option<&str>> {
@@ -195,7 +201,7 @@ impl Part {
         }
     }
 
-    fn matches(&self, segment: &str, variables: &mut Vec<Variable>) -> bool {
+    fn matches(&self, segment: &str, variables: &mut Vec<Variable>, budget: &Budget) -> bool {
         let mut capture = |name: &Arc<str>, text: &str| {
             let (name, text) = (name.clone(), text.to_owned());
             variables.push(Variable { name, text, encoded: None, service: None });
@@ -207,32 +213,11 @@ impl Part {
                 capture(name, segment);
                 true
             }
-            Self::Mixed(regex, names) => regex.captures(segment).is_some_and(|groups| {
-                for (number, name) in names.iter().enumerate() {
-                    capture(name, groups.name(&format!("v{number}")).map_or("", |it| it.as_str()));
-                }
+            Self::Mixed(regex, names) => regex.captures(segment, budget).is_some_and(|groups| {
+                names.iter().for_each(|(name, group)| capture(name, groups.text(*group)));
                 true
             }),
             Self::Any | Self::Many | Self::Rest(_) => true,
         }
-    }
-}
-
-/// A regular expression that must match all of a value.
-pub(crate) struct FullMatch(Regex);
-
-impl FullMatch {
-    pub(crate) fn matches(&self, text: &str) -> bool {
-        self.0.is_match(text)
-    }
-}
-
-impl FromStr for FullMatch {
-    type Err = regex_lite::Error;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        // Alone first, so that it cannot close the group that it is put in.
-        Regex::new(text)?;
-        Regex::new(&format!(r"\A(?:{text})\z")).map(Self)
     }
 }

@@ -11,6 +11,7 @@ use wildmatch::WildMatch;
 
 use crate::{
     pattern::{Pattern, Variable},
+    regex::Budget,
     services::Services,
 };
 
@@ -47,6 +48,7 @@ pub struct RequestHead<'a> {
     /// The values that filters attached before a `forward:` or a fallback.
     pub extensions: &'a Extensions,
     pub(crate) services: &'a Services,
+    pub(crate) budget: &'a Budget,
     /// Seeds this request's draw in each group of weights.
     pub(crate) random_seed: u64,
 }
@@ -97,12 +99,12 @@ impl Condition {
 
     pub(crate) fn matches(&self, request: &RequestHead<'_>, variables: &mut Vec<Variable>) -> bool {
         match self {
-            Self::Path { patterns, any_ending } => patterns
-                .iter()
-                .any(|pattern| pattern.matches_path(request.path, *any_ending, variables)),
+            Self::Path { patterns, any_ending } => patterns.iter().any(|pattern| {
+                pattern.matches_path(request.path, *any_ending, variables, request.budget)
+            }),
             Self::Host(patterns) => {
                 let labels: Vec<_> = request.host.split('.').collect();
-                patterns.iter().any(|pattern| pattern.matches(&labels, variables))
+                patterns.iter().any(|pattern| pattern.matches(&labels, variables, request.budget))
             }
             Self::Weight(Weight { salt, share, .. }) => {
                 share.contains(&fastrand::Rng::with_seed(request.random_seed ^ salt).f64())

@@ -20,6 +20,7 @@ use crate::{
     path,
     predicate::RequestHead,
     refusal::{Refusal, Reply},
+    regex::Budget,
     resources::Resources,
     table::{Found, Route, Table},
     target::{Router, Scope, Target},
@@ -138,6 +139,7 @@ impl Table {
             client: exchange.client,
             extensions: &exchange.extensions,
             services: &resources.services,
+            budget: &Budget::default(),
             random_seed: fastrand::u64(..),
         };
         let found = self.find(request);
@@ -148,7 +150,8 @@ impl Table {
                 return Err(Refusal::BAD_REQUEST);
             }
         }
-        Ok(found)
+        // A route whose expression gave up may have been the one that guards this request.
+        request.budget.check().map(|()| found)
     }
 }
 

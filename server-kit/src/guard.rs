@@ -32,6 +32,8 @@ pub(crate) struct Guard {
     pub(crate) refuses_proxies: bool,
     pub(crate) advertised: Address,
     pub(crate) prefix: String,
+    /// Other paths for endpoints, each with the path that it stands for.
+    pub(crate) aliases: Vec<(String, String)>,
     pub(crate) public_paths: Vec<&'static str>,
     pub(crate) body_timeout: Duration,
     pub(crate) uploads: Uploads,
@@ -75,6 +77,7 @@ impl Guard {
         self.check_host_and_origin(request)?;
         if !grpc {
             self.strip_prefix(request.uri_mut())?;
+            self.resolve_alias(request.uri_mut());
         }
         let header = request.headers().get(AUTHORIZATION);
         let identity = self.authenticator.identify(header, peer.address.ip()).await?;
@@ -133,6 +136,17 @@ impl Guard {
         name.is_some_and(|name| {
             is_loopback(name) || name.eq_ignore_ascii_case(self.advertised.host())
         })
+    }
+
+    fn resolve_alias(&self, uri: &mut Uri) {
+        let resolved = self.aliases.iter().find_map(|(alias, path)| {
+            let rest = uri.path_and_query()?.as_str().strip_prefix(alias)?;
+            let is_under = rest.is_empty() || rest.starts_with(['/', '?']);
+            is_under.then(|| format!("{path}{rest}").parse().ok())?
+        });
+        if let Some(resolved) = resolved {
+            *uri = resolved;
+        }
     }
 
     fn strip_prefix(&self, uri: &mut Uri) -> Result<(), HttpError> {

@@ -55,6 +55,7 @@ pub struct Server {
     address: SocketAddr,
     url: ServerUrl,
     prefix: String,
+    aliases: Vec<(String, String)>,
     dialer: Dialer,
     credentials: Option<Credentials>,
     authenticator: Arc<Authenticator>,
@@ -163,6 +164,7 @@ impl Server {
             address,
             url,
             prefix,
+            aliases: Vec::new(),
             dialer,
             credentials,
             authenticator,
@@ -264,6 +266,11 @@ impl Server {
         self.routes.add_grpc(service);
     }
 
+    /// Serves `path`, and what is under it, at `alias` too. Both are without the prefix.
+    pub fn alias(&mut self, alias: String, path: String) {
+        self.aliases.push((alias, path));
+    }
+
     /// Adds HTTP routes. They see paths without the prefix.
     pub fn http(&mut self, routes: Router) {
         self.routes.add_http(routes);
@@ -339,6 +346,7 @@ impl Server {
             refuses_proxies: self.local_hosts_only && !advertises_a_proxy,
             advertised: self.url.address().clone(),
             prefix: self.prefix,
+            aliases: self.aliases,
             public_paths: self.public_paths,
             body_timeout: self.settings.limits.body_timeout,
             uploads: Uploads::default(),

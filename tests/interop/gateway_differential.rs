@@ -11,7 +11,7 @@ use muster_harness::{
 };
 
 /// What both are meant to agree on. The rest is framing, tracing, and figures that depend on the time.
-const COMPARED: [&str; 14] = [
+const COMPARED: &[&str] = &[
     "status ",
     "sent ",
     "body ",
@@ -23,6 +23,7 @@ const COMPARED: [&str; 14] = [
     "> proxy-",
     "> x-",
     "< x-",
+    "< content-encoding",
     "< location",
     "< set-cookie",
     "< access-control-",
@@ -32,7 +33,7 @@ const VARYING: [&str; 2] = ["> x-b3-", "< x-ratelimit-remaining"];
 /// Sorted by name, since only the order among one header's lines means anything.
 fn essence(mut lines: Vec<String>) -> Vec<String> {
     let among = |line: &str, starts: &[&str]| starts.iter().any(|start| line.starts_with(start));
-    lines.retain(|line| among(line, &COMPARED) && !among(line, &VARYING));
+    lines.retain(|line| among(line, COMPARED) && !among(line, &VARYING));
     lines.sort_by_key(|line| line.split(':').next().map(str::to_owned));
     lines
 }

@@ -3,7 +3,7 @@
 use http::Method;
 
 use super::Principal;
-use crate::{exchange::Exchange, path, pattern::Pattern, refusal::Refusal};
+use crate::{exchange::Exchange, path, pattern::Pattern, refusal::Refusal, regex::Budget};
 
 pub(crate) struct Rules {
     /// In the order in which they are tried.
@@ -42,24 +42,32 @@ impl Allow {
 impl Rules {
     /// Whom the first matching rule allows. A path that a backend could read as one under another rule is refused.
     pub(super) fn find(&self, exchange: &Exchange) -> Result<&Allow, Refusal> {
-        let place = self.place(&exchange.method, exchange.path())?;
+        let budget = Budget::default();
+        let place = self.place(&exchange.method, exchange.path(), &budget)?;
         for reading in path::other_readings(exchange.path())? {
-            if self.place(&exchange.method, &reading)? != place {
+            if self.place(&exchange.method, &reading, &budget)? != place {
                 return Err(Refusal::BAD_REQUEST);
             }
         }
         Ok(place.map_or(&Allow::Nobody, |place| &self.list[place].allow))
     }
 
-    fn place(&self, method: &Method, path: &str) -> Result<Option<usize>, Refusal> {
+    fn place(
+        &self,
+        method: &Method,
+        path: &str,
+        budget: &Budget,
+    ) -> Result<Option<usize>, Refusal> {
         let segments = path::segments(path);
         let path = match segments.split_at_checked(self.base.len()) {
             Some((base, rest)) if base == self.base => rest,
             _ => return Err(Refusal::NoRoute),
         };
-        Ok(self.list.iter().position(|rule| {
+        let place = self.list.iter().position(|rule| {
             rule.methods.as_ref().is_none_or(|methods| methods.contains(method))
-                && rule.paths.iter().any(|it| it.matches_path(path, true, &mut Vec::new()))
-        }))
+                && rule.paths.iter().any(|it| it.matches_path(path, true, &mut Vec::new(), budget))
+        });
+        // A rule whose expression gave up must not be passed over.
+        budget.check().map(|()| place)
     }
 }

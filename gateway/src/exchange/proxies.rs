@@ -11,7 +11,7 @@ use http::{HeaderMap, header::FORWARDED};
 use ipnet::IpNet;
 
 use super::forwarding::FOR;
-use crate::pattern::FullMatch;
+use crate::regex::{Budget, Regex};
 
 /// The address of a client that a proxy did not name. It must not be the proxy's own, which allow-lists often admit.
 const UNKNOWN: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
@@ -32,7 +32,7 @@ pub(crate) struct Proxies {
 
 enum Addresses {
     Networks(Vec<IpNet>),
-    Pattern(FullMatch),
+    Pattern(Regex),
 }
 
 impl Proxies {
@@ -81,10 +81,15 @@ impl Addresses {
     fn contain(&self, address: IpAddr) -> bool {
         match (self, address) {
             (Self::Networks(networks), _) => networks.iter().any(|it| it.contains(&address)),
-            (Self::Pattern(pattern), _) if pattern.matches(&address.to_string()) => true,
+            (Self::Pattern(pattern), _)
+                if pattern.matches(&address.to_string(), &Budget::default()) =>
+            {
+                true
+            }
             // Patterns from Spring's files expect Java's spelling, which leaves out no zero.
             (Self::Pattern(pattern), IpAddr::V6(address)) => {
-                pattern.matches(&address.segments().map(|group| format!("{group:x}")).join(":"))
+                let spelt = address.segments().map(|group| format!("{group:x}")).join(":");
+                pattern.matches(&spelt, &Budget::default())
             }
             (Self::Pattern(_), IpAddr::V4(_)) => false,
         }

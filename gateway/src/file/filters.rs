@@ -1,6 +1,6 @@
 //! The built-in filters, by the names and with the arguments that Spring gives them.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use http::{
     HeaderName, HeaderValue, StatusCode,
     header::{CONTENT_LENGTH, TRANSFER_ENCODING},
@@ -8,7 +8,6 @@ use http::{
 use hyper::ext::ReasonPhrase;
 use muster_properties::DataSize;
 use percent_encoding::{AsciiSet, utf8_percent_encode};
-use regex_lite::Regex;
 
 use super::{
     definition::{RawArguments, arguments},
@@ -23,6 +22,7 @@ use crate::{
         on_request, on_response,
     },
     path,
+    regex::{Regex, Replacement},
     template::Template,
 };
 
@@ -144,7 +144,7 @@ fn rewrite_path(given: &mut Arguments<'_>) -> anyhow::Result<impl Filter + use<>
     }
     arguments!(given, ["regexp", "replacement"], { regexp: Parsed<Regex>, replacement: String, });
     // Placeholders are filled before a filter is read, so `${path}` would send backends the variable `PATH`.
-    for name in regexp.0.capture_names().flatten() {
+    for name in regexp.0.group_names() {
         let is_used = replacement.contains(&format!("{{{name}}}"));
         let value = (given.value_of)(name);
         ensure!(
@@ -153,40 +153,7 @@ fn rewrite_path(given: &mut Arguments<'_>) -> anyhow::Result<impl Filter + use<>
              rename the group"
         );
     }
-    let replacement = translate(&replacement, &regexp.0)?;
+    let replacement =
+        Replacement::new(&replacement.replace(r"$\", "$"), &regexp.0, path::encode_written)?;
     Ok(edits::rewrite(regexp.0, replacement))
-}
-
-/// Turns Java's replacement, with `$1`, `${name}` and backslashes, into one for `regex`.
-fn translate(java: &str, regex: &Regex) -> anyhow::Result<String> {
-    let java = java.replace(r"$\", "$");
-    let (mut chars, mut translated) = (java.chars().peekable(), String::new());
-    while let Some(next) = chars.next() {
-        if next != '$' {
-            let plain =
-                if next == '\\' { chars.next().context("it ends with a backslash")? } else { next };
-            translated.push_str(&path::encode_written(&plain.to_string()).replace('$', "$$"));
-            continue;
-        }
-        let group = match chars.next() {
-            Some('{') => chars.by_ref().take_while(|&c| c != '}').collect(),
-            Some(digit @ '0'..='9') => {
-                // As in Java, a second digit counts only if there is such a group.
-                let exists = |second: &char| {
-                    format!("{digit}{second}")
-                        .parse()
-                        .is_ok_and(|it: usize| it < regex.captures_len())
-                };
-                String::from_iter([digit].into_iter().chain(chars.next_if(exists)))
-            }
-            _ => bail!("a `$` must be followed by a group's number, or by its name in braces"),
-        };
-        let exists = match group.parse::<usize>() {
-            Ok(number) => number < regex.captures_len(),
-            Err(_) => regex.capture_names().any(|name| name == Some(&group)),
-        };
-        ensure!(exists, "the expression has no group `{group}`");
-        translated.extend(["${", &group, "}"]);
-    }
-    Ok(translated)
 }

@@ -9,24 +9,50 @@ use crate::table::list;
 const LOGINS: [&str; 5] = ["spring.security", "security", "spring.ldap", "keycloak", "okta"];
 
 /// They tune a JVM's pools and reports, and refuse no request, so they are safe to ignore.
-const SPRING_TUNING: [&str; 17] = [
+const SPRING_TUNING: &[&str] = &[
     "actuator",
     "discovery.locator.route-id-prefix",
     "fail-on-route-definition-error",
+    "filter.remove-hop-by-hop.order",
+    "form-filter",
+    "forwarded-by-enabled",
+    "forwarded.by",
     "globalcors.add-to-simple-url-handler-mapping",
+    "handler-mapping",
     "http-client.type",
     "httpclient.compression",
     "httpclient.max-header-size",
     "httpclient.max-initial-line-length",
     "httpclient.pool",
+    "httpclient.ssl.close-notify-flush-timeout",
+    "httpclient.ssl.close-notify-read-timeout",
+    "httpclient.ssl.default-configuration-type",
+    "httpclient.ssl.handshake-timeout",
     "httpclient.websocket",
     "httpclient.wiretap",
     "httpserver",
     "loadbalancer",
     "metrics",
     "observability",
+    "remove-content-length-request-headers-filter",
+    "remove-hop-by-hop-request-headers-filter",
+    "remove-hop-by-hop-response-headers-filter",
+    "remove-http2-status-response-headers-filter",
+    "restrictive-property-accessor",
     "route-filter-cache-enabled",
+    "route-refresh-listener",
+    "streaming-buffer-size",
     "streaming-media-types",
+    "transfer-encoding-normalization-request-headers-filter",
+    "use-framework-retry-filter",
+    "version",
+    "websocket.connect-timeout",
+    "websocket.max-message-size",
+    "websocket.send-buffer-size-limit",
+    "websocket.send-time-limit",
+    "weight-calculator-filter",
+    "x-forwarded-request-headers-filter.order",
+    "x-forwarded.order",
 ];
 const OTHER_TUNING: [&str; 16] = [
     "hystrix",
@@ -53,7 +79,7 @@ pub(super) fn check_unread(reading: &mut Reading<'_, '_>, is_whole: bool) {
         let under_each = |key| spring::PREFIXES.map(|prefix| format!("{prefix}.{key}"));
         keys.iter().flat_map(under_each).collect()
     };
-    let (tuning, mut lists) = (in_spring(&SPRING_TUNING), in_spring(&["routes"]));
+    let (tuning, mut lists) = (in_spring(SPRING_TUNING), in_spring(&["routes"]));
     lists.push(spring::ADDED_ROUTES.to_owned());
     let mut logins = Vec::new();
     for setting in reading.reader.unread() {

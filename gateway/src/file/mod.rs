@@ -1,6 +1,7 @@
 //! Reading a table from Spring Cloud Gateway's and Zuul's keys. It does not depend on, or change, a running gateway.
 
 mod access;
+mod compression;
 mod definition;
 mod factories;
 mod filters;
@@ -155,6 +156,7 @@ impl<'a, 'r> Reading<'a, 'r> {
         }
         keys::check_unread(&mut reading, is_whole);
         routes.extend(reading.note(reading.static_route()).flatten());
+        reading.note(compression::add_to(&mut routes, reader));
         reading.table.set_routes(routes);
         reading
     }

@@ -13,8 +13,9 @@ use super::{
 };
 use crate::{
     headers::list_items,
-    pattern::{FullMatch, Pattern},
+    pattern::Pattern,
     predicate::{Condition, Predicate, RequestHead, Weight},
+    regex::Regex,
 };
 
 pub(super) fn add_to(mut factories: Factories) -> Factories {
@@ -48,28 +49,28 @@ pub(super) fn add_to(mut factories: Factories) -> Factories {
             Ok(move |request: &RequestHead<'_>| nets.iter().any(|it| it.contains(&request.client)))
         })
         .predicate("Header", |given| {
-            arguments!(given, ["header", "regexp"], { header: Parsed<HeaderName>, regexp: Option<Parsed<FullMatch>>, });
+            arguments!(given, ["header", "regexp"], { header: Parsed<HeaderName>, regexp: Option<Parsed<Regex>>, });
             Ok(move |request: &RequestHead<'_>| match &regexp {
-                Some(regexp) => list_items(request.headers, &header.0).any(|it| regexp.0.matches(it)),
+                Some(regexp) => list_items(request.headers, &header.0).any(|it| regexp.0.matches(it, request.budget)),
                 None => request.headers.contains_key(&header.0),
             })
         })
         .predicate("Query", |given| {
-            arguments!(given, ["param", "regexp"], { param: String, regexp: Option<Parsed<FullMatch>>, });
+            arguments!(given, ["param", "regexp"], { param: String, regexp: Option<Parsed<Regex>>, });
             Ok(move |request: &RequestHead<'_>| {
                 form_urlencoded::parse(request.query.as_bytes()).any(|(key, value)| {
-                    key == param && regexp.as_ref().is_none_or(|it| it.0.matches(&value))
+                    key == param && regexp.as_ref().is_none_or(|it| it.0.matches(&value, request.budget))
                 })
             })
         })
         .predicate("Cookie", |given| {
-            arguments!(given, ["name", "regexp"], { name: String, regexp: Parsed<FullMatch>, });
+            arguments!(given, ["name", "regexp"], { name: String, regexp: Parsed<Regex>, });
             Ok(move |request: &RequestHead<'_>| {
                 let lines = request.headers.get_all(COOKIE).into_iter();
                 let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
                 pairs
                     .filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='))
-                    .any(|(key, value)| key == name && regexp.0.matches(value.trim_matches('"')))
+                    .any(|(key, value)| key == name && regexp.0.matches(value.trim_matches('"'), request.budget))
             })
         })
         .predicate("After", |given| {

@@ -32,6 +32,7 @@ fn find<'a>(table: &'a Table, host: &str, target: &str) -> Option<&'a str> {
         client: [127, 0, 0, 1].into(),
         services: &Services::default(),
         extensions: &Extensions::new(),
+        budget: &Default::default(),
         random_seed: 0,
     };
     table.find(request).route.map(|(route, _)| &*route.id)
@@ -41,7 +42,7 @@ fn find<'a>(table: &'a Table, host: &str, target: &str) -> Option<&'a str> {
 fn a_fault_names_its_route_or_key_and_no_secret() {
     let beside = |keys: &str| format!("{}\n{keys}", filtered(""));
     let faults = [
-        (filtered("TokenRelay"), "route `shop`: filter `TokenRelay`: there is none"),
+        (filtered("Tenant"), "route `shop`: filter `Tenant`: there is none"),
         (filtered("stripPrefix=1"), "did you mean StripPrefix?"),
         (filtered("'AddRequestHeader X-Key hunter2'"), "filter `AddRequestHeader`"),
         (filtered("StripPrefix=many"), "expected a whole number"),
@@ -49,7 +50,7 @@ fn a_fault_names_its_route_or_key_and_no_secret() {
         (filtered("'AddRequestHeader=X-Key, ${UNSET}'"), "UNSET"),
         (filtered("'SetPath=/{id}'"), "captures {id}"),
         (filtered("'RewritePath=/(a), /$2'"), "no group `2`"),
-        (filtered("'RewritePath=/(?!a), /'"), "look-around"),
+        (filtered("'RewritePath=/(?x)a, /'"), "flag `x` is not supported"),
         (
             filtered("'RewritePath=/a/(?<path>.*), /${path}'") + "\npath: hunter2",
             r"write `$\{path}`",

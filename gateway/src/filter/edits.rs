@@ -15,11 +15,17 @@ use http_body::Body as _;
 use http_body_util::Limited;
 use indexmap::IndexSet;
 use percent_encoding::utf8_percent_encode;
-use regex_lite::Regex;
 use serde::Deserialize;
 
 use super::{Filter, Flow, Next, on_request, on_response};
-use crate::{exchange::Exchange, path, pattern::Variable, refusal::Refusal, template::Template};
+use crate::{
+    exchange::Exchange,
+    path,
+    pattern::Variable,
+    refusal::Refusal,
+    regex::{Regex, Replacement},
+    template::Template,
+};
 
 /// A header's value, which may name variables.
 pub(crate) enum HeaderText {
@@ -109,10 +115,9 @@ pub(crate) fn prefix(prefix: Template) -> impl Filter {
     })
 }
 
-/// The replacement is in the syntax of the `Regex`.
-pub(crate) fn rewrite(regex: Regex, replacement: String) -> impl Filter {
+pub(crate) fn rewrite(regex: Regex, replacement: Replacement) -> impl Filter {
     on_request(move |exchange| {
-        let target = exchange.with_path(&replace(exchange.path(), &regex, &replacement))?;
+        let target = exchange.with_path(&replace(exchange.path(), &regex, &replacement)?)?;
         exchange.target = target;
         Ok(())
     })
@@ -120,17 +125,17 @@ pub(crate) fn rewrite(regex: Regex, replacement: String) -> impl Filter {
 
 /// Routes match `/%61pi/x` and `/api;v/x` as `/api/x`, so those spellings must not get past an expression for `/api/`.
 /// The path's own bytes are kept wherever they lead to the same result.
-fn replace<'a>(path: &'a str, regex: &Regex, new: &str) -> Cow<'a, str> {
-    let rewritten = regex.replace_all(path, new);
+fn replace<'a>(path: &'a str, regex: &Regex, new: &Replacement) -> Result<Cow<'a, str>, Refusal> {
+    let rewritten = regex.replace_all(path, new)?;
     if !path.bytes().any(|byte| matches!(byte, b'%' | b';')) {
-        return rewritten;
+        return Ok(rewritten);
     }
     let plain = path::encode_segments(&path::segments(path));
-    match regex.replace_all(&plain, new) {
+    Ok(match regex.replace_all(&plain, new)? {
         // Only a match makes a new string.
         Cow::Owned(other) if path::segments(&other) != path::segments(&rewritten) => other.into(),
         _ => rewritten,
-    }
+    })
 }
 
 /// `pair` is `name=value`, with its text encoded.

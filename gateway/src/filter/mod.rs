@@ -4,6 +4,7 @@
 
 pub(crate) mod auth;
 pub(crate) mod breaker;
+pub(crate) mod compression;
 pub(crate) mod edits;
 mod kept_body;
 pub(crate) mod rate_limit;

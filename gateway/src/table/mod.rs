@@ -148,7 +148,9 @@ impl Table {
             Some((base, rest)) if base == self.base => request.path = rest,
             _ => return Found::default(),
         }
-        let applies = |pattern: &Pattern| pattern.matches_path(request.path, true, &mut Vec::new());
+        let applies = |pattern: &Pattern| {
+            pattern.matches_path(request.path, true, &mut Vec::new(), request.budget)
+        };
         let is_hidden = self.hidden.iter().any(applies);
         let route = if is_hidden { None } else { self.first_route(&request) };
         let own_cors = route.as_ref().and_then(|(route, _)| route.cors.as_ref());

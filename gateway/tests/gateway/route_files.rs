@@ -1,4 +1,4 @@
-use std::fs;
+use std::{fs, io::Read};
 
 use anyhow::Result;
 use muster_harness::mirror::{Backend, exchange};
@@ -150,5 +150,48 @@ async fn a_new_trace_is_passed_on_only_if_the_file_says_how_many_to_sample() -> 
         let trace = lines.iter().find_map(|line| line.strip_prefix("> traceparent: "));
         assert_eq!(trace.and_then(|trace| trace.rsplit('-').next()), flags, "{keys}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_expression_that_runs_out_of_steps_lets_no_later_route_or_rule_decide() -> Result<()> {
+    let routes = "
+muster.gateway.access:
+- {path: '/ruled/{x:(?!(a+)+b).*}', allow: nobody}
+- {path: /**, allow: anyone}
+spring.cloud.gateway.routes:
+- {uri: 'no://op', predicates: ['Header=X-Name, (?!(a+)+b).*'], filters: [SetStatus=401]}
+- {uri: 'no://op', predicates: ['Path=/guarded/{x:(?!(a+)+b).*}'], filters: [SetStatus=401]}
+- {uri: 'no://op', predicates: [Path=/**], filters: ['RewritePath=/hide/(?!(a+)+b), /']}";
+    let long = "a".repeat(60);
+    let script = format!(
+        "GET / | x-name: aaa => status 401
+        GET / | x-name: {long}b => status 200
+        GET / | x-name: {long} => status 400
+        GET /guarded/aaa => status 401
+        GET /guarded/{long} => status 400
+        GET /ruled/{long} => status 400
+        GET /hide/{long} => status 400"
+    );
+    Gateway::start("none", routes).await?.check(&script).await
+}
+
+#[tokio::test]
+async fn a_compressed_response_unpacks_to_what_the_backend_sent() -> Result<()> {
+    let backend = Backend::mirror().await?;
+    let routes = everything("") + "\nserver.compression.enabled: true";
+    let gateway = Gateway::start(&backend.url(), &routes).await?;
+    let text: String = (0..100_000).map(|number| format!("{number} ")).collect();
+    let request = reqwest::Client::new().post(gateway.url("/")).body(text.clone());
+    let response = request
+        .header("accept-encoding", "br, gzip;q=0.5")
+        .header("reply-header", "content-type=application/json")
+        .header("reply-header", "etag=\"7\"")
+        .send()
+        .await?;
+    assert_eq!(response.headers()["etag"], "W/\"7\"");
+    let (packed, mut unpacked) = (response.bytes().await?, String::new());
+    flate2::read::GzDecoder::new(&*packed).read_to_string(&mut unpacked)?;
+    assert!(unpacked.ends_with(&text) && packed.len() < text.len() / 2);
     Ok(())
 }

@@ -1,5 +1,6 @@
 # Every predicate and filter that Spring Cloud Gateway has too. `routes.txt` holds the requests.
 muster.gateway.key-resolvers.addressKeyResolver: address
+server.compression: { enabled: true, min-response-size: 10 }
 resilience4j:
   timelimiter.configs.default.timeout-duration: 30s
   timelimiter.instances.hasty.timeout-duration: 200ms
@@ -60,6 +61,11 @@ spring.cloud.gateway.server.webflux:
       filters:
         - RewritePath=/rewrite/?(?<rest>.*), /$\{rest}
         - RewritePath=o(\d), $1x
+    - { id: look-ahead, uri: "${backend}", predicates: ["Path=/look/{name:^(?!api).*}"] }
+    - id: java-syntax
+      uri: ${backend}
+      predicates: [Path=/java/**, 'Query=q, \p{Lu}[\w&&[^x]]*+\Q.\E(.)\1$']
+      filters: ['RewritePath=(?<=/java/)(?i)v(\d), $1', 'RewritePath=z*$, -']
     - id: placeholder-like
       uri: ${backend}
       predicates: [Path=/group/**]

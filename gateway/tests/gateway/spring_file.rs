@@ -158,3 +158,17 @@ async fn a_management_port_that_is_the_servers_own_or_off_does_not_stop_the_star
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn the_admin_endpoints_are_also_where_the_actuators_base_path_puts_them() -> Result<()> {
+    let (folder, port) = (TempDir::new()?, muster_harness::free_port()?);
+    let web = "{base-path: /manage/, path-mapping.health: alive}";
+    let application = format!("management: {{server.port: {port}, endpoints.web: {web}}}\n{ROOT}");
+    let _gateway = command(&folder, &application)?.start().await?;
+    let script = "
+        GET /manage/alive/liveness | host: localhost => status 200
+        GET /manage/gateway/routes?a | host: localhost => status 200
+        GET /actuator/health/liveness | host: localhost => status 200
+        GET /manage/alivex | host: localhost => status 404";
+    check(([127, 0, 0, 1], port).into(), script).await
+}
