@@ -159,6 +159,12 @@ impl<C: SendsRequests> ClientBuilder<C> {
         self.set(|policy| policy.backoff = backoff)
     }
 
+    /// No retry begins later than this after the first attempt. Unlike a timeout, it cuts no attempt short. The default
+    /// is none.
+    pub fn retry_time_limit(self, limit: Duration) -> Self {
+        self.set(|policy| policy.retry_time_limit = Some(limit))
+    }
+
     /// Caps the load that retries add to a service in trouble. The default is [`Budget::default`].
     pub fn budget(self, budget: Budget) -> Self {
         self.set(|policy| policy.budget = budget)

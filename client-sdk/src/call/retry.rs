@@ -31,6 +31,8 @@ const PUSHBACK_WITHOUT_TIMEOUT: Duration = Duration::from_secs(1);
 struct Retries {
     attempts: u32,
     deadline: Option<Deadline>,
+    /// No retry begins later.
+    latest: Option<Instant>,
     schedule: Schedule,
     reconnects: u32,
     pushback: Duration,
@@ -46,7 +48,8 @@ pub(super) async fn send(
     plan.policy.budget.deposit();
     // Inside a `Retry` of the caller's own, retrying here too would multiply the attempts.
     let attempts = if plan.context.is_retrying() { 1 } else { plan.policy.attempts };
-    let mut retries = Retries { attempts, deadline, ..Retries::default() };
+    let latest = plan.policy.retry_time_limit.and_then(|limit| now.checked_add(limit));
+    let mut retries = Retries { attempts, deadline, latest, ..Retries::default() };
     loop {
         let repeatable = plan.idempotent && retries.schedule.failures + 1 < attempts;
         let mut reply = attempt::send(call, deadline, now, repeatable).await;
@@ -99,6 +102,8 @@ impl Retries {
         };
         let (attempts, budget) = (Some(self.attempts), Some(&policy.budget));
         let limits = Limits { attempts, backoff: &policy.backoff, budget, max_pushback };
+        let until_latest = self.latest.map(|latest| latest - Instant::now());
+        let remaining = remaining.into_iter().chain(until_latest).min();
         let hints = Hints { retryable: true, pushback, remaining };
         let wait = self.schedule.failed(limits, hints, |_, _| Ok(())).ok()?;
         if pushback.is_some() {

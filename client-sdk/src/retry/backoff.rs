@@ -18,6 +18,7 @@ pub struct Backoff {
     max_delay: Duration,
     multiplier: f64,
     random: bool,
+    jitter: f64,
 }
 
 const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(30);
@@ -30,28 +31,40 @@ impl Backoff {
 
     /// Always the same pause.
     pub const fn fixed(delay: Duration) -> Self {
-        Self { delay, max_delay: DEFAULT_MAX_DELAY, multiplier: 1.0, random: false }
+        Self { delay, max_delay: DEFAULT_MAX_DELAY, multiplier: 1.0, random: false, jitter: 0.0 }
     }
 
     /// A random pause from `min` up to `max`.
     pub const fn uniform(min: Duration, max: Duration) -> Self {
-        Self { delay: min, max_delay: max, multiplier: 1.0, random: true }
+        Self { delay: min, max_delay: max, multiplier: 1.0, random: true, jitter: 0.0 }
     }
 
     /// `initial`, then `multiplier` times longer each time, up to `max`.
     pub const fn exponential(initial: Duration, multiplier: f64, max: Duration) -> Self {
-        Self { delay: initial, max_delay: max, multiplier, random: false }
+        Self { delay: initial, max_delay: max, multiplier, random: false, jitter: 0.0 }
     }
 
     /// A random pause between each step of [`exponential`](Self::exponential) and the next. The
     /// range stops growing when it reaches `max`, so that callers stay spread out there too.
     pub const fn exponential_random(initial: Duration, multiplier: f64, max: Duration) -> Self {
-        Self { delay: initial, max_delay: max, multiplier, random: true }
+        Self { delay: initial, max_delay: max, multiplier, random: true, jitter: 0.0 }
+    }
+
+    /// Moves each fixed or exponential pause at random by up to this share of it, from 0 to 1. It stays between the first
+    /// pause and the longest.
+    #[must_use]
+    pub const fn jitter(self, share: f64) -> Self {
+        Self { jitter: share.clamp(0.0, 1.0), ..self }
     }
 
     /// The pause before retry number `retry`, the first being 1.
     pub fn delay(&self, retry: u32) -> Duration {
         let (low, high) = match (self.multiplier > 1.0, self.random) {
+            (_, false) if self.jitter > 0.0 => {
+                let around =
+                    |share| scale(self.step(retry), share).min(self.max_delay).max(self.delay);
+                (around(1.0 - self.jitter), around(1.0 + self.jitter))
+            }
             (false, false) => return self.delay,
             (true, false) => return self.step(retry),
             (false, true) => (self.delay, self.max_delay),
@@ -96,6 +109,7 @@ impl Backoff {
             max_delay: overrides.max_delay.unwrap_or(self.max_delay),
             multiplier: overrides.multiplier.unwrap_or(self.multiplier),
             random: overrides.random.unwrap_or(self.random),
+            ..self
         }
     }
 }
@@ -126,5 +140,21 @@ impl TryFrom<Overrides> for Backoff {
     fn try_from(overrides: Overrides) -> Result<Self, Self::Error> {
         let backoff = Self::none().overridden(overrides);
         backoff.check().map(|()| backoff)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn jitter_spreads_pauses_between_the_first_and_the_longest() {
+        let ms = Duration::from_millis;
+        let backoff = Backoff::exponential(ms(100), 2.0, ms(450)).jitter(0.5);
+        for (retry, low, high) in [(1, 100, 150), (2, 100, 300), (3, 200, 450)] {
+            let pauses: Vec<_> = (0..500).map(|_| backoff.delay(retry).as_millis()).collect();
+            let (least, most) = (*pauses.iter().min().unwrap(), *pauses.iter().max().unwrap());
+            assert!(low <= least && most <= high && most - least > (high - low) / 2, "{pauses:?}");
+        }
     }
 }
