@@ -34,7 +34,7 @@ pub(crate) struct Limits {
     pub(crate) response: Option<Duration>,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Retry {
     pub(crate) retries: u16,
     pub(crate) methods: Vec<Method>,
@@ -42,6 +42,9 @@ pub(crate) struct Retry {
     pub(crate) statuses: Vec<StatusCode>,
     /// The first wait, its factor, and the longest.
     pub(crate) backoff: (Duration, u16, Duration),
+    pub(crate) jitter_percent: u8,
+    /// No retry begins later than this after the first attempt.
+    pub(crate) time_limit: Option<Duration>,
 }
 
 /// Routes with equal plans share a client, and so its connections and what it knows of the instances.
@@ -81,19 +84,21 @@ impl ClientPlan {
         if let Some(limit) = self.limits.connect {
             builder = builder.connect_timeout(limit);
         }
-        let Some(Retry { retries, statuses, backoff: (first, factor, longest), .. }) = &self.retry
-        else {
+        let Some(retry) = &self.retry else {
             return builder.attempts(1).replay_buffer(FAILOVER_BUFFER).client();
         };
-        let backoff = match factor {
-            _ if first.is_zero() => Backoff::none(),
-            0 | 1 => Backoff::fixed(*first),
-            _ => Backoff::exponential(*first, f64::from(*factor), *longest),
+        if let Some(limit) = retry.time_limit {
+            builder = builder.retry_time_limit(limit);
+        }
+        let (first, factor, longest) = retry.backoff;
+        let backoff = match first.is_zero() {
+            true => Backoff::none(),
+            false => Backoff::exponential(first, factor.max(1).into(), longest),
         };
         builder
-            .attempts(u32::from(*retries) + 1)
-            .retry_statuses(statuses.clone())
-            .backoff(backoff)
+            .attempts(u32::from(retry.retries) + 1)
+            .retry_statuses(retry.statuses.clone())
+            .backoff(backoff.jitter(f64::from(retry.jitter_percent) / 100.0))
             .client()
     }
 }

@@ -36,6 +36,12 @@ pub(crate) struct CorsKeys {
     max_age: Option<u64>,
 }
 
+impl CorsKeys {
+    pub(crate) fn for_origins(origins: Vec<String>, patterns: Vec<String>) -> Self {
+        Self { allowed_origins: origins, allowed_origin_patterns: patterns, ..Self::default() }
+    }
+}
+
 pub(crate) struct Cors {
     keys: CorsKeys,
     patterns: Vec<WildMatch>,

@@ -20,6 +20,13 @@ pub(crate) struct Variable {
     pub(crate) service: Option<ServiceName>,
 }
 
+impl Variable {
+    /// As a route's last variable, it says which service the request goes to.
+    pub(crate) fn for_service(name: &str) -> Self {
+        Self { name: "".into(), text: name.to_owned(), encoded: None, service: Some(name.into()) }
+    }
+}
+
 pub(crate) struct Pattern {
     text: String,
     parts: Vec<Part>,

@@ -63,7 +63,11 @@ pub(crate) enum Condition {
     /// The variable that was captured last names a registered service.
     Service(ServiceNames),
     Predicate(Box<dyn Predicate>),
+    Capturing(Box<Capture>),
 }
+
+/// A test that also captures variables, whose names are not known beforehand.
+type Capture = dyn Fn(&RequestHead<'_>, &mut Vec<Variable>) -> bool + Send + Sync;
 
 pub(crate) struct Weight {
     pub(crate) group: String,
@@ -114,6 +118,7 @@ impl Condition {
                 last.service.is_some()
             }),
             Self::Predicate(predicate) => predicate.matches(request),
+            Self::Capturing(capture) => capture(request, variables),
         }
     }
 }

@@ -3,7 +3,14 @@
 //! The names come from a watch of the whole registry. A request's path is never passed to the registry as a name, since
 //! anyone could then spend the gateway's subscriptions.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures_util::StreamExt;
 use muster_net::Servers;
@@ -34,6 +41,17 @@ pub(crate) struct Services(Arc<Inner>);
 /// The registry is watched for as long as a route has one of these.
 pub(crate) type Subscription = watch::Receiver<()>;
 
+pub(crate) type Metadata = BTreeMap<String, String>;
+
+/// A service, as a discovery locator needs to know it.
+pub(crate) struct Described<'a> {
+    pub(crate) name: &'a str,
+    /// It changes whenever the rest does.
+    pub(crate) revision: u64,
+    /// By the id of each instance.
+    pub(crate) metadata: &'a BTreeMap<String, Metadata>,
+}
+
 #[derive(Default)]
 struct Inner {
     /// By name, in lower case.
@@ -41,6 +59,10 @@ struct Inner {
     list: watch::Sender<List>,
     routes: watch::Sender<()>,
     subscribed: Notify,
+    /// Metadata takes memory, so it is kept only once a route has asked for it.
+    keeps_metadata: watch::Sender<bool>,
+    /// Counts the changes to `services`.
+    revision: AtomicU64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -57,6 +79,8 @@ struct Service {
     /// protected only by the address that they listen on.
     instances: HashMap<String, bool>,
     servers: usize,
+    metadata: BTreeMap<String, Metadata>,
+    revision: u64,
     updated: Instant,
     /// The present stream has listed it.
     confirmed: bool,
@@ -91,6 +115,7 @@ impl Services {
                     () = inner.follow(registry.clone(), &own_name, &health) => {}
                 }
                 inner.services.write().clear();
+                inner.revise();
                 inner.list.send_replace(List::Awaited);
                 health.report(HEALTH_PART, Ok(()));
             }
@@ -109,6 +134,26 @@ impl Services {
         tokio::select! {
             _ = list.wait_for(|list| *list != List::Awaited) => {}
             () = self.0.routes.closed() => {}
+        }
+    }
+
+    pub(crate) fn keep_metadata(&self) {
+        self.0.keeps_metadata.send_replace(true);
+    }
+
+    pub(crate) fn are_listed(&self) -> bool {
+        *self.0.list.borrow() == List::Known
+    }
+
+    /// It changes whenever what [`describe`](Self::describe) gives does.
+    pub(crate) fn revision(&self) -> u64 {
+        self.0.revision.load(Relaxed)
+    }
+
+    /// Visits each service that may have a route. They have metadata only after [`keep_metadata`](Self::keep_metadata).
+    pub(crate) fn describe(&self, mut visit: impl FnMut(Described<'_>)) {
+        for (name, service) in self.0.services.read().iter().filter(|(_, it)| it.servers == 0) {
+            visit(Described { name, revision: service.revision, metadata: &service.metadata });
         }
     }
 
@@ -161,8 +206,13 @@ impl Inner {
     async fn follow(&self, registry: Servers, own_name: &str, health: &Health) {
         let id = format!("{own_name}:{:016x}", fastrand::u64(..));
         let identity = proto::Watcher { name: own_name.to_owned(), id, observer: true };
-        let mut watch = Watch::new(registry, identity);
-        watch.subscriptions().add(Watch::ALL);
+        let watch_all = || {
+            let watch = Watch::new(registry.clone(), identity.clone());
+            watch.subscriptions().add(Watch::ALL);
+            watch
+        };
+        let (mut watch, mut wanted) = (watch_all(), self.keeps_metadata.subscribe());
+        let mut has_metadata = *wanted.borrow();
         let no_list = |why: String| {
             if *self.list.borrow() != List::Known {
                 health.report(HEALTH_PART, Err(why));
@@ -174,6 +224,12 @@ impl Inner {
         loop {
             let event = tokio::select! {
                 Some(event) = watch.next() => event,
+                _ = wanted.changed(), if !has_metadata => {
+                    // Only a new stream sends every instance again.
+                    (watch, has_metadata) = (watch_all(), true);
+                    self.list.send_replace(List::Awaited);
+                    continue;
+                }
                 _ = ticks.tick() => {
                     if *self.list.borrow() == List::Awaited {
                         no_list("the registry has not listed the services yet".into());
@@ -207,6 +263,11 @@ impl Inner {
         }
     }
 
+    /// Returns the new revision. Call it with `services` locked, or after changing them.
+    fn revise(&self) -> u64 {
+        self.revision.fetch_add(1, Relaxed) + 1
+    }
+
     fn apply(&self, update: proto::ServiceUpdate) {
         let mut services = self.services.write();
         if update.listings.is_empty() && !services.contains_key(&update.service) {
@@ -215,20 +276,27 @@ impl Inner {
         let service = services.entry(update.service.clone()).or_insert_with(|| Service {
             instances: HashMap::new(),
             servers: 0,
+            metadata: BTreeMap::new(),
+            revision: 0,
             updated: Instant::now(),
             confirmed: true,
             clients: None,
         });
         let was_server = service.servers > 0;
-        (service.updated, service.confirmed) = (Instant::now(), true);
+        (service.updated, service.confirmed, service.revision) =
+            (Instant::now(), true, self.revise());
         if update.snapshot {
-            (service.instances, service.servers) = Default::default();
+            (service.instances, service.servers, service.metadata) = Default::default();
         }
         for removal in &update.removals {
+            service.metadata.remove(&removal.id);
             service.servers -= usize::from(service.instances.remove(&removal.id) == Some(true));
         }
         for instance in update.listings.into_iter().filter_map(|listing| listing.instance) {
             let is_server = instance.metadata.contains_key(SERVER_MARK);
+            if *self.keeps_metadata.borrow() {
+                service.metadata.insert(instance.id.clone(), instance.metadata);
+            }
             service.servers += usize::from(is_server);
             service.servers -=
                 usize::from(service.instances.insert(instance.id, is_server) == Some(true));
@@ -250,9 +318,11 @@ impl Inner {
         self.services.write().retain(|_, service| {
             if !service.confirmed && !service.instances.is_empty() {
                 (service.instances, service.updated) = (HashMap::new(), Instant::now());
+                service.metadata.clear();
             }
             service.confirmed || service.servers == 0
         });
+        self.revise();
     }
 
     /// Drops the clients that have nobody left to call, and forgets the services that have been gone longest.
@@ -269,6 +339,7 @@ impl Inner {
         let too_old =
             ages.get(MAX_REMEMBERED).map_or(REMEMBERED_FOR, |age| REMEMBERED_FOR.min(*age));
         services.retain(|_, service| !is_gone(service) || now - service.updated < too_old);
+        self.revise();
     }
 }
 

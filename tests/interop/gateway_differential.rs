@@ -16,6 +16,10 @@ const COMPARED: &[&str] = &[
     "sent ",
     "body ",
     "try ",
+    "{\"n",
+    "{\"id",
+    "[",
+    "> cause-",
     "> host",
     "> cookie",
     "> authorization",
@@ -24,6 +28,11 @@ const COMPARED: &[&str] = &[
     "> x-",
     "< x-",
     "< content-encoding",
+    "< content-security-policy",
+    "< errormessage: Request Header",
+    "< permissions-policy",
+    "< referrer-policy",
+    "< strict-transport-security",
     "< location",
     "< set-cookie",
     "< access-control-",
@@ -46,6 +55,11 @@ async fn each_predicate_and_filter_acts_as_in_spring_cloud_gateway() -> Result<(
 #[tokio::test]
 async fn a_base_path_and_a_proxy_in_front_act_as_in_spring_cloud_gateway() -> Result<()> {
     compare("base_path", "/shop/many").await
+}
+
+#[tokio::test]
+async fn the_keys_for_every_route_act_as_in_spring_cloud_gateway() -> Result<()> {
+    compare("keys", "/many").await
 }
 
 /// Starts both gateways on `NAME.yml`, and sends them the requests in `NAME.txt`.

@@ -23,6 +23,8 @@ pub(crate) struct Forwarding {
     pub(crate) trusted: Option<Proxies>,
     /// The headers that are not written.
     pub(crate) omitted: Vec<HeaderName>,
+    /// The headers in which this hop replaces the earlier ones.
+    pub(crate) replaced: Vec<HeaderName>,
 }
 
 impl Forwarding {
@@ -95,6 +97,9 @@ impl Forwarding {
         let Some(value) = value.filter(|_| !self.omitted.contains(&name)) else { return };
         match headers.entry(name) {
             Entry::Vacant(entry) => drop(entry.insert(value)),
+            Entry::Occupied(mut entry) if self.replaced.contains(entry.key()) => {
+                drop(entry.insert(value))
+            }
             Entry::Occupied(mut entry) => {
                 let lines: Vec<_> =
                     entry.iter().chain([&value]).map(HeaderValue::as_bytes).collect();

@@ -17,7 +17,7 @@ use muster_net::Peer;
 
 pub(crate) use self::{
     forwarding::Forwarding,
-    proxies::{PRIVATE_NETWORKS, Proxies, network},
+    proxies::{PRIVATE_NETWORKS, Proxies, last_forwarded_for, network},
 };
 use crate::{headers, path, pattern::Variable, refusal::Refusal};
 

@@ -60,6 +60,13 @@ impl Proxies {
     }
 }
 
+/// The last address in `X-Forwarded-For`, which the peer itself wrote.
+pub(crate) fn last_forwarded_for(headers: &HeaderMap) -> Option<IpAddr> {
+    let line = headers.get_all(FOR).into_iter().next_back()?;
+    let hop = line.as_bytes().rsplit(|&byte| byte == b',').next()?;
+    Some(address_in(hop.trim_ascii()).unwrap_or(UNKNOWN))
+}
+
 /// Reads an address that may have quotes, brackets, a zone and a port.
 fn address_in(hop: &[u8]) -> Option<IpAddr> {
     let text = str::from_utf8(hop).ok()?.trim_start_matches(['"', '[']);

@@ -50,14 +50,14 @@ pub(super) struct Long {
     args: Flat,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize, PartialEq)]
 #[serde(from = "Written<Long>")]
 pub(super) struct Definition {
     pub(super) name: String,
     pub(super) arguments: RawArguments,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct RawArguments {
     pub(super) positional: Vec<String>,
     pub(super) named: Flat,
@@ -81,6 +81,13 @@ impl From<Written<Long>> for Definition {
             }
         };
         Self { name, arguments }
+    }
+}
+
+impl Definition {
+    /// Its name, for a message. If the `=` was forgotten, what follows the name may be a secret.
+    pub(super) fn label(&self) -> &str {
+        self.name.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default()
     }
 }
 

@@ -1,18 +1,18 @@
 //! The filters and predicates that a route file can name, each with the function that builds it from its arguments.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::anyhow;
 use serde::de::DeserializeOwned;
 
-use super::{definition::RawArguments, filters, policies::Policies, predicates};
+use super::{definition::RawArguments, filters, policies::Policies, predicates, spring::Options};
 use crate::{
     client::Retry,
-    filter::Filter,
+    filter::{Filter, cache::Store, destination::UrlSource},
     predicate::{Condition, Predicate},
 };
 
-type Factory<T> = Box<dyn Fn(&mut Arguments<'_>) -> anyhow::Result<T> + Send + Sync>;
+type Factory<T> = Arc<dyn Fn(&mut Arguments<'_>) -> anyhow::Result<T> + Send + Sync>;
 
 /// The filters and predicates that route files can name. The default has the built-in ones.
 ///
@@ -52,6 +52,11 @@ pub(super) enum FilterEntry {
     Filter(Box<dyn Filter>),
     /// It belongs to the route's client, wherever it stands in the list.
     Retry(Retry),
+    /// These two stand last, wherever they are in the list.
+    Cache(Arc<Store>),
+    Destination(UrlSource),
+    /// What it does in Spring is not needed here.
+    Nothing,
 }
 
 /// What a route file gives to one use of a filter or predicate.
@@ -64,6 +69,7 @@ pub struct Arguments<'a> {
     /// The route's conditions, for the variables that they capture.
     pub(super) conditions: &'a [Condition],
     pub(super) policies: &'a Policies,
+    pub(super) options: &'a Options,
     /// The text of any key in the configuration.
     pub(super) value_of: &'a dyn Fn(&str) -> Option<String>,
 }
@@ -107,13 +113,19 @@ impl Factories {
     }
 }
 
+impl<T> Clone for Named<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<T> Named<T> {
     pub(super) fn add(
         &mut self,
         name: &str,
         factory: impl Fn(&mut Arguments<'_>) -> anyhow::Result<T> + Send + Sync + 'static,
     ) {
-        self.0.insert(name.to_owned(), Box::new(factory));
+        self.0.insert(name.to_owned(), Arc::new(factory));
     }
 
     pub(super) fn has(&self, name: &str) -> bool {

@@ -146,6 +146,7 @@ pub(super) fn breaker(given: &mut Arguments<'_>) -> anyhow::Result<CircuitBreake
         fallback_uri: Option<String>,
         fallback_path: Option<String>,
         #[serde(default)] status_codes: Vec<Status>,
+        #[serde(default)] resume_without_error: bool,
     });
     let fallback_uri = fallback_uri.or(fallback_path.map(|path| format!("forward:{path}")));
     let fallback = match fallback_uri.as_deref().map(uri::read).transpose()? {
@@ -157,7 +158,14 @@ pub(super) fn breaker(given: &mut Arguments<'_>) -> anyhow::Result<CircuitBreake
     let tuning = given.policies.tuning(name);
     tuning.builder(name).build()?;
     let statuses = status_codes.into_iter().map(|it| it.0).collect();
-    Ok(CircuitBreaker { name: name.into(), tuning, statuses, fallback, shared: OnceLock::new() })
+    Ok(CircuitBreaker {
+        name: name.into(),
+        tuning,
+        statuses,
+        fallback,
+        resumes_without_error: resume_without_error,
+        shared: OnceLock::new(),
+    })
 }
 
 pub(super) fn retry(given: &mut Arguments<'_>) -> anyhow::Result<Retry> {
@@ -176,6 +184,10 @@ pub(super) fn retry(given: &mut Arguments<'_>) -> anyhow::Result<Retry> {
         #[serde(rename = "based_on_previous_value")]
         _from_previous: Option<bool>,
     }
+    #[derive(Deserialize)]
+    struct Jitter {
+        random_factor: f64,
+    }
     let order = [
         "retries",
         "statuses",
@@ -184,6 +196,8 @@ pub(super) fn retry(given: &mut Arguments<'_>) -> anyhow::Result<Retry> {
         "backoff.maxBackoff",
         "backoff.factor",
         "backoff.basedOnPreviousValue",
+        "jitter.randomFactor",
+        "timeout",
     ];
     arguments!(given, order, {
         retries: Option<u16>,
@@ -192,6 +206,8 @@ pub(super) fn retry(given: &mut Arguments<'_>) -> anyhow::Result<Retry> {
         methods: Option<Vec<Verb>>,
         exceptions: Option<Vec<String>>,
         backoff: Option<Backoff>,
+        jitter: Option<Jitter>,
+        timeout: Option<Duration>,
     });
     if exceptions.is_some() {
         given.warnings.push(
@@ -220,7 +236,10 @@ pub(super) fn retry(given: &mut Arguments<'_>) -> anyhow::Result<Retry> {
     );
     let methods =
         methods.map_or(vec![Method::GET], |methods| methods.into_iter().map(|it| it.0).collect());
-    Ok(Retry { retries: retries.unwrap_or(3), methods, statuses, backoff })
+    let jitter = jitter.map_or(0.0, |it| it.random_factor);
+    ensure!((0.0..=1.0).contains(&jitter), "jitter.randomFactor must be from 0 to 1");
+    let (retries, jitter_percent) = (retries.unwrap_or(3), (jitter * 100.0).round() as u8);
+    Ok(Retry { retries, methods, statuses, backoff, jitter_percent, time_limit: timeout })
 }
 
 pub(super) fn forward_auth(given: &mut Arguments<'_>) -> anyhow::Result<ForwardAuth> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use http::{HeaderName, header::COOKIE};
 use jiff::Timestamp;
 
@@ -12,6 +12,7 @@ use super::{
     values::{Moment, Network, Parsed, Verb},
 };
 use crate::{
+    exchange::last_forwarded_for,
     headers::list_items,
     pattern::Pattern,
     predicate::{Condition, Predicate, RequestHead, Weight},
@@ -31,6 +32,9 @@ pub(super) fn add_to(mut factories: Factories) -> Factories {
     });
     factories.predicates.add("Host", |given| {
         arguments!(given, ["patterns[]"], { #[serde(alias = "pattern")] patterns: Vec<String>, });
+        let with_ports =
+            patterns.iter().filter(|it| !given.options.host_includes_port && !it.ends_with("**"));
+        let patterns = with_ports.map(|it| format!("{it}:*")).chain(patterns.clone());
         Ok(Condition::Host(each(patterns, |text| Pattern::host(&text))?))
     });
     factories.predicates.add("Weight", |given| {
@@ -48,6 +52,37 @@ pub(super) fn add_to(mut factories: Factories) -> Factories {
             let nets = each(sources, |Network(network)| Ok(network))?;
             Ok(move |request: &RequestHead<'_>| nets.iter().any(|it| it.contains(&request.client)))
         })
+        .predicate("XForwardedRemoteAddr", |given| {
+            arguments!(given, ["sources[]"], { sources: Vec<Network>, max_trusted_index: Option<u32>, });
+            if max_trusted_index.is_some_and(|it| it != 1) {
+                let warning = "`maxTrustedIndex` is ignored, as in Spring; RemoteAddr passes over all trusted proxies";
+                given.warnings.push(warning.to_owned());
+            }
+            // Otherwise the header is dropped, and every client would have the address of the proxy.
+            ensure!(
+                given.options.has_trusted_proxies,
+                "X-Forwarded-For is believed only from a trusted proxy. Name the proxies in front of the gateway, as in:\n\
+                 spring.cloud.gateway.trusted-proxies: 10.1.0.0/16"
+            );
+            let nets = each(sources, |Network(network)| Ok(network))?;
+            Ok(move |request: &RequestHead<'_>| {
+                let client = last_forwarded_for(request.headers).unwrap_or(request.client);
+                nets.iter().any(|it| it.contains(&client))
+            })
+        })
+        .predicate("Version", |given| {
+            arguments!(given, ["version"], { version: String, });
+            let versioning = given.options.versioning.clone().context(
+                "no key says where a request has its version. For a header, add:\n\
+                 spring.webflux.apiversion.use.header: X-API-Version",
+            )?;
+            versioning.predicate(&version)
+        })
+        .predicate("CloudFoundryRouteService", |given| {
+            arguments!(given, [], {});
+            let names = ["x-cf-forwarded-url", "x-cf-proxy-signature", "x-cf-proxy-metadata"];
+            Ok(move |request: &RequestHead<'_>| names.iter().all(|it| request.headers.contains_key(*it)))
+        })
         .predicate("Header", |given| {
             arguments!(given, ["header", "regexp"], { header: Parsed<HeaderName>, regexp: Option<Parsed<Regex>>, });
             Ok(move |request: &RequestHead<'_>| match &regexp {
@@ -64,13 +99,13 @@ pub(super) fn add_to(mut factories: Factories) -> Factories {
             })
         })
         .predicate("Cookie", |given| {
-            arguments!(given, ["name", "regexp"], { name: String, regexp: Parsed<Regex>, });
+            arguments!(given, ["name", "regexp"], { name: String, regexp: Option<Parsed<Regex>>, });
             Ok(move |request: &RequestHead<'_>| {
                 let lines = request.headers.get_all(COOKIE).into_iter();
                 let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
                 pairs
                     .filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='))
-                    .any(|(key, value)| key == name && regexp.0.matches(value.trim_matches('"'), request.budget))
+                    .any(|(key, value)| key == name && regexp.as_ref().is_none_or(|it| it.0.matches(value.trim_matches('"'), request.budget)))
             })
         })
         .predicate("After", |given| {

@@ -41,6 +41,8 @@ fn find<'a>(table: &'a Table, host: &str, target: &str) -> Option<&'a str> {
 #[test]
 fn a_fault_names_its_route_or_key_and_no_secret() {
     let beside = |keys: &str| format!("{}\n{keys}", filtered(""));
+    let locator =
+        |keys| format!("spring.cloud.gateway.discovery.locator:\n  enabled: true\n  {keys}");
     let faults = [
         (filtered("Tenant"), "route `shop`: filter `Tenant`: there is none"),
         (filtered("stripPrefix=1"), "did you mean StripPrefix?"),
@@ -80,6 +82,13 @@ fn a_fault_names_its_route_or_key_and_no_secret() {
             ),
             "allowCredentials",
         ),
+        (beside("spring.cloud.gateway.global-filter.netty-routing.enabled: false"), "Java code"),
+        (route("uri: 'no://op', predicates: [Version=1]"), "apiversion.use.header"),
+        (route("uri: 'no://op', predicates: [XForwardedRemoteAddr=127.0.0.1]"), "trusted-proxies"),
+        (locator("include-expression: host == 'a'"), "include-expression: expected"),
+        (locator("url-expression: \"'http://' + serviceId\""), "can only be 'lb://'"),
+        (locator("filters: [PrefixPath=/v1]"), "each value here is an expression"),
+        (locator("filters: [StripPrefix=serviceId]"), "filter `StripPrefix`"),
         (beside("management.tracing.sampling.probability: 10"), "from 0 to 1"),
         (beside("spring.cloud.gateway.trusted-proxies: 10.0.0.0/8, 10.1/16"), "expected addresses"),
         ("zuul.routes.shop: {pth: /a}".to_owned(), "route `shop`"),
@@ -99,6 +108,12 @@ fn what_spring_drops_in_silence_is_warned_of() {
     let Table { warnings, ignored, .. } =
         table(&(route(keys) + "\nspring.cloud.gateway.httpclient.pool.type: fixed")).unwrap();
     assert_eq!((warnings.len(), ignored.len()), (2, 1), "{warnings:?} {ignored:?}");
+}
+
+#[test]
+fn ribbon_under_a_zuul_route_is_ignored_with_a_warning() {
+    let table = table("zuul.routes.shop: {path: /a/**, ribbon.ReadTimeout: 5}").unwrap();
+    assert!(table.warnings[0].contains("SERVICE.ribbon"), "{:?}", table.warnings);
 }
 
 #[test]
@@ -182,6 +197,11 @@ const NAMES: &[&str] = &[
     "SetResponseHeader",
     "RequestSize",
     "CircuitBreaker",
+    "RewriteResponseHeader",
+    "RewriteLocationResponseHeader",
+    "AddRequestHeadersIfNotPresent",
+    "SetRequestUri",
+    "LocalResponseCache",
 ];
 const SCRAPS: &[&str] = &[
     "/",

@@ -6,7 +6,7 @@ use anyhow::bail;
 use http::{HeaderName, Method, header};
 use indexmap::{IndexMap, IndexSet};
 use muster_net::Address;
-use muster_properties::Reader;
+use muster_properties::{Reader, canonical_key};
 use muster_proto::ServiceName;
 use serde::Deserialize;
 use wildmatch::WildMatch;
@@ -125,12 +125,21 @@ impl Zuul {
         &self,
         key: &str,
         written: &Written<Flat>,
-        reading: &Reading<'_, '_>,
+        reading: &mut Reading<'_, '_>,
     ) -> anyhow::Result<Route> {
         let keys: RouteKeys = match written {
             Written::Short(path) => RouteKeys { path: Some(path.clone()), ..RouteKeys::default() },
-            Written::Long(named) => RawArguments { positional: Vec::new(), named: named.clone() }
-                .bind(&[], &mut Vec::new())?,
+            Written::Long(named) => {
+                let is_ribbons = |(key, _): &(String, _)| canonical_key(key).starts_with("ribbon.");
+                let (ribbon, named): (Flat, Flat) = named.clone().into_iter().partition(is_ribbons);
+                if !ribbon.is_empty() {
+                    reading.table.warnings.push(format!(
+                        "route `{key}`: `ribbon` under a route is ignored, as in Zuul; it works as SERVICE.ribbon, \
+                         outside `zuul`"
+                    ));
+                }
+                RawArguments { positional: Vec::new(), named }.bind(&[], &mut Vec::new())?
+            }
         };
         let own_path = keys
             .path
@@ -277,7 +286,7 @@ impl Zuul {
                 ]);
             }
             let retries = u16::from(same) * u16::from(next) + u16::from(same) + u16::from(next);
-            Retry { retries, methods, statuses: Vec::new(), backoff: Default::default() }
+            Retry { retries, methods, ..Retry::default() }
         });
         Ok(Target::Upstream(Upstream::new(ClientPlan { backend, limits, retry })))
     }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use axum::{body::Body, response::Response};
+use futures_util::FutureExt;
 use http::StatusCode;
 use http_body::Body as _;
 use muster_sdk::{
@@ -14,7 +15,7 @@ use muster_sdk::{
     call::UploadTimer,
 };
 
-use super::{Filter, Flow, Next, kept_body::KeptBody};
+use super::{Filter, Flow, Next, fallback_cause::Cause, kept_body::KeptBody};
 use crate::{
     client::ClientsFault,
     exchange::Exchange,
@@ -49,6 +50,8 @@ pub(crate) struct CircuitBreaker {
     pub(crate) statuses: Vec<StatusCode>,
     /// The path to route a failed request to.
     pub(crate) fallback: Option<Template>,
+    /// Whether a failed call that gets no fallback is answered with an empty 200.
+    pub(crate) resumes_without_error: bool,
     pub(crate) shared: OnceLock<Breaker>,
 }
 
@@ -83,7 +86,12 @@ impl Filter for CircuitBreaker {
         if exchange.tripped.contains(&self.name) {
             return Ok(Flow::Continue);
         }
-        Ok(Flow::Await(Box::pin(self.guard(exchange, next))))
+        Ok(Flow::Await(Box::pin(self.guard(exchange, next).map(|reply| match reply {
+            Err(Refusal::Call(_) | Refusal::Unavailable(_)) if self.resumes_without_error => {
+                Ok(Response::default())
+            }
+            reply => reply,
+        }))))
     }
 
     fn prepare(&self, resources: &Resources) {
@@ -112,7 +120,9 @@ impl CircuitBreaker {
         let exchange = &tokio::sync::Mutex::new(exchange);
         let attempt = async { self.attempt(*exchange.lock().await, next).await };
         let fall_back = |failure| async move {
+            let cause = Cause::of(&failure, &self.name, &self.statuses);
             let (refusal, mut exchange) = (refusal_of(failure), exchange.lock().await);
+            exchange.extensions.insert(cause);
             let body = kept.again();
             let is_lost = body.is_none();
             exchange.body = body.unwrap_or_else(KeptBody::lost);

@@ -53,10 +53,11 @@ impl HeaderText {
 
 pub(crate) enum HeaderEdit {
     Add(HeaderName, HeaderText),
-    /// Adds it unless the header has a value that is not blank.
-    AddIfMissing(HeaderName, HeaderText),
+    /// Adds these lines unless the header has one that is not blank.
+    AddIfMissing(HeaderName, Vec<HeaderText>),
     Set(HeaderName, HeaderText),
     Remove(HeaderName),
+    Each(Vec<HeaderEdit>),
 }
 
 impl HeaderEdit {
@@ -74,9 +75,13 @@ impl HeaderEdit {
         let is_filled = |line: &HeaderValue| !line.as_bytes().trim_ascii().is_empty();
         match self {
             Self::AddIfMissing(name, _) if headers.get_all(name).iter().any(is_filled) => {}
-            Self::Add(name, value) | Self::AddIfMissing(name, value) => {
-                headers.append(name, value.fill(variables)?);
+            Self::AddIfMissing(name, lines) => {
+                for line in lines {
+                    headers.append(name, line.fill(variables)?);
+                }
             }
+            Self::Add(name, value) => _ = headers.append(name, value.fill(variables)?),
+            Self::Each(edits) => edits.iter().try_for_each(|it| it.apply(headers, variables))?,
             Self::Set(name, value) => _ = headers.insert(name, value.fill(variables)?),
             Self::Remove(name) => _ = headers.remove(name),
         }
@@ -149,13 +154,17 @@ pub(crate) fn add_parameter(pair: Template) -> impl Filter {
     })
 }
 
-pub(crate) fn remove_parameter(name: String) -> impl Filter {
+/// Removes a parameter. If it was there and a new value is given, that goes last.
+pub(crate) fn replace_parameter(name: String, value: Option<&str>) -> impl Filter + use<> {
+    let encoded = |text| utf8_percent_encode(text, path::COMPONENT);
+    let new_pair = value.map(|value| format!("{}={}", encoded(&name), encoded(value)));
     on_request(move |exchange| {
         let is_named =
-            |pair: &str| form_urlencoded::parse(pair.as_bytes()).any(|(key, _)| key == name);
+            |pair: &&str| form_urlencoded::parse(pair.as_bytes()).any(|(key, _)| key == name);
         let pairs = exchange.query().unwrap_or_default().split('&');
-        let query = pairs.filter(|pair| !is_named(pair)).collect::<Vec<_>>().join("&");
-        exchange.set_query(&query)
+        let (named, mut kept): (Vec<_>, Vec<_>) = pairs.partition(is_named);
+        kept.extend(new_pair.as_deref().filter(|_| !named.is_empty()));
+        exchange.set_query(&kept.join("&"))
     })
 }
 

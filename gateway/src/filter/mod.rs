@@ -4,8 +4,13 @@
 
 pub(crate) mod auth;
 pub(crate) mod breaker;
+pub(crate) mod cache;
 pub(crate) mod compression;
+pub(crate) mod destination;
 pub(crate) mod edits;
+pub(crate) mod fallback_cause;
+pub(crate) mod header_edits;
+pub(crate) mod json;
 mod kept_body;
 pub(crate) mod rate_limit;
 

@@ -102,7 +102,7 @@ impl Upstream {
         sent.map_or_else(|refusal| Either::Left(ready(Err(refusal))), Either::Right).map_ok(pass_on)
     }
 
-    pub(super) async fn proxy(&self, scope: Scope<'_>, exchange: &mut Exchange) -> Reply {
+    pub(crate) async fn proxy(&self, scope: Scope<'_>, exchange: &mut Exchange) -> Reply {
         let upgrade = exchange.upgrade.take();
         let response = {
             let mut request = request_of(scope, exchange);

@@ -195,3 +195,117 @@ async fn a_compressed_response_unpacks_to_what_the_backend_sent() -> Result<()> 
     assert!(unpacked.ends_with(&text) && packed.len() < text.len() / 2);
     Ok(())
 }
+
+#[tokio::test]
+async fn the_keys_for_every_route_do_what_their_script_says() -> Result<()> {
+    let backend = Backend::mirror().await?;
+    let gateway =
+        Gateway::start(&backend.url(), &fs::read_to_string("tests/gateway/keys.yml")?).await?;
+    gateway.check(&fs::read_to_string("tests/gateway/keys.txt")?).await
+}
+
+#[tokio::test]
+async fn a_cache_passes_no_guard_mixes_no_users_and_keeps_to_its_limits() -> Result<()> {
+    let backend = Backend::mirror().await?;
+    let routes = "
+spring.cloud.gateway.routes:
+- uri: ${backend}
+  predicates: [Path=/user]
+  filters: [LocalResponseCache, RemoveRequestHeader=X-User, 'MapRequestHeader=X-Key, X-User', RequestHeaderSize=30B]
+- {uri: '${backend}', predicates: [Path=/small], filters: ['LocalResponseCache=10m, 100B']}
+- {uri: '${backend}', predicates: [Path=/brief], filters: [LocalResponseCache=1ns]}
+- {uri: 'forward:/user', predicates: [Path=/forward], filters: [LocalResponseCache]}";
+    let script = "
+        GET /user | x-key: a | reply-try: a => try 1
+        GET /user | x-key: b | reply-try: a => try 2 | > x-user: b
+        GET /user | x-key: a | reply-try: a => try 1
+        GET /user | x-key: c | x-user: c => > x-user: c
+        GET /user | x-key: d | x-user: d => > x-user: d
+        GET /user | x-key: a | x-long: 123456789012345678901234567890 => status 431
+        GET /forward => status 200
+        GET /forward | x-long: 123456789012345678901234567890 => status 431
+        GET /small | reply-try: b => try 1
+        GET /small | reply-try: b => try 2
+        GET /brief | reply-try: c => try 1
+        GET /brief | reply-try: c => try 2";
+    Gateway::start(&backend.url(), routes).await?.check(script).await
+}
+
+#[tokio::test]
+async fn a_request_goes_to_its_own_url_and_a_variable_cannot_change_the_host() -> Result<()> {
+    let backend = Backend::mirror().await?;
+    let (url, port) = (backend.url(), backend.url().replace("http://127.0.0.1:", ""));
+    let routes = "
+spring.cloud.gateway.routes:
+- {uri: 'no://op', predicates: [Path=/header], filters: [RequestHeaderToRequestUri=X-To]}
+- {uri: 'no://op', predicates: ['Path=/port/{p}'], filters: ['SetRequestUri=http://127.0.0.1:{p}/fixed']}";
+    let script = format!(
+        "GET /header?a | x-to: {url}/b?c => sent GET /b?c
+        GET /header | x-to: {url}/b/../c => status 400
+        GET /header | x-to: lb://orders/a => status 200 | !sent
+        GET /port/{port} => sent GET /fixed
+        GET /port/{port}%2Fother%3F => !sent
+        GET /port/1@127.0.0.1:{port} => !sent"
+    );
+    Gateway::start(&url, routes).await?.check(&script).await
+}
+
+#[tokio::test]
+async fn json_that_cannot_be_read_whole_is_refused() -> Result<()> {
+    let backend = Backend::mirror().await?;
+    let routes = everything("'RemoveJsonAttributesResponseBody=id, true'")
+        + "\nspring.codec.max-in-memory-size: 300B";
+    let json = "GET / | reply-header: content-type=application/json";
+    let (long, deep) = ("1".repeat(301), "[".repeat(100) + &"]".repeat(100));
+    let script = format!(
+        "{json} | reply-body: {long} => status 502
+        {json} | reply-body: {deep} => status 502
+        {json} | reply-body: 1 | reply-header: content-encoding=br => status 502
+        GET / | range: bytes=0-5 | accept-encoding: gzip => !> range | !> accept-encoding"
+    );
+    Gateway::start(&backend.url(), &routes).await?.check(&script).await
+}
+
+#[tokio::test]
+async fn websockets_can_be_limited_to_origins_or_switched_off() -> Result<()> {
+    let backend = Backend::mirror().await?;
+    let socket = "GET / | connection: upgrade | upgrade: websocket";
+    let routes = everything("")
+        + "\nspring.cloud.gateway.websocket.allowed-origin-patterns: https://*.shop.test";
+    let script = format!(
+        "{socket} | origin: https://eu.shop.test => > upgrade: websocket
+        {socket} | origin: http://gateway.test => > upgrade: websocket
+        {socket} | origin: https://other.test => status 403
+        GET / | origin: https://other.test => status 200"
+    );
+    Gateway::start(&backend.url(), &routes).await?.check(&script).await?;
+    let routes =
+        everything("") + "\nspring.cloud.gateway.global-filter.websocket-routing.enabled: false";
+    Gateway::start(&backend.url(), &routes)
+        .await?
+        .check(&format!("{socket} => status 200 | !> upgrade"))
+        .await
+}
+
+#[tokio::test]
+async fn the_mvc_gateways_names_and_arguments_are_read() -> Result<()> {
+    let backend = Backend::mirror().await?;
+    let routes = "
+spring.cloud.gateway.server.webmvc:
+  x-forwarded-request-headers-filter.port-enabled: false
+  routes-map:
+    shop:
+      predicates: [path=/shop/**, Cookie=kind]
+      filters:
+      - uri=${backend}
+      - stripPrefix=1
+      - PreserveHost
+      - AdaptCachedBody
+      - Retry=2,CLIENT_ERROR,POST
+      - {name: AddRequestHeader, args: {name: X-A, values: '1,2'}}
+      - {name: SetStatus, args: {statusCode: 202}}";
+    let script = "
+        POST /shop/a | cookie: kind=1 | reply-status: 409 | reply-try: a => status 202 | sent POST /a | try 3 | > host: gateway.test | > x-a: 1 | > x-a: 2 | !> x-forwarded-port
+        GET /shop/a => status 404";
+    Gateway::start(&backend.url(), routes).await?.check(script).await
+}

@@ -7,6 +7,8 @@ resilience4j:
   circuitbreaker.instances.brittle: { minimum-number-of-calls: 2, wait-duration-in-open-state: 10m }
 spring.cloud.gateway.server.webflux:
   trusted-proxies: 127\.0\.0\.1
+  filter.local-response-cache.enabled: true
+  global-filter.local-response-cache.enabled: false
   default-filters:
     - AddRequestHeader=X-Order, default-1
     - AddRequestHeader=X-Order, default-2
@@ -146,3 +148,52 @@ spring.cloud.gateway.server.webflux:
     - { id: slow, uri: "${backend}", predicates: [Path=/slow], metadata: { response-timeout: 200, owner: anyone } }
     - { id: dead, uri: "${dead}", predicates: [Path=/dead] }
     - { id: forward, uri: "forward:/many/forwarded", predicates: [Path=/forward] }
+
+    - { id: forwarded-for, uri: "no://op", predicates: [Path=/forwarded-for, XForwardedRemoteAddr=127.7.0.0/16] }
+    - id: two-proxies
+      uri: no://op
+      predicates: [Path=/two-proxies, { name: XForwardedRemoteAddr, args: { sources: 127.7.0.0/16, maxTrustedIndex: 2 } }]
+    - { id: foundry, uri: "${backend}", predicates: [Path=/foundry, CloudFoundryRouteService=] }
+    - { id: secure, uri: "${backend}", predicates: [Path=/secure], filters: [SecureHeaders] }
+    - id: secure-own
+      uri: ${backend}
+      predicates: [Path=/secure-own]
+      filters:
+        - name: SecureHeaders
+          args: { disable: "x-download-options,Referrer-Policy", enable: permissions-policy, frameOptionsHeaderValue: SAMEORIGIN }
+    - id: needless
+      uri: ${backend}
+      predicates: [Path=/needless]
+      filters: [SaveSession, { name: CacheRequestBody, args: { bodyClass: java.lang.String } }]
+    - id: more-headers
+      uri: ${backend}
+      predicates: ["Path=/more-headers/{id}"]
+      filters: ["MapRequestHeader=X-From, X-To", "AddRequestHeadersIfNotPresent=X-A:1,X-A:{id},X-B:2"]
+    - { id: header-size, uri: "${backend}", predicates: [Path=/header-size], filters: [RequestHeaderSize=30B] }
+    - { id: location, uri: "${backend}", predicates: ["Path=/location,/v1/location"], filters: [RewriteLocationResponseHeader] }
+    - id: own-location
+      uri: ${backend}
+      predicates: [Path=/own-location]
+      filters: ["RewriteLocationResponseHeader=NEVER_STRIP, X-Next, shop.test:8443, https"]
+    - { id: parameter, uri: "${backend}", predicates: [Path=/parameter], filters: ["RewriteRequestParameter=a, new one"] }
+    - id: rewrite-header
+      uri: ${backend}
+      predicates: [Path=/rewrite-header]
+      filters: ['RewriteResponseHeader=X-Url, (?<key>password)=[^&]+, $\{key}=***']
+    - { id: json, uri: "${backend}", predicates: [Path=/json], filters: ["RemoveJsonAttributesResponseBody=id,key"] }
+    - { id: deep-json, uri: "${backend}", predicates: [Path=/deep-json], filters: ["RemoveJsonAttributesResponseBody=id,true"] }
+    - { id: set-uri, uri: "no://op", predicates: ["Path=/set-uri/{x}"], filters: ["SetRequestUri=${backend}/to/{x}?own=1"] }
+    - { id: header-uri, uri: "${backend}", predicates: [Path=/header-uri], filters: [RequestHeaderToRequestUri=X-To] }
+    - id: retry-in-time
+      uri: ${backend}
+      predicates: [Path=/retry-in-time]
+      filters: ["Retry=3,CONFLICT,GET,10ms,50ms,2,false,0.5,10m"]
+    - id: retry-too-late
+      uri: ${backend}
+      predicates: [Path=/retry-too-late]
+      filters: [{ name: Retry, args: { timeout: 1s, backoff.firstBackoff: 5s } }]
+    - id: resume
+      uri: ${dead}
+      predicates: [Path=/resume]
+      filters: [{ name: CircuitBreaker, args: { resumeWithoutError: true } }]
+    - { id: cache, uri: "${backend}", predicates: [Path=/cache/**], filters: ["LocalResponseCache=10m,1MB"] }

@@ -37,6 +37,7 @@ impl Backend {
     /// |---|---|
     /// | `reply-status` | That status |
     /// | `reply-header` | A header, as `name=value` |
+    /// | `reply-body` | That text, in place of the lines |
     /// | `reply-after` | A wait, in milliseconds |
     /// | `reply-try` | Adds `try N`, which counts requests with this value. With `reply-status`, the third succeeds |
     pub async fn mirror() -> Result<Self> {
@@ -78,7 +79,7 @@ async fn reflect(State(tries): State<Tries>, request: Request) -> Result<Respons
         let (name, value) = header.to_str()?.split_once('=').context("no `=`")?;
         response = response.header(name, value);
     }
-    Ok(response.body(lines.join("\n").into())?)
+    Ok(response.body(asked("reply-body").map_or_else(|| lines.join("\n"), str::to_owned).into())?)
 }
 
 fn header_lines(mark: char, headers: &HeaderMap) -> impl Iterator<Item = String> {

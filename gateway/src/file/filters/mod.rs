@@ -1,24 +1,29 @@
 //! The built-in filters, by the names and with the arguments that Spring gives them.
 
-use anyhow::{Context, ensure};
-use http::{
-    HeaderName, HeaderValue, StatusCode,
-    header::{CONTENT_LENGTH, TRANSFER_ENCODING},
-};
+mod headers;
+mod secure_headers;
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use http::{HeaderName, HeaderValue, StatusCode};
 use hyper::ext::ReasonPhrase;
 use muster_properties::DataSize;
 use percent_encoding::{AsciiSet, utf8_percent_encode};
 
+pub(super) use self::secure_headers::SecureHeaderKeys;
 use super::{
-    definition::{RawArguments, arguments},
-    factories::{Arguments, Factories, FilterEntry},
+    definition::arguments,
+    factories::{Arguments, Factories, FilterEntry, Named},
     policies,
     values::{Parsed, Status},
 };
 use crate::{
     filter::{
         Filter,
-        edits::{self, FixedReply, HeaderEdit, HeaderText, Keep, Redirect},
+        destination::UrlSource,
+        edits::{self, FixedReply, Redirect},
+        json::RemoveAttributes,
         on_request, on_response,
     },
     path,
@@ -29,33 +34,21 @@ use crate::{
 const DEFAULT_MAX_SIZE: u64 = 5_000_000;
 
 pub(super) fn add_to(mut factories: Factories) -> Factories {
-    factories.filters.add("Retry", |given| policies::retry(given).map(FilterEntry::Retry));
-    factories
+    add_entries(&mut factories.filters);
+    headers::add_to(factories)
         .filter("CircuitBreaker", policies::breaker)
         .filter("Hystrix", policies::breaker)
         .filter("RequestRateLimiter", policies::rate_limit)
         .filter("ForwardAuth", policies::forward_auth)
-        .filter("AddRequestHeader", |given| Ok(header(given, HeaderEdit::Add)?.of_request()))
-        .filter("SetRequestHeader", |given| Ok(header(given, HeaderEdit::Set)?.of_request()))
-        .filter("RemoveRequestHeader", |given| Ok(remove_header(given)?.of_request()))
-        .filter("AddResponseHeader", |given| {
-            given.raw.name_switch(2, "override");
-            let switch = given.raw.named.shift_remove("override");
-            let always = switch.map_or(Some(true), |it| RawArguments::convert(&it));
-            let always = always.context("`override` must be true or false")?;
-            let edit = if always { HeaderEdit::Add } else { HeaderEdit::AddIfMissing };
-            Ok(header(given, edit)?.of_response())
-        })
-        .filter("SetResponseHeader", |given| Ok(header(given, HeaderEdit::Set)?.of_response()))
-        .filter("RemoveResponseHeader", |given| Ok(remove_header(given)?.of_response()))
-        .filter("DedupeResponseHeader", |given| {
-            arguments!(given, ["name", "strategy"], { name: String, #[serde(default)] strategy: Keep, });
-            let names = name.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
-            Ok(edits::dedupe(names, strategy))
-        })
         .filter("SetStatus", |given| {
             arguments!(given, ["status"], { status: Status, });
+            let original = given.options.original_status_header.clone();
             Ok(on_response(move |_, response| {
+                if let Some(name) = &original {
+                    // Spring writes it as a list.
+                    let value = format!("[{}]", response.status().as_u16());
+                    response.headers_mut().insert(name, value.try_into().expect("it is ASCII"));
+                }
                 *response.status_mut() = status.0;
                 response.extensions_mut().remove::<ReasonPhrase>();
                 Ok(())
@@ -106,15 +99,17 @@ pub(super) fn add_to(mut factories: Factories) -> Factories {
         })
         .filter("RemoveRequestParameter", |given| {
             arguments!(given, ["name"], { name: String, });
-            Ok(edits::remove_parameter(name))
+            Ok(edits::replace_parameter(name, None))
         })
-        .filter("PreserveHostHeader", |given| {
-            arguments!(given, [], {});
-            Ok(edits::set_host(None))
+        .filter("RewriteRequestParameter", |given| {
+            arguments!(given, ["name", "replacement"], { name: String, replacement: String, });
+            Ok(edits::replace_parameter(name, Some(&replacement)))
         })
-        .filter("SetRequestHostHeader", |given| {
-            arguments!(given, ["host"], { host: String, });
-            Ok(edits::set_host(Some(HeaderText::new(Template::new(&host, given.conditions)?)?)))
+        .filter("RemoveJsonAttributesResponseBody", |given| {
+            given.raw.name_switch(given.raw.positional.len().saturating_sub(1), "deleteRecursively");
+            arguments!(given, ["fieldList[]"], { field_list: Vec<String>, #[serde(default)] delete_recursively: bool, });
+            let max_size = given.options.max_json;
+            Ok(RemoveAttributes { names: field_list, is_recursive: delete_recursively, max_size })
         })
         .filter("RequestSize", |given| {
             arguments!(given, ["maxSize"], { max_size: Option<DataSize>, });
@@ -122,38 +117,71 @@ pub(super) fn add_to(mut factories: Factories) -> Factories {
         })
 }
 
-fn header(
-    given: &mut Arguments<'_>,
-    edit: fn(HeaderName, HeaderText) -> HeaderEdit,
-) -> anyhow::Result<HeaderEdit> {
-    arguments!(given, ["name", "value"], { name: Parsed<HeaderName>, value: String, });
-    let Parsed(name) = name;
-    ensure!(![CONTENT_LENGTH, TRANSFER_ENCODING].contains(&name), "{name} follows from the body");
-    Ok(edit(name, HeaderText::new(Template::new(&value, given.conditions)?)?))
-}
-
-fn remove_header(given: &mut Arguments<'_>) -> anyhow::Result<HeaderEdit> {
-    arguments!(given, ["name"], { name: Parsed<HeaderName>, });
-    Ok(HeaderEdit::Remove(name.0))
-}
-
 fn rewrite_path(given: &mut Arguments<'_>) -> anyhow::Result<impl Filter + use<>> {
-    // Here `${name}` is a group, and not a placeholder that lacks a value.
+    keep_group_references(given);
+    arguments!(given, ["regexp", "replacement"], { regexp: Parsed<Regex>, replacement: String, });
+    let replacement = replacement_for(&regexp.0, &replacement, given, path::encode_written)?;
+    Ok(edits::rewrite(regexp.0, replacement))
+}
+
+/// In a replacement, `${name}` is a group, and not a placeholder that lacks a value.
+fn keep_group_references(given: &mut Arguments<'_>) {
     for text in given.raw.positional.iter_mut().chain(given.raw.named.values_mut()) {
         *text = text.replace("${", r"$\{");
     }
-    arguments!(given, ["regexp", "replacement"], { regexp: Parsed<Regex>, replacement: String, });
+}
+
+fn replacement_for(
+    regex: &Regex,
+    written: &str,
+    given: &Arguments<'_>,
+    encode: fn(&str) -> String,
+) -> anyhow::Result<Replacement> {
     // Placeholders are filled before a filter is read, so `${path}` would send backends the variable `PATH`.
-    for name in regexp.0.group_names() {
-        let is_used = replacement.contains(&format!("{{{name}}}"));
+    for name in regex.group_names() {
+        let is_used = written.contains(&format!("{{{name}}}"));
         let value = (given.value_of)(name);
         ensure!(
-            is_used || !value.is_some_and(|value| replacement.contains(&value)),
+            is_used || !value.is_some_and(|value| written.contains(&value)),
             "`${{{name}}}` was filled from a key or variable. For the group, write `$\\{{{name}}}`; for the key, \
              rename the group"
         );
     }
-    let replacement =
-        Replacement::new(&replacement.replace(r"$\", "$"), &regexp.0, path::encode_written)?;
-    Ok(edits::rewrite(regexp.0, replacement))
+    Replacement::new(&written.replace(r"$\", "$"), regex, encode)
+}
+
+/// Adds those that are not plain steps of a route.
+fn add_entries(filters: &mut Named<FilterEntry>) {
+    filters.add("Retry", |given| policies::retry(given).map(FilterEntry::Retry));
+    filters.add("LocalResponseCache", |given| {
+        arguments!(given, ["timeToLive", "size"], { time_to_live: Option<Duration>, size: Option<DataSize>, });
+        Ok(FilterEntry::Cache(given.options.new_cache(time_to_live, size)))
+    });
+    filters.add("SetRequestUri", |given| {
+        arguments!(given, ["template"], { template: String, });
+        let scheme = template.split_once("://").map(|(scheme, _)| scheme);
+        ensure!(
+            matches!(scheme, Some("lb" | "http" | "https" | "ws" | "wss")),
+            "it must begin with lb://, http://, https://, ws:// or wss://"
+        );
+        let url = Template::new(&template, given.conditions)?;
+        Ok(FilterEntry::Destination(UrlSource::Template(url)))
+    });
+    filters.add("RequestHeaderToRequestUri", |given| {
+        arguments!(given, ["name"], { name: Parsed<HeaderName>, });
+        given
+            .warnings
+            .push("whoever may use this route can reach any host that the gateway can".to_owned());
+        Ok(FilterEntry::Destination(UrlSource::Header(name.0)))
+    });
+    // Only Java code could read the copy, and retries and fallbacks keep a body themselves.
+    filters.add("CacheRequestBody", |given| {
+        arguments!(given, ["bodyClass"], { #[serde(rename = "body_class")] _class: Option<String>, });
+        Ok(FilterEntry::Nothing)
+    });
+    // The gateway keeps no session that a backend could read.
+    filters.add("SaveSession", |given| {
+        arguments!(given, [], {});
+        Ok(FilterEntry::Nothing)
+    });
 }
