@@ -93,6 +93,11 @@ fn a_fault_names_its_route_or_key_and_no_secret() {
         (beside("spring.cloud.gateway.trusted-proxies: 10.0.0.0/8, 10.1/16"), "expected addresses"),
         ("zuul.routes.shop: {pth: /a}".to_owned(), "route `shop`"),
         ("zuul.sensitive-header: Cookie".to_owned(), "might have guarded"),
+        ("zuul: {prefix: /a, SendResponseFilter.post.disable: true}".to_owned(), "did that part"),
+        (
+            "zuul: {prefix: /a, LoginFilter.pre.disable: false}".to_owned(),
+            "switches on a Java filter",
+        ),
         ("routes: [{uri: 'lb://shop'}]".to_owned(), "there are no routes"),
     ];
     for (yaml, expected) in faults {
@@ -114,6 +119,12 @@ fn what_spring_drops_in_silence_is_warned_of() {
 fn ribbon_under_a_zuul_route_is_ignored_with_a_warning() {
     let table = table("zuul.routes.shop: {path: /a/**, ribbon.ReadTimeout: 5}").unwrap();
     assert!(table.warnings[0].contains("SERVICE.ribbon"), "{:?}", table.warnings);
+}
+
+#[test]
+fn a_zuul_filter_that_is_switched_off_is_ignored() {
+    let table = table("zuul: {prefix: /a, SendErrorFilter.error.disable: true}").unwrap();
+    assert_eq!(table.ignored.len(), 1);
 }
 
 #[test]

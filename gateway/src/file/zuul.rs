@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use http::{HeaderName, Method, header};
 use indexmap::{IndexMap, IndexSet};
 use muster_net::Address;
-use muster_properties::{Reader, canonical_key};
+use muster_properties::{Reader, Setting, canonical_key};
 use muster_proto::ServiceName;
 use serde::Deserialize;
 use wildmatch::WildMatch;
@@ -32,6 +32,15 @@ use crate::{
     target::{Target, Upstream},
     template::Template,
 };
+
+/// An application switches one of these filters off only to route with a class of its own.
+const ROUTING_FILTERS: [&str; 5] = [
+    "predecorationfilter",
+    "ribbonroutingfilter",
+    "sendforwardfilter",
+    "sendresponsefilter",
+    "simplehostroutingfilter",
+];
 
 type Names = Vec<Parsed<HeaderName>>;
 
@@ -86,6 +95,31 @@ struct RouteKeys {
     retryable: Option<bool>,
 }
 
+/// `zuul.NAME.TYPE.disable` kept a Java filter from running, and none runs here.
+fn ignore_filter_switch(setting: &Setting, reading: &mut Reading<'_, '_>) -> anyhow::Result<()> {
+    let key = canonical_key(&setting.key);
+    let [_, name, "pre" | "route" | "post" | "error", "disable"] =
+        key.split('.').collect::<Vec<_>>()[..]
+    else {
+        return Ok(());
+    };
+    let is_stock_routing = ROUTING_FILTERS.contains(&name);
+    let is_off = reading.reader.get(&setting.key)? == Some(true);
+    ensure!(
+        !(is_off && is_stock_routing),
+        "`{}` is true, so Java code did that part of the routing. If the stock routing will do, remove the key",
+        setting.key
+    );
+    ensure!(
+        is_off || is_stock_routing,
+        "`{}` switches on a Java filter, which does not run here and might have guarded something. Put access \
+             rules in its place if it did, and remove the key",
+        setting.key
+    );
+    reading.table.ignored.push(setting.clone());
+    Ok(())
+}
+
 impl Zuul {
     /// `None` if there is no key under `zuul`.
     pub(super) fn read(reading: &mut Reading<'_, '_>) -> anyhow::Result<Option<Self>> {
@@ -97,6 +131,9 @@ impl Zuul {
         let names = with_ribbon.chain(zuul.commands.names());
         let is_service = |name: &&str| *name != "zuul" && uri::service(name).is_ok();
         zuul.tuned = names.filter(is_service).map(str::to_owned).collect();
+        for setting in unread.iter().filter(|it| it.is_under("zuul")) {
+            ignore_filter_switch(setting, reading)?;
+        }
         zuul.prefix =
             zuul.prefix.split('/').filter(|it| !it.is_empty()).flat_map(|it| ["/", it]).collect();
         let table = &mut reading.table;
