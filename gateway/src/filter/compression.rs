@@ -18,6 +18,7 @@ use http::{
     },
 };
 use http_body::{Body as _, Frame};
+use muster_net::is_grpc;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use wildmatch::WildMatch;
 
@@ -78,7 +79,8 @@ impl Compression {
             && length.or(body.size_hint().exact()).is_none_or(|length| length >= self.min_size)
             && response.status() != StatusCode::PARTIAL_CONTENT
             && !headers.contains_key(CONTENT_ENCODING)
-            && !headers.contains_key(TRAILER)
+            // Trailers would be lost.
+            && !(headers.contains_key(TRAILER) || is_grpc(headers))
             && !list_items(headers, &CACHE_CONTROL)
                 .any(|it| it.eq_ignore_ascii_case("no-transform"))
     }
