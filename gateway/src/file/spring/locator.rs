@@ -39,15 +39,15 @@ const SAMPLE: Instance<'_> =
     Instance { service_id: "A-SAMPLE-SERVICE-WITH-A-LONG-NAME", metadata: None };
 
 /// Every argument in it is an expression.
+#[derive(Clone)]
 pub(super) struct LocatorKeys {
     include: String,
     route: Definitions,
-    lower_case: bool,
     /// Whether the `url-expression` is anything but the service itself.
     leads_elsewhere: bool,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 struct Definitions {
     predicates: Vec<Definition>,
     filters: Vec<Definition>,
@@ -55,6 +55,7 @@ struct Definitions {
 
 struct Locator {
     keys: LocatorKeys,
+    lower_case: bool,
     builder: Arc<Builder>,
     limits: Limits,
     is_guard: bool,
@@ -77,7 +78,7 @@ struct ServiceRoute {
 
 impl LocatorKeys {
     /// `None` if the keys leave the locator as it is by default.
-    pub(super) fn read(reader: &Reader<'_>, lower_case: bool) -> anyhow::Result<Option<Self>> {
+    pub(super) fn read(reader: &Reader<'_>) -> anyhow::Result<Option<Self>> {
         let list = |name: &str| {
             let key = format!("discovery.locator.{name}");
             under_each(|key| reader.get_keeping_unknown(key), &key).map(|it| it.into_iter().next())
@@ -98,17 +99,17 @@ impl LocatorKeys {
             predicates: predicates.unwrap_or_else(|| default(DEFAULT_PREDICATE)),
             filters: filters.unwrap_or_else(|| default(DEFAULT_FILTER)),
         };
-        Ok(Some(Self {
-            include: include.unwrap_or_else(|| "true".into()),
-            route,
-            lower_case,
-            leads_elsewhere,
-        }))
+        Ok(Some(Self { include: include.unwrap_or_else(|| "true".into()), route, leads_elsewhere }))
+    }
+
+    pub(super) fn filters(&self) -> &[Definition] {
+        &self.route.filters
     }
 
     /// The route for all services. The problems of its predicates and filters are left in `draft`.
     pub(super) fn route(
         self,
+        lower_case: bool,
         builder: &Arc<Builder>,
         limits: Limits,
         draft: &mut Draft<'_>,
@@ -126,7 +127,7 @@ impl LocatorKeys {
                 "the locator's Retry must be the same for every service"
             );
         }
-        let sample = self.definitions(SAMPLE)?;
+        let sample = self.definitions(SAMPLE, lower_case)?;
         let conditions = draft.conditions(&sample.predicates);
         ensure!(
             !conditions.iter().any(|it| matches!(it, Condition::Weight(_))),
@@ -135,7 +136,8 @@ impl LocatorKeys {
         let chain = draft.chain(&conditions, &sample.filters);
         let is_guard = chain.filters.iter().any(|filter| filter.is_guard());
         let (builder, listed) = (builder.clone(), RwLock::default());
-        let locator = Arc::new(Locator { keys: self, builder, limits, is_guard, listed });
+        let locator =
+            Arc::new(Locator { keys: self, lower_case, builder, limits, is_guard, listed });
         let filters: Filters = vec![Box::new(locator.clone())];
         let find = move |request: &RequestHead<'_>, variables: &mut Vec<_>| {
             locator.find(request, variables)
@@ -145,9 +147,9 @@ impl LocatorKeys {
         Ok(Route::new(draft.id, vec![Condition::Capturing(Box::new(find))], filters, target))
     }
 
-    fn definitions(&self, instance: Instance<'_>) -> anyhow::Result<Definitions> {
+    fn definitions(&self, instance: Instance<'_>, lower_case: bool) -> anyhow::Result<Definitions> {
         let id = instance.service_id;
-        let service_id = &if self.lower_case { id.to_lowercase() } else { id.to_owned() };
+        let service_id = &if lower_case { id.to_lowercase() } else { id.to_owned() };
         let instance = Instance { service_id, ..instance };
         let each = |list: &[Definition]| -> anyhow::Result<Vec<_>> {
             list.iter()
@@ -243,7 +245,7 @@ impl Locator {
             evaluate(&self.keys.include, *instance).is_ok_and(|it| it.truth() == Some(true))
         };
         let Some(instance) = instances.find(is_included) else { return Ok(None) };
-        let definitions = self.keys.definitions(instance)?;
+        let definitions = self.keys.definitions(instance, self.lower_case)?;
         if earlier.as_ref().is_some_and(|it| it.definitions == definitions) {
             return Ok(earlier);
         }

@@ -58,6 +58,7 @@ pub(super) const ADDED_ROUTES: &str = "muster.gateway.routes";
 pub(super) struct Spring {
     /// One list for each prefix that has one.
     routes: Vec<Vec<RouteKeys>>,
+    locator: Option<LocatorKeys>,
     builder: Arc<Builder>,
     limits: Limits,
 }
@@ -119,6 +120,9 @@ fn lists_of_routes(reader: &Reader<'_>) -> anyhow::Result<Vec<Vec<RouteKeys>>> {
 impl Spring {
     pub(super) fn read(reading: &mut Reading<'_, '_>) -> anyhow::Result<Self> {
         reading.table.forwarding.trusted = proxies::read(reading)?;
+        for problem in options::unsupported(reading.reader)? {
+            reading.problems.add(problem, None);
+        }
         let (reader, table) = (reading.reader, &mut reading.table);
         ensure!(
             setting(reader, "enabled")? != Some(false),
@@ -152,6 +156,7 @@ impl Spring {
         };
         Ok(Self {
             routes: lists_of_routes(reader)?,
+            locator: LocatorKeys::read(reader)?,
             builder: builder.into(),
             limits: Limits {
                 connect: connect.map(Limit::for_connecting).transpose()?.flatten(),
@@ -168,6 +173,7 @@ impl Spring {
     pub(super) fn routes(&self, reading: &mut Reading<'_, '_>) -> Vec<Route> {
         let Builder { stand_ins, default_filters, options, .. } = &*self.builder;
         let filters = self.routes.iter().flatten().flat_map(|keys| &keys.filters);
+        let filters = filters.chain(self.locator.iter().flat_map(LocatorKeys::filters));
         reading.table.warnings.extend(stand_ins.unused(filters.chain(default_filters)));
         let (all, surroundings) = (self.routes.iter().flatten().enumerate(), reading.surroundings);
         let routes =
@@ -252,14 +258,13 @@ impl Spring {
         let enabled = setting(reading.reader, "discovery.locator.enabled")? == Some(true);
         let lower_case = setting(reading.reader, "discovery.locator.lower-case-service-id")?;
         let lower_case = lower_case.unwrap_or(!enabled);
-        let keys = LocatorKeys::read(reading.reader, lower_case)?;
         if !(enabled || !has_zuul && reading.surroundings.service_routes) {
             return Ok(None);
         }
-        if let Some(keys) = keys {
-            return Ok(
-                self.draft(ID, reading, |draft| keys.route(&self.builder, self.limits, draft))
-            );
+        if let Some(keys) = self.locator.clone() {
+            return Ok(self.draft(ID, reading, |draft| {
+                keys.route(lower_case, &self.builder, self.limits, draft)
+            }));
         }
         let name = reading.table.base.len();
         Ok(self.draft(ID, reading, |draft| {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use http::{HeaderName, Method, StatusCode};
 use indexmap::IndexMap;
 use muster_properties::{DataSize, Reader};
@@ -80,21 +80,6 @@ impl Options {
         for kind in ["filter", "predicate", "global-filter"] {
             under_each(|key| reader.get::<IndexMap<String, Switch>>(key), kind)?;
         }
-        for name in ROUTING_FILTERS {
-            ensure!(
-                !is(&format!("global-filter.{name}.enabled"), false)?,
-                "global-filter.{name}.enabled is false, so Java code did that part of the routing. If the stock \
-                 routing will do, remove the key"
-            );
-        }
-        ensure!(
-            !is("redis-route-definition-repository.enabled", true)?,
-            "routes cannot be read from Redis; put them in a file or on a config server"
-        );
-        ensure!(
-            !is("httpclient.ssl.use-insecure-trust-manager", true)?,
-            "httpclient.ssl.use-insecure-trust-manager is not supported; name the backends' certificates in client_tls.ca"
-        );
         let origins = setting(reader, "websocket.allowed-origins")?;
         let patterns = setting(reader, "websocket.allowed-origin-patterns")?;
         let origins = (origins.is_some() || patterns.is_some()).then(|| {
@@ -164,6 +149,33 @@ impl Options {
         }
         filters
     }
+}
+
+/// A problem for each switch whose position the gateway cannot follow.
+pub(super) fn unsupported(reader: &Reader<'_>) -> anyhow::Result<Vec<String>> {
+    let routing = ROUTING_FILTERS.map(|name| {
+        let advice = "so Java code did that part of the routing. If the stock routing will do, remove the key";
+        (format!("global-filter.{name}.enabled"), false, advice)
+    });
+    let others = [
+        (
+            "redis-route-definition-repository.enabled",
+            "but routes must be in a file or on a config server",
+        ),
+        (
+            "httpclient.ssl.use-insecure-trust-manager",
+            "but certificates are always checked. Remove the key, and name the backends' own in client_tls.ca",
+        ),
+    ];
+    let mut problems = Vec::new();
+    for (key, value, advice) in
+        routing.into_iter().chain(others.map(|(key, advice)| (key.to_owned(), true, advice)))
+    {
+        if setting(reader, &key)? == Some(value) {
+            problems.push(format!("the gateway's `{key}` is {value}, {advice}"));
+        }
+    }
+    Ok(problems)
 }
 
 fn max_json(reader: &Reader<'_>) -> anyhow::Result<usize> {
