@@ -42,6 +42,7 @@ mod template;
 
 use std::sync::Arc;
 
+pub use muster_oauth::Principal;
 use muster_server_kit::{Running, Server};
 
 pub use crate::{

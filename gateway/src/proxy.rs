@@ -4,7 +4,10 @@ use std::{borrow::Cow, convert::Infallible, sync::Arc, time::Instant};
 
 use axum::{body::Body, response::Response};
 use futures_util::{FutureExt, future::BoxFuture};
-use http::{Method, Request, StatusCode, header::HOST};
+use http::{
+    Method, Request, StatusCode,
+    header::{HOST, SET_COOKIE},
+};
 use hyper::body::Incoming;
 use muster_net::{Peer, is_grpc};
 use muster_sdk::{
@@ -14,6 +17,7 @@ use muster_sdk::{
 use tower::{Layer, Service};
 
 use crate::{
+    access::Shown,
     cors,
     exchange::Exchange,
     filter::Next,
@@ -72,15 +76,20 @@ impl Gateway {
                 return Ok(Response::default());
             }
             // A refusal waits for CORS, since a page can read it only with those headers.
-            let proof = match &table.access {
-                Some(access) => Some((access, access.authenticate(exchange).await)),
+            let shown = match &table.access {
+                Some(access) => Some((access, access.authenticate(exchange, resources).await)),
                 None => None,
             };
             let found = table.route(resources, exchange, &exchange.method)?;
             granted = found.cors.map(|cors| cors.admit(exchange, &exchange.method)).transpose()?;
             route = found.route.as_ref().map(|(route, _)| *route);
-            if let Some((access, proof)) = proof {
-                access.admit(exchange, proof?, granted.as_ref())?;
+            if let Some((access, shown)) = shown {
+                let shown = shown?;
+                access.admit(exchange, &shown, granted.as_ref())?;
+                if let Shown::Page(page) = shown {
+                    route = None;
+                    return Box::pin(page.answer(exchange, resources)).await;
+                }
             }
             let (found, variables) = found.route.ok_or(Refusal::NoRoute)?;
             exchange.variables = variables;
@@ -92,7 +101,10 @@ impl Gateway {
         let mut response = reply
             .unwrap_or_else(|refusal| refusal.into_response(id, exchange.received.path(), grpc));
         for (name, value) in exchange.response_headers.drain(..) {
-            response.headers_mut().insert(name, value);
+            match name == SET_COOKIE {
+                true => _ = response.headers_mut().append(name, value),
+                false => _ = response.headers_mut().insert(name, value),
+            }
         }
         if let Some(granted) = granted {
             cors::finish(&mut response, granted);
@@ -166,13 +178,12 @@ impl Router for Table {
             if exchange.forwards > MAX_FORWARDS {
                 return Err(Refusal::Status(StatusCode::LOOP_DETECTED));
             }
-            if let Some(access) = &self.access {
-                match exchange.tripped.is_empty() {
-                    true => access.authorize(exchange)?,
-                    // The failure that led to a fallback says more than the fallback's refusal.
-                    false if access.allows(exchange)? => {}
-                    false => return Err(Refusal::NoRoute),
-                }
+            if let Some(access) = &self.access
+                && !access.allows(exchange)?
+            {
+                // The failure that led to a fallback says more than the fallback's refusal.
+                let is_fallback = !exchange.tripped.is_empty();
+                return Err(if is_fallback { Refusal::NoRoute } else { access.refuse(exchange) });
             }
             let (route, variables) =
                 self.route(resources, exchange, &exchange.method)?.route.ok_or(Refusal::NoRoute)?;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use muster_net::{Address, ServerUrl};
+use muster_net::{Address, Secret, ServerUrl};
 use muster_server_kit::{OwnSettings, SpringFile};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
@@ -18,6 +18,10 @@ const ROUTE_KEYS: &[&str] = &[
     "resilience4j",
     "muster",
     "spring.security",
+    "okta.oauth2",
+    "spring.session.timeout",
+    "server.reactive.session.timeout",
+    "server.servlet.session.timeout",
     "management.tracing.sampling.probability",
     "spring.sleuth.sampler.probability",
     "spring.webflux.base-path",
@@ -63,6 +67,9 @@ pub struct GatewaySettings {
     pub admin_listen: Option<String>,
     /// Logs each request.
     pub access_log: bool,
+    /// Seal the cookies of logins, so replicas need the same ones. The first seals, and all open. By default each
+    /// process makes its own.
+    pub session_keys: Vec<Secret>,
 }
 
 /// Routes HTTP, gRPC and WebSocket traffic to services, by Spring Cloud Gateway's or Zuul's route files.

@@ -95,13 +95,13 @@ async fn a_key_that_all_services_share_can_be_ignored_by_one_server() -> Result<
 #[tokio::test]
 async fn the_gateways_advice_for_a_login_leaves_its_routes_guarded() -> Result<()> {
     let routes = "spring.cloud.gateway.routes: [{uri: 'no://op', predicates: [Path=/**], filters: [FixedReply=200]}]";
-    for login in [ISSUER, "jwt.secret: hunter2"] {
+    for (login, advice) in [
+        (ISSUER, "muster.gateway.access:"),
+        ("jwt.secret: hunter2", "First put a ForwardAuth filter"),
+    ] {
         let project = Project::new(&format!("{login}\n{routes}"))?;
         let said = refusal(with_login(project.launch("muster-gateway")?)).await?;
-        assert!(
-            said.contains("First put a ForwardAuth filter") && !said.contains("`users`"),
-            "{said}"
-        );
+        assert!(said.contains(advice) && !said.contains("`users`"), "{said}");
     }
 
     let auth = Backend::serving(Router::new().fallback(async || StatusCode::UNAUTHORIZED)).await?;

@@ -1,8 +1,8 @@
 //! The rules of `muster.gateway.access`, and finding the one that decides a request.
 
 use http::Method;
+use muster_oauth::Principal;
 
-use super::Principal;
 use crate::{exchange::Exchange, path, pattern::Pattern, refusal::Refusal, regex::Budget};
 
 pub(crate) struct Rules {
@@ -32,7 +32,7 @@ impl Allow {
         match (self, principal) {
             (Self::Anyone, _) | (Self::Authenticated, Some(_)) => true,
             (Self::AnyOf(wanted), Some(principal)) => {
-                wanted.iter().any(|authority| principal.authorities.contains(authority))
+                wanted.iter().any(|authority| principal.has_authority(authority))
             }
             _ => false,
         }

@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use anyhow::anyhow;
 use serde::de::DeserializeOwned;
 
-use super::{definition::RawArguments, filters, policies::Policies, predicates, spring::Options};
+use super::{
+    access, definition::RawArguments, filters, policies::Policies, predicates, spring::Options,
+};
 use crate::{
     client::Retry,
     filter::{Filter, cache::Store, destination::UrlSource},
@@ -85,7 +87,7 @@ impl Arguments<'_> {
 impl Default for Factories {
     fn default() -> Self {
         let none = Self { filters: Named(BTreeMap::new()), predicates: Named(BTreeMap::new()) };
-        predicates::add_to(filters::add_to(none))
+        predicates::add_to(filters::add_to(none)).filter("TokenRelay", access::token_relay)
     }
 }
 

@@ -54,16 +54,21 @@ const SPRING_TUNING: &[&str] = &[
     "x-forwarded-request-headers-filter.order",
     "x-forwarded.order",
 ];
-const OTHER_TUNING: [&str; 16] = [
+const OTHER_TUNING: [&str; 22] = [
     "hystrix",
     "resilience4j",
     "ribbon",
+    "spring.data.redis",
+    "spring.redis",
     "zuul.debug",
+    "zuul.decode-url",
     "zuul.force-original-query-string-encoding",
     "zuul.host",
     "zuul.ignore-local-service",
     "zuul.ignore-security-headers",
     "zuul.include-debug-header",
+    "zuul.initial-stream-buffer-size",
+    "zuul.max",
     "zuul.remove-semicolon-content",
     "zuul.ribbon",
     "zuul.ribbon-isolation-strategy",
@@ -71,6 +76,7 @@ const OTHER_TUNING: [&str; 16] = [
     "zuul.servlet-path",
     "zuul.set-content-length",
     "zuul.thread-pool",
+    "zuul.trace-request-body",
 ];
 
 /// Unless the reading `is_whole`, a problem has kept some keys from being read, so none is reported as unknown.

@@ -16,9 +16,13 @@ mod uri;
 mod values;
 mod zuul;
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
+use muster_oauth::SessionKeys;
 use muster_properties::{Environment, Reader, Setting};
 use muster_server_kit::ServerSettings;
 
@@ -53,6 +57,9 @@ pub(crate) struct Surroundings {
     service_routes: bool,
     /// The folder of pages that the Spring application served.
     pages: Option<PathBuf>,
+    session_keys: Arc<SessionKeys>,
+    /// Whether they are from the settings, and not this process's own.
+    shares_session_keys: bool,
 }
 
 impl Surroundings {
@@ -69,6 +76,8 @@ impl Surroundings {
             private: private.collect(),
             is_on_platform: proxies::is_on_platform(),
             service_routes: own.service_routes,
+            session_keys: Arc::new(SessionKeys::new(&own.session_keys).context("session_keys")?),
+            shares_session_keys: !own.session_keys.is_empty(),
             pages: spring.map(|file| file.with_file_name("static")).filter(|it| it.is_dir()),
         })
     }

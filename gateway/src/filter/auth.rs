@@ -2,7 +2,7 @@
 
 use axum::body::Body;
 use http::{
-    HeaderName, HeaderValue, Request,
+    HeaderMap, HeaderName, HeaderValue, Request,
     header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST},
     uri::PathAndQuery,
 };
@@ -35,11 +35,7 @@ impl Filter for ForwardAuth {
         exchange: &'a mut Exchange,
         next: Next<'a>,
     ) -> Result<Flow<'a>, Refusal> {
-        // The client must not set these itself, even in a spelling that only some backends take for the same.
-        remove_where(&mut exchange.headers, |name| {
-            let dashed = name.as_str().replace('_', "-");
-            self.copied.iter().any(|copied| copied.as_str().replace('_', "-") == dashed)
-        });
+        remove_in_any_spelling(&mut exchange.headers, self.copied.iter());
         Ok(Flow::Await(Box::pin(async move {
             let request = self.auth_request(next.scope, exchange)?;
             let response = self.service.send(next.resources(), "", request).await?;
@@ -93,5 +89,18 @@ impl ForwardAuth {
         *request.uri_mut() = self.path.clone().into();
         *request.headers_mut() = headers;
         Ok(request)
+    }
+}
+
+/// Removes headers that a client must not set itself, also in a spelling that only some backends take for the same.
+pub(crate) fn remove_in_any_spelling<'a>(
+    headers: &mut HeaderMap,
+    names: impl Iterator<Item = &'a HeaderName>,
+) {
+    let dashed = |byte: u8| if byte == b'_' { b'-' } else { byte };
+    for name in names.map(HeaderName::as_str) {
+        remove_where(headers, |other| {
+            other.as_str().bytes().map(dashed).eq(name.bytes().map(dashed))
+        });
     }
 }

@@ -19,6 +19,7 @@ use http::{
     },
 };
 use http_body::{Body as _, Frame, SizeHint};
+use muster_oauth::Principal;
 use parking_lot::Mutex;
 use quick_cache::{Weighter, unsync};
 use tokio::{
@@ -162,6 +163,9 @@ impl Cache {
         {
             push_part(&mut key, text.as_bytes());
         }
+        // A session's cookies are gone by now, and headers are filled from claims before any filter runs.
+        let claims = exchange.extensions.get::<Principal>().map(Principal::claims);
+        push_part(&mut key, &serde_json::to_vec(&claims).expect("it is JSON already"));
         let headers = &exchange.headers;
         let counts = |name: &&HeaderName| {
             [HOST, AUTHORIZATION, COOKIE].contains(name)

@@ -3,6 +3,7 @@
 mod redis;
 
 use std::{
+    borrow::Cow,
     hash::BuildHasher,
     net::{IpAddr, Ipv6Addr},
     str::FromStr,
@@ -11,6 +12,7 @@ use std::{
 
 use http::{HeaderName, StatusCode, header::RETRY_AFTER};
 use muster_net::Dialer;
+use muster_oauth::Principal;
 use muster_sdk::{
     PolicyError,
     rate_limit::{Rate, RateLimiter},
@@ -51,7 +53,11 @@ pub(crate) struct Allowance {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum LimitKey {
     Address,
+    /// The principal, or the address of a request that has none.
+    Caller,
+    Claim(String),
     Header(HeaderName),
+    Principal,
     Route,
 }
 
@@ -63,8 +69,10 @@ impl FromStr for LimitKey {
         match (&*kind.trim().to_ascii_lowercase(), header.trim().parse()) {
             ("address", _) if header.is_empty() => Ok(Self::Address),
             ("route", _) if header.is_empty() => Ok(Self::Route),
+            ("principal", _) if header.is_empty() => Ok(Self::Principal),
+            ("claim", _) if !header.trim().is_empty() => Ok(Self::Claim(header.trim().to_owned())),
             ("header", Ok(name)) => Ok(Self::Header(name)),
-            _ => Err("expected `address`, `route` or `header:NAME`"),
+            _ => Err("expected `address`, `route`, `principal`, `claim:NAME` or `header:NAME`"),
         }
     }
 }
@@ -72,17 +80,21 @@ impl FromStr for LimitKey {
 impl LimitKey {
     /// Whose allowance a request uses, if it has such a key.
     fn of<'a>(&self, exchange: &'a Exchange) -> Option<Key<'a>> {
+        let principal = || exchange.extensions.get::<Principal>();
+        let text = |text: Cow<'a, [u8]>| (!text.is_empty()).then_some(Key::Text(text));
         match (self, exchange.client) {
-            (Self::Route, _) => Some(Key::Text(b"route")),
+            (Self::Route, _) => text(b"route".into()),
+            (Self::Principal, _) => text(principal()?.name().as_bytes().into()),
+            (Self::Claim(name), _) => text(principal()?.claim(name)?.into_bytes().into()),
+            (Self::Caller, _) => {
+                Self::Principal.of(exchange).or_else(|| Self::Address.of(exchange))
+            }
             // One subscriber has a whole /64 to choose from.
             (Self::Address, IpAddr::V6(address)) => {
                 Some(Key::Address(Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into()))
             }
             (Self::Address, address) => Some(Key::Address(address)),
-            (Self::Header(name), _) => {
-                let value = exchange.headers.get(name).filter(|it| !it.is_empty())?;
-                Some(Key::Text(value.as_bytes()))
-            }
+            (Self::Header(name), _) => text(exchange.headers.get(name)?.as_bytes().into()),
         }
     }
 }
@@ -91,7 +103,7 @@ impl LimitKey {
 #[derive(Hash)]
 enum Key<'a> {
     Address(IpAddr),
-    Text(&'a [u8]),
+    Text(Cow<'a, [u8]>),
 }
 
 impl Key<'_> {

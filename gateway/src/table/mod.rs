@@ -184,6 +184,7 @@ impl Table {
             route.target.prepare(resources);
             route.filters.iter().for_each(|filter| filter.prepare(resources));
         }
+        self.access.iter().for_each(|access| access.prepare(resources));
         resources.tidy();
         if !self.ignored.is_empty() {
             tracing::info!("ignoring these keys: {}", list(&self.ignored));

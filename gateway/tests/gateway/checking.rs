@@ -1,6 +1,7 @@
 //! What `check` says about a file, with no server.
 
 use muster_gateway::{Checked, Settings};
+use muster_harness::Launch;
 use muster_properties::{Charset, Environment, File, Format, Layer};
 
 use crate::support::{Gateway, everything};
@@ -68,4 +69,21 @@ fn the_lines_that_are_advised_mend_the_file() {
 fn a_stand_in_that_no_route_uses_is_warned_of() {
     let file = "spring.cloud.gateway.routes: []\nmuster.gateway.filters.Audit: [StripPrefix=1]";
     assert!(checked(file).warnings[0].contains("no route has the filter `Audit`"));
+}
+
+#[tokio::test]
+async fn the_log_has_all_harmless_keys_on_one_line() -> anyhow::Result<()> {
+    let file = tempfile::Builder::new().suffix(".yml").tempfile()?;
+    let tuning = "spring.cloud.gateway: {httpclient.pool.type: fixed, metrics.enabled: true}";
+    std::fs::write(&file, format!("{}\nbackend: no://op\n{tuning}", everything("")))?;
+    let launch = Launch::program("muster-gateway", env!("CARGO_BIN_EXE_muster-gateway"));
+    let gateway = launch.args(["--listen", "{port}", "--routes"]).arg(file.path()).spawn()?;
+    gateway.logged("listening").await?;
+    let log = gateway.log();
+    let lines: Vec<_> = log.lines().filter(|line| line.contains("ignoring")).collect();
+    assert!(
+        matches!(lines[..], [only] if only.contains("pool.type") && only.contains("metrics")),
+        "{log}"
+    );
+    Ok(())
 }

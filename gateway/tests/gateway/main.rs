@@ -3,7 +3,9 @@
 mod access_rules;
 mod backends;
 mod checking;
+mod login;
 mod own_filters;
+mod provider;
 mod proxies;
 mod reload;
 mod route_files;
@@ -11,3 +13,4 @@ mod separators;
 mod spring_file;
 mod streams;
 mod support;
+mod tokens;

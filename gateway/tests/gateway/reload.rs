@@ -28,10 +28,10 @@ async fn a_saved_table_applies_whole_or_not_at_all_and_keeps_what_is_under_way()
     gateway.save(&version(2))?;
     eventually("the new table", async || gateway.check("GET / => < x-version: 2").await).await?;
 
-    gateway.save(&everything("'SetResponseHeader=X-Version, 3', TokenRelay"))?;
+    gateway.save(&everything("'SetResponseHeader=X-Version, 3', Tenant"))?;
     eventually("a refresh to name the fault", async || {
         let reply = http().post(admin("/actuator/gateway/refresh")).send().await?.text().await?;
-        ensure!(reply.contains("route `all`: filter `TokenRelay`"), "{reply}");
+        ensure!(reply.contains("route `all`: filter `Tenant`"), "{reply}");
         Ok(())
     })
     .await?;

@@ -1,14 +1,28 @@
 //! Reads `muster.gateway.access`, and Spring Security's keys for the ways of logging in that the rules rely on.
 
+mod login;
+mod okta;
+mod tokens;
+
+use std::time::Duration;
+
 use anyhow::{Context, bail, ensure};
+use http::{
+    HeaderName,
+    header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING},
+};
+use indexmap::IndexMap;
 use muster_net::Secret;
+use muster_oauth::{AuthorityClaim, ClaimMapping, Principal};
 use muster_properties::{Reader, Setting};
 use muster_server_kit::{User, Users};
 use serde::{Deserialize, de::DeserializeOwned};
 
+pub(super) use self::login::token_relay;
+use self::okta::Okta;
 use super::{Reading, values::Verb};
 use crate::{
-    access::{Access, Allow, Basic, Principal, Rule, Rules},
+    access::{Access, Allow, Basic, Rule, Rules},
     pattern::Pattern,
 };
 
@@ -16,7 +30,40 @@ const RULES: &str = "muster.gateway.access";
 const USER: &str = "spring.security.user";
 
 /// The keys of the logins that the gateway checks, once there are rules.
-pub(super) const SUPPORTED: [&str; 1] = [USER];
+pub(super) const SUPPORTED: [&str; 4] = [USER, tokens::PREFIX, login::PREFIX, okta::PREFIX];
+
+/// The keys beside the rules, for what else a security chain did in Java.
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(default)]
+struct OwnKeys {
+    claim_headers: IndexMap<String, String>,
+    authorities: Vec<AuthorityKeys>,
+    clock_skew: Option<Duration>,
+    post_logout_redirect_uri: Option<String>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(deny_unknown_fields)]
+struct AuthorityKeys {
+    claim: String,
+    #[serde(default)]
+    prefix: String,
+}
+
+/// What both tokens and logins depend on.
+struct Common {
+    own: OwnKeys,
+    okta: Option<Okta>,
+}
+
+impl Common {
+    /// Adds the claims that give authorities besides Spring's own.
+    fn extend(&self, mut mapping: ClaimMapping) -> ClaimMapping {
+        let own = self.own.authorities.iter().map(|it| AuthorityClaim::new(&it.claim, &it.prefix));
+        mapping.authorities.extend(own.chain(self.okta.as_ref().map(Okta::groups)));
+        mapping
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -50,20 +97,57 @@ pub(super) fn is_stated(reader: &Reader<'_>) -> bool {
 
 /// `None` if the file has no rules.
 pub(super) fn read(reading: &mut Reading<'_, '_>) -> anyhow::Result<Option<Access>> {
-    let Some(rules) = reading.reader.get::<Vec<RuleKeys>>(RULES)? else { return Ok(None) };
+    let own: OwnKeys = reading.reader.bind("muster.gateway")?;
+    let Some(rules) = reading.reader.get::<Vec<RuleKeys>>(RULES)? else {
+        ensure!(
+            own == OwnKeys::default(),
+            "`claim-headers`, `authorities`, `clock-skew` and `post-logout-redirect-uri` need rules in `{RULES}`"
+        );
+        return Ok(None);
+    };
     let mut list = Vec::new();
     for (place, keys) in rules.into_iter().enumerate() {
         list.extend(reading.note(rule(keys).with_context(|| format!("`{RULES}[{place}]`"))));
     }
-    let basic = basic(reading)?;
+    let common = Common { own, okta: login_keys(reading, okta::PREFIX)? };
+    let (basic, tokens) = (basic(reading), tokens::read(reading, &common));
+    let (login, claim_headers) = (login::read(reading, &common), claim_headers(&common.own));
+    let (basic, tokens, login, claim_headers) = match (basic, tokens, login, claim_headers) {
+        (Ok(basic), Ok(tokens), Ok(login), Ok(headers)) => (basic, tokens, login, headers),
+        (basic, tokens, login, headers) => {
+            let mut errors =
+                [basic.err(), tokens.err(), login.err(), headers.err()].into_iter().flatten();
+            let first = errors.next().expect("one of them failed");
+            errors.for_each(|error| _ = reading.note::<()>(Err(error)));
+            return Err(first);
+        }
+    };
+    if basic.is_some() && tokens.is_some() {
+        reading.table.warnings.push(format!(
+            "`{USER}` can log in with Basic, though Spring Boot leaves that user out beside a resource server. To turn \
+             it off, name it in --ignore-spring-keys"
+        ));
+    }
     let needs_login = |rule: &Rule| matches!(rule.allow, Allow::Authenticated | Allow::AnyOf(_));
     ensure!(
-        basic.is_some() || !list.iter().any(needs_login),
+        basic.is_some() || tokens.is_some() || login.is_some() || !list.iter().any(needs_login),
         "a rule in `{RULES}` allows `authenticated`, but nobody can log in. Set the keys under one of {}, and leave \
          them out of --ignore-spring-keys",
         SUPPORTED.join(", ")
     );
-    Ok(Some(Access { rules: Rules { list, base: reading.table.base.clone() }, basic }))
+    let rules = Rules { list, base: reading.table.base.clone() };
+    Ok(Some(Access { rules, basic, tokens, login, claim_headers }))
+}
+
+fn claim_headers(own: &OwnKeys) -> anyhow::Result<Vec<(HeaderName, String)>> {
+    let read = |(name, claim): (&String, &String)| {
+        let header =
+            name.parse().ok().filter(|it| ![HOST, CONTENT_LENGTH, TRANSFER_ENCODING].contains(it));
+        let header = header
+            .with_context(|| format!("`muster.gateway.claim-headers` cannot fill `{name}`"))?;
+        Ok((header, claim.clone()))
+    };
+    own.claim_headers.iter().map(read).collect()
 }
 
 fn rule(keys: RuleKeys) -> anyhow::Result<Rule> {
@@ -113,5 +197,5 @@ fn basic(reading: &Reading<'_, '_>) -> anyhow::Result<Option<Basic>> {
     })?;
     let authorities = roles.iter().map(|role| format!("ROLE_{role}")).collect();
     let users = Users::only(user).with_context(|| format!("`{USER}`"))?;
-    Ok(Some(Basic { users, principal: Principal { authorities } }))
+    Ok(Some(Basic { users, principal: Principal::new(name, authorities) }))
 }

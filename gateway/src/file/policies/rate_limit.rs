@@ -72,7 +72,7 @@ impl RateLimitKeys {
             Some((_, Parsed(key))) => Ok(key.clone()),
             None => bail!(
                 "`{bean}` is Java code. Say what it limits by: set muster.gateway.key-resolvers.{bean}, or the \
-                 variable MUSTER_GATEWAY_KEYRESOLVERS_{}, to `address`, `route` or `header:NAME`",
+                 variable MUSTER_GATEWAY_KEYRESOLVERS_{}, to `address`, `route`, `principal`, `claim:NAME` or `header:NAME`",
                 bean.to_uppercase()
             ),
         }
@@ -130,7 +130,7 @@ pub(in crate::file) fn rate_limit(given: &mut Arguments<'_>) -> anyhow::Result<R
     let (capacity, cost) = (burst_capacity.unwrap_or(1), requested_tokens.unwrap_or(1));
     ensure!(replenish > 0 && cost > 0, "replenishRate and requestedTokens must be at least 1");
     let resolver = key_resolver.as_ref().or(defaults.default_key_resolver.as_ref());
-    let key = resolver.map_or(Ok(LimitKey::Address), |resolver| shared.key(resolver))?;
+    let key = resolver.map_or(Ok(LimitKey::Caller), |resolver| shared.key(resolver))?;
     let allowance = Allowance { route: given.route.into(), key, replenish, capacity, cost };
     allowance.build()?;
     let keyless_status = empty_key_status.as_ref().or(defaults.empty_key_status_code.as_ref());
