@@ -6,14 +6,17 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use http::HeaderValue;
 use muster_harness::{
-    Launch, Server, free_port,
+    Launch, Server, SigningKey, free_port,
     spring::{self, Jvm},
 };
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::{
-    api::{floor, http_load},
+    api::floor,
+    connection::Http,
     jvm::Compilers,
     load::Load,
     plan::Plan,
@@ -33,6 +36,8 @@ const FORWARDING: &str = r#"
     proxy_set_header X-Forwarded-Host $http_host; proxy_set_header X-Forwarded-Port $server_port;"#;
 const LABEL: &str = "Proxy 1 KB";
 const READY: &str = "/service-0/";
+/// It needs no token.
+const OPEN: &str = "/public/ready";
 
 pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
     let folder = TempDir::new()?;
@@ -67,7 +72,56 @@ pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
     let loads = [proxy(&crowded, 1000), proxy(&servers[0], ROUTES).named("10 routes")];
     plan.compare(report, LABEL, loads).await.target(Target::FLAT);
     report.memory("Memory", [&crowded]);
-    Ok(())
+
+    drop((jvms, crowded));
+    with_a_token(plan, reports, &routes, &servers[0]).await
+}
+
+/// Every request has the same JWT. `unchecked` has no access rules, and passes the token on unread.
+async fn with_a_token(
+    plan: Plan,
+    reports: &mut Vec<Report>,
+    routes: &Path,
+    unchecked: &Contender,
+) -> Result<()> {
+    const UNCHECKED: &str = "No check";
+    const NO_TOKEN: &str = "No token";
+    let (key, key_file) = (SigningKey::new("bench")?, routes.with_file_name("key.pem"));
+    fs::write(&key_file, key.pem()?)?;
+    let claims = json!({ "sub": "ann", "aud": "shop", "scope": "read write", "exp": u32::MAX });
+    let token = HeaderValue::try_from(format!("Bearer {}", key.sign(&claims)))?;
+    let file = routes.with_file_name("guarded.yml");
+    let guard = format!(
+        "
+spring.security.oauth2.resourceserver.jwt: {{public-key-location: 'file:{}', audiences: shop}}
+muster.gateway:
+  access: [{{path: {OPEN}, allow: anyone}}, {{path: /**, allow: authenticated}}]",
+        key_file.display()
+    );
+    let open =
+        format!("\n- {{uri: 'no://op', predicates: [Path={OPEN}], filters: [SetStatus=200]}}");
+    fs::write(&file, fs::read_to_string(routes)? + &open + &guard)?;
+
+    let launch = Launch::muster("muster-gateway")?.arg("--routes").arg(&file).ready_path(OPEN);
+    let (ours, mut jvms) = (Contender::muster(launch).await?, Vec::new());
+    for settings in Settings::BOTH.into_iter().filter(|_| plan.jvms()) {
+        let location = format!("--spring.config.additional-location=file:{}", file.display());
+        let launch = spring::java_in("security", "gateway", Jvm::Default)?.arg(location);
+        let launch = set_up_jvm(launch, settings).ready_path(OPEN);
+        jvms.push(Contender::start(settings.name(SPRING), launch).await?);
+    }
+    let load = |server| proxy_with(server, ROUTES, Some(token.clone()));
+    plan.warm_up(&jvms.iter().map(|jvm| vec![load(jvm)]).collect::<Vec<_>>()).await?;
+
+    let report = reports.push_mut(Report::new("Gateway with a JWT", &[MUSTER]));
+    let compilers = Compilers::watch(&jvms)?;
+    let loads =
+        [load(&ours), load(unchecked).named(UNCHECKED), proxy(unchecked, ROUTES).named(NO_TOKEN)];
+    plan.compare(report, LABEL, loads.into_iter().chain(jvms.iter().map(load)))
+        .await
+        .target(Target::ShareOf(NO_TOKEN, 1.15))
+        .target(Target::ShareOf(SPRING, 0.2));
+    compilers.report(report)
 }
 
 async fn start_muster(routes: &Path) -> Result<Contender> {
@@ -142,7 +196,13 @@ fn nginx(folder: &Path, http: &str, server: &str) -> Result<Launch> {
 
 /// Uses each route in turn.
 fn proxy(server: &Contender, routes: u64) -> Load<'_> {
-    http_load(server, async move |http, number| {
+    proxy_with(server, routes, None)
+}
+
+fn proxy_with(server: &Contender, routes: u64, authorization: Option<HeaderValue>) -> Load<'_> {
+    let connect =
+        async move || Ok(Http::connect(server.addr()).await?.authorized(authorization.clone()));
+    Load::new(server, connect, async move |http: &mut Http, number| {
         let reply = http.get(&format!("/service-{}/item", number % routes)).await?;
         ensure!(reply.len() == REPLY_BYTES, "the reply had {} bytes", reply.len());
         Ok(())
