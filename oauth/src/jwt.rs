@@ -178,3 +178,42 @@ impl JwtVerifier {
         Ok(principal)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use aws_lc_rs::{
+        rand::SystemRandom,
+        signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair},
+    };
+    use axum::{Json, Router};
+    use jsonwebtoken::{EncodingKey, Header, jwk::Jwk};
+    use muster_harness::mirror::Backend;
+    use muster_net::ClientTls;
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_elliptic_key_verifies_unless_it_is_for_encryption() {
+        let pair =
+            EcdsaKeyPair::generate_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &SystemRandom::new());
+        let key = EncodingKey::from_ec_der(pair.unwrap().as_ref());
+        let token =
+            jsonwebtoken::encode(&Header::new(Algorithm::ES256), &json!({ "sub": "ann" }), &key)
+                .unwrap();
+        for (purpose, expected) in [("sig", Some("ann")), ("enc", None)] {
+            let mut jwk = json!(Jwk::from_encoding_key(&key, Algorithm::ES256).unwrap());
+            jwk["use"] = purpose.into();
+            let keys = Router::new().fallback(async move || Json(json!({ "keys": [jwk] })));
+            let issuer = Backend::serving(keys).await.unwrap();
+            let policy = JwtPolicy::new(KeySource::KeySet(issuer.url().parse().unwrap()));
+            let verifier = JwtVerifier::new(
+                policy,
+                ClaimMapping::default(),
+                Dialer::new(ClientTls::default()),
+            );
+            assert_eq!(verifier.verify(&token).await.ok().as_ref().map(Principal::name), expected);
+            assert_eq!(verifier.known(token.as_bytes()).as_ref().map(Principal::name), expected);
+        }
+    }
+}

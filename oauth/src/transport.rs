@@ -12,13 +12,12 @@ use http::{
     HeaderValue, Method, Request, Response, StatusCode,
     header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT},
 };
-use muster_net::{Address, Credentials, Dialer, HttpLink, Secret};
+use muster_net::{
+    Address, Credentials, Dialer, HttpLink, Secret, SharePermit, Shares, open_file_limit,
+};
 use parking_lot::Mutex;
 use serde::{Deserialize, de::DeserializeOwned};
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout},
-};
+use tokio::time::{Instant, timeout};
 use url::{Position, Url};
 
 use crate::error::{BoxError, Error};
@@ -26,7 +25,7 @@ use crate::error::{BoxError, Error};
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
 /// So a provider that hangs holds no more than this many connections and callers.
-const MAX_REQUESTS: usize = 256;
+const MAX_REQUESTS: usize = 1024;
 /// Shorter than servers' own limits, since a `POST` is not repeated if its connection closes under it.
 const MAX_IDLE: Duration = Duration::from_secs(2);
 
@@ -87,12 +86,21 @@ pub(crate) struct Transport {
     dialer: Dialer,
     /// With the time at which each was last used.
     idle: Mutex<Vec<(HttpLink, Instant)>>,
-    places: Semaphore,
+    places: Shares,
 }
 
 impl Transport {
     pub(crate) fn new(dialer: Dialer) -> Self {
-        Self { dialer, idle: Mutex::default(), places: Semaphore::new(MAX_REQUESTS) }
+        let places = Shares::new(MAX_REQUESTS.min(open_file_limit() / 4));
+        Self { dialer, idle: Mutex::default(), places }
+    }
+
+    /// A place for requests that `party` causes. One party gets half of them at most, so its flood leaves room for others.
+    pub(crate) fn admit(&self, party: impl fmt::Display) -> Result<SharePermit, Error> {
+        let place = self.places.of(&party.to_string()).try_acquire();
+        place.ok_or_else(|| {
+            Error::unavailable("the provider", format!("{party} has its share of waiting requests"))
+        })
     }
 
     /// Gets JSON, showing an access token if one is given.
@@ -162,8 +170,6 @@ impl Transport {
         url: &Url,
         mut request: Request<Vec<u8>>,
     ) -> Result<Response<Bytes>, BoxError> {
-        let _place =
-            self.places.try_acquire().map_err(|_| "too many requests are waiting for it")?;
         *request.uri_mut() = url[Position::BeforePath..Position::AfterQuery].parse()?;
         let headers = request.headers_mut();
         // Without the scheme's own port, since a provider may build its issuer from this.

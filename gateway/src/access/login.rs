@@ -177,16 +177,18 @@ impl PageRequest<'_> {
                     Err(error) => return Err(Refusal::Unavailable(error.into())),
                 }
             }
-            Page::Callback => match sessions.finish(exchange.path(), query, &mut jar).await {
-                Ok(return_to) => return_to.unwrap_or_else(|| format!("{}/", site.path)),
-                Err(error @ Error::Unavailable { .. }) => {
-                    return Err(Refusal::Unavailable(error.into()));
+            Page::Callback => {
+                match sessions.finish(exchange.path(), query, exchange.client, &mut jar).await {
+                    Ok(return_to) => return_to.unwrap_or_else(|| format!("{}/", site.path)),
+                    Err(error @ Error::Unavailable { .. }) => {
+                        return Err(Refusal::Unavailable(error.into()));
+                    }
+                    Err(error) => {
+                        tracing::warn!(client = %exchange.client, "a login failed: {error}");
+                        format!("{}/login?error", site.path)
+                    }
                 }
-                Err(error) => {
-                    tracing::warn!(client = %exchange.client, "a login failed: {error}");
-                    format!("{}/login?error", site.path)
-                }
-            },
+            }
             Page::Logout => {
                 let afterwards = login.after_logout.as_ref().map(|template| site.fill(template));
                 let at_provider = sessions.end(&mut jar, afterwards.as_deref()).await;

@@ -90,7 +90,7 @@ impl Access {
         let (principal, shown) = if let Some(tokens) = &self.tokens
             && let Some((_, token)) = with_scheme("bearer")
         {
-            match tokens.verify(token.trim_ascii(), resources).await {
+            match tokens.verify(token.trim_ascii(), exchange.client, resources).await {
                 Ok(principal) => (principal, Shown::BearerToken),
                 Err(error) => return Err(Tokens::refuse(exchange, error)),
             }

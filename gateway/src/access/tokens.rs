@@ -1,5 +1,7 @@
 //! Bearer tokens, and the answers that RFC 6750 gives to those that are not accepted.
 
+use std::net::IpAddr;
+
 use http::{HeaderName, HeaderValue, header::WWW_AUTHENTICATE};
 use muster_net::Dialer;
 use muster_oauth::{
@@ -52,6 +54,7 @@ impl Tokens {
     pub(super) async fn verify(
         &self,
         token: &[u8],
+        from: IpAddr,
         resources: &Resources,
     ) -> Result<Principal, Error> {
         match self.verifier(resources) {
@@ -60,7 +63,7 @@ impl Tokens {
                 None => Box::pin(verifier.verify(well_formed(token)?)).await,
             },
             Verifier::Opaque(introspector) => {
-                Box::pin(introspector.verify(well_formed(token)?)).await
+                Box::pin(introspector.verify(well_formed(token)?, from)).await
             }
         }
     }

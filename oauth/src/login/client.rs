@@ -2,12 +2,13 @@
 
 use std::{
     borrow::Cow,
+    net::IpAddr,
     pin::Pin,
     sync::{Arc, OnceLock},
 };
 
 use jsonwebtoken::get_current_timestamp;
-use muster_net::Dialer;
+use muster_net::{Dialer, client_of};
 use oauth2::{
     AsyncHttpClient, AuthType, AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken,
     ExtraTokenFields, HttpRequest, HttpResponse, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl,
@@ -157,7 +158,13 @@ impl Client {
     }
 
     /// Exchanges the code that a browser has brought back for a session, which is always a new one.
-    pub(super) async fn finish(&self, attempt: Attempt, code: &str) -> Result<Session, Error> {
+    pub(super) async fn finish(
+        &self,
+        attempt: Attempt,
+        code: &str,
+        from: IpAddr,
+    ) -> Result<Session, Error> {
+        let _place = self.provider.transport.admit(client_of(from))?;
         let endpoint = self.provider.endpoint("token", |it| &it.token).await?;
         let flow = self.flow().set_token_uri(TokenUrl::from_url(endpoint.0.clone()));
         let request = flow
@@ -183,6 +190,7 @@ impl Client {
 
     /// Has the provider confirm a session. Any error but [`Error::Unavailable`] means that the session is over.
     pub(super) async fn renew(&self, mut session: Session) -> Result<Session, Error> {
+        let _place = self.provider.transport.admit("the renewal of sessions")?;
         let Some(refresh_token) = session.refresh_token.clone().map(RefreshToken::new) else {
             let now = get_current_timestamp();
             let is_live = session.token_expiry.is_none_or(|expiry| now < expiry);

@@ -5,7 +5,7 @@ mod cookies;
 mod sealing;
 mod session;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
 
 use jsonwebtoken::get_current_timestamp;
 use muster_net::{Dialer, Secret, cause::WithCauses};
@@ -127,6 +127,7 @@ impl Sessions {
         &self,
         path: &str,
         query: &str,
+        from: IpAddr,
         jar: &mut CookieJar,
     ) -> Result<Option<String>, Error> {
         const UNKNOWN: Error = Error::Invalid("this browser began no such login, or took too long");
@@ -151,7 +152,7 @@ impl Sessions {
             let error = answer.get("error").map_or("it gave no code", |error| error);
             return Err(Error::Refused(error.chars().take(100).collect()));
         };
-        let session = client.finish(pending.attempt, code).await?;
+        let session = client.finish(pending.attempt, code, from).await?;
         jar.set_split(SESSION, &self.keys.seal(SESSION, &session))?;
         Ok(pending.return_to)
     }
@@ -261,3 +262,6 @@ fn is_own_path(text: &str) -> bool {
     let is_plain = text.len() <= MAX_RETURN_BYTES && text.bytes().all(|it| it.is_ascii_graphic());
     is_plain && text.strip_prefix('/').is_some_and(|rest| !rest.starts_with(['/', '\\']))
 }
+
+#[cfg(test)]
+mod tests;
