@@ -2,12 +2,17 @@
 //! handler can be reached without these checks.
 
 use std::{
+    convert::Infallible,
     net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use axum::response::{IntoResponse, Response};
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
+};
+use futures_util::{FutureExt, future::BoxFuture};
 use http::{
     Request, StatusCode, Uri,
     header::{AUTHORIZATION, HOST, ORIGIN},
@@ -15,8 +20,12 @@ use http::{
 };
 use hyper::body::Incoming;
 use muster_net::{Address, Listener, Peer, is_grpc, is_proxied};
-use muster_sdk::server::parts::{Dispatch, RequestMetrics};
+use muster_sdk::{
+    context::InboundLayer,
+    server::parts::{Dispatch, RequestMetrics},
+};
 use tokio_util::sync::CancellationToken;
+use tower::{Layer, Service, service_fn};
 
 use crate::{Caller, HttpError, access::Authenticator, body::TimedBody, uploads::Uploads};
 
@@ -42,8 +51,25 @@ pub(crate) struct Guard {
 
 impl Guard {
     pub(crate) async fn serve(self: Arc<Self>, listener: Listener, stopping: CancellationToken) {
-        let answer = move |request, peer| self.clone().answer(request, peer);
+        // A request that brings no trace starts none, or heartbeats and polls would fill the collector.
+        let answer = move |request: Request<Incoming>, peer| match InboundLayer::is_traced(
+            request.headers(),
+        ) {
+            true => self.answer_in_trace(request, peer).left_future(),
+            false => self.clone().answer(request, peer).right_future(),
+        };
         listener.serve(answer, stopping.cancelled_owned()).await;
+    }
+
+    /// Boxed, so that the future of every other request stays as small as it is.
+    fn answer_in_trace(
+        self: &Arc<Self>,
+        request: Request<Incoming>,
+        peer: Peer,
+    ) -> BoxFuture<'static, Response> {
+        let answer = |request| self.clone().answer(request, peer).map(Ok::<_, Infallible>).boxed();
+        let response = InboundLayer::new().layer(service_fn(answer)).call(request);
+        response.map(|Ok(response)| response.map(Body::new)).boxed()
     }
 
     async fn answer(self: Arc<Self>, mut request: Request<Incoming>, peer: Peer) -> Response {

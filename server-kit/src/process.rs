@@ -22,13 +22,16 @@ pub fn run_main<T: OwnSettings>(
 ) -> ExitCode {
     let command = Command::new(T::NAME).version(env!("CARGO_PKG_VERSION"));
     let matches = T::Flags::augment_args(ServerFlags::augment_args(command)).get_matches();
-    run_process(T::NAME, async {
+    run_with_telemetry(T::NAME, async |telemetry| {
         let signal = shutdown_signal();
         let settings = Settings::load(
             &ServerFlags::from_arg_matches(&matches)?,
             &T::Flags::from_arg_matches(&matches)?,
         )
         .await?;
+        if let Some(spring) = &settings.server.spring {
+            telemetry.apply(spring.tracing(), settings.server.client_tls.load()?)?;
+        }
         let signal = async {
             let second = signal.await;
             tokio::spawn(async {
@@ -47,13 +50,20 @@ pub fn run_main<T: OwnSettings>(
 /// Runs `work` as the process called `name`, with logs and trace export set up. An error is printed with its causes,
 /// and the exit code is then 1.
 pub fn run_process(name: &str, work: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
+    run_with_telemetry(name, async |_| work.await)
+}
+
+fn run_with_telemetry(
+    name: &str,
+    work: impl AsyncFnOnce(&Telemetry) -> anyhow::Result<()>,
+) -> ExitCode {
     raise_open_file_limit();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(async {
             let telemetry = Telemetry::from_env(name)?;
             telemetry.subscriber().init();
             log_panics();
-            let outcome = work.await;
+            let outcome = work(&telemetry).await;
             telemetry.shutdown().await;
             outcome
         });

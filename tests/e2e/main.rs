@@ -13,3 +13,4 @@ mod shares;
 mod spring_config;
 mod spring_files;
 mod tasks;
+mod traces;

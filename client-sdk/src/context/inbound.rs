@@ -13,7 +13,7 @@ use tower::{Layer, Service};
 
 use super::{
     Context, Scoped, read_timeout,
-    trace::{Role, Span},
+    trace::{Role, Span, has_trace},
 };
 use crate::status::{code_in, is_server_fault};
 
@@ -34,6 +34,11 @@ impl InboundLayer {
     /// has decided whether to sample it: by an exporter, by `OTEL_TRACES_SAMPLER`, or else by `probability`, from 0 to 1.
     pub fn proxy(probability: Option<f64>) -> Self {
         Self(Role::Proxy { probability })
+    }
+
+    /// Whether a request comes with a trace, for a server that joins traces and starts none.
+    pub fn is_traced(headers: &HeaderMap) -> bool {
+        has_trace(headers)
     }
 }
 

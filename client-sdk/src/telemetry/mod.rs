@@ -23,17 +23,20 @@
 //! With the cargo feature `opentelemetry`, calls and log lines inside a span of the application's own OpenTelemetry
 //! belong to that span's trace.
 
-mod logs;
+mod collector;
 #[cfg(feature = "otlp")]
-mod otlp;
+mod export;
+mod logs;
 mod repeats;
 mod settings;
+mod spring;
 mod stderr;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use muster_net::ClientTls;
 use parking_lot::Mutex;
 use tracing::Subscriber;
 use tracing_subscriber::{
@@ -42,6 +45,7 @@ use tracing_subscriber::{
 
 pub use self::{
     settings::TelemetryError,
+    spring::SpringTracing,
     stderr::{Stderr, stderr},
 };
 pub use crate::context::trace::{Span, SpanId, TraceId, Value};
@@ -56,6 +60,9 @@ pub struct Telemetry {
     lines: logs::Lines,
     log_levels: Targets,
     tracer: Tracer,
+    settled: settings::Settled,
+    /// What takes the place of `tracer` once Spring's keys are applied.
+    amended: Arc<OnceLock<Tracer>>,
     /// The control of the last subscriber made, until something follows it.
     levels: Arc<Mutex<Option<LogLevels>>>,
 }
@@ -64,21 +71,39 @@ impl Telemetry {
     /// Reads OpenTelemetry's `OTEL_*` variables and `MUSTER_LOG_FORMAT`. `app` names the service,
     /// unless `OTEL_SERVICE_NAME` does.
     ///
-    /// Spans are exported only if `OTEL_EXPORTER_OTLP_ENDPOINT` or its `TRACES` form is set. That
-    /// needs the cargo feature `otlp` and a tokio runtime. A collector that is down is no error.
+    /// Spans are exported only if `OTEL_EXPORTER_OTLP_ENDPOINT` or its `TRACES` form is set, or
+    /// `OTEL_TRACES_EXPORTER` is `zipkin`. That needs the cargo feature `otlp` and a tokio runtime. A
+    /// collector that is down is no error.
     pub fn from_env(app: &str) -> Result<Self, TelemetryError> {
         Self::from_variables(app, |name| std::env::var(name).ok())
     }
 
     /// Like [`from_env`](Self::from_env), with the variables from `lookup`.
     ///
-    /// The exporter's own tuning (`OTEL_EXPORTER_OTLP_HEADERS` and `_TIMEOUT`, `OTEL_BSP_*`,
-    /// `OTEL_RESOURCE_ATTRIBUTES`) always comes from the environment.
+    /// `OTEL_BSP_*` and `OTEL_RESOURCE_ATTRIBUTES` always come from the environment, and over gRPC so do
+    /// `OTEL_EXPORTER_OTLP_HEADERS` and `_TIMEOUT`.
     pub fn from_variables(
         app: &str,
         lookup: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, TelemetryError> {
         settings::read(app, &lookup)
+    }
+
+    /// Lets Spring's keys say what the variables have not: the collectors, which are reached with `tls`, and with them
+    /// the service's name and the share of traces to sample. It works on a subscriber that is installed already, so
+    /// the configuration can be loaded with logs on. Only the first call that succeeds counts.
+    pub fn apply(&self, keys: &SpringTracing, tls: ClientTls) -> Result<(), TelemetryError> {
+        let mut tracer = self.tracer.clone();
+        tracer.formats.b3_multi |= keys.writes_b3_multi && !self.settled.formats;
+        if keys.exports() && !self.settled.export {
+            let name = keys.service.as_deref().filter(|_| !self.settled.name);
+            let sink = collector::start(name.unwrap_or(&self.lines.app), &keys.collectors, tls);
+            tracer.sink =
+                Some(sink.map_err(|error| TelemetryError::new("exporting spans", error))?);
+            tracer.default_ratio = keys.probability;
+        }
+        _ = self.amended.set(tracer);
+        Ok(())
     }
 
     /// The usual subscriber: [`layer`](Self::layer), and [`logs`](Self::logs) on [`stderr`]
@@ -100,7 +125,7 @@ impl Telemetry {
     /// Gives the SDK these settings, and makes your `tracing` spans of level `INFO` and above part
     /// of the trace.
     pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(&self) -> impl Layer<S> + use<S> {
-        TraceLayer::filtered(self.tracer.clone())
+        TraceLayer::filtered(self.tracer.clone(), self.amended.clone())
     }
 
     /// Writes each event as one line with `[app,traceId,spanId]`, or as JSON with those fields. When one of
@@ -114,10 +139,10 @@ impl Telemetry {
         tracing_subscriber::fmt::layer().with_ansi(false).with_writer(writer).event_format(lines)
     }
 
-    /// Sends the spans that are still queued, waiting at most 5 s. Later spans are dropped.
+    /// Sends the spans that are still queued, waiting at most 5 s for each collector. Later spans are dropped.
     pub async fn shutdown(&self) {
         self.lines.repeats.sum_up();
-        if let Some(sink) = self.tracer.sink.clone() {
+        if let Some(sink) = self.amended.get().unwrap_or(&self.tracer).sink.clone() {
             // It fails only if the runtime is already gone, and the spans with it.
             let _ = tokio::task::spawn_blocking(move || sink.shutdown()).await;
         }

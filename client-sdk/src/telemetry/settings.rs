@@ -1,21 +1,43 @@
 //! Reads OpenTelemetry's environment variables, so that a service is set up as any other that is traced.
 
-use std::sync::Arc;
+use std::{fmt::Display, path::PathBuf, sync::Arc, time::Duration};
 
+use muster_net::ClientTls;
+use percent_encoding::percent_decode_str;
 use tracing_subscriber::filter::Targets;
 
-use super::{Telemetry, logs::Lines};
+use super::{
+    Telemetry,
+    collector::{self, Collector, Protocol},
+    logs::Lines,
+};
 use crate::context::trace::{Formats, Sampler, Sink, Tracer};
 
+/// OpenTelemetry's default.
+const DEFAULT_ZIPKIN: &str = "http://localhost:9411/api/v2/spans";
 const FORMATS: &str = "a list of tracecontext, baggage, b3 and b3multi, or none";
 const SAMPLERS: &str = "always_on, always_off or traceidratio, alone or after parentbased_";
 
-/// A variable for [`Telemetry`] cannot be used.
+/// A variable or key for [`Telemetry`] cannot be used.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{variable}: {problem}")]
 pub struct TelemetryError {
     variable: &'static str,
     problem: String,
+}
+
+impl TelemetryError {
+    pub(super) fn new(variable: &'static str, problem: impl Display) -> Self {
+        Self { variable, problem: problem.to_string() }
+    }
+}
+
+/// What the variables have settled, so that Spring's keys may not change it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Settled {
+    pub(super) name: bool,
+    pub(super) export: bool,
+    pub(super) formats: bool,
 }
 
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -38,8 +60,8 @@ impl Variable {
         self.value.eq_ignore_ascii_case(word)
     }
 
-    fn error(&self, problem: impl Into<String>) -> TelemetryError {
-        TelemetryError { variable: self.name, problem: problem.into() }
+    fn error(&self, problem: impl Display) -> TelemetryError {
+        TelemetryError::new(self.name, problem)
     }
 
     fn expected(&self, choices: &str) -> TelemetryError {
@@ -55,8 +77,17 @@ pub(super) fn read(app: &str, lookup: Lookup<'_>) -> Result<Telemetry, Telemetry
         Some(format) if !format.is("text") => return Err(format.expected("text or json")),
         _ => false,
     };
-    let tracer =
-        Tracer { formats: formats(lookup)?, sampler: sampler(lookup)?, sink: sink(&app, lookup)? };
+    let is_off = Variable::first(lookup, &["OTEL_SDK_DISABLED"]).is_some_and(|it| it.is("true"))
+        || Variable::first(lookup, &["OTEL_TRACES_EXPORTER"]).is_some_and(|it| it.is("none"));
+    let (formats, sampler) = (formats(lookup)?, sampler(lookup)?);
+    let sink = if is_off { None } else { sink(&app, lookup)? };
+    let settled = Settled {
+        name: name.is_some(),
+        export: is_off || sink.is_some(),
+        formats: formats.is_some(),
+    };
+    let formats = formats.unwrap_or(Formats::DEFAULT);
+    let tracer = Tracer { formats, sampler, sink, ..Tracer::DEFAULT };
     let log_levels = match Variable::first(lookup, &["RUST_LOG"]) {
         Some(levels) => levels
             .value
@@ -65,12 +96,19 @@ pub(super) fn read(app: &str, lookup: Lookup<'_>) -> Result<Telemetry, Telemetry
         None => Targets::new().with_default(tracing::Level::INFO),
     };
     let lines = Lines { app, is_json, repeats: Default::default() };
-    Ok(Telemetry { lines, log_levels, tracer, levels: Arc::default() })
+    Ok(Telemetry {
+        lines,
+        log_levels,
+        tracer,
+        settled,
+        amended: Arc::default(),
+        levels: Arc::default(),
+    })
 }
 
-fn formats(lookup: Lookup<'_>) -> Result<Formats, TelemetryError> {
+fn formats(lookup: Lookup<'_>) -> Result<Option<Formats>, TelemetryError> {
     let Some(list) = Variable::first(lookup, &["OTEL_PROPAGATORS"]) else {
-        return Ok(Formats::DEFAULT);
+        return Ok(None);
     };
     let mut formats = Formats::default();
     for name in list.value.to_ascii_lowercase().split(',') {
@@ -83,7 +121,7 @@ fn formats(lookup: Lookup<'_>) -> Result<Formats, TelemetryError> {
             _ => return Err(list.expected(FORMATS)),
         }
     }
-    Ok(formats)
+    Ok(Some(formats))
 }
 
 fn sampler(lookup: Lookup<'_>) -> Result<Option<Sampler>, TelemetryError> {
@@ -106,43 +144,69 @@ fn sampler(lookup: Lookup<'_>) -> Result<Option<Sampler>, TelemetryError> {
 
 fn sink(app: &str, lookup: Lookup<'_>) -> Result<Option<Arc<dyn Sink>>, TelemetryError> {
     let get = |names| Variable::first(lookup, names);
-    let exporter = get(&["OTEL_TRACES_EXPORTER"]);
-    let off = get(&["OTEL_SDK_DISABLED"]).is_some_and(|disabled| disabled.is("true"))
-        || exporter.as_ref().is_some_and(|exporter| exporter.is("none"));
-    let endpoint = get(&["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"]);
-    let Some(endpoint) = endpoint.filter(|_| !off) else { return Ok(None) };
-    if let Some(exporter) = exporter.filter(|exporter| !exporter.is("otlp")) {
-        return Err(exporter.expected("otlp or none"));
-    }
-    let protocol = get(&["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"]);
-    if let Some(protocol) = protocol.filter(|protocol| !protocol.is("grpc")) {
-        return Err(protocol.expected("grpc, which collectors serve on port 4317"));
-    }
-    exporter_to(app, &endpoint, lookup).map(Some)
+    let otlp_endpoint = get(&["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"]);
+    let (cause, collector) = match (get(&["OTEL_TRACES_EXPORTER"]), otlp_endpoint) {
+        (Some(exporter), _) if exporter.is("zipkin") => {
+            let endpoint = get(&["OTEL_EXPORTER_ZIPKIN_ENDPOINT"]);
+            let endpoint =
+                endpoint.unwrap_or(Variable { value: DEFAULT_ZIPKIN.into(), ..exporter });
+            let collector = Collector::new(Protocol::Zipkin, &endpoint.value);
+            let collector = collector.map_err(|error| endpoint.error(error))?;
+            (endpoint, collector)
+        }
+        (_, None) => return Ok(None),
+        (Some(exporter), _) if !exporter.is("otlp") => {
+            return Err(exporter.expected("otlp, zipkin or none"));
+        }
+        (_, Some(endpoint)) => {
+            let collector = otlp(&endpoint, lookup)?;
+            (endpoint, collector)
+        }
+    };
+    let started = collector::start(app, &[collector], tls(&cause, lookup)?);
+    started.map(Some).map_err(|error| cause.error(error))
 }
 
-#[cfg(feature = "otlp")]
-fn exporter_to(
-    app: &str,
-    endpoint: &Variable,
-    lookup: Lookup<'_>,
-) -> Result<Arc<dyn Sink>, TelemetryError> {
-    use std::path::PathBuf;
-
-    use muster_net::{ClientTls, ServerUrl};
-
+fn otlp(endpoint: &Variable, lookup: Lookup<'_>) -> Result<Collector, TelemetryError> {
+    let get = |names| Variable::first(lookup, names);
+    let protocol = match get(&["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"])
+    {
+        Some(protocol) if protocol.is("http/protobuf") => Protocol::OtlpHttp,
+        Some(protocol) if !protocol.is("grpc") => {
+            return Err(protocol.expected("grpc or http/protobuf"));
+        }
+        _ => Protocol::OtlpGrpc,
+    };
     // OTLP takes an endpoint without a scheme to be secure, unless told otherwise.
-    let insecure = Variable::first(
-        lookup,
-        &["OTEL_EXPORTER_OTLP_TRACES_INSECURE", "OTEL_EXPORTER_OTLP_INSECURE"],
-    );
-    let as_written =
-        endpoint.value.contains("://") || insecure.is_some_and(|insecure| insecure.is("true"));
-    let url = format!("{}{}", if as_written { "" } else { "https://" }, endpoint.value);
-    let url = url.parse::<ServerUrl>().map_err(|error| endpoint.error(error.to_string()))?;
-    if url.credentials().is_some() {
-        return Err(endpoint.error("put credentials in OTEL_EXPORTER_OTLP_HEADERS, not in the URL"));
+    let insecure = get(&["OTEL_EXPORTER_OTLP_TRACES_INSECURE", "OTEL_EXPORTER_OTLP_INSECURE"]);
+    let as_written = endpoint.value.contains("://") || insecure.is_some_and(|it| it.is("true"));
+    let scheme = if as_written { "" } else { "https://" };
+    // The endpoint that all signals share is a base, and the one for traces is whole.
+    let is_base = protocol == Protocol::OtlpHttp && endpoint.name == "OTEL_EXPORTER_OTLP_ENDPOINT";
+    let path = if is_base { "/v1/traces" } else { "" };
+    let url = format!("{scheme}{}{path}", endpoint.value.trim_end_matches('/'));
+    let mut collector = Collector::new(protocol, &url).map_err(|error| endpoint.error(error))?;
+    if protocol == Protocol::OtlpGrpc {
+        // That exporter reads the headers and the timeout itself.
+        return Ok(collector);
     }
+    if let Some(headers) = get(&["OTEL_EXPORTER_OTLP_TRACES_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS"])
+    {
+        for header in headers.value.split(',').filter(|header| !header.trim().is_empty()) {
+            let (name, value) =
+                header.split_once('=').ok_or_else(|| headers.error("expected NAME=VALUE pairs"))?;
+            let value = Vec::from_iter(percent_decode_str(value));
+            collector.add_header(name, &value).map_err(|error| headers.error(error))?;
+        }
+    }
+    if let Some(limit) = get(&["OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", "OTEL_EXPORTER_OTLP_TIMEOUT"]) {
+        let millis = limit.value.parse().map_err(|_| limit.expected("milliseconds"))?;
+        collector.timeout = Duration::from_millis(millis);
+    }
+    Ok(collector)
+}
+
+fn tls(endpoint: &Variable, lookup: Lookup<'_>) -> Result<ClientTls, TelemetryError> {
     let file = |names| Variable::first(lookup, names).map(|file| PathBuf::from(file.value));
     let roots = file(&["OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE", "OTEL_EXPORTER_OTLP_CERTIFICATE"]);
     let chain = file(&[
@@ -154,18 +218,6 @@ fn exporter_to(
         return Err(endpoint
             .error("set both OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and _CLIENT_KEY, or neither"));
     }
-    let tls = ClientTls::new(roots.as_deref(), chain.as_deref().zip(key.as_deref()))
-        .map_err(|error| endpoint.error(error.to_string()))?;
-    let sink = super::otlp::Otlp::start(app, url.address().clone(), tls);
-    Ok(Arc::new(sink.map_err(|error| endpoint.error(error.to_string()))?))
-}
-
-#[cfg(not(feature = "otlp"))]
-fn exporter_to(
-    _: &str,
-    endpoint: &Variable,
-    _: Lookup<'_>,
-) -> Result<Arc<dyn Sink>, TelemetryError> {
-    Err(endpoint
-        .error("build muster-sdk with its `otlp` feature, or set OTEL_TRACES_EXPORTER=none"))
+    ClientTls::new(roots.as_deref(), chain.as_deref().zip(key.as_deref()))
+        .map_err(|error| endpoint.error(error))
 }

@@ -91,6 +91,11 @@ impl Formats {
     }
 }
 
+/// Whether a request has any of the headers that carry a trace's id.
+pub(crate) fn has_trace(headers: &HeaderMap) -> bool {
+    headers.contains_key(TRACEPARENT) || headers.contains_key(B3) || headers.contains_key(B3_TRACE)
+}
+
 fn read_w3c(headers: &HeaderMap) -> Option<Caller> {
     let mut lines = headers.get_all(TRACEPARENT).iter();
     // W3C counts a repeated header as malformed.

@@ -1,6 +1,9 @@
 //! Joins `tracing` spans to the trace in the [`Context`].
 
-use std::fmt;
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use tracing::{
     Event, Level, Subscriber, dispatcher,
@@ -17,7 +20,11 @@ use tracing_subscriber::{
 use super::{Span, SpanId, Trace, Tracer, Value};
 use crate::context::Context;
 
-pub(crate) struct TraceLayer(Tracer);
+pub(crate) struct TraceLayer {
+    first: Tracer,
+    /// Once it is set, it takes the place of the first.
+    amended: Arc<OnceLock<Tracer>>,
+}
 
 /// Kept in a `tracing` span's extensions, and ended with it.
 struct Traced {
@@ -29,7 +36,7 @@ struct Traced {
 /// Runs `read` on the settings of the installed layer, or on the defaults.
 pub(crate) fn with_tracer<R>(mut read: impl FnMut(&Tracer) -> R) -> R {
     dispatcher::get_default(|subscriber| match subscriber.downcast_ref::<TraceLayer>() {
-        Some(layer) => read(&layer.0),
+        Some(layer) => read(layer.tracer()),
         None => read(&Tracer::DEFAULT),
     })
 }
@@ -71,12 +78,17 @@ fn nearest<S: for<'a> LookupSpan<'a>>(span: SpanRef<'_, S>) -> Option<(Trace, Op
 impl TraceLayer {
     /// Libraries such as `h2` open spans below `INFO` for every frame, the exporter's own included.
     pub(crate) fn filtered<S: Subscriber + for<'a> LookupSpan<'a>>(
-        tracer: Tracer,
+        first: Tracer,
+        amended: Arc<OnceLock<Tracer>>,
     ) -> impl Layer<S> {
         let wanted = filter_fn(|meta| {
             *meta.level() <= if meta.is_span() { Level::INFO } else { Level::ERROR }
         });
-        Self(tracer).with_filter(wanted.with_max_level_hint(Level::INFO))
+        Self { first, amended }.with_filter(wanted.with_max_level_hint(Level::INFO))
+    }
+
+    fn tracer(&self) -> &Tracer {
+        self.amended.get().unwrap_or(&self.first)
     }
 }
 
@@ -89,7 +101,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TraceLayer {
             true => resolve(scoped, new.parent()),
             false => new.parent().and_then(nearest).map(|(trace, _)| trace),
         };
-        let mut span = Span::internal(&self.0, parent.as_ref());
+        let mut span = Span::internal(self.tracer(), parent.as_ref());
         if span.is_recording() {
             span.rename(|| new.name().to_owned());
             attributes.record(&mut Fields(|name, value| span.record(name, value)));

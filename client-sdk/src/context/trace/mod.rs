@@ -13,7 +13,7 @@ pub(crate) mod span;
 use std::sync::Arc;
 
 pub(crate) use self::{
-    headers::Formats,
+    headers::{Formats, has_trace},
     ids::Trace,
     layer::{Fields, TraceLayer, innermost, resolve},
     span::{Role, Sink},
@@ -30,15 +30,19 @@ pub(crate) struct Tracer {
     /// None unless a variable names one.
     pub(crate) sampler: Option<Sampler>,
     pub(crate) sink: Option<Arc<dyn Sink>>,
+    /// The share of new traces that are sampled if there is a sink and no sampler.
+    pub(crate) default_ratio: f64,
 }
 
 impl Tracer {
-    const DEFAULT: Self = Self { formats: Formats::DEFAULT, sampler: None, sink: None };
+    pub(crate) const DEFAULT: Self =
+        Self { formats: Formats::DEFAULT, sampler: None, sink: None, default_ratio: 1.0 };
 
     /// Whether the trace is sampled, given its caller's decision. A process that exports nothing and was given no sampler
     /// has no reason to decide, and a decision would overrule the sampler of every service after it.
     fn samples(&self, id: TraceId, caller: Option<bool>) -> Option<bool> {
-        let sampler = self.sampler.or(self.sink.as_ref().map(|_| Sampler::DEFAULT));
+        let sampler =
+            self.sampler.or(self.sink.as_ref().map(|_| Sampler::of_new_traces(self.default_ratio)));
         sampler.map(|sampler| sampler.samples(id, caller)).or(caller)
     }
 }
@@ -50,8 +54,6 @@ pub(crate) struct Sampler {
 }
 
 impl Sampler {
-    const DEFAULT: Self = Self::of_new_traces(1.0);
-
     /// Samples this share of the traces that come with no decision.
     const fn of_new_traces(ratio: f64) -> Self {
         Self { ratio, follows_caller: true }

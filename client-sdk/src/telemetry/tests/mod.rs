@@ -2,6 +2,7 @@ mod calls;
 mod headers;
 mod logs;
 mod spans;
+mod spring;
 
 use std::{io, sync::Arc};
 
@@ -103,8 +104,13 @@ fn a_bad_variable_is_named() {
         &[("OTEL_PROPAGATORS", "b3,jaeger")],
         &[("OTEL_TRACES_SAMPLER", "sometimes")],
         &[("OTEL_TRACES_SAMPLER_ARG", "10%"), ("OTEL_TRACES_SAMPLER", "traceidratio")],
-        &[("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf"), endpoint],
-        &[("OTEL_TRACES_EXPORTER", "zipkin"), endpoint],
+        &[("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"), endpoint],
+        &[("OTEL_TRACES_EXPORTER", "jaeger"), endpoint],
+        &[
+            ("OTEL_EXPORTER_OTLP_HEADERS", "hunter2"),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf"),
+            endpoint,
+        ],
         &[("OTEL_EXPORTER_OTLP_ENDPOINT", "http://user:hunter2@127.0.0.1:4317")],
         // There is no runtime here.
         &[endpoint],

@@ -9,7 +9,10 @@ use std::{
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use muster_net::Dialer;
 use muster_properties::{Environment, Layer};
-use muster_sdk::config::{BoxError, ConfigFile, Snapshot, Source};
+use muster_sdk::{
+    config::{BoxError, ConfigFile, Snapshot, Source},
+    telemetry::SpringTracing,
+};
 
 use super::{local::LocalFiles, remote::Import};
 
@@ -23,12 +26,18 @@ pub struct SpringOrigin {
     pub(super) profiles: Vec<String>,
     /// The last answer of the config server, which is kept while that server is unreachable.
     pub(super) imported: Vec<Layer>,
+    pub(super) tracing: SpringTracing,
 }
 
 impl SpringOrigin {
     /// The file that `--spring-config` names.
     pub fn file(&self) -> &Path {
         &self.file
+    }
+
+    /// What its keys said about traces at the start.
+    pub fn tracing(&self) -> &SpringTracing {
+        &self.tracing
     }
 
     /// All of the Spring server's keys, variables included, as they change.

@@ -17,6 +17,7 @@ use std::{
 use anyhow::Context;
 use muster_net::Dialer;
 use muster_properties::{Environment, Reader, Setting};
+use muster_sdk::telemetry::SpringTracing;
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::follow::SpringOrigin;
@@ -166,6 +167,11 @@ pub(super) async fn load<T: OwnSettings>(
     let tls = tls::map(&mut spring, &higher.tls).with_context(in_file)?;
     let deferred = common::map(&mut spring).with_context(in_file)?;
     T::from_spring(&mut spring).with_context(in_file)?;
+    // These keys are often in a file that all services share, and a server works without them.
+    let tracing = SpringTracing::read(&spring.reader).unwrap_or_else(|error| {
+        tracing::warn!("exporting no spans by Spring's keys: {error}");
+        SpringTracing::default()
+    });
     let SpringFile { reader, overrides, login, claimed, .. } = spring;
     Settings::<T>::from_overrides(overrides.clone()).with_context(in_file)?;
 
@@ -189,6 +195,7 @@ pub(super) async fn load<T: OwnSettings>(
         file: std::path::absolute(file)?,
         profiles: flags.profile.clone(),
         imported,
+        tracing,
     });
     Ok(settings)
 }

@@ -1,69 +1,75 @@
-//! Hands spans to OpenTelemetry's batch processor and its OTLP/gRPC exporter.
+//! Hands spans to OpenTelemetry's batch processor, which has a queue and a thread for each collector.
+
+mod grpc;
+mod post;
+mod zipkin;
 
 use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
-use hyper_util::rt::TokioIo;
-use muster_net::{Address, Alpn, ClientTls, Dialer};
+use muster_net::{Address, ClientTls, Dialer};
 use opentelemetry::{
     InstrumentationScope, KeyValue,
     trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceState},
 };
-use opentelemetry_otlp::WithTonicConfig;
 use opentelemetry_sdk::{
     Resource,
     error::OTelSdkResult,
     trace::{BatchSpanProcessor, SpanData, SpanExporter, SpanProcessor},
 };
-use tonic::transport::Endpoint;
-use tower::{BoxError, service_fn};
+use tower::BoxError;
 
+use self::post::Post;
+use super::collector::{Collector, Protocol};
 use crate::context::trace::span::{Kind, Record, Sink, Value};
 
-/// OTLP's default for one export.
-const TIMEOUT: Duration = Duration::from_secs(10);
-
 #[derive(Debug)]
-pub(super) struct Otlp {
-    batches: BatchSpanProcessor,
+pub(super) struct Export {
+    queues: Vec<BatchSpanProcessor>,
     scope: InstrumentationScope,
 }
 
-impl Otlp {
-    pub(super) fn start(app: &str, collector: Address, tls: ClientTls) -> Result<Self, BoxError> {
-        tokio::runtime::Handle::try_current()
+impl Export {
+    pub(super) fn start(
+        service: &str,
+        collectors: &[Collector],
+        tls: ClientTls,
+    ) -> Result<Self, BoxError> {
+        let runtime = tokio::runtime::Handle::try_current()
             .map_err(|_| "spans can be exported only inside a tokio runtime")?;
-        // The dialer does any TLS, so tonic is told of none.
-        let endpoint = Endpoint::from_shared(format!("http://{collector}"))?;
-        let (dialer, address) = (Dialer::new(tls), collector.clone());
-        let channel =
-            endpoint.timeout(TIMEOUT).connect_with_connector_lazy(service_fn(move |_| {
-                let (dialer, address) = (dialer.clone(), address.clone());
-                async move {
-                    let connection =
-                        dialer.dial(&address, Alpn::Http2, Dialer::DEFAULT_TIMEOUT).await;
-                    connection.map(|connection| TokioIo::new(connection.io))
-                }
-            }));
-        let exporter = opentelemetry_otlp::SpanExporter::builder()
-            .with_tonic()
-            .with_channel(channel)
-            .build()?;
-        let exporter = Logged { exporter, collector, failing: AtomicBool::new(false) };
-        let mut batches = BatchSpanProcessor::builder(exporter).build();
-        batches.set_resource(&Resource::builder().with_service_name(app.to_owned()).build());
+        let resource = Resource::builder().with_service_name(service.to_owned()).build();
+        let mut queues = Vec::new();
+        for collector in collectors {
+            let dialer = Dialer::new(tls.clone());
+            let mut queue = if collector.protocol == Protocol::OtlpGrpc {
+                queue_for(collector, grpc::exporter(collector, dialer)?)
+            } else {
+                let (resource, runtime) = (resource.clone(), runtime.clone());
+                queue_for(
+                    collector,
+                    Post { collector: collector.clone(), dialer, resource, runtime },
+                )
+            };
+            queue.set_resource(&resource);
+            queues.push(queue);
+        }
         let scope =
             InstrumentationScope::builder("muster").with_version(env!("CARGO_PKG_VERSION")).build();
-        Ok(Self { batches, scope })
+        Ok(Self { queues, scope })
     }
 }
 
-impl Sink for Otlp {
+fn queue_for(collector: &Collector, exporter: impl SpanExporter + 'static) -> BatchSpanProcessor {
+    let collector = collector.url.address().clone();
+    BatchSpanProcessor::builder(Logged { exporter, collector, failing: false.into() }).build()
+}
+
+impl Sink for Export {
     fn export(&self, Record { trace, parent, kind, name, began, attributes, error }: Record) {
         let state = trace.state.and_then(|state| state.to_str().ok()?.parse::<TraceState>().ok());
-        self.batches.on_end(SpanData {
+        let span = SpanData {
             span_context: SpanContext::new(
                 trace.id.0.get().into(),
                 trace.span.0.get().into(),
@@ -90,11 +96,13 @@ impl Sink for Otlp {
             links: Default::default(),
             status: error.map_or(Status::Unset, Status::error),
             instrumentation_scope: self.scope.clone(),
-        });
+        };
+        let copies = std::iter::repeat_n(span, self.queues.len());
+        self.queues.iter().zip(copies).for_each(|(queue, span)| queue.on_end(span));
     }
 
     fn shutdown(&self) {
-        if let Err(error) = self.batches.shutdown() {
+        for error in self.queues.iter().filter_map(|queue| queue.shutdown().err()) {
             tracing::debug!(%error, "the last spans were not exported");
         }
     }
@@ -111,13 +119,13 @@ fn attribute((key, value): (&'static str, Value)) -> KeyValue {
 
 /// Says once when exports begin to fail, and once when they work again.
 #[derive(Debug)]
-struct Logged {
-    exporter: opentelemetry_otlp::SpanExporter,
+struct Logged<E> {
+    exporter: E,
     collector: Address,
     failing: AtomicBool,
 }
 
-impl SpanExporter for Logged {
+impl<E: SpanExporter> SpanExporter for Logged<E> {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let result = self.exporter.export(batch).await;
         let collector = &self.collector;
