@@ -36,6 +36,7 @@ mod regex;
 mod resources;
 mod services;
 mod settings;
+mod spring_file;
 mod table;
 mod target;
 mod template;

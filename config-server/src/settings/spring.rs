@@ -30,9 +30,9 @@ const MISSING_BACKENDS: [&str; 12] = [
 ];
 
 pub(crate) fn map(spring: &mut SpringFile<'_>) -> Result<()> {
-    map_sources(spring)?;
-    map_encryption(spring)?;
-    map_webhook_secret(spring)?;
+    for step in [map_sources, map_encryption, map_webhook_secret] {
+        spring.attempt(step);
+    }
     // The server's own file often has the password that its clients share, beside a login in Java code.
     const CLIENTS_PASSWORD: &str = "spring.cloud.config.password";
     if spring.get::<String>(CLIENTS_PASSWORD)?.is_some() {
@@ -181,10 +181,10 @@ impl Backend {
             ssh["host_key"] = self.host_key.into();
             ssh["known_hosts_file"] = self.known_hosts_file.into();
         } else if self.private_key.or(self.host_key).or(self.known_hosts_file).is_some() {
-            tracing::warn!(
-                at = self.key,
-                "as in Spring, the SSH keys in the file are not used unless ignore-local-ssh-settings is true"
-            );
+            spring.warn(format!(
+                "{}: as in Spring, the SSH keys in the file are not used unless ignore-local-ssh-settings is true",
+                self.key
+            ));
         }
         let mut git = json!({
             "uri": self.uri.unwrap_or_default(),

@@ -121,7 +121,12 @@ pub fn check(settings: &Settings, environment: &Environment) -> Checked {
 
 /// The whole table, or an error that lists every problem in it.
 pub(crate) fn read(reader: &Reader<'_>, surroundings: &Surroundings) -> anyhow::Result<Table> {
-    let Reading { table, problems, .. } = Reading::of(reader, surroundings);
+    let Reading { mut table, problems, .. } = Reading::of(reader, surroundings);
+    for setting in surroundings.server.spring.iter().flat_map(|spring| spring.harmless()) {
+        if !table.ignored.contains(setting) {
+            table.ignored.push(setting.clone());
+        }
+    }
     problems.refuse().map(|()| table)
 }
 

@@ -1,6 +1,5 @@
 //! What is wrong with a file. Reading goes on past each problem, so that one refusal can list them all.
 
-use anyhow::bail;
 use indexmap::{IndexMap, IndexSet};
 
 /// A default filter's problem is one of every route, and a few of their names are enough.
@@ -40,12 +39,6 @@ impl Problems {
 
     /// Fails with all of them, if there are any.
     pub(super) fn refuse(&self) -> anyhow::Result<()> {
-        let messages: Vec<_> =
-            self.messages().iter().map(|it| it.replace('\n', "\n    ")).collect();
-        match &messages[..] {
-            [] => Ok(()),
-            [only] => bail!("{only}"),
-            all => bail!("there are {} problems:\n- {}", all.len(), all.join("\n- ")),
-        }
+        muster_server_kit::SpringFile::refuse(&self.messages())
     }
 }

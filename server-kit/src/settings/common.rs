@@ -49,7 +49,7 @@ pub struct ServerSettings {
     /// The files that these settings were read from. They may hold secrets, so a server never serves them.
     #[serde(skip)]
     pub files: Vec<PathBuf>,
-    /// For a gateway, the Spring keys and variables that show a login, other than those in `ignore_spring_keys`.
+    /// The Spring keys and variables that show a login, other than those in `ignore_spring_keys`.
     #[serde(skip)]
     pub login_keys: Vec<Setting>,
     /// What `--spring-config` read, for a server that goes on following it.

@@ -14,7 +14,7 @@ use anyhow::Context;
 pub(crate) use common::socket_address;
 pub use common::{Limits, ServerSettings};
 pub use flags::ServerFlags;
-use muster_properties::Layer;
+use muster_properties::{Environment, Layer};
 pub use overrides::Overrides;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -41,6 +41,12 @@ pub trait OwnSettings: Default + Serialize + DeserializeOwned {
     /// Maps the keys of the Spring server that this one replaces. The keys that all servers share are mapped already.
     fn from_spring(_spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
         Ok(())
+    }
+
+    /// The problems in a Spring file that the server finds only as it starts. It is asked when the file is refused for
+    /// other reasons, so that the refusal lists them all.
+    fn later_problems(_settings: &Settings<Self>, _environment: &Environment) -> Vec<String> {
+        Vec::new()
     }
 
     /// For a config server whose Spring file has `bootstrap: true`: what the sources in `settings` hold for the server
@@ -82,7 +88,7 @@ impl<T: OwnSettings> Settings<T> {
     fn complete(
         mut overrides: Overrides,
         server_flags: &ServerFlags,
-        own_flags: &T::Flags,
+        own_flags: &impl Serialize,
     ) -> anyhow::Result<Self> {
         if let Some(file) = &server_flags.settings {
             overrides.add_file(file)?;

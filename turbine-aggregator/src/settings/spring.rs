@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 const USUAL_SUFFIX: &str = "actuator/hystrix.stream";
 
 pub(super) fn map(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
-    map_registry(spring)?;
+    spring.attempt(map_registry);
     let services: Vec<String> = spring.get("turbine.app-config")?.unwrap_or_default();
     let clusters: Vec<String> =
         spring.get("turbine.aggregator.cluster-config")?.unwrap_or_default();

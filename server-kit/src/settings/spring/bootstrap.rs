@@ -27,6 +27,7 @@ pub(super) async fn read<T: OwnSettings>(
         let mut spring = SpringFile::new(&environment, files);
         common::map_listen(&mut spring)?;
         T::from_spring(&mut spring)?;
+        SpringFile::refuse(&spring.problems)?;
         complete(spring.overrides)?
     };
     let (application, profiles) = application_and_profiles(&environment, files)?;

@@ -6,19 +6,20 @@ use anyhow::Context;
 use muster_net::{Address, ServerUrl};
 
 use super::SpringFile;
-use crate::{OwnSettings, Settings};
+use crate::{Overrides, OwnSettings, Settings};
 
 /// Spring's own default, which the old server's clients were given.
 const DEFAULT_PORT: u16 = 8080;
 
 /// Where Spring looks for Eureka if its file does not say.
-const DEFAULT_EUREKA: &str = "http://localhost:8761/eureka/";
+pub(super) const DEFAULT_EUREKA: &str = "http://localhost:8761/eureka/";
 
 /// What a file says that can only be applied once all layers of settings are known.
 pub(super) struct Deferred {
     /// The host that the old server gave out as its own.
     advertised_host: Option<String>,
-    registers: bool,
+    /// It registered, and the file names no registry.
+    assumes_registry: bool,
 }
 
 pub(super) fn map_listen(spring: &mut SpringFile<'_>) -> anyhow::Result<()> {
@@ -46,7 +47,7 @@ pub(super) fn map(spring: &mut SpringFile<'_>) -> anyhow::Result<Deferred> {
     }
     let by_ip = spring.get("eureka.instance.prefer-ip-address")? == Some(true);
     let host = if by_ip { "eureka.instance.ip-address" } else { "eureka.instance.hostname" };
-    Ok(Deferred { advertised_host: spring.get(host)?, registers })
+    Ok(Deferred { advertised_host: spring.get(host)?, assumes_registry: registers })
 }
 
 impl SpringFile<'_> {
@@ -82,14 +83,14 @@ impl SpringFile<'_> {
 }
 
 impl Deferred {
-    /// `maps_registry` says that the file gave a `registry`, or that the server must have none.
-    pub(super) fn apply<T: OwnSettings>(
-        self,
-        maps_registry: bool,
-        settings: &mut Settings<T>,
-    ) -> anyhow::Result<()> {
+    /// The file's `overrides` may give a `registry`, or say that the server must have none.
+    pub(super) fn given(self, overrides: &Overrides) -> Self {
+        Self { assumes_registry: self.assumes_registry && !overrides.has("registry"), ..self }
+    }
+
+    pub(super) fn apply<T: OwnSettings>(self, settings: &mut Settings<T>) -> anyhow::Result<()> {
         let server = &mut settings.server;
-        if self.registers && !maps_registry && server.registry.is_empty() {
+        if self.assumes_registry && server.registry.is_empty() {
             server.registry.push(DEFAULT_EUREKA.parse::<ServerUrl>()?.assumed());
         }
         let Some(host) = self.advertised_host else { return Ok(()) };

@@ -8,13 +8,17 @@ use std::{
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use muster_net::Dialer;
-use muster_properties::{Environment, Layer};
+use muster_properties::{Environment, Layer, Setting};
 use muster_sdk::{
     config::{BoxError, ConfigFile, Snapshot, Source},
     telemetry::SpringTracing,
 };
 
-use super::{local::LocalFiles, remote::Import};
+use super::{
+    local::LocalFiles,
+    remote::{Import, refuse_other_imports},
+};
+use crate::ServerSettings;
 
 /// The config server may still be Spring's, which cannot be watched.
 const POLL: Duration = Duration::from_secs(5);
@@ -26,6 +30,9 @@ pub struct SpringOrigin {
     pub(super) profiles: Vec<String>,
     /// The last answer of the config server, which is kept while that server is unreachable.
     pub(super) imported: Vec<Layer>,
+    /// The settings that outrank the files.
+    pub(super) higher: Box<ServerSettings>,
+    pub(super) harmless: Vec<Setting>,
     pub(super) tracing: SpringTracing,
 }
 
@@ -33,6 +40,12 @@ impl SpringOrigin {
     /// The file that `--spring-config` names.
     pub fn file(&self) -> &Path {
         &self.file
+    }
+
+    /// The harmless keys that were ignored at the start, if the server [claims](super::SpringFile::claim) keys and so
+    /// logs these with its own.
+    pub fn harmless(&self) -> &[Setting] {
+        &self.harmless
     }
 
     /// What its keys said about traces at the start.
@@ -77,7 +90,8 @@ impl Source for SpringSource {
             _ = file.load().await;
         }
         let files = LocalFiles::read(file, profiles).await?;
-        self.import = Import::of(&files)?;
+        refuse_other_imports(&files)?;
+        self.import = Import::of(&files, &self.origin.higher)?;
         match &self.import {
             None => self.origin.imported.clear(),
             Some(import) => {

@@ -19,8 +19,10 @@ pub(super) struct LocalFiles {
     pub(super) variables: Layer,
     /// `SPRING_APPLICATION_JSON`, which outranks the variables.
     inline: Vec<Layer>,
-    documents: Vec<Layer>,
+    pub(super) documents: Vec<Layer>,
     runtime: Layer,
+    /// For a check, values for the placeholders that have none.
+    pub(super) made_up: Layer,
 }
 
 impl LocalFiles {
@@ -62,6 +64,7 @@ impl LocalFiles {
             inline,
             documents: loaded.sources.into_iter().map(Layer::from).collect(),
             runtime,
+            made_up: Layer::variables([]),
         })
     }
 
@@ -72,7 +75,9 @@ impl LocalFiles {
 
     pub(super) fn layers(&self, imported: Vec<Layer>) -> impl Iterator<Item = Layer> {
         let upper = self.inline.iter().chain([&self.variables]).cloned();
-        upper.chain(imported).chain(self.documents.iter().chain([&self.runtime]).cloned())
+        upper
+            .chain(imported)
+            .chain(self.documents.iter().chain([&self.runtime, &self.made_up]).cloned())
     }
 }
 

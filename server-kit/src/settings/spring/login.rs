@@ -1,7 +1,6 @@
 //! The old server's login. Spring's one user carries over. Any other login is Java code or a library that Muster
 //! lacks, so a file that shows one stops the start until the operator has dealt with it.
 
-use anyhow::{bail, ensure};
 use muster_net::Secret;
 use muster_properties::Setting;
 use serde_json::json;
@@ -117,40 +116,44 @@ fn map_user(spring: &mut SpringFile<'_>) -> anyhow::Result<Option<bool>> {
 }
 
 impl Login {
-    /// Checks the final settings, in which a variable or flag may have supplied what the file could not.
-    pub(super) fn enforce(mut self, settings: &mut ServerSettings) -> anyhow::Result<()> {
+    /// Checks the final settings, in which a variable or flag may have supplied what the file could not. Returns each
+    /// problem.
+    pub(super) fn enforce(mut self, settings: &mut ServerSettings) -> Vec<String> {
         let shows_login = self.has_user || !self.unsupported.is_empty() || !self.hints.is_empty();
         let has_credentials = settings.user.is_some() || !settings.users.is_empty();
         self.unsupported.retain(|setting| !settings.ignores(setting));
         self.hints.retain(|setting| !settings.ignores(setting));
-        if self.serves_everyone {
-            // Its access rules may come from another source, so the gateway judges these with its routes.
-            settings.login_keys = self.unsupported.drain(..).chain(self.hints.drain(..)).collect();
-        } else if !self.unsupported.is_empty() {
-            bail!(
+        settings.login_keys = self.unsupported.iter().chain(&self.hints).cloned().collect();
+        let mut problems = Vec::new();
+        // A gateway's access rules may come from another source, so it judges these keys with its routes.
+        if !self.serves_everyone && !self.unsupported.is_empty() {
+            problems.push(format!(
                 "these settings guard access, and Muster has no equivalent: {}. First give callers credentials through \
                  `users` in --settings. Only then, or if the old server let everyone in, name the keys or their prefix \
                  in --ignore-spring-keys",
                 list(&self.unsupported)
+            ));
+        }
+        if !self.serves_everyone && !self.hints.is_empty() && !has_credentials {
+            problems.push(format!(
+                "the old server seems to have had a login in Java code, which does not carry over: {}. Set MUSTER_USER \
+                 and MUSTER_PASSWORD to what its clients send, or list `users` in --settings. If it let everyone in, \
+                 name the keys in --ignore-spring-keys",
+                list(&self.hints)
+            ));
+        }
+        if self.has_user && settings.user.is_some() && settings.password.is_none() {
+            problems.push(
+                "spring.security.user.password is missing, or is encoded other than by {noop}, {bcrypt} or {argon2}. \
+                 Give the password in MUSTER_PASSWORD"
+                    .to_owned(),
             );
         }
-        ensure!(
-            self.hints.is_empty() || has_credentials,
-            "the old server seems to have had a login in Java code, which does not carry over: {}. Set MUSTER_USER and \
-             MUSTER_PASSWORD to what its clients send, or list `users` in --settings. If it let everyone in, name the \
-             keys in --ignore-spring-keys",
-            list(&self.hints)
-        );
-        ensure!(
-            !self.has_user || settings.user.is_none() || settings.password.is_some(),
-            "spring.security.user.password is missing, or is encoded other than by {{noop}}, {{bcrypt}} or {{argon2}}. \
-             Give the password in MUSTER_PASSWORD"
-        );
         // The migration guide's commands pass this flag, and it must not disable the credentials that replace the
         // login.
         if shows_login && has_credentials && std::mem::take(&mut settings.allow_anonymous) {
             tracing::warn!("the Spring file asks for a login, so --allow-anonymous has no effect");
         }
-        Ok(())
+        problems
     }
 }

@@ -2,26 +2,30 @@
 
 mod bootstrap;
 mod common;
+mod discovery;
+mod findings;
 mod follow;
+mod harmless;
 mod local;
 mod login;
 mod other_registries;
 mod remote;
+mod request;
 mod tls;
+mod unset;
 
 use std::{
+    cell::RefCell,
     fmt,
     path::{Path, PathBuf},
 };
 
-use anyhow::Context;
-use muster_net::Dialer;
+use anyhow::{Context, bail};
 use muster_properties::{Environment, Reader, Setting};
-use muster_sdk::telemetry::SpringTracing;
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::follow::SpringOrigin;
-use self::{local::LocalFiles, login::Login};
+use self::{findings::SpringFindings, local::LocalFiles, login::Login};
 use crate::{Overrides, OwnSettings, ServerFlags, Settings};
 
 /// Keys that only control which files are loaded. They are not reported as ignored.
@@ -52,6 +56,10 @@ pub struct SpringFile<'a> {
     overrides: Overrides,
     login: Login,
     claimed: Vec<&'static str>,
+    warnings: RefCell<Vec<String>>,
+    problems: Vec<String>,
+    /// No step has failed, and so left keys unread.
+    is_whole: bool,
 }
 
 impl<'a> SpringFile<'a> {
@@ -62,7 +70,32 @@ impl<'a> SpringFile<'a> {
             overrides: Overrides::default(),
             login: Login::default(),
             claimed: LOADER_KEYS.to_vec(),
+            warnings: RefCell::default(),
+            problems: Vec::new(),
+            is_whole: true,
         }
+    }
+
+    /// Runs one step of the mapping. Its error stops the start, but only after the other steps have reported theirs.
+    pub fn attempt<R>(&mut self, step: impl FnOnce(&mut Self) -> anyhow::Result<R>) -> Option<R> {
+        let outcome = step(self);
+        self.is_whole &= outcome.is_ok();
+        outcome.map_err(|error| self.problems.push(format!("{error:#}"))).ok()
+    }
+
+    /// Fails with all of a file's `problems`, if there are any. The lines after the first of each are indented.
+    pub fn refuse(problems: &[String]) -> anyhow::Result<()> {
+        let problems: Vec<_> = problems.iter().map(|it| it.replace('\n', "\n    ")).collect();
+        match &problems[..] {
+            [] => Ok(()),
+            [only] => bail!("{only}"),
+            all => bail!("there are {} problems:\n- {}", all.len(), all.join("\n- ")),
+        }
+    }
+
+    /// Tells the operator of a difference that does not stop the start.
+    pub fn warn(&self, text: impl Into<String>) {
+        self.warnings.borrow_mut().push(text.into());
     }
 
     /// What is at and under a Spring key, if anything is. A struct reads only the keys that it has fields for.
@@ -71,6 +104,7 @@ impl<'a> SpringFile<'a> {
     }
 
     /// Says that the server reads and judges the keys under `prefix` itself, from [`SpringOrigin::source`].
+    /// It then also logs [`SpringOrigin::harmless`].
     pub fn claim(&mut self, prefix: &'static str) {
         // Read only so that the keys which their placeholders refer to do not count as ignored.
         _ = self.reader.get_keeping_unknown::<serde_json::Value>(prefix);
@@ -150,8 +184,7 @@ pub(super) async fn load<T: OwnSettings>(
     let in_file = || format!("in {}", file.display());
     let files = LocalFiles::read(file, &flags.profile).await?;
     let higher = complete(Overrides::default())?.server;
-    let dialer = Dialer::new(higher.client_tls.load()?);
-    let (mut imported, mut read) = remote::import(&files, &dialer).await.with_context(in_file)?;
+    let (mut imported, mut read) = remote::import(&files, &higher).await.with_context(in_file)?;
     if !flags.not_serving {
         let own = bootstrap::read(&files, &imported, &complete).await.with_context(in_file)?;
         if !own.is_empty() {
@@ -159,44 +192,28 @@ pub(super) async fn load<T: OwnSettings>(
         }
         imported.splice(..0, own);
     }
-    let environment = files.environment(imported.clone());
-
-    let mut spring = SpringFile::new(&environment, &files);
-    login::map(&mut spring).with_context(in_file)?;
-    let other_registries = other_registries::in_use(&spring).with_context(in_file)?;
-    let tls = tls::map(&mut spring, &higher.tls).with_context(in_file)?;
-    let deferred = common::map(&mut spring).with_context(in_file)?;
-    T::from_spring(&mut spring).with_context(in_file)?;
-    // These keys are often in a file that all services share, and a server works without them.
-    let tracing = SpringTracing::read(&spring.reader).unwrap_or_else(|error| {
-        tracing::warn!("exporting no spans by Spring's keys: {error}");
-        SpringTracing::default()
-    });
-    let SpringFile { reader, overrides, login, claimed, .. } = spring;
-    Settings::<T>::from_overrides(overrides.clone()).with_context(in_file)?;
-
-    let maps_registry = overrides.has("registry");
-    let mut settings = complete(overrides)?;
-    if !flags.not_serving {
-        login.enforce(&mut settings.server).with_context(in_file)?;
-        other_registries::refuse(other_registries, &settings.server).with_context(in_file)?;
-        tls.apply(&mut settings.server.tls).with_context(in_file)?;
+    let (found, deferred) = SpringFindings::of(file, &files, imported, read, flags, complete)?;
+    let SpringFindings {
+        mut settings, environment, harmless, ignored, warnings, mut problems, ..
+    } = found;
+    let applied = deferred.map_or(Ok(()), |deferred| deferred.apply(&mut settings));
+    problems.extend(applied.err().map(|error| format!("{error:#}")));
+    if !problems.is_empty() {
+        problems.extend(T::later_problems(&settings, &environment));
     }
-    deferred.apply(maps_registry, &mut settings).with_context(in_file)?;
+    SpringFile::refuse(&problems).with_context(in_file)?;
+
     tracing::info!(files = ?files.paths, profiles = ?files.profiles, "read Spring's settings");
-    read.extend(claimed);
-    let mut ignored = reader.unread();
-    ignored.retain(|setting| !is_under_any(setting, &read));
+    if !harmless.is_empty() && settings.server.spring.iter().all(|it| it.harmless().is_empty()) {
+        let keys: Vec<_> = harmless.iter().map(|setting| &*setting.key).collect();
+        tracing::info!("ignoring harmless Spring settings: {}", keys.join(", "));
+    }
     for keys in ignored.chunks(ignored.len().div_ceil(MAX_IGNORED_LINES).max(1)) {
         tracing::warn!("ignoring a Spring setting: {}", list(keys));
     }
-    settings.server.files.extend(files.paths.iter().cloned());
-    settings.server.spring = Some(SpringOrigin {
-        file: std::path::absolute(file)?,
-        profiles: flags.profile.clone(),
-        imported,
-        tracing,
-    });
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
     Ok(settings)
 }
 

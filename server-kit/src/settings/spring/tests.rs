@@ -294,3 +294,32 @@ async fn settings_are_imported_from_a_config_server() {
         load(&format!("{optional}\nspring.cloud.config.fail-fast: true")).await.unwrap_err();
     assert!(error.contains("cannot import settings") && error.contains("404"), "{error}");
 }
+
+#[tokio::test]
+async fn a_config_server_is_found_in_eureka_with_the_path_and_login_that_it_publishes() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let instance = |status: &str, path: &str| {
+        json!({
+            "hostName": "127.0.0.1", "status": status,
+            "port": { "$": address.port(), "@enabled": "true" }, "securePort": { "$": 443, "@enabled": "false" },
+            "metadata": { "configPath": path, "password": "pw" },
+        })
+    };
+    let listing = json!({ "application": { "instance": [instance("DOWN", "/down"), instance("UP", "/up")] } });
+    let answer = |port: u16| {
+        get(async move |headers: HeaderMap| {
+            assert_eq!(headers["authorization"], "Basic dXNlcjpwdw==");
+            Json(json!({ "propertySources": [{ "source": { "server.port": port } }] }))
+        })
+    };
+    let routes = Router::new()
+        .route("/eureka/apps/CONFIGSERVER", get(async move || Json(listing)))
+        .route("/down/application/default", answer(4))
+        .route("/up/application/default", answer(5));
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    let yaml = format!(
+        "spring.cloud.config.discovery.enabled: true\neureka.client.service-url.defaultZone: http://{address}/eureka/"
+    );
+    assert_eq!(load(&yaml).await.unwrap().server.listen.unwrap(), "0.0.0.0:5");
+}

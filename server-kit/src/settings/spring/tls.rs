@@ -65,9 +65,7 @@ pub(super) fn map(spring: &mut SpringFile<'_>, higher: &TlsSettings) -> anyhow::
         return Ok(Required::default());
     };
     if ssl.client_auth == Some(ClientAuth::Want) {
-        tracing::warn!(
-            "server.ssl.client-auth is `want`, which turns nobody away, so no certificate is asked for"
-        );
+        spring.warn("server.ssl.client-auth is `want`, which turns nobody away, so no certificate is asked for");
     }
     let client_certificates = ssl.client_auth == Some(ClientAuth::Need);
     let (table, sections) = match &ssl.bundle {
