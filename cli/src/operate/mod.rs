@@ -5,6 +5,7 @@ mod config;
 mod events;
 mod failure;
 mod input;
+mod migrate;
 mod output;
 mod refresh;
 mod register;
@@ -53,6 +54,9 @@ pub(crate) enum Command {
     Breakers(breakers::Args),
     /// Keep another program registered while its health URL answers
     Register(register::Args),
+    /// Plan the move from Spring Cloud's servers
+    #[command(subcommand)]
+    Migrate(migrate::Command),
     /// Hash a password, from a prompt or standard input, for a user's `password_hash`
     HashPassword,
     /// Print a shell's completion script
@@ -91,6 +95,7 @@ impl Command {
             Self::Events(command) => command.run().await,
             Self::Breakers(args) => args.run().await,
             Self::Register(args) => args.run().await,
+            Self::Migrate(command) => command.run().await,
             Self::HashPassword => hash_password(),
             Self::Completions { shell } => completions(shell, grammar()),
         }

@@ -5,6 +5,7 @@ mod breakers;
 mod completions;
 mod config;
 mod events;
+mod migrate;
 mod register;
 mod registry;
 mod support;
