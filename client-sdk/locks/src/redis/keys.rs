@@ -68,6 +68,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
         #[test]
         fn a_locks_keys_share_a_slot_and_are_no_other_locks(name in "[a{}]{0,6}") {
             let keys = Keys::of(&name, true);
