@@ -10,6 +10,7 @@ mod discovery_clients;
 mod eureka_differential;
 mod eureka_migration;
 mod feign_drain;
+mod gateway_access;
 mod gateway_differential;
 mod git_transports;
 mod key_stores;
