@@ -197,6 +197,63 @@ async fn gateway_with_routes(launch: Launch) -> Result<(Server, TempDir)> {
 }
 
 #[tokio::test]
+async fn the_locators_expressions_give_each_service_its_own_route() -> Result<()> {
+    let registry = Launch::muster("muster-registry")?.start().await?;
+    let (gateway, folder) = gateway_with_routes(gateway(&registry)?).await?;
+    let backend = Backend::mirror().await?;
+    let with = |metadata| json!({ "metadata": metadata });
+    register(&registry, "shop-service", &backend, with(json!({ "edge": "true" }))).await?;
+    register(&registry, "inner", &backend, json!({})).await?;
+    until_answers(&gateway, "/inner/", 200).await?;
+
+    let locator = r#"
+spring.cloud.gateway.discovery.locator:
+  enabled: true
+  lower-case-service-id: true
+  include-expression: metadata['edge'] == 'true' and serviceId.endsWith('-SERVICE')
+  predicates:
+  - {name: Path, args: {pattern: "'/api/' + (metadata['path'] ?: serviceId.replace('-service', '')) + '/**'"}}
+  filters:
+  - {name: RewritePath, args: {regexp: "'/api/(?<rest>.*)'", replacement: "'/${rest}'"}}
+  - AddRequestHeader='X-Service', serviceId.toUpperCase()"#;
+    fs::write(folder.path().join("routes.yml"), format!("{ROUTES}{locator}"))?;
+    until_answers(&gateway, "/api/shop/a", 200).await?;
+    let script = "
+        GET /api/shop/a => sent GET /shop/a | > x-service: SHOP-SERVICE
+        GET /api/inner/a => status 404
+        GET /inner/a => status 404";
+    check(gateway.addr(), script).await?;
+
+    // A service whose metadata makes no route does not keep the others from theirs.
+    register(&registry, "bad-service", &backend, with(json!({ "edge": "true", "path": "{" })))
+        .await?;
+    register(
+        &registry,
+        "stock-service",
+        &backend,
+        with(json!({ "edge": "true", "path": "v2/goods" })),
+    )
+    .await?;
+    until_answers(&gateway, "/api/v2/goods/1", 200).await?;
+    register(&registry, "shop-service", &backend, with(json!({ "edge": "false" }))).await?;
+    until_answers(&gateway, "/api/shop/a", 404).await?;
+    cancel(&registry, "stock-service").await?;
+    until_answers(&gateway, "/api/v2/goods/1", 503).await
+}
+
+#[tokio::test]
+async fn a_url_from_a_template_can_name_a_listed_service() -> Result<()> {
+    let registry = Launch::muster("muster-registry")?.start().await?;
+    let (gateway, folder) = gateway_with_routes(gateway(&registry)?).await?;
+    let backend = Backend::mirror().await?;
+    register(&registry, "shop", &backend, json!({})).await?;
+    let route = "- {uri: 'no://op', predicates: ['Path=/to/{name}'], filters: ['SetRequestUri=lb://{name}/a']}";
+    fs::write(folder.path().join("routes.yml"), format!("{ROUTES}{route}"))?;
+    until_answers(&gateway, "/to/shop", 200).await?;
+    check(gateway.addr(), "GET /to/shop => sent GET /a\nGET /to/other => status 503").await
+}
+
+#[tokio::test]
 async fn musters_own_servers_get_no_service_route_whatever_their_names() -> Result<()> {
     let registry = Launch::muster("muster-registry")?.start().await?;
     let (gateway, _routes) = gateway_with_routes(gateway(&registry)?).await?;
