@@ -16,6 +16,7 @@ mod git_transports;
 mod key_stores;
 mod locks;
 mod main_job;
+mod rate_limits;
 mod spring_stack;
 mod starter;
 mod tracing;
