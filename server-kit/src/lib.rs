@@ -68,5 +68,5 @@ pub use running::Running;
 pub use server::Server;
 pub use settings::{
     ClientTlsSettings, Limits, Overrides, OwnSettings, ServerFlags, ServerSettings, Settings,
-    SpringFile, SpringOrigin, TlsSettings,
+    SpringFile, SpringFindings, SpringOrigin, TlsSettings,
 };

@@ -18,7 +18,7 @@ use muster_properties::{Environment, Layer};
 pub use overrides::Overrides;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-pub use spring::{SpringFile, SpringOrigin};
+pub use spring::{SpringFile, SpringFindings, SpringOrigin};
 pub use tls::{ClientTlsSettings, TlsSettings};
 
 /// The settings that only one server has. They share the top level of the file with [`ServerSettings`].

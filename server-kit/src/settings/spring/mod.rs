@@ -24,8 +24,8 @@ use anyhow::{Context, bail};
 use muster_properties::{Environment, Reader, Setting};
 use serde::{Serialize, de::DeserializeOwned};
 
-pub use self::follow::SpringOrigin;
-use self::{findings::SpringFindings, local::LocalFiles, login::Login};
+pub use self::{findings::SpringFindings, follow::SpringOrigin};
+use self::{local::LocalFiles, login::Login};
 use crate::{Overrides, OwnSettings, ServerFlags, Settings};
 
 /// Keys that only control which files are loaded. They are not reported as ignored.
