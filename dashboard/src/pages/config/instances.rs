@@ -31,7 +31,7 @@ pub(super) fn instances(cx: &Context<'_>, selector: Selector) -> Markup {
         status.spring_instances.iter().filter(|it| it.service == *service).collect();
     let watching = cx.show(watchers_of(&selector.application), |watchers| {
         if watchers.is_empty() {
-            return empty("No instance is watching", "SDK applications watch, and say what they applied. Spring applications are listed if the server refreshes them.");
+            return empty("No instance is watching", "Applications with the SDK or the starter watch, and say what they applied. Other Spring applications are listed if the server refreshes them.");
         }
         let mut watchers: Vec<_> = watchers.iter().collect();
         watchers.sort_by_cached_key(|it| (it.state(), &it.instance));
