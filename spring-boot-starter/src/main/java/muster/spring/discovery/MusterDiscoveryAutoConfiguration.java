@@ -48,8 +48,17 @@ public class MusterDiscoveryAutoConfiguration {
 		RegistryUrls urls = eurekaUrls.getIfAvailable(
 				() -> () -> binder.bind("eureka.client.service-url.default-zone", Bindable.listOf(String.class))
 					.orElse(List.of("http://localhost:8761/eureka/")));
+		List<String> listed = List.of();
+		try {
+			listed = urls.get();
+		}
+		catch (IllegalArgumentException ex) {
+			// Eureka's library throws this for an empty list, which must not stop the
+			// start.
+			logger.error("eureka.client.service-url names no registry node: " + ex.getMessage());
+		}
 		List<Server> nodes = new ArrayList<>();
-		for (String url : urls.get()) {
+		for (String url : listed) {
 			try {
 				nodes.add(Server.of(url, Map.of(), binder, "eureka.client.tls"));
 			}
