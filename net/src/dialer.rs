@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::BoxFuture;
 use rustls::pki_types::ServerName;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -42,12 +43,19 @@ pub struct Connection {
     pub negotiated_http2: bool,
 }
 
+/// Reaches addresses on a [`Dialer`]'s behalf.
+pub trait Proxy: Debug + Send + Sync {
+    /// A socket that the proxy has joined to `address`, or `None` if that address is to be dialled directly.
+    fn tunnel<'a>(&'a self, address: &'a Address) -> Option<BoxFuture<'a, io::Result<TcpStream>>>;
+}
+
 /// Opens every connection that the SDK makes.
 #[derive(Clone, Debug, Default)]
 pub struct Dialer {
     tls: ClientTls,
     memory: Option<MemoryNetwork>,
     pinned: Option<Arc<[IpAddr]>>,
+    proxy: Option<Arc<dyn Proxy>>,
 }
 
 impl Dialer {
@@ -68,6 +76,12 @@ impl Dialer {
     #[must_use]
     pub fn pinned_to(self, ips: Vec<IpAddr>) -> Self {
         Self { pinned: Some(ips.into()), ..self }
+    }
+
+    /// Connects through `proxy`. TLS still runs from here to the address itself.
+    #[must_use]
+    pub fn through(self, proxy: Arc<dyn Proxy>) -> Self {
+        Self { proxy: Some(proxy), ..self }
     }
 
     /// Uses `tls` for secure addresses.
@@ -96,12 +110,14 @@ impl Dialer {
                 negotiated_http2: false,
             });
         }
-        let socket = match &self.pinned {
-            Some(ips) => {
+        let tunnel = self.proxy.as_ref().and_then(|proxy| proxy.tunnel(address));
+        let socket = match (tunnel, &self.pinned) {
+            (Some(tunnel), _) => tunnel.await?,
+            (None, Some(ips)) => {
                 let sockets = ips.iter().map(|&ip| SocketAddr::new(ip, address.port()));
                 TcpStream::connect(&*Vec::from_iter(sockets)).await?
             }
-            None => TcpStream::connect((address.host(), address.port())).await?,
+            (None, None) => TcpStream::connect((address.host(), address.port())).await?,
         };
         socket.set_nodelay(true)?;
         if !address.is_secure() {

@@ -34,13 +34,13 @@ mod unsent;
 mod variables;
 
 pub use address::{Address, InvalidAddress};
-pub use dialer::{Connection, Dialer, Duplex, Io};
+pub use dialer::{Connection, Dialer, Duplex, Io, Proxy};
 pub use http_link::HttpLink;
 pub use link::{Link, NeverSent};
 #[cfg(feature = "listener")]
 pub use listener::{Listener, Peer};
 pub use liveness::Liveness;
-pub use local::local_ip;
+pub use local::{interface_ip, local_ip};
 pub use memory::MemoryNetwork;
 pub use request::{client_of, is_grpc, is_proxied};
 pub use rotation::{ReconnectBackoff, Rotation, Servers};

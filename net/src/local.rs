@@ -6,14 +6,14 @@ use tokio::net::{UdpSocket, lookup_host};
 
 use super::Address;
 
-/// The address at which other machines most likely reach this one: the one that routes to `peer`, or else that of the
-/// first interface that is not loopback. A machine with no network gets loopback.
+/// The address at which other machines most likely reach this one: the one that routes to `peer`, or else
+/// [`interface_ip`].
 pub async fn local_ip(peer: Option<&Address>) -> IpAddr {
     let routed = match peer {
         Some(peer) => route_to(peer).await.filter(|ip| !ip.is_loopback()),
         None => None,
     };
-    routed.or_else(first_interface).unwrap_or(Ipv4Addr::LOCALHOST.into())
+    routed.unwrap_or_else(interface_ip)
 }
 
 /// Connecting a UDP socket sends nothing, but makes the kernel choose the source address.
@@ -26,10 +26,14 @@ async fn route_to(peer: &Address) -> Option<IpAddr> {
     Some(socket.local_addr().ok()?.ip())
 }
 
-fn first_interface() -> Option<IpAddr> {
-    let interfaces = if_addrs::get_if_addrs().ok()?;
+/// The address of the first interface that is not loopback. A machine with no network gets loopback.
+pub fn interface_ip() -> IpAddr {
+    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
     let usable = interfaces
         .iter()
         .filter(|interface| !interface.is_loopback() && !interface.is_link_local());
-    usable.map(if_addrs::Interface::ip).min_by_key(IpAddr::is_ipv6)
+    usable
+        .map(if_addrs::Interface::ip)
+        .min_by_key(IpAddr::is_ipv6)
+        .unwrap_or(Ipv4Addr::LOCALHOST.into())
 }

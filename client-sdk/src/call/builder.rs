@@ -111,6 +111,11 @@ impl<C> ClientBuilder<C> {
         self
     }
 
+    /// Opens connections through `dialer`, with its TLS settings, in place of the application's.
+    pub fn dialer(self, dialer: Dialer) -> Self {
+        Self { dialer, ..self }
+    }
+
     /// The configuration to follow. A client made from a [`Muster`](crate::Muster) follows the application's.
     pub fn config(mut self, config: &Config) -> Self {
         self.draft.config = Some(config.clone());

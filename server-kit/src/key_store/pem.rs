@@ -60,6 +60,14 @@ fn certificates<'a>(all: impl IntoIterator<Item = &'a Vec<u8>>) -> Result<String
     if pem.is_empty() { Err(KeyStoreError::NoCertificate) } else { Ok(pem) }
 }
 
+/// Java takes a file that is not PEM for one certificate in DER.
+pub(crate) fn trusted_certificates(content: &[u8]) -> Result<String> {
+    match String::from_utf8_lossy(content).contains(BEGIN) {
+        true => pem_certificates(content),
+        false => Ok(block(CERTIFICATE, content)),
+    }
+}
+
 fn pem_certificates(content: &[u8]) -> Result<String> {
     Ok(blocks(content, CERTIFICATE)?.iter().map(|(label, der)| block(label, der)).collect())
 }

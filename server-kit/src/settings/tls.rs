@@ -1,12 +1,15 @@
 //! TLS settings. Each file may be PEM or a key store, and is read again when it is renewed.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use muster_net::{ClientTls, PemSource, Secret, ServerTls};
 use serde::{Deserialize, Serialize};
 
-use crate::key_store::pem::PemConverter;
+use crate::key_store::pem::{self, PemConverter};
 
 /// TLS on a server's port.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -85,11 +88,26 @@ impl TlsSettings {
 impl ClientTlsSettings {
     /// Reads the files.
     pub fn load(&self) -> anyhow::Result<ClientTls> {
-        let Self { ca, ca_password, cert, key, password, key_password, alias } = self.clone();
+        self.load_with(authorities(file(self.ca.as_deref()), &self.ca_password))
+    }
+
+    /// Trusts the certificates in these files, each PEM or DER, in place of `ca`. They are read only now.
+    pub fn load_trusting(&self, certificates: &[PathBuf]) -> anyhow::Result<ClientTls> {
+        let read = |path: &PathBuf| {
+            let pem = fs::read(path).map_err(anyhow::Error::from);
+            pem.and_then(|content| Ok(pem::trusted_certificates(&content)?))
+                .with_context(|| format!("cannot read the certificate {}", path.display()))
+        };
+        let all = certificates.iter().map(read).collect::<anyhow::Result<String>>()?;
+        self.load_with(Some(PemSource::fixed("the trusted certificates", all.into())))
+    }
+
+    fn load_with(&self, authorities: Option<PemSource>) -> anyhow::Result<ClientTls> {
+        let Self { cert, key, password, key_password, alias, .. } = self.clone();
         let (cert, key) = (file(cert.as_deref()), file(key.as_deref()));
         let identity =
             identity("client_tls", cert, key, PemConverter { password, key_password, alias })?;
-        Ok(ClientTls::from_sources(authorities(file(ca.as_deref()), &ca_password), identity)?)
+        Ok(ClientTls::from_sources(authorities, identity)?)
     }
 }
 
