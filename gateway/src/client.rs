@@ -1,7 +1,7 @@
 //! The SDK's client for one backend, and the settings that it is built from. Each backend is limited to a share of the
 //! requests that may wait, so that one that hangs cannot take all of the gateway's connections.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::body::Body;
 use futures_util::FutureExt;
@@ -14,7 +14,10 @@ use muster_sdk::{
     retry::Backoff,
 };
 
-use crate::refusal::{Refusal, Reply};
+use crate::{
+    egress::Egress,
+    refusal::{Refusal, Reply},
+};
 
 /// What is kept of an upload on a route that does not retry: enough for one that a closed connection began to read.
 const FAILOVER_BUFFER: usize = 256 << 10;
@@ -27,11 +30,12 @@ pub(crate) enum Backend {
     Captured,
 }
 
-/// `None` leaves the SDK's time to connect, and no limit on the wait for a response's head.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Limits {
+/// How a backend is reached. `None` leaves the SDK's time to connect, and no limit on the wait for a response's head.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Transport {
     pub(crate) connect: Option<Duration>,
     pub(crate) response: Option<Duration>,
+    pub(crate) egress: Option<Arc<Egress>>,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -51,7 +55,7 @@ pub(crate) struct Retry {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct ClientPlan {
     pub(crate) backend: Backend,
-    pub(crate) limits: Limits,
+    pub(crate) transport: Transport,
     pub(crate) retry: Option<Retry>,
 }
 
@@ -80,8 +84,8 @@ impl ClientPlan {
             .breaker(None)
             .bulkhead(None)
             .timeout(Duration::ZERO)
-            .attempt_timeout(self.limits.response.unwrap_or_default());
-        if let Some(limit) = self.limits.connect {
+            .attempt_timeout(self.transport.response.unwrap_or_default());
+        if let Some(limit) = self.transport.connect {
             builder = builder.connect_timeout(limit);
         }
         let Some(retry) = &self.retry else {

@@ -20,6 +20,7 @@ mod access;
 mod admin;
 mod client;
 mod cors;
+mod egress;
 mod exchange;
 mod file;
 mod filter;

@@ -22,6 +22,7 @@ pub(crate) const ROUTE_KEYS: &[&str] = &[
     "server.servlet.session.timeout",
     "management.tracing.sampling.probability",
     "spring.sleuth.sampler.probability",
+    "spring.ssl.bundle",
     "spring.webflux.base-path",
     "spring.webflux.apiversion",
     "spring.mvc.apiversion",

@@ -1,7 +1,11 @@
 //! The headers that tell a backend who the client is and what it asked for: `Forwarded` and `X-Forwarded-*`. `Via`
 //! also tells a gateway that it is in a loop.
 
-use std::{fmt::Write, net::IpAddr, ops::Range};
+use std::{
+    fmt::Write,
+    net::{IpAddr, SocketAddr},
+    ops::Range,
+};
 
 use bytes::Bytes;
 use http::{
@@ -25,6 +29,8 @@ pub(crate) struct Forwarding {
     pub(crate) omitted: Vec<HeaderName>,
     /// The headers in which this hop replaces the earlier ones.
     pub(crate) replaced: Vec<HeaderName>,
+    /// This machine's address, if `Forwarded` is to name it.
+    pub(crate) by: Option<IpAddr>,
 }
 
 impl Forwarding {
@@ -75,7 +81,11 @@ impl Forwarding {
             start..text.len()
         };
         let address = append(format_args!("{ip}"));
-        let forwarded = 0..append(format_args!("{close}{}\"", peer.port())).end;
+        let mut forwarded = 0..append(format_args!("{close}{}\"", peer.port())).end;
+        if let Some(own) = self.by {
+            forwarded.end =
+                append(format_args!(";by=\"{}\"", SocketAddr::new(own, exchange.port))).end;
+        }
         let port = append(format_args!("{port}"));
         let prefix = append(format_args!("{stripped}"));
         let text = Bytes::from(text);

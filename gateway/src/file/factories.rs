@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     client::Retry,
-    filter::{Filter, cache::Store, destination::UrlSource},
+    filter::{Filter, cache::Store, destination::UrlSource, json_to_grpc::JsonToGrpc},
     predicate::{Condition, Predicate},
 };
 
@@ -54,8 +54,9 @@ pub(super) enum FilterEntry {
     Filter(Box<dyn Filter>),
     /// It belongs to the route's client, wherever it stands in the list.
     Retry(Retry),
-    /// These two stand last, wherever they are in the list.
+    /// These three stand last, wherever they are in the list.
     Cache(Arc<Store>),
+    Transcoder(JsonToGrpc),
     Destination(UrlSource),
     /// What it does in Spring is not needed here.
     Nothing,

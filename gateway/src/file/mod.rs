@@ -1,6 +1,7 @@
 //! Reading a table from Spring Cloud Gateway's and Zuul's keys. It does not depend on, or change, a running gateway.
 
 mod access;
+mod classpath;
 mod compression;
 mod definition;
 mod factories;
@@ -27,7 +28,7 @@ use muster_properties::{Environment, Reader, Setting};
 use muster_server_kit::ServerSettings;
 
 pub use self::factories::{Arguments, Factories};
-use self::{problems::Problems, spring::Spring, zuul::Zuul};
+use self::{classpath::Classpath, problems::Problems, spring::Spring, zuul::Zuul};
 use crate::{
     Settings,
     filter::{Filter, edits},
@@ -50,6 +51,7 @@ pub(crate) struct Surroundings {
     server: ServerSettings,
     /// What relative folders start from.
     base: PathBuf,
+    classpath: Classpath,
     /// Files that may hold secrets, and so must not be in a folder that is served.
     private: Vec<PathBuf>,
     /// Whether it runs on a platform that puts a proxy in front of it.
@@ -69,10 +71,12 @@ impl Surroundings {
         let file = own.routes.as_deref().or(spring).map(std::path::absolute).transpose()?;
         let keys = [&own.routes, &server.tls.key, &server.client_tls.key].into_iter().flatten();
         let private = server.files.iter().chain(keys).filter_map(|path| path.canonicalize().ok());
+        let base = file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
         Ok(Self {
             factories,
             server: server.clone(),
-            base: file.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).to_owned(),
+            base: base.to_owned(),
+            classpath: Classpath(spring.and_then(Path::parent).unwrap_or(base).to_owned()),
             private: private.collect(),
             is_on_platform: proxies::is_on_platform(),
             service_routes: own.service_routes,

@@ -20,7 +20,7 @@ use super::{
     values::{Limit, Parsed, Status, Verb},
 };
 use crate::{
-    client::{ClientPlan, Limits, Retry},
+    client::{ClientPlan, Retry, Transport},
     filter::{
         auth::ForwardAuth,
         breaker::{BreakerTuning, CircuitBreaker},
@@ -251,9 +251,12 @@ pub(super) fn forward_auth(given: &mut Arguments<'_>) -> anyhow::Result<ForwardA
     let Uri::Remote(backend, path) = uri::read(&uri)? else {
         bail!("its uri must be lb://, http:// or https://")
     };
-    let limits = Limits { connect: None, response: timeout.map_or(Some(AUTH_TIMEOUT), |it| it.0) };
+    let transport = Transport {
+        response: timeout.map_or(Some(AUTH_TIMEOUT), |it| it.0),
+        ..Transport::default()
+    };
     Ok(ForwardAuth {
-        service: Upstream::new(ClientPlan { backend, limits, retry: None }),
+        service: Upstream::new(ClientPlan { backend, transport, retry: None }),
         path: format!("/{}", path.trim_start_matches('/')).try_into()?,
         copied: headers.into_iter().map(|it| it.0).collect(),
     })

@@ -75,6 +75,10 @@ fn a_fault_names_its_route_or_key_and_no_secret() {
             beside("spring.cloud.gateway.httpclient.ssl.use-insecure-trust-manager: true"),
             "client_tls.ca",
         ),
+        (beside("spring.cloud.gateway.httpclient.proxy.host: a"), "no port"),
+        (beside("spring.cloud.gateway.httpclient.ssl.ssl-bundle: a"), "no bundle `a`"),
+        (beside("spring.cloud.gateway.httpclient.ssl.key-store: 'base64:hunter2'"), "in a file"),
+        (beside("spring.cloud.gateway.httpclient.ssl.trusted-x509-certificates: a.pem"), "a.pem"),
         (beside("spring.security.oauth2.resourceserver.jwt.issuer-uri: x"), "guards the routes"),
         (
             beside(

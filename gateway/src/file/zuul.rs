@@ -19,7 +19,7 @@ use super::{
     values::{Limit, Parsed},
 };
 use crate::{
-    client::{Backend, ClientPlan, Limits, Retry},
+    client::{Backend, ClientPlan, Retry, Transport},
     exchange::Forwarding,
     filter::{
         breaker::TimeLimit,
@@ -208,12 +208,13 @@ impl Zuul {
                 prefix_with(&path);
                 let HostKeys { connect_timeout_millis: connect, socket_timeout_millis: socket } =
                     self.host;
-                let limits = Limits {
+                let transport = Transport {
                     connect: connect
                         .map_or(Ok(Some(Duration::from_secs(2))), Limit::for_connecting)?,
                     response: socket.map_or(Some(Duration::from_secs(10)), |Limit(limit)| limit),
+                    ..Transport::default()
                 };
-                Target::Upstream(Upstream::new(ClientPlan { backend, limits, retry: None }))
+                Target::Upstream(Upstream::new(ClientPlan { backend, transport, retry: None }))
             }
             Some(Uri::Forward(path)) => {
                 prefix_with(&path);
@@ -298,7 +299,7 @@ impl Zuul {
         retryable: Option<bool>,
     ) -> anyhow::Result<Target> {
         let all = &self.ribbon;
-        let limits = Limits {
+        let transport = Transport {
             connect: own
                 .connect_timeout
                 .or(all.connect_timeout)
@@ -306,6 +307,7 @@ impl Zuul {
                 .transpose()?
                 .flatten(),
             response: own.read_timeout.or(all.read_timeout).and_then(|Limit(limit)| limit),
+            ..Transport::default()
         };
         let retry = retryable.unwrap_or(self.retryable).then(|| {
             let same = own.max_auto_retries.or(all.max_auto_retries).unwrap_or(0);
@@ -325,6 +327,6 @@ impl Zuul {
             let retries = u16::from(same) * u16::from(next) + u16::from(same) + u16::from(next);
             Retry { retries, methods, ..Retry::default() }
         });
-        Ok(Target::Upstream(Upstream::new(ClientPlan { backend, limits, retry })))
+        Ok(Target::Upstream(Upstream::new(ClientPlan { backend, transport, retry })))
     }
 }

@@ -8,7 +8,7 @@ use quick_cache::sync::Cache;
 
 use super::{Filter, Flow, Next};
 use crate::{
-    client::{Backend, ClientPlan, Limits, Retry},
+    client::{Backend, ClientPlan, Retry, Transport},
     exchange::Exchange,
     path,
     pattern::Variable,
@@ -30,7 +30,7 @@ pub(crate) enum UrlSource {
 /// It stands last on its route. A request that gives no valid URL goes on to the route's own target, as in Spring.
 pub(crate) struct Destination {
     source: UrlSource,
-    limits: Limits,
+    transport: Transport,
     retry: Option<Retry>,
     upstreams: Cache<Backend, Arc<Upstream>>,
     services: OnceLock<Subscription>,
@@ -59,9 +59,9 @@ impl UrlSource {
 }
 
 impl Destination {
-    pub(crate) fn new(source: UrlSource, limits: Limits, retry: Option<Retry>) -> Self {
+    pub(crate) fn new(source: UrlSource, transport: Transport, retry: Option<Retry>) -> Self {
         let (upstreams, services) = (Cache::new(MAX_BACKENDS), Default::default());
-        Self { source, limits, retry, upstreams, services }
+        Self { source, transport, retry, upstreams, services }
     }
 
     fn backend(&self, url: &Uri) -> Option<Backend> {
@@ -77,8 +77,8 @@ impl Destination {
 
     fn upstream(&self, backend: Backend, resources: &Resources) -> Arc<Upstream> {
         self.upstreams.get(&backend).unwrap_or_else(|| {
-            let (limits, retry) = (self.limits, self.retry.clone());
-            let upstream = Upstream::new(ClientPlan { backend: backend.clone(), limits, retry });
+            let (transport, retry) = (self.transport.clone(), self.retry.clone());
+            let upstream = Upstream::new(ClientPlan { backend: backend.clone(), transport, retry });
             let upstream = Arc::new(upstream);
             self.upstreams.insert(backend, upstream.clone());
             // Otherwise each host that was ever named would leave an entry until the next reload.

@@ -11,6 +11,7 @@ pub(crate) mod edits;
 pub(crate) mod fallback_cause;
 pub(crate) mod header_edits;
 pub(crate) mod json;
+pub(crate) mod json_to_grpc;
 mod kept_body;
 pub(crate) mod rate_limit;
 

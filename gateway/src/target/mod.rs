@@ -33,6 +33,7 @@ pub(crate) trait Router: Sync {
     ) -> BoxFuture<'a, Reply>;
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every route has the large one")]
 pub(crate) enum Target {
     Upstream(Upstream),
     /// Another route: the one for this path, or else for the request's own.

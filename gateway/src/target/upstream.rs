@@ -50,6 +50,10 @@ impl ClientPlan {
                 balancer.filter(|instance| !instance.metadata.contains_key(SERVER_MARK))
             }),
         };
+        let builder = match &self.transport.egress {
+            Some(egress) => builder.dialer(egress.dialer(&resources.tls)),
+            None => builder,
+        };
         Client::new(builder, self, &resources.waiting)
     }
 }

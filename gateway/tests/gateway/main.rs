@@ -3,6 +3,8 @@
 mod access_rules;
 mod backends;
 mod checking;
+mod egress;
+mod json_to_grpc;
 mod login;
 mod own_filters;
 mod provider;

@@ -309,3 +309,11 @@ spring.cloud.gateway.server.webmvc:
         GET /shop/a => status 404";
     Gateway::start(&backend.url(), routes).await?.check(script).await
 }
+
+#[tokio::test]
+async fn a_request_with_no_version_matches_no_version() -> Result<()> {
+    let routes = "spring.webflux.apiversion.use.header: X-Version
+spring.cloud.gateway.routes: [{uri: 'no://op', predicates: [Version=1+]}]";
+    let gateway = Gateway::start("${dead}", routes).await?;
+    gateway.check("GET / => status 404\nGET / | x-version: 2 => status 200").await
+}

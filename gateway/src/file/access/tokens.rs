@@ -1,6 +1,6 @@
 //! Reads `spring.security.oauth2.resourceserver`: how bearer tokens are verified.
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use muster_net::Secret;
@@ -87,18 +87,7 @@ fn jwt(mut keys: JwtKeys, reading: &Reading<'_, '_>, common: &Common) -> anyhow:
             KeySource::Issuer(issuer.clone())
         }
         (None, None, Some(location)) => {
-            let surroundings = reading.surroundings;
-            let spring_folder =
-                surroundings.server.spring.as_ref().and_then(|it| it.file().parent());
-            KeySource::file(match location.strip_prefix("classpath:") {
-                Some(name) => {
-                    spring_folder.unwrap_or(&surroundings.base).join(name.trim_start_matches('/'))
-                }
-                None => {
-                    Path::new(location.trim_start_matches("file://").trim_start_matches("file:"))
-                        .to_owned()
-                }
-            })?
+            KeySource::file(reading.surroundings.classpath.locate(location))?
         }
         (None, None, None) => {
             bail!("it needs `issuer-uri`, `jwk-set-uri` or `public-key-location`")

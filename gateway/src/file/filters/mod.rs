@@ -1,6 +1,7 @@
 //! The built-in filters, by the names and with the arguments that Spring gives them.
 
 mod headers;
+mod json_to_grpc;
 mod secure_headers;
 
 use std::time::Duration;
@@ -157,6 +158,7 @@ fn add_entries(filters: &mut Named<FilterEntry>) {
         arguments!(given, ["timeToLive", "size"], { time_to_live: Option<Duration>, size: Option<DataSize>, });
         Ok(FilterEntry::Cache(given.options.new_cache(time_to_live, size)))
     });
+    filters.add("JsonToGrpc", |given| json_to_grpc::read(given).map(FilterEntry::Transcoder));
     filters.add("SetRequestUri", |given| {
         arguments!(given, ["template"], { template: String, });
         let scheme = template.split_once("://").map(|(scheme, _)| scheme);

@@ -7,7 +7,7 @@ use anyhow::anyhow;
 
 use super::Options;
 use crate::{
-    client::{Limits, Retry},
+    client::{Retry, Transport},
     file::{
         Filters,
         definition::Definition,
@@ -18,6 +18,7 @@ use crate::{
     filter::{
         cache::Store,
         destination::{Destination, UrlSource},
+        json_to_grpc::JsonToGrpc,
     },
     predicate::Condition,
 };
@@ -47,6 +48,7 @@ pub(super) struct Chain {
     pub(super) filters: Filters,
     pub(super) retry: Option<Retry>,
     cache: Option<Arc<Store>>,
+    transcoder: Option<JsonToGrpc>,
     destination: Option<UrlSource>,
 }
 
@@ -60,8 +62,8 @@ impl Builder {
     }
 
     /// The chain's filters, followed by those that stand next to a backend.
-    pub(super) fn finish(&self, chain: Chain, limits: Limits, has_backend: bool) -> Filters {
-        let Chain { mut filters, retry, cache, destination } = chain;
+    pub(super) fn finish(&self, chain: Chain, transport: &Transport, has_backend: bool) -> Filters {
+        let Chain { mut filters, retry, cache, transcoder, destination } = chain;
         if has_backend || destination.is_some() {
             filters.extend(self.options.before_backend());
         }
@@ -70,8 +72,11 @@ impl Builder {
         if let Some(store) = cache.or(self.options.global_cache.clone()).filter(|_| may_cache) {
             store.add_to(&mut filters);
         }
+        if let Some(transcoder) = transcoder {
+            filters.push(Box::new(transcoder));
+        }
         if let Some(source) = destination {
-            filters.push(Box::new(Destination::new(source, limits, retry)));
+            filters.push(Box::new(Destination::new(source, transport.clone(), retry)));
         }
         filters
     }
@@ -100,6 +105,7 @@ impl Draft<'_> {
                 Some(FilterEntry::Filter(filter)) => chain.filters.push(filter),
                 Some(FilterEntry::Retry(retry)) => chain.retry = Some(retry),
                 Some(FilterEntry::Cache(store)) => chain.cache = Some(store),
+                Some(FilterEntry::Transcoder(it)) => chain.transcoder = Some(it),
                 Some(FilterEntry::Destination(source)) => chain.destination = Some(source),
                 Some(FilterEntry::Nothing) | None => {}
             }

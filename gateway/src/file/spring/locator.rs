@@ -13,7 +13,7 @@ use super::{
     setting, under_each,
 };
 use crate::{
-    client::{Backend, ClientPlan, Limits, Unavailable},
+    client::{Backend, ClientPlan, Transport, Unavailable},
     exchange::Exchange,
     file::{
         Filters,
@@ -57,7 +57,7 @@ struct Locator {
     keys: LocatorKeys,
     lower_case: bool,
     builder: Arc<Builder>,
-    limits: Limits,
+    transport: Transport,
     is_guard: bool,
     listed: RwLock<Listed>,
 }
@@ -111,7 +111,7 @@ impl LocatorKeys {
         self,
         lower_case: bool,
         builder: &Arc<Builder>,
-        limits: Limits,
+        transport: Transport,
         draft: &mut Draft<'_>,
     ) -> anyhow::Result<Route> {
         ensure!(
@@ -136,13 +136,19 @@ impl LocatorKeys {
         let chain = draft.chain(&conditions, &sample.filters);
         let is_guard = chain.filters.iter().any(|filter| filter.is_guard());
         let (builder, listed) = (builder.clone(), RwLock::default());
-        let locator =
-            Arc::new(Locator { keys: self, lower_case, builder, limits, is_guard, listed });
+        let locator = Arc::new(Locator {
+            keys: self,
+            lower_case,
+            builder,
+            transport: transport.clone(),
+            is_guard,
+            listed,
+        });
         let filters: Filters = vec![Box::new(locator.clone())];
         let find = move |request: &RequestHead<'_>, variables: &mut Vec<_>| {
             locator.find(request, variables)
         };
-        let plan = ClientPlan { backend: Backend::Captured, limits, retry: chain.retry };
+        let plan = ClientPlan { backend: Backend::Captured, transport, retry: chain.retry };
         let target = Target::Upstream(Upstream::new(plan));
         Ok(Route::new(draft.id, vec![Condition::Capturing(Box::new(find))], filters, target))
     }
@@ -253,7 +259,7 @@ impl Locator {
         let conditions = draft.conditions(&definitions.predicates);
         let chain = draft.chain(&conditions, &definitions.filters);
         draft.problems.pop().map_or(Ok(()), Err)?;
-        let filters = self.builder.finish(chain, self.limits, true);
+        let filters = self.builder.finish(chain, &self.transport, true);
         Ok(Some(Arc::new(ServiceRoute { definitions, conditions, filters })))
     }
 }

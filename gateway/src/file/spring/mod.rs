@@ -1,6 +1,7 @@
 //! Reads Spring Cloud Gateway's keys into routes, under each of the prefixes that its versions have used.
 
 mod builder;
+mod egress;
 mod expression;
 mod forwarding;
 mod locator;
@@ -33,7 +34,7 @@ use super::{
     values::Limit,
 };
 use crate::{
-    client::{Backend, ClientPlan, Limits},
+    client::{Backend, ClientPlan, Transport},
     cors::{Cors, CorsKeys},
     filter::edits,
     path,
@@ -60,7 +61,7 @@ pub(super) struct Spring {
     routes: Vec<Vec<RouteKeys>>,
     locator: Option<LocatorKeys>,
     builder: Arc<Builder>,
-    limits: Limits,
+    transport: Transport,
 }
 
 #[derive(Deserialize)]
@@ -123,6 +124,7 @@ impl Spring {
         for problem in options::unsupported(reading.reader)? {
             reading.problems.add(problem, None);
         }
+        let egress = egress::read(reading.reader, reading.surroundings)?;
         let (reader, table) = (reading.reader, &mut reading.table);
         ensure!(
             setting(reader, "enabled")? != Some(false),
@@ -152,15 +154,20 @@ impl Spring {
             default_filters: default_filters.into_iter().flatten().collect(),
             stand_ins: StandIns::read(reader)?,
             policies: Policies::read(reader)?,
-            options: Options::read(reader, table.forwarding.trusted.is_some())?,
+            options: Options::read(
+                reader,
+                reading.surroundings.classpath.clone(),
+                table.forwarding.trusted.is_some(),
+            )?,
         };
         Ok(Self {
             routes: lists_of_routes(reader)?,
             locator: LocatorKeys::read(reader)?,
             builder: builder.into(),
-            limits: Limits {
+            transport: Transport {
                 connect: connect.map(Limit::for_connecting).transpose()?.flatten(),
                 response: response.and_then(|Limit(limit)| limit),
+                egress,
             },
         })
     }
@@ -215,9 +222,10 @@ impl Spring {
         let (id, conditions) = (draft.id, draft.conditions(&keys.predicates));
         let chain = draft.chain(&conditions, &keys.filters);
         let Metadata { connect_timeout, response_timeout, cors, fallback_file } = &keys.metadata;
-        let limits = Limits {
-            connect: connect_timeout.map_or(Ok(self.limits.connect), Limit::for_connecting)?,
-            response: response_timeout.map_or(self.limits.response, |Limit(limit)| limit),
+        let transport = Transport {
+            connect: connect_timeout.map_or(Ok(self.transport.connect), Limit::for_connecting)?,
+            response: response_timeout.map_or(self.transport.response, |Limit(limit)| limit),
+            egress: self.transport.egress.clone(),
         };
         let target = match uri::read(keys.uri.as_deref().context("it has no uri")?)? {
             Uri::Remote(backend, path) => {
@@ -227,7 +235,7 @@ impl Spring {
                 }
                 Target::Upstream(Upstream::new(ClientPlan {
                     backend,
-                    limits,
+                    transport: transport.clone(),
                     retry: chain.retry.clone(),
                 }))
             }
@@ -240,7 +248,7 @@ impl Spring {
             }),
             Uri::Nothing => Target::Nothing,
         };
-        let filters = self.builder.finish(chain, limits, matches!(target, Target::Upstream(_)));
+        let filters = self.builder.finish(chain, &transport, matches!(target, Target::Upstream(_)));
         let mut route = Route::new(id, conditions, filters, target);
         route.order = keys.order.unwrap_or_default();
         route.cors = cors.clone().map(Cors::new).transpose()?;
@@ -263,7 +271,7 @@ impl Spring {
         }
         if let Some(keys) = self.locator.clone() {
             return Ok(self.draft(ID, reading, |draft| {
-                keys.route(lower_case, &self.builder, self.limits, draft)
+                keys.route(lower_case, &self.builder, self.transport.clone(), draft)
             }));
         }
         let name = reading.table.base.len();
@@ -274,9 +282,15 @@ impl Spring {
             chain
                 .filters
                 .insert(chain.filters.len().min(1), Box::new(edits::strip(name..name + 1)));
-            let (backend, limits, retry) = (Backend::Captured, self.limits, chain.retry.clone());
-            let target = Target::Upstream(Upstream::new(ClientPlan { backend, limits, retry }));
-            Ok(Route::new(ID, conditions, self.builder.finish(chain, limits, true), target))
+            let (backend, transport, retry) =
+                (Backend::Captured, self.transport.clone(), chain.retry.clone());
+            let target = Target::Upstream(Upstream::new(ClientPlan { backend, transport, retry }));
+            Ok(Route::new(
+                ID,
+                conditions,
+                self.builder.finish(chain, &self.transport, true),
+                target,
+            ))
         }))
     }
 }

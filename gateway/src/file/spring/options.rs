@@ -13,7 +13,10 @@ use super::{setting, under_each, versions::Versioning};
 use crate::{
     cors::{Cors, CorsKeys},
     exchange::Exchange,
-    file::{Filters, definition::RawArguments, filters::SecureHeaderKeys, values::Parsed},
+    file::{
+        Filters, classpath::Classpath, definition::RawArguments, filters::SecureHeaderKeys,
+        values::Parsed,
+    },
     filter::{Filter, Flow, Next, cache::Store, edits::HeaderEdit, on_request},
     refusal::Refusal,
 };
@@ -34,6 +37,7 @@ const ROUTING_FILTERS: [&str; 6] = [
 ];
 
 pub(in crate::file) struct Options {
+    pub(in crate::file) classpath: Classpath,
     pub(in crate::file) secure_headers: SecureHeaderKeys,
     pub(in crate::file) original_status_header: Option<HeaderName>,
     pub(in crate::file) host_includes_port: bool,
@@ -74,7 +78,11 @@ struct Switch {
 }
 
 impl Options {
-    pub(super) fn read(reader: &Reader<'_>, has_trusted_proxies: bool) -> anyhow::Result<Self> {
+    pub(super) fn read(
+        reader: &Reader<'_>,
+        classpath: Classpath,
+        has_trusted_proxies: bool,
+    ) -> anyhow::Result<Self> {
         let is = |key: &str, value| anyhow::Ok(setting(reader, key)? == Some(value));
         // The other switches only keep Spring from making a bean that no route uses.
         for kind in ["filter", "predicate", "global-filter"] {
@@ -92,6 +100,7 @@ impl Options {
             setting(reader, "filter.remove-hop-by-hop.headers")?;
         let status_header = setting(reader, "set-status.original-status-header-name")?;
         let mut options = Self {
+            classpath,
             secure_headers: SecureHeaderKeys::read(reader)?,
             original_status_header: status_header.map(|Parsed(name)| name),
             host_includes_port: !is("predicate.host.include-port", false)?,
@@ -164,7 +173,7 @@ pub(super) fn unsupported(reader: &Reader<'_>) -> anyhow::Result<Vec<String>> {
         ),
         (
             "httpclient.ssl.use-insecure-trust-manager",
-            "but certificates are always checked. Remove the key, and name the backends' own in client_tls.ca",
+            "but certificates are always checked. Remove the key, and name the backends' own in httpclient.ssl.trusted-x509-certificates or client_tls.ca",
         ),
     ];
     let mut problems = Vec::new();

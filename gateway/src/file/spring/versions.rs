@@ -71,7 +71,7 @@ impl Versioning {
         }))
     }
 
-    /// `written` is a version, with a `+` if later ones match too. As in Spring, so does a request that has none.
+    /// `written` is a version, with a `+` if later ones match too. As in Spring, a request that has none does not.
     pub(in crate::file) fn predicate(
         self: Arc<Self>,
         written: &str,
@@ -79,7 +79,7 @@ impl Versioning {
         let (wanted, or_later) = (written.trim_end_matches('+').parse()?, written.ends_with('+'));
         Ok(move |request: &RequestHead<'_>| {
             let matches = |asked: Version| asked == wanted || or_later && asked > wanted;
-            self.asked(request).is_ok_and(|asked| asked.is_none_or(matches))
+            self.asked(request).is_ok_and(|asked| asked.is_some_and(matches))
         })
     }
 
