@@ -123,7 +123,7 @@ async fn a_mistake_in_their_use_names_the_route_and_the_cause() -> Result<()> {
     for (filter, expected) in [
         (
             "ApiKeys=X-Key",
-            "route `shop`: filter `ApiKeys`: there is none of that name; did you mean ApiKey?",
+            "route `shop`: filter `ApiKeys`: there is none of that name (did you mean ApiKey?)",
         ),
         (
             "{name: Count, args: {name: a, by: 2}}",
