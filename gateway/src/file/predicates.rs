@@ -27,7 +27,12 @@ pub(super) fn add_to(mut factories: Factories) -> Factories {
             pattern: Option<String>,
             #[serde(alias = "match_optional_trailing_separator")] match_trailing_slash: Option<bool>,
         });
-        let patterns = each(patterns.into_iter().chain(pattern), |text| Pattern::path(&text))?;
+        let patterns = patterns.iter().chain(&pattern).map(|text| Pattern::path(text));
+        let patterns = patterns.collect::<anyhow::Result<Vec<_>>>()?;
+        // Generators write `Path=,` for a service that has no paths yet, and Spring starts with it.
+        if patterns.is_empty() {
+            given.warnings.push("it has no pattern, so the route matches nothing".to_owned());
+        }
         Ok(Condition::Path { patterns, any_ending: match_trailing_slash != Some(false) })
     });
     factories.predicates.add("Host", |given| {

@@ -317,3 +317,12 @@ spring.cloud.gateway.routes: [{uri: 'no://op', predicates: [Version=1+]}]";
     let gateway = Gateway::start("${dead}", routes).await?;
     gateway.check("GET / => status 404\nGET / | x-version: 2 => status 200").await
 }
+
+#[tokio::test]
+async fn a_path_with_no_pattern_matches_nothing() -> Result<()> {
+    let routes = "spring.cloud.gateway.routes:
+- {uri: 'no://op', predicates: ['Path=, '], filters: [SetStatus=201]}
+- {uri: 'no://op', predicates: ['Path=/a, '], filters: [SetStatus=202]}";
+    let gateway = Gateway::start("${dead}", routes).await?;
+    gateway.check("GET / => status 404\nGET /a => status 202").await
+}

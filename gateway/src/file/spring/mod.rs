@@ -138,8 +138,12 @@ impl Spring {
         let rules: Vec<IndexMap<String, CorsKeys>> =
             under_each(|key| reader.get(key), "globalcors.cors-configurations")?;
         for (pattern, keys) in rules.into_iter().flatten() {
-            let cors = Cors::new(keys).with_context(|| format!("the CORS rule for {pattern}"))?;
-            table.cors.push((Pattern::path(&pattern)?, cors));
+            match Cors::new(keys) {
+                Ok(cors) => table.cors.push((Pattern::path(&pattern)?, cors)),
+                Err(error) => {
+                    reading.problems.add(format!("the CORS rule for {pattern}: {error:#}"), None)
+                }
+            }
         }
         let connect = setting(reader, "httpclient.connect-timeout")?
             .or(setting(reader, "http-client.connect-timeout")?);
