@@ -82,8 +82,12 @@ async fn services_call_each_other_follow_git_and_outlive_the_registry() -> Resul
     let push_and_refresh = async |fleet: &[(&str, String)], greeting: &str| {
         repo.commit_files([("application.yml", format!("greeting: {greeting}"))])?;
         for (name, url) in fleet {
-            text_of(http().post(format!("{url}/actuator/refresh"))).await?;
-            let hello = text_of(http().get(format!("{url}/hello"))).await?;
+            // Hoxton's Tomcat may drop a new connection soon after a reader of its Hystrix stream was killed.
+            let refresh = async || {
+                text_of(http().post(format!("{url}/actuator/refresh"))).await?;
+                text_of(http().get(format!("{url}/hello"))).await
+            };
+            let hello = eventually(&format!("{name} to answer a refresh"), refresh).await?;
             assert_eq!(hello, format!("{greeting} from {name}"));
         }
         anyhow::Ok(())
