@@ -161,7 +161,7 @@ impl ActionForm {
     }
 }
 
-fn describe(DrainProgress { waiting_for, finished }: &DrainProgress) -> String {
+fn describe(DrainProgress { waiting_for, finished, .. }: &DrainProgress) -> String {
     let mut callers = waiting_for[..waiting_for.len().min(NAMED_CALLERS)].join(", ");
     if waiting_for.len() > NAMED_CALLERS {
         callers += &format!(" and {} more", waiting_for.len() - NAMED_CALLERS);

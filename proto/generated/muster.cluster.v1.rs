@@ -1196,6 +1196,398 @@ pub mod peer_server {
         const NAME: &'static str = SERVICE_NAME;
     }
 }
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ShareFrame {
+    #[prost(message, optional, tag = "1")]
+    pub hello: ::core::option::Option<ShareHello>,
+    #[prost(message, repeated, tag = "2")]
+    pub records: ::prost::alloc::vec::Vec<StoredRecord>,
+    #[prost(message, repeated, tag = "3")]
+    pub entries: ::prost::alloc::vec::Vec<super::super::journal::v1::Entry>,
+    #[prost(bool, tag = "4")]
+    pub caught_up: bool,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ShareHello {
+    #[prost(fixed64, tag = "1")]
+    pub node: u64,
+    /// In milliseconds since the Unix epoch.
+    #[prost(uint64, tag = "2")]
+    pub started_at: u64,
+    /// It has somewhere to send alerts.
+    #[prost(bool, tag = "3")]
+    pub alerts: bool,
+    /// A checksum of the journal's entries for each day since the Unix epoch. Only the days that differ are sent.
+    #[prost(btree_map = "uint64, fixed64", tag = "4")]
+    pub days: ::prost::alloc::collections::BTreeMap<u64, u64>,
+}
+/// One record, between nodes or in its kind's file.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct StoredRecord {
+    /// A node passes over a kind that it does not know.
+    #[prost(string, tag = "1")]
+    pub kind: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub key: ::prost::alloc::string::String,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub value: ::prost::bytes::Bytes,
+}
+/// A service that has had an instance. Its key is its name.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ExpectedService {
+    /// The record with the highest wins. It is no lower than the time of the write, in milliseconds since the Unix epoch.
+    #[prost(uint64, tag = "1")]
+    pub revision: u64,
+    /// When its last instance went, in milliseconds since the Unix epoch. 0 while it has one.
+    #[prost(uint64, tag = "2")]
+    pub gone_at: u64,
+    #[prost(bool, tag = "3")]
+    pub lapsed: bool,
+    #[prost(bool, tag = "4")]
+    pub forgotten: bool,
+    /// The versions that its instances were last seen to run.
+    #[prost(string, repeated, tag = "5")]
+    pub versions: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// What one run of one server last raised.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct RaisedProblems {
+    /// As in `ExpectedService`.
+    #[prost(uint64, tag = "1")]
+    pub revision: u64,
+    /// Empty once it has fallen silent.
+    #[prost(string, tag = "2")]
+    pub server: ::prost::alloc::string::String,
+    #[prost(message, repeated, tag = "3")]
+    pub problems: ::prost::alloc::vec::Vec<super::super::journal::v1::Problem>,
+}
+/// A problem's life, and what has been said about it. Its key is the problem's.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct TrackedProblem {
+    /// As in `ExpectedService`.
+    #[prost(uint64, tag = "1")]
+    pub revision: u64,
+    /// Its `ended_at` is when it was last raised, if it no longer is.
+    #[prost(message, optional, tag = "2")]
+    pub problem: ::core::option::Option<super::super::journal::v1::Problem>,
+    /// It has stayed away long enough to be called over.
+    #[prost(bool, tag = "3")]
+    pub closed: bool,
+    /// When it last opened, in milliseconds since the Unix epoch.
+    #[prost(uint64, tag = "4")]
+    pub opened_at: u64,
+    /// What each webhook has accepted, by a hash of its URL.
+    #[prost(btree_map = "fixed64, message", tag = "5")]
+    pub sent: ::prost::alloc::collections::BTreeMap<u64, SentAlert>,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SentAlert {
+    /// The `opened_at` that the alert was about.
+    #[prost(uint64, tag = "1")]
+    pub opened_at: u64,
+    #[prost(enumeration = "super::super::journal::v1::Severity", tag = "2")]
+    pub severity: i32,
+    #[prost(bool, tag = "3")]
+    pub closed: bool,
+}
+/// Generated client implementations.
+pub mod memory_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Between nodes. Needs `peer`.
+    #[derive(Debug, Clone)]
+    pub struct MemoryClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> MemoryClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> MemoryClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            MemoryClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Each side sends `hello`, then all that the other may lack, then `caught_up`, and from then on each change. An empty
+        /// frame shows that the sender is alive.
+        pub async fn share(
+            &mut self,
+            request: impl tonic::IntoStreamingRequest<Message = super::ShareFrame>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::ShareFrame>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = crate::Codec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/muster.cluster.v1.Memory/Share",
+            );
+            let mut req = request.into_streaming_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("muster.cluster.v1.Memory", "Share"));
+            self.inner.streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod memory_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with MemoryServer.
+    #[async_trait]
+    pub trait Memory: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the Share method.
+        type ShareStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::ShareFrame, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Each side sends `hello`, then all that the other may lack, then `caught_up`, and from then on each change. An empty
+        /// frame shows that the sender is alive.
+        async fn share(
+            &self,
+            request: tonic::Request<tonic::Streaming<super::ShareFrame>>,
+        ) -> std::result::Result<tonic::Response<Self::ShareStream>, tonic::Status>;
+    }
+    /// Between nodes. Needs `peer`.
+    #[derive(Debug)]
+    pub struct MemoryServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> MemoryServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for MemoryServer<T>
+    where
+        T: Memory,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/muster.cluster.v1.Memory/Share" => {
+                    #[allow(non_camel_case_types)]
+                    struct ShareSvc<T: Memory>(pub Arc<T>);
+                    impl<T: Memory> tonic::server::StreamingService<super::ShareFrame>
+                    for ShareSvc<T> {
+                        type Response = super::ShareFrame;
+                        type ResponseStream = T::ShareStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<tonic::Streaming<super::ShareFrame>>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as Memory>::share(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ShareSvc(inner);
+                        let codec = crate::Codec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for MemoryServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "muster.cluster.v1.Memory";
+    impl<T> tonic::server::NamedService for MemoryServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
 /// What one node says about one instance.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Claim {

@@ -27,7 +27,7 @@ pub struct Receipt {
     /// The event's `id`.
     #[prost(string, tag = "1")]
     pub id: ::prost::alloc::string::String,
-    /// How many subscribers it was handed to, tails included.
+    /// How many subscribers it was handed to, not counting observers.
     #[prost(uint32, tag = "2")]
     pub subscribers: u32,
     /// The URLs of nodes that did not confirm it. Their subscribers are not counted, and are told of a gap.
@@ -42,6 +42,9 @@ pub struct TailRequest {
     /// Leaves out events for other services and, if it names an instance, for other instances.
     #[prost(message, optional, tag = "2")]
     pub target: ::core::option::Option<Target>,
+    /// An observer, such as a dashboard, acts on no event, so no receipt counts it.
+    #[prost(bool, tag = "3")]
+    pub observer: bool,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Interest {

@@ -262,6 +262,9 @@ pub struct DrainProgress {
     /// This is the last report.
     #[prost(bool, tag = "2")]
     pub finished: bool,
+    /// The drain ended early, because the instance was put back into traffic.
+    #[prost(bool, tag = "3")]
+    pub restored: bool,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct RegisterRequest {
@@ -781,7 +784,8 @@ pub mod registry_client {
             self.inner.unary(req, path, codec).await
         }
         /// Takes an instance out of traffic and reports progress until its callers have let go or time is up. The instance
-        /// keeps running, and stays out until an `Edit` clears its status. Needs `operate`.
+        /// keeps running, and stays out until an `Edit` clears its status. The drain goes on if the caller hangs up, and the
+        /// journal has its outcome. Needs `operate`.
         pub async fn drain(
             &mut self,
             request: impl tonic::IntoRequest<super::DrainRequest>,
@@ -922,7 +926,8 @@ pub mod registry_server {
             + std::marker::Send
             + 'static;
         /// Takes an instance out of traffic and reports progress until its callers have let go or time is up. The instance
-        /// keeps running, and stays out until an `Edit` clears its status. Needs `operate`.
+        /// keeps running, and stays out until an `Edit` clears its status. The drain goes on if the caller hangs up, and the
+        /// journal has its outcome. Needs `operate`.
         async fn drain(
             &self,
             request: tonic::Request<super::DrainRequest>,

@@ -8,6 +8,7 @@ mod codec;
 pub mod events;
 pub mod histogram;
 pub mod hystrix;
+pub mod journal;
 mod service_name;
 
 pub use codec::Codec;
@@ -17,11 +18,14 @@ pub use service_name::ServiceName;
 pub mod cluster {
     pub use self::generated::v1::*;
 
-    // The generated code looks for the registry's messages at `super::super::registry::v1`.
+    // The generated code looks for other packages' messages at paths such as `super::super::registry::v1`.
     mod generated {
         pub(super) mod v1 {
             include!("../generated/muster.cluster.v1.rs");
         }
+    }
+    mod journal {
+        pub(super) use crate::journal as v1;
     }
     mod registry {
         pub(super) use crate::registry as v1;

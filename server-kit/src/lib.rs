@@ -43,12 +43,14 @@
 
 mod access;
 mod body;
+mod certificates;
 mod data_dir;
 mod encoded;
 mod endpoints;
 mod guard;
 mod http_error;
 pub mod instance;
+mod journal;
 pub mod key_store;
 mod process;
 mod replies;
@@ -62,6 +64,7 @@ pub use body::read_body;
 pub use data_dir::default_data_root;
 pub use encoded::{Encoded, GrpcMethods, GrpcReply, Handwritten};
 pub use http_error::HttpError;
+pub use journal::Journal;
 pub use process::{run_main, run_process};
 pub use replies::{Replies, until_stopping};
 pub use running::Running;

@@ -12,9 +12,10 @@ use http::Request;
 use hyper::body::Incoming;
 use maud::Markup;
 use muster_net::{
-    Address, Credentials, Dialer, Listener, Peer, ServerUrl, cores::Cores, is_grpc, local_ip,
-    open_file_limit,
+    Address, Credentials, Dialer, Listener, Peer, ServerUrl, Servers, cores::Cores, is_grpc,
+    local_ip, open_file_limit,
 };
+use muster_proto::journal::ReportRequest;
 use muster_sdk::{
     Muster,
     server::{
@@ -30,9 +31,11 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Caller, Grant, Limits, OwnSettings, Running, ServerSettings, Settings,
     access::{Authenticator, Users},
+    certificates,
     data_dir::{DataDir, default_data_root},
     endpoints::{Endpoints, PUBLIC_PATHS},
     guard::{Guard, is_loopback},
+    journal::{Journal, Reporter},
     running::{Lifecycle, Registration},
     settings::socket_address,
     uploads::Uploads,
@@ -65,6 +68,7 @@ pub struct Server {
     endpoints: Endpoints,
     metrics: Registry,
     registration: Option<Registration>,
+    reporter: Reporter,
     lifecycle: Lifecycle,
 }
 
@@ -129,13 +133,12 @@ impl Server {
             Some(url) => url.clone(),
             None => default_url(address, tls.is_some(), &prefix, &settings).await?,
         };
+        let nodes =
+            settings.registry.iter().map(|node| node.clone().or_credentials(credentials.as_ref()));
+        let reporter = Reporter::new(T::NAME, &url, Servers::new(nodes.clone(), &dialer));
         let registration = if settings.registry.is_empty() {
             None
         } else {
-            let nodes = settings
-                .registry
-                .iter()
-                .map(|node| node.clone().or_credentials(credentials.as_ref()));
             let muster = Muster::builder(settings.name.as_deref().unwrap_or(T::NAME))
                 .registry_urls(nodes.collect())
                 .dialer(dialer.clone())
@@ -169,6 +172,7 @@ impl Server {
             credentials,
             authenticator,
             registration,
+            reporter,
         })
     }
 
@@ -200,6 +204,19 @@ impl Server {
     /// The SDK's handle on the registry, if the server was given one.
     pub fn muster(&self) -> Option<&Muster> {
         self.registration.as_ref().map(|registration| &registration.muster)
+    }
+
+    /// Raises problems and records entries in the registry's journal. Without a registry they go nowhere.
+    pub fn journal(&self) -> Journal {
+        self.reporter.journal.clone()
+    }
+
+    /// Hands what the [journal](Self::journal) is told to `deliver`, for the server that is itself the registry.
+    pub fn report_to<F>(&mut self, deliver: impl Fn(ReportRequest) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<(), tonic::Status>> + Send + 'static,
+    {
+        self.reporter.deliver = Some(Arc::new(move |report| deliver(report).boxed()));
     }
 
     /// Adds an entry to the metadata that the server registers with.
@@ -322,11 +339,26 @@ impl Server {
         })
     }
 
+    fn start_reporting(&mut self) {
+        if self.reporter.deliver.is_none() {
+            return;
+        }
+        let (tls, client_tls) = (&self.settings.tls, &self.settings.client_tls);
+        let chains = [("tls.cert", tls.chain()), ("client_tls.cert", client_tls.chain())];
+        let chains = chains.into_iter().filter_map(|(setting, chain)| Some((setting, chain?)));
+        let (binary, url) = (self.endpoints.binary, self.url.to_string());
+        self.spawn(certificates::watch(chains.collect(), binary, url, self.journal()));
+        self.spawn(self.reporter.clone().keep_reporting());
+        // Before the server's own last work, which for a registry includes passing the entries on.
+        self.lifecycle.stop_hooks.insert(0, self.reporter.clone().send_last_entries().boxed());
+    }
+
     fn launch<F: Future<Output = ()> + Send + 'static>(
         mut self,
         serve: impl FnOnce(Arc<Guard>, Listener, CancellationToken) -> F,
     ) -> anyhow::Result<Running> {
         let (binary, health) = (self.endpoints.binary, self.health().clone());
+        self.start_reporting();
         let labels = [("server", binary), ("version", env!("CARGO_PKG_VERSION"))];
         self.metrics.register("muster_build", "The server and its version", Info::new(labels));
         let request_metrics = RequestMetrics::register(&mut self.metrics);

@@ -239,7 +239,7 @@ impl StreamHandler for Tail {
 
     async fn open(&self, link: Link) -> Opened<proto::Delivery> {
         let target = target(&self.service, &self.instance);
-        let request = TailRequest { types: self.types.clone(), target };
+        let request = TailRequest { types: self.types.clone(), target, observer: false };
         Ok(EventsClient::new(link).tail(request).await?.into_inner().boxed())
     }
 

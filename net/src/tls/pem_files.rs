@@ -50,6 +50,11 @@ impl PemSource {
         Self { convert: Some(Arc::new(move |content| Ok(convert(content)?))), ..self }
     }
 
+    /// The certificates that it holds now.
+    pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+        self.pem(&self.read()?)?.certificates()
+    }
+
     fn read(&self) -> Result<Vec<u8>, TlsError> {
         let content = self.fixed.clone().map_or_else(|| fs::read(&self.path), Ok);
         content.map_err(|cause| TlsError::Read { path: self.path.clone(), cause })

@@ -87,17 +87,17 @@ impl Drain {
             let (waiting_for, now) = (self.waiting_for(), Instant::now());
             if waiting_for.is_empty() {
                 tracing::info!(instance = %self.key, took = ?self.started.elapsed(), "drained");
-                return DrainProgress { waiting_for, finished: true };
+                return DrainProgress { waiting_for, finished: true, restored: false };
             }
             if now >= self.deadline {
                 tracing::warn!(instance = %self.key, ?waiting_for, "a drain ran out of time");
-                return DrainProgress { waiting_for, finished: true };
+                return DrainProgress { waiting_for, finished: true, restored: false };
             }
             let has_changed = waiting_for != self.reported;
             if has_changed && now >= self.next_report {
                 tracing::info!(instance = %self.key, ?waiting_for, "draining");
                 (self.reported, self.next_report) = (waiting_for.clone(), now + REPORT_INTERVAL);
-                return DrainProgress { waiting_for, finished: false };
+                return DrainProgress { waiting_for, finished: false, restored: false };
             }
             tokio::select! {
                 Some((url, mut report)) = self.following.next() => {

@@ -103,8 +103,9 @@ impl events_server::Events for Service {
     }
 
     async fn tail(&self, request: Request<TailRequest>) -> Reply<Deliveries> {
-        let (caller, TailRequest { types, target }) = split(request);
-        let filter = Filter::of_tail(&caller, types, target.unwrap_or_default())?;
+        let (caller, TailRequest { types, target, observer }) = split(request);
+        let mut filter = Filter::of_tail(&caller, types, target.unwrap_or_default())?;
+        filter.is_observer = observer;
         self.deliver(caller, filter, None)
     }
 

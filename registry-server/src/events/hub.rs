@@ -80,7 +80,7 @@ impl Hub {
         Ok(Feed { hub: self.clone(), id, mailbox, heartbeat: Box::pin(sleep(HEARTBEAT_INTERVAL)) })
     }
 
-    /// Returns how many subscribers took the event.
+    /// Returns how many subscribers took the event, not counting observers.
     pub(super) fn deliver(&self, event: &Forwarded) -> u32 {
         let mut handed = 0;
         // The lock is held throughout, so that all of a node's subscribers see one order.
@@ -89,7 +89,7 @@ impl Hub {
                 continue;
             }
             if subscriber.mailbox.push(&event.event) {
-                handed += 1;
+                handed += u32::from(!subscriber.filter.is_observer);
             } else {
                 self.dropped.inc();
             }

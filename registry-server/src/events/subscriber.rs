@@ -23,6 +23,8 @@ pub(super) struct Filter {
     service: Option<String>,
     /// `None` is any instance.
     instances: Option<Vec<String>>,
+    /// It only shows events to people, so a receipt does not count it.
+    pub(super) is_observer: bool,
 }
 
 impl Filter {
@@ -71,7 +73,7 @@ impl Filter {
                 "a subscriber may name at most {MAX_TYPES} types, of at most {MAX_TYPE_BYTES} bytes"
             )));
         }
-        Ok(Self { caller: caller.clone(), types, service, instances })
+        Ok(Self { caller: caller.clone(), types, service, instances, is_observer: false })
     }
 
     /// Fails if it names a service whose events its user may not receive.

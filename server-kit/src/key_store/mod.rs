@@ -8,6 +8,7 @@ mod jks;
 mod pbe;
 pub(crate) mod pem;
 mod pkcs12;
+pub(crate) mod validity;
 
 use std::fmt;
 

@@ -72,6 +72,13 @@ impl TlsSettings {
         authorities(source, &self.client_ca_password)
     }
 
+    /// The certificate chain that the port shows.
+    pub(crate) fn chain(&self) -> Option<PemSource> {
+        let Self { cert, password, key_password, alias, inline, .. } = self.clone();
+        let cert = file(cert.as_deref()).or(inline.cert)?;
+        Some(chain(cert, PemConverter { password, key_password, alias }))
+    }
+
     pub(crate) fn load(&self) -> anyhow::Result<Option<ServerTls>> {
         let Self { cert, key, password, key_password, alias, inline, .. } = self.clone();
         let (cert, key) =
@@ -102,6 +109,12 @@ impl ClientTlsSettings {
         self.load_with(Some(PemSource::fixed("the trusted certificates", all.into())))
     }
 
+    /// The certificate chain that the server shows to others.
+    pub(crate) fn chain(&self) -> Option<PemSource> {
+        let Self { cert, password, key_password, alias, .. } = self.clone();
+        Some(chain(file(cert.as_deref())?, PemConverter { password, key_password, alias }))
+    }
+
     fn load_with(&self, authorities: Option<PemSource>) -> anyhow::Result<ClientTls> {
         let Self { cert, key, password, key_password, alias, .. } = self.clone();
         let (cert, key) = (file(cert.as_deref()), file(key.as_deref()));
@@ -120,6 +133,10 @@ fn authorities(source: Option<PemSource>, password: &Option<Secret>) -> Option<P
     Some(source?.converted(move |content| converter.authorities(content)))
 }
 
+fn chain(cert: PemSource, converter: PemConverter) -> PemSource {
+    cert.converted(move |content| converter.chain(content))
+}
+
 fn identity(
     section: &str,
     cert: Option<PemSource>,
@@ -129,7 +146,7 @@ fn identity(
     let for_key = converter.clone();
     match (cert, key) {
         (Some(cert), Some(key)) => Ok(Some((
-            cert.converted(move |content| converter.chain(content)),
+            chain(cert, converter),
             key.converted(move |content| for_key.private_key(content)),
         ))),
         (None, None) => Ok(None),

@@ -111,7 +111,7 @@ impl Attachment {
                                 tracing::info!(registry = %link.url(), id = self.registration.instance().id, "registered");
                             }
                         }
-                        Some(Response::Drain(proto::DrainProgress { waiting_for, finished })) => {
+                        Some(Response::Drain(proto::DrainProgress { waiting_for, finished, .. })) => {
                             self.registration.report(RegistrationState::Draining { waiting_for, finished });
                         }
                         Some(Response::Nodes(nodes)) => self.servers.learn(link, &nodes.urls, nodes.vouched),
