@@ -51,7 +51,7 @@ pub struct Percentile {
     #[prost(float, tag = "3")]
     pub high: f32,
 }
-/// How long the calls of about the last minute ran.
+/// How long the latest calls ran.
 #[derive(Clone, Copy, PartialEq, ::prost::Message)]
 pub struct Latency {
     #[prost(float, tag = "1")]
@@ -67,6 +67,9 @@ pub struct Latency {
     pub p99_5: ::core::option::Option<Percentile>,
     #[prost(message, optional, tag = "6")]
     pub max: ::core::option::Option<Percentile>,
+    /// The time that this covers: 10 s, or a minute if any instance can give no less, as with Hystrix.
+    #[prost(uint32, tag = "7")]
+    pub window_ms: u32,
 }
 #[derive(Clone, Copy, PartialEq, ::prost::Message)]
 pub struct Figures {
@@ -76,7 +79,7 @@ pub struct Figures {
     /// Calls a second: successes, errors and short-circuited calls, so that an open breaker does not look idle.
     #[prost(double, tag = "2")]
     pub rate: f64,
-    /// Failures, timeouts and rejections, as a percentage of those and the successes.
+    /// Failures, timeouts, rejections and short-circuited calls, as a percentage of those and the successes.
     #[prost(double, tag = "3")]
     pub error_percent: f64,
     /// Absent if no call ran lately.
@@ -89,6 +92,18 @@ pub struct Figures {
     /// The instances that these figures cover.
     #[prost(uint32, tag = "7")]
     pub instances: u32,
+    /// The time that `counts`, `rate` and `error_percent` cover.
+    #[prost(uint32, tag = "8")]
+    pub window_ms: u32,
+    /// Present if no instance has been heard from lately. These are then the last known figures, as of this time.
+    #[prost(message, optional, tag = "9")]
+    pub old_since: ::core::option::Option<::prost_types::Timestamp>,
+    /// Present while so many of the calls fail that it is a problem. One instance's figures never have it.
+    #[prost(message, optional, tag = "10")]
+    pub failing_since: ::core::option::Option<::prost_types::Timestamp>,
+    /// Present while any of the breakers refuses calls. One instance's figures never have it.
+    #[prost(message, optional, tag = "11")]
+    pub open_since: ::core::option::Option<::prost_types::Timestamp>,
 }
 /// An instance that a caller's balancer gives no calls, or hardly any.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -104,6 +119,9 @@ pub struct Skipped {
     /// It is ejected or slow, rather than left out by its status, zone, weight or a subset.
     #[prost(bool, tag = "4")]
     pub unhealthy: bool,
+    /// It is ejected, because its calls failed or it could not be reached.
+    #[prost(bool, tag = "5")]
+    pub ejected: bool,
 }
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]
@@ -156,6 +174,12 @@ pub struct ReportRequest {
     /// Present if it changed.
     #[prost(message, optional, tag = "3")]
     pub skipped: ::core::option::Option<SkippedList>,
+    /// The calls that the instance answered, if that changed. It has no name, callee or state.
+    #[prost(message, optional, tag = "4")]
+    pub served: ::core::option::Option<CommandReport>,
+    /// What each instance of the services in `ReportResponse.attempts_at` was sent since the last request, if anything.
+    #[prost(message, repeated, tag = "5")]
+    pub attempts: ::prost::alloc::vec::Vec<Attempts>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Reporter {
@@ -185,9 +209,39 @@ pub struct CommandReport {
     pub window_ms: u32,
     #[prost(uint64, tag = "6")]
     pub in_flight: u64,
-    /// The calls that ran in the last minute.
+    /// The calls that ran in the last `window_ms` if `interval` is present, and otherwise in the last minute.
     #[prost(message, optional, tag = "7")]
     pub latency: ::core::option::Option<Histogram>,
+    /// The calls since this command's last report. A reporter that sends it reports the command every time, until the window
+    /// is empty. Without it, history and totals are estimated from the window.
+    #[prost(message, optional, tag = "8")]
+    pub interval: ::core::option::Option<Interval>,
+    /// Other commands count the same calls, as a gateway's routes do those of its breakers. Only the state adds to a link.
+    #[prost(bool, tag = "9")]
+    pub counted_elsewhere: bool,
+}
+/// The calls that ended within some time.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Interval {
+    #[prost(uint32, tag = "1")]
+    pub length_ms: u32,
+    #[prost(message, optional, tag = "2")]
+    pub counts: ::core::option::Option<Counts>,
+    #[prost(message, optional, tag = "3")]
+    pub latency: ::core::option::Option<Histogram>,
+}
+/// A caller's attempts at one instance.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Attempts {
+    #[prost(string, tag = "1")]
+    pub service: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub instance_id: ::prost::alloc::string::String,
+    #[prost(uint32, tag = "3")]
+    pub calls: u32,
+    /// Those of `calls` that failed, timed out or found no connection.
+    #[prost(uint32, tag = "4")]
+    pub failures: u32,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Histogram {
@@ -207,8 +261,14 @@ pub struct SkippedList {
     #[prost(message, repeated, tag = "1")]
     pub instances: ::prost::alloc::vec::Vec<Skipped>,
 }
-#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct ReportResponse {}
+/// Sent when it changes.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ReportResponse {
+    /// The services for whose instances `ReportRequest.attempts` is wanted. They are asked for only while someone reads their
+    /// totals, since every caller's count of every instance would outweigh all else.
+    #[prost(string, repeated, tag = "1")]
+    pub attempts_at: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
 /// An empty field selects everything. Services and clusters ignore case.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ViewRequest {
@@ -235,6 +295,16 @@ pub struct ViewRequest {
     pub command_page: ::core::option::Option<CommandPage>,
     #[prost(bool, tag = "9")]
     pub without_edges: bool,
+    /// With `service`, `edges` also has those that lead to it.
+    #[prost(bool, tag = "10")]
+    pub with_callers: bool,
+    /// Fills `View.traffic`.
+    #[prost(bool, tag = "11")]
+    pub with_traffic: bool,
+    /// Also lists the commands, edges and traffic of the last 24 hours that no instance has any more. Their figures have
+    /// `old_since`, and such commands come last in every order but that by name.
+    #[prost(bool, tag = "12")]
+    pub with_old: bool,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct CommandPage {
@@ -274,6 +344,25 @@ pub struct View {
     /// How many commands are on all the pages together.
     #[prost(uint32, tag = "7")]
     pub commands_found: u32,
+    /// In order of service. A service with no figures of any kind is left out.
+    #[prost(message, repeated, tag = "8")]
+    pub traffic: ::prost::alloc::vec::Vec<Traffic>,
+}
+/// All the calls of one service, in all its clusters. Each is absent if nothing tells of such calls.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Traffic {
+    #[prost(string, tag = "1")]
+    pub service: ::prost::alloc::string::String,
+    /// The calls that it answered, by its own count.
+    #[prost(message, optional, tag = "2")]
+    pub served: ::core::option::Option<Figures>,
+    /// The calls that it made. Of their latency only the mean is given.
+    #[prost(message, optional, tag = "3")]
+    pub made: ::core::option::Option<Figures>,
+    /// The sum of the edges that lead to it. It stands in for `served` where a service does not count its own calls. Of its
+    /// latency only the mean is given.
+    #[prost(message, optional, tag = "4")]
+    pub called: ::core::option::Option<Figures>,
 }
 /// Counts a service's instances by their `SourceState`.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -333,6 +422,9 @@ pub struct Edge {
     /// Those of `breakers` that are open, half-open or forced open.
     #[prost(uint32, tag = "6")]
     pub open_breakers: u32,
+    /// If the request names a command or a cluster, only the mean of the latency is given.
+    #[prost(message, optional, tag = "7")]
+    pub figures: ::core::option::Option<Figures>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Instance {
@@ -357,6 +449,9 @@ pub struct Instance {
     /// What its balancers skip, the unhealthy first. If the request named a command, only instances of its callee.
     #[prost(message, repeated, tag = "9")]
     pub skipped: ::prost::alloc::vec::Vec<Skipped>,
+    /// The calls that it answered. Absent if it does not count them.
+    #[prost(message, optional, tag = "10")]
+    pub served: ::core::option::Option<Figures>,
 }
 /// Why an instance's figures are missing or incomplete.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -367,19 +462,29 @@ pub struct Problem {
     #[prost(string, tag = "2")]
     pub message: ::prost::alloc::string::String,
 }
+/// Give one of `command`, `callee` and `side`.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct GetHistoryRequest {
     #[prost(string, tag = "1")]
     pub service: ::prost::alloc::string::String,
-    /// May be empty if the service is in one cluster.
+    /// The cluster of `command`. May be empty if the service is in one cluster.
     #[prost(string, tag = "2")]
     pub cluster: ::prost::alloc::string::String,
     #[prost(string, tag = "3")]
     pub command: ::prost::alloc::string::String,
+    /// Selects the edge from `service` to this one.
+    #[prost(string, tag = "4")]
+    pub callee: ::prost::alloc::string::String,
+    #[prost(enumeration = "Side", tag = "5")]
+    pub side: i32,
+    /// How far back to go. The step is 2 s for up to 10 minutes, which is the default, 30 s for up to 2 hours, and otherwise
+    /// 5 minutes, for up to 24 hours.
+    #[prost(message, optional, tag = "6")]
+    pub span: ::core::option::Option<::prost_types::Duration>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct History {
-    /// The time of the last point.
+    /// When the last point ends.
     #[prost(message, optional, tag = "1")]
     pub end: ::core::option::Option<::prost_types::Timestamp>,
     /// The time between points.
@@ -389,6 +494,8 @@ pub struct History {
     #[prost(message, repeated, tag = "3")]
     pub points: ::prost::alloc::vec::Vec<Point>,
 }
+/// The calls of one step, and of no other. Hystrix gives only rolling windows, so its points lag by those. A latency is 0
+/// if it is not known.
 #[derive(Clone, Copy, PartialEq, ::prost::Message)]
 pub struct Point {
     #[prost(float, tag = "1")]
@@ -404,9 +511,51 @@ pub struct Point {
     /// The instances whose breaker was open, half-open or forced open.
     #[prost(uint32, tag = "6")]
     pub open: u32,
-    /// 0 while no instance had the command.
+    /// 0 while no instance was heard from. Draw such a point as a gap, since nothing is known of it.
     #[prost(uint32, tag = "7")]
     pub instances: u32,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetTotalsRequest {
+    #[prost(string, tag = "1")]
+    pub service: ::prost::alloc::string::String,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Totals {
+    /// In order of id.
+    #[prost(message, repeated, tag = "1")]
+    pub instances: ::prost::alloc::vec::Vec<InstanceTotals>,
+}
+/// The counts begin at no set time, and each aggregator has its own. They only rise for as long as `epoch` stays the same,
+/// also through a restart of the instance. They are up to a second behind, or 2 s for an instance that is polled.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct InstanceTotals {
+    /// Its id in the registry.
+    #[prost(string, tag = "1")]
+    pub instance_id: ::prost::alloc::string::String,
+    /// A random number. Take no difference between totals of two epochs.
+    #[prost(fixed64, tag = "2")]
+    pub epoch: u64,
+    #[prost(enumeration = "SourceState", tag = "3")]
+    pub state: i32,
+    /// The calls that it answered.
+    #[prost(message, optional, tag = "4")]
+    pub served: ::core::option::Option<Total>,
+    /// The calls that it made.
+    #[prost(message, optional, tag = "5")]
+    pub made: ::core::option::Option<Total>,
+    /// Its callers' attempts at it, as far as they are Rust SDK applications or gateways. These are counted only from about
+    /// a second after a `GetTotals` for its service until a minute after the last.
+    #[prost(message, optional, tag = "6")]
+    pub called: ::core::option::Option<Total>,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Total {
+    #[prost(uint64, tag = "1")]
+    pub calls: u64,
+    /// Those of `calls` that count in `Figures.error_percent`.
+    #[prost(uint64, tag = "2")]
+    pub failures: u64,
 }
 /// The highest come first, and ties go by name, service and cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
@@ -465,7 +614,10 @@ pub enum SourceKind {
     Unspecified = 0,
     Sdk = 1,
     Hystrix = 2,
+    /// A Prometheus page that had Resilience4j's breakers when it was first read.
     Resilience4j = 3,
+    /// Any other Prometheus page with Micrometer's timers of HTTP requests.
+    Micrometer = 4,
 }
 impl SourceKind {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -478,6 +630,7 @@ impl SourceKind {
             Self::Sdk => "SOURCE_KIND_SDK",
             Self::Hystrix => "SOURCE_KIND_HYSTRIX",
             Self::Resilience4j => "SOURCE_KIND_RESILIENCE4J",
+            Self::Micrometer => "SOURCE_KIND_MICROMETER",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -487,6 +640,7 @@ impl SourceKind {
             "SOURCE_KIND_SDK" => Some(Self::Sdk),
             "SOURCE_KIND_HYSTRIX" => Some(Self::Hystrix),
             "SOURCE_KIND_RESILIENCE4J" => Some(Self::Resilience4j),
+            "SOURCE_KIND_MICROMETER" => Some(Self::Micrometer),
             _ => None,
         }
     }
@@ -501,7 +655,7 @@ pub enum SourceState {
     Stale = 2,
     /// Not heard from for so long that it has left the totals.
     Silent = 3,
-    /// Registered, but never heard from. Without a `problem`, it has no breakers to show, or is still being tried.
+    /// Registered, but never heard from. Without a `problem`, it has no calls to show, or is still being tried.
     NoMetrics = 4,
 }
 impl SourceState {
@@ -568,6 +722,39 @@ impl ProblemKind {
             "PROBLEM_KIND_MALFORMED" => Some(Self::Malformed),
             "PROBLEM_KIND_OVER_LIMIT" => Some(Self::OverLimit),
             "PROBLEM_KIND_INTERNAL" => Some(Self::Internal),
+            _ => None,
+        }
+    }
+}
+/// The parts of `Traffic`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum Side {
+    Unspecified = 0,
+    Served = 1,
+    Made = 2,
+    Called = 3,
+}
+impl Side {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "SIDE_UNSPECIFIED",
+            Self::Served => "SIDE_SERVED",
+            Self::Made => "SIDE_MADE",
+            Self::Called => "SIDE_CALLED",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "SIDE_UNSPECIFIED" => Some(Self::Unspecified),
+            "SIDE_SERVED" => Some(Self::Served),
+            "SIDE_MADE" => Some(Self::Made),
+            "SIDE_CALLED" => Some(Self::Called),
             _ => None,
         }
     }
@@ -727,7 +914,7 @@ pub mod turbine_client {
                 .insert(GrpcMethod::new("muster.turbine.v1.Turbine", "Watch"));
             self.inner.server_streaming(req, path, codec).await
         }
-        /// One command's last minutes. `NOT_FOUND` if there is no such command.
+        /// The past of one command, link or service. `NOT_FOUND` if it has had no figures in the last 24 hours.
         pub async fn get_history(
             &mut self,
             request: impl tonic::IntoRequest<super::GetHistoryRequest>,
@@ -747,6 +934,28 @@ pub mod turbine_client {
             let mut req = request.into_request();
             req.extensions_mut()
                 .insert(GrpcMethod::new("muster.turbine.v1.Turbine", "GetHistory"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Running counts for each instance of one service, from which a reader takes differences.
+        pub async fn get_totals(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetTotalsRequest>,
+        ) -> std::result::Result<tonic::Response<super::Totals>, tonic::Status> {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = crate::Codec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/muster.turbine.v1.Turbine/GetTotals",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("muster.turbine.v1.Turbine", "GetTotals"));
             self.inner.unary(req, path, codec).await
         }
     }
@@ -794,11 +1003,16 @@ pub mod turbine_server {
             &self,
             request: tonic::Request<super::ViewRequest>,
         ) -> std::result::Result<tonic::Response<Self::WatchStream>, tonic::Status>;
-        /// One command's last minutes. `NOT_FOUND` if there is no such command.
+        /// The past of one command, link or service. `NOT_FOUND` if it has had no figures in the last 24 hours.
         async fn get_history(
             &self,
             request: tonic::Request<super::GetHistoryRequest>,
         ) -> std::result::Result<tonic::Response<super::History>, tonic::Status>;
+        /// Running counts for each instance of one service, from which a reader takes differences.
+        async fn get_totals(
+            &self,
+            request: tonic::Request<super::GetTotalsRequest>,
+        ) -> std::result::Result<tonic::Response<super::Totals>, tonic::Status>;
     }
     #[derive(Debug)]
     pub struct TurbineServer<T> {
@@ -1043,6 +1257,49 @@ pub mod turbine_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = GetHistorySvc(inner);
+                        let codec = crate::Codec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/muster.turbine.v1.Turbine/GetTotals" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetTotalsSvc<T: Turbine>(pub Arc<T>);
+                    impl<T: Turbine> tonic::server::UnaryService<super::GetTotalsRequest>
+                    for GetTotalsSvc<T> {
+                        type Response = super::Totals;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetTotalsRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as Turbine>::get_totals(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetTotalsSvc(inner);
                         let codec = crate::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(

@@ -74,7 +74,7 @@ async fn calls_with_no_breaker_are_not_shown_as_closed_here_or_on_the_dashboard(
     let reporter =
         Reporter { service: "shop".into(), instance_id: "a".into(), process_id: "a".into() };
     let request =
-        ReportRequest { reporter: Some(reporter), commands: vec![command], skipped: None };
+        ReportRequest { reporter: Some(reporter), commands: vec![command], ..Default::default() };
     let requests = stream::repeat(request).then(async |request| {
         tokio::time::sleep(Duration::from_millis(200)).await;
         request

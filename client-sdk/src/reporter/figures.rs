@@ -63,6 +63,7 @@ fn command(stats: &Stats, calls_a_service: bool) -> proto::CommandReport {
         window_ms: saturate(stats.window.as_millis()),
         in_flight: stats.in_flight,
         latency: Some(histogram(&stats.recent_latency)),
+        ..Default::default()
     }
 }
 
@@ -97,6 +98,7 @@ fn skipped(balancers: &[Balancer]) -> Vec<proto::Skipped> {
             instance_id: skipped.instance.id.clone(),
             reason: skipped.reason.to_string(),
             unhealthy: !healthy,
+            ejected: matches!(skipped.reason, Reason::Unreachable { .. } | Reason::Failing { .. }),
         })
         .collect()
 }

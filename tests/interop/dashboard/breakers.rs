@@ -24,7 +24,7 @@ fn command(name: &str, callee: &str, success: u64, failure: u64) -> CommandRepor
         counts: Some(Counts { success, failure, ..Counts::default() }),
         window_ms: 10_000,
         latency: Some(Histogram { micros: vec![10_000], counts: vec![100], sum_micros: 1_000_000 }),
-        in_flight: 0,
+        ..Default::default()
     }
 }
 
@@ -39,10 +39,11 @@ async fn report(turbine: &Server, id: &str) -> Result<watch::Sender<Option<Vec<C
         instance_id: "payments-2".into(),
         reason,
         unhealthy: true,
+        ejected: true,
     };
     let skipped = SkippedList { instances: vec![skipped] };
     let request =
-        ReportRequest { reporter: Some(reporter), skipped: Some(skipped), commands: Vec::new() };
+        ReportRequest { reporter: Some(reporter), skipped: Some(skipped), ..Default::default() };
     let ticks = stream::repeat(()).then(|()| tokio::time::sleep(Duration::from_millis(200)));
     let requests = ticks.filter_map(move |()| {
         let commands = commands.borrow().clone();

@@ -12,7 +12,8 @@ use futures_util::{FutureExt, StreamExt, stream};
 use muster_proto::{
     ServiceName,
     turbine::{
-        GetHistoryRequest, History, ReportRequest, ReportResponse, View, ViewRequest,
+        GetHistoryRequest, GetTotalsRequest, History, ReportRequest, ReportResponse, Totals, View,
+        ViewRequest,
         turbine_server::{SERVICE_NAME, Turbine, TurbineServer},
     },
 };
@@ -121,8 +122,12 @@ impl Turbine for Service {
         Ok(until_stopping(views, &self.stopping))
     }
 
+    async fn get_totals(&self, _: Request<GetTotalsRequest>) -> Reply<Totals> {
+        Err(Status::unimplemented("this aggregator keeps no totals"))
+    }
+
     async fn get_history(&self, request: Request<GetHistoryRequest>) -> Reply<History> {
-        let GetHistoryRequest { service, cluster, command } = request.get_ref();
+        let GetHistoryRequest { service, cluster, command, .. } = request.get_ref();
         let (service, snapshot) = (ServiceName::new(service), self.hub.snapshot());
         Caller::of(&request).require(Grant::Discover, &service)?;
         let clusters = snapshot.services.get(&*service).map_or(&[][..], |clusters| &clusters[..]);

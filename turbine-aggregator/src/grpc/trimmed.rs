@@ -68,6 +68,7 @@ mod tests {
             reporter: Some(Default::default()),
             commands: (0..commands).map(command).collect(),
             skipped: Some(SkippedList { instances: (0..skipped).map(instance).collect() }),
+            ..Default::default()
         }
     }
 

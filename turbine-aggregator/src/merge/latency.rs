@@ -42,6 +42,7 @@ impl MergedLatency {
             p99: self.at(99.0),
             p99_5: self.at(99.5),
             max: self.at(100.0),
+            window_ms: 60_000,
         }
     }
 }

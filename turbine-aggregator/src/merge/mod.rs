@@ -83,6 +83,7 @@ impl Merged {
             in_flight: self.in_flight,
             states: Some(self.states),
             instances: self.readings,
+            ..Default::default()
         }
     }
 }

@@ -62,6 +62,7 @@ impl Selection {
             instances,
             instances_omitted,
             registry_problem: snapshot.registry_problem.clone(),
+            traffic: Vec::new(),
         }
     }
 
@@ -170,6 +171,7 @@ impl Selection {
             figures: (source.is_counted() && !readings.is_empty())
                 .then(|| Figures { instances: 1, ..Merged::of(&readings).figures() }),
             skipped: skipped.cloned().collect(),
+            served: None,
         }
     }
 }

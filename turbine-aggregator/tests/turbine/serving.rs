@@ -48,7 +48,7 @@ async fn instances_come_worst_first_and_a_command_has_a_history() -> Result<()> 
         streams.push(Reporting::open(turbine.client(), ("shop", id), vec![command]).await?);
     }
     let (service, command) = ("shop".to_owned(), "pay".to_owned());
-    let history = GetHistoryRequest { service, command, cluster: String::new() };
+    let history = GetHistoryRequest { service, command, ..Default::default() };
     eventually("a point", async || {
         let points = turbine.client().get_history(history.clone()).await?.into_inner().points;
         ensure!(points.last().is_some_and(|it| (it.rate, it.open, it.instances) == (3.0, 1, 2)));

@@ -81,7 +81,7 @@ impl Fleet {
             let reports = rounds(index).map(move |round| proto::ReportRequest {
                 reporter: reporter.take(),
                 commands: (0..COMMANDS).map(|command| report(command, round)).collect(),
-                skipped: None,
+                ..Default::default()
             });
             let mut client = client(turbine)?;
             tasks.spawn(async move {
@@ -146,5 +146,6 @@ fn report(command: usize, round: u32) -> proto::CommandReport {
             counts: (0..BUCKETS).map(|bucket| 50 + (bucket + round) % 20).collect(),
             sum_micros: 60_000_000,
         }),
+        ..Default::default()
     }
 }

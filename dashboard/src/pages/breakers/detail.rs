@@ -29,6 +29,7 @@ pub(in crate::pages) fn breaker(cx: &Context<'_>) -> Markup {
                 service: command.service.clone(),
                 cluster: command.cluster.clone(),
                 command: command.name.clone(),
+                ..Default::default()
             });
             html! {
                 (sources::source_warnings(view))

@@ -136,6 +136,7 @@ fn kind(kind: SourceKind) -> &'static str {
         SourceKind::Sdk => "SDK",
         SourceKind::Hystrix => "Hystrix",
         SourceKind::Resilience4j => "Resilience4j",
+        SourceKind::Micrometer => "Micrometer",
     }
 }
 

@@ -200,7 +200,11 @@ impl Reporting {
         let reporter =
             Reporter { service: service.into(), instance_id: id.into(), ..Reporter::default() };
         let (requests, outbound) = mpsc::unbounded_channel();
-        _ = requests.send(ReportRequest { reporter: Some(reporter), commands, skipped: None });
+        _ = requests.send(ReportRequest {
+            reporter: Some(reporter),
+            commands,
+            ..Default::default()
+        });
         let responses = client.report(UnboundedReceiverStream::new(outbound)).await?.into_inner();
         Ok(Self { requests, responses })
     }
