@@ -9,6 +9,7 @@ pub mod events;
 pub mod histogram;
 pub mod hystrix;
 pub mod journal;
+pub mod rollout;
 mod service_name;
 
 pub use codec::Codec;
