@@ -13,7 +13,7 @@ use tracing::Instrument;
 use crate::{
     cache::{self, Cache, Weigh},
     environment::{Environment, PropertySource},
-    error::ReadError,
+    error::{Fault, ReadError},
     faults::Faults,
     metrics::Metrics,
     selector::Selector,
@@ -127,6 +127,17 @@ impl Catalog {
     pub(crate) async fn undecrypted(&self, selector: &Selector) -> Result<Environment, ReadError> {
         let request = Request { decrypts: false, ..self.request(selector, Freshness::Latest) };
         self.combine(&self.snapshots(&request, None).await?, false)
+    }
+
+    /// The fault for which an application's read would fail. An operator's question must not list one that nobody reads.
+    pub(crate) async fn read_failure(&self, selector: &Selector) -> Option<Arc<Fault>> {
+        let request = self.request(selector, Freshness::Polled);
+        let request = Request { as_of: Instant::now(), ..request };
+        let snapshots = self.snapshots(&request, self.answers.peek(selector).as_deref()).await;
+        match snapshots.and_then(|snapshots| self.combine(&snapshots, self.decrypts)) {
+            Err(ReadError::Broken(fault)) => Some(fault),
+            _ => None,
+        }
     }
 
     /// Makes polled reads see every change so far.

@@ -61,6 +61,10 @@ impl Faults {
         self.count.set(listed.len() as i64);
     }
 
+    pub(crate) fn of(&self, selector: &Selector) -> Option<Arc<Fault>> {
+        self.by_selector.lock().get(selector).map(|known| Arc::clone(&known.fault))
+    }
+
     pub(crate) fn list(&self) -> Vec<(Selector, KnownFault)> {
         self.by_selector.lock().clone().into_iter().collect()
     }

@@ -41,6 +41,7 @@ mod start;
 mod status;
 mod store;
 mod tree;
+mod unmatched;
 mod view;
 mod watch;
 

@@ -1,14 +1,16 @@
-//! How the repositories are doing, for health, the status page and operators. Nothing here fetches.
+//! How the repositories are doing, for health, the status page and operators. Nothing here waits for a remote.
 
 use std::time::SystemTime;
 
+use futures_util::FutureExt;
 use maud::{Markup, html};
 use muster_proto::config::Repository;
 use muster_server_kit::{Caller, Grant};
 use serde_json::{Value, json};
 
 use crate::{
-    access::Access, catalog::Catalog, faults::KnownFault, selector::Selector, store::Store,
+    access::Access, catalog::Catalog, error::ReadError, faults::KnownFault, selector::Selector,
+    source::Freshness, store::Store,
 };
 
 #[derive(Debug)]
@@ -82,7 +84,18 @@ impl Status {
     }
 }
 
-fn repository(store: &Store) -> Repository {
+/// Starts the fetches that are due, as a watcher would, so that the next status has current heads.
+pub(crate) fn poll_remotes(catalog: &Catalog) {
+    let stores = catalog.open_stores();
+    let mirrors = stores.iter().filter_map(|store| store.mirror());
+    // A misspelt application's repository is looked for only when that application is asked for.
+    for mirror in mirrors.filter(|it| !matches!(it.fetched(), Err(ReadError::NotFound(_)))) {
+        _ = mirror.refresh(Freshness::Polled).now_or_never();
+    }
+}
+
+/// Blocks.
+pub(crate) fn repository(store: &Store) -> Repository {
     let (fetched, error) = store.mirror().map(|mirror| mirror.health()).unwrap_or_default();
     let checkout = store.check_out(None);
     let head = checkout.iter().find_map(|it| Some((it.label.clone(), it.summary(it.commit?)?)));

@@ -206,9 +206,21 @@ pub struct DescribeResponse {
     /// As `Environment.faults`.
     #[prost(message, repeated, tag = "3")]
     pub faults: ::prost::alloc::vec::Vec<Fault>,
+    /// Set when the files load but applications cannot read them, because a value does not decrypt.
+    #[prost(message, optional, tag = "4")]
+    pub read_failure: ::core::option::Option<Fault>,
+    /// The sources that answer for this selector, highest precedence first. Trouble in any other does not concern it.
+    #[prost(message, repeated, tag = "5")]
+    pub repositories: ::prost::alloc::vec::Vec<Repository>,
+    /// The selector's applications that no file or other layer is named after. They get only the shared values.
+    #[prost(string, repeated, tag = "6")]
+    pub unmatched_applications: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Likewise its profiles that nothing is written for. `default` is never among them.
+    #[prost(string, repeated, tag = "7")]
+    pub unmatched_profiles: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
 /// The value that wins for a key, and where it is written. Placeholders are not resolved.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Setting {
     #[prost(string, tag = "1")]
     pub key: ::prost::alloc::string::String,
@@ -225,6 +237,9 @@ pub struct Setting {
     pub file: ::prost::alloc::string::String,
     #[prost(uint32, tag = "6")]
     pub line: u32,
+    /// The definitions of this key that lose to it, in any spelling, highest precedence first. Only `Describe` sets it.
+    #[prost(message, repeated, tag = "7")]
+    pub overrides: ::prost::alloc::vec::Vec<Setting>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct HistoryRequest {
@@ -251,11 +266,12 @@ pub struct Revision {
     /// Against the newest earlier commit that loads.
     #[prost(message, repeated, tag = "2")]
     pub changes: ::prost::alloc::vec::Vec<Change>,
-    /// Set, in place of `changes`, when the commit does not load.
+    /// Set, in place of `changes`, when the commit does not load. Set beside them when it brought the value that makes
+    /// reads fail now.
     #[prost(message, optional, tag = "3")]
     pub fault: ::core::option::Option<Fault>,
 }
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Change {
     #[prost(string, tag = "1")]
     pub key: ::prost::alloc::string::String,
@@ -284,6 +300,12 @@ pub struct DiffResponse {
     /// Sorted by key.
     #[prost(message, repeated, tag = "3")]
     pub changes: ::prost::alloc::vec::Vec<Change>,
+    /// Why either side is older than the head of its branch. The changes then leave out what the head holds.
+    #[prost(message, repeated, tag = "4")]
+    pub faults: ::prost::alloc::vec::Vec<Fault>,
+    /// As `DescribeResponse.read_failure`, for the newer side.
+    #[prost(message, optional, tag = "5")]
+    pub read_failure: ::core::option::Option<Fault>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ListWatchersRequest {
@@ -316,6 +338,9 @@ pub struct Watcher {
     /// The keys of `applied_version` that take effect only when it restarts.
     #[prost(string, repeated, tag = "7")]
     pub restart_keys: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Why it is not sent the newest values of its branch: a file does not load, or a value does not decrypt.
+    #[prost(message, optional, tag = "8")]
+    pub fault: ::core::option::Option<Fault>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Rejection {
@@ -332,7 +357,7 @@ pub struct GetStatusResponse {
     /// Those whose location depends on an application show only to callers who may read that application.
     #[prost(message, repeated, tag = "1")]
     pub repositories: ::prost::alloc::vec::Vec<Repository>,
-    /// Of applications that the caller may read and that have been asked for.
+    /// Of applications that the caller may read and that have been asked for, also before the server's last restart.
     #[prost(message, repeated, tag = "2")]
     pub faults: ::prost::alloc::vec::Vec<ApplicationFault>,
     /// Of services that the caller may read, sorted. None until this server follows changes for them or is asked to
@@ -1006,7 +1031,8 @@ pub mod config_insight_client {
                 );
             self.inner.unary(req, path, codec).await
         }
-        /// Shows the repositories, the current faults and the Spring instances. Never fetches.
+        /// Shows the repositories, the current faults and the Spring instances. It waits for no remote, but has each one
+        /// polled, so a caller that goes on asking sees current heads.
         pub async fn get_status(
             &mut self,
             request: impl tonic::IntoRequest<super::GetStatusRequest>,
@@ -1101,7 +1127,8 @@ pub mod config_insight_server {
             tonic::Response<super::ListWatchersResponse>,
             tonic::Status,
         >;
-        /// Shows the repositories, the current faults and the Spring instances. Never fetches.
+        /// Shows the repositories, the current faults and the Spring instances. It waits for no remote, but has each one
+        /// polled, so a caller that goes on asking sees current heads.
         async fn get_status(
             &self,
             request: tonic::Request<super::GetStatusRequest>,

@@ -5,6 +5,7 @@
 #![allow(missing_docs, clippy::allow_attributes_without_reason, reason = "the code is generated")]
 
 mod codec;
+pub mod config;
 pub mod events;
 pub mod histogram;
 pub mod hystrix;
@@ -14,6 +15,11 @@ mod service_name;
 
 pub use codec::Codec;
 pub use service_name::ServiceName;
+
+/// Who a caller is: `muster.access.v1`.
+pub mod access {
+    include!("../generated/muster.access.v1.rs");
+}
 
 /// The registry's cluster: `muster.cluster.v1`.
 pub mod cluster {
@@ -30,39 +36,6 @@ pub mod cluster {
     }
     mod registry {
         pub(super) use crate::registry as v1;
-    }
-}
-
-/// Configuration: `muster.config.v1`.
-pub mod config {
-    include!("../generated/muster.config.v1.rs");
-
-    /// What a watcher has made of its configuration. The states that most need an operator sort first.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-    pub enum WatcherState {
-        /// It keeps its earlier values.
-        Rejected,
-        /// Some keys take effect only when it restarts.
-        NeedsRestart,
-        /// It has not answered the last version that it was sent.
-        Applying,
-        /// It runs on all of the last version that it was sent.
-        Applied,
-    }
-
-    impl Watcher {
-        /// The first of the states that holds for it.
-        pub fn state(&self) -> WatcherState {
-            if self.rejection.is_some() {
-                WatcherState::Rejected
-            } else if !self.restart_keys.is_empty() {
-                WatcherState::NeedsRestart
-            } else if self.applied_version.as_ref() == Some(&self.offered_version) {
-                WatcherState::Applied
-            } else {
-                WatcherState::Applying
-            }
-        }
     }
 }
 

@@ -29,7 +29,8 @@ use tower::{Layer, Service, service_fn};
 
 use crate::{Caller, HttpError, access::Authenticator, body::TimedBody, uploads::Uploads};
 
-const GRPC_HEALTH: &str = "/grpc.health.v1.Health/";
+/// The gRPC services that answer callers without credentials.
+const PUBLIC_GRPC: [&str; 2] = ["/grpc.health.v1.Health/", "/muster.access.v1.Access/"];
 
 #[derive(Debug)]
 pub(crate) struct Guard {
@@ -111,7 +112,7 @@ impl Guard {
         if let Err(denied) = caller.require_admission() {
             let path = request.uri().path();
             let public = if grpc {
-                path.starts_with(GRPC_HEALTH)
+                PUBLIC_GRPC.iter().any(|service| path.starts_with(service))
             } else {
                 self.public_paths.contains(&path)
             };

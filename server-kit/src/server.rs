@@ -15,6 +15,7 @@ use muster_net::{
     Address, Credentials, Dialer, Listener, Peer, ServerUrl, Servers, cores::Cores, is_grpc,
     local_ip, open_file_limit,
 };
+use muster_proto::access::access_server::AccessServer;
 use muster_proto::journal::ReportRequest;
 use muster_sdk::{
     Muster,
@@ -30,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Caller, Grant, Limits, OwnSettings, Running, ServerSettings, Settings,
-    access::{Authenticator, Users},
+    access::{Authenticator, Users, WhoAmI},
     certificates,
     data_dir::{DataDir, default_data_root},
     endpoints::{Endpoints, PUBLIC_PATHS},
@@ -366,6 +367,7 @@ impl Server {
             metrics_routes(self.metrics).route_layer(axum::middleware::from_fn(guard_metrics)),
         );
         self.routes.add_http(self.endpoints.into_router());
+        self.routes.add_grpc(AccessServer::new(WhoAmI(Users(self.authenticator.clone()))));
         self.routes.add_grpc(health.grpc(self.routes.grpc_names()));
         add_reflection(&mut self.routes)?;
         let advertised = self.url.address();

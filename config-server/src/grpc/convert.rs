@@ -1,8 +1,8 @@
 //! Converts between the core's types and the contract's. An environment is encoded once, however many it is sent to.
 
-use std::convert::Infallible;
+use std::{collections::HashMap, convert::Infallible, ptr};
 
-use muster_properties::{MASK, Property, Typed};
+use muster_properties::{MASK, Property, Typed, canonical_key};
 use muster_proto::config::{self as proto, WatchResponse, watch_response::Response};
 use muster_server_kit::Encoded;
 use prost::Message;
@@ -87,8 +87,28 @@ fn source(source: &PropertySource) -> proto::PropertySource {
     }
 }
 
-/// A value of an environment in which nothing was decrypted.
-pub(super) fn setting(key: &str, winner: Winner<'_>) -> proto::Setting {
+/// The winning values of an environment in which nothing was decrypted, each with the definitions that it overrides.
+pub(super) fn settings(environment: &Environment) -> Vec<proto::Setting> {
+    let mut definitions = HashMap::<_, Vec<_>>::new();
+    for source in &environment.sources {
+        for (key, property) in source.properties.iter() {
+            let definition = (key.as_str(), Winner { source, property });
+            definitions.entry(canonical_key(key)).or_default().push(definition);
+        }
+    }
+    let described = environment.winners().into_iter().map(|(key, winner)| {
+        // Only the highest spelling lists the others, or a file full of spellings would cost their square.
+        let overridden = match definitions[&canonical_key(key)].split_first() {
+            Some(((_, first), rest)) if ptr::eq(first.property, winner.property) => rest,
+            _ => &[],
+        };
+        let overrides = overridden.iter().map(|&(key, loser)| setting(key, loser)).collect();
+        proto::Setting { overrides, ..setting(key, winner) }
+    });
+    described.collect()
+}
+
+fn setting(key: &str, winner: Winner<'_>) -> proto::Setting {
     let text = winner.property.value.written();
     let secret = text.starts_with(MARKER) || winner.source.is_secret(key);
     proto::Setting {
@@ -98,6 +118,7 @@ pub(super) fn setting(key: &str, winner: Winner<'_>) -> proto::Setting {
         source: winner.source.name.clone(),
         file: winner.source.path().to_owned(),
         line: winner.property.position.map_or(0, |position| position.line),
+        overrides: Vec::new(),
     }
 }
 

@@ -19,7 +19,7 @@ use crate::{
     selector::Selector,
     service::Service,
     source::Freshness,
-    status,
+    status, unmatched,
 };
 
 const DEFAULT_REVISIONS: usize = 20;
@@ -37,12 +37,20 @@ impl ConfigInsight for Insight {
         request: Request<proto::DescribeRequest>,
     ) -> Answer<proto::DescribeResponse> {
         let selector = convert::selector(request.get_ref().selector.clone())?;
-        let environment = self.undecrypted(Caller::of(&request), selector).await?;
-        let settings = environment.winners().into_iter().map(|(key, it)| convert::setting(key, it));
+        let (environment, catalog) =
+            (self.undecrypted(Caller::of(&request), &selector).await?, &self.0.catalog);
+        let stores = catalog.stores(&selector, Freshness::Polled).await?;
+        let repositories = catalog.offload(&stores, |stores| {
+            Ok(stores.iter().map(|it| status::repository(it)).collect())
+        });
         Ok(Response::new(proto::DescribeResponse {
             version: environment.version(),
-            settings: settings.collect(),
+            settings: convert::settings(&environment),
             faults: convert::faults(&environment),
+            read_failure: self.read_failure(&selector).await,
+            repositories: repositories.await?,
+            unmatched_applications: unmatched::applications(&selector, &environment),
+            unmatched_profiles: unmatched::profiles(&selector, &environment),
         }))
     }
 
@@ -72,8 +80,17 @@ impl ConfigInsight for Insight {
         });
         let history::History { revisions, next } = history.await?;
         let revisions = revisions.into_iter().map(|it| self.revision(caller, &selector, it));
+        let mut revisions: Vec<_> = revisions.collect::<Result<_, _>>()?;
+        if let Some(failure) = self.read_failure(&selector).await {
+            let brought_it = |revision: &&mut proto::Revision| {
+                revision.commit.as_ref().is_some_and(|commit| commit.id == failure.commit)
+            };
+            if let Some(revision) = revisions.iter_mut().find(brought_it) {
+                revision.fault.get_or_insert(failure);
+            }
+        }
         Ok(Response::new(proto::HistoryResponse {
-            revisions: revisions.collect::<Result<_, _>>()?,
+            revisions,
             next_label: next.map(|commit| commit.to_string()).unwrap_or_default(),
         }))
     }
@@ -81,13 +98,17 @@ impl ConfigInsight for Insight {
     async fn diff(&self, request: Request<proto::DiffRequest>) -> Answer<proto::DiffResponse> {
         let selector = convert::selector(request.get_ref().selector.clone())?;
         let from = self
-            .undecrypted(Caller::of(&request), selector.at(&request.get_ref().from_label)?)
+            .undecrypted(Caller::of(&request), &selector.at(&request.get_ref().from_label)?)
             .await?;
-        let to = self.undecrypted(Caller::of(&request), selector).await?;
+        let to = self.undecrypted(Caller::of(&request), &selector).await?;
+        let mut faults = [convert::faults(&to), convert::faults(&from)].concat();
+        faults.dedup();
         Ok(Response::new(proto::DiffResponse {
             from_version: from.version(),
             to_version: to.version(),
             changes: convert::changes(Some(&from), &to),
+            faults,
+            read_failure: self.read_failure(&selector).await,
         }))
     }
 
@@ -106,6 +127,7 @@ impl ConfigInsight for Insight {
         });
         let watchers = watchers.map(|(selector, watcher)| proto::Watcher {
             selector: Some((&selector).into()),
+            fault: self.0.catalog.faults.of(&selector).map(|fault| fault.as_ref().into()),
             ..watcher
         });
         Ok(Response::new(proto::ListWatchersResponse { watchers: watchers.collect() }))
@@ -121,6 +143,7 @@ impl ConfigInsight for Insight {
         let (spring_instances, registry_error) =
             self.1.as_ref().map(|refresher| refresher.status(visible)).unwrap_or_default();
         let catalog = Arc::clone(&self.0.catalog);
+        status::poll_remotes(&catalog);
         let status =
             self.0.catalog.offload(&[], move |_| Ok(status::Status::of(&catalog, &caller)));
         let status = status.await?;
@@ -167,12 +190,16 @@ impl Insight {
     async fn undecrypted(
         &self,
         caller: &Caller,
-        selector: Selector,
+        selector: &Selector,
     ) -> Result<Environment, Status> {
-        Access::check_selector(caller, &selector)?;
-        let environment = self.0.catalog.undecrypted(&selector).await?;
-        self.0.access.check_environment(caller, &selector, &environment)?;
+        Access::check_selector(caller, selector)?;
+        let environment = self.0.catalog.undecrypted(selector).await?;
+        self.0.access.check_environment(caller, selector, &environment)?;
         Ok(environment)
+    }
+
+    async fn read_failure(&self, selector: &Selector) -> Option<proto::Fault> {
+        self.0.catalog.read_failure(selector).await.map(|fault| fault.as_ref().into())
     }
 
     fn revision(

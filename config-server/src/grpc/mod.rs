@@ -6,9 +6,11 @@ mod watch;
 
 use std::sync::Arc;
 
-use muster_proto::config::{GetRequest, config_insight_server::ConfigInsightServer, config_server};
+use muster_proto::config::{
+    GetRequest, SOURCE_OUTAGE, config_insight_server::ConfigInsightServer, config_server,
+};
 use muster_server_kit::{Caller, Encoded, GrpcMethods, GrpcReply, Handwritten, Server};
-use tonic::{Request, Response, Status, body::Body};
+use tonic::{Request, Response, Status, body::Body, metadata::MetadataValue};
 use tower::service_fn;
 
 use self::insight::Insight;
@@ -62,7 +64,11 @@ impl From<ReadError> for Status {
             ReadError::Invalid(_) => Self::invalid_argument(message),
             ReadError::NotFound(_) => Self::not_found(message),
             ReadError::Broken(_) => Self::failed_precondition(message),
-            ReadError::Unavailable(_) => Self::unavailable(message),
+            ReadError::Unavailable(_) => {
+                let mut status = Self::unavailable(message);
+                status.metadata_mut().insert(SOURCE_OUTAGE, MetadataValue::from_static("true"));
+                status
+            }
         }
     }
 }

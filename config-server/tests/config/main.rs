@@ -16,6 +16,7 @@ mod secret_source;
 mod sources;
 mod spring_file;
 mod support;
+mod truth;
 mod watch;
 mod webhooks;
 mod wildcards;

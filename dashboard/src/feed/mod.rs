@@ -5,6 +5,7 @@ pub(crate) mod cache;
 pub(crate) mod config;
 pub(crate) mod events;
 pub(crate) mod fleet;
+pub(crate) mod identity;
 pub(crate) mod nodes;
 pub(crate) mod turbine;
 

@@ -5,11 +5,16 @@ use std::{cell::RefCell, sync::Arc};
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use maud::{Markup, html};
 use muster_properties::{MASK, is_secret};
+use muster_server_kit::Grant;
 
 use super::{Href, notice, widgets::value};
 use crate::{
-    feed::{Feed, FeedState},
+    feed::{
+        Feed, FeedState,
+        identity::{self, WhoAmI},
+    },
     session::Visitor,
+    upstream::Upstream,
 };
 
 /// One rendering of a page. It notes which feeds the page reads.
@@ -68,6 +73,20 @@ impl<'a> Context<'a> {
     pub(crate) fn try_read<F: Feed>(&self, feed: F) -> Option<Arc<F::Value>> {
         let FeedState { value, error } = self.read(feed);
         value.filter(|_| error.is_none())
+    }
+
+    /// Whether `upstream` gives the visitor `grant` for `name`, where `*` stands for every name. While that is not known
+    /// the answer is yes, since the server checks again.
+    pub(crate) fn may(&self, upstream: Upstream, grant: Grant, name: &str) -> bool {
+        let identity = match upstream {
+            Upstream::Registry => self.try_read(WhoAmI::<{ Upstream::Registry as usize }>),
+            Upstream::Config => self.try_read(WhoAmI::<{ Upstream::Config as usize }>),
+            Upstream::Turbine => self.try_read(WhoAmI::<{ Upstream::Turbine as usize }>),
+        };
+        identity.map(|identity| identity::caller(&identity)).is_none_or(|caller| match name {
+            "*" => caller.may_all(grant),
+            _ => caller.may(grant, name),
+        })
     }
 
     /// Whether the visitor has asked to see the secret called `name`, and may.

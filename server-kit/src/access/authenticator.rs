@@ -198,6 +198,11 @@ impl Users {
         (identity.name != ANONYMOUS).then_some(()).ok_or_else(wrong)
     }
 
+    /// Whether there is anyone to sign in as.
+    pub fn exist(&self) -> bool {
+        !self.0.users.is_empty()
+    }
+
     /// Whether a visitor without credentials is let in.
     pub fn admit_anonymous(&self) -> bool {
         self.0.anonymous.admitted

@@ -68,6 +68,10 @@ impl Caller {
         self.name() == ANONYMOUS
     }
 
+    pub(super) fn grants(&self) -> &Grants {
+        &self.identity.grants
+    }
+
     /// Where the connection came from.
     pub fn address(&self) -> SocketAddr {
         self.address

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use muster_proto::ServiceName;
+use muster_proto::{ServiceName, access as proto};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use wildmatch::WildMatch;
 
@@ -88,6 +88,34 @@ impl Grants {
             Grant::ReadConfig => &self.read_config.0,
             Grant::Publish => &self.publish.0,
             Grant::Operate => &self.operate.0,
+        }
+    }
+}
+
+impl From<&Grants> for proto::Grants {
+    fn from(grants: &Grants) -> Self {
+        let list = |grant| grants.patterns(grant).iter().map(WildMatch::pattern).collect();
+        Self {
+            register: list(Grant::Register),
+            discover: list(Grant::Discover),
+            read_config: list(Grant::ReadConfig),
+            publish: list(Grant::Publish),
+            operate: list(Grant::Operate),
+            peer: grants.peer,
+        }
+    }
+}
+
+impl From<proto::Grants> for Grants {
+    fn from(sent: proto::Grants) -> Self {
+        let parse = |list: Vec<String>| Patterns::parse(&list.join(","));
+        Self {
+            register: parse(sent.register),
+            discover: parse(sent.discover),
+            read_config: parse(sent.read_config),
+            publish: parse(sent.publish),
+            operate: parse(sent.operate),
+            peer: sent.peer,
         }
     }
 }

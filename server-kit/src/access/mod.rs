@@ -5,6 +5,7 @@ mod caller;
 mod grants;
 mod guesses;
 mod user;
+mod who_am_i;
 
 pub(crate) use authenticator::Authenticator;
 pub use authenticator::Users;
@@ -12,3 +13,4 @@ pub use caller::{Caller, Denied};
 pub use grants::{Grant, Grants};
 pub use guesses::{Guesses, TooManyGuesses};
 pub use user::User;
+pub(crate) use who_am_i::WhoAmI;

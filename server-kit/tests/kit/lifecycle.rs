@@ -117,6 +117,6 @@ async fn reflection_lists_what_is_served() -> Result<()> {
         panic!("no list")
     };
     let names: Vec<_> = list.service.into_iter().map(|service| service.name).collect();
-    assert_eq!(names, ["grpc.health.v1.Health", "muster.test.v1.Echo"]);
+    assert_eq!(names, ["grpc.health.v1.Health", "muster.access.v1.Access", "muster.test.v1.Echo"]);
     Ok(())
 }

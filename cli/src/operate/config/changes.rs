@@ -6,7 +6,7 @@ use muster_proto::config::{self as proto, DiffRequest, HistoryRequest};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{ApplicationArgs, Fault, Label, Setting, insight, short};
+use super::{ApplicationArgs, Fault, Label, Setting, insight, note_read_failure, short};
 use crate::operate::{
     failure::{Exit, Outcome},
     output::{Screen, note, or_blank, time},
@@ -62,6 +62,10 @@ impl Diff {
         let request = DiffRequest { selector: subject.at(to.as_deref()), from_label: from };
         let server = subject.server.open()?;
         let diff = server.call(async |link| insight(link).diff(request.clone()).await).await?;
+        for fault in diff.faults.into_iter().map(Fault::from) {
+            note(format!("The newest commits are left out, because of {fault}"));
+        }
+        note_read_failure(diff.read_failure);
         let changes = read(diff.changes, subject.reveal);
         let json = json!({ "from": diff.from_version, "to": diff.to_version, "changes": changes });
         subject.output.show(&json, |screen| print(screen, "", &changes))?;

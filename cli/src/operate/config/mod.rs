@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use super::{
     failure::Outcome,
-    output::Output,
+    output::{Output, note},
     remote::{ConfigFlags, MAX_ANSWER},
 };
 
@@ -107,7 +107,7 @@ struct Setting {
 impl Setting {
     /// From a value whose text is in clear, even if it is encrypted in its file.
     fn decrypted(sent: proto::Setting, reveal: bool) -> Self {
-        let proto::Setting { key, text, secret: encrypted, source, file, line } = sent;
+        let proto::Setting { key, text, secret: encrypted, source, file, line, .. } = sent;
         let place = Place::new(if file.is_empty() { source } else { file }, line);
         let secret = encrypted || is_secret(&key, &text);
         Self { key, value: (reveal || !secret).then_some(text), secret, place }
@@ -174,4 +174,10 @@ impl fmt::Display for Fault {
 /// Shortens one commit id, or several with commas between them.
 pub(super) fn short(version: &str) -> String {
     version.split(',').map(|id| id.get(..10).unwrap_or(id)).collect::<Vec<_>>().join(",")
+}
+
+fn note_read_failure(failure: Option<proto::Fault>) {
+    if let Some(fault) = failure.map(Fault::from) {
+        note(format!("Applications cannot read these values, because of {fault}"));
+    }
 }

@@ -63,6 +63,7 @@ impl From<Watcher> for WatchingInstance {
         Self {
             state: match watcher.state() {
                 WatcherState::Rejected => "REJECTED",
+                WatcherState::HeldBack => "HELD_BACK",
                 WatcherState::NeedsRestart => "NEEDS_RESTART",
                 WatcherState::Applying => "APPLYING",
                 WatcherState::Applied => "APPLIED",

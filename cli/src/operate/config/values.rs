@@ -13,7 +13,7 @@ use muster_proto::config::{
 use serde::Serialize;
 use serde_json::json;
 
-use super::{ApplicationArgs, Fault, Label, Setting, insight, short};
+use super::{ApplicationArgs, Fault, Label, Setting, insight, note_read_failure, short};
 use crate::operate::{
     failure::{Exit, Failure, Outcome},
     output::{note, visible},
@@ -150,11 +150,17 @@ impl Reader {
                 short(&described.version)
             ));
         }
-        // The server accepts any name, so this is the only sign of a misspelt one.
-        for name in self.selector.iter().flat_map(|selector| selector.application.split(',')) {
-            if !described.settings.iter().any(|setting| setting.source.contains(name.trim())) {
-                note(format!("No value comes from a file of `{name}`'s own."));
-            }
+        note_read_failure(described.read_failure.clone());
+        for repository in described.repositories.iter().filter(|it| !it.error.is_empty()) {
+            let (location, error) = (&repository.location, &repository.error);
+            note(format!("These values may be old, since {location} cannot be fetched: {error}"));
+        }
+        // The server accepts any name, so these are the only signs of a misspelt one.
+        for name in &described.unmatched_applications {
+            note(format!("No value comes from a file of `{name}`'s own."));
+        }
+        for name in &described.unmatched_profiles {
+            note(format!("No value is written for the profile `{name}`."));
         }
         Ok(described)
     }
@@ -203,6 +209,7 @@ impl Reader {
                     source: source.name.clone(),
                     file: source.file.clone(),
                     line: property.line,
+                    overrides: Vec::new(),
                 };
                 definitions
                     .push(Definition { wins, setting: Setting::decrypted(sent, self.reveal) });

@@ -92,6 +92,7 @@ fn row(watcher: &Watcher, subject: &str, href: Option<Href>) -> Markup {
             th scope="row" { @match href { Some(href) => a href=(href) { (subject) }, None => (subject), } }
             td { (match watcher.state() {
                 WatcherState::Rejected => badge(Tone::Bad, "Rejected"),
+                WatcherState::HeldBack => badge(Tone::Bad, "Held back"),
                 WatcherState::NeedsRestart => badge(Tone::Warn, "Needs a restart"),
                 WatcherState::Applying => badge(Tone::Info, "Applying"),
                 WatcherState::Applied => badge(Tone::Good, "Applied"),

@@ -162,6 +162,7 @@ fn applications(cx: &Context<'_>, status: &GetStatusResponse) -> Markup {
         summary.watchers += 1;
         match watcher.state() {
             WatcherState::Rejected => summary.rejected += 1,
+            WatcherState::HeldBack => summary.broken = true,
             WatcherState::NeedsRestart => summary.need_restart += 1,
             WatcherState::Applying => {}
             WatcherState::Applied => summary.applied += 1,
