@@ -16,7 +16,6 @@
 //! repositories and folders, are in `store`.
 
 mod access;
-mod announcer;
 mod bootstrap;
 mod cache;
 mod catalog;
@@ -32,7 +31,9 @@ mod history;
 mod http;
 mod loader;
 mod metrics;
+mod monitor;
 mod refresh;
+mod saved;
 mod selector;
 mod service;
 mod settings;

@@ -7,9 +7,8 @@ use muster_server_kit::{Caller, Denied};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    access::Access, announcer::Announcer, catalog::Catalog, environment::Environment,
-    error::ReadError, refresh::Readers, selector::Selector, settings::HttpSettings,
-    watch::Watchers,
+    access::Access, catalog::Catalog, environment::Environment, error::ReadError, monitor::Monitor,
+    refresh::Readers, selector::Selector, settings::HttpSettings, watch::Watchers,
 };
 
 pub(crate) struct Service {
@@ -18,8 +17,7 @@ pub(crate) struct Service {
     pub(crate) watchers: Arc<Watchers>,
     /// Present when Spring applications are refreshed.
     pub(crate) readers: Option<Arc<Readers>>,
-    /// Present when there is a registry.
-    pub(crate) announcer: Option<Arc<Announcer>>,
+    pub(crate) monitor: Arc<Monitor>,
     pub(crate) http: HttpSettings,
     pub(crate) decrypts_files: bool,
     pub(crate) webhook_secret: Option<Secret>,
@@ -41,8 +39,6 @@ impl Service {
     }
 
     pub(crate) fn note_read(&self, selector: &Selector, environment: &Environment) {
-        if let Some(announcer) = &self.announcer {
-            announcer.note(selector, environment);
-        }
+        self.monitor.note(selector, environment);
     }
 }

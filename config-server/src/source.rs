@@ -26,7 +26,7 @@
 use std::{
     any::Any,
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 pub use muster_properties::Value;
@@ -75,6 +75,24 @@ pub trait Source: Send + Sync + 'static {
     fn readiness(&self) -> Result<(), ReadError> {
         Ok(())
     }
+
+    /// How each store behind it is doing, for health, the dashboard and alerts. It must not block.
+    fn status(&self) -> Vec<SourceStatus> {
+        Vec::new()
+    }
+}
+
+/// How one store is doing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SourceStatus {
+    /// Where it is, without credentials.
+    pub location: String,
+    /// When it last answered.
+    pub answered: Option<SystemTime>,
+    /// What has gone wrong since. It must quote no secret.
+    pub trouble: Option<String>,
+    /// The store refuses the server's login, so reads fail. Any other trouble is an outage, and last answers are served.
+    pub is_refusal: bool,
 }
 
 /// What a source is asked for.

@@ -3,14 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use muster_sdk::Muster;
 use muster_server_kit::{Caller, Running, Server};
 
 use crate::{
     access::Access,
-    announcer::Announcer,
     catalog::Catalog,
     git, grpc, http,
+    monitor::Monitor,
     refresh::Refresher,
     service::Service,
     settings::Settings,
@@ -45,19 +44,16 @@ pub async fn start_with(
     server.spawn(watch::drive(Arc::clone(&catalog), own.poll_interval));
     server.on_stop(catalog.context.mirrors.clone().stopped());
     let refresher = Refresher::start(&mut server, &settings, &catalog).context("refresh")?;
-    let announcer = server.muster().map(Muster::events).map(|events| {
-        let (announcer, task) = Announcer::new(Arc::clone(&catalog), events);
-        server.spawn(task);
-        announcer
-    });
+    let watchers = Arc::new(Watchers::new(catalog.metrics.clone()));
+    let monitor = Monitor::start(&mut server, &settings, &catalog, &watchers, refresher.as_ref())?;
     report_status(&mut server, &catalog);
 
     let service = Arc::new(Service {
-        watchers: Arc::new(Watchers::new(catalog.metrics.clone())),
+        watchers,
         catalog,
         access: Access::new(&settings.server.users),
         readers: refresher.as_ref().and_then(|refresher| refresher.readers.clone()),
-        announcer,
+        monitor,
         http: own.http.clone(),
         decrypts_files: own.encrypt.decrypt_files,
         webhook_secret: own.webhook_secret.clone().filter(|secret| !secret.expose().is_empty()),

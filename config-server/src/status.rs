@@ -30,7 +30,11 @@ impl Status {
         });
         let mut faults = catalog.faults.list();
         faults.retain(|(selector, _)| Access::check_selector(caller, selector).is_ok());
-        Self { repositories: visible.map(|store| repository(&store)).collect(), faults }
+        let mut repositories = Vec::from_iter(visible.map(|store| repository(&store)));
+        if caller.require_any(Grant::ReadConfig).is_ok() {
+            repositories.extend(other_sources(catalog));
+        }
+        Self { repositories, faults }
     }
 
     pub(crate) fn health_details(&self) -> Value {
@@ -92,6 +96,18 @@ pub(crate) fn poll_remotes(catalog: &Catalog) {
     for mirror in mirrors.filter(|it| !matches!(it.fetched(), Err(ReadError::NotFound(_)))) {
         _ = mirror.refresh(Freshness::Polled).now_or_never();
     }
+}
+
+/// The sources that are neither repositories nor folders. Each of them answers for every application.
+pub(crate) fn other_sources(catalog: &Catalog) -> Vec<Repository> {
+    let stores = catalog.sources.iter().flat_map(|source| source.status());
+    let described = stores.map(|store| Repository {
+        location: store.location,
+        fetched: store.answered.map(Into::into),
+        error: store.trouble.unwrap_or_default(),
+        ..Repository::default()
+    });
+    described.collect()
 }
 
 /// Blocks.

@@ -48,7 +48,7 @@ impl ConfigInsight for Insight {
             settings: convert::settings(&environment),
             faults: convert::faults(&environment),
             read_failure: self.read_failure(&selector).await,
-            repositories: repositories.await?,
+            repositories: [repositories.await?, status::other_sources(catalog)].concat(),
             unmatched_applications: unmatched::applications(&selector, &environment),
             unmatched_profiles: unmatched::profiles(&selector, &environment),
         }))
@@ -144,6 +144,7 @@ impl ConfigInsight for Insight {
             self.1.as_ref().map(|refresher| refresher.status(visible)).unwrap_or_default();
         let catalog = Arc::clone(&self.0.catalog);
         status::poll_remotes(&catalog);
+        self.0.monitor.attend();
         let status =
             self.0.catalog.offload(&[], move |_| Ok(status::Status::of(&catalog, &caller)));
         let status = status.await?;

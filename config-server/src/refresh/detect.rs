@@ -6,8 +6,8 @@ use muster_proto::ServiceName;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use super::{Readers, Refresher, fingerprints::Fingerprints, fleet::SavedFleet, saved::SavedFile};
-use crate::{catalog::Catalog, selector::Selector, watch::read_settled};
+use super::{Readers, Refresher, fingerprints::Fingerprints, fleet::SavedFleet};
+use crate::{catalog::Catalog, saved::SavedFile, selector::Selector, watch::read_settled};
 
 /// How soon an application that registers, or first reads, is followed.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(1);

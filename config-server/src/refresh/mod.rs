@@ -10,7 +10,6 @@ mod fingerprints;
 mod fleet;
 mod instance;
 mod readers;
-mod saved;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 

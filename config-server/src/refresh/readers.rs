@@ -11,8 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::saved::SavedFile;
-use crate::{environment::Environment, selector::Selector};
+use crate::{environment::Environment, saved::SavedFile, selector::Selector};
 
 const MAX_SELECTORS: usize = 10_000;
 /// An application reads its configuration before it registers, and may take this long in between.

@@ -48,6 +48,13 @@ impl Watchers {
         Some(WatcherEntry { watchers: Arc::clone(self), id })
     }
 
+    pub(crate) fn rejections(&self) -> Vec<(Selector, Rejection)> {
+        let entries = self.entries.lock();
+        let rejections =
+            entries.values().filter_map(|(selector, it)| Some((selector, it.rejection.clone()?)));
+        rejections.map(|(selector, rejection)| (selector.clone(), rejection)).collect()
+    }
+
     pub(crate) fn list(&self) -> Vec<(Selector, Watcher)> {
         self.entries.lock().values().cloned().collect()
     }

@@ -63,7 +63,9 @@ async fn history_lists_the_commits_that_mattered_whatever_the_page_size() -> Res
     ] {
         commits.push(repo.commit_files([(file, content)])?);
     }
-    let config = Config::of(&repo.uri()).await?;
+    let config =
+        Config::start(json!({ "git": { "uri": repo.uri() }, "encrypt": { "key": "muster" } }))
+            .await?;
     let mut insight = config.insight()?;
     for limit in [0, 1, 2, 3] {
         let (mut seen, mut label) = (Vec::new(), "main".to_owned());

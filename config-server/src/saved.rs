@@ -3,26 +3,31 @@
 use std::{
     fs,
     io::{self, Write},
+    mem,
     path::{Path, PathBuf},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 
 #[derive(Debug)]
-pub(super) struct SavedFile {
+pub(crate) struct SavedFile {
     path: PathBuf,
-    /// The last write failed, and that has been logged.
-    failing: AtomicBool,
+    /// Why the last write failed, which has been logged.
+    failure: Mutex<Option<String>>,
 }
 
 impl SavedFile {
-    pub(super) fn new(path: PathBuf) -> Self {
-        Self { path, failing: AtomicBool::new(false) }
+    pub(crate) fn new(path: PathBuf) -> Self {
+        Self { path, failure: Mutex::default() }
+    }
+
+    pub(crate) fn failure(&self) -> Option<String> {
+        self.failure.lock().clone()
     }
 
     /// What it holds can be learnt again, so a file that is missing or damaged counts as empty.
-    pub(super) fn read<T: DeserializeOwned + Default>(&self) -> T {
+    pub(crate) fn read<T: DeserializeOwned + Default>(&self) -> T {
         let read = fs::read(&self.path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
         read.unwrap_or_else(|error| {
             if error.kind() != io::ErrorKind::NotFound {
@@ -33,12 +38,16 @@ impl SavedFile {
     }
 
     /// Replaces the file in one step, and says whether that worked.
-    pub(super) async fn write(&self, value: impl Serialize + Send + 'static) -> bool {
+    pub(crate) async fn write(&self, value: impl Serialize + Send + 'static) -> bool {
         let path = self.path.clone();
         let written = tokio::task::spawn_blocking(move || replace(&path, &value)).await;
         let written = written.unwrap_or_else(|error| Err(error.into()));
-        if let (false, Err(error)) = (self.failing.swap(written.is_err(), Relaxed), &written) {
-            tracing::warn!(%error, "cannot write {}", self.path.display());
+        let failure =
+            written.as_ref().err().map(|it| format!("cannot write {}: {it}", self.path.display()));
+        if let (None, Some(failure)) =
+            (mem::replace(&mut *self.failure.lock(), failure.clone()), failure)
+        {
+            tracing::warn!("{failure}");
         }
         written.is_ok()
     }
