@@ -159,7 +159,7 @@ impl Args {
             overrides.set("allow_anonymous", true);
         }
         let mut settings = Settings::from_overrides(overrides)?;
-        settings.server.files.extend(self.settings.clone());
+        settings.server.read_from(self.settings.as_deref());
         Ok(settings)
     }
 

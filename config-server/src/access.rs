@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use muster_properties::Format;
-use muster_server_kit::{Caller, Denied, Grant::ReadConfig, User};
+use muster_server_kit::{Caller, Denied, Grant::ReadConfig, Users};
 
 use crate::{
     environment::{Environment, SourceFile},
@@ -16,15 +16,12 @@ use crate::{
 
 #[derive(Debug)]
 pub(crate) struct Access {
-    /// The users who may read only some applications.
-    limited: Vec<Caller>,
+    users: Users,
 }
 
 impl Access {
-    pub(crate) fn new(users: &[User]) -> Self {
-        let users = users.iter().filter(|user| !user.admin);
-        let callers = users.map(|user| Caller::with_grants(&user.name, user.grants.clone()));
-        Self { limited: callers.filter(|caller| !caller.may_all(ReadConfig)).collect() }
+    pub(crate) fn new(users: Users) -> Self {
+        Self { users }
     }
 
     /// Comes before anything is read or fetched.
@@ -42,13 +39,17 @@ impl Access {
         selector: &Selector,
         environment: &Environment,
     ) -> Result<(), Denied> {
-        // Grants never change, and a file's check may go through every user's.
-        if caller.may_all(ReadConfig) || environment.authorized.read().contains(caller.name()) {
+        if caller.may_all(ReadConfig) {
+            return Ok(());
+        }
+        // A file's check may go through every user's grants, so its outcome holds until any of those change.
+        let key = (caller.grants_digest(), self.users.holders().1);
+        if environment.authorized.read().contains(&key) {
             return Ok(());
         }
         let mut files = environment.sources.iter().filter_map(|source| source.file.as_ref());
         files.try_for_each(|file| self.check_file(caller, selector, file, &[]))?;
-        environment.authorized.write().insert(caller.name().to_owned());
+        environment.authorized.write().insert(key);
         Ok(())
     }
 
@@ -124,11 +125,14 @@ impl Access {
             return Ok(());
         }
         let own = shortest_first().rfind(|name| caller.may(ReadConfig, name));
+        let (holders, _) = self.users.holders();
         let is_anothers = |name: &&str| {
             let claims = |user: &Caller| {
-                user.may(ReadConfig, name) && own.is_none_or(|own| !user.may(ReadConfig, own))
+                !user.may_all(ReadConfig)
+                    && user.may(ReadConfig, name)
+                    && own.is_none_or(|own| !user.may(ReadConfig, own))
             };
-            own.is_none_or(|own| name.len() > own.len()) && self.limited.iter().any(claims)
+            own.is_none_or(|own| name.len() > own.len()) && holders.iter().any(claims)
         };
         match shortest_first().find(is_anothers) {
             Some(name) => caller.require(ReadConfig, name),

@@ -170,8 +170,8 @@ pub(crate) struct Environment {
     pub(crate) sources: Vec<PropertySource>,
     /// For each source in order, for each label in the request's order.
     pub(crate) origins: Vec<Vec<Origin>>,
-    /// The users whose grants have been found to cover every source.
-    pub(crate) authorized: RwLock<HashSet<String>>,
+    /// The grants that have been found to cover every source, each with the generation of the server's users.
+    pub(crate) authorized: RwLock<HashSet<([u8; 32], u64)>>,
     digest: OnceLock<[u8; 32]>,
     encodings: RwLock<Vec<(Encoding, Bytes)>>,
 }

@@ -51,7 +51,7 @@ pub async fn start_with(
     let service = Arc::new(Service {
         watchers,
         catalog,
-        access: Access::new(&settings.server.users),
+        access: Access::new(server.users()),
         readers: refresher.as_ref().and_then(|refresher| refresher.readers.clone()),
         monitor,
         http: own.http.clone(),

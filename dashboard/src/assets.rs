@@ -14,7 +14,7 @@ const CSS: &str = "text/css; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// Each asset's path, media type and content.
-const ASSETS: [(&str, &str, &str); 9] = [
+const ASSETS: [(&str, &str, &str); 10] = [
     ("/base.css", CSS, include_str!("../assets/base.css")),
     ("/parts.css", CSS, include_str!("../assets/parts.css")),
     ("/figures.css", CSS, include_str!("../assets/figures.css")),
@@ -23,6 +23,7 @@ const ASSETS: [(&str, &str, &str); 9] = [
     ("/live.js", SCRIPT, include_str!("../assets/live.js")),
     ("/actions.js", SCRIPT, include_str!("../assets/actions.js")),
     ("/keys.js", SCRIPT, include_str!("../assets/keys.js")),
+    ("/session.js", SCRIPT, include_str!("../assets/session.js")),
     ("/icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),
 ];
 

@@ -20,7 +20,7 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Router,
     extract::DefaultBodyLimit,
-    middleware::map_response,
+    middleware::{from_fn_with_state, map_response},
     response::Response,
     routing::{MethodRouter, get},
 };
@@ -30,7 +30,7 @@ pub use settings::{DashboardSettings, Flags, Settings};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::{session::Sessions, upstream::Upstreams};
+use crate::{session::Sessions, sign_in::Provider, upstream::Upstreams};
 
 const MAX_LIVE_PAGES: usize = 1024;
 const MAX_FORM_BYTES: usize = 16 * 1024;
@@ -46,6 +46,7 @@ struct App {
     upstreams: Arc<Upstreams>,
     sessions: Sessions,
     users: Users,
+    provider: Option<Provider>,
     guesses: Guesses,
     live_pages: Arc<Semaphore>,
     stopping: CancellationToken,
@@ -59,7 +60,8 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
     server.listing_is_optional();
     let (upstreams, users) = (Arc::new(Upstreams::new(&settings, &server)?), server.own_pages());
     let app = Arc::new(App {
-        sessions: Sessions::new(&settings, &server, &upstreams, users.admit_anonymous()),
+        sessions: Sessions::new(&settings, &server, &upstreams),
+        provider: Provider::new(&settings, &server)?,
         upstreams,
         users,
         guesses: Guesses::per_second(GUESSES_PER_SECOND),
@@ -77,8 +79,13 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         }
     };
     let pages = pages::ALL.iter().map(|page| (page.path, serve::page(page)));
-    let routes = pages.chain(sign_in::routes()).chain(actions::routes()).chain(assets::routes());
-    let mut router = Router::new().route("/", home);
+    // Assets are left out, since a reply that caches may keep must never carry a session's cookies.
+    let resume = from_fn_with_state(app.clone(), sign_in::resume);
+    let routes =
+        [("/", home), sign_in::renewal()].into_iter().chain(pages).chain(actions::routes());
+    let routes = routes.map(|(path, handler)| (path, handler.layer(resume.clone())));
+    let routes = routes.chain(sign_in::routes()).chain(assets::routes());
+    let mut router = Router::new();
     for (path, handler) in routes {
         // Handlers look for a session themselves, and the other servers check its grants.
         server.public(path);
@@ -88,6 +95,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
         .layer(map_response(add_security_headers));
     server.http(router.with_state(app.clone()));
+    server.spawn(sign_in::keep_checking(app.clone()));
     server.spawn(async move {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;

@@ -40,10 +40,10 @@ pub(crate) fn page(page: &'static Page) -> MethodRouter<Arc<App>> {
             return live(LivePage { app, page, here, headers, hasher, shown: None, next: None });
         }
         let Some(visitor) = app.sessions.visitor(&headers) else {
-            return sign_in::form(&here.to_string(), None).into_response();
+            return sign_in::form(&app, &here.to_string()).into_response();
         };
         let (content, _) = render(page, &here, &visitor, FIRST_ANSWER_TIMEOUT).await;
-        Html(shell(page, &here, visitor.name.as_deref(), &content).into_string()).into_response()
+        Html(shell(page, &here, &visitor, &content).into_string()).into_response()
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use muster_net::ServerUrl;
+use muster_net::{Secret, ServerUrl};
 use muster_server_kit::OwnSettings;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,8 @@ pub struct DashboardSettings {
     /// How long a sign-in lasts.
     #[serde(with = "humantime_serde")]
     pub session_lifetime: Duration,
+    /// Seal the cookies of sign-ins through the provider. Dashboards with the same keys share those sign-ins.
+    pub session_keys: Vec<Secret>,
 }
 
 impl Default for DashboardSettings {
@@ -28,6 +30,7 @@ impl Default for DashboardSettings {
             config_server: Vec::new(),
             turbine: Vec::new(),
             session_lifetime: Duration::from_secs(12 * 3600),
+            session_keys: Vec::new(),
         }
     }
 }

@@ -134,7 +134,7 @@ impl Upstreams {
 /// One user's connections. Credentials in the servers' URLs are left out, so that no visitor borrows them.
 pub(crate) struct Links {
     upstreams: Arc<Upstreams>,
-    pub(crate) credentials: Option<Credentials>,
+    credentials: Mutex<Option<Credentials>>,
     known: [Mutex<HashMap<Address, CachedLink>>; 3],
 }
 
@@ -146,7 +146,16 @@ struct CachedLink {
 
 impl Links {
     pub(crate) fn new(upstreams: Arc<Upstreams>, credentials: Option<Credentials>) -> Self {
-        Self { upstreams, credentials, known: Default::default() }
+        Self { upstreams, credentials: credentials.into(), known: Default::default() }
+    }
+
+    pub(crate) fn credentials(&self) -> Option<Credentials> {
+        self.credentials.lock().clone()
+    }
+
+    /// Has further calls show a provider's newer token, and returns the one that it replaces.
+    pub(crate) fn renew(&self, token: Credentials) -> Option<Credentials> {
+        self.credentials.lock().replace(token)
     }
 
     /// Runs `call` on one server after another, until one is not down.
@@ -176,13 +185,15 @@ impl Links {
 
     /// The servers of a kind, with those that failed most recently at the end.
     async fn candidates(&self, upstream: Upstream) -> Result<Vec<CachedLink>, UpstreamError> {
-        let addresses = self.upstreams.addresses(upstream, self.credentials.is_some()).await?;
+        let credentials = self.credentials();
+        let addresses = self.upstreams.addresses(upstream, credentials.is_some()).await?;
         let mut known = self.known[upstream as usize].lock();
-        known.retain(|address, _| addresses.contains(address));
+        known.retain(|address, known| {
+            addresses.contains(address) && known.link.url().credentials() == credentials.as_ref()
+        });
         let candidates = addresses.into_iter().map(|address| {
             let entry = known.entry(address).or_insert_with_key(|address| {
-                let url =
-                    ServerUrl::from(address.clone()).or_credentials(self.credentials.as_ref());
+                let url = ServerUrl::from(address.clone()).or_credentials(credentials.as_ref());
                 CachedLink { link: Link::new(url, self.upstreams.dialer.clone()), failed: None }
             });
             entry.clone()

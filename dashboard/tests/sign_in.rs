@@ -119,13 +119,13 @@ async fn a_guesser_is_slowed_and_locks_nobody_out() -> Result<()> {
     let guesser = guesser.local_address(elsewhere).build()?;
     let guess = async |form: String| {
         let request = guesser.post(dashboard.url() + "/sign-in").header("content-type", FORM);
-        anyhow::Ok(request.body(form).send().await?.headers()["location"].to_str()?.to_owned())
+        text_of(request.body(form)).await
     };
     let mut refused = 0;
     for n in 0..30 {
-        refused += u32::from(guess(format!("user=ann&password={n}")).await?.contains("too-many"));
+        refused += u32::from(guess(format!("user=ann&password={n}")).await?.contains("Too many"));
         let other = guess(format!("user=user{n}&password=x")).await?;
-        ensure!(other.contains("failure=wrong"), "{other}");
+        ensure!(other.contains("is wrong"), "{other}");
     }
     ensure!(refused > 0, "every guess was checked");
     sign_in(&dashboard, form).await?.context("the user is locked out")?;
@@ -135,4 +135,42 @@ async fn a_guesser_is_slowed_and_locks_nobody_out() -> Result<()> {
         Ok(())
     })
     .await
+}
+
+async fn page_comes_to_have(dashboard: &Server, cookie: &str, text: &str) -> Result<()> {
+    eventually(text, async || {
+        let page = text_of(dashboard.get("/fleet").header("cookie", cookie)).await?;
+        ensure!(page.contains(text), "{page}");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_wrong_password_keeps_the_name() -> Result<()> {
+    let (dashboard, _registry) = start("1h").await?;
+    let page = text_of(post(&dashboard, "/sign-in", "user=%22ann&password=guess")?).await?;
+    ensure!(page.contains("value=\"&quot;ann\"") && !page.contains("guess"), "{page}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn sessions_and_the_offer_to_sign_in_follow_a_servers_users() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let file = folder.path().join("settings.yml");
+    std::fs::write(&file, "users: []")?;
+    let registry = Launch::muster("muster-registry")?.arg("--settings").arg(&file).start().await?;
+    let dashboard = Launch::muster("muster-dashboard")?.args(["--registry", &registry.url()]);
+    let dashboard = dashboard.start().await?;
+    let offer = "class=\"button quiet\" href=\"sign-in";
+    ensure!(!dashboard.get_text("/fleet").await?.contains("sign-in"));
+
+    let users = |token| format!("users: [{{ name: robot, token: {token}, admin: true }}]");
+    std::fs::write(&file, users("t0ken"))?;
+    page_comes_to_have(&dashboard, "", offer).await?;
+    let cookie = sign_in(&dashboard, "password=t0ken").await?.context("no session")?;
+    page_comes_to_have(&dashboard, &cookie, "data-user=\"robot\"").await?;
+
+    std::fs::write(&file, users("an0ther"))?;
+    page_comes_to_have(&dashboard, &cookie, offer).await
 }

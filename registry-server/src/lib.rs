@@ -54,7 +54,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
 pub async fn start_with(settings: Settings, edges: &[&dyn Edge]) -> anyhow::Result<Running> {
     let mut rules = Rules::new(&settings.own)?;
     let mut server = Server::bind(&settings).await?;
-    rules.anonymous = Some(server.anonymous());
+    rules.users = Some(server.users());
     rules.read_aliases = Some(eureka::aliases);
     let folder = server.data_dir()?.to_owned();
     let (disk, Saved { edits, snapshot, current_at }) =

@@ -36,6 +36,8 @@ const PUBLIC_GRPC: [&str; 2] = ["/grpc.health.v1.Health/", "/muster.access.v1.Ac
 pub(crate) struct Guard {
     pub(crate) routes: Dispatch,
     pub(crate) authenticator: Arc<Authenticator>,
+    /// Set when an identity can end while its streams are open.
+    pub(crate) revokes: bool,
     /// Set when listening on loopback is the only protection. Other host names are then refused, to stop DNS rebinding.
     pub(crate) local_hosts_only: bool,
     /// Set when, in addition, no proxy is advertised. A proxy would open the server to all of its own clients.
@@ -77,10 +79,18 @@ impl Guard {
         let started = Instant::now();
         let grpc = is_grpc(request.headers());
         let response = match self.admit(&mut request, grpc, peer).await {
-            Ok(()) => {
+            Ok(caller) => {
+                let validity = self.revokes.then(|| caller.validity().clone());
+                request.extensions_mut().insert(caller);
                 let upload = || self.uploads.begin(peer.address.ip());
                 let timed = |body| TimedBody::wrap(body, grpc, self.body_timeout, upload);
-                self.routes.answer(request.map(timed)).await
+                let limited = |body, is_grpc_reply| match &validity {
+                    Some(validity) => validity.limit(body, is_grpc_reply),
+                    None => body,
+                };
+                // The request too, since a task may go on reading it when the reply has ended.
+                let request = request.map(|body| limited(timed(body), false));
+                self.routes.answer(request).await.map(|body| limited(body, grpc))
             }
             Err(refusal) => {
                 tracing::debug!(address = %peer.address, %refusal, "refused a request");
@@ -100,7 +110,7 @@ impl Guard {
         request: &mut Request<Incoming>,
         grpc: bool,
         peer: Peer,
-    ) -> Result<(), HttpError> {
+    ) -> Result<Caller, HttpError> {
         self.check_host_and_origin(request)?;
         if !grpc {
             self.strip_prefix(request.uri_mut())?;
@@ -120,8 +130,7 @@ impl Guard {
                 return Err(denied.into());
             }
         }
-        request.extensions_mut().insert(caller);
-        Ok(())
+        Ok(caller)
     }
 
     fn check_host_and_origin(&self, request: &Request<Incoming>) -> Result<(), HttpError> {

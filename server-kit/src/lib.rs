@@ -53,13 +53,16 @@ pub mod instance;
 mod journal;
 pub mod key_store;
 mod process;
+mod reload;
 mod replies;
 mod running;
 mod server;
 mod settings;
 mod uploads;
 
-pub use access::{Caller, Denied, Grant, Grants, Guesses, TooManyGuesses, User, Users};
+pub use access::{
+    Caller, Denied, Grant, Grants, Group, Guesses, OidcSettings, TooManyGuesses, User, Users,
+};
 pub use body::read_body;
 pub use data_dir::default_data_root;
 pub use encoded::{Encoded, GrpcMethods, GrpcReply, Handwritten};

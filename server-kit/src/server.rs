@@ -37,6 +37,7 @@ use crate::{
     endpoints::{Endpoints, PUBLIC_PATHS},
     guard::{Guard, is_loopback},
     journal::{Journal, Reporter},
+    reload::Reloader,
     running::{Lifecycle, Registration},
     settings::socket_address,
     uploads::Uploads,
@@ -112,11 +113,9 @@ impl Server {
         guarded: Option<SocketAddr>,
     ) -> anyhow::Result<Self> {
         let settings = settings.server.clone();
-        let authenticator =
-            Arc::new(Authenticator::new(settings.all_users()?, settings.allow_anonymous)?);
+        let authenticator = Arc::new(Authenticator::new(&settings)?);
         let wanted = settings.listen_address(T::PORT)?;
-        let unguarded =
-            !settings.allow_anonymous && settings.user.is_none() && settings.users.is_empty();
+        let unguarded = !settings.allow_anonymous && !settings.has_credentials();
         if let Some(guarded) = guarded {
             ensure!(
                 !unguarded || guarded.ip().is_loopback(),
@@ -197,9 +196,9 @@ impl Server {
         self.credentials.as_ref()
     }
 
-    /// A caller without credentials, for checking what anonymous callers may do.
-    pub fn anonymous(&self) -> Caller {
-        self.authenticator.anonymous()
+    /// The server's users, which follow its settings file.
+    pub fn users(&self) -> Users {
+        Users(self.authenticator.clone())
     }
 
     /// The SDK's handle on the registry, if the server was given one.
@@ -271,7 +270,7 @@ impl Server {
     /// Leaves `/` and `/sign-in` to a server that has pages of its own, and gives it the users to sign visitors in with.
     pub fn own_pages(&mut self) -> Users {
         self.endpoints.has_status_page = false;
-        Users(self.authenticator.clone())
+        self.users()
     }
 
     /// The Prometheus metrics, shown to callers who may discover or operate everything. Begin names with `muster_`.
@@ -360,6 +359,10 @@ impl Server {
     ) -> anyhow::Result<Running> {
         let (binary, health) = (self.endpoints.binary, self.health().clone());
         self.start_reporting();
+        if let Some(reloader) = Reloader::new(&self.settings, &self.authenticator) {
+            self.spawn(reloader.run(self.journal(), self.url.to_string()));
+        }
+        let users = self.users();
         let labels = [("server", binary), ("version", env!("CARGO_PKG_VERSION"))];
         self.metrics.register("muster_build", "The server and its version", Info::new(labels));
         let request_metrics = RequestMetrics::register(&mut self.metrics);
@@ -367,7 +370,7 @@ impl Server {
             metrics_routes(self.metrics).route_layer(axum::middleware::from_fn(guard_metrics)),
         );
         self.routes.add_http(self.endpoints.into_router());
-        self.routes.add_grpc(AccessServer::new(WhoAmI(Users(self.authenticator.clone()))));
+        self.routes.add_grpc(AccessServer::new(WhoAmI(users)));
         self.routes.add_grpc(health.grpc(self.routes.grpc_names()));
         add_reflection(&mut self.routes)?;
         let advertised = self.url.address();
@@ -376,6 +379,7 @@ impl Server {
         let guard = Arc::new(Guard {
             routes: self.routes.finish(),
             authenticator: self.authenticator,
+            revokes: self.settings.settings_file.is_some() || self.settings.oidc.issuer.is_some(),
             local_hosts_only: self.local_hosts_only,
             refuses_proxies: self.local_hosts_only && !advertises_a_proxy,
             advertised: self.url.address().clone(),

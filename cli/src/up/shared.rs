@@ -30,7 +30,7 @@ impl SharedSettings {
             Self { entries: all.split().collect(), login: Overrides::default(), data_dir: None };
         let overrides = shared.overrides::<RegistrySettings>()?;
         let server = Settings::<RegistrySettings>::from_overrides(overrides)?.server;
-        if !server.users.is_empty() && server.user.is_none() && server.password.is_none() {
+        if server.has_credentials() && server.user.is_none() && server.password.is_none() {
             shared.login.set("user", "muster-up");
             shared.login.set("password", uuid::Uuid::new_v4().to_string());
         }

@@ -97,6 +97,7 @@ impl<T: Clone + Default> Publisher<T> {
 async fn run<F: Feed>(feed: F, links: Arc<Links>, sender: watch::Sender<FeedState<F::Value>>) {
     let out = Publisher { sender, links };
     loop {
+        let credentials = out.links.credentials();
         let following = out.links.call(F::UPSTREAM, |link| feed.follow(link, &out));
         let Err(error) = AssertUnwindSafe(following).catch_unwind().await.unwrap_or_else(|panic| {
             let message = panic_message(&*panic);
@@ -104,6 +105,10 @@ async fn run<F: Feed>(feed: F, links: Arc<Links>, sender: watch::Sender<FeedStat
             let why = format!("the dashboard failed while reading the answer: {message}");
             Err(UpstreamError::Failed(Status::aborted(why)))
         });
+        // A server ends the streams of a token that expires, which is no trouble once there is a newer one.
+        if out.links.credentials() != credentials {
+            continue;
+        }
         out.fail(error);
         tokio::time::sleep(RETRY_INTERVAL).await;
     }

@@ -1,5 +1,6 @@
 //! The pages. Each is a function from a [`Context`] to its content, and shows a bounded number of rows.
 
+mod account;
 mod breakers;
 mod config;
 mod events;

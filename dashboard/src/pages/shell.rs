@@ -2,8 +2,8 @@
 
 use maud::{DOCTYPE, Markup, html};
 
-use super::{Page, SECTIONS};
-use crate::{assets, view::Href};
+use super::{Page, SECTIONS, account::account};
+use crate::{assets, session::Visitor, view::Href};
 
 pub(crate) fn logo() -> Markup {
     html! { img src=(assets::url("icon.svg")) alt="" width="22" height="22"; }
@@ -28,7 +28,7 @@ pub(crate) fn document(title: &str, body: &Markup) -> Markup {
     }
 }
 
-pub(crate) fn shell(page: &Page, here: &Href, user: Option<&str>, content: &Markup) -> Markup {
+pub(crate) fn shell(page: &Page, here: &Href, visitor: &Visitor, content: &Markup) -> Markup {
     let subject = ["command", "id", "name", "service"].map(|name| here.get(name));
     let title = subject.into_iter().find(|text| !text.is_empty());
     let body = html! {
@@ -50,12 +50,7 @@ pub(crate) fn shell(page: &Page, here: &Href, user: Option<&str>, content: &Mark
                         path.solid d="M10 3a7 7 0 0 1 0 14z" {}
                     }
                 }
-                @if let Some(user) = user {
-                    span.user { (user) }
-                    form method="post" action="sign-out" { button.quiet { "Sign out" } }
-                } @else {
-                    a.button.quiet href=(Href::new("sign-in").with("next", here)) { "Sign in" }
-                }
+                (account(visitor, here))
             }
         }
         div.notice.bad id="offline" role="alert" hidden {
@@ -64,7 +59,7 @@ pub(crate) fn shell(page: &Page, here: &Href, user: Option<&str>, content: &Mark
                 p { "Check that " code { "muster-dashboard" } " is running. This page recovers by itself." }
             }
         }
-        main.stack id="page" tabindex="-1" data-user=(user.unwrap_or_default()) { (content) }
+        main.stack id="page" tabindex="-1" data-user=(visitor.name.as_deref().unwrap_or_default()) { (content) }
         output id="toast" aria-live="polite" {}
         @for script in ["live.js", "actions.js", "keys.js"] {
             script type="module" src=(assets::url(script)) {}

@@ -37,6 +37,10 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// A browser's present login.
 #[derive(Clone, Debug)]
 pub struct Login {
+    /// The same through every renewal, and on every server.
+    pub id: Secret,
+    /// How long ago the user logged in.
+    pub age: Duration,
     /// The user.
     pub principal: Principal,
     /// The id of the [`Registration`] that the user logged in with.
@@ -175,7 +179,14 @@ impl Sessions {
             principal: client.principal(&session),
             registration: client.registration.id.clone(),
             access_token: session.access_token.into(),
+            id: session.id.into(),
+            age: Duration::from_secs(get_current_timestamp().saturating_sub(session.started)),
         }))
+    }
+
+    /// The [`Login::id`] in a request's cookies, whether or not that login still holds.
+    pub fn id(&self, jar: &CookieJar) -> Option<Secret> {
+        self.session(jar).map(|(_, session)| session.id.into())
     }
 
     /// Logs the browser out. If it is to log out at the provider too, returns the URL for that, which leads `afterwards`.

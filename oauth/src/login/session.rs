@@ -1,5 +1,6 @@
 //! What a browser's cookies hold after a login, and when the provider must confirm it again.
 
+use jsonwebtoken::get_current_timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::principal::Claims;
@@ -23,13 +24,17 @@ pub(super) struct Session {
     pub(super) token_expiry: Option<u64>,
     pub(super) refresh_token: Option<String>,
     pub(super) id_token: Option<String>,
+    /// When the user logged in. Cookies of an earlier release lack it.
+    #[serde(default)]
+    pub(super) started: u64,
     /// From this time on, it counts only once it has been renewed.
     pub(super) due: u64,
 }
 
 impl Session {
     pub(super) fn new(id: String, client: &str, scopes: &[String]) -> Self {
-        Self { id, client: client.to_owned(), scopes: scopes.to_vec(), ..Self::default() }
+        let (client, started) = (client.to_owned(), get_current_timestamp());
+        Self { id, client, scopes: scopes.to_vec(), started, ..Self::default() }
     }
 
     pub(super) fn mark_renewed(&mut self, now: u64) {

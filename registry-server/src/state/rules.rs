@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use muster_server_kit::{Caller, Grant};
+use muster_server_kit::{Grant, Users};
 
 use crate::{
     model::{Record, ServiceName},
@@ -34,8 +34,8 @@ pub(crate) struct Rules {
     pub(crate) self_preservation: SelfPreservation,
     pub(crate) drain: Drain,
     pub(crate) capacity: Capacity,
-    /// A caller without credentials. `None` is one that may do anything.
-    pub(crate) anonymous: Option<Caller>,
+    /// Without them, a caller that has no credentials may do anything.
+    pub(crate) users: Option<Users>,
     pub(crate) read_aliases: Option<ReadAliases>,
 }
 
@@ -52,13 +52,14 @@ impl Rules {
 
     /// Only a caller with credentials can act as a peer. Otherwise anyone can make up a record, or a node.
     pub(crate) fn peers_are_users(&self) -> bool {
-        self.anonymous.as_ref().is_some_and(|anonymous| anonymous.require_peer().is_err())
+        self.users.as_ref().is_some_and(|users| users.anonymous().require_peer().is_err())
     }
 
     /// Only callers with credentials can say where this service is. An edit counts, since metadata names the port and
     /// path of an instance's management endpoints.
     pub(crate) fn restricts(&self, service: &str) -> bool {
-        let may = |grant| self.anonymous.as_ref().is_none_or(|anyone| anyone.may(grant, service));
+        let may =
+            |grant| self.users.as_ref().is_none_or(|users| users.anonymous().may(grant, service));
         self.peers_are_users() && !may(Grant::Register) && !may(Grant::Operate)
     }
 

@@ -1,8 +1,7 @@
-//! Checks credentials against the server's users. Verdicts are cached, since a password hash takes tens of
-//! milliseconds.
+//! Checks credentials against the server's users and its provider. Verdicts are cached, since a password hash takes
+//! tens of milliseconds.
 
 use std::{
-    collections::HashMap,
     net::{IpAddr, Ipv4Addr},
     sync::Arc,
 };
@@ -10,16 +9,18 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderValue, StatusCode};
 use muster_net::Credentials;
+use parking_lot::RwLock;
 use quick_cache::sync::Cache;
-use sha2::{Digest, Sha256};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Semaphore;
 
 use super::{
-    Grants, Guesses, User,
+    Caller, Guesses, User,
     caller::Identity,
-    user::{ANONYMOUS, InvalidUser, matches_hash, matches_secret},
+    directory::{Account, Directory, Members},
+    oidc::Provider,
+    user::{digest, matches_hash, matches_secret},
 };
-use crate::HttpError;
+use crate::{HttpError, ServerSettings};
 
 const MAX_CACHED_VERDICTS: usize = 16_384;
 /// Hashing one password at a time leaves the other cores free to serve authenticated callers.
@@ -29,87 +30,69 @@ const GUESSES_PER_SECOND: u64 = 4;
 /// Turns an `Authorization` header into an identity.
 #[derive(Debug)]
 pub(crate) struct Authenticator {
-    users: HashMap<String, Account>,
-    /// Keyed by the digest of the token, so that the timing of a look-up reveals nothing about any token.
-    bearers: HashMap<[u8; 32], Arc<Identity>>,
-    /// Who a caller without credentials is.
-    anonymous: Arc<Identity>,
-    /// Everyone has every grant, so wrong credentials are no reason to refuse.
-    open: bool,
-    /// Keyed by the digest of the header. A client that repeats an old password therefore counts as one guess.
-    verdicts: Cache<[u8; 32], Verdict>,
+    current: RwLock<Arc<Current>>,
+    provider: Option<Provider>,
     guesses: Guesses,
     hashing: Arc<Semaphore>,
 }
 
+/// What a reload replaces.
 #[derive(Debug)]
-struct Account {
-    user: User,
-    identity: Arc<Identity>,
-    /// Lets one password of this user wait for hashing, so that a flood at one name delays others by only one hash.
-    hash_lock: Mutex<()>,
+struct Current {
+    directory: Directory,
+    /// Keyed by the digest of the header. A client that repeats an old password therefore counts as one guess.
+    verdicts: Cache<[u8; 32], Option<Arc<Identity>>>,
 }
 
-#[derive(Clone, Debug)]
-enum Verdict {
-    Password(Arc<Identity>),
-    Token(Arc<Identity>),
-    Wrong,
+impl Current {
+    fn new(directory: Directory) -> Arc<Self> {
+        let room = if directory.accounts.is_empty() { 0 } else { MAX_CACHED_VERDICTS };
+        Arc::new(Self { directory, verdicts: Cache::new(room) })
+    }
 }
 
-/// Why the configured users cannot be used.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum UsersError {
-    #[error("the user {name:?}")]
-    Invalid { name: String, source: InvalidUser },
-    #[error("the user {0:?} has another user's token")]
-    SharedToken(String),
-    #[error("there are two users called {0:?}")]
-    SharedName(String),
+fn members(settings: &ServerSettings) -> anyhow::Result<Members> {
+    Ok(Members {
+        users: settings.all_users()?,
+        groups: settings.oidc.issuer.is_some().then(|| settings.oidc.groups.clone()),
+        allow_anonymous: settings.allow_anonymous,
+    })
 }
 
 impl Authenticator {
-    pub(crate) fn new(configured: Vec<User>, allow_anonymous: bool) -> Result<Self, UsersError> {
-        let mut users = HashMap::new();
-        let mut bearers = HashMap::new();
-        for user in configured {
-            let name = user.name.clone();
-            user.validate().map_err(|source| UsersError::Invalid { name: name.clone(), source })?;
-            let grants = if user.admin || allow_anonymous {
-                Grants::everything()
-            } else {
-                user.grants.clone()
-            };
-            let identity = Arc::new(Identity { name: name.clone(), grants, admitted: true });
-            if let Some(token) = &user.token
-                && bearers.insert(digest(token.expose()), identity.clone()).is_some()
-            {
-                return Err(UsersError::SharedToken(name));
-            }
-            let account = Account { user, identity, hash_lock: Mutex::default() };
-            if users.insert(name.clone(), account).is_some() {
-                return Err(UsersError::SharedName(name));
-            }
-        }
-        let open = allow_anonymous || users.is_empty();
-        let anonymous =
-            users.remove(ANONYMOUS).map(|account| account.identity).unwrap_or_else(|| {
-                let grants = if open { Grants::everything() } else { Grants::default() };
-                Arc::new(Identity { name: ANONYMOUS.to_owned(), grants, admitted: open })
-            });
+    pub(crate) fn new(settings: &ServerSettings) -> anyhow::Result<Self> {
+        Self::of(members(settings)?, Provider::new(&settings.oidc)?)
+    }
+
+    fn of(members: Members, provider: Option<Provider>) -> anyhow::Result<Self> {
         Ok(Self {
-            verdicts: Cache::new(if users.is_empty() { 0 } else { MAX_CACHED_VERDICTS }),
-            users,
-            bearers,
-            anonymous,
-            open,
+            current: RwLock::new(Current::new(Directory::new(members, None)?)),
+            provider,
             guesses: Guesses::per_second(GUESSES_PER_SECOND),
             hashing: Arc::new(Semaphore::new(MAX_CONCURRENT_HASHES)),
         })
     }
 
-    pub(crate) fn anonymous(&self) -> super::Caller {
-        super::Caller::new(self.anonymous.clone(), ([0, 0, 0, 0], 0).into())
+    /// Takes the users and groups of `settings`, and says whether they differ. An error changes nothing.
+    pub(crate) fn reload(&self, settings: &ServerSettings) -> anyhow::Result<bool> {
+        let earlier = self.current();
+        let directory = Directory::new(members(settings)?, Some(&earlier.directory))?;
+        if directory.is_like(&earlier.directory) {
+            return Ok(false);
+        }
+        let next = Current::new(directory);
+        // First, so that a client whose stream ends is judged by the new one.
+        *self.current.write() = next.clone();
+        earlier.directory.retire(&next.directory);
+        Ok(true)
+    }
+
+    fn current(&self) -> Arc<Current> {
+        self.current.read().clone()
+    }
+
+    fn has_users(&self, directory: &Directory) -> bool {
+        !directory.accounts.is_empty() || self.provider.is_some()
     }
 
     /// Who sent `header`. Concurrent callers with the same credentials share one check.
@@ -118,63 +101,92 @@ impl Authenticator {
         header: Option<&HeaderValue>,
         from: IpAddr,
     ) -> Result<Arc<Identity>, HttpError> {
-        let Some(header) = header.filter(|_| !self.users.is_empty()) else {
-            return Ok(self.anonymous.clone());
+        let Some(header) = header else {
+            return Ok(self.current.read().directory.anonymous.clone());
         };
-        let key = digest(header);
-        let verdict = match self.verdicts.get(&key) {
-            Some(verdict) => Ok(verdict),
-            // Boxed, since it is rare and would make every request's future larger.
+        let current = self.current();
+        let directory = &current.directory;
+        if !self.has_users(directory) {
+            return Ok(directory.anonymous.clone());
+        }
+        let (scheme, value) =
+            header.to_str().ok().and_then(|text| text.split_once(' ')).unwrap_or_default();
+        let identity = match scheme {
+            _ if scheme.eq_ignore_ascii_case("bearer") => {
+                self.bearer(directory, value.trim()).await
+            }
+            _ if scheme.eq_ignore_ascii_case("basic") => {
+                self.basic(&current, value.trim(), from).await
+            }
+            _ => Err(wrong()),
+        };
+        identity
+            .or_else(|refusal| directory.open.then(|| directory.anonymous.clone()).ok_or(refusal))
+    }
+
+    async fn bearer(&self, directory: &Directory, token: &str) -> Result<Arc<Identity>, HttpError> {
+        if let Some(identity) = directory.bearers.get(&digest(token)) {
+            return Ok(identity.clone());
+        }
+        let provider = self.provider.as_ref().filter(|_| token.contains('.')).ok_or_else(wrong)?;
+        // Boxed, since it is rare and would make every request's future larger.
+        Ok(Arc::new(directory.identity_of(Box::pin(provider.verify(token)).await?)))
+    }
+
+    async fn basic(
+        &self,
+        Current { directory, verdicts }: &Current,
+        encoded: &str,
+        from: IpAddr,
+    ) -> Result<Arc<Identity>, HttpError> {
+        let key = digest(encoded);
+        let verdict = match verdicts.get(&key) {
+            Some(verdict) => verdict,
             None => {
-                Box::pin(self.verdicts.get_or_insert_async(&key, self.check(header, from))).await
+                Box::pin(verdicts.get_or_insert_async(&key, self.check(directory, encoded, from)))
+                    .await?
             }
         };
-        let identity = verdict.and_then(|verdict| match verdict {
-            Verdict::Password(identity) => {
-                self.guesses.may_answer(&identity.name, from)?;
-                Ok(identity)
-            }
-            Verdict::Token(identity) => Ok(identity),
-            Verdict::Wrong => Err(wrong()),
-        });
-        identity.or_else(|refusal| self.open.then(|| self.anonymous.clone()).ok_or(refusal))
+        let identity = verdict.ok_or_else(wrong)?;
+        self.guesses.may_answer(&identity.name, from)?;
+        Ok(identity)
     }
 
     /// Failures that need no hash are returned as errors, which are not cached, so made-up names cannot fill the cache.
-    async fn check(&self, header: &HeaderValue, from: IpAddr) -> Result<Verdict, HttpError> {
-        let (scheme, value) =
-            header.to_str().ok().and_then(|text| text.split_once(' ')).unwrap_or_default();
-        if scheme.eq_ignore_ascii_case("bearer") {
-            let identity = self.bearers.get(&digest(value.trim())).ok_or_else(wrong)?;
-            return Ok(Verdict::Token(identity.clone()));
-        }
-        let pair = BASE64_STANDARD
-            .decode(value.trim())
-            .ok()
-            .filter(|_| scheme.eq_ignore_ascii_case("basic"))
-            .unwrap_or_default();
+    async fn check(
+        &self,
+        directory: &Directory,
+        encoded: &str,
+        from: IpAddr,
+    ) -> Result<Option<Arc<Identity>>, HttpError> {
+        let pair = BASE64_STANDARD.decode(encoded).unwrap_or_default();
         let mut parts = pair.splitn(2, |&byte| byte == b':');
-        let account = parts.next().and_then(|name| self.users.get(str::from_utf8(name).ok()?));
-        let (account, password) = account.zip(parts.next()).ok_or_else(wrong)?;
-        let name = &account.user.name;
+        let name = parts.next().and_then(|name| str::from_utf8(name).ok()).unwrap_or_default();
+        let (account, password) =
+            directory.accounts.get(name).zip(parts.next()).ok_or_else(wrong)?;
         self.guesses.begin(name, from)?;
-        if !self.matches(account, password).await {
-            tracing::warn!(user = name, address = %from, "a caller gave a wrong password");
-            return Ok(Verdict::Wrong);
+        let identity = self.matching(account, password).await;
+        match identity {
+            Some(_) => self.guesses.proven(name, from),
+            None => tracing::warn!(user = name, address = %from, "a caller gave a wrong password"),
         }
-        self.guesses.proven(name, from);
-        Ok(Verdict::Password(account.identity.clone()))
+        Ok(identity)
     }
 
-    async fn matches(&self, account: &Account, password: &[u8]) -> bool {
-        let Some(hash) = account.user.password_hash.clone() else {
-            return matches_secret(password, account.user.password.as_ref());
-        };
+    async fn matching(&self, account: &Account, password: &[u8]) -> Option<Arc<Identity>> {
+        let plain = account.passwords.iter().find(|(secret, _)| matches_secret(password, secret));
+        if plain.is_some() || account.hashes.is_empty() {
+            return plain.map(|(_, identity)| identity.clone());
+        }
         let _lock = account.hash_lock.lock().await;
-        let (permit, password) = (self.hashing.clone().acquire_owned().await, password.to_vec());
-        // The blocking task owns the permit, since it keeps running even if the caller disconnects.
-        let hashing = move || (matches_hash(&password, &hash), permit).0;
-        tokio::task::spawn_blocking(hashing).await.unwrap_or(false)
+        let permit = self.hashing.clone().acquire_owned().await;
+        let (hashes, password) = (account.hashes.clone(), password.to_vec());
+        let hashing = move || {
+            // The blocking task owns the permit, since it keeps running even if the caller disconnects.
+            let _permit = permit;
+            hashes.into_iter().find(|(hash, _)| matches_hash(&password, hash))
+        };
+        Some(tokio::task::spawn_blocking(hashing).await.ok()??.1)
     }
 }
 
@@ -182,40 +194,59 @@ fn wrong() -> HttpError {
     HttpError::new(StatusCode::UNAUTHORIZED, "the user name, password or token is wrong")
 }
 
-/// Users, for credentials that the server's own guard does not check, such as those in a form.
+/// A server's users as they are now, which a reload of its settings may change. It is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Users(pub(crate) Arc<Authenticator>);
 
 impl Users {
     /// One user, apart from the server's own. Fails if its name or its password is not valid.
     pub fn only(user: User) -> anyhow::Result<Self> {
-        Ok(Self(Arc::new(Authenticator::new(vec![user], false)?)))
+        let members = Members { users: vec![user], ..Members::default() };
+        Ok(Self(Arc::new(Authenticator::of(members, None)?)))
     }
 
     /// Checks an `Authorization` header from this address. The error is 401, or 429 after too many wrong passwords.
     pub async fn verify(&self, header: &HeaderValue, from: IpAddr) -> Result<(), HttpError> {
-        let identity = self.0.identify(Some(header), from).await?;
-        (identity.name != ANONYMOUS).then_some(()).ok_or_else(wrong)
+        self.named(header, from).await.map(drop)
+    }
+
+    /// The user or person who has these credentials. The error is 403 for a person in no known group, and 503 if the
+    /// provider's keys cannot be read.
+    ///
+    /// All checks made here count as coming from one address, so a form must limit each visitor with its own, stricter
+    /// [`Guesses`]. Otherwise one visitor could lock the others out.
+    pub async fn find(&self, credentials: &Credentials) -> Result<Caller, HttpError> {
+        self.named(credentials.header(), Ipv4Addr::UNSPECIFIED.into()).await
+    }
+
+    /// A caller without credentials, for checking what such callers may do.
+    pub fn anonymous(&self) -> Caller {
+        let identity = self.0.current.read().directory.anonymous.clone();
+        Caller::new(identity, (Ipv4Addr::UNSPECIFIED, 0).into())
     }
 
     /// Whether there is anyone to sign in as.
     pub fn exist(&self) -> bool {
-        !self.0.users.is_empty()
+        self.0.has_users(&self.0.current.read().directory)
     }
 
     /// Whether a visitor without credentials is let in.
     pub fn admit_anonymous(&self) -> bool {
-        self.0.anonymous.admitted
+        self.anonymous().require_admission().is_ok()
     }
 
-    /// Whether these are the credentials of a named user. All checks made here count as coming from one address, so the
-    /// form must limit each visitor with its own, stricter [`Guesses`]. Otherwise one visitor could lock the others
-    /// out.
-    pub async fn include(&self, credentials: &Credentials) -> bool {
-        self.verify(credentials.header(), Ipv4Addr::UNSPECIFIED.into()).await.is_ok()
+    /// Each user and each group with its grants, and a number that changes whenever they do.
+    pub fn holders(&self) -> (Arc<[Caller]>, u64) {
+        let directory = &self.0.current.read().directory;
+        (directory.holders.clone(), directory.generation)
     }
-}
 
-fn digest(secret: impl AsRef<[u8]>) -> [u8; 32] {
-    Sha256::digest(secret).into()
+    async fn named(&self, header: &HeaderValue, from: IpAddr) -> Result<Caller, HttpError> {
+        let caller = Caller::new(self.0.identify(Some(header), from).await?, (from, 0).into());
+        if caller.is_anonymous() {
+            return Err(wrong());
+        }
+        caller.require_admission()?;
+        Ok(caller)
+    }
 }

@@ -1,7 +1,11 @@
 //! The authenticated caller that every request carries, and the checks of its grants. Handlers on both protocols use
 //! the same checks, so they refuse alike.
 
-use std::{fmt, net::SocketAddr, sync::Arc};
+use std::{
+    fmt,
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+};
 
 use axum::{
     extract::FromRequestParts,
@@ -9,15 +13,27 @@ use axum::{
 };
 use http::{Extensions, StatusCode, request::Parts};
 
-use super::{Grant, Grants, user::ANONYMOUS};
+use super::{
+    Grant, Grants,
+    revocation::Validity,
+    user::{ANONYMOUS, digest},
+};
 use crate::HttpError;
 
 #[derive(Debug)]
 pub(crate) struct Identity {
     pub(super) name: String,
-    pub(super) grants: Grants,
-    /// False for a caller without credentials on a server that needs them.
-    pub(super) admitted: bool,
+    grants: Grants,
+    grants_digest: OnceLock<[u8; 32]>,
+    /// False for a caller without credentials on a server that needs them, and for a person in no known group.
+    admitted: bool,
+    validity: Validity,
+}
+
+impl Identity {
+    pub(super) fn new(name: String, grants: Grants, admitted: bool, validity: Validity) -> Self {
+        Self { name, grants, grants_digest: OnceLock::new(), admitted, validity }
+    }
 }
 
 /// Who sent a request. It is an extractor for HTTP handlers; gRPC handlers call [`Caller::of`].
@@ -36,7 +52,7 @@ impl Caller {
 
     /// A caller with the given grants, for the server's own work and for tests.
     pub fn with_grants(name: &str, grants: Grants) -> Self {
-        let identity = Identity { name: name.to_owned(), grants, admitted: true };
+        let identity = Identity::new(name.to_owned(), grants, true, Validity::default());
         Self::new(Arc::new(identity), ([127, 0, 0, 1], 0).into())
     }
 
@@ -70,6 +86,18 @@ impl Caller {
 
     pub(super) fn grants(&self) -> &Grants {
         &self.identity.grants
+    }
+
+    /// The same for all callers with the same grants. Names do not show that: a person's groups may change.
+    pub fn grants_digest(&self) -> [u8; 32] {
+        *self
+            .identity
+            .grants_digest
+            .get_or_init(|| digest(serde_json::json!(self.grants()).to_string()))
+    }
+
+    pub(crate) fn validity(&self) -> &Validity {
+        &self.identity.validity
     }
 
     /// Where the connection came from.

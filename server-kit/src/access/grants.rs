@@ -60,6 +60,16 @@ impl Grants {
         }
     }
 
+    pub(super) fn extend(&mut self, more: &Self) {
+        let Self { register, discover, read_config, publish, operate, peer } = more.clone();
+        self.register.0.extend(register.0);
+        self.discover.0.extend(discover.0);
+        self.read_config.0.extend(read_config.0);
+        self.publish.0.extend(publish.0);
+        self.operate.0.extend(operate.0);
+        self.peer |= peer;
+    }
+
     pub(super) fn cover(&self, grant: Grant, name: &str) -> bool {
         let reserved = grant == Grant::Register && is_reserved(name);
         if !reserved && self.cover_all(grant) {

@@ -2,8 +2,11 @@
 
 mod authenticator;
 mod caller;
+mod directory;
 mod grants;
 mod guesses;
+mod oidc;
+mod revocation;
 mod user;
 mod who_am_i;
 
@@ -12,5 +15,6 @@ pub use authenticator::Users;
 pub use caller::{Caller, Denied};
 pub use grants::{Grant, Grants};
 pub use guesses::{Guesses, TooManyGuesses};
+pub use oidc::{Group, OidcSettings};
 pub use user::User;
 pub(crate) use who_am_i::WhoAmI;

@@ -1,4 +1,4 @@
-//! One configured user: its validation at start-up, and the comparison of its password.
+//! One configured user: its validation, and the comparison of its password.
 
 use argon2::{Argon2, PasswordVerifier, password_hash::phc::PasswordHash};
 use muster_net::Secret;
@@ -23,6 +23,12 @@ pub struct User {
     pub password_hash: Option<Secret>,
     /// A bearer token that identifies it.
     pub token: Option<Secret>,
+    /// Another password that is accepted too, while one replaces the other.
+    pub second_password: Option<Secret>,
+    /// The same, as a hash.
+    pub second_password_hash: Option<Secret>,
+    /// Another token that is accepted too.
+    pub second_token: Option<Secret>,
     /// It has every grant.
     pub admin: bool,
     /// What it may do otherwise.
@@ -63,9 +69,23 @@ impl User {
         }
     }
 
+    pub(super) fn passwords(&self) -> impl Iterator<Item = &Secret> {
+        self.password.iter().chain(&self.second_password)
+    }
+
+    pub(super) fn hashes(&self) -> impl Iterator<Item = &Secret> {
+        self.password_hash.iter().chain(&self.second_password_hash)
+    }
+
+    pub(super) fn tokens(&self) -> impl Iterator<Item = &Secret> {
+        self.token.iter().chain(&self.second_token)
+    }
+
     pub(super) fn validate(&self) -> Result<(), InvalidUser> {
-        let Self { name, password, password_hash, token, .. } = self;
-        let secrets = || [password, password_hash, token].into_iter().flatten().map(Secret::expose);
+        let Self { name, password, password_hash, second_password, second_password_hash, .. } =
+            self;
+        let secrets =
+            || self.passwords().chain(self.hashes()).chain(self.tokens()).map(Secret::expose);
         let is_known = |hash: &Secret| {
             argon2_hash(hash).is_some_and(|hash| hash.hash.is_some())
                 || hash.expose().parse::<bcrypt::HashParts>().is_ok()
@@ -75,9 +95,13 @@ impl User {
             (name.contains(|c: char| c == ':' || c.is_control()), InvalidUser::BadName),
             (secrets().any(str::is_empty), InvalidUser::EmptySecret),
             (password.is_some() && password_hash.is_some(), InvalidUser::TwoPasswords),
+            (
+                second_password.is_some() && second_password_hash.is_some(),
+                InvalidUser::TwoPasswords,
+            ),
             (name == ANONYMOUS && secrets().count() > 0, InvalidUser::AnonymousWithCredentials),
             (name != ANONYMOUS && secrets().count() == 0, InvalidUser::NoCredentials),
-            (!password_hash.as_ref().is_none_or(is_known), InvalidUser::UnknownHash),
+            (!self.hashes().all(is_known), InvalidUser::UnknownHash),
         ];
         faults.into_iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, fault)| Err(fault))
     }
@@ -98,8 +122,10 @@ pub(super) fn matches_hash(password: &[u8], hash: &Secret) -> bool {
 }
 
 /// Compares digests, so that the time taken shows neither the secret's length nor how much of it matched.
-pub(super) fn matches_secret(given: &[u8], secret: Option<&Secret>) -> bool {
-    secret.is_some_and(|secret| {
-        Sha256::digest(given).as_slice().ct_eq(&Sha256::digest(secret.expose())).into()
-    })
+pub(super) fn matches_secret(given: &[u8], secret: &Secret) -> bool {
+    digest(given).as_slice().ct_eq(&digest(secret.expose())).into()
+}
+
+pub(super) fn digest(secret: impl AsRef<[u8]>) -> [u8; 32] {
+    Sha256::digest(secret).into()
 }

@@ -2,7 +2,7 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -12,7 +12,7 @@ use muster_properties::Setting;
 use serde::{Deserialize, Serialize};
 
 use super::{ClientTlsSettings, TlsSettings};
-use crate::{SpringOrigin, User};
+use crate::{OidcSettings, SpringOrigin, User};
 
 /// The settings that every server has.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -34,8 +34,12 @@ pub struct ServerSettings {
     pub user: Option<String>,
     /// The administrator's password.
     pub password: Option<Secret>,
+    /// Another password that is accepted for the administrator, and never sent, while one replaces the other.
+    pub second_password: Option<Secret>,
     /// Further users, each with its own grants.
     pub users: Vec<User>,
+    /// An OpenID Connect provider whose tokens are accepted, and the grants of its groups.
+    pub oidc: OidcSettings,
     /// Gives every grant to everyone.
     pub allow_anonymous: bool,
     /// TLS on the server's port.
@@ -49,6 +53,9 @@ pub struct ServerSettings {
     /// The files that these settings were read from. They may hold secrets, so a server never serves them.
     #[serde(skip)]
     pub files: Vec<PathBuf>,
+    /// The one of them that is followed for changes to `users` and `oidc.groups`.
+    #[serde(skip)]
+    pub settings_file: Option<PathBuf>,
     /// The Spring keys and variables that show a login, other than those in `ignore_spring_keys`.
     #[serde(skip)]
     pub login_keys: Vec<Setting>,
@@ -118,6 +125,17 @@ impl ServerSettings {
         self.ignore_spring_keys.iter().any(|prefix| !prefix.is_empty() && setting.is_under(prefix))
     }
 
+    /// Whether there is an administrator, a user or a provider. Without any, only listening on loopback guards a server.
+    pub fn has_credentials(&self) -> bool {
+        self.user.is_some() || !self.users.is_empty() || self.oidc.issuer.is_some()
+    }
+
+    /// Notes that these settings were read from `file`, which the server then follows, and never serves.
+    pub fn read_from(&mut self, file: Option<&Path>) {
+        self.settings_file = file.map(Path::to_owned);
+        self.files.extend(self.settings_file.clone());
+    }
+
     /// The administrator's name and password.
     fn administrator(&self) -> anyhow::Result<Option<(&str, &Secret)>> {
         match (&self.user, &self.password) {
@@ -132,6 +150,7 @@ impl ServerSettings {
         let administrator = self.administrator()?.map(|(name, password)| User {
             name: name.to_owned(),
             password: Some(password.clone()),
+            second_password: self.second_password.clone(),
             admin: true,
             ..User::default()
         });

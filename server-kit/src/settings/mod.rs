@@ -80,7 +80,7 @@ impl<T: OwnSettings> Settings<T> {
             Some(file) => spring::load(file, server_flags, complete).await?,
             None => complete(Overrides::default())?,
         };
-        settings.server.files.extend(server_flags.settings.clone());
+        settings.server.read_from(server_flags.settings.as_deref());
         Ok(settings)
     }
 

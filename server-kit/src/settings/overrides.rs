@@ -7,9 +7,11 @@ use config::{Config, File, FileFormat};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::{ServerSettings, typed};
+
 /// What differs from a server's default settings, gathered from several places. Later wins: sections are merged, and
 /// anything else, a list too, is replaced.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Overrides(pub(super) Map<String, Value>);
 
 impl Overrides {
@@ -24,14 +26,19 @@ impl Overrides {
 
     /// Adds what a YAML or TOML file sets.
     pub fn add_file(&mut self, path: &Path) -> anyhow::Result<()> {
-        let format = match path.extension().map(|extension| extension.to_ascii_lowercase()) {
-            Some(extension) if extension == "toml" => FileFormat::Toml,
-            Some(extension) if extension == "yml" || extension == "yaml" => FileFormat::Yaml,
-            _ => bail!("{}: a settings file ends in .yml, .yaml or .toml", path.display()),
-        };
+        let format = format_of(path)?;
         let bytes =
             std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let (text, _, undecodable) = encoding_rs::UTF_8.decode(&bytes);
+        self.add_text(path, format, &bytes)
+    }
+
+    /// Adds what the file at `path` sets, given its content.
+    pub(crate) fn add_bytes(&mut self, path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+        self.add_text(path, format_of(path)?, bytes)
+    }
+
+    fn add_text(&mut self, path: &Path, format: FileFormat, bytes: &[u8]) -> anyhow::Result<()> {
+        let (text, _, undecodable) = encoding_rs::UTF_8.decode(bytes);
         anyhow::ensure!(!undecodable, "{} is not UTF-8 text", path.display());
         let parsed = Config::builder()
             .add_source(File::from_str(&text, format))
@@ -64,6 +71,19 @@ impl Overrides {
         self.0.contains_key(setting)
     }
 
+    /// Removes the setting at a dotted path.
+    pub(crate) fn take(&mut self, path: &str) -> Option<Value> {
+        let mut keys = path.split('.');
+        let last = keys.next_back()?;
+        keys.try_fold(&mut self.0, |section, key| section.get_mut(key)?.as_object_mut())?
+            .remove(last)
+    }
+
+    /// Reads these as settings that every server has.
+    pub(crate) fn into_server_settings(self) -> anyhow::Result<ServerSettings> {
+        typed::read(self.0)
+    }
+
     /// One for each setting or section at the top level.
     pub fn split(self) -> impl Iterator<Item = Self> {
         self.0.into_iter().map(|entry| Self(Map::from_iter([entry])))
@@ -78,6 +98,14 @@ impl Overrides {
         if let Value::Object(table) = table {
             merge(&mut self.0, table);
         }
+    }
+}
+
+fn format_of(path: &Path) -> anyhow::Result<FileFormat> {
+    match path.extension().map(|extension| extension.to_ascii_lowercase()) {
+        Some(extension) if extension == "toml" => Ok(FileFormat::Toml),
+        Some(extension) if extension == "yml" || extension == "yaml" => Ok(FileFormat::Yaml),
+        _ => bail!("{}: a settings file ends in .yml, .yaml or .toml", path.display()),
     }
 }
 

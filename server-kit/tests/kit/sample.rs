@@ -27,7 +27,11 @@ impl OwnSettings for Sample {
 pub(crate) async fn bind(settings: Value) -> Result<Server> {
     let mut overrides = Overrides::default();
     overrides.add_flags(&settings);
-    let mut server = Server::bind(&Settings::<Sample>::from_overrides(overrides)?).await?;
+    bind_with(&Settings::from_overrides(overrides)?).await
+}
+
+pub(crate) async fn bind_with(settings: &Settings<Sample>) -> Result<Server> {
+    let mut server = Server::bind(settings).await?;
     let discover = async |caller: Caller, Path(name): Path<String>| {
         caller.require(Grant::Discover, &name).map(|()| caller.name().to_owned())
     };

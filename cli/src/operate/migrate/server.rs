@@ -141,7 +141,7 @@ impl Check<'_> {
         }
 
         let (is_gateway, has_credentials) =
-            (report.kind == Kind::Gateway, server.user.is_some() || !server.users.is_empty());
+            (report.kind == Kind::Gateway, server.has_credentials());
         if !is_gateway && !has_credentials && !code::has_login(module) {
             report.command += " --allow-anonymous";
         }

@@ -120,7 +120,7 @@ impl Login {
     /// problem.
     pub(super) fn enforce(mut self, settings: &mut ServerSettings) -> Vec<String> {
         let shows_login = self.has_user || !self.unsupported.is_empty() || !self.hints.is_empty();
-        let has_credentials = settings.user.is_some() || !settings.users.is_empty();
+        let has_credentials = settings.has_credentials();
         self.unsupported.retain(|setting| !settings.ignores(setting));
         self.hints.retain(|setting| !settings.ignores(setting));
         settings.login_keys = self.unsupported.iter().chain(&self.hints).cloned().collect();
