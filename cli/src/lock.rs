@@ -5,8 +5,7 @@ mod job;
 use std::{
     ffi::OsString,
     io::{self, IsTerminal},
-    os::unix::process::ExitStatusExt,
-    process::{ExitCode, ExitStatus},
+    process::ExitCode,
     time::Duration,
 };
 
@@ -17,6 +16,8 @@ use tokio::{
     signal::unix::{self, SignalKind},
     time::timeout,
 };
+
+use crate::processes::{exit_code, killed_by};
 
 /// How long a failing release may delay the exit. The lock expires with its lease anyway.
 const EXIT_LIMIT: Duration = Duration::from_secs(2);
@@ -141,19 +142,11 @@ async fn supervise(lock: Lock, command: &[OsString], signals: &mut Signals) -> R
         // A shell dies of a signal at once, while what it started may still be at work.
         job.stop(grace).await?;
     }
-    job.detach().await?;
+    job.detach()?;
     if let Err(error) = lock.release().await {
         eprintln!("muster lock: the command has ended, but {error}");
     }
     Ok(exit_code(status))
-}
-
-fn exit_code(status: ExitStatus) -> u8 {
-    status.signal().map_or_else(|| status.code().unwrap_or(1) as u8, killed_by)
-}
-
-fn killed_by(signal: i32) -> u8 {
-    (128 + signal) as u8
 }
 
 /// SIGHUP is left alone, so that `nohup` keeps working.

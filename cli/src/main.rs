@@ -4,6 +4,8 @@ mod demo;
 #[cfg(unix)]
 mod lock;
 mod operate;
+#[cfg(unix)]
+mod processes;
 mod sample_config;
 mod up;
 

@@ -55,3 +55,4 @@ pub use settings::{
     SshSettings,
 };
 pub use start::{start, start_with};
+pub use view::{to_json, to_yaml};

@@ -30,6 +30,9 @@ pub(super) enum Exit {
     Other = 70,
     Incomplete = 75,
     Denied = 77,
+    /// These two are a shell's, for the program of `muster run`.
+    CannotRun = 126,
+    NoSuchProgram = 127,
     /// What a shell reports for a program that SIGPIPE ended.
     ClosedPipe = 141,
 }

@@ -1,16 +1,20 @@
 //! The commands that inspect and change a running fleet. They share their output formats and exit statuses.
 
 mod breakers;
+mod check;
 mod config;
 mod events;
 mod failure;
 mod input;
+mod listing;
 mod migrate;
 mod output;
 mod refresh;
 mod register;
 mod registry;
 mod remote;
+#[cfg(unix)]
+mod run;
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -52,7 +56,10 @@ pub(crate) enum Command {
     Events(events::Command),
     /// Show circuit breakers
     Breakers(breakers::Args),
-    /// Keep another program registered while its health URL answers
+    /// Run any program as a member of the fleet: listed while it is well, configured, and drained before it stops
+    #[cfg(unix)]
+    Run(Box<run::Args>),
+    /// Keep another program registered while its health check passes
     Register(register::Args),
     /// Plan the move from Spring Cloud's servers
     #[command(subcommand)]
@@ -65,7 +72,12 @@ pub(crate) enum Command {
 
 /// `grammar` describes the whole command line, for completion scripts.
 pub(crate) fn main(command: Command, grammar: fn() -> clap::Command) -> ExitCode {
-    let level = if matches!(command, Command::Register(_)) { "info" } else { "error" };
+    let level = match command {
+        Command::Register(_) => "info",
+        #[cfg(unix)]
+        Command::Run(_) => "info",
+        _ => "error",
+    };
     let log =
         tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
     log.with_target(false).log_internal_errors(false).with_env_filter(level).init();
@@ -94,6 +106,8 @@ impl Command {
             Self::Refresh(args) => args.run().await,
             Self::Events(command) => command.run().await,
             Self::Breakers(args) => args.run().await,
+            #[cfg(unix)]
+            Self::Run(args) => args.run().await,
             Self::Register(args) => args.run().await,
             Self::Migrate(command) => command.run().await,
             Self::HashPassword => hash_password(),

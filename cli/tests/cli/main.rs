@@ -8,5 +8,6 @@ mod events;
 mod migrate;
 mod register;
 mod registry;
+mod run;
 mod support;
 mod up;

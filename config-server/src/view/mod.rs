@@ -67,6 +67,20 @@ impl View {
     }
 }
 
+/// Writes flat keys, such as `hosts[0].name`, as one JSON document, like the server's `.json` view.
+///
+/// # Errors
+///
+/// If the keys do not make a tree, or are over the view's limits.
+pub fn to_json<'a>(values: impl IntoIterator<Item = (&'a str, Value)>) -> anyhow::Result<Vec<u8>> {
+    Ok(serde_json::to_vec(&tree::build(&values.into_iter().collect())?)?)
+}
+
+/// Like [`to_json`], as YAML.
+pub fn to_yaml<'a>(values: impl IntoIterator<Item = (&'a str, Value)>) -> anyhow::Result<Vec<u8>> {
+    Ok(yaml::write(&tree::build(&values.into_iter().collect())?)?)
+}
+
 /// Resolves the placeholders in any text. Unknown ones stay as they are.
 pub(crate) fn substitute<'t>(
     environment: &Environment,

@@ -122,7 +122,7 @@ impl Drain {
 }
 
 /// Returns the callers that had not acknowledged the drain by the deadline.
-async fn drain(
+pub(in crate::operate) async fn drain(
     registry: &Remote,
     key: &InstanceKey,
     deadline: Instant,

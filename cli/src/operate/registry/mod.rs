@@ -12,7 +12,7 @@ use muster_proto::registry::{GetServiceRequest, registry_client::RegistryClient}
 use self::instance::Instance;
 pub(super) use self::{
     cluster::Cluster,
-    edit::{Drain, Target, Weight},
+    edit::{Drain, Target, Weight, drain},
     list::{Instances, Services, services},
     watch::Watch,
 };
@@ -21,7 +21,7 @@ use super::{
     remote::{MAX_ANSWER, Remote},
 };
 
-fn client(link: Link) -> RegistryClient<Link> {
+pub(super) fn client(link: Link) -> RegistryClient<Link> {
     RegistryClient::new(link).max_decoding_message_size(MAX_ANSWER)
 }
 
