@@ -3,6 +3,9 @@
 //! `state` owns the rules, and has no I/O and no clock. `registry` drives it, `disk` keeps it and `cluster` replicates it.
 //! `grpc` and `eureka` serve it through the API of [`edge`]. `events` carries the fleet's events, beside all that.
 //!
+//! `records` and `journal` are what the cluster remembers, and `sharing` gives each node all of both. `problems` keeps the
+//! list of what is wrong in them, and `alerts` tells webhooks.
+//!
 //! ```no_run
 //! # async fn run() -> anyhow::Result<()> {
 //! let running = muster_registry::start(muster_registry::Settings::default()).await?;
@@ -11,35 +14,48 @@
 //! # }
 //! ```
 
+mod alerts;
 mod cluster;
 mod disk;
 pub mod edge;
 mod eureka;
 mod events;
 mod grpc;
+mod journal;
 mod model;
+mod problems;
+mod records;
 mod registry;
 mod report;
 mod rpc;
 mod settings;
+mod sharing;
 mod state;
+
+use std::sync::Arc;
 
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub use eureka::fuzzing;
 use muster_server_kit::{Running, Server};
 pub use settings::{
-    Capacity, Drain, EurekaSettings, Flags, Leases, RegistrySettings, SelfPreservation, Settings,
+    Alerts, Capacity, Drain, EurekaSettings, Flags, JournalSettings, Leases, RegistrySettings,
+    SelfPreservation, Settings,
 };
 
 use crate::{
+    alerts::Webhook,
     cluster::Cluster,
     disk::{Disk, Saved},
     edge::{Api, Edge},
     eureka::EurekaEdge,
     grpc::GrpcEdge,
+    journal::Log,
     model::NodeId,
+    problems::Policy,
+    records::Records,
     registry::Registry,
+    sharing::Sharing,
     state::Rules,
 };
 
@@ -56,13 +72,16 @@ pub async fn start_with(settings: Settings, edges: &[&dyn Edge]) -> anyhow::Resu
     let mut server = Server::bind(&settings).await?;
     rules.users = Some(server.users());
     rules.read_aliases = Some(eureka::aliases);
+    let webhooks = Webhook::all(&settings.own.alerts, server.dialer())?;
     let folder = server.data_dir()?.to_owned();
-    let (disk, Saved { edits, snapshot, current_at }) =
-        tokio::task::spawn_blocking(move || Disk::open(&folder)).await??;
+    let (opened, journal_bytes) = (folder.clone(), usize::from(settings.own.journal.max_mib) << 20);
+    let open = move || anyhow::Ok((Disk::open(&opened)?, Log::open(&opened, journal_bytes)?));
+    let ((disk, Saved { edits, snapshot, current_at }), log) =
+        tokio::task::spawn_blocking(open).await??;
 
     let node = NodeId(fastrand::u64(..));
-    let registry =
-        Registry::new(node, &server.url().to_string(), rules, disk, registry::wall_clock);
+    let url = server.url().to_string();
+    let registry = Registry::new(node, &url, rules, disk, server.journal(), registry::wall_clock);
     registry.with(|state| {
         edits.iter().for_each(|(key, edits)| _ = state.apply_saved_edits(key, edits))
     });
@@ -82,5 +101,18 @@ pub async fn start_with(settings: Settings, edges: &[&dyn Edge]) -> anyhow::Resu
     edges.iter().try_for_each(|edge| edge.mount(&mut server, &api))?;
     events::mount(&mut server, &registry, &cluster, node);
     report::mount(&mut server, &registry, &cluster);
+
+    let (clock, log) = (registry.clone(), Arc::new(log));
+    let records = Records::open(&folder, move || clock.with(|state| state.agreed_time()))?;
+    let sharing = Sharing::new(&server, node, !webhooks.is_empty(), &cluster, &records, &log);
+    let policy = Policy {
+        settle: settings.own.alerts.settle.as_millis().try_into()?,
+        webhooks: webhooks.iter().map(|webhook| webhook.id).collect(),
+    };
+    let tracked =
+        problems::mount(&mut server, &registry, &cluster, &records, &log, &sharing, policy)?;
+    alerts::mount(&mut server, webhooks, &tracked, &records, &sharing);
+    // Last, since a peer's records of a kind that has no table yet would be passed over.
+    sharing.mount(&mut server, &registry);
     server.run()
 }

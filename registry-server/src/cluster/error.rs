@@ -60,7 +60,7 @@ pub(crate) async fn answer<T>(
 }
 
 /// Waits at most `limit` for a stream's next message, or its end.
-pub(super) async fn next_message<T>(
+pub(crate) async fn next_message<T>(
     limit: Duration,
     stream: &mut Streaming<T>,
 ) -> Result<Option<T>, PeerError> {

@@ -25,7 +25,7 @@ use std::{
 };
 
 pub(crate) use drain::Drain;
-pub(crate) use error::{PeerError, answer};
+pub(crate) use error::{PeerError, answer, next_message};
 use muster_proto::cluster::{Identity, cluster_server::ClusterServer, peer_server::PeerServer};
 use muster_server_kit::Server;
 pub(crate) use nodes::Neighbour;

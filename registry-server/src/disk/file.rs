@@ -31,18 +31,18 @@ pub(crate) enum DiskError {
 }
 
 /// Describes a failure to `action` the file or folder at `path`.
-pub(super) fn cannot(action: &'static str, path: &Path) -> impl Fn(io::Error) -> DiskError {
+pub(crate) fn cannot(action: &'static str, path: &Path) -> impl Fn(io::Error) -> DiskError {
     move |source| DiskError::Io { action, path: path.into(), source }
 }
 
 /// Takes the messages of a file that is being written.
-pub(super) struct Writer {
+pub(crate) struct Writer {
     file: BufWriter<File>,
     checksum: crc32fast::Hasher,
 }
 
 impl Writer {
-    pub(super) fn push(&mut self, message: &impl Message) -> io::Result<()> {
+    pub(crate) fn push(&mut self, message: &impl Message) -> io::Result<()> {
         self.write(&message.encode_length_delimited_to_vec())
     }
 
@@ -53,7 +53,7 @@ impl Writer {
 }
 
 /// Replaces a file so that, whenever the process or the machine stops, it is wholly the old or wholly the new.
-pub(super) fn replace(
+pub(crate) fn replace(
     path: &Path,
     fill: impl FnOnce(&mut Writer) -> io::Result<()>,
 ) -> Result<(), DiskError> {
@@ -75,13 +75,28 @@ pub(super) fn replace(
     })
 }
 
+/// Removes a file, if it is there.
+pub(crate) fn remove(path: &Path) -> Result<(), DiskError> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.map_err(cannot("remove", path)),
+    }
+}
+
+/// Makes sure of the folder `name` in `parent`, and gives its path.
+pub(crate) fn create_folder(parent: &Path, name: &str) -> Result<PathBuf, DiskError> {
+    let folder = parent.join(name);
+    let created = fs::create_dir_all(&folder).and_then(|()| sync_folder(parent));
+    created.map_err(cannot("keep data in", parent)).map(|()| folder)
+}
+
 /// Makes the folder's list of files durable. Only Unix has, or needs, a way to.
-pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {
+fn sync_folder(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }
 
 /// Checks a file and gives its messages to `parse`. `None` if there is no such file.
-pub(super) fn read<T>(
+pub(crate) fn read<T>(
     path: &Path,
     parse: impl FnOnce(&[u8]) -> Result<T, BoxError>,
 ) -> Result<Option<T>, DiskError> {

@@ -3,13 +3,13 @@
 //! Each instance's edits have a file of their own, so that an edit costs the same however many there are. The rest of
 //! the view is one snapshot, which is written in the background.
 
-mod file;
+pub(crate) mod file;
 #[cfg(test)]
 mod tests;
 
 use std::{
     fs::{self, File},
-    io::{self, Read, Seek, Write},
+    io::{Read, Seek, Write},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -47,18 +47,14 @@ pub(crate) struct Disk {
 impl Disk {
     /// Reads the folder. Nothing in it is changed if any of it is damaged.
     pub(crate) fn open(folder: &Path) -> Result<(Self, Saved), DiskError> {
-        let edits = folder.join("edits");
-        let open = || {
-            fs::create_dir_all(&edits)?;
-            file::sync_folder(folder)?;
-            File::options()
-                .read(true)
-                .write(true)
-                .create(true)
-                .truncate(false)
-                .open(folder.join("alive"))
-        };
-        let alive = open().map_err(cannot("keep data in", folder))?;
+        let edits = file::create_folder(folder, "edits")?;
+        let alive = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(folder.join("alive"));
+        let alive = alive.map_err(cannot("keep data in", folder))?;
         let disk = Self { edits, snapshot: folder.join("snapshot"), alive };
         let (taken_at, snapshot) = file::read(&disk.snapshot, parse_snapshot)?.unwrap_or_default();
         let saved = Saved {
@@ -79,10 +75,7 @@ impl Disk {
         let path =
             self.edits.join(hex::encode(Sha256::digest(format!("{}\t{}", key.service, key.id))));
         let Some(edits) = edits else {
-            return match fs::remove_file(&path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-                removed => removed.map_err(cannot("remove", &path)),
-            };
+            return file::remove(&path);
         };
         file::replace(&path, |file| {
             file.push(&cluster::SavedEdits { key: Some(key.into()), edits: Some(edits.into()) })

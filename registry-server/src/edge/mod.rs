@@ -7,7 +7,7 @@ mod permit;
 mod view;
 mod watch;
 
-use muster_server_kit::{Caller, Grant, Server};
+use muster_server_kit::{Caller, Grant, Journal, Server};
 use tokio::sync::{broadcast, watch::Receiver};
 
 pub(crate) use self::permit::{Permit, StreamLease};
@@ -99,6 +99,10 @@ impl Api {
 
     pub(crate) fn rules(&self) -> &Rules {
         self.0.rules()
+    }
+
+    pub(crate) fn journal(&self) -> &Journal {
+        self.0.journal()
     }
 
     pub(crate) fn nodes(&self) -> Receiver<NodeUrls> {

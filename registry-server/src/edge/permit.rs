@@ -20,6 +20,8 @@ pub(crate) struct Permit<'a> {
     pub(crate) by_user: bool,
     /// Who to name in the log.
     by: &'a (dyn Display + Sync),
+    /// Who to name in the journal. It is empty for what the node does by itself or for another registry.
+    person: &'a str,
 }
 
 impl Api {
@@ -31,7 +33,8 @@ impl Api {
         service: &str,
     ) -> Result<Permit<'a>, Rejection> {
         caller.require(grant, service)?;
-        Ok(Permit { by_user: !caller.is_anonymous(), ..self.own_permit(Origin::Direct, caller) })
+        let (by_user, person) = (!caller.is_anonymous(), caller.name());
+        Ok(Permit { by_user, person, ..self.own_permit(Origin::Direct, caller) })
     }
 
     /// For the writes that another registry passes on.
@@ -46,7 +49,7 @@ impl Api {
         origin: Origin,
         by: &'a (dyn Display + Sync),
     ) -> Permit<'a> {
-        Permit { api: self, origin, by_user: false, by }
+        Permit { api: self, origin, by_user: false, by, person: "" }
     }
 }
 
@@ -110,7 +113,7 @@ impl Permit<'_> {
 
     /// Applies an operator's edit once it is on disk.
     pub(crate) async fn edit(self, key: &InstanceKey, edit: Edit) -> Result<Listing, Rejection> {
-        self.api.0.edit(key, edit, &self.by.to_string()).await
+        self.api.0.edit(key, edit, &self.by.to_string(), self.person).await
     }
 }
 

@@ -1,12 +1,13 @@
 //! The gRPC edge, `muster.registry.v1.Registry`, which the SDK and Muster's own tools use. It only translates messages.
 
 mod attach;
+mod drain;
 mod lookup;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use muster_proto::registry::{
     self as proto, AttachRequest, AttachResponse, CancelRequest, CancelResponse, DrainProgress,
     DrainRequest, EditRequest, EditResponse, GetServiceRequest, GetServiceResponse,
@@ -15,6 +16,7 @@ use muster_proto::registry::{
     WatchResponse, edit_request::Weight, registry_server,
 };
 use muster_server_kit::{Caller, Grant, Handwritten, Replies, Server, until_stopping};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Streaming};
 
@@ -30,6 +32,9 @@ const DEFAULT_LEASE: Duration = Duration::from_secs(90);
 const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_secs(70);
 const MAX_DRAIN_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// Operators' drains outlive their callers, so nothing else bounds them.
+const MAX_DRAINS: usize = 10_000;
+
 /// Twice the largest record, so that one a little too large is refused with its reason.
 const MAX_REQUEST_BYTES: usize = 64 * 1024;
 
@@ -39,7 +44,8 @@ pub(crate) struct GrpcEdge(pub(crate) Arc<Cluster>);
 impl Edge for GrpcEdge {
     fn mount(&self, server: &mut Server, api: &Api) -> anyhow::Result<()> {
         let (api, cluster, stopping) = (api.clone(), self.0.clone(), server.stopping());
-        let service = Service { api, cluster, stopping, cache: lookup::ReplyCache::default() };
+        let (cache, drains) = (lookup::ReplyCache::default(), Arc::new(Semaphore::new(MAX_DRAINS)));
+        let service = Service { api, cluster, stopping, cache, drains };
         server.grpc(Handwritten(Arc::new(service)));
         Ok(())
     }
@@ -50,6 +56,7 @@ struct Service {
     cluster: Arc<Cluster>,
     stopping: CancellationToken,
     cache: lookup::ReplyCache,
+    drains: Arc<Semaphore>,
 }
 
 impl Service {
@@ -179,17 +186,16 @@ impl registry_server::Registry for Service {
     async fn drain(&self, request: Request<DrainRequest>) -> Reply<Self::DrainStream> {
         let (caller, request) = split(request);
         let (key, timeout) = (wire::read_key(request.key)?, drain_timeout(request.timeout)?);
+        let full = |_| Rejection::Full(format!("this node is following {MAX_DRAINS} drains"));
+        let _place = self.drains.clone().try_acquire_owned().map_err(full)?;
         let edit = Edit { status: Some(Some(Status::Draining)), ..Edit::default() };
         let listing = self.make_edit(&caller, &key, edit).await?;
         let since = listing.edits.map(|edits| edits.stamp()).unwrap_or_default();
-        let reports =
-            stream::unfold(Some(self.cluster.drain(key, since, timeout)), async |drain| {
-                let mut drain = drain?;
-                let progress = drain.next().await;
-                let rest = (!progress.finished).then_some(drain);
-                Some((Ok(progress), rest))
-            });
-        Ok(until_stopping(reports, &self.stopping))
+        let drain = self.cluster.drain(key.clone(), since, timeout);
+        let (api, by, stopping) =
+            (self.api.clone(), caller.name().to_owned(), self.stopping.clone());
+        let reports = drain::OperatorDrain { api, key, by, stopping, _place }.start(drain);
+        Ok(until_stopping(reports.map(Ok), &self.stopping))
     }
 
     async fn mark_refresh(

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Rejection, Stamp, Status, check_name};
+use muster_proto::journal::{Entry, EntryKind};
+
+use super::{InstanceKey, Rejection, Stamp, Status, check_name};
 
 /// The most that one node lets an instance's edited metadata grow to.
 const MAX_BYTES: usize = 4 * 1024;
@@ -22,6 +24,32 @@ pub(crate) struct Edit {
     pub(crate) until_cancel: bool,
     pub(crate) weight: Option<Option<u32>>,
     pub(crate) metadata: BTreeMap<String, Option<String>>,
+}
+
+impl Edit {
+    /// What the journal says of it. Metadata values may be secrets, so only their keys are named.
+    pub(crate) fn entry(&self, key: &InstanceKey) -> Entry {
+        let status = self.status.map(|status| match status {
+            Some(status) => format!("set the status to {}", status.name()),
+            None => "cleared the status".to_owned(),
+        });
+        let weight = self.weight.map(|weight| match weight {
+            Some(weight) => format!("set the weight to {weight}"),
+            None => "cleared the weight".to_owned(),
+        });
+        let metadata = self.metadata.iter().map(|(name, value)| {
+            format!("{} the metadata {name}", if value.is_some() { "set" } else { "cleared" })
+        });
+        let parts: Vec<_> = status.into_iter().chain(weight).chain(metadata).collect();
+        let entry = match &parts[..] {
+            [_] if self.status == Some(Some(Status::Draining)) => {
+                Entry::new(EntryKind::Drain, format!("Began to drain {key}"))
+                    .with("outcome", "started")
+            }
+            _ => Entry::new(EntryKind::Edit, format!("Edited {key}: {}", parts.join(", "))),
+        };
+        entry.in_services([&key.service]).at_instance(&key.id)
+    }
 }
 
 /// The last write to one field.

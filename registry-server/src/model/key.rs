@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use muster_proto::ServiceName;
+use sha2::{Digest, Sha256};
 
 use super::Rejection;
 
@@ -56,6 +57,11 @@ impl fmt::Display for InstanceKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.service, self.id)
     }
+}
+
+/// A hash that is the same on every node, and in every version.
+pub(crate) fn stable_hash(text: &str) -> u64 {
+    Sha256::digest(text).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
 }
 
 /// Checks text that identifies something, and so shows in logs and on pages.

@@ -14,7 +14,7 @@ use std::{error::Error, sync::Arc};
 pub(crate) use claim::{Caller, CallerKey, Claim, Fact, Lease, Tombstone};
 pub(crate) use edits::{Edit, Edits};
 pub use key::{InstanceKey, parse_service};
-pub(crate) use key::{check_name, parse_service_or_all, service_or_all};
+pub(crate) use key::{check_name, parse_service_or_all, service_or_all, stable_hash};
 pub(crate) use listing::StatusCounts;
 pub use listing::{Listing, Status};
 pub(crate) use muster_proto::ServiceName;

@@ -280,3 +280,15 @@ impl From<cluster::Caller> for Caller {
         Self { stamp: stamp_of(caller.stamp), name: caller.name.into(), polls: caller.polls }
     }
 }
+
+/// In milliseconds since the Unix epoch. An earlier time is the epoch.
+pub(crate) fn read_time(time: prost_types::Timestamp) -> u64 {
+    let millis =
+        time.seconds.saturating_mul(1000).saturating_add(i64::from(time.nanos) / 1_000_000);
+    millis.try_into().unwrap_or(0)
+}
+
+/// The reverse of [`read_time`].
+pub(crate) fn write_time(millis: u64) -> Option<prost_types::Timestamp> {
+    std::time::UNIX_EPOCH.checked_add(Duration::from_millis(millis)).map(Into::into)
+}

@@ -11,6 +11,7 @@ use std::{
 };
 
 use futures_util::{Stream, stream};
+use muster_server_kit::Journal;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, broadcast, watch},
@@ -46,6 +47,7 @@ struct Inner {
     started: Instant,
     wall_clock: Box<dyn Fn() -> u64 + Send + Sync>,
     storage: Storage,
+    journal: Journal,
     earlier_deadline: Notify,
     facts: Notify,
     drains: watch::Sender<()>,
@@ -69,6 +71,7 @@ impl Registry {
         url: &str,
         rules: Rules,
         disk: Disk,
+        journal: Journal,
         wall_clock: impl Fn() -> u64 + Send + Sync + 'static,
     ) -> Self {
         let started = Instant::now();
@@ -81,6 +84,7 @@ impl Registry {
             started,
             wall_clock: Box::new(wall_clock),
             storage: Storage::new(disk),
+            journal,
             earlier_deadline: Notify::new(),
             facts: Notify::new(),
             drains: watch::Sender::new(()),
@@ -149,6 +153,10 @@ impl Registry {
 
     pub(crate) fn rules(&self) -> &Rules {
         &self.0.rules
+    }
+
+    pub(crate) fn journal(&self) -> &Journal {
+        &self.0.journal
     }
 
     pub(crate) fn uptime(&self) -> Duration {

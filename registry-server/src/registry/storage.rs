@@ -76,15 +76,19 @@ impl Storage {
 }
 
 impl Registry {
-    /// Applies an operator's edit once it is on disk. If it cannot be written, nothing changes.
+    /// Applies an operator's edit once it is on disk, and records it. If it cannot be written, nothing changes.
+    ///
+    /// `by` is for the log, and `person` for the journal.
     pub(crate) async fn edit(
         &self,
         key: &InstanceKey,
         edit: Edit,
         by: &str,
+        person: &str,
     ) -> Result<Listing, Rejection> {
         let guard = self.0.storage.edits_lock.clone().lock_owned().await;
         let (key, by) = (key.clone(), by.to_owned());
+        let entry = edit.entry(&key).done_by(person);
         // This runs to its end even if the caller goes away, so the disk and the view never disagree.
         self.blocking(move |registry| {
             let _guard = guard;
@@ -101,6 +105,7 @@ impl Registry {
             let status = status.map(|status| status.map_or("cleared", |status| status.name()));
             let weight = weight.map(|weight| weight.map_or("cleared".into(), |weight| weight.to_string()));
             tracing::info!(instance = %key, by, status, weight, ?metadata, "an operator edited an instance");
+            registry.journal().record(entry);
             registry.with(|state| state.apply_saved_edits(&key, &edits)).ok_or(Rejection::NotFound(key))
         })
         .await

@@ -5,7 +5,7 @@ mod spring_file;
 use std::time::Duration;
 
 use anyhow::ensure;
-use muster_net::ServerUrl;
+use muster_net::{Secret, ServerUrl};
 use muster_server_kit::{OwnSettings, SpringFile};
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,10 @@ pub struct RegistrySettings {
     pub capacity: Capacity,
     /// The Eureka API.
     pub eureka: EurekaSettings,
+    /// Where alerts go when a problem opens or closes.
+    pub alerts: Alerts,
+    /// The journal of what happened.
+    pub journal: JournalSettings,
 }
 
 /// Muster's service registry, with the Eureka API.
@@ -151,10 +155,48 @@ pub struct EurekaSettings {
     pub list_self: bool,
 }
 
+/// Where alerts go when a problem opens or closes. Give every node the same.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Alerts {
+    /// URLs that get each alert as a JSON object.
+    pub webhook: Vec<Secret>,
+    /// URLs of Slack's incoming webhooks.
+    pub slack: Vec<Secret>,
+    /// URLs of Alertmanagers.
+    pub alertmanager: Vec<Secret>,
+    /// How long a problem must stay away before its end is told. Each relapse adds as much, up to ten times this.
+    #[serde(with = "humantime_serde")]
+    pub settle: Duration,
+}
+
+impl Default for Alerts {
+    fn default() -> Self {
+        let (webhook, slack, alertmanager) = Default::default();
+        Self { webhook, slack, alertmanager, settle: Duration::from_secs(30) }
+    }
+}
+
+/// The journal of what happened.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JournalSettings {
+    /// The most that its 30 days may take on each node's disk, in MiB.
+    pub max_mib: u16,
+}
+
+impl Default for JournalSettings {
+    fn default() -> Self {
+        Self { max_mib: 24 }
+    }
+}
+
 impl RegistrySettings {
     pub(crate) fn check(&self) -> anyhow::Result<()> {
         const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-        let Self { leases, self_preservation, drain, .. } = self;
+        let Self { leases, self_preservation, drain, alerts, journal, .. } = self;
+        ensure!(alerts.settle <= DAY / 24, "alerts.settle must be at most 1h");
+        ensure!((1..=1024).contains(&journal.max_mib), "journal.max_mib must be from 1 to 1024");
         for (name, span) in [
             ("leases.ping_interval", leases.ping_interval),
             ("leases.grace", leases.grace),

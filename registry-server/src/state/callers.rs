@@ -98,6 +98,11 @@ impl State {
         Some(report)
     }
 
+    /// Whether a caller on any node follows or polls this service by name. One that fetches every service shows nothing.
+    pub(crate) fn is_called(&self, service: &ServiceName) -> bool {
+        self.callers.of(service).next().is_some_and(|(key, _)| key.service.is_some())
+    }
+
     /// Notes that a caller which cannot acknowledge has fetched a service, or with `None` any number of them.
     pub(crate) fn note_poll(&mut self, service: Option<&ServiceName>) {
         let key = CallerKey { service: service.cloned(), id: self.poller_id.clone() };

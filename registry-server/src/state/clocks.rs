@@ -106,7 +106,7 @@ impl Clocks {
 
 impl State {
     /// The time by this node's wall clock, unless that is outvoted. In milliseconds since the Unix epoch.
-    pub(super) fn agreed_time(&self) -> u64 {
+    pub(crate) fn agreed_time(&self) -> u64 {
         let Clocks { own, middle, .. } = self.clocks;
         let correction = middle.map(|(low, high)| own.clamp(low, high).less(own));
         let correction = correction.filter(|skew| skew.is_large()).map_or(0, |skew| skew.0);

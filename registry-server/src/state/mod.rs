@@ -17,6 +17,7 @@ mod service;
 #[cfg(test)]
 mod simulation;
 mod storage;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -38,6 +39,7 @@ pub(crate) use refresh::REFRESH_WAIT;
 pub(crate) use rules::{BEACON_INTERVAL, CHANGE_WINDOW, Rules, SILENCE};
 pub use service::Service;
 pub(crate) use storage::{SavedInstance, Snapshot};
+pub(crate) use summary::Summary;
 pub use watch::Update;
 pub(crate) use watch::{WatcherId, WatcherInfo};
 

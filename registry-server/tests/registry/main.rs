@@ -9,6 +9,7 @@ mod edge;
 mod eureka;
 mod events;
 mod leases;
+mod problems;
 mod shares;
 mod support;
 mod vouching;

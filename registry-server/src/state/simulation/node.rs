@@ -76,7 +76,8 @@ impl World {
             true_time.saturating_add_signed(skew.load(Ordering::Relaxed))
         };
         let (unused_disk, _) = Disk::open(self.folder.path())?;
-        let registry = Registry::new(id, &url, rules(), unused_disk, wall_clock);
+        let registry =
+            Registry::new(id, &url, rules(), unused_disk, Default::default(), wall_clock);
         let readers = registry.with(|state| {
             machine.files.edits.iter().for_each(|(key, it)| _ = state.apply_saved_edits(key, it));
             Readers::new(state, id)

@@ -1,0 +1,114 @@
+use muster_proto::journal::{EntryKind, EntryQuery};
+use muster_server_kit::Caller;
+
+use super::*;
+
+const DAY: u64 = 24 * 60 * 60 * 1000;
+const NOW: u64 = 20_000 * DAY;
+const SIZE: usize = 600 * 1024;
+
+fn entry(kind: EntryKind, id: impl ToString, time: u64) -> Entry {
+    Entry {
+        time: wire::write_time(time),
+        ..Entry::new(kind, "x".repeat(200)).with_id(id.to_string())
+    }
+}
+
+fn ids(log: &Log, caller: Caller, query: EntryQuery) -> Vec<String> {
+    log.find(&Query::read(caller, query).unwrap()).0.into_iter().map(|entry| entry.id).collect()
+}
+
+fn all_ids(log: &Log) -> Vec<String> {
+    ids(log, Caller::administrator("ann"), EntryQuery::default())
+}
+
+#[tokio::test]
+async fn a_flood_stays_within_the_size_and_spares_what_people_did() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = Arc::new(Log::open(folder.path(), SIZE).unwrap());
+    log.record([entry(EntryKind::Edit, "edit", NOW - DAY)], NOW);
+    for kind in [EntryKind::Instance, EntryKind::Problem] {
+        for batch in 0..3 {
+            let times = (0..1000).map(|it| NOW + batch * 1000 + it);
+            log.record(times.map(|time| entry(kind, format!("{kind:?}{time}"), time)), NOW + DAY);
+            log.save().await;
+        }
+    }
+    let files = fs::read_dir(folder.path().join("journal")).unwrap();
+    let size: u64 = files.map(|file| file.unwrap().metadata().unwrap().len()).sum();
+    assert!(size < SIZE as u64 * 2 / 3 + 1024, "{size}");
+
+    let reopened = Log::open(folder.path(), SIZE).unwrap();
+    assert_eq!((reopened.days(), all_ids(&reopened)), (log.days(), all_ids(&log)));
+    assert_eq!(reopened.find(&Query::own(&[EntryKind::Edit], 0, 10)).0.len(), 1);
+}
+
+#[tokio::test]
+async fn an_entry_is_kept_once_and_for_thirty_days_and_damage_loses_only_its_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = Arc::new(Log::open(folder.path(), SIZE).unwrap());
+    for (id, age) in [("ancient", 31), ("old", 29), ("new", 1), ("old", 0), ("newest", 0)] {
+        log.record([entry(EntryKind::Commit, id, NOW - age * DAY)], NOW);
+    }
+    assert_eq!(all_ids(&log), ["newest", "new", "old"]);
+    log.shelves.lock().expire(NOW + 2 * DAY);
+    log.save().await;
+    assert_eq!(all_ids(&Log::open(folder.path(), SIZE).unwrap()), ["newest", "new"]);
+    fs::write(folder.path().join("journal/1"), "litter").unwrap();
+    assert_eq!(all_ids(&Log::open(folder.path(), SIZE).unwrap()), ["newest"]);
+}
+
+#[test]
+fn pages_give_each_entry_once_though_many_share_a_time() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = Log::open(folder.path(), SIZE).unwrap();
+    log.record((0..25).map(|id| entry(EntryKind::Edit, id, NOW - id / 10)), NOW);
+    let (mut seen, mut page) = (Vec::new(), Some(String::new()));
+    while let Some(this) = page {
+        let query = EntryQuery { limit: 7, page: this, ..EntryQuery::default() };
+        let (entries, next) = log.find(&Query::read(Caller::administrator("ann"), query).unwrap());
+        seen.extend(entries.into_iter().map(|entry| entry.id));
+        page = next.map(Query::page_before);
+    }
+    assert_eq!((seen.len(), &seen), (25, &all_ids(&log)));
+}
+
+#[test]
+fn a_reader_learns_nothing_of_a_service_that_it_may_not_discover() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = Log::open(folder.path(), SIZE).unwrap();
+    let services: [&[&str]; 4] = [&[], &["vault"], &["*"], &["Shop", "vault"]];
+    let made = services
+        .iter()
+        .zip(0..)
+        .map(|(names, id)| entry(EntryKind::Commit, id, NOW + id).in_services(*names));
+    log.record(made, NOW + DAY);
+    let shop =
+        || Caller::with_grants("bob", serde_json::from_str(r#"{"discover": "shop"}"#).unwrap());
+    let about = |name: &str| EntryQuery { services: vec![name.into()], ..EntryQuery::default() };
+    assert_eq!(ids(&log, shop(), EntryQuery::default()), ["3", "2"]);
+    assert_eq!(ids(&log, shop(), about("vault")), ["2"]);
+    assert_eq!(log.find(&Query::read(shop(), about("SHOP")).unwrap()).0[0].services, ["shop"]);
+}
+
+#[test]
+fn floods_of_instances_are_folded() {
+    let texts = |entries: Vec<Entry>| Vec::from_iter(entries.into_iter().map(|entry| entry.text));
+    let mut news = InstanceNews::default();
+    (0..2000).for_each(|id| news.tally(&"shop".into(), &id.to_string(), "came up", NOW));
+    assert_eq!(texts(news.take_entries(NOW)), ["2000 instances of shop came up: 0, 1, 2 and more"]);
+    (0..200).for_each(|name| news.tally(&name.to_string().as_str().into(), "a", "came up", NOW));
+    assert_eq!(texts(news.take_entries(NOW)), ["200 instances of 200 services came up"]);
+
+    let (mut entries, mut counted) = (0, 0);
+    for second in 0..3700 {
+        if second < 3600 {
+            news.tally(&"restless".into(), "a", "came up", NOW + second * 1000);
+        }
+        for entry in news.take_entries(NOW + second * 1000) {
+            (entries, counted) =
+                (entries + 1, counted + entry.attributes["count"].parse::<u64>().unwrap());
+        }
+    }
+    assert!(counted == 3600 && (60..=92).contains(&entries), "{counted} in {entries}");
+}

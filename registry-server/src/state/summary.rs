@@ -1,0 +1,45 @@
+//! What the view says about whole services, for the records of which ones are expected.
+
+use std::collections::BTreeSet;
+
+use super::{ChangeKind, Service, State};
+use crate::model::ServiceName;
+
+const MAX_VERSIONS: usize = 16;
+const MAX_VERSION_BYTES: usize = 128;
+
+#[derive(Debug)]
+pub(crate) enum Summary {
+    /// It has instances, which name these versions.
+    Listed { versions: BTreeSet<String> },
+    /// Its last instance has just gone.
+    Gone { lapsed: bool },
+}
+
+impl State {
+    /// The services that have changed since the view had this version.
+    pub(crate) fn summaries(&self, since: u64) -> Vec<(ServiceName, Summary)> {
+        let changed = self.services.iter().filter(|(_, service)| service.version > since);
+        changed.filter_map(|(name, service)| Some((name.clone(), summary(service)?))).collect()
+    }
+
+    pub(crate) fn preserved_leases(&self) -> usize {
+        self.entry_counts.preserved
+    }
+}
+
+fn summary(service: &Service) -> Option<Summary> {
+    if service.is_listed() {
+        let mut versions: BTreeSet<_> =
+            service.listings().map(|listing| listing.version()).collect();
+        versions.remove("");
+        let cut =
+            |version: &str| version[..version.floor_char_boundary(MAX_VERSION_BYTES)].to_owned();
+        return Some(Summary::Listed {
+            versions: versions.into_iter().take(MAX_VERSIONS).map(cut).collect(),
+        });
+    }
+    let removed = service.entries.values().filter(|entry| entry.latest.is_some());
+    let last = removed.max_by_key(|entry| entry.changed_at)?;
+    Some(Summary::Gone { lapsed: last.change == ChangeKind::Lapsed })
+}
