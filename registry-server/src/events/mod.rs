@@ -17,6 +17,7 @@ use muster_proto::events::{
     CONFIG_CHANGED_TYPE, Envelope, Forwarded, InvalidEvent, REFRESH_TYPE, Receipt, Target,
     unknown_target,
 };
+use muster_proto::journal::{EVERY_SERVICE, Entry, EntryKind};
 use muster_server_kit::{Caller, Grant, HttpError, Server};
 use tokio_util::sync::CancellationToken;
 
@@ -84,6 +85,18 @@ impl Events {
         let Target { service, instance } = &target;
         if grant == Grant::Operate {
             tracing::info!(by = %caller, service, instance, "asked for a refresh");
+            let whom = match (service.as_str(), instance.as_str()) {
+                ("", _) => "every service".to_owned(),
+                (service, "") => service.to_owned(),
+                (service, instance) => format!("{service}/{instance}"),
+            };
+            let entry = Entry::new(
+                EntryKind::Refresh,
+                format!("Asked {whom} to read its configuration again"),
+            )
+            .in_services([if service.is_empty() { EVERY_SERVICE } else { service }])
+            .at_instance(instance);
+            self.registry.journal().record(entry.done_by(caller.name()));
         } else {
             tracing::debug!(by = %caller, id, event_type, service, instance, "published an event");
         }

@@ -1,6 +1,6 @@
 //! Which services are expected, and the problems that the registry's own view shows in them.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use muster_proto::{
     cluster::ExpectedService,
@@ -20,6 +20,9 @@ const RETENTION: u64 = 7 * DAY;
 const MIN_LOSSES: usize = 3;
 const LOSS_WINDOW: u64 = 10 * 60 * 1000;
 const MAX_LOSSES_KEPT: usize = 1000;
+
+/// A Spring application reports that it is down for some seconds before it deregisters, and a job that ends is no problem.
+const DOWN_PATIENCE: u64 = 15_000;
 
 pub(super) const SERVICE_DOWN: &str = "service_down";
 
@@ -50,6 +53,8 @@ pub(super) fn is_gone(record: &ExpectedService) -> bool {
 pub(super) struct Services {
     /// When instances of each lapsed, oldest first.
     losses: HashMap<ServiceName, VecDeque<u64>>,
+    /// Since when each has had an instance that is down, and none that is up.
+    down_since: HashMap<ServiceName, u64>,
 }
 
 impl Services {
@@ -69,7 +74,15 @@ impl Services {
     }
 
     /// `gone` has the services that are expected and have no instance, each with whether its last one lapsed.
-    pub(super) fn problems(&self, state: &State, gone: &BTreeMap<String, bool>) -> Vec<Problem> {
+    /// `open` has those that are a problem already.
+    pub(super) fn problems(
+        &mut self,
+        state: &State,
+        gone: &BTreeMap<String, bool>,
+        open: &HashSet<String>,
+        now: u64,
+    ) -> Vec<Problem> {
+        let down_before = std::mem::take(&mut self.down_since);
         let called = |name: &str| state.is_called(&name.into());
         let down = |name: &str, cause: String| {
             Problem::new(Severity::Critical, SERVICE_DOWN, name, cause).in_service(name)
@@ -88,10 +101,15 @@ impl Services {
         }
         for (name, service) in state.services() {
             let counts = service.counts();
-            let is_starting = counts.of(Status::Starting) == counts.total();
-            if counts.of(Status::Up) == 0
-                && (counts.of(Status::Down) > 0 || (!is_starting && called(name)))
-            {
+            if counts.of(Status::Up) > 0 || counts.of(Status::Starting) == counts.total() {
+                continue;
+            }
+            let is_down = counts.of(Status::Down) > 0 && {
+                let since = down_before.get(name).copied().unwrap_or(now);
+                self.down_since.insert(name.clone(), since);
+                since + DOWN_PATIENCE <= now || open.contains(name.as_str())
+            };
+            if is_down || called(name) {
                 let statuses = Status::ALL.into_iter().filter(|status| counts.of(*status) > 0);
                 let statuses: Vec<_> =
                     statuses.map(|it| format!("{} {}", counts.of(it), it.name())).collect();

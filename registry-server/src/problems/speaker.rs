@@ -154,7 +154,7 @@ impl Speaker {
         }
         let (missed, deploys) = (self.missed_entries(), self.expect_services(now));
         self.problems.log.record(missed.into_iter().chain(entries).chain(deploys), now);
-        let raised = self.raised();
+        let raised = self.raised(now);
         self.track(&raised, now);
     }
 
@@ -195,11 +195,16 @@ impl Speaker {
     }
 
     /// Everything that is wrong now, by key.
-    fn raised(&self) -> BTreeMap<String, Problem> {
-        let Problems { registry, raised, expected, .. } = &*self.problems;
+    fn raised(&mut self, now: u64) -> BTreeMap<String, Problem> {
+        let Problems { registry, raised, expected, tracked, .. } = &*self.problems;
         let gone = expected.select(|name, it| is_gone(it).then(|| (name.to_owned(), it.lapsed)));
         let gone = gone.into_iter().collect();
-        let mut all = registry.with(|state| self.services.problems(state, &gone));
+        let open = tracked.select(|_, record| {
+            let is_open = |it: &&Problem| it.kind == SERVICE_DOWN && it.ended_at.is_none();
+            Some(record.problem.as_ref().filter(is_open)?.service.clone())
+        });
+        let open = open.into_iter().collect();
+        let mut all = registry.with(|state| self.services.problems(state, &gone, &open, now));
         all.extend(raised.all().into_iter().flat_map(|(_, set)| set.problems));
         // Where several servers raise one key, the worst of them describes it.
         all.sort_by(|a, b| (Reverse(a.severity), &a.key).cmp(&(Reverse(b.severity), &b.key)));

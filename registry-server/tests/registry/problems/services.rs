@@ -3,9 +3,9 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use muster_harness::{eventually, free_port};
+use muster_harness::{PATIENCE, eventually, free_port};
 use muster_proto::{
-    journal::{EntryKind, ForgetRequest, GetOverviewRequest},
+    journal::{EntryKind, ForgetRequest, GetOverviewRequest, Overview},
     registry::{Instance, Status},
 };
 
@@ -16,13 +16,17 @@ async fn a_job_that_ends_is_no_problem_until_something_calls_it() -> Result<()> 
     let mut server = launch()?.start().await?;
     let client = Client::of(&server);
     client.until_open(&[]).await?;
-    client.add("x").await?;
+    // As a Spring application does when it stops.
+    let down = Instance { status: Status::Down.into(), ..instance("x") };
+    client.register(down.clone(), PATIENCE).await?;
+    client.until_entries(EntryKind::Instance, &["Instance x of cart went down"]).await?;
     client.cancel("x").await?;
     // Even what happened in its last moment is remembered.
     server.stop().await?;
     server.restart().await?;
     let client = Client::of(&server);
-    let gone = client.until_open(&[]).await?.gone;
+    let Overview { gone, ended, .. } = client.until_open(&[]).await?;
+    assert_eq!(ended, []);
     assert!(matches!(&gone[..], [it] if it.name == "cart" && !it.lapsed), "{gone:?}");
     assert_eq!(server.metric(r#"muster_service_up_instances{service="cart"}"#).await?, 0);
 
@@ -33,8 +37,7 @@ async fn a_job_that_ends_is_no_problem_until_something_calls_it() -> Result<()> 
     let overview = client.until_open(&[]).await?;
     assert!(overview.gone.is_empty() && overview.ended[0].ended_at.is_some());
 
-    let down = Instance { status: Status::Down.into(), ..instance("x") };
-    client.register(down, muster_harness::PATIENCE).await?;
+    client.register(down, PATIENCE).await?;
     let again = client.until_open(&["service_down/cart"]).await?.open.remove(0);
     assert_eq!((again.occurrences, again.started_at), (2, overview.ended[0].started_at));
     assert_eq!(again.cause, "cart has no instance that is up: 1 DOWN");
