@@ -63,7 +63,7 @@ fn the_settings_page_has_every_setting_and_default() -> Result<()> {
     let shared = serde_json::to_value(ServerSettings::default())?;
     let tables = [
         section::<RegistrySettings>("Every server", &shared, &["servers", "security"])?,
-        own::<RegistrySettings>(&["registry", "eureka"])?,
+        own::<RegistrySettings>(&["registry", "eureka", "on-call"])?,
         own::<muster_config::ConfigSettings>(&[
             "config-server",
             "config-sources",
