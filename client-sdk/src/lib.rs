@@ -38,6 +38,7 @@ pub mod events;
 pub mod grpc;
 pub mod http;
 mod layered;
+pub mod meter;
 mod muster;
 pub mod net;
 mod policies;

@@ -9,6 +9,7 @@ pub mod config;
 pub mod events;
 pub mod histogram;
 pub mod hystrix;
+pub mod intervals;
 pub mod journal;
 pub mod rollout;
 mod service_name;
@@ -57,6 +58,26 @@ pub mod turbine {
         /// The calls that count at all: successes and errors.
         pub fn calls(&self) -> u64 {
             self.success + self.errors()
+        }
+
+        /// The calls and the failures as a caller feels them: those that an open breaker refused are among both.
+        pub fn total(&self) -> Total {
+            let refused = self.short_circuited;
+            Total { calls: self.calls() + refused, failures: self.errors() + refused }
+        }
+    }
+
+    impl Total {
+        /// Zero without calls.
+        pub fn error_percent(&self) -> f64 {
+            self.failures as f64 * 100.0 / self.calls.max(1) as f64
+        }
+    }
+
+    impl std::ops::AddAssign for Total {
+        fn add_assign(&mut self, other: Self) {
+            self.calls += other.calls;
+            self.failures += other.failures;
         }
     }
 

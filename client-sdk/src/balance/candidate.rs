@@ -7,6 +7,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use muster_proto::turbine::Total;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
@@ -91,6 +92,11 @@ impl Candidate {
     /// How far its warm-up has come, from 0.1 to 1.
     pub fn warmth(&self) -> f64 {
         self.0.warmth
+    }
+
+    /// The calls that it has been sent, and when counting began.
+    pub(crate) fn total(&self) -> (Instant, Total) {
+        (self.0.record.first_seen, self.health().total)
     }
 
     /// A value that is kept with the instance and dropped with it, such as its connections. A balancer has one user,

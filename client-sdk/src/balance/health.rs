@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use muster_proto::turbine::Total;
 use tokio::time::Instant;
 
 use super::policy::Policy;
@@ -20,6 +21,8 @@ const FOREVER: Duration = Duration::from_secs(1 << 32);
 #[derive(Debug, Default)]
 pub(super) struct Health {
     pub(super) in_flight: u32,
+    /// The calls that have ended, and those of them that failed.
+    pub(super) total: Total,
     latency: Option<Estimate>,
     failures_in_a_row: u32,
     /// The last ejection, which may be over.
@@ -140,6 +143,7 @@ impl Health {
 
     /// Notes the success of a call that began at `began`. Returns whether that ends an ejection early.
     pub(super) fn succeeded(&mut self, began: Instant) -> bool {
+        self.total.calls += 1;
         match &mut self.ejection {
             // It says nothing about the instance as it is now.
             Some(ejection) if began < ejection.since => false,
@@ -163,6 +167,7 @@ impl Health {
         now: Instant,
         rule: EjectionRule,
     ) -> bool {
+        self.total += Total { calls: 1, failures: 1 };
         // Calls that were under way together fail together, and count for one ejection.
         let counted = |last: Ejection| began < last.until && (last.unreachable || !unreachable);
         if rule.after == 0 || self.ejection.is_some_and(counted) {

@@ -171,6 +171,11 @@ impl Balancer {
         self.table(Instant::now()).in_service().any(|candidate| !tried.contains(candidate))
     }
 
+    /// The instances that may be called, ejected or not.
+    pub(crate) fn candidates(&self) -> Vec<Candidate> {
+        self.table(Instant::now()).candidates().cloned().collect()
+    }
+
     /// The first value that `find` gives for an instance, ejected or not.
     pub(crate) fn find_map<T>(&self, find: impl FnMut(&Candidate) -> Option<T>) -> Option<T> {
         self.table(Instant::now()).candidates().find_map(find)

@@ -3,6 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use muster_proto::intervals::Cumulative;
 use parking_lot::Mutex;
 use tokio::{sync::broadcast, time::Instant};
 
@@ -19,7 +20,9 @@ const LATENCY_WINDOW: Duration = Duration::from_secs(60);
 
 pub(super) struct Core {
     pub(super) name: Arc<str>,
-    group: Arc<str>,
+    pub(super) group: Arc<str>,
+    pub(super) is_metered: bool,
+    pub(super) built: Instant,
     pub(super) bulkhead: Option<Bulkhead>,
     pub(super) settings: Live<Settings>,
     pub(super) transitions: broadcast::Sender<Transition>,
@@ -54,6 +57,7 @@ impl Core {
     pub(super) fn new(
         name: Arc<str>,
         group: Arc<str>,
+        is_metered: bool,
         bulkhead: Option<Bulkhead>,
         settings: Live<Settings>,
     ) -> Arc<Self> {
@@ -67,8 +71,17 @@ impl Core {
             recent: Window::new(10),
             recent_latency: Window::new(6),
         });
-        let transitions = broadcast::Sender::new(32);
-        let core = Arc::new(Self { name, group, bulkhead, settings, transitions, locked });
+        let (transitions, built) = (broadcast::Sender::new(32), Instant::now());
+        let core = Arc::new(Self {
+            name,
+            group,
+            is_metered,
+            built,
+            bulkhead,
+            settings,
+            transitions,
+            locked,
+        });
         apply_live(&core.settings, &core, |core| core.update(|it| core.adopt_settings(it)));
         core
     }
@@ -121,12 +134,22 @@ impl Core {
             group: self.group.clone(),
             state: locked.circuit.state(),
             in_flight: locked.in_flight,
-            window,
+            window: locked.recent.covered(now, window),
             recent: recent.fold(Counts::default(), |sum, (counts, _)| sum.plus(counts)),
             recent_latency: Latency::merge(locked.recent_latency.recent(now, LATENCY_WINDOW)),
             total: locked.total,
             total_latency: Latency::merge(locked.total_latency.as_deref()),
         }
+    }
+
+    /// All its calls, and how many have not ended.
+    pub(super) fn total(&self) -> (Cumulative, u64) {
+        let locked = self.locked.lock();
+        let latency = Latency::merge(locked.total_latency.as_deref());
+        let buckets =
+            latency.buckets().iter().map(|&(time, calls)| (time.as_micros() as u32, calls));
+        let (counts, sum_micros) = (locked.total.into(), latency.sum().as_micros() as u64);
+        (Cumulative { counts, buckets: buckets.collect(), sum_micros }, locked.in_flight)
     }
 
     fn adopt_settings(&self, locked: &mut Locked) {

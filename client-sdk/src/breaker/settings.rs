@@ -74,17 +74,26 @@ impl Tunable for Settings {
 pub struct BreakerBuilder {
     pub(crate) draft: Draft<Settings>,
     group: Option<Arc<str>>,
+    is_metered: bool,
     bulkhead: Option<Bulkhead>,
 }
 
 impl BreakerBuilder {
     pub(super) fn new(name: &str) -> Self {
-        Self { draft: Draft::new(name, Settings::default()), group: None, bulkhead: None }
+        Self {
+            draft: Draft::new(name, Settings::default()),
+            group: None,
+            is_metered: false,
+            bulkhead: None,
+        }
     }
 
     setters! {
         /// The service that is called, for metrics. Default: the breaker's name.
         pub fn group(group: impl AsRef<str>) { group = Some(group.as_ref().into()) }
+
+        /// Says that a [`Meter`](crate::meter::Meter) counts the same calls, so that the aggregator does not add them twice.
+        pub fn metered() { is_metered = true }
 
         /// The fewest calls in the window that can open the breaker. Default: 20.
         pub fn min_calls(calls: u32) { draft.defaults.min_calls = calls }
@@ -137,6 +146,6 @@ impl BreakerBuilder {
     fn finish(self, settings: Live<Settings>) -> Breaker {
         let name = self.draft.name;
         let group = self.group.unwrap_or_else(|| name.clone());
-        Breaker(Core::new(name, group, self.bulkhead, settings))
+        Breaker(Core::new(name, group, self.is_metered, self.bulkhead, settings))
     }
 }

@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use muster_proto::intervals::Cumulative;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Breaker, Latency, Outcome, State};
+use super::{Breaker, Latency, Outcome, State, core::Core};
 
 /// One breaker's figures at one moment.
 ///
@@ -22,7 +24,7 @@ pub struct Stats {
     pub state: State,
     /// Calls that were admitted and have not ended.
     pub in_flight: u64,
-    /// The time that `recent` covers.
+    /// The time that `recent` covers. The window slides in tenths, so this may be up to a tenth shorter.
     pub window: Duration,
     /// Calls that ended within the window.
     pub recent: Counts,
@@ -32,6 +34,25 @@ pub struct Stats {
     pub total: Counts,
     /// Calls that ran since the breaker was built.
     pub total_latency: Latency,
+}
+
+/// What the reporter reads of a breaker.
+pub(crate) struct Reading<'a> {
+    pub(crate) name: &'a Arc<str>,
+    pub(crate) group: &'a str,
+    pub(crate) is_metered: bool,
+    pub(crate) built: Instant,
+    pub(crate) window: Duration,
+    pub(crate) total: Cumulative,
+    pub(crate) in_flight: u64,
+}
+
+impl Breaker {
+    pub(crate) fn read(&self) -> Reading<'_> {
+        let Core { name, group, is_metered, built, settings, .. } = &*self.0;
+        let ((total, in_flight), window) = (self.0.total(), settings.with(|it| it.window));
+        Reading { name, group, is_metered: *is_metered, built: *built, window, total, in_flight }
+    }
 }
 
 /// Calls by how they ended.

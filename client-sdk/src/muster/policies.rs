@@ -9,6 +9,7 @@ use crate::{
     breaker::{Breaker, BreakerBuilder, Breakers},
     bulkhead::{BlockingPool, Bulkhead, BulkheadBuilder},
     config::Live,
+    meter::Meter,
     policies::{Draft, PolicyError, Tunable},
     rate_limit::{Rate, RateLimiter},
     retry::{Retry, RetryBuilder},
@@ -43,6 +44,20 @@ impl Muster {
     /// Every shared breaker, those of this application's clients included.
     pub fn breakers(&self) -> Breakers {
         self.policies().breakers.clone()
+    }
+
+    /// The meter of this name, whose calls are reported to the aggregators as those of a breaker are. `callee` is the
+    /// service that they go to, if any.
+    ///
+    /// Meters are never removed, so keep ids out of their names. Past 400 of them, or if the name is in use for another
+    /// callee, this gives one that all such calls to `callee` share.
+    pub fn meter(&self, name: &str, callee: Option<&str>) -> Meter {
+        self.reporter().meters().get(name, callee)
+    }
+
+    /// The meter of the calls that this application answers. The SDK's server uses it, and so should a server of your own.
+    pub fn served(&self) -> Meter {
+        self.reporter().meters().served.clone()
     }
 
     /// The bulkhead of this name, with default settings under `muster.bulkhead.NAME`.

@@ -51,15 +51,20 @@ impl Muster {
         is_as_asked.then_some(lease).ok_or(RegisterError::Unsupported)
     }
 
+    /// The id under which [`register_at`](Self::register_at) lists `address`.
+    pub fn instance_id_at(&self, address: &Address) -> String {
+        // Spring's form, so that operators see one kind of id.
+        let usual_id = || format!("{}:{}:{}", address.host(), self.name(), address.port());
+        self.0.description.id.clone().unwrap_or_else(usual_id)
+    }
+
     pub(crate) async fn register_if_supported(
         &self,
         address: Address,
         status: Status,
     ) -> Result<Lease, RegisterError> {
-        let Description { id, zone, version, weight, metadata, .. } = &self.0.description;
-        // Spring's form, so that operators see one kind of id.
-        let usual_id = || format!("{}:{}:{}", address.host(), self.name(), address.port());
-        let id = id.clone().unwrap_or_else(usual_id);
+        let Description { zone, version, weight, metadata, .. } = &self.0.description;
+        let id = self.instance_id_at(&address);
         self.0.reporter.registered_as(&id);
         self.0.config_instance.send_replace(id.clone());
         let presence = self.0.events.listen_as(&id);

@@ -1,43 +1,70 @@
-//! Breakers and balancers, as the aggregator's contract describes them.
+//! Breakers, meters and balancers, as the aggregator's contract describes them.
 
 use std::{collections::HashMap, sync::Arc};
 
-use muster_proto::{ServiceName, turbine as proto};
+use muster_proto::{ServiceName, intervals::WINDOW, turbine as proto};
+use tokio::time::Instant;
 
-use super::Reported;
+use super::{
+    Reported,
+    calls::{Calls, Sample},
+};
 use crate::{
     balance::{Balancer, Reason},
-    breaker::{Latency, State, Stats},
+    breaker::{Breaker, State},
+    meter::Meter,
 };
 
 /// A caller of a large service may skip a whole zone, and nobody would read so long a list.
 const MAX_SKIPPED: usize = 100;
 
-/// What one stream has sent so far, so that a report holds only the changes.
+/// What one aggregator has been sent so far, so that a report holds only the changes.
 #[derive(Default)]
 pub(super) struct Sent {
-    commands: HashMap<Arc<str>, proto::CommandReport>,
+    /// With each breaker's callee. A client that is made for each call is gone between reports, and its callee stays.
+    breakers: HashMap<Arc<str>, (Calls, String)>,
+    meters: HashMap<Arc<str>, Calls>,
+    served: Calls,
     skipped: Vec<proto::Skipped>,
+    /// For each service whose attempts the aggregator wants, the totals last sent, by instance and by when they began.
+    attempts: HashMap<ServiceName, Option<HashMap<(String, Instant), proto::Total>>>,
 }
 
 impl Sent {
+    /// The next report will say everything. Calls that were sent before are still not sent twice.
+    pub(super) fn begin_stream(&mut self) {
+        let breakers = self.breakers.values_mut().map(|(calls, _)| calls);
+        let all = breakers.chain(self.meters.values_mut()).chain([&mut self.served]);
+        all.for_each(|calls| calls.idle_report = None);
+        self.skipped.clear();
+        self.attempts.clear();
+    }
+
+    pub(super) fn want_attempts_at(&mut self, services: &[String]) {
+        let mut earlier = std::mem::take(&mut self.attempts);
+        let services = services.iter().map(|service| ServiceName::new(service));
+        self.attempts = services.map(|it| (it.clone(), earlier.remove(&it).flatten())).collect();
+    }
+
     /// What has changed since the last call.
     pub(super) fn changes(&mut self, reported: &Reported) -> proto::ReportRequest {
         let balancers: Vec<_> =
             reported.balancers.lock().iter().filter_map(Balancer::upgrade).collect();
-        let mut request = proto::ReportRequest::default();
+        let (mut request, now) = (proto::ReportRequest::default(), Instant::now());
         for breaker in reported.breakers.list() {
-            let stats = breaker.stats();
-            let sent = self.commands.entry(stats.name.clone()).or_default();
-            // A client that is made for each call is gone between reports, and its callee stays the same.
-            let calls_a_service = !sent.callee.is_empty()
-                || balancers.iter().any(|it| it.service().eq_ignore_ascii_case(&stats.group));
-            let report = command(&stats, calls_a_service);
-            if report != *sent {
-                sent.clone_from(&report);
-                request.commands.push(report);
-            }
+            request.commands.extend(self.breaker(&breaker, &balancers, now));
         }
+        for meter in reported.meters.made() {
+            let Some(mut sample) = sample(&meter) else { continue };
+            // A report replaces any other of its name.
+            if self.breakers.contains_key(meter.name()) {
+                sample.report.name += " (meter)";
+            }
+            let calls = self.meters.entry(meter.name().clone()).or_default();
+            request.commands.extend(calls.report(sample, now));
+        }
+        request.served = sample(&reported.meters.served).and_then(|it| self.served.report(it, now));
+        request.attempts = self.attempts(&balancers);
         let skipped = skipped(&balancers);
         if skipped != self.skipped {
             self.skipped.clone_from(&skipped);
@@ -45,37 +72,74 @@ impl Sent {
         }
         request
     }
-}
 
-fn command(stats: &Stats, calls_a_service: bool) -> proto::CommandReport {
-    let state = match stats.state {
-        State::Closed => proto::BreakerState::Closed,
-        State::Open => proto::BreakerState::Open,
-        State::HalfOpen => proto::BreakerState::HalfOpen,
-        State::ForcedOpen => proto::BreakerState::ForcedOpen,
-        State::ForcedClosed => proto::BreakerState::ForcedClosed,
-    };
-    proto::CommandReport {
-        name: stats.name.to_string(),
-        callee: if calls_a_service { ServiceName::new(&stats.group).into() } else { String::new() },
-        state: state.into(),
-        counts: Some(stats.recent.into()),
-        window_ms: saturate(stats.window.as_millis()),
-        in_flight: stats.in_flight,
-        latency: Some(histogram(&stats.recent_latency)),
-        ..Default::default()
+    fn breaker(
+        &mut self,
+        breaker: &Breaker,
+        balancers: &[Balancer],
+        now: Instant,
+    ) -> Option<proto::CommandReport> {
+        let reading = breaker.read();
+        let (calls, callee) = self.breakers.entry(reading.name.clone()).or_default();
+        let is_its_group = |it: &Balancer| it.service().eq_ignore_ascii_case(reading.group);
+        if callee.is_empty() && balancers.iter().any(is_its_group) {
+            *callee = ServiceName::new(reading.group).into();
+        }
+        let state = match breaker.state() {
+            State::Closed => proto::BreakerState::Closed,
+            State::Open => proto::BreakerState::Open,
+            State::HalfOpen => proto::BreakerState::HalfOpen,
+            State::ForcedOpen => proto::BreakerState::ForcedOpen,
+            State::ForcedClosed => proto::BreakerState::ForcedClosed,
+        };
+        let report = proto::CommandReport {
+            name: reading.name.to_string(),
+            callee: callee.clone(),
+            state: state.into(),
+            in_flight: reading.in_flight,
+            counted_elsewhere: reading.is_metered,
+            ..Default::default()
+        };
+        let window = reading.window.max(WINDOW);
+        calls.report(Sample { since: reading.built, total: reading.total, window, report }, now)
+    }
+
+    /// The first look at a service only notes its totals, since they reach back to before they were wanted.
+    fn attempts(&mut self, balancers: &[Balancer]) -> Vec<proto::Attempts> {
+        let mut all = Vec::new();
+        for (service, sent) in &mut self.attempts {
+            let own = balancers.iter().filter(|it| it.service().eq_ignore_ascii_case(service));
+            let mut totals = HashMap::<_, proto::Total>::new();
+            for candidate in own.flat_map(Balancer::candidates) {
+                let (since, total) = candidate.total();
+                *totals.entry((candidate.instance().id.clone(), since)).or_default() += total;
+            }
+            if let Some(sent) = sent {
+                all.extend(totals.iter().filter_map(|(key, total)| {
+                    let earlier = sent.get(key).copied().unwrap_or_default();
+                    (total.calls > earlier.calls).then(|| proto::Attempts {
+                        service: service.to_string(),
+                        instance_id: key.0.clone(),
+                        calls: (total.calls - earlier.calls) as u32,
+                        failures: total.failures.saturating_sub(earlier.failures) as u32,
+                    })
+                }));
+            }
+            *sent = Some(totals);
+        }
+        all
     }
 }
 
-fn histogram(latency: &Latency) -> proto::Histogram {
-    let buckets = latency.buckets().iter();
-    let (micros, counts) =
-        buckets.map(|(time, count)| (saturate(time.as_micros()), saturate(*count))).unzip();
-    proto::Histogram { micros, counts, sum_micros: latency.sum().as_micros() as u64 }
-}
-
-fn saturate(number: impl TryInto<u32>) -> u32 {
-    number.try_into().unwrap_or(u32::MAX)
+fn sample(meter: &Meter) -> Option<Sample> {
+    let (since, total, in_flight) = meter.read()?;
+    let report = proto::CommandReport {
+        name: meter.name().to_string(),
+        callee: meter.callee().map(ToString::to_string).unwrap_or_default(),
+        in_flight,
+        ..Default::default()
+    };
+    Some(Sample { since, total, window: WINDOW, report })
 }
 
 fn skipped(balancers: &[Balancer]) -> Vec<proto::Skipped> {

@@ -1,8 +1,9 @@
-//! Pushes an application's breaker figures to every registered aggregator.
+//! Pushes an application's figures to every registered aggregator.
 //!
-//! Nothing happens until the application has a breaker or a client. From then it follows the aggregators' service in
-//! the registry, and while that is empty it runs no timer and reads no statistics.
+//! Nothing happens until the application has a breaker or a client, or has served a call. From then it follows the
+//! aggregators' service in the registry, and while that is empty it runs no timer and reads no statistics.
 
+mod calls;
 mod figures;
 mod stream;
 
@@ -24,6 +25,7 @@ use crate::{
     balance::{Balancer, BalancerState},
     breaker::Breakers,
     discovery::{Discovery, RegistryWatcher, Status},
+    meter::Meters,
     task,
 };
 
@@ -40,6 +42,7 @@ pub(crate) struct Reporter {
 struct Reported {
     identity: watch::Sender<proto::Reporter>,
     breakers: Breakers,
+    meters: Meters,
     balancers: Mutex<Vec<Weak<BalancerState>>>,
 }
 
@@ -47,6 +50,7 @@ impl Reporter {
     pub(crate) fn new(identity: proto::Reporter, breakers: Breakers) -> Self {
         let reported = Reported {
             identity: watch::Sender::new(identity),
+            meters: Meters::new(breakers.in_use().clone()),
             breakers,
             balancers: Mutex::default(),
         };
@@ -65,6 +69,10 @@ impl Reporter {
 
     pub(crate) fn stop(&self) {
         self.running.token().cancel();
+    }
+
+    pub(crate) fn meters(&self) -> &Meters {
+        &self.reported.meters
     }
 
     pub(crate) fn add_balancer(&self, balancer: &Balancer) {

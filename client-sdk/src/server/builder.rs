@@ -249,6 +249,7 @@ impl Server {
             audience: self.audience,
             limit,
             metrics,
+            served: self.muster.served(),
         })
     }
 }

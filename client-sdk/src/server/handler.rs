@@ -17,7 +17,7 @@ use super::{
     AllRoutes, Dispatch, RequestMetrics,
     endpoints::{self, Audience},
 };
-use crate::{bulkhead::Bulkhead, context::InboundLayer};
+use crate::{bulkhead::Bulkhead, context::InboundLayer, meter::Meter};
 
 pub(super) struct Handler {
     pub(super) application: AllRoutes,
@@ -26,6 +26,7 @@ pub(super) struct Handler {
     pub(super) audience: Audience,
     pub(super) limit: Bulkhead,
     pub(super) metrics: RequestMetrics,
+    pub(super) served: Meter,
 }
 
 impl Handler {
@@ -45,6 +46,7 @@ impl Handler {
             return self.own.answer(request).await;
         }
         let (started, grpc) = (Instant::now(), is_grpc(request.headers()));
+        let call = self.served.begin();
         // The permit ends with the head of the response, or long-lived streams would use up the limit while idle.
         let response = match self.limit.acquire().await {
             Ok(_permit) => {
@@ -63,6 +65,7 @@ impl Handler {
             Err(full) => shed(grpc, &format!("the server is overloaded: {full}")),
         };
         self.metrics.record(grpc, &response, started.elapsed());
+        call.answered(&response);
         response
     }
 }

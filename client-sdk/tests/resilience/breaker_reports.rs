@@ -86,6 +86,18 @@ const REQUIRED: [(&str, &str); 3] = [
 ];
 
 #[tokio::test(start_paused = true)]
+async fn recent_calls_over_their_window_give_a_steady_rate() {
+    let breaker = Breaker::builder("steady").build().unwrap();
+    for call in 0..600 {
+        breaker.call(async { anyhow::Ok(()) }).await.unwrap();
+        tokio::time::advance(std::time::Duration::from_millis(50)).await;
+        let stats = breaker.stats();
+        let rate = stats.recent.success as f64 / stats.window.as_secs_f64();
+        assert!(call < 200 || (rate - 20.0).abs() < 0.01, "{rate} a second after {call} calls");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_hystrix_stream_has_what_the_dashboard_needs_twice_a_second() {
     let response = busy("get\n").await.1.hystrix_stream();
     assert_eq!(response.headers()["content-type"], "text/event-stream;charset=UTF-8");

@@ -90,6 +90,13 @@ impl ConfigServer {
         self
     }
 
+    /// The id by which the server knows this process. Give the one that the registry lists. The default is `host:pid`.
+    #[must_use]
+    pub fn instance_id(mut self, id: impl Into<String>) -> Self {
+        self.subscription.instance = id.into();
+        self
+    }
+
     /// Tells the server that this process is `instance`, and later each id that `renames` receives.
     pub(crate) fn instance(mut self, instance: &str, renames: Receiver<String>) -> Self {
         (self.subscription.instance, self.renames) = (instance.to_owned(), Some(renames));
