@@ -484,7 +484,7 @@ pub struct GetHistoryRequest {
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct History {
-    /// When the last point ends.
+    /// When the last point ends. At a step over 2 s that may be in the future, and the point has the calls so far.
     #[prost(message, optional, tag = "1")]
     pub end: ::core::option::Option<::prost_types::Timestamp>,
     /// The time between points.
@@ -614,7 +614,7 @@ pub enum SourceKind {
     Unspecified = 0,
     Sdk = 1,
     Hystrix = 2,
-    /// A Prometheus page that had Resilience4j's breakers when it was first read.
+    /// A Prometheus page that has Resilience4j's breakers.
     Resilience4j = 3,
     /// Any other Prometheus page with Micrometer's timers of HTTP requests.
     Micrometer = 4,

@@ -35,7 +35,9 @@ pub struct Record<'a> {
     pub name: &'a str,
     pub group: &'a str,
     pub hosts: u32,
-    /// How many of the hosts have their breaker open.
+    /// How many of the hosts have a breaker for these calls.
+    pub breakers: u32,
+    /// How many of those are open.
     pub open: u32,
     pub forced_open: bool,
     pub forced_closed: bool,
@@ -66,7 +68,9 @@ impl fmt::Display for Record<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { counts, policy, .. } = self;
         let hosts = u64::from(self.hosts);
-        let open = match (self.open, self.hosts - self.open) {
+        let open = match (self.open, self.breakers - self.open) {
+            // The dashboard shows any text as it is, after the word "Circuit".
+            (0, 0) => Value::from("none"),
             (0, _) => Value::from(false),
             (_, 0) => Value::from(true),
             (open, closed) => Value::from(format!(r#"{{"true":{open},"false":{closed}}}"#)),
@@ -132,7 +136,7 @@ impl fmt::Display for Record<'_> {
                 ("circuitBreakerErrorThresholdPercentage", &policy.failure_percent),
                 ("circuitBreakerForceOpen", &self.forced_open),
                 ("circuitBreakerForceClosed", &self.forced_closed),
-                ("circuitBreakerEnabled", &true),
+                ("circuitBreakerEnabled", &(self.breakers > 0)),
                 ("executionIsolationStrategy", &strategy),
                 ("executionIsolationThreadTimeoutInMilliseconds", &policy.timeout_ms),
                 ("executionTimeoutInMilliseconds", &policy.timeout_ms),

@@ -87,14 +87,14 @@ impl Reader {
         clusters.retain(|it| self.cluster.as_ref().is_none_or(|name| *it.name == **name));
         let mut uses = HashMap::<_, u32>::new();
         for cluster in &clusters {
-            let commands = cluster.commands.iter().map(|command| (COMMAND, &*command.name));
+            let commands = cluster.present().map(|command| (COMMAND, &*command.name));
             let pools = cluster.pools.keys().map(|name| (POOL, &**name));
             commands.chain(pools).for_each(|tile| *uses.entry(tile).or_default() += 1);
         }
 
         let (mut text, mut shown) = (String::from(": ping\n\n"), HashSet::new());
         for cluster in clusters {
-            for command in &cluster.commands {
+            for command in cluster.present() {
                 let shared = uses[&(COMMAND, &*command.name)] > 1;
                 let title = title(cluster, &command.name, shared);
                 let write = || command_event(cluster, command, &title);
@@ -148,12 +148,14 @@ fn removal(kind: &str, title: &str) -> Value {
     json!({ "type": kind, "name": title, "escapedName": selector, "deleteData": "true" })
 }
 
-fn command_event(cluster: &Cluster, Command { merged, .. }: &Command, title: &str) -> String {
+fn command_event(cluster: &Cluster, command: &Command, title: &str) -> String {
+    let merged = &command.line.merged;
     let time = |millis: f64| Duration::from_micros((millis * 1e3).min(u32::MAX.into()) as u64);
     let record = Record {
         name: title,
         group: &as_text(&cluster.service),
         hosts: merged.readings,
+        breakers: merged.states.total(),
         open: merged.open(),
         // The dashboard shows a forced state in place of the others, so it must hold for every host.
         forced_open: merged.states.forced_open == merged.readings,

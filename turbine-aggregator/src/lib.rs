@@ -1,8 +1,9 @@
-//! Muster's aggregator: the circuit breakers of a whole fleet, merged and live.
+//! Muster's aggregator: the calls and circuit breakers of a whole fleet, merged and live.
 //!
 //! Figures come in through `grpc` from SDK applications, and through `read` from Java ones. `sources` keeps the latest
-//! of each instance and is handed the time. Four times a second `hub` merges what has changed into a `snapshot`, an
-//! immutable value from which every reader is served: `view` over gRPC, `classic` as `/turbine.stream`, and `metrics`.
+//! of each instance and is handed the time. Four times a second `merging` has `assemble` put what has changed into a
+//! `snapshot`, an immutable value from which every reader is served: `view` over gRPC, `classic` as `/turbine.stream`,
+//! `metrics`, and `problems` for the registry. Every 2 s it adds a `step` to the `history`.
 //!
 //! ```no_run
 //! # async fn run() -> anyhow::Result<()> {
@@ -12,19 +13,23 @@
 //! # }
 //! ```
 
+mod assemble;
 mod classic;
 mod grpc;
 mod history;
 mod hub;
 mod merge;
+mod merging;
 mod metrics;
 mod page;
+mod problems;
 mod quotas;
 mod read;
 mod reading;
 mod settings;
 mod snapshot;
 mod sources;
+mod step;
 mod view;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -47,7 +52,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
     settings.own.check()?;
     let mut server = Server::bind(&settings).await?;
     let hub = Hub::new(settings.own);
-    server.spawn(hub.clone().keep_merging());
+    server.spawn(merging::keep_merging(hub.clone(), server.journal()));
 
     let registry = settings.server.registry.into_iter();
     let registry: Vec<_> = registry.map(|url| url.or_credentials(server.credentials())).collect();

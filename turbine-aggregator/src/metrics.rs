@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 
-use crate::{hub::Hub, merge::Merged, reading::error_percent};
+use crate::{hub::Hub, merge::Merged};
 
 /// A gauge's values, each with that of its extra label.
 type Values = Vec<(&'static str, f64)>;
@@ -19,8 +19,8 @@ impl Collector for Metrics {
             let name = format!("muster_turbine_{name}");
             let mut family = encoder.encode_descriptor(&name, help, None, MetricType::Gauge)?;
             for cluster in snapshot.clusters() {
-                for command in &cluster.commands {
-                    for (extra, value) in values(&command.merged) {
+                for command in cluster.present() {
+                    for (extra, value) in values(&command.line.merged) {
                         let mut labels = vec![
                             ("service", &*cluster.service),
                             ("cluster", &*cluster.name),
@@ -37,8 +37,8 @@ impl Collector for Metrics {
         commands("calls_per_second", "Calls, the short-circuited included", None, |it| {
             vec![("", it.rate)]
         })?;
-        commands("error_ratio", "The share of admitted calls that failed", None, |it| {
-            vec![("", error_percent(&it.counts) / 100.0)]
+        commands("error_ratio", "The share of calls that failed or were refused", None, |it| {
+            vec![("", it.error_percent() / 100.0)]
         })?;
         commands("window_calls", "Calls in the rolling window", Some("outcome"), |it| {
             let outcomes = [
@@ -75,7 +75,7 @@ impl Collector for Metrics {
 
         let (name, help) = ("muster_turbine_instances", "Instances by when they were last heard");
         let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-        for it in snapshot.clusters().map(|cluster| &cluster.summary) {
+        for it in snapshot.all_clusters().map(|cluster| &cluster.summary) {
             for (state, count) in [
                 ("live", it.live),
                 ("stale", it.stale),
@@ -89,7 +89,7 @@ impl Collector for Metrics {
         }
         let (name, help) = ("muster_turbine_problems", "Instances that cannot be read in full");
         let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-        snapshot.clusters().map(|cluster| &cluster.summary).try_for_each(|it| {
+        snapshot.all_clusters().map(|cluster| &cluster.summary).try_for_each(|it| {
             let labels = [("service", &*it.service), ("cluster", &*it.cluster)];
             family.encode_family(&labels)?.encode_gauge(&i64::from(it.problems))
         })

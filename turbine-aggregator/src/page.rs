@@ -34,7 +34,7 @@ pub(crate) fn render(hub: &Hub, caller: &Caller) -> Markup {
             @for cluster in clusters.iter().take(MAX_ROWS) {
                 @let it = &cluster.summary;
                 tr {
-                    td { (it.service) } td { (it.cluster) } td { (cluster.commands.len()) }
+                    td { (it.service) } td { (it.cluster) } td { (cluster.present().count()) }
                     td { (it.live) } td { (it.stale) } td { (it.silent) } td { (it.no_metrics) }
                     td {
                         (it.problems)

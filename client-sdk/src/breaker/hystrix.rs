@@ -40,6 +40,7 @@ fn event(breaker: &Breaker) -> String {
         name: &stats.name,
         group: &stats.group,
         hosts: 1,
+        breakers: 1,
         open: u32::from(!stats.state.is_closed()),
         forced_open: stats.state == State::ForcedOpen,
         forced_closed: stats.state == State::ForcedClosed,

@@ -1,5 +1,6 @@
-//! The gRPC service `muster.turbine.v1.Turbine`: it takes SDK applications' reports, and serves views and histories.
+//! The gRPC service `muster.turbine.v1.Turbine`: it takes SDK applications' reports, and serves views, histories and totals.
 
+mod history;
 mod report;
 mod trimmed;
 
@@ -52,12 +53,12 @@ impl Service {
         let mut reports = Reports { stream: request.into_inner(), buffered };
         let feed = report::accept(&self.hub, &caller, &mut reports).await?;
         // The replies are dropped whether the client leaves or dies. A task outlives them, and sees which it was.
-        let ending = tokio::spawn(report::follow(feed, reports)).into_stream();
-        let failure = ending.filter_map(|ending| async {
-            let ending = ending.unwrap_or_else(|error| Err(Status::internal(error.to_string())));
-            ending.err().map(Err)
-        });
-        Ok(until_stopping(failure, &self.stopping))
+        let ending = tokio::spawn(report::follow(feed, reports))
+            .map(|ending| ending.unwrap_or_else(|error| Err(Status::internal(error.to_string()))))
+            .shared();
+        let responses = report::responses(&self.hub, caller).take_until(ending.clone()).map(Ok);
+        let failure = ending.into_stream().filter_map(|ending| async { ending.err().map(Err) });
+        Ok(until_stopping(responses.chain(failure), &self.stopping))
     }
 }
 
@@ -122,29 +123,17 @@ impl Turbine for Service {
         Ok(until_stopping(views, &self.stopping))
     }
 
-    async fn get_totals(&self, _: Request<GetTotalsRequest>) -> Reply<Totals> {
-        Err(Status::unimplemented("this aggregator keeps no totals"))
+    async fn get_totals(&self, request: Request<GetTotalsRequest>) -> Reply<Totals> {
+        let service = ServiceName::new(&request.get_ref().service);
+        Caller::of(&request).require(Grant::Discover, &service)?;
+        let instances = self.hub.sources.lock().totals(&service);
+        if !instances.is_empty() {
+            self.hub.want_attempts_at(service);
+        }
+        Ok(Response::new(Totals { instances }))
     }
 
     async fn get_history(&self, request: Request<GetHistoryRequest>) -> Reply<History> {
-        let GetHistoryRequest { service, cluster, command, .. } = request.get_ref();
-        let (service, snapshot) = (ServiceName::new(service), self.hub.snapshot());
-        Caller::of(&request).require(Grant::Discover, &service)?;
-        let clusters = snapshot.services.get(&*service).map_or(&[][..], |clusters| &clusters[..]);
-        let cluster = match (&**cluster, clusters) {
-            ("", []) => service.to_string(),
-            ("", [only]) => only.name.to_string(),
-            ("", _) => {
-                let message = format!("{service} is in several clusters; name one");
-                return Err(Status::invalid_argument(message));
-            }
-            (cluster, _) => cluster.to_lowercase(),
-        };
-        let is_new = clusters.iter().any(|it| *it.name == cluster && it.command(command).is_some());
-        let history = self.hub.history.read();
-        let found = history.of(&service, &cluster, command);
-        let found = found.or_else(|| is_new.then(|| history.with_points(Vec::new())));
-        let missing = || Status::not_found(format!("{service} has no command {command:?}"));
-        found.map(Response::new).ok_or_else(missing)
+        history::find(&self.hub, Caller::of(&request), request.get_ref()).map(Response::new)
     }
 }

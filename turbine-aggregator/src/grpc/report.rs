@@ -8,12 +8,13 @@ use std::{
     time::Duration,
 };
 
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt, stream};
 use muster_proto::{
     ServiceName,
     histogram::BUCKETS,
     turbine::{
-        CommandReport, Histogram, ProblemKind, ReportRequest, Reporter, Skipped, SourceKind,
+        CommandReport, Histogram, ProblemKind, ReportRequest, ReportResponse, Reporter, Skipped,
+        SourceKind,
     },
 };
 use muster_server_kit::{Caller, Grant};
@@ -24,7 +25,9 @@ use super::trimmed::Trimmed;
 use crate::{
     hub::{Feed, Hub},
     quotas::{Party, Reservation},
-    reading::{Batch, Group, MAX_NAME_BYTES, Reading, Shape, Timing, capped, is_name, problem},
+    reading::{
+        Batch, Group, LATENCY_WINDOW, MAX_NAME_BYTES, Reading, Timing, capped, is_name, problem,
+    },
     sources::{FeedError, Key, Origin},
 };
 
@@ -109,6 +112,26 @@ pub(super) async fn follow(feed: Feed, mut reports: Reports) -> Result<(), Statu
     Ok(())
 }
 
+/// Tells a reporter whose attempts are wanted, whenever that changes for the services that it may discover.
+pub(super) fn responses(hub: &Hub, caller: Caller) -> impl Stream<Item = ReportResponse> + use<> {
+    let mut wanted = hub.wanted_attempts.subscribe();
+    wanted.mark_changed();
+    stream::unfold((wanted, caller, Vec::new()), |(mut wanted, caller, told)| async move {
+        loop {
+            wanted.changed().await.ok()?;
+            let mut services: Vec<_> =
+                wanted.borrow_and_update().keys().map(ToString::to_string).collect();
+            services.retain(|service| caller.may(Grant::Discover, service));
+            if services != told {
+                return Some((
+                    ReportResponse { attempts_at: services.clone() },
+                    (wanted, caller, services),
+                ));
+            }
+        }
+    })
+}
+
 impl From<FeedError> for Status {
     fn from(refusal: FeedError) -> Self {
         let is_taken = refusal == FeedError::Taken;
@@ -120,17 +143,19 @@ impl From<FeedError> for Status {
 }
 
 fn batch(report: ReportRequest) -> Batch {
-    let mut batch = Batch::default();
-    for mut command in report.commands {
-        let name = std::mem::take(&mut command.name);
-        match reading(command) {
-            Ok(reading) => batch.commands.push((name, reading)),
-            Err(fault) => {
-                let message = format!("a command is left out, because {fault}");
-                batch.problem = Some(problem(ProblemKind::Malformed, message));
-            }
-        }
-    }
+    let mut batch = Batch { attempts: report.attempts, ..Batch::default() };
+    let mut checked = |command| {
+        let faulty = |fault: &InvalidCommand| {
+            let message = format!("a command is left out, because {fault}");
+            batch.problem = Some(problem(ProblemKind::Malformed, message));
+        };
+        reading(command).inspect_err(faulty).ok()
+    };
+    batch.served = report.served.and_then(&mut checked);
+    let commands = report.commands.into_iter();
+    batch
+        .commands
+        .extend(commands.filter_map(|mut it| Some((std::mem::take(&mut it.name), checked(it)?))));
     batch.skipped = report.skipped.map(|list| {
         let named = |it: &Skipped| [&it.service, &it.instance_id, &it.reason].map(|it| is_name(it));
         let kept = list.instances.into_iter().filter(|it| named(it) == [true; 3]);
@@ -157,30 +182,28 @@ fn reading(command: CommandReport) -> Result<Reading, InvalidCommand> {
     if command.window_ms == 0 {
         return Err(InvalidCommand::Window);
     }
+    let of_interval = command.interval.as_ref().and_then(|interval| interval.latency.as_ref());
+    let is_sound =
+        |it: &Histogram| it.micros.len() == it.counts.len() && it.counts.len() <= BUCKETS;
+    if !command.latency.iter().chain(of_interval).all(is_sound) {
+        return Err(InvalidCommand::Histogram);
+    }
+    let (state, counts) = (command.state(), capped(&command.counts.unwrap_or_default()));
+    let window = Duration::from_millis(command.window_ms.into());
+    let timed = if command.interval.is_some() { window } else { LATENCY_WINDOW };
     Ok(Reading {
         group: match &*command.callee {
             "" => Group::None,
             callee if is_name(callee) => Group::Callee(callee.into()),
             _ => return Err(InvalidCommand::Callee),
         },
-        state: command.state(),
-        counts: capped(&command.counts.unwrap_or_default()),
-        window: Duration::from_millis(command.window_ms.into()),
+        state,
+        counts,
+        window,
         in_flight: command.in_flight.try_into().unwrap_or(u32::MAX),
-        timing: timing(command.latency.unwrap_or_default())?,
+        timing: Timing::of(command.latency.unwrap_or_default(), &counts, timed),
         policy: None,
+        counted_elsewhere: command.counted_elsewhere,
+        interval: command.interval.map(|interval| Box::new(interval.into())),
     })
-}
-
-fn timing(histogram: Histogram) -> Result<Option<Timing>, InvalidCommand> {
-    let Histogram { micros, counts, sum_micros } = histogram;
-    if micros.len() != counts.len() || counts.len() > BUCKETS {
-        return Err(InvalidCommand::Histogram);
-    }
-    let calls = counts.iter().copied().map(u64::from).sum::<u64>() as f64;
-    Ok((calls > 0.0).then(|| Timing {
-        calls,
-        mean_ms: sum_micros as f64 / 1e3 / calls,
-        shape: Shape::Histogram(micros.into_iter().zip(counts).collect()),
-    }))
 }

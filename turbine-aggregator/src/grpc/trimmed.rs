@@ -11,6 +11,7 @@ use crate::reading::MAX_COMMANDS;
 
 /// More than are kept, since the ones that an instance already has may stand anywhere in the list.
 const MAX_DECODED_COMMANDS: usize = 10 * MAX_COMMANDS;
+const MAX_ATTEMPTS: usize = 10_000;
 const MAX_SKIPPED: usize = 100;
 /// The number of the field `skipped`.
 const SKIPPED: u32 = 3;
@@ -30,6 +31,7 @@ impl Message for Trimmed {
         if tag != SKIPPED {
             self.0.merge_field(tag, wire_type, buffer, context)?;
             self.0.commands.truncate(MAX_DECODED_COMMANDS);
+            self.0.attempts.truncate(MAX_ATTEMPTS);
             return Ok(());
         }
         check_wire_type(WireType::LengthDelimited, wire_type)?;

@@ -4,6 +4,8 @@
 //! the least and the greatest of the hosts', which gives a range; and laying each host's calls out at its percentiles
 //! gives an estimate within that range.
 
+use std::time::Duration;
+
 use muster_proto::{
     histogram::{BUCKETS, bucket_of},
     hystrix::PERCENTILES,
@@ -13,21 +15,39 @@ use muster_proto::{
 use crate::reading::{Shape, Timing};
 
 const COUNT: usize = PERCENTILES.len();
-/// Calls are weighed in thousandths, so that half a percent of a whole number of calls is whole.
-const PARTS: f64 = 1000.0;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct MergedLatency {
     pub(crate) mean_ms: f64,
     /// At each of [`PERCENTILES`].
     pub(super) percentiles: Option<[Percentile; COUNT]>,
+    /// Its calls, each by its [`weight`].
+    weight: f64,
+    /// The longest time that any part of it covers.
+    window: Duration,
+}
+
+/// What one call counts for, so that an instance weighs by its rate, whatever its window. Being whole, it keeps sums exact.
+fn weight(timing: &Timing) -> f64 {
+    (6_000.0 / timing.window.as_secs_f64()).round().max(1.0)
 }
 
 impl MergedLatency {
     pub(super) fn of<'a>(timings: impl Iterator<Item = &'a Timing> + Clone) -> Option<Self> {
-        let calls: f64 = timings.clone().map(|timing| timing.calls).sum();
-        let total_ms: f64 = timings.clone().map(|timing| timing.calls * timing.mean_ms).sum();
-        (calls > 0.0).then(|| Self { mean_ms: total_ms / calls, percentiles: percentiles(timings) })
+        let means = timings.clone().map(|it| (it.mean_ms, it.calls * weight(it), it.window));
+        Some(Self { percentiles: percentiles(timings), ..Self::mean_of(means)? })
+    }
+
+    /// It has no percentiles.
+    pub(super) fn sum<'a>(parts: impl Iterator<Item = &'a Self>) -> Option<Self> {
+        Self::mean_of(parts.map(|part| (part.mean_ms, part.weight, part.window)))
+    }
+
+    fn mean_of(parts: impl Iterator<Item = (f64, f64, Duration)>) -> Option<Self> {
+        let (total_ms, weight, window) = parts
+            .map(|(mean_ms, weight, window)| (mean_ms * weight, weight, window))
+            .reduce(|a, b| (a.0 + b.0, a.1 + b.1, a.2.max(b.2)))?;
+        Some(Self { mean_ms: total_ms / weight, percentiles: None, weight, window })
     }
 
     pub(crate) fn at(&self, percent: f64) -> Option<Percentile> {
@@ -42,7 +62,7 @@ impl MergedLatency {
             p99: self.at(99.0),
             p99_5: self.at(99.5),
             max: self.at(100.0),
-            window_ms: 60_000,
+            window_ms: self.window.as_millis() as u32,
         }
     }
 }
@@ -51,11 +71,7 @@ fn percentiles<'a>(
     timings: impl Iterator<Item = &'a Timing> + Clone,
 ) -> Option<[Percentile; COUNT]> {
     let mut sum = Histogram::EMPTY;
-    for timing in timings.clone() {
-        if let Shape::Histogram(buckets) = &timing.shape {
-            buckets.iter().for_each(|&(micros, count)| sum.add(micros, f64::from(count) * PARTS));
-        }
-    }
+    timings.clone().filter(|it| matches!(it.shape, Shape::Histogram(_))).for_each(|it| sum.add(it));
     let exact = sum.percentiles();
     let (mut low, mut high) = (exact.unwrap_or([u32::MAX; COUNT]), exact.unwrap_or([0; COUNT]));
     let mut estimated = false;
@@ -65,9 +81,8 @@ fn percentiles<'a>(
         for index in 0..COUNT {
             low[index] = low[index].min(micros[index]);
             high[index] = high[index].max(micros[index]);
-            let share = PERCENTILES[index] - PERCENTILES[index.saturating_sub(1)];
-            sum.add(micros[index], share * (PARTS / 100.0) * timing.calls);
         }
+        sum.add(timing);
     }
     // The least and the greatest are known exactly.
     (high[0], low[COUNT - 1]) = (low[0], high[COUNT - 1]);
@@ -91,12 +106,14 @@ struct Histogram {
 impl Histogram {
     const EMPTY: Self = Self { buckets: [(0.0, 0); BUCKETS], first: BUCKETS, last: 0 };
 
-    #[inline]
-    fn add(&mut self, micros: u32, weight: f64) {
-        let index = bucket_of(micros.into());
-        (self.first, self.last) = (self.first.min(index), self.last.max(index));
-        let bucket = &mut self.buckets[index];
-        *bucket = (bucket.0 + weight, bucket.1.max(micros));
+    fn add(&mut self, timing: &Timing) {
+        let weight = weight(timing);
+        timing.lay_out(|micros, calls| {
+            let index = bucket_of(micros.into());
+            (self.first, self.last) = (self.first.min(index), self.last.max(index));
+            let bucket = &mut self.buckets[index];
+            *bucket = (bucket.0 + calls * weight, bucket.1.max(micros));
+        });
     }
 
     fn percentiles(&self) -> Option<[u32; COUNT]> {

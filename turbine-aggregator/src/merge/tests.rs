@@ -9,7 +9,15 @@ fn counted(success: u64, failure: u64, seconds: u64) -> Reading {
 }
 
 fn timed(calls: usize, mean_ms: f64, shape: Shape) -> Reading {
-    Reading { timing: Some(Timing { calls: calls as f64, mean_ms, shape }), ..counted(0, 0, 10) }
+    Reading {
+        timing: Some(Timing {
+            calls: calls as f64,
+            mean_ms,
+            shape,
+            window: Duration::from_secs(10),
+        }),
+        ..counted(0, 0, 10)
+    }
 }
 
 fn percentile(sorted: &[u32], percent: f64) -> u32 {
@@ -20,6 +28,22 @@ fn percentile(sorted: &[u32], percent: f64) -> u32 {
 fn the_error_percentage_weighs_each_host_by_its_calls() {
     let figures = Merged::of(&[&counted(990, 0, 10), &counted(0, 10, 10)]).figures();
     assert_eq!((figures.error_percent, figures.rate), (1.0, 100.0));
+}
+
+#[test]
+fn calls_that_an_open_breaker_refuses_count_as_failed() {
+    let mut open = counted(0, 1, 10);
+    open.counts.short_circuited = 99;
+    assert_eq!(Merged::of(&[&open]).error_percent(), 100.0);
+    assert_eq!(Merged::of(&[&open, &counted(100, 0, 10)]).error_percent(), 50.0);
+}
+
+#[test]
+fn a_minute_of_latencies_weighs_no_more_than_ten_seconds_at_the_same_rate() {
+    let mut minute = timed(600, 30.0, Shape::Unknown);
+    minute.timing.as_mut().unwrap().window = Duration::from_secs(60);
+    let latency = Merged::of(&[&minute, &timed(100, 10.0, Shape::Unknown)]).figures().latency;
+    assert_eq!(latency.map(|it| (it.mean_ms, it.window_ms)), Some((20.0, 60_000)));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{
     hystrix,
     lines::Lines,
-    resilience4j::{Page, Windows},
+    page::{Page, Windows},
 };
 use crate::{merge::Merged, reading::Batch};
 

@@ -172,6 +172,7 @@ impl Record<'_> {
                 thread_pool: self.isolation == "THREAD",
             }),
             group: Group::Label(if is_name(&self.group) { self.group } else { String::new() }),
+            ..Reading::default()
         }
     }
 
@@ -185,6 +186,7 @@ impl Record<'_> {
             calls: (ran * LATENCY_WINDOW.div_duration_f64(window)).round().max(1.0),
             mean_ms: self.mean_ms.0.into(),
             shape: Shape::Percentiles(micros),
+            window: LATENCY_WINDOW,
         })
     }
 }

@@ -5,10 +5,13 @@ pub mod fuzzing;
 mod http;
 mod hystrix;
 mod lines;
+mod page;
 mod prometheus;
+mod requests;
 mod resilience4j;
 mod session;
 mod target;
+mod timer;
 
 use std::{collections::HashMap, sync::Arc};
 

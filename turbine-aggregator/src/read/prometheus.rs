@@ -27,6 +27,10 @@ impl<'a> Sample<'a> {
         }
     }
 
+    pub(super) fn add_to(&self, count: &mut u64) {
+        *count = count.saturating_add(self.value as u64);
+    }
+
     pub(super) fn label(&self, key: &str) -> Option<&str> {
         self.labels.iter().find(|(known, _)| *known == key).map(|(_, value)| &**value)
     }

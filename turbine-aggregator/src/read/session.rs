@@ -22,7 +22,7 @@ use super::{
     http::{Client, TIMEOUT, content_type, unreadable},
     hystrix,
     lines::Lines,
-    resilience4j::{Page, Windows, only_breakers},
+    page::{Page, Windows, selecting},
     target::Target,
 };
 use crate::{
@@ -37,8 +37,10 @@ const FIRST_WAIT: Duration = Duration::from_millis(250);
 const RETRY_UNREACHABLE: Duration = Duration::from_secs(5);
 /// The same for one that has nothing to read, refuses, or sends too much.
 const RETRY_OTHERWISE: Duration = Duration::from_secs(30);
-/// How often to look again at an application that has metrics but no breaker yet.
+/// How often to look again at an application that has metrics, but none of calls yet.
 const IDLE_POLL: Duration = Duration::from_secs(5);
+/// How often a page is read if it has no breaker, or is large.
+const SLOW_POLL: Duration = Duration::from_secs(2);
 /// What a stream may send within [`TIMEOUT`]: room for its most commands twice a second.
 const MAX_STREAM_BYTES: usize = 48 << 20;
 const MAX_CHUNKS_TOGETHER: usize = 64;
@@ -196,7 +198,7 @@ impl Session<'_> {
                 read?;
             }
         };
-        // An SDK application has no Resilience4j, and a source with a path has no second page.
+        // An SDK application has no Micrometer, and a source with a path has no second page.
         let may_have_page =
             process.is_none() && self.target.metrics_path != self.target.stream_path;
         tokio::select! {
@@ -205,7 +207,7 @@ impl Session<'_> {
         }
     }
 
-    /// An application that is moving to Resilience4j has breakers of both kinds. Only the stream's faults are shown.
+    /// An application with Hystrix may have timers of requests and Resilience4j too. Only the stream's faults are shown.
     async fn poll_beside_stream(&self, feed: &Feed) -> Infallible {
         sleep(IDLE_POLL).await;
         loop {
@@ -219,7 +221,7 @@ impl Session<'_> {
         }
     }
 
-    /// Without the feed of a `stream`, it opens its own once the page has a breaker.
+    /// Without the feed of a `stream`, it opens its own once the page tells of calls.
     async fn poll(
         &self,
         mut client: Client<'_>,
@@ -231,17 +233,20 @@ impl Session<'_> {
         self.hub.sources.lock().set_problem(key, None, Instant::now());
         loop {
             if stream.is_none() && feed.is_none() && page.has_content() {
-                let origin = Origin { key, kind: SourceKind::Resilience4j, process: None };
+                let origin = Origin { key, kind: SourceKind::Micrometer, process: None };
                 feed = Some(self.hub.open(&origin, self.party())?);
             }
+            // Twice a second for a breaker's state, or less often for a page that is costly to write and to read.
+            let period = match page.has_breakers() {
+                true => Duration::from_micros(bytes as u64 * 8).clamp(SLOW_POLL / 4, SLOW_POLL),
+                false => SLOW_POLL,
+            };
             let batch = windows.batch(page, Instant::now());
             memory.resize(windows.bytes()).map_err(|_| out_of_memory())?;
             let pause = match stream.or(feed.as_ref()) {
                 Some(feed) => {
                     feed.send(batch)?;
-                    // Twice a second, or less often for a page that is costly to write and to read.
-                    Duration::from_micros(bytes as u64 * 8)
-                        .clamp(Duration::from_millis(500), Duration::from_secs(2))
+                    period
                 }
                 None if self.hub.sources.lock().is_fed(key) => return Err(Stopped::Nothing),
                 None => IDLE_POLL,
@@ -257,14 +262,14 @@ impl Session<'_> {
             content_type(response)
                 .is_none_or(|kind| kind.starts_with("text/plain") || kind.contains("openmetrics"))
         };
-        let response = client.get(&only_breakers(&self.target.metrics_path)).await?;
+        let response = client.get(&selecting(&self.target.metrics_path)).await?;
         let Some(mut body) = response.filter(is_metrics).map(Response::into_body) else {
             return Ok(None);
         };
         let url = self.target.url(&self.target.metrics_path);
         let reading = async {
             let (mut page, mut lines, mut left) =
-                (Page::default(), Lines::default(), MAX_PAGE_BYTES);
+                (Page::at(&self.target.metrics_path), Lines::default(), MAX_PAGE_BYTES);
             while let Some(chunk) = client.next_chunk(&mut body, &url).await? {
                 left = spend(left, &chunk, MAX_PAGE_BYTES)?;
                 lines.push(&chunk, |line| page.read_line(line))?;

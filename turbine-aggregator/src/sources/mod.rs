@@ -3,6 +3,7 @@
 //! An instance has at most one *feed*, the stream or poll that its figures come by, and a process feeds at most one
 //! instance. That is why nothing is counted twice.
 
+mod ledger;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -15,14 +16,16 @@ use std::{
 
 use muster_proto::{
     ServiceName,
-    turbine::{Problem, SourceKind, SourceState},
+    turbine::{Attempts, InstanceTotals, Problem, SourceKind, SourceState},
 };
 pub(crate) use source::{Source, too_many_commands};
 use tokio::time::Instant;
 
+use self::ledger::Ledger;
 use crate::{
     quotas::{Reservation, out_of_memory},
-    reading::Batch,
+    reading::{Batch, Share},
+    step::Step,
 };
 
 /// Past this many instances, reports from further ones are refused.
@@ -86,6 +89,7 @@ struct Service {
 struct Entry {
     /// Shared with whoever is merging or listing it, and copied if it changes meanwhile.
     source: Arc<Source>,
+    ledger: Ledger,
     listing: Listing,
     feed: Option<FeedId>,
     process: Option<Arc<str>>,
@@ -101,6 +105,16 @@ enum Listing {
     /// It has left, and is kept for as long as its feed is open.
     Gone,
 }
+
+impl Entry {
+    fn restart(&mut self, kind: SourceKind) {
+        Arc::make_mut(&mut self.source).restart(kind);
+        self.ledger.restart();
+    }
+}
+
+/// The steps of a service's commands, by cluster and name.
+pub(crate) type CommandSteps = HashMap<(Arc<str>, Arc<str>), Step>;
 
 impl Sources {
     pub(crate) fn new(stale_after: Duration, drop_after: Duration) -> Self {
@@ -153,7 +167,7 @@ impl Sources {
             same_process.map(|entry| entry.source.id.clone()).filter(|id| *id != key.id);
         if let Some(id) = same_process {
             self.change(&Key { service: key.service.clone(), id }, |entry| {
-                Arc::make_mut(&mut entry.source).restart(SourceKind::Unspecified);
+                entry.restart(SourceKind::Unspecified);
                 (entry.feed, entry.process, entry.memory) = (None, None, None);
                 true
             });
@@ -162,7 +176,7 @@ impl Sources {
         self.feeds += 1;
         let (feed, process) = (FeedId(self.feeds), process.map(Arc::<str>::from));
         let entry = self.add(key, cluster);
-        Arc::make_mut(&mut entry.source).restart(kind);
+        entry.restart(kind);
         (entry.feed, entry.memory) = (Some(feed), Some(memory));
         let earlier = std::mem::replace(&mut entry.process, process.clone());
         let processes = &mut self.services.entry(key.service.clone()).or_default().processes;
@@ -178,25 +192,66 @@ impl Sources {
         &mut self,
         key: &Key,
         feed: FeedId,
-        batch: Batch,
+        mut batch: Batch,
         now: Instant,
     ) -> Result<(), FeedError> {
-        let mut outcome = Err(FeedError::Taken);
+        let (mut outcome, attempts) = (Err(FeedError::Taken), std::mem::take(&mut batch.attempts));
         self.change(key, |entry| {
             let Some(memory) = entry.memory.as_mut().filter(|_| entry.feed == Some(feed)) else {
                 return false;
             };
             let source = Arc::make_mut(&mut entry.source);
+            entry.ledger.take_intervals(&mut batch, source.kind);
             let changed = source.apply(batch, now);
-            outcome = memory.resize(source.bytes()).map_err(|_| FeedError::OverQuota);
+            outcome = memory
+                .resize(source.bytes() + entry.ledger.bytes())
+                .map_err(|_| FeedError::OverQuota);
             if outcome.is_err() {
                 source.restart(source.kind);
+                entry.ledger.restart();
                 source.apply(Batch { problem: Some(out_of_memory()), ..Batch::default() }, now);
                 _ = memory.resize(source.bytes());
             }
             changed || outcome.is_err()
         });
-        outcome
+        outcome.map(|()| attempts.iter().for_each(|attempts| self.add_attempts(attempts)))
+    }
+
+    /// Attempts at an instance that is not known are dropped, so a reporter cannot make one up.
+    fn add_attempts(&mut self, attempts: &Attempts) {
+        let service = self.services.get_mut(&*attempts.service);
+        if let Some(entry) = service.and_then(|it| it.entries.get_mut(&*attempts.instance_id)) {
+            entry.ledger.add_attempts(attempts);
+        }
+    }
+
+    /// The calls of a service's commands in the step that ends now, and those that it served. `share` knows each command's.
+    pub(crate) fn end_step(
+        &mut self,
+        service: &str,
+        share: impl Fn(&str, &str) -> Option<Share>,
+    ) -> (CommandSteps, Step) {
+        let (mut commands, mut served) = (CommandSteps::new(), Step::default());
+        let entries =
+            self.services.get_mut(service).into_iter().flat_map(|it| it.entries.values_mut());
+        for Entry { source, ledger, feed, .. } in entries {
+            if feed.is_none() || source.state != SourceState::Live {
+                continue;
+            }
+            for (name, _) in source.commands.iter() {
+                let Some(share) = share(&source.cluster, name) else { continue };
+                let sum = commands.entry((source.cluster.clone(), name.clone())).or_default();
+                ledger.end_step(source, name, share, sum);
+            }
+            ledger.end_served_step(source, &mut served);
+        }
+        (commands, served)
+    }
+
+    /// In order of id.
+    pub(crate) fn totals(&self, service: &str) -> Vec<InstanceTotals> {
+        let entries = self.services.get(service).into_iter().flat_map(|it| &it.entries);
+        entries.map(|(id, entry)| entry.ledger.totals(id, entry.source.state)).collect()
     }
 
     /// The figures stay until they are too old, unless the instance `left` and no registry says otherwise.
@@ -281,10 +336,13 @@ impl Sources {
         for service in self.services.values_mut() {
             for Entry { source, .. } in service.entries.values_mut() {
                 if source.kind == SourceKind::Hystrix
-                    && (source.commands.has_older(age, now) || source.pools.has_older(age, now))
+                    && (source.commands.has_older(age, now)
+                        || source.served.has_older(age, now)
+                        || source.pools.has_older(age, now))
                 {
                     let source = Arc::make_mut(source);
                     source.commands.expire(age, now);
+                    source.served.expire(age, now);
                     source.pools.expire(age, now);
                     service.changed = true;
                 }
@@ -304,7 +362,14 @@ impl Sources {
         service.entries.entry(key.id.clone()).or_insert_with(|| {
             self.instances += 1;
             let source = Arc::new(Source::new(key.id.clone(), cluster.into()));
-            Entry { source, listing: Listing::Never, feed: None, process: None, memory: None }
+            Entry {
+                source,
+                ledger: Ledger::new(),
+                listing: Listing::Never,
+                feed: None,
+                process: None,
+                memory: None,
+            }
         })
     }
 

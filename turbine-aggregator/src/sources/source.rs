@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use muster_proto::turbine::{Problem, ProblemKind, Skipped, SourceKind, SourceState};
+use muster_proto::turbine::{BreakerState, Problem, ProblemKind, Skipped, SourceKind, SourceState};
 use tokio::time::Instant;
 
 use crate::reading::{
@@ -15,6 +15,7 @@ const PROBLEM_SHOWN_FOR: Duration = Duration::from_secs(15);
 const BYTES_PER_SOURCE: usize = 1024;
 /// What a name takes in a map besides its text.
 const BYTES_PER_NAME: usize = 96;
+const SERVED: &str = "served";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Source {
@@ -26,6 +27,8 @@ pub(crate) struct Source {
     pub(crate) heard: Option<Instant>,
     pub(crate) commands: LatestByName<Reading>,
     pub(crate) pools: LatestByName<Pool>,
+    /// Under one name, so that it expires as a command does.
+    pub(super) served: LatestByName<Reading>,
     pub(crate) skipped: Vec<Skipped>,
     pub(super) problem: Option<(Problem, Instant)>,
 }
@@ -39,13 +42,19 @@ impl Source {
         self.problem.as_ref().map(|(problem, _)| problem)
     }
 
+    /// The calls that it answered.
+    pub(crate) fn served(&self) -> Option<&Reading> {
+        self.served.get(SERVED)
+    }
+
     /// About how much memory it takes.
     pub(super) fn bytes(&self) -> usize {
         let skipped = self.skipped.iter().map(|it| {
             size_of::<Skipped>() + it.service.len() + it.instance_id.len() + it.reason.len()
         });
         let names = self.id.len() + self.cluster.len();
-        BYTES_PER_SOURCE + names + self.commands.bytes + self.pools.bytes + skipped.sum::<usize>()
+        let figures = self.commands.bytes + self.served.bytes + self.pools.bytes;
+        BYTES_PER_SOURCE + names + figures + skipped.sum::<usize>()
     }
 
     /// Whether its figures are in the totals.
@@ -63,7 +72,7 @@ impl Source {
 
     /// Returns whether anything that a reader sees has changed.
     pub(super) fn apply(&mut self, batch: Batch, now: Instant) -> bool {
-        let Batch { commands, pools, skipped, mut problem } = batch;
+        let Batch { commands, pools, skipped, served, mut problem, .. } = batch;
         // Hystrix pings from one thread and writes records from another, so pings do not keep figures current.
         let only_a_ping = self.kind == SourceKind::Hystrix && commands.is_empty();
         let mut changed = false;
@@ -71,8 +80,13 @@ impl Source {
             self.heard = Some(now);
             changed = std::mem::replace(&mut self.state, SourceState::Live) != SourceState::Live;
         }
+        let is_breaker = |(_, it): &(_, Reading)| it.state != BreakerState::Unspecified;
+        if self.kind == SourceKind::Micrometer && commands.iter().any(is_breaker) {
+            self.kind = SourceKind::Resilience4j;
+        }
         changed |= self.commands.update(commands, now, &mut problem);
         changed |= self.pools.update(pools, now, &mut problem);
+        changed |= self.served.update(served.map(|it| (SERVED.into(), it)), now, &mut problem);
         if let Some(skipped) = skipped {
             self.skipped = skipped;
             changed = true;
@@ -112,7 +126,12 @@ impl<T: PartialEq + MemorySize> LatestByName<T> {
         Some(&self.values.get(name)?.as_ref()?.0)
     }
 
-    fn update(&mut self, all: Vec<(String, T)>, now: Instant, fault: &mut Option<Problem>) -> bool {
+    fn update(
+        &mut self,
+        all: impl IntoIterator<Item = (String, T)>,
+        now: Instant,
+        fault: &mut Option<Problem>,
+    ) -> bool {
         let mut changed = false;
         for (name, value) in all {
             if let Some(slot) = self.values.get_mut(&*name) {

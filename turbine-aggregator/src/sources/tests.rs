@@ -135,7 +135,7 @@ fn figures_count_against_their_partys_quota_until_their_instance_is_forgotten() 
         let feed = bench.sources.open(&origin, "shop", memory)?;
         // 32 MiB.
         let shape = Shape::Histogram(vec![(0, 0); 4 << 20].into());
-        let timing = Some(Timing { calls: 1.0, mean_ms: 1.0, shape });
+        let timing = Some(Timing { calls: 1.0, mean_ms: 1.0, shape, window: SECOND });
         let commands = vec![("pay".into(), Reading { timing, ..Reading::default() })];
         let outcome =
             bench.sources.apply(&key, feed, Batch { commands, ..Batch::default() }, bench.now);

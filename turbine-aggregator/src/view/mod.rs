@@ -1,21 +1,23 @@
 //! The part of a snapshot that one reader asked for and may see.
 
+mod links;
 mod page;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use muster_proto::{
     ServiceName,
-    turbine::{self as proto, BreakerState, Counts, Edge, Figures, SourceState, View, ViewRequest},
+    turbine::{self as proto, Figures, SourceState, View, ViewRequest},
 };
 use muster_server_kit::{Caller, Denied, Grant};
 use tokio::time::Instant;
 
 use crate::{
+    history::Subject,
     hub::Hub,
     merge::Merged,
-    reading::{error_percent, zip_counts},
-    snapshot::{Cluster, Command, Snapshot},
+    reading::Share,
+    snapshot::{Cluster, Command, Line, Snapshot},
     sources::Source,
 };
 
@@ -43,16 +45,18 @@ impl Selection {
 
     pub(crate) fn view(&self, hub: &Hub, snapshot: &Snapshot) -> View {
         let ViewRequest { service, cluster, .. } = &self.request;
-        let mut clusters = snapshot.visible_to(&self.caller);
-        clusters.retain(|it| selects(service, &it.service) && selects(cluster, &it.name));
+        let selected = snapshot.all_clusters().filter(|it| {
+            selects(service, &it.service) && selects(cluster, &it.name) && self.may_see(&it.service)
+        });
+        let mut clusters: Vec<_> = selected.collect();
         let commands = clusters
             .iter()
             .flat_map(|&cluster| cluster.commands.iter().map(move |command| (cluster, command)))
-            .filter(|(_, command)| selects(&self.request.command, &command.name));
-        let edges =
-            if self.request.without_edges { Vec::new() } else { self.edges(commands.clone()) };
+            .filter(|(_, it)| selects(&self.request.command, &it.name) && self.shows(&it.line));
+        let edges = self.edges(snapshot, commands.clone());
         let (listed, commands_found) =
             page::of_commands(commands, self.request.command_page.as_ref());
+        clusters.retain(|cluster| cluster.has_instances());
         let (instances, instances_omitted) = self.instances(hub, &clusters);
         View {
             services: clusters.iter().map(|cluster| cluster.summary.clone()).collect(),
@@ -62,12 +66,16 @@ impl Selection {
             instances,
             instances_omitted,
             registry_problem: snapshot.registry_problem.clone(),
-            traffic: Vec::new(),
+            traffic: self.traffic(snapshot),
         }
     }
 
     fn may_see(&self, service: &str) -> bool {
         self.caller.may(Grant::Discover, service)
+    }
+
+    fn shows(&self, line: &Line) -> bool {
+        self.request.with_old || !line.is_gone
     }
 
     fn callee<'a>(&self, command: &'a Command) -> Option<&'a str> {
@@ -81,32 +89,15 @@ impl Selection {
             cluster: cluster.name.to_string(),
             name: command.name.to_string(),
             callee: self.callee(command).unwrap_or_default().to_owned(),
-            figures: Some(command.merged.figures()),
+            figures: Some(command.line.figures()),
             stale: command.stale,
-            sparkline: history
-                .as_ref()
-                .map_or_else(Vec::new, |history| history.sparkline(cluster, &command.name)),
+            sparkline: history.as_ref().map_or_else(Vec::new, |history| {
+                let subject =
+                    Subject::Command { cluster: cluster.name.clone(), name: command.name.clone() };
+                history.sparkline(&cluster.service, &subject)
+            }),
         };
         listed.iter().map(describe).collect()
-    }
-
-    fn edges<'a>(&self, commands: impl Iterator<Item = Placed<'a>>) -> Vec<Edge> {
-        let mut edges = BTreeMap::<_, (Edge, Counts)>::new();
-        for (cluster, command) in commands {
-            let Some(callee) = self.callee(command) else { continue };
-            let (edge, counts) = edges.entry((&*cluster.service, callee)).or_default();
-            *counts = zip_counts(counts, &command.merged.counts, |a, b| a + b);
-            edge.rate += command.merged.rate;
-            edge.breakers += command.merged.states.total();
-            edge.open_breakers += command.merged.open();
-        }
-        let edges = edges.into_iter().map(|((caller, callee), (edge, counts))| Edge {
-            caller: caller.to_owned(),
-            callee: callee.to_owned(),
-            error_percent: error_percent(&counts),
-            ..edge
-        });
-        edges.collect()
     }
 
     /// Also returns how many are left out.
@@ -135,15 +126,12 @@ impl Selection {
 
     /// Lowest for what most needs a look.
     fn rank(&self, source: &Source) -> u8 {
-        let open = |state| {
-            matches!(state, BreakerState::Open | BreakerState::HalfOpen | BreakerState::ForcedOpen)
-        };
         let mut readings =
             source.commands.iter().filter(|(name, _)| selects(&self.request.command, name));
         match source.state {
             _ if source.problem().is_some() => 0,
             SourceState::Stale | SourceState::Silent => 1,
-            _ if readings.any(|(_, reading)| open(reading.state)) => 2,
+            _ if readings.any(|(_, reading)| reading.is_open()) => 2,
             _ if source.skipped.iter().any(|skipped| skipped.unhealthy) => 3,
             _ => 4,
         }
@@ -151,7 +139,12 @@ impl Selection {
 
     fn instance(&self, cluster: &Cluster, source: &Source) -> proto::Instance {
         let command = &self.request.command;
-        let readings = source.commands.iter().filter(|(name, _)| selects(command, name));
+        // Among all its commands, those whose calls others count too are left out.
+        let counts = |name: &str| match command.is_empty() {
+            true => cluster.command(name).is_none_or(|it| it.share == Share::All),
+            false => command == name,
+        };
+        let readings = source.commands.iter().filter(|(name, _)| counts(name));
         let readings: Vec<_> = readings.map(|(_, reading)| reading).collect();
         let callee = cluster.command(command).and_then(|command| command.callee.as_deref());
         let skipped = source.skipped.iter().filter(|skipped| {
@@ -171,7 +164,10 @@ impl Selection {
             figures: (source.is_counted() && !readings.is_empty())
                 .then(|| Figures { instances: 1, ..Merged::of(&readings).figures() }),
             skipped: skipped.cloned().collect(),
-            served: None,
+            served: source
+                .served()
+                .filter(|_| source.is_counted())
+                .map(|it| Merged::of(&[it]).figures()),
         }
     }
 }

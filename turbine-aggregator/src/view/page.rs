@@ -5,7 +5,7 @@ use std::ops::Range;
 use muster_proto::turbine::{CommandOrder, CommandPage};
 
 use super::Placed;
-use crate::{merge::Merged, reading::error_percent};
+use crate::snapshot::Line;
 
 /// Where a page lies among `total` items. An index past the end gives the last page.
 pub(super) fn range(total: usize, size: u32, index: u32) -> Range<usize> {
@@ -32,7 +32,7 @@ pub(super) fn of_commands<'a>(
             words.iter().all(|word| text.contains(word))
         }
     });
-    let mut ranked: Vec<_> = found.map(|it| (figure(page.order(), &it.1.merged), it)).collect();
+    let mut ranked: Vec<_> = found.map(|it| (figure(page.order(), &it.1.line), it)).collect();
     let (total, wanted) = (ranked.len(), range(ranked.len(), page.size, page.index));
     if wanted.is_empty() {
         return (Vec::new(), total as u32);
@@ -47,15 +47,16 @@ pub(super) fn of_commands<'a>(
     (ranked[wanted].iter().map(|&(_, command)| command).collect(), total as u32)
 }
 
-fn figure(order: CommandOrder, merged: &Merged) -> f64 {
+fn figure(order: CommandOrder, Line { merged, is_gone, .. }: &Line) -> f64 {
     let at = |percent| f64::from(merged.percentile_ms(percent));
     match order {
         CommandOrder::Unspecified => 0.0,
+        _ if *is_gone => -1.0,
         CommandOrder::Trouble => {
-            f64::from(merged.open().min(1)) * 100.0 + (error_percent(&merged.counts) / 10.0).ceil()
+            f64::from(merged.open().min(1)) * 100.0 + (merged.error_percent() / 10.0).ceil()
         }
         CommandOrder::Rate => merged.rate,
-        CommandOrder::Errors => error_percent(&merged.counts),
+        CommandOrder::Errors => merged.error_percent(),
         CommandOrder::Mean => merged.mean_ms(),
         CommandOrder::P50 => at(50.0),
         CommandOrder::P90 => at(90.0),

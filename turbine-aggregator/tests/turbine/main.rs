@@ -10,3 +10,4 @@ mod serving;
 mod shares;
 mod spring_file;
 mod support;
+mod traffic;

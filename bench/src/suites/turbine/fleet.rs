@@ -37,7 +37,9 @@ impl Fleet {
         let (publish, events) = watch::channel(Vec::new());
         tasks.spawn(async move {
             let publishing = rounds(0).for_each(|round| {
-                publish.send_replace((0..COMMANDS).map(|command| event(command, round)).collect());
+                publish.send_replace(
+                    (0..COMMANDS).map(|command| event(command, services, round)).collect(),
+                );
                 std::future::ready(())
             });
             publishing.await;
@@ -80,7 +82,8 @@ impl Fleet {
             });
             let reports = rounds(index).map(move |round| proto::ReportRequest {
                 reporter: reporter.take(),
-                commands: (0..COMMANDS).map(|command| report(command, round)).collect(),
+                commands: (0..COMMANDS).map(|command| report(command, services, round)).collect(),
+                served: Some(report(0, services, round)),
                 ..Default::default()
             });
             let mut client = client(turbine)?;
@@ -114,12 +117,13 @@ fn counts(round: u32) -> proto::Counts {
     proto::Counts { success: CALLS, failure: (round % 7).into(), ..Default::default() }
 }
 
-fn event(command: usize, round: u32) -> Bytes {
+fn event(command: usize, services: usize, round: u32) -> Bytes {
     let millis = |millis: u32| Duration::from_millis((millis + round % 5).into());
     let record = Record {
         name: &format!("command-{command}"),
-        group: "service-0",
+        group: &format!("service-{}", command % services),
         hosts: 1,
+        breakers: 1,
         open: 0,
         forced_open: false,
         forced_closed: false,
@@ -133,19 +137,30 @@ fn event(command: usize, round: u32) -> Bytes {
     record.to_string().into()
 }
 
-fn report(command: usize, round: u32) -> proto::CommandReport {
+/// Each command is a link to another of the `services`, as far as there are enough of them.
+fn report(command: usize, services: usize, round: u32) -> proto::CommandReport {
+    let histogram = |every: usize, calls: u32| {
+        let buckets = (round % every as u32..BUCKETS).step_by(every);
+        proto::Histogram {
+            micros: buckets.clone().map(|bucket| 2_000 + bucket * 180).collect(),
+            counts: buckets.map(|bucket| calls + (bucket + round) % 2).collect(),
+            sum_micros: 60_000_000 / every as u64,
+        }
+    };
+    let interval = proto::Interval {
+        length_ms: PERIOD.as_millis() as u32,
+        counts: Some(proto::Counts { success: CALLS / 20, ..Default::default() }),
+        latency: Some(histogram(3, 1)),
+    };
     proto::CommandReport {
         name: format!("command-{command}"),
-        callee: "service-0".to_owned(),
+        callee: format!("service-{}", command % services),
         state: proto::BreakerState::Closed.into(),
         counts: Some(counts(round)),
         window_ms: 10_000,
         in_flight: (round % 3).into(),
-        latency: Some(proto::Histogram {
-            micros: (0..BUCKETS).map(|bucket| 2_000 + bucket * 180).collect(),
-            counts: (0..BUCKETS).map(|bucket| 50 + (bucket + round) % 20).collect(),
-            sum_micros: 60_000_000,
-        }),
-        ..Default::default()
+        latency: Some(histogram(1, 10)),
+        interval: Some(interval),
+        counted_elsewhere: false,
     }
 }

@@ -69,7 +69,7 @@ async fn beside_netflix(plan: Plan) -> Result<Report> {
 
 async fn at_scale(plan: Plan) -> Result<Report> {
     let (size, services) = plan.pick((1_000, 50), (40, 2));
-    let title = format!("Aggregator: {size} instances of {COMMANDS} commands, one watcher");
+    let title = format!("Aggregator: {size} instances of {COMMANDS} links, one watcher");
     let mut report = Report::new(title, &["Muster"]);
     for (label, reporting) in [("Hystrix streams", false), ("SDK reports", true)] {
         let registry = start_registry().await?;
@@ -96,8 +96,9 @@ async fn at_scale(plan: Plan) -> Result<Report> {
         eventually_within(SETTLING, "every instance", async || complete()).await?;
         let used = cpu(plan, [&turbine]).await?;
         report.figure(&format!("{label}: CPU, % of a core"), used).target(Target::AtMost(25.0));
+        // History takes all its room at its first step, so this is what it takes after a day too.
         let held = memory([&turbine])?;
-        report.figure(&format!("{label}: memory, MiB"), held).target(Target::AtMost(100.0));
+        report.figure(&format!("{label}: memory, MiB"), held).target(Target::AtMost(150.0));
         complete()?;
         if reporting {
             let slowest = slowest_change_millis(plan, &registry, views).await?;
