@@ -115,7 +115,14 @@ pub(crate) struct Client {
 
 /// In a response's extensions, it says that the gateway's client caused the error status, and not the backend.
 #[derive(Clone)]
-pub(crate) struct ClientsFault;
+struct ClientsFault;
+
+/// Whether a request failed because its client was slow, or set itself a short deadline.
+pub(crate) fn is_clients_fault(reply: &Reply) -> bool {
+    reply.as_ref().map_or_else(Refusal::is_clients_fault, |response| {
+        response.extensions().get::<ClientsFault>().is_some()
+    })
+}
 
 impl Client {
     pub(crate) fn new(

@@ -11,6 +11,7 @@ use http::{
 use hyper::body::Incoming;
 use muster_net::{Peer, is_grpc};
 use muster_sdk::{
+    breaker::Outcome,
     config::Live,
     context::{InboundFuture, InboundLayer},
 };
@@ -18,6 +19,7 @@ use tower::{Layer, Service};
 
 use crate::{
     access::Shown,
+    client::is_clients_fault,
     cors,
     exchange::Exchange,
     filter::Next,
@@ -64,7 +66,7 @@ impl Gateway {
     async fn serve(&self, table: &Table, exchange: &mut Exchange) -> Response {
         let started = self.access_log.then(|| (Instant::now(), exchange.method.clone()));
         let resources = &*self.resources;
-        let grpc = is_grpc(&exchange.headers);
+        let (grpc, call) = (is_grpc(&exchange.headers), resources.served.begin());
 
         let (mut route, mut granted) = (None, None);
         let reply: Reply = async {
@@ -97,6 +99,7 @@ impl Gateway {
         }
         .await;
 
+        let is_clients_fault = is_clients_fault(&reply);
         let id = route.map(|route| &*route.id);
         let mut response = reply
             .unwrap_or_else(|refusal| refusal.into_response(id, exchange.received.path(), grpc));
@@ -111,6 +114,10 @@ impl Gateway {
         }
         if let Some(route) = route {
             route.count(response.status(), resources);
+        }
+        match is_clients_fault {
+            true => call.finish(Outcome::Ignored),
+            false => call.answered(&response),
         }
         if let Some((started, method)) = started {
             // No query, since it may hold a token.

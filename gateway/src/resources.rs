@@ -11,8 +11,9 @@ use std::{
 
 use muster_net::{ClientTls, ServerUrl, Servers, Shares, open_file_limit};
 use muster_sdk::{
-    Muster,
+    Muster, MusterBuilder,
     config::{Config, ConfigFile, ConfigServer},
+    meter::Meter,
 };
 use muster_server_kit::{OwnSettings, Server};
 use parking_lot::Mutex;
@@ -25,6 +26,7 @@ use crate::{GatewaySettings, Settings, services::Services};
 #[expect(missing_debug_implementations, reason = "it would print every client")]
 pub struct Resources {
     pub(crate) muster: Muster,
+    pub(crate) served: Meter,
     pub(crate) tls: ClientTls,
     pub(crate) services: Services,
     /// The keys and values of the [`Cached`], by the hash of the key.
@@ -49,6 +51,9 @@ impl Resources {
             urls.iter().map(|url| url.clone().or_credentials(server.credentials())).collect()
         };
 
+        // The server registers through a handle of its own. Others must know this one by the same id.
+        let id = server.muster().map(|listed| listed.instance_id_at(server.url().address()));
+
         let mut config = Config::builder();
         if let Some(spring) = &common.spring {
             config = config.source(spring.source(dialer.clone()));
@@ -57,7 +62,8 @@ impl Resources {
             config = config.source(ConfigFile::new(file).profiles(&own.profiles));
         }
         if let Some(servers) = Servers::new(with_credentials(&own.config_server), &dialer) {
-            config = config.source(ConfigServer::new(name, servers).profiles(&own.profiles));
+            let source = ConfigServer::new(name, servers).profiles(&own.profiles);
+            config = config.source(id.iter().fold(source, ConfigServer::instance_id));
         }
         let config = config.environment().load().await?;
 
@@ -67,6 +73,7 @@ impl Resources {
             with_credentials(if prefers_discovery { &own.discovery } else { &common.registry });
         let registry = Servers::new(nodes.clone(), &dialer);
         let muster = Muster::builder(name).config(config).dialer(dialer);
+        let muster = id.iter().fold(muster, MusterBuilder::instance_id);
         let muster = match registry {
             Some(_) => muster.registry_urls(nodes),
             None => muster.without_discovery(),
@@ -79,8 +86,10 @@ impl Resources {
             "Requests that a rate limit counted in this process, because its Redis was away",
             counted_without_redis.clone(),
         );
+        let muster = muster.connect().await?;
         Ok(Self {
-            muster: muster.connect().await?,
+            served: muster.served(),
+            muster,
             tls: common.client_tls.load()?,
             services,
             cache: Mutex::default(),

@@ -2,7 +2,7 @@
 
 use std::{fs, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use axum::Router;
 use muster_harness::{
     Launch, Server, binary,
@@ -11,7 +11,10 @@ use muster_harness::{
     mirror::{Backend, check},
     text_of,
 };
-use muster_proto::turbine::{ViewRequest, turbine_client::TurbineClient};
+use muster_proto::{
+    config::{ListWatchersRequest, config_insight_client::ConfigInsightClient},
+    turbine::{Figures, GetTotalsRequest, ViewRequest, turbine_client::TurbineClient},
+};
 use muster_tests::{Ledgers, Traffic};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -162,6 +165,72 @@ async fn a_routes_breaker_is_counted_once_by_the_aggregator() -> Result<()> {
         Ok(total)
     });
     assert_eq!(successes.await?, 5);
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_route_is_a_link_that_counts_each_call_once_under_the_gateways_own_id() -> Result<()>
+{
+    let registry = Launch::muster("muster-registry")?.start().await?;
+    let turbine = Launch::muster("muster-turbine")?.args(["--registry", &registry.url()]);
+    let turbine = turbine.start().await?;
+    let folder = TempDir::new()?;
+    let routes = folder.path().join("routes.yml");
+    let more = "\
+- {id: bare, uri: 'lb://nowhere', predicates: [Path=/bare]}
+- {id: guarded, uri: 'lb://ledger', predicates: [Path=/guarded], filters: [CircuitBreaker=ledger]}
+muster.breaker.ledger.mode: forced-open";
+    fs::write(&routes, format!("{ROUTES}{more}"))?;
+    fs::write(folder.path().join("muster-gateway.yml"), "a: 1")?;
+    let config =
+        Launch::muster("muster-config")?.arg("--config-dir").arg(folder.path()).start().await?;
+    let mut ledgers = Ledgers::default();
+    ledgers.start(&registry.url()).await?;
+    let gateway =
+        gateway(&registry)?.args(["--config-server", &config.url()]).arg("--routes").arg(routes);
+    let gateway = gateway.ready_path("/ledger/actuator/health").start().await?;
+
+    let client = TurbineClient::new(Endpoint::new(turbine.url())?.connect_lazy());
+    let send = async |paths: &[&str]| {
+        for path in paths {
+            http().get(gateway.url() + path).send().await?;
+        }
+        anyhow::Ok(())
+    };
+    let expected = [
+        ("lb://ledger", "ledger", 0.0),
+        ("ledger", "ledger", 100.0),
+        ("route bare", "nowhere", 100.0),
+        ("route guarded", "ledger", 100.0),
+    ];
+    let view = eventually("every route", async || {
+        send(&["/ledger/actuator/health", "/bare", "/guarded"]).await?;
+        let view = client.clone().get_view(ViewRequest::default()).await?.into_inner();
+        let commands = view.commands.iter().filter(|it| it.service == "muster-gateway");
+        let shown = commands
+            .map(|it| (&*it.name, &*it.callee, it.figures.unwrap_or_default().error_percent));
+        ensure!(shown.eq(expected), "{view:?}");
+        Ok(view)
+    })
+    .await?;
+    let refused =
+        |figures: Option<Figures>| figures.and_then(|it| it.counts).map(|it| it.short_circuited);
+    let (link, route) =
+        (&view.edges[0], view.commands.iter().find(|it| it.name == "route guarded"));
+    assert_eq!((&*link.callee, link.open_breakers), ("ledger", 1));
+    assert_eq!(refused(link.figures), refused(route.and_then(|it| it.figures)));
+
+    let request = GetTotalsRequest { service: "muster-gateway".into() };
+    let reporter = client.clone().get_totals(request).await?.into_inner().instances.pop();
+    let id = reporter.context("the gateway does not report")?.instance_id;
+    eventually("the registry to list that id", async || {
+        registry.get_json(&format!("/eureka/instances/{id}")).await
+    })
+    .await?;
+    let mut insight = ConfigInsightClient::new(Endpoint::new(config.url())?.connect_lazy());
+    let watchers =
+        insight.list_watchers(ListWatchersRequest::default()).await?.into_inner().watchers;
+    assert_eq!(watchers.into_iter().map(|it| it.instance).collect::<Vec<_>>(), [id]);
     Ok(())
 }
 

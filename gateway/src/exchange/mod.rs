@@ -14,6 +14,7 @@ use http::{
 use http_body::Body as _;
 use hyper::{body::Incoming, upgrade::OnUpgrade};
 use muster_net::Peer;
+use muster_sdk::{breaker::Outcome, meter::MeteredCall};
 
 pub(crate) use self::{
     forwarding::Forwarding,
@@ -48,6 +49,8 @@ pub struct Exchange {
     /// The breakers whose fallbacks are being served.
     pub(crate) tripped: Vec<Arc<str>>,
     pub(crate) forwards: u8,
+    /// The call to a backend that is under way. It is kept here, so that a time limit which drops it can still count it.
+    pub(crate) call: Option<MeteredCall>,
     /// Present if the client asks for a WebSocket.
     pub(crate) upgrade: Option<OnUpgrade>,
 
@@ -93,6 +96,7 @@ impl Exchange {
             response_headers: Vec::new(),
             tripped: Vec::new(),
             forwards: 0,
+            call: None,
             upgrade: head.extensions.remove().filter(|_| websocket),
             received,
             host: head.headers.get(HOST).cloned(),
@@ -168,6 +172,18 @@ impl Exchange {
             (Some((path, own)), Some(query)) => {
                 join(&path::clean(path)?, Some(&format!("{own}&{query}")))
             }
+        }
+    }
+
+    /// The service that the route's last variable names. Empty if there is none.
+    pub(crate) fn captured_service(&self) -> &str {
+        self.variables.last().and_then(|variable| variable.service.as_deref()).unwrap_or_default()
+    }
+
+    /// Counts the call that a time limit has cut short, if a backend had been called.
+    pub(crate) fn give_up_call(&mut self, outcome: Outcome) {
+        if let Some(call) = self.call.take() {
+            call.finish(outcome);
         }
     }
 

@@ -17,7 +17,7 @@ use muster_sdk::{
 
 use super::{Filter, Flow, Next, fallback_cause::Cause, kept_body::KeptBody};
 use crate::{
-    client::ClientsFault,
+    client::is_clients_fault,
     exchange::Exchange,
     refusal::{Refusal, Reply},
     resources::Resources,
@@ -35,7 +35,9 @@ impl Filter for TimeLimit {
     ) -> Result<Flow<'a>, Refusal> {
         let (limit, target) = (self.0, next.target);
         Ok(Flow::Await(Box::pin(async move {
-            tokio::time::timeout(limit, next.run(exchange)).await.unwrap_or_else(|_| {
+            let reply = tokio::time::timeout(limit, next.run(exchange)).await;
+            reply.unwrap_or_else(|_| {
+                exchange.give_up_call(Outcome::Timeout);
                 tracing::warn!(%target, ?limit, "no response came within Hystrix's time limit");
                 Err(Refusal::Status(StatusCode::GATEWAY_TIMEOUT))
             })
@@ -67,7 +69,7 @@ pub(crate) struct BreakerTuning {
 
 impl BreakerTuning {
     pub(crate) fn builder(&self, name: &str) -> BreakerBuilder {
-        let builder = Breaker::builder(name);
+        let builder = Breaker::builder(name).metered();
         let builder = self.min_calls.into_iter().fold(builder, BreakerBuilder::min_calls);
         let builder =
             self.failure_percent.into_iter().fold(builder, BreakerBuilder::failure_percent);
@@ -111,7 +113,7 @@ impl CircuitBreaker {
         let breaker = self.breaker(next.resources()).judge(|reply: &Reply| self.judge(reply));
         let Some(fallback) = &self.fallback else {
             let reply = breaker.call(self.attempt(exchange, next)).await;
-            return reply.map_err(refusal_of);
+            return reply.map_err(|failure| refuse(failure, next, exchange));
         };
         // The fallback gets the request as it is here.
         let uri = exchange.with_path(&fallback.fill_path(&exchange.variables))?;
@@ -121,7 +123,8 @@ impl CircuitBreaker {
         let attempt = async { self.attempt(*exchange.lock().await, next).await };
         let fall_back = |failure| async move {
             let cause = Cause::of(&failure, &self.name, &self.statuses);
-            let (refusal, mut exchange) = (refusal_of(failure), exchange.lock().await);
+            let mut exchange = exchange.lock().await;
+            let refusal = refuse(failure, next, &exchange);
             exchange.extensions.insert(cause);
             let body = kept.again();
             let is_lost = body.is_none();
@@ -146,25 +149,30 @@ impl CircuitBreaker {
         });
         let reply = next.run(exchange);
         // Not the breaker's own timeout, which would become a deadline for the response's body too.
-        let response = match self.tuning.time_limit {
-            Some(limit) => tokio::time::timeout(limit, reply).await.map_err(|_| match upload
-                .is_some_and(|upload| upload.explains_timeout(limit))
-            {
-                true => Refusal::SlowUpload,
-                false => Refusal::Status(StatusCode::GATEWAY_TIMEOUT),
-            })??,
-            None => reply.await?,
+        let reply = match self.tuning.time_limit {
+            Some(limit) => tokio::time::timeout(limit, reply).await.map_err(|_| limit),
+            None => Ok(reply.await),
         };
-        let failed = self.statuses.contains(&response.status()) && !is_clients_fault(&response);
-        match self.fallback.is_some() && failed {
-            true => Err(Refusal::Status(response.status())),
-            false => Ok(response),
+        let reply = reply.unwrap_or_else(|limit| {
+            let (outcome, refusal) = match upload.is_some_and(|it| it.explains_timeout(limit)) {
+                true => (Outcome::Ignored, Refusal::SlowUpload),
+                false => (Outcome::Timeout, Refusal::Status(StatusCode::GATEWAY_TIMEOUT)),
+            };
+            exchange.give_up_call(outcome);
+            Err(refusal)
+        });
+        let falls_back = self.fallback.is_some() && !is_clients_fault(&reply);
+        match reply? {
+            response if falls_back && self.statuses.contains(&response.status()) => {
+                Err(Refusal::Status(response.status()))
+            }
+            response => Ok(response),
         }
     }
 
     fn judge(&self, reply: &Reply) -> Outcome {
         // A client that is slow, or sets itself a short deadline, must not open the breaker for everyone.
-        if reply.as_ref().map_or_else(Refusal::is_clients_fault, is_clients_fault) {
+        if is_clients_fault(reply) {
             return Outcome::Ignored;
         }
         match reply.as_ref().map(|response| response.status()).map_err(Refusal::status) {
@@ -177,11 +185,10 @@ impl CircuitBreaker {
     }
 }
 
-fn is_clients_fault(response: &Response) -> bool {
-    response.extensions().get::<ClientsFault>().is_some()
-}
-
-fn refusal_of(failure: Failure<Refusal>) -> Refusal {
+fn refuse(failure: Failure<Refusal>, next: Next<'_>, exchange: &Exchange) -> Refusal {
+    if matches!(failure, Failure::Open(_)) {
+        next.target.count_short_circuit(next.resources(), exchange);
+    }
     match failure {
         Failure::Error(refusal) => refusal,
         Failure::TimedOut(_) => Refusal::Status(StatusCode::GATEWAY_TIMEOUT),

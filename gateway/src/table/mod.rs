@@ -88,8 +88,9 @@ impl Route {
         id: &str,
         conditions: Vec<Condition>,
         filters: Vec<Box<dyn Filter>>,
-        target: Target,
+        mut target: Target,
     ) -> Self {
+        target.belong_to(id);
         let (id, counters) = (id.into(), Default::default());
         Self {
             id,

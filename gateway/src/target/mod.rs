@@ -1,12 +1,14 @@
 //! Where a route ends: at a backend, a folder or another route.
 
 mod folder;
+mod meters;
 mod upstream;
 
 use std::fmt;
 
 use axum::response::Response;
 use futures_util::future::BoxFuture;
+use muster_sdk::meter::Meter;
 
 pub(crate) use self::{folder::Folder, upstream::Upstream};
 use crate::{
@@ -44,6 +46,20 @@ pub(crate) enum Target {
 }
 
 impl Target {
+    /// Its calls are reported under the route's id.
+    pub(crate) fn belong_to(&mut self, route: &str) {
+        if let Self::Upstream(upstream) = self {
+            upstream.meters.belong_to(route);
+        }
+    }
+
+    /// Counts a request that an open breaker kept from it.
+    pub(crate) fn count_short_circuit(&self, resources: &Resources, exchange: &Exchange) {
+        if let Self::Upstream(upstream) = self {
+            upstream.meters.with(resources, exchange, Meter::short_circuited);
+        }
+    }
+
     pub(crate) fn prepare(&self, resources: &Resources) {
         if let Self::Upstream(upstream) = self {
             upstream.prepare(resources);

@@ -16,9 +16,12 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use muster_net::is_grpc;
 use muster_proto::SERVER_MARK;
-use muster_sdk::{call::CallOptions, discovery::Roster, http::HttpClient};
+use muster_sdk::{call::CallOptions, discovery::Roster, http::HttpClient, meter::Meter};
 
-use super::Scope;
+use super::{
+    Scope,
+    meters::{self, Meters},
+};
 use crate::{
     client::{Backend, Client, ClientPlan},
     exchange::Exchange,
@@ -31,6 +34,7 @@ use crate::{
 pub(crate) struct Upstream {
     client: Cached<ClientPlan, Client>,
     services: OnceLock<Subscription>,
+    pub(super) meters: Meters,
     /// The `Host` of a URL on its scheme's own port, which some servers want without the number.
     bare_host: Option<HeaderValue>,
 }
@@ -67,7 +71,8 @@ impl Upstream {
             }
             _ => None,
         };
-        Self { client: Cached::new(plan), services: OnceLock::new(), bare_host }
+        let meters = Meters::new(&plan.backend);
+        Self { client: Cached::new(plan), services: OnceLock::new(), meters, bare_host }
     }
 
     pub(crate) fn prepare(&self, resources: &Resources) {
@@ -108,16 +113,19 @@ impl Upstream {
 
     pub(crate) async fn proxy(&self, scope: Scope<'_>, exchange: &mut Exchange) -> Reply {
         let upgrade = exchange.upgrade.take();
+        exchange.call = self.meters.with(scope.resources, exchange, Meter::begin);
         let response = {
             let mut request = request_of(scope, exchange);
             if upgrade.is_some() {
                 announce_websocket(request.headers_mut());
             }
-            let captured =
-                exchange.variables.last().and_then(|variable| variable.service.as_deref());
-            self.send(scope.resources, captured.unwrap_or_default(), request)
+            self.send(scope.resources, exchange.captured_service(), request)
         };
-        let mut response = response.await?;
+        let reply = response.await;
+        if let Some(call) = exchange.call.take() {
+            meters::finish(call, &reply);
+        }
+        let mut response = reply?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let client = upgrade.ok_or(Refusal::Status(StatusCode::BAD_GATEWAY))?;
             tunnel(scope.resources, client, &mut response);
