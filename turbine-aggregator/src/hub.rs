@@ -2,7 +2,7 @@
 //! changed, and readers watch the resulting snapshots.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::{Arc, atomic::AtomicU64},
     time::Duration,
 };
@@ -44,6 +44,8 @@ pub(crate) struct Hub {
 #[derive(Debug, Default)]
 pub(crate) struct RegistryChanges {
     pub(crate) services: HashSet<ServiceName>,
+    /// Each instance's host and IP address. One that has left has none.
+    pub(crate) hosts: HashMap<Key, Vec<String>>,
     pub(crate) registry_problem: Option<String>,
 }
 
@@ -68,6 +70,11 @@ impl Hub {
     /// Says that a service of this name exists, so that a Java command may be taken to call it.
     pub(crate) fn learn_service(&self, service: ServiceName) {
         self.registry_changes.lock().services.insert(service);
+    }
+
+    /// Says where an instance is, so that a Java client of that host may be taken to call its service.
+    pub(crate) fn learn_hosts(&self, instance: Key, hosts: Vec<String>) {
+        self.registry_changes.lock().hosts.insert(instance, hosts);
     }
 
     /// Empty if there is none.

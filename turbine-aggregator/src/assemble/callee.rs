@@ -1,10 +1,10 @@
 //! Whom a command calls. A Java application does not say, but its names often give that away.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use muster_proto::ServiceName;
 
-use crate::{reading::Group, snapshot::Snapshot};
+use crate::{reading::Group, snapshot::Snapshot, sources::Key};
 
 /// The names of services that have left are remembered too, so that the calls to a dead service still have a callee.
 const MAX_KNOWN: usize = 100_000;
@@ -18,6 +18,9 @@ pub(crate) struct KnownServices {
     names: HashSet<ServiceName>,
     /// By their letters and digits alone, as in the name of a class.
     by_letters: HashMap<String, ServiceName>,
+    hosts_of: HashMap<Key, Vec<String>>,
+    /// How many instances each service has at each host.
+    at_host: HashMap<String, BTreeMap<ServiceName, usize>>,
 }
 
 impl KnownServices {
@@ -40,16 +43,42 @@ impl KnownServices {
         true
     }
 
-    /// `groups` are those of the command's instances.
+    /// Notes where an instance is now. A caller's own loopback says nothing of which service is there.
+    pub(crate) fn place(&mut self, instance: Key, mut hosts: Vec<String>) {
+        for host in self.hosts_of.remove(&instance).unwrap_or_default() {
+            let services = self.at_host.entry(host.clone()).or_default();
+            services.entry(instance.service.clone()).and_modify(|count| *count -= 1);
+            services.retain(|_, count| *count > 0);
+            if services.is_empty() {
+                self.at_host.remove(&host);
+            }
+        }
+        hosts.retain(|host| !matches!(&**host, "" | "localhost" | "127.0.0.1" | "::1"));
+        for host in &hosts {
+            *self
+                .at_host
+                .entry(host.clone())
+                .or_default()
+                .entry(instance.service.clone())
+                .or_default() += 1;
+        }
+        self.hosts_of.extend((!hosts.is_empty()).then_some((instance, hosts)));
+    }
+
+    /// `groups` are those of the command's instances, and `earlier` is whom it was last taken to call.
     pub(super) fn callee<'a>(
         &self,
         command: &str,
         mut groups: impl Iterator<Item = &'a Group>,
+        earlier: Option<&ServiceName>,
     ) -> Option<ServiceName> {
         match groups.find(|group| **group != Group::None)? {
             Group::Callee(service) => Some(service.clone()),
             Group::Label(label) => self.named(label).or_else(|| self.named(command)),
-            Group::Client(client) => self.at_host(client).or_else(|| self.of_class(client)),
+            Group::Client(client) => {
+                let named = self.of_host(client).or_else(|| self.of_class(client));
+                named.or_else(|| self.only_one_at(client, earlier))
+            }
             Group::None => None,
         }
     }
@@ -60,13 +89,21 @@ impl KnownServices {
 
     /// A balanced client's host is the service's name. So is the first label of a Kubernetes or Consul name, but not
     /// that of `api.example.com`.
-    fn at_host(&self, host: &str) -> Option<ServiceName> {
+    fn of_host(&self, host: &str) -> Option<ServiceName> {
         self.named(host).or_else(|| {
             let (first, rest) = host.split_once('.')?;
             let is_internal =
                 rest.split('.').take(2).any(|label| matches!(label, "svc" | "service"));
             self.named(first).filter(|_| is_internal)
         })
+    }
+
+    /// Some clients name the instance that the balancer chose. Calls to one that has just left stay on their link.
+    fn only_one_at(&self, host: &str, earlier: Option<&ServiceName>) -> Option<ServiceName> {
+        match self.at_host.get(&host.to_lowercase()) {
+            Some(services) => services.keys().next().filter(|_| services.len() == 1).cloned(),
+            None => earlier.cloned(),
+        }
     }
 
     /// `shop.PriceListClient` calls `price-list`, or else `price-list-service`.
@@ -102,8 +139,25 @@ mod tests {
             ("example.api", None),
             ("shop.BankClient", None),
         ] {
-            let found = known.callee("", [Group::Client(client.into())].iter());
+            let found = known.callee("", [Group::Client(client.into())].iter(), None);
             assert_eq!(found.as_deref(), callee, "{client}");
         }
+    }
+
+    #[test]
+    fn an_address_stands_for_a_service_while_no_other_is_there() {
+        let (mut known, mut callee) = (KnownServices::default(), None);
+        for (service, is_there, expected) in [
+            ("stock", true, Some("stock")),
+            ("bank", true, None),
+            ("stock", false, Some("bank")),
+            ("bank", false, Some("bank")),
+        ] {
+            let hosts = if is_there { vec!["127.0.0.9".to_owned(); 2] } else { Vec::new() };
+            known.place(Key { service: service.into(), id: "a".into() }, hosts);
+            callee = known.callee("", [Group::Client("127.0.0.9".into())].iter(), callee.as_ref());
+            assert_eq!(callee.as_deref(), expected);
+        }
+        assert!(known.at_host.is_empty() && known.hosts_of.is_empty());
     }
 }

@@ -119,7 +119,11 @@ impl Assembly<'_> {
         let (callee, share) = match earlier.filter(|_| line.is_gone) {
             Some(earlier) => (earlier.callee.clone(), earlier.share),
             None => (
-                self.known.callee(name, readings.clone().map(|reading| &reading.group)),
+                self.known.callee(
+                    name,
+                    readings.clone().map(|reading| &reading.group),
+                    earlier.and_then(|it| it.callee.as_ref()),
+                ),
                 if readings.all(|it| it.counted_elsewhere) { Share::State } else { Share::All },
             ),
         };

@@ -82,9 +82,11 @@ impl Merging {
         mut changed: Vec<ServiceName>,
         now: Instant,
     ) -> Option<Arc<Snapshot>> {
-        let RegistryChanges { services, registry_problem } = self.hub.take_registry_changes();
+        let RegistryChanges { services, hosts, registry_problem } =
+            self.hub.take_registry_changes();
         let earlier = self.hub.snapshot();
         changed.extend(self.hub.sources.lock().advance(now));
+        hosts.into_iter().for_each(|(instance, hosts)| self.known.place(instance, hosts));
         if self.known.learn(services, &earlier) {
             changed.extend(earlier.services.keys().cloned());
         }

@@ -79,7 +79,15 @@ impl Readers {
             FleetEvent::Changed { service, mut listed, removed } => {
                 let service = ServiceName::new(&service);
                 self.hub.learn_service(service.clone());
-                removed.iter().for_each(|id| self.deregister(&service, id));
+                let key = |id: &str| Key { service: service.clone(), id: id.into() };
+                for id in &removed {
+                    self.hub.learn_hosts(key(id), Vec::new());
+                    self.deregister(&service, id);
+                }
+                for instance in listed.iter().filter_map(|listing| listing.instance.as_ref()) {
+                    let hosts = [&instance.host, &instance.ip].map(|host| host.to_lowercase());
+                    self.hub.learn_hosts(key(&instance.id), hosts.into());
+                }
                 listed.sort_by_key(|it| it.up_since.map(|time| (time.seconds, time.nanos)));
                 listed.iter().for_each(|listing| self.register(&service, listing));
             }
