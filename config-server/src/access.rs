@@ -49,6 +49,13 @@ impl Access {
         }
         let mut files = environment.sources.iter().filter_map(|source| source.file.as_ref());
         files.try_for_each(|file| self.check_file(caller, selector, file, &[]))?;
+        for name in environment.sources.iter().flat_map(|source| &source.namesakes) {
+            let is_own = |user: &Caller| selector.applications().any(|it| user.may(ReadConfig, it));
+            if self.users.holders().0.iter().any(|user| user.may(ReadConfig, name) && !is_own(user))
+            {
+                caller.require(ReadConfig, name)?;
+            }
+        }
         environment.authorized.write().insert(key);
         Ok(())
     }

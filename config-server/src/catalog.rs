@@ -5,19 +5,21 @@
 
 use std::{convert::Infallible, sync::Arc, time::Instant};
 
+use anyhow::Context;
 use futures_util::future::{join_all, try_join_all};
 use muster_server_kit::Server;
 use tokio::sync::{Mutex, Semaphore, watch};
 use tracing::Instrument;
 
 use crate::{
+    backend::{BackendSource, Sql, Vault},
     cache::{self, Cache, Weigh},
     environment::{Environment, PropertySource},
     error::{Fault, ReadError},
     faults::Faults,
     metrics::Metrics,
     selector::Selector,
-    settings::Settings,
+    settings::{Settings, SourceSettings},
     source::{Freshness, Request, Snapshot, Source},
     store::{self, FileSource, Store, StoreContext},
 };
@@ -32,12 +34,15 @@ pub(crate) struct Answer {
     pub(crate) outcome: Result<Arc<Environment>, ReadError>,
     /// One for each source.
     pub(crate) snapshots: Vec<Arc<Snapshot>>,
+    /// The secrets that its values refer to, if any do.
+    references: Option<Snapshot>,
 }
 
 impl Weigh for Answer {
     fn weight(&self) -> usize {
         let values = |found: &Arc<Environment>| found.weight() + found.room_for_encodings();
         let states = self.snapshots.iter().map(|snapshot| snapshot.state_weight);
+        let states = states.chain(self.references.iter().map(|snapshot| snapshot.state_weight));
         4096 + self.outcome.as_ref().map_or(0, values) + states.sum::<usize>()
     }
 }
@@ -50,6 +55,10 @@ pub(crate) struct Catalog {
     pub(crate) sources: Vec<Arc<dyn Source>>,
     /// Those that are repositories or folders, and so also have plain files and history.
     file_sources: Vec<Arc<FileSource>>,
+    /// The one in which `{vault}` values are looked up.
+    referred_to: Option<Arc<BackendSource<Vault>>>,
+    /// Whether a source needs each client's own token.
+    pub(crate) takes_client_tokens: bool,
     pub(crate) context: Arc<StoreContext>,
     pub(crate) faults: Faults,
     pub(crate) overrides: Option<PropertySource>,
@@ -75,10 +84,28 @@ impl Catalog {
         let (own, metrics) = (&settings.own, Metrics::register(server.metrics()));
         let context = Arc::new(StoreContext::new(server, settings, &metrics)?);
         let (mut sources, mut file_sources) = (Vec::<Arc<dyn Source>>::new(), Vec::new());
-        for source in own.all_sources()? {
-            let source = Arc::new(FileSource::new(source, &context)?);
-            sources.push(source.clone());
-            file_sources.push(source);
+        let (mut referred_to, mut takes_client_tokens) = (None, false);
+        for SourceSettings { git, folder, vault, sql } in own.all_sources()? {
+            let source = match (git, folder, vault, sql) {
+                (Some(git), None, None, None) => FileSource::of_git(git, &context)?,
+                (None, Some(folder), None, None) => FileSource::of_folder(folder, &context)?,
+                (None, None, Some(settings), None) => {
+                    let has_references = settings.references;
+                    let vault = Vault::new(settings, &context.cipher).context("vault")?;
+                    takes_client_tokens |= vault.takes_client_tokens();
+                    let source = BackendSource::start(vault);
+                    referred_to = referred_to.or(has_references.then(|| Arc::clone(&source)));
+                    sources.push(source);
+                    continue;
+                }
+                (None, None, None, Some(settings)) => {
+                    let sql = Sql::new(settings, &context.cipher).context("sql")?;
+                    sources.push(BackendSource::start(sql));
+                    continue;
+                }
+                _ => anyhow::bail!("each source needs either `git`, `folder`, `vault` or `sql`"),
+            };
+            sources.push(Arc::clone(file_sources.push_mut(Arc::new(source))) as _);
         }
         arrange(&mut sources);
         anyhow::ensure!(
@@ -88,6 +115,8 @@ impl Catalog {
         Ok(Arc::new(Self {
             sources,
             file_sources,
+            referred_to,
+            takes_client_tokens,
             context,
             faults: Faults::new(metrics.faults.clone()),
             overrides: PropertySource::of_overrides(&own.overrides),
@@ -192,6 +221,12 @@ impl Catalog {
             // Together, so that the waits for their stores do not add up.
             count => !try_join_all((0..count).map(revalidate)).await?.contains(&false),
         };
+        let references = answer.as_ref().and_then(|answer| answer.references.as_ref());
+        if let (true, Some(vault), Some(_)) = (is_current, &self.referred_to, references)
+            && !vault.revalidate(request, references).await?
+        {
+            return Ok(None);
+        }
         Ok(answer.filter(|_| is_current))
     }
 
@@ -218,7 +253,7 @@ impl Catalog {
             let _permit = permit;
             let request = Request { selector: &selector, freshness, as_of, decrypts };
             catalog.load(&request).await.inspect_err(|error| {
-                catalog.faults.record(&selector, Err(error));
+                catalog.faults.record(&selector.without_token(), Err(error));
                 if matches!(error, ReadError::Unavailable(_)) {
                     *last_outage = Some((Instant::now(), error.clone()));
                 }
@@ -231,13 +266,29 @@ impl Catalog {
         self.metrics.loads.inc();
         let cached = self.answers.get(request.selector);
         let snapshots = self.snapshots(request, cached.as_deref()).await?;
-        let outcome = self.combine(&snapshots, request.decrypts).map(Arc::new);
-        if !snapshots.iter().all(|snapshot| snapshot.is_pinned) {
-            self.faults.record(request.selector, outcome.as_deref());
+        let answer = Arc::new(self.answer_from(snapshots, request).await?);
+        if !answer.snapshots.iter().all(|snapshot| snapshot.is_pinned) {
+            self.faults.record(&request.selector.without_token(), answer.outcome.as_deref());
         }
-        let answer = Arc::new(Answer { outcome, snapshots });
         self.answers.insert(request.selector.clone(), Arc::clone(&answer));
         Ok(answer)
+    }
+
+    /// Stacks the snapshots, and looks up the secrets that their values refer to.
+    async fn answer_from(
+        &self,
+        snapshots: Vec<Arc<Snapshot>>,
+        request: &Request<'_>,
+    ) -> Result<Answer, ReadError> {
+        let (mut outcome, mut references) = (self.combine(&snapshots, request.decrypts), None);
+        if let (Some(vault), Ok(environment)) = (&self.referred_to, &mut outcome) {
+            let loaded = &mut environment.sources[self.overrides.iter().len()..];
+            references = vault.resolve(loaded, request).await?;
+        }
+        if let Some(Snapshot { layers: Err(fault), .. }) = &references {
+            outcome = Err(ReadError::Broken(Arc::clone(fault)));
+        }
+        Ok(Answer { outcome: outcome.map(Arc::new), snapshots, references })
     }
 
     /// Each source's snapshot, which is the one in `cached` if that is still current.

@@ -4,7 +4,7 @@ use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet, HashSet},
     fmt,
-    sync::{Arc, OnceLock},
+    sync::{Arc, LazyLock, OnceLock},
 };
 
 use aws_lc_rs::digest::{Context, SHA256};
@@ -32,6 +32,10 @@ pub struct PropertySource {
     pub(crate) properties: Arc<Properties>,
     /// The keys whose values were decrypted, or came from a store of secrets.
     secrets: HashSet<String>,
+    /// Some of its values came from a store of secrets, and nothing on this machine's disk may help to guess them.
+    is_confidential: bool,
+    /// The other applications that it would belong to, if they existed.
+    pub(crate) namesakes: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,14 +53,33 @@ impl PropertySource {
         values: impl IntoIterator<Item = (K, Value)>,
     ) -> Self {
         let properties = values.into_iter().map(|(key, value)| (key.into(), value.into()));
-        let properties = Arc::new(properties.collect());
-        Self { name: name.into(), file: None, properties, secrets: HashSet::new() }
+        Self::of(name.into(), None, Arc::new(properties.collect()))
+    }
+
+    fn of(name: String, file: Option<SourceFile>, properties: Arc<Properties>) -> Self {
+        let (secrets, namesakes) = Default::default();
+        Self { name, file, properties, secrets, is_confidential: false, namesakes }
     }
 
     /// Marks every value as a secret, which is treated like a decrypted one and masked for operators.
     #[must_use]
     pub fn secret(self) -> Self {
-        Self { secrets: self.properties.keys().cloned().collect(), ..self }
+        Self { secrets: self.properties.keys().cloned().collect(), is_confidential: true, ..self }
+    }
+
+    /// Replaces some values with secrets. As in Spring, those move to the end.
+    pub(crate) fn put_secrets(&mut self, values: Vec<(String, Value)>) {
+        self.is_confidential |= !values.is_empty();
+        self.replace(values.into_iter().map(|(key, value)| (key, value.into())).collect());
+    }
+
+    fn replace(&mut self, secrets: Properties) {
+        if !secrets.is_empty() {
+            self.secrets.extend(secrets.keys().cloned());
+            let properties = Arc::make_mut(&mut self.properties);
+            properties.retain(|key, _| !secrets.contains_key(key));
+            properties.extend(secrets);
+        }
     }
 
     pub(crate) fn of_file(
@@ -68,7 +91,7 @@ impl PropertySource {
         let document = document.map(|number| format!(" (document #{number})")).unwrap_or_default();
         let name = format!("{}/{path}{document}", layout.location);
         let file = SourceFile { layout: Arc::clone(layout), path, real_path };
-        Self { name, file: Some(file), properties, secrets: HashSet::new() }
+        Self::of(name, Some(file), properties)
     }
 
     pub(crate) fn of_overrides(overrides: &IndexMap<String, String>) -> Option<Self> {
@@ -91,12 +114,7 @@ impl PropertySource {
         let file = self.file.as_ref().map_or(&self.name, |file| &file.path);
         let decrypted: Properties =
             plaintexts(&self.properties, file, cipher).collect::<Result<_, _>>()?;
-        if !decrypted.is_empty() {
-            self.secrets.extend(decrypted.keys().cloned());
-            let properties = Arc::make_mut(&mut self.properties);
-            properties.retain(|key, _| !decrypted.contains_key(key));
-            properties.extend(decrypted);
-        }
+        self.replace(decrypted);
         Ok(())
     }
 }
@@ -257,10 +275,21 @@ impl Environment {
     }
 
     /// Changes when the [`winners`](Self::winners) do, and only then.
+    ///
+    /// Digests are written to disk, where one would let a secret be guessed. So with values from a store of secrets, it is
+    /// salted with what only this process knows, and differs after a restart.
     pub(crate) fn digest(&self) -> &[u8; 32] {
+        static SALT: LazyLock<[u8; 32]> = LazyLock::new(|| {
+            let mut salt = [0; 32];
+            getrandom::fill(&mut salt).expect("the system has random numbers");
+            salt
+        });
         self.digest.get_or_init(|| {
             let mut hash = Context::new(&SHA256);
-            for (key, Winner { property: Property { value, .. }, .. }) in self.winners() {
+            for (key, Winner { property: Property { value, .. }, source }) in self.winners() {
+                if source.is_confidential && source.is_secret(key) {
+                    hash.update(&*SALT);
+                }
                 for text in [key, value.written()] {
                     hash.update(&(text.len() as u64).to_be_bytes());
                     hash.update(text.as_bytes());

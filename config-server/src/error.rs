@@ -14,6 +14,9 @@ pub enum ReadError {
     /// No such label, repository or file.
     #[error("{0}")]
     NotFound(String),
+    /// The source will not show this to the client, or to the server on its behalf.
+    #[error("{0}")]
+    Refused(String),
     /// The source's content is at fault.
     #[error("{0}")]
     Broken(Arc<Fault>),

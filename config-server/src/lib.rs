@@ -1,5 +1,5 @@
-//! Muster's configuration server: versioned configuration from git or a folder, over gRPC and the Spring Cloud
-//! Config API.
+//! Muster's configuration server: versioned configuration from git, a folder, Vault or SQL, over gRPC and the Spring
+//! Cloud Config API.
 //!
 //! ```no_run
 //! # async fn serve() -> anyhow::Result<()> {
@@ -12,10 +12,11 @@
 //! ```
 //!
 //! A request names a `Selector`. The `Catalog` asks each [`Source`](source::Source) for that selector's properties, and
-//! caches the resulting `Environment`, which the `http` and `grpc` edges only encode. The built-in sources, git
-//! repositories and folders, are in `store`.
+//! caches the resulting `Environment`, which the `http` and `grpc` edges only encode. Git repositories and
+//! folders are in `store`, and Vault and SQL in `backend`.
 
 mod access;
+mod backend;
 mod bootstrap;
 mod cache;
 mod catalog;
@@ -42,6 +43,7 @@ mod start;
 mod status;
 mod store;
 mod tree;
+mod trust;
 mod unmatched;
 mod view;
 mod watch;
@@ -52,7 +54,7 @@ pub use git::{configure_git, seed_repository};
 pub use settings::{
     ConfigSettings, EncryptSettings, Flags, FolderSettings, GitSettings, HttpSettings,
     KeyStoreSettings, RefreshSettings, RsaAlgorithm, RsaSettings, Settings, SourceSettings,
-    SshSettings,
+    SqlSettings, SshSettings, VaultLogin, VaultSettings,
 };
 pub use start::{start, start_with};
 pub use view::{to_json, to_yaml};

@@ -4,6 +4,7 @@
 
 use std::fmt;
 
+use http::HeaderValue;
 use muster_properties::is_profile_name;
 
 use crate::error::ReadError;
@@ -13,6 +14,7 @@ pub(crate) const SHARED: &str = "application";
 
 const MAX_BYTES: usize = 1024;
 const MAX_ITEMS: usize = 32;
+const MAX_TOKEN_BYTES: usize = 4096;
 
 /// Applications, profiles and labels, each as the comma list that the caller sent.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -20,6 +22,8 @@ pub struct Selector {
     application: String,
     profiles: String,
     label: Option<String>,
+    /// The client's own token for Vault. Here it is a part of every cache's key, so that no client gets what another read.
+    token: Option<HeaderValue>,
 }
 
 impl Selector {
@@ -34,12 +38,35 @@ impl Selector {
         if let Some(label) = &label {
             check_list("label", label, check_name)?;
         }
-        Ok(Self { application, profiles, label })
+        Ok(Self { application, profiles, label, token: None })
+    }
+
+    pub(crate) fn with_token(self, header: Option<&HeaderValue>) -> Result<Self, ReadError> {
+        // It is copied, or a cache would keep the whole buffer of its request alive.
+        let token = header.filter(|token| (1..=MAX_TOKEN_BYTES).contains(&token.len()));
+        let Some(mut token) = token.and_then(|it| HeaderValue::from_bytes(it.as_bytes()).ok())
+        else {
+            return Err(ReadError::Invalid(format!(
+                "this server reads Vault with each client's own token: send one of up to {MAX_TOKEN_BYTES} bytes in \
+                 X-Config-Token, as spring.cloud.config.token does"
+            )));
+        };
+        token.set_sensitive(true);
+        Ok(Self { token: Some(token), ..self })
+    }
+
+    pub(crate) fn without_token(&self) -> Self {
+        Self { token: None, ..self.clone() }
+    }
+
+    pub(crate) fn token(&self) -> Option<&HeaderValue> {
+        self.token.as_ref()
     }
 
     /// The same applications and profiles at another label.
     pub(crate) fn at(&self, label: &str) -> Result<Self, ReadError> {
-        Self::new(self.application.clone(), self.profiles.clone(), Some(label.to_owned()))
+        let moved = Self::new(self.application.clone(), self.profiles.clone(), Some(label.into()))?;
+        Ok(Self { token: self.token.clone(), ..moved })
     }
 
     /// The applications, as the caller wrote them.

@@ -7,6 +7,7 @@ mod rsa_key;
 use std::{borrow::Cow, path::Path};
 
 use anyhow::{Context, ensure};
+use muster_net::Secret;
 use quick_cache::sync::Cache;
 
 use self::{envelope::Key, keyring::Keyring, rsa_key::RsaKey};
@@ -77,6 +78,15 @@ impl Cipher {
         let (groups, rest) = split_groups(text);
         let plaintext = rest.strip_prefix("{plain}").unwrap_or(rest);
         Ok(format!("{groups}{}", self.key(groups)?.encrypt(plaintext)?))
+    }
+
+    /// Spring servers often keep their own credentials as `{cipher}` values.
+    pub(crate) fn decrypt_setting(&self, setting: &mut Option<Secret>) -> anyhow::Result<()> {
+        if let Some(ciphertext) = setting.as_ref().and_then(|it| it.expose().strip_prefix(MARKER)) {
+            let plaintext = self.decrypt(ciphertext);
+            *setting = Some(plaintext.context("a password, token or key does not decrypt")?.into());
+        }
+        Ok(())
     }
 
     pub(crate) fn has_key(&self) -> bool {

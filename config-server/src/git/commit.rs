@@ -1,28 +1,43 @@
 //! The files of a commit, read straight from git's objects, so that any label is served without a checkout.
 
-use std::{
-    collections::{HashMap, hash_map},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use git2::{FileMode, ObjectType, Oid, Repository};
 
-use super::Footprint;
-use crate::tree::{
-    ContentId, Entry, FolderVersion, Index, Indexes, ObjectId, Tree, TreeError, TreeId, check_size,
-    is_git_folder,
+use super::{
+    Footprint, Handle, Remote, Submodules,
+    submodule::{self, GITMODULES},
+};
+use crate::{
+    error::{Fault, ReadError},
+    tree::{
+        ContentId, Entry, FolderVersion, Index, Indexes, ObjectId, Tree, TreeError, TreeId,
+        check_size, is_git_folder,
+    },
 };
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
+/// How many one read may enter.
+pub(crate) const MAX_SUBMODULES: usize = 64;
 
 pub(crate) struct CommitTree<'a> {
     repository: &'a Repository,
+    commit: Oid,
     root: Oid,
+    submodules: &'a dyn Submodules,
+    /// The submodules that have been entered, by their paths.
+    mounts: HashMap<String, Mount>,
     /// libgit2 does not keep the largest folders, and would parse one again for each path through it.
     folders: HashMap<Oid, git2::Tree<'a>>,
     /// What has been looked at so far.
     pub(crate) footprint: Footprint,
+}
+
+struct Mount {
+    remote: Remote,
+    repository: Handle,
+    root: Oid,
 }
 
 enum Node {
@@ -31,9 +46,14 @@ enum Node {
 }
 
 impl<'a> CommitTree<'a> {
-    pub(crate) fn new(repository: &'a Repository, commit: Oid) -> Result<Self, git2::Error> {
+    pub(crate) fn new(
+        repository: &'a Repository,
+        commit: Oid,
+        submodules: &'a dyn Submodules,
+    ) -> Result<Self, git2::Error> {
         let root = repository.find_commit(commit)?.tree_id();
-        Ok(Self { repository, root, folders: HashMap::new(), footprint: Footprint::default() })
+        let (mounts, folders, footprint) = Default::default();
+        Ok(Self { repository, commit, root, submodules, mounts, folders, footprint })
     }
 
     fn walk(&mut self, path: &str) -> Result<Option<Node>, TreeError> {
@@ -52,11 +72,9 @@ impl<'a> CommitTree<'a> {
             let names = entered.iter().flat_map(|(name, _)| [name.as_str(), "/"]);
             let real_path: String = names.chain([part.as_str()]).collect();
             self.footprint.note(real_path.clone());
-            let folder = self.open(entered.last().map_or(self.root, |(_, folder)| *folder))?;
-            let entry = folder.get_name(&part).filter(|_| !is_git_folder(&part));
-            let Some((id, kind, mode)) =
-                entry.map(|entry| (entry.id(), entry.kind(), entry.filemode()))
-            else {
+            let entry =
+                self.entry(entered.last().map_or(self.root, |(_, folder)| *folder), &part)?;
+            let Some((id, kind, mode)) = entry.filter(|_| !is_git_folder(&part)) else {
                 return Ok(None);
             };
             if mode == i32::from(FileMode::Link) {
@@ -71,6 +89,11 @@ impl<'a> CommitTree<'a> {
                 entered.push((part, id));
             } else if kind == Some(ObjectType::Blob) && parts.is_empty() {
                 return Ok(Some(Node::File { real_path, id }));
+            } else if kind == Some(ObjectType::Commit)
+                && let Some(root) =
+                    self.mount(&real_path, id).map_err(|error| self.blamed(error))?
+            {
+                entered.push((part, root));
             } else {
                 return Ok(None);
             }
@@ -78,10 +101,74 @@ impl<'a> CommitTree<'a> {
         Ok(Some(Node::Folder(entered.pop().map_or(self.root, |(_, folder)| folder))))
     }
 
-    fn open(&mut self, folder: Oid) -> Result<&git2::Tree<'a>, git2::Error> {
-        Ok(match self.folders.entry(folder) {
-            hash_map::Entry::Occupied(known) => known.into_mut(),
-            hash_map::Entry::Vacant(new) => new.insert(self.repository.find_tree(folder)?),
+    /// Enters the submodule at `path`, and returns its root. As in git, it is empty unless `.gitmodules` lists it.
+    fn mount(&mut self, path: &str, commit: Oid) -> Result<Option<Oid>, TreeError> {
+        let submodules = self.submodules;
+        let Some(superproject) = submodules.superproject() else { return Ok(None) };
+        if let Some(mount) = self.mounts.get(path) {
+            return Ok(Some(mount.root));
+        }
+        let mut folders = path.rmatch_indices('/').map(|(end, _)| &path[..end]);
+        let outer = folders.find_map(|folder| Some((folder.len() + 1, self.mounts.get(folder)?)));
+        let (start, base, root) = match outer {
+            Some((start, mount)) => (start, mount.remote.clone(), mount.root),
+            None => (0, superproject.clone(), self.root),
+        };
+        self.footprint.note([&path[..start], GITMODULES].concat());
+        let Some((file, Some(ObjectType::Blob), _)) = self.entry(root, GITMODULES)? else {
+            return Ok(None);
+        };
+        let url = submodule::url_of(&String::from_utf8_lossy(&self.blob(file)?), &path[start..]);
+        let Some(url) = url else { return Ok(None) };
+        if self.mounts.len() == MAX_SUBMODULES {
+            return Err(TreeError::Refused(format!(
+                "a read enters over {MAX_SUBMODULES} submodules"
+            )));
+        }
+        let refused = |error| TreeError::Refused(format!("the submodule {path:?}: {error:#}"));
+        let remote = base.submodule(&url).map_err(refused)?;
+        let repository = submodules.open(&remote, commit)?;
+        let root = repository.find_commit(commit)?.tree_id();
+        self.mounts.insert(path.to_owned(), Mount { remote, repository, root });
+        Ok(Some(root))
+    }
+
+    /// Makes what is wrong with a submodule this commit's fault, so that it cannot pass for a folder that is absent.
+    fn blamed(&self, error: TreeError) -> TreeError {
+        let TreeError::Refused(message) = error else { return error };
+        let commit = Some(self.commit.to_string());
+        ReadError::from(Fault { commit, file: GITMODULES.into(), line: None, message }).into()
+    }
+
+    /// The submodule that has an object. An id stands for the same content in any repository.
+    fn submodule_with(&self, id: Oid) -> Option<&Repository> {
+        let mut repositories = self.mounts.values().map(|mount| &*mount.repository);
+        let has = |objects: git2::Odb<'_>| objects.exists_ext(id, git2::OdbLookupFlags::NO_REFRESH);
+        repositories.find(|repository| repository.odb().is_ok_and(has))
+    }
+
+    fn in_folder<T>(
+        &mut self,
+        folder: Oid,
+        look: impl FnOnce(&git2::Tree<'_>) -> T,
+    ) -> Result<T, git2::Error> {
+        if !self.folders.contains_key(&folder) {
+            if let Some(submodule) = self.submodule_with(folder) {
+                return Ok(look(&submodule.find_tree(folder)?));
+            }
+            self.folders.insert(folder, self.repository.find_tree(folder)?);
+        }
+        Ok(look(&self.folders[&folder]))
+    }
+
+    /// The id, kind and mode of what has `name`.
+    fn entry(
+        &mut self,
+        folder: Oid,
+        name: &str,
+    ) -> Result<Option<(Oid, Option<ObjectType>, i32)>, git2::Error> {
+        self.in_folder(folder, |folder| {
+            folder.get_name(name).map(|it| (it.id(), it.kind(), it.filemode()))
         })
     }
 
@@ -95,9 +182,10 @@ impl<'a> CommitTree<'a> {
     }
 
     fn blob(&self, id: Oid) -> Result<Vec<u8>, TreeError> {
-        let (size, _) = self.repository.odb()?.read_header(id)?;
+        let repository = self.submodule_with(id).unwrap_or(self.repository);
+        let (size, _) = repository.odb()?.read_header(id)?;
         check_size(size as u64)?;
-        Ok(self.repository.find_blob(id)?.content().to_vec())
+        Ok(repository.find_blob(id)?.content().to_vec())
     }
 
     fn folder(&mut self, path: &str) -> Result<Option<Oid>, TreeError> {
@@ -114,8 +202,10 @@ impl<'a> CommitTree<'a> {
         wanted: impl Fn(&git2::TreeEntry<'_>) -> bool,
     ) -> Result<Vec<String>, TreeError> {
         let Some(folder) = self.folder(path)? else { return Ok(Vec::new()) };
-        let entries = self.open(folder)?.iter().filter(wanted);
-        Ok(entries.filter_map(|entry| entry.name().ok().map(str::to_owned)).collect())
+        Ok(self.in_folder(folder, |folder| {
+            let entries = folder.iter().filter(wanted);
+            entries.filter_map(|entry| entry.name().ok().map(str::to_owned)).collect()
+        })?)
     }
 }
 
@@ -142,7 +232,7 @@ impl Tree for CommitTree<'_> {
 
     fn subfolders(&mut self, path: &str) -> Result<Vec<String>, TreeError> {
         self.names_where(path, |entry| {
-            entry.kind() == Some(ObjectType::Tree) || entry.filemode() == i32::from(FileMode::Link)
+            entry.kind() != Some(ObjectType::Blob) || entry.filemode() == i32::from(FileMode::Link)
         })
     }
 

@@ -14,6 +14,7 @@ use git2::{Odb, Oid, Repository};
 /// The modes of a tree's entries.
 const FOLDER: &str = "40000";
 const LINK: &str = "120000";
+const SUBMODULE: &str = "160000";
 
 #[derive(Debug, Default)]
 pub(crate) struct Footprint {
@@ -70,7 +71,9 @@ impl Footprint {
                 return Ok(false);
             };
             let path = [folder, name].concat();
-            if self.paths.contains(&path) || (self.every_folder && [FOLDER, LINK].contains(&mode)) {
+            if self.paths.contains(&path)
+                || (self.every_folder && [FOLDER, LINK, SUBMODULE].contains(&mode))
+            {
                 let ids =
                     [Oid::from_bytes(&ours[id_start..])?, Oid::from_bytes(&theirs[id_start..])?];
                 if mode != FOLDER || !self.is_same_under(&format!("{path}/"), objects, ids)? {

@@ -15,6 +15,7 @@ mod remote;
 mod repository;
 mod seed;
 mod settings;
+mod submodule;
 mod throttle;
 mod transport;
 
@@ -22,7 +23,7 @@ pub use options::configure_git;
 pub use seed::seed_repository;
 
 pub(crate) use self::{
-    commit::CommitTree,
+    commit::{CommitTree, MAX_SUBMODULES},
     footprint::Footprint,
     labels::{DefaultLabel, Named},
     local::{Local, Located, OnDisk},
@@ -31,4 +32,5 @@ pub(crate) use self::{
     remote::Remote,
     repository::{CommitId, Handle},
     settings::repositories,
+    submodule::Submodules,
 };

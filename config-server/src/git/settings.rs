@@ -1,11 +1,10 @@
 //! Turns git settings as written into those that each repository uses, with inherited values and decrypted credentials.
 
-use anyhow::Context;
 use muster_net::Address;
 
 use super::Remote;
 use crate::{
-    cipher::{Cipher, MARKER},
+    cipher::Cipher,
     settings::{ConfigSettings, GitSettings, SshSettings},
 };
 
@@ -16,18 +15,11 @@ pub(crate) fn repositories(settings: &ConfigSettings) -> anyhow::Result<Vec<GitS
 }
 
 impl GitSettings {
-    /// Spring servers often keep their own credentials as `{cipher}` values.
     pub(crate) fn decrypt_credentials(&mut self, cipher: &Cipher) -> anyhow::Result<()> {
         let secrets = [&mut self.password, &mut self.ssh.passphrase, &mut self.ssh.private_key];
-        for secret in secrets.into_iter().flatten() {
-            if let Some(ciphertext) = secret.expose().strip_prefix(MARKER) {
-                *secret = cipher
-                    .decrypt(ciphertext)
-                    .context("a git password or key does not decrypt")?
-                    .into();
-            }
-        }
-        self.repos.iter_mut().try_for_each(|entry| entry.decrypt_credentials(cipher))
+        secrets.into_iter().try_for_each(|secret| cipher.decrypt_setting(secret))?;
+        let mut entries = self.repos.iter_mut().chain(&mut self.submodule_hosts);
+        entries.try_for_each(|entry| entry.decrypt_credentials(cipher))
     }
 
     /// Each entry of `repos` with what it inherits, and then this repository.

@@ -51,8 +51,8 @@ impl GrpcMethods for Service {
 }
 
 async fn get(service: &Service, request: Request<GetRequest>) -> Result<Response<Encoded>, Status> {
-    let (_, extensions, request) = request.into_parts();
-    let selector = convert::selector(request.selector)?;
+    let (metadata, extensions, request) = request.into_parts();
+    let selector = service.with_token(convert::selector(request.selector)?, metadata.as_ref())?;
     let environment = service.read::<Status>(Caller::in_extensions(&extensions), &selector).await?;
     Ok(Response::new(convert::reply(&environment)))
 }
@@ -63,6 +63,7 @@ impl From<ReadError> for Status {
         match error {
             ReadError::Invalid(_) => Self::invalid_argument(message),
             ReadError::NotFound(_) => Self::not_found(message),
+            ReadError::Refused(_) => Self::permission_denied(message),
             ReadError::Broken(_) => Self::failed_precondition(message),
             ReadError::Unavailable(_) => {
                 let mut status = Self::unavailable(message);

@@ -33,14 +33,14 @@ pub(super) async fn open(
     request: Request<Streaming<WatchRequest>>,
 ) -> Result<Response<impl Stream<Item = Result<Encoded, Status>> + Send + 'static>, Status> {
     let caller = Caller::of(&request).clone();
-    let mut requests = request.into_inner();
+    let (metadata, _, mut requests) = request.into_parts();
     let Some(watch_request::Request::Subscribe(subscribe)) =
         requests.message().await?.and_then(|first| first.request)
     else {
         return Err(Status::invalid_argument("the first request must be `subscribe`"));
     };
     let Subscribe { selector, instance, version, digest } = subscribe;
-    let selector = convert::selector(selector)?;
+    let selector = service.with_token(convert::selector(selector)?, metadata.as_ref())?;
     Access::check_selector(&caller, &selector)?;
     // Changes from this moment on are not missed.
     service.catalog.note_poll();
@@ -48,7 +48,7 @@ pub(super) async fn open(
     catch_up(&service, &selector, &version).await?;
     let environment = read_settled(&service.catalog, &selector).await?;
     service.access.check_environment(&caller, &selector, &environment)?;
-    service.note_read(&selector, &environment);
+    service.follow(&selector, &environment, |it, found| service.note_read(it, found)).await;
 
     let entry =
         service.watchers.add(selector.clone(), &instance, (!digest.is_empty()).then_some(&version));

@@ -39,6 +39,9 @@ impl IntoResponse for ApiError {
             }
             Self::Read(ReadError::Invalid(message)) => HttpError::bad_request(message),
             Self::Read(ReadError::NotFound(message)) => HttpError::not_found(message),
+            Self::Read(ReadError::Refused(message)) => {
+                HttpError::new(StatusCode::FORBIDDEN, message)
+            }
             Self::Read(error) => {
                 HttpError::new(StatusCode::SERVICE_UNAVAILABLE, error.with_causes())
             }

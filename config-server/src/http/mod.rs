@@ -52,17 +52,19 @@ pub(crate) fn serve(server: &mut Server, service: &Arc<Service>) -> anyhow::Resu
 async fn read(State(service): State<Arc<Service>>, request: Request) -> Result<Response, ApiError> {
     let (request, _) = request.into_parts();
     let caller = Caller::in_extensions(&request.extensions);
+    let with_token = |selector| service.with_token(selector, &request.headers);
     match Route::of(&request.uri)? {
         Route::Environment(selector) => {
             let format = environment::Format::accepted(&request.headers)?;
+            let selector = with_token(selector)?;
             let environment = read_some(&service, caller, &selector).await?;
             if let Some(readers) = &service.readers {
-                readers.note(&selector, &environment);
+                service.follow(&selector, &environment, |it, found| readers.note(it, found)).await;
             }
             Ok(respond(format.media_type(), format.encode(&selector, &environment)))
         }
         Route::View { selector, view, resolve } => {
-            let environment = read_some(&service, caller, &selector).await?;
+            let environment = read_some(&service, caller, &with_token(selector)?).await?;
             let (media_type, encodings) = match view {
                 View::Properties => (TEXT, ["properties", "resolved properties"]),
                 View::Yaml => (TEXT, ["yaml", "resolved yaml"]),
@@ -82,6 +84,7 @@ async fn read(State(service): State<Arc<Service>>, request: Request) -> Result<R
             Ok(respond(media_type, Box::pin(body).await?))
         }
         Route::File { selector, path, resolve } => {
+            let selector = with_token(selector)?;
             Box::pin(file::serve(&service, caller, selector, path, resolve, &request.headers)).await
         }
     }

@@ -3,10 +3,12 @@
 mod encrypt;
 mod source;
 pub(crate) mod spring;
+mod sql;
+mod vault;
 
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use indexmap::IndexMap;
 use muster_net::Secret;
 use muster_properties::Charset;
@@ -16,12 +18,16 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     encrypt::{EncryptSettings, KeyStoreSettings, RsaAlgorithm, RsaSettings},
     source::{FolderSettings, GitSettings, SourceSettings, SshSettings},
+    sql::SqlSettings,
+    vault::{VaultLogin, VaultSettings},
 };
 
 /// All of a configuration server's settings.
 pub type Settings = muster_server_kit::Settings<ConfigSettings>;
 
-/// The settings that only the configuration server has. Give one of `git`, `folder` and `sources`.
+/// The settings that only the configuration server has.
+///
+/// Give `sources`, or else any of `vault`, `sql` and either `git` or `folder`, which win in that order.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -30,7 +36,11 @@ pub struct ConfigSettings {
     pub git: GitSettings,
     /// The plain folder to serve.
     pub folder: FolderSettings,
-    /// Several repositories and folders, of which the first wins.
+    /// The secrets in Vault to serve.
+    pub vault: VaultSettings,
+    /// The table in a database to serve.
+    pub sql: SqlSettings,
+    /// Several sources, of which the first wins.
     pub sources: Vec<SourceSettings>,
     /// Replaces the search paths of `git` or `folder`.
     pub search_paths: Vec<String>,
@@ -56,6 +66,8 @@ impl Default for ConfigSettings {
         Self {
             git: GitSettings::default(),
             folder: FolderSettings::default(),
+            vault: VaultSettings::default(),
+            sql: SqlSettings::default(),
             sources: Vec::new(),
             search_paths: Vec::new(),
             overrides: IndexMap::new(),
@@ -72,7 +84,19 @@ impl Default for ConfigSettings {
 impl ConfigSettings {
     /// Whether there is anything to serve.
     pub fn has_source(&self) -> bool {
-        self.has_git() || self.has_folder() || !self.sources.is_empty()
+        self.has_git()
+            || self.has_folder()
+            || self.has_vault()
+            || self.has_sql()
+            || !self.sources.is_empty()
+    }
+
+    fn has_vault(&self) -> bool {
+        !self.vault.url.expose().is_empty()
+    }
+
+    fn has_sql(&self) -> bool {
+        !self.sql.url.expose().is_empty()
     }
 
     fn has_git(&self) -> bool {
@@ -94,14 +118,21 @@ impl ConfigSettings {
             (git.search_paths, folder.search_paths) =
                 (self.search_paths.clone(), self.search_paths.clone());
         }
-        Ok(match (self.has_git(), self.has_folder(), self.sources.is_empty()) {
-            (true, false, true) => vec![SourceSettings { git: Some(git), folder: None }],
-            (false, true, true) => vec![SourceSettings { git: None, folder: Some(folder) }],
-            (false, false, _) => self.sources.clone(),
-            _ => bail!(
-                "give only one of --git-uri, --config-dir and `sources`; to serve several, list all in `sources`"
-            ),
-        })
+        let none = SourceSettings::default;
+        let single = [
+            self.has_vault().then(|| SourceSettings { vault: Some(self.vault.clone()), ..none() }),
+            self.has_sql().then(|| SourceSettings { sql: Some(self.sql.clone()), ..none() }),
+            self.has_git().then(|| SourceSettings { git: Some(git), ..none() }),
+            self.has_folder().then(|| SourceSettings { folder: Some(folder), ..none() }),
+        ];
+        let single = Vec::from_iter(single.into_iter().flatten());
+        ensure!(
+            !(self.has_git() && self.has_folder())
+                && (single.is_empty() || self.sources.is_empty()),
+            "give only one of --git-uri, --config-dir and `sources`; to serve several, list all in `sources`, with any \
+             `vault` and `sql`"
+        );
+        Ok(if single.is_empty() { self.sources.clone() } else { single })
     }
 
     /// The search paths of every source, even one that has no location yet.
@@ -184,7 +215,7 @@ impl Default for HttpSettings {
     }
 }
 
-/// Serves configuration from git or a folder, over gRPC and the Spring Cloud Config API.
+/// Serves configuration from git, a folder, Vault or SQL, over gRPC and the Spring Cloud Config API.
 #[derive(Clone, Debug, Default, clap::Args, Serialize)]
 #[group(id = "config")]
 pub struct Flags {

@@ -1,11 +1,13 @@
-//! The settings of the built-in sources: git repositories and plain folders.
+//! The settings of git repositories and plain folders, and the choice among all built-in sources.
 
 use std::{path::PathBuf, time::Duration};
 
 use muster_net::Secret;
 use serde::{Deserialize, Serialize};
 
-/// One of several sources: either `git` or `folder`.
+use super::{SqlSettings, VaultSettings};
+
+/// One of several sources: `git`, `folder`, `vault` or `sql`.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -14,6 +16,22 @@ pub struct SourceSettings {
     pub git: Option<GitSettings>,
     /// A plain folder.
     pub folder: Option<FolderSettings>,
+    /// Secrets in Vault.
+    pub vault: Option<VaultSettings>,
+    /// A table in a database.
+    pub sql: Option<SqlSettings>,
+}
+
+impl SourceSettings {
+    /// The files that hold its keys and passwords.
+    pub(crate) fn secret_files(&self) -> Vec<&Option<PathBuf>> {
+        let git = self.git.iter().flat_map(|git| git.repos.iter().chain([git]));
+        let git = git.flat_map(|git| git.submodule_hosts.iter().chain([git]));
+        let vault =
+            self.vault.iter().flat_map(|it| [&it.token_file, &it.secret_id_file, &it.tls.key]);
+        let sql = self.sql.iter().flat_map(|it| [&it.password_file, &it.tls.key]);
+        git.map(|git| &git.ssh.private_key_file).chain(vault).chain(sql).collect()
+    }
 }
 
 /// A git repository, and others that stand in for it for some applications.
@@ -50,6 +68,10 @@ pub struct GitSettings {
     pub proxy: Option<Secret>,
     /// For SSH.
     pub ssh: SshSettings,
+    /// Reads the files of submodules too, at the commits that the repository names.
+    pub submodules: bool,
+    /// Credentials for submodules on other hosts: entries with a `uri` that names the host, and a login or `ssh`.
+    pub submodule_hosts: Vec<GitSettings>,
     /// Repositories for particular applications. The first that matches is used, in place of this one.
     pub repos: Vec<GitSettings>,
     /// In `repos`, whom the entry is for: `application` or `application/profile`, with `*` as a wildcard.
@@ -72,6 +94,8 @@ impl Default for GitSettings {
             skip_tls_verification: false,
             proxy: None,
             ssh: SshSettings::default(),
+            submodules: false,
+            submodule_hosts: Vec::new(),
             repos: Vec::new(),
             patterns: Vec::new(),
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use muster_proto::config::Commit;
 
-use super::Store;
+use super::{Store, submodules::Visit};
 use crate::{
     environment::{Layer, Origin},
     error::ReadError,
@@ -30,6 +30,7 @@ pub(crate) struct Checkout<'a> {
     pub(crate) label: String,
     /// The version of the files on disk.
     pub(super) version: Option<String>,
+    pub(super) visit: Visit,
 }
 
 impl<'a> Checkout<'a> {
@@ -40,7 +41,16 @@ impl<'a> Checkout<'a> {
         version: Option<String>,
     ) -> Self {
         let (disk, label) = (Some(folder), label.to_owned());
-        Self { store, disk, repository: None, commit: None, is_branch: true, label, version }
+        Self {
+            store,
+            disk,
+            repository: None,
+            commit: None,
+            is_branch: true,
+            label,
+            version,
+            visit: Visit::default(),
+        }
     }
 
     /// The commit of a branch or tag or, if there is none, the commit whose id is `label`.
@@ -61,7 +71,16 @@ impl<'a> Checkout<'a> {
         }
         let (repository, label) = (Some(repository), label.to_owned());
         let is_branch = named.is_some_and(|named| named.is_branch());
-        Ok(Self { store, disk: None, repository, commit, is_branch, label, version: None })
+        Ok(Self {
+            store,
+            disk: None,
+            repository,
+            commit,
+            is_branch,
+            label,
+            version: None,
+            visit: Visit::default(),
+        })
     }
 
     /// The files of a commit or, for `None`, those on disk.
@@ -77,7 +96,7 @@ impl<'a> Checkout<'a> {
     }
 
     pub(super) fn commit_tree(&self, commit: CommitId) -> Result<CommitTree<'_>, ReadError> {
-        Ok(CommitTree::new(self.repository.as_deref().ok_or_else(moved)?, commit)?)
+        Ok(CommitTree::new(self.repository.as_deref().ok_or_else(moved)?, commit, self)?)
     }
 
     /// The label's commit, then its first parent, and so on.

@@ -13,7 +13,7 @@ use crate::{
     git::{self, MirrorContext},
     loader::Loader,
     metrics::Metrics,
-    settings::Settings,
+    settings::{Settings, SourceSettings},
 };
 
 /// How many remotes are downloaded from at once, and how many threads load files.
@@ -46,7 +46,8 @@ impl StoreContext {
             created.with_context(|| format!("cannot create {}", clones.display()))?;
         }
         let keys = [&common.tls.key, &common.client_tls.key, &own.encrypt.key_store.path];
-        let keys = keys.into_iter().chain(repositories.iter().map(|git| &git.ssh.private_key_file));
+        let sources = own.all_sources()?;
+        let keys = keys.into_iter().chain(sources.iter().flat_map(SourceSettings::secret_files));
         let hidden = keys.flatten().chain(&common.files).chain([&clones]);
         let changed = Arc::new(Notify::new());
         Ok(Self {

@@ -8,6 +8,7 @@ mod checkout;
 mod context;
 mod folders;
 mod source;
+mod submodules;
 
 use std::{
     path::{self, Path, PathBuf},
@@ -19,9 +20,11 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use futures_util::future::join_all;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 use tokio_util::sync::DropGuard;
 
+use self::submodules::{Submodules, Uncloned};
 pub(crate) use self::{checkout::Checkout, context::StoreContext, source::FileSource};
 use crate::{
     error::ReadError,
@@ -35,6 +38,8 @@ pub(crate) struct Store {
     /// Each store has its own, so its address identifies the store.
     pub(crate) layout: Arc<Layout>,
     kind: Kind,
+    /// Present if they are read.
+    submodules: Option<Submodules>,
     context: Arc<StoreContext>,
     /// A read has found its clone damaged, and that has not been repaired yet.
     is_damaged: AtomicBool,
@@ -54,6 +59,8 @@ pub(crate) struct Validator {
     stamps: Stamps,
     /// Whether the folders in `stamps` are being watched.
     is_watched: AtomicBool,
+    /// When a submodule was found to lack a commit. Each later request looks again.
+    incomplete_at: Option<Instant>,
 }
 
 impl Store {
@@ -76,7 +83,7 @@ impl Store {
             default_label: settings.default_label,
             version: settings.version,
         };
-        Ok(Self::new(Layout::of_folder(location, search_paths), kind, context))
+        Ok(Self::new(Layout::of_folder(location, search_paths), kind, None, context))
     }
 
     /// `filled_in` says that the URI came from a request, so that the store may be one of many.
@@ -93,19 +100,29 @@ impl Store {
                 Mirror::start(remote, settings, checkout, filled_in, &context.mirrors)?;
             Ok::<_, ReadError>(Kind::Mirror { mirror, default, _stop })
         };
+        let mut origin = remote.clone();
         let kind = match remote.local_path() {
             None => mirror(remote, None)?,
             Some(root) => match OnDisk::open(&root, settings, &context.hidden, filled_in)? {
-                OnDisk::CheckoutOf(origin) => mirror(origin, Some(root))?,
+                OnDisk::CheckoutOf(followed) => {
+                    origin = followed;
+                    mirror(origin.clone(), Some(root))?
+                }
                 OnDisk::Standalone(local) => Kind::Local(local),
             },
         };
-        Ok(Self::new(layout, kind, context))
+        let submodules = settings.submodules.then(|| Submodules::new(origin, Arc::clone(settings)));
+        Ok(Self::new(layout, kind, submodules, context))
     }
 
-    fn new(layout: Layout, kind: Kind, context: &Arc<StoreContext>) -> Arc<Self> {
+    fn new(
+        layout: Layout,
+        kind: Kind,
+        submodules: Option<Submodules>,
+        context: &Arc<StoreContext>,
+    ) -> Arc<Self> {
         let (layout, context) = (Arc::new(layout), Arc::clone(context));
-        let store = Self { layout, kind, context, is_damaged: false.into() };
+        let store = Self { layout, kind, submodules, context, is_damaged: false.into() };
         // A write is only known to be unfinished if its folder was watched when it began, which may be before any read.
         store.folder().into_iter().for_each(muster_properties::saved::watch);
         Arc::new(store)
@@ -116,6 +133,10 @@ impl Store {
             Kind::Mirror { mirror, .. } => Some(mirror),
             Kind::Local(_) | Kind::Folder { .. } => None,
         }
+    }
+
+    fn submodule_stores(&self) -> Vec<Arc<Self>> {
+        self.submodules.as_ref().map(Submodules::stores).unwrap_or_default()
     }
 
     /// The folder of a store that is read in place.
@@ -141,12 +162,19 @@ impl Store {
 
     fn validator(&self) -> Validator {
         let (layout, stamps) = (Arc::clone(&self.layout), Stamps::begin());
-        Validator { layout, labels: Vec::new(), stamps, is_watched: false.into() }
+        Validator {
+            layout,
+            labels: Vec::new(),
+            stamps,
+            is_watched: false.into(),
+            incomplete_at: None,
+        }
     }
 
     /// Whether reading again would give the same. Costs a hash look-up per label, or a `stat` per file.
     fn is_unchanged(&self, validator: &Validator, as_of: Instant) -> bool {
         Arc::ptr_eq(&validator.layout, &self.layout)
+            && validator.incomplete_at.is_none_or(|at| at > as_of)
             && match &self.kind {
                 Kind::Mirror { mirror, default, .. } => mirror.fetched().is_ok_and(|fetched| {
                     let mut labels = validator.labels.iter();
@@ -212,7 +240,9 @@ impl Store {
 
     /// Passes on the outcome of a read, and notes if it shows that the clone is damaged.
     pub(crate) fn note_damage<T>(&self, outcome: Result<T, ReadError>) -> Result<T, ReadError> {
-        if matches!(outcome, Err(ReadError::Unavailable(_))) && self.mirror().is_some() {
+        let is_damaged =
+            matches!(&outcome, Err(ReadError::Unavailable(error)) if !error.is::<Uncloned>());
+        if is_damaged && self.mirror().is_some() {
             self.is_damaged.store(true, Relaxed);
         }
         outcome
@@ -248,6 +278,9 @@ pub(crate) async fn offload<T: Send + 'static>(
     };
     tracing::warn!(error = %error.with_causes(), "repairing the clone");
     mirror.repair().await;
+    // The error does not say which clone it came from.
+    let submodules = store.submodule_stores();
+    join_all(submodules.iter().filter_map(|it| it.mirror()).map(Mirror::repair)).await;
     store.is_damaged.store(false, Relaxed);
     attempt().await
 }

@@ -3,10 +3,10 @@
 use std::{
     slice,
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use quick_cache::sync::Cache;
 use url::Url;
 use wildmatch::WildMatch;
@@ -17,7 +17,7 @@ use crate::{
     error::{Fault, ReadError},
     git::Remote,
     selector::{Selector, fill},
-    settings::{GitSettings, SourceSettings},
+    settings::{FolderSettings, GitSettings},
     source::{Freshness, Request, Snapshot, Source, async_trait},
     tree::{Layout, SearchPaths},
 };
@@ -95,7 +95,12 @@ fn load_labels(store: &Store, request: &Request<'_>) -> Result<Snapshot, ReadErr
                 checkout => checkout?,
             };
             is_pinned &= !checkout.is_branch;
-            let mut layer = checkout.load_last_good(selector, &mut validator.stamps)?;
+            let (began, layer) =
+                (Instant::now(), checkout.load_last_good(selector, &mut validator.stamps));
+            if checkout.visit.is_incomplete.get() {
+                validator.incomplete_at.get_or_insert(began);
+            }
+            let mut layer = layer?;
             for source in layer.sources.iter_mut().filter(|_| request.decrypts) {
                 if let Err((key, fault)) = source.decrypt(&store.context.cipher) {
                     let commit = blame::value(&checkout, selector, source, &key)?;
@@ -115,15 +120,17 @@ fn load_labels(store: &Store, request: &Request<'_>) -> Result<Snapshot, ReadErr
 }
 
 impl FileSource {
-    pub(crate) fn new(
-        settings: SourceSettings,
+    pub(crate) fn of_folder(
+        folder: FolderSettings,
         context: &Arc<StoreContext>,
     ) -> anyhow::Result<Self> {
-        let mut git = match (settings.git, settings.folder) {
-            (Some(git), None) => git,
-            (None, Some(folder)) => return Ok(Self::Folder(Store::of_folder(folder, context)?)),
-            _ => bail!("each source needs either `git` or `folder`"),
-        };
+        Store::of_folder(folder, context).map(Self::Folder)
+    }
+
+    pub(crate) fn of_git(
+        mut git: GitSettings,
+        context: &Arc<StoreContext>,
+    ) -> anyhow::Result<Self> {
         git.decrypt_credentials(&context.cipher)?;
         ensure!(git.patterns.is_empty(), "`patterns` belongs in an entry of `repos`");
         let well_formed =
@@ -176,7 +183,11 @@ impl FileSource {
             Self::Folder(store) => vec![Arc::clone(store)],
             Self::Git { special, default } => {
                 let routes = [&**default].into_iter().chain(special);
-                routes.flat_map(|route| route.stores.iter().map(|(_, store)| store)).collect()
+                let stores = routes.flat_map(|route| route.stores.iter().map(|(_, store)| store));
+                stores
+                    .flat_map(|store| [vec![Arc::clone(&store)], store.submodule_stores()])
+                    .flatten()
+                    .collect()
             }
         }
     }
@@ -205,6 +216,9 @@ impl Route {
         if let Some(proxy) = settings.proxy.as_ref().filter(|proxy| !proxy.expose().is_empty()) {
             let valid = Url::parse(proxy.expose()).is_ok_and(|url| url.has_host());
             ensure!(valid, "git.proxy must be a URL such as http://proxy:3128");
+        }
+        for host in &settings.submodule_hosts {
+            Remote::parse(host.uri.expose()).context("submodule_hosts")?;
         }
         let patterns = settings.patterns.iter().flat_map(|pattern| variants(pattern.trim()));
         Ok(Self {

@@ -193,7 +193,7 @@ async fn wrong_settings_stop_the_start_and_say_why() -> Result<()> {
             json!({ "folder": { "path": plain.path() }, "search_paths": ["../x"] }),
             "must not hold `..`",
         ),
-        (json!({ "sources": [{ "vault": {} }] }), "no such setting"),
+        (json!({ "sources": [{ "redis": {} }] }), "no such setting"),
         (json!({ "git": { "uri": "https://{application}.localhost/x" } }), "host"),
         (
             json!({ "folder": { "path": plain.path() }, "refresh": { "enabled": true } }),

@@ -63,14 +63,19 @@ encrypt.key: muster
 async fn a_backend_that_we_lack_stops_the_start() -> Result<()> {
     for (file, cause) in [
         (
-            "spring.profiles.active: git,vault\nspring.cloud.config.server.git.uri: /x",
-            "no `vault` backend",
+            "spring.profiles.active: git,redis\nspring.cloud.config.server.git.uri: /x",
+            "no `redis` backend",
         ),
         (
-            "spring.profiles.active: composite\nspring.cloud.config.server.composite: [{type: git, uri: /x}, {type: jdbc}]",
-            "no `jdbc` backend",
+            "spring.profiles.active: composite\nspring.cloud.config.server.composite: [{type: git, uri: /x}, {type: svn}]",
+            "no `svn` backend",
         ),
-        ("spring.cloud.config.server.git: {uri: /x, clone-submodules: true}", "submodules"),
+        ("spring.profiles.active: jdbc", "needs spring.datasource.url"),
+        ("spring.profiles.active: jdbc\nspring.datasource.url: jdbc:h2:mem:a", "is for `h2`"),
+        (
+            "spring.profiles.active: vault\nspring.cloud.config.server.vault.authentication: AWS_IAM",
+            "Vault Agent",
+        ),
         ("spring.profiles.active: native", "search-locations"),
     ] {
         let resources = folder([("application.yml", file)])?;

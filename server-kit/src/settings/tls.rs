@@ -9,7 +9,10 @@ use anyhow::{Context, bail};
 use muster_net::{ClientTls, PemSource, Secret, ServerTls};
 use serde::{Deserialize, Serialize};
 
-use crate::key_store::pem::{self, PemConverter};
+use crate::key_store::{
+    KeyStoreError,
+    pem::{self, PemConverter},
+};
 
 /// TLS on a server's port.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -100,12 +103,8 @@ impl ClientTlsSettings {
 
     /// Trusts the certificates in these files, each PEM or DER, in place of `ca`. They are read only now.
     pub fn load_trusting(&self, certificates: &[PathBuf]) -> anyhow::Result<ClientTls> {
-        let read = |path: &PathBuf| {
-            let pem = fs::read(path).map_err(anyhow::Error::from);
-            pem.and_then(|content| Ok(pem::trusted_certificates(&content)?))
-                .with_context(|| format!("cannot read the certificate {}", path.display()))
-        };
-        let all = certificates.iter().map(read).collect::<anyhow::Result<String>>()?;
+        let all = certificates.iter().map(|path| read(path, pem::trusted_certificates));
+        let all = all.collect::<anyhow::Result<String>>()?;
         self.load_with(Some(PemSource::fixed("the trusted certificates", all.into())))
     }
 
@@ -115,6 +114,27 @@ impl ClientTlsSettings {
         Some(chain(file(cert.as_deref())?, PemConverter { password, key_password, alias }))
     }
 
+    /// The content of `ca` as plain PEM, for a library that sets up TLS by itself.
+    pub fn authorities_pem(&self) -> anyhow::Result<Option<String>> {
+        let converter =
+            PemConverter { password: self.ca_password.clone(), ..PemConverter::default() };
+        self.ca.as_deref().map(|ca| read(ca, |content| converter.authorities(content))).transpose()
+    }
+
+    /// The same for `cert` and `key`.
+    pub fn identity_pem(&self) -> anyhow::Result<Option<(String, Secret)>> {
+        let Self { cert, key, password, key_password, alias, .. } = self.clone();
+        let converter = PemConverter { password, key_password, alias };
+        match (cert, key) {
+            (Some(cert), Some(key)) => Ok(Some((
+                read(&cert, |content| converter.chain(content))?,
+                read(&key, |content| converter.private_key(content))?.into(),
+            ))),
+            (None, None) => Ok(None),
+            _ => bail!("a certificate needs both `cert` and `key`; give a key store as both"),
+        }
+    }
+
     fn load_with(&self, authorities: Option<PemSource>) -> anyhow::Result<ClientTls> {
         let Self { cert, key, password, key_password, alias, .. } = self.clone();
         let (cert, key) = (file(cert.as_deref()), file(key.as_deref()));
@@ -122,6 +142,15 @@ impl ClientTlsSettings {
             identity("client_tls", cert, key, PemConverter { password, key_password, alias })?;
         Ok(ClientTls::from_sources(authorities, identity)?)
     }
+}
+
+fn read(
+    path: &Path,
+    convert: impl Fn(&[u8]) -> Result<String, KeyStoreError>,
+) -> anyhow::Result<String> {
+    let pem = fs::read(path).map_err(anyhow::Error::from);
+    pem.and_then(|content| Ok(convert(&content)?))
+        .with_context(|| format!("cannot read the certificate {}", path.display()))
 }
 
 fn file(path: Option<&Path>) -> Option<PemSource> {

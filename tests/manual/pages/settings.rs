@@ -67,6 +67,8 @@ fn the_settings_page_has_every_setting_and_default() -> Result<()> {
         own::<muster_config::ConfigSettings>(&[
             "config-server",
             "config-sources",
+            "vault",
+            "sql",
             "encryption",
             "refresh",
         ])?,

@@ -243,7 +243,7 @@ fn advice(role: Role, kind: Kind, source: &Source) -> (String, Vec<String>) {
             Vec::new(),
         ),
         Role::Backend => (
-            "changes where values come from, or how they are decrypted. Move the values to git or a folder",
+            "changes where values come from, or how they are decrypted. Move the values to git, a folder, Vault or SQL",
             Vec::new(),
         ),
         Role::Listener => {

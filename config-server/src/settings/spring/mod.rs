@@ -1,5 +1,8 @@
 //! `--spring-config`: Spring Cloud Config Server's keys, mapped onto ours.
 
+mod jdbc;
+mod vault;
+
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,19 +17,17 @@ use crate::tree::fixed_part;
 const SERVER: &str = "spring.cloud.config.server";
 
 /// The profiles that switch on a backend that we lack.
-const MISSING_BACKENDS: [&str; 12] = [
+const MISSING_BACKENDS: [&str; 10] = [
     "awsparamstore",
     "awss3",
     "awssecretsmanager",
     "credhub",
     "gcs",
-    "jdbc",
     "mongodb",
     "redis",
     "secret-manager",
     "subversion",
     "svn",
-    "vault",
 ];
 
 pub(crate) fn map(spring: &mut SpringFile<'_>) -> Result<()> {
@@ -65,48 +66,61 @@ fn map_sources(spring: &mut SpringFile<'_>) -> Result<()> {
     if let Some(missing) = MISSING_BACKENDS.into_iter().find(|profile| is_active(profile)) {
         bail!(lacks(missing));
     }
-    let mut backends: Vec<Backend> = Vec::new();
+    // Each backend's type and key, in the order that Spring keeps among equals.
+    let mut backends = Vec::new();
     if is_active("composite") {
         let list: Vec<IgnoredAny> = spring
             .get(&format!("{SERVER}.composite"))?
             .context("the profile `composite` needs its list")?;
-        for index in 0..list.len() {
-            backends.push(Backend::read(spring, format!("{SERVER}.composite[{index}]"))?);
+        for key in (0..list.len()).map(|index| format!("{SERVER}.composite[{index}]")) {
+            let kind: Option<String> = spring.get(&format!("{key}.type"))?;
+            backends.push((kind.unwrap_or_default().to_lowercase(), key));
         }
     } else {
-        for (kind, wanted) in
-            [("native", is_active("native")), ("git", is_active("git") || !is_active("native"))]
-        {
-            if wanted {
-                let backend = Backend::read(spring, format!("{SERVER}.{kind}"))?;
-                backends.push(Backend { r#type: kind.into(), ..backend });
-            }
-        }
+        let has_jdbc = spring.get(&format!("{SERVER}.jdbc.enabled"))? != Some(false);
+        let mut kinds = vec!["jdbc", "vault", "native", "git"];
+        kinds.retain(|&kind| is_active(kind) && (kind != "jdbc" || has_jdbc));
+        kinds.extend(kinds.is_empty().then_some("git"));
+        backends
+            .extend(kinds.into_iter().map(|kind| (kind.to_owned(), format!("{SERVER}.{kind}"))));
     }
-    backends.sort_by_key(|backend| backend.order.unwrap_or(i32::MAX));
     let label: Option<String> = spring.get(&format!("{SERVER}.default-label"))?;
     let mut sources = Vec::new();
-    for backend in backends {
-        sources.push(match backend.r#type.to_lowercase().as_str() {
-            "git" => ("git", backend.git(label.as_ref(), spring)?),
-            "native" => ("folder", backend.folder(label.as_ref(), spring)?),
+    for (kind, key) in backends {
+        // Spring puts a database before all others that have no order.
+        let usual = if kind == "jdbc" { i32::MAX - 10 } else { i32::MAX };
+        let order = spring.get(&format!("{key}.order"))?.unwrap_or(usual);
+        let (kind, source) = match &*kind {
+            "git" => ("git", Backend::read(spring, key)?.git(label.as_ref(), spring)?),
+            "native" => ("folder", Backend::read(spring, key)?.folder(label.as_ref(), spring)?),
+            "vault" => ("vault", without_nulls(vault::map(spring, &key)?)),
+            "jdbc" => ("sql", without_nulls(jdbc::map(spring, &key)?)),
             other => bail!(lacks(other)),
-        });
+        };
+        sources.push((order, kind, source));
     }
-    match <[_; 1]>::try_from(sources) {
-        // Under its own name, so that a flag or variable can change a part of it.
-        Ok([(kind, only)]) => spring.set(kind, only),
-        Err(several) => spring.set(
-            "sources",
-            Value::from_iter(several.into_iter().map(|(kind, source)| json!({ kind: source }))),
-        ),
+    sources.sort_by_key(|(order, ..)| *order);
+    let rank = |kind| ["vault", "sql"].iter().position(|&first| first == kind).unwrap_or(2);
+    if sources.is_sorted_by(|one, next| rank(one.1) < rank(next.1)) {
+        // Under their own names, so that a flag or variable can change a part of one.
+        sources.into_iter().for_each(|(_, kind, source)| spring.set(kind, source));
+    } else {
+        let list = sources.into_iter().map(|(_, kind, source)| json!({ kind: source }));
+        spring.set("sources", Value::from_iter(list));
     }
     Ok(())
 }
 
+/// Leaves what Spring's file does not give to our defaults.
+fn without_nulls(mut settings: Value) -> Value {
+    settings.as_object_mut().into_iter().for_each(|all| all.retain(|_, value| !value.is_null()));
+    settings
+}
+
 fn lacks(backend: &str) -> String {
     format!(
-        "Muster has no `{backend}` backend, and applications would miss its values; it serves git and folders"
+        "Muster has no `{backend}` backend, and applications would miss its values; it serves git, folders, Vault \
+         and SQL"
     )
 }
 
@@ -117,8 +131,6 @@ struct Backend {
     /// Where in the Spring file it is.
     #[serde(skip)]
     key: String,
-    r#type: String,
-    order: Option<i32>,
     default_label: Option<String>,
 
     uri: Option<String>,
@@ -157,10 +169,6 @@ impl Backend {
     }
 
     fn git(self, server_label: Option<&String>, spring: &SpringFile<'_>) -> Result<Value> {
-        ensure!(
-            !self.clone_submodules,
-            "clone-submodules is on, but Muster reads no submodules; list each in `sources`"
-        );
         let mut repos = Vec::new();
         for name in self.repos.into_keys() {
             let key = format!("{}.repos.{name}", self.key);
@@ -203,6 +211,7 @@ impl Backend {
             "skip_tls_verification": self.skip_ssl_validation,
             "proxy": self.proxy.https.or(self.proxy.http).map(Proxy::url).transpose()?,
             "ssh": ssh,
+            "submodules": self.clone_submodules,
             "repos": repos,
             "patterns": self.pattern,
         });
