@@ -4,6 +4,7 @@ mod clocks;
 mod cloudevents;
 mod config_parity;
 mod config_refresh;
+mod config_stores;
 mod dashboard;
 mod deploy;
 mod discovery_clients;

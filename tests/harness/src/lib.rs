@@ -20,6 +20,7 @@
 //! ```
 
 mod browser;
+mod database;
 pub mod echo;
 mod git;
 mod http;
@@ -33,9 +34,11 @@ mod signing;
 pub mod spring;
 pub mod stores;
 mod tls;
+mod vault;
 mod wait;
 
 pub use browser::Browser;
+pub use database::{Database, Engine};
 pub use git::{GitDaemon, GitRepo};
 pub use http::{http, json_of, text_of};
 pub use locate::{binary, installed};
@@ -46,4 +49,5 @@ pub use rustix::process::Signal;
 pub use server::{Launch, Server};
 pub use signing::SigningKey;
 pub use tls::{Ca, Identity};
+pub use vault::Vault;
 pub use wait::{PATIENCE, eventually, eventually_within};

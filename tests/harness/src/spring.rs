@@ -29,6 +29,11 @@ pub fn config_server(jvm: Jvm, git_uri: &str) -> Result<Launch> {
     Ok(java("config-server", jvm)?.arg(format!("--spring.cloud.config.server.git.uri={git_uri}")))
 }
 
+/// A Spring Cloud Config server that also has its Vault and JDBC backends.
+pub fn config_server_with_stores(jvm: Jvm) -> Result<Launch> {
+    java_in(".", "stores", jvm)
+}
+
 /// Spring Cloud Gateway, with Eureka's client and Resilience4j, on the settings in `file`.
 pub fn gateway(jvm: Jvm, file: &Path) -> Result<Launch> {
     let location = format!("--spring.config.additional-location=file:{}", file.display());

@@ -9,6 +9,7 @@ mod generate;
 mod pair;
 mod reply;
 mod scenario;
+mod stores;
 
 use std::env;
 

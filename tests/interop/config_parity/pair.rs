@@ -20,15 +20,26 @@ const DIFFERENCES_SHOWN: usize = 40;
 pub(super) struct Request {
     path: String,
     accept: Option<String>,
+    token: Option<&'static str>,
+    /// Whether the order of the reply's lines does not count.
+    is_unordered: bool,
 }
 
 impl Request {
     pub(super) fn get(path: &str) -> Self {
-        Self { path: path.into(), accept: None }
+        Self { path: path.into(), accept: None, token: None, is_unordered: false }
     }
 
     pub(super) fn accept(self, media_type: &str) -> Self {
         Self { accept: Some(media_type.into()), ..self }
+    }
+
+    pub(super) fn token(self, token: &'static str) -> Self {
+        Self { token: Some(token), ..self }
+    }
+
+    pub(super) fn with_views_in_any_order(self) -> Self {
+        Self { is_unordered: self.path.contains('.'), ..self }
     }
 
     /// Every way to read one environment: plain, with origins, and as each merged view.
@@ -45,7 +56,11 @@ impl Request {
         if let Some(media_type) = &self.accept {
             request = request.header(ACCEPT, media_type);
         }
-        Reply::read(request.send().await?).await
+        if let Some(token) = self.token {
+            request = request.header("x-config-token", token);
+        }
+        let reply = Reply::read(request.send().await?).await?;
+        Ok(if self.is_unordered { reply.sorted() } else { reply })
     }
 }
 
@@ -59,10 +74,19 @@ pub(super) struct Pair {
 impl Pair {
     /// Starts both from the same `application.yml`.
     pub(super) async fn start(settings: &str) -> Result<Self> {
+        Self::beside(spring::java("config-server", Jvm::QuickStart)?, settings).await
+    }
+
+    /// The same for settings that name Vault or a database.
+    pub(super) async fn with_stores(settings: &str) -> Result<Self> {
+        Self::beside(spring::config_server_with_stores(Jvm::QuickStart)?, settings).await
+    }
+
+    async fn beside(spring: Launch, settings: &str) -> Result<Self> {
         let folder = TempDir::new()?;
         let file = folder.path().join("application.yml");
         fs::write(&file, settings)?;
-        let spring = spring::java("config-server", Jvm::QuickStart)?
+        let spring = spring
             .arg(format!("--spring.config.additional-location=file:{}", file.display()))
             .arg("--logging.level.root=error");
         let muster = Launch::muster("muster-config")?.arg("--spring-config").arg(&file);

@@ -2,7 +2,8 @@
 //!
 //! That is the status and, for a success, the media type and every byte of the body, except for the
 //! layout of JSON, the part of a source's name where Spring shows the path of its clone, and the
-//! origin of an empty `.properties` value, which Spring puts on the next line.
+//! origin of an empty `.properties` value, which Spring puts on the next line. The order of
+//! the keys in a secret from Vault does not count either.
 
 use anyhow::Result;
 use reqwest::{Response, StatusCode, header::CONTENT_TYPE};
@@ -33,6 +34,12 @@ impl Reply {
         Ok(Self { status, media_type, body })
     }
 
+    pub(super) fn sorted(self) -> Self {
+        let mut lines = Vec::from_iter(self.body.lines().map(|line| line.trim_end_matches(',')));
+        lines.sort_unstable();
+        Self { body: lines.join("\n"), ..self }
+    }
+
     /// How `muster` differs from this reply of Spring's, from the first line that does.
     pub(super) fn difference_from(&self, muster: &Self) -> Option<String> {
         let same_content = (&self.media_type, &self.body) == (&muster.media_type, &muster.body);
@@ -58,6 +65,9 @@ fn without_listed_differences(mut reply: Value) -> Value {
             for (_, empty) in values.filter(|(_, value)| value["value"] == "") {
                 empty["origin"] = Value::Null;
             }
+        }
+        if name.starts_with("vault:") {
+            source["source"].sort_all_objects();
         }
         source["name"] = name.into();
     }
