@@ -18,6 +18,7 @@ mod registry;
 mod scale;
 mod sdk;
 mod starter;
+mod stores;
 mod tls;
 mod turbine;
 mod up;
@@ -44,6 +45,8 @@ pub(crate) enum Suite {
     Cluster,
     /// The config server against Spring Cloud Config and r-nacos
     Config,
+    /// The config server on Vault and PostgreSQL, against Spring Cloud Config
+    Stores,
     /// The gateway against nginx, Spring Cloud Gateway and a bare hyper proxy
     Gateway,
     /// Deploys of a Spring service with the starter, against Eureka's and Nacos's clients
@@ -106,6 +109,7 @@ impl Suite {
             Self::Scale => scale::run(plan, reports).await,
             Self::Sdk => sdk::run(plan, reports).await,
             Self::Starter => starter::run(plan, reports).await,
+            Self::Stores => stores::run(plan, reports).await,
             Self::Tls => tls::run(plan, reports).await,
             Self::Turbine => turbine::run(plan, reports).await,
             Self::Up => up::run(plan, reports).await,

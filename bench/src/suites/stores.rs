@@ -1,0 +1,111 @@
+//! The config server against Spring Cloud Config, on the same Vault and the same PostgreSQL.
+
+use anyhow::{Context, Result, ensure};
+use muster_harness::{
+    Database, Engine, Launch, Vault,
+    spring::{self, Jvm},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    api::{config::REFRESH_SECONDS, http_load},
+    connection::KnownGood,
+    jvm::Compilers,
+    load::Load,
+    plan::Plan,
+    report::{MUSTER, Report, Target},
+    servers::{Contender, Settings, set_up_jvm},
+};
+
+const SPRING: &str = "Spring";
+const APPLICATIONS: usize = 100;
+/// In each of the shared values, an application's own, and those of its profile.
+const KEYS: usize = 20;
+
+pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
+    let report = reports.push_mut(Report::new("Config reads from Vault and SQL", &[MUSTER]));
+    let (vault, database) =
+        tokio::try_join!(Vault::start(), Database::start(Engine::Postgres, None))?;
+    fill(&vault, &database).await?;
+    let (url, password) = (database.url(), Database::PASSWORD);
+    let source = [("URL", &*url), ("USERNAME", "config"), ("PASSWORD", password)];
+    let of_vault = [("URL", &*vault.url()), ("KV_VERSION", "2"), ("TOKEN", Vault::ROOT)];
+    let port = vault.port().to_string();
+    let stores = [("Vault", "VAULT", "vault", of_vault), ("PostgreSQL", "SQL", "jdbc", source)];
+
+    let mut theirs = Vec::new();
+    for (_, _, profile, _) in stores.iter().filter(|_| plan.jvms()) {
+        let launch = spring::config_server_with_stores(Jvm::Default)?
+            .arg(format!("--spring.profiles.active={profile}"));
+        let launch = launch.args(
+            source
+                .map(|(key, value)| format!("--spring.datasource.{}={value}", key.to_lowercase())),
+        );
+        let keys = [("port", &*port), ("kv-version", "2"), ("token", Vault::ROOT)];
+        let launch = launch.args(
+            keys.map(|(key, value)| format!("--spring.cloud.config.server.vault.{key}={value}")),
+        );
+        theirs.push(Contender::start(SPRING, set_up_jvm(launch, Settings::Tuned)).await?);
+    }
+    plan.warm_up(&Vec::from_iter(theirs.iter().map(|it| vec![read(it, APPLICATIONS)]))).await?;
+    let compilers = Compilers::watch(&theirs)?;
+
+    for (index, (store, section, _, settings)) in stores.iter().enumerate() {
+        let launch = || {
+            let set = |launch: Launch, (key, value): &(&str, &str)| {
+                launch.env(&format!("MUSTER_{section}_{key}"), value)
+            };
+            anyhow::Ok(settings.iter().fold(Launch::muster("muster-config")?, set))
+        };
+        let ours = Contender::muster(launch()?).await?;
+        let rated =
+            launch()?.env(&format!("MUSTER_{section}_REFRESH_RATE"), format!("{REFRESH_SECONDS}s"));
+        let rated = Contender::muster(rated).await?;
+        for (case, server, applications) in [
+            ("one application", &ours, 1),
+            ("100 applications", &ours, APPLICATIONS),
+            ("100 applications, with a refresh rate", &rated, APPLICATIONS),
+        ] {
+            let loads =
+                [server].into_iter().chain(theirs.get(index)).map(|it| read(it, applications));
+            plan.compare(report, &format!("{store}, {case}"), loads)
+                .await
+                .target(Target::ShareOf(SPRING, 0.05));
+        }
+    }
+    compilers.report(report)
+}
+
+async fn fill(vault: &Vault, database: &Database) -> Result<()> {
+    let own =
+        (0..APPLICATIONS).flat_map(|at| ["", "prod"].map(|profile| (format!("app{at}"), profile)));
+    let mut rows = Vec::new();
+    for (application, profile) in own.chain([("application".to_owned(), "")]) {
+        let values = (0..KEYS)
+            .map(|at| (format!("settings.group{}.key{at}", at % 4), format!("{application}-{at}")));
+        let name = format!("{application},{profile}");
+        vault.put(name.trim_end_matches(','), Value::from_iter(values.clone())).await?;
+        rows.extend(values.map(|(key, value)| (application.clone(), profile, key, value)));
+    }
+    let rows = rows
+        .iter()
+        .map(|(application, profile, key, value)| [application, *profile, "master", key, value]);
+    database.insert(&Vec::from_iter(rows))?;
+    database.execute("CREATE INDEX ON PROPERTIES (APPLICATION, PROFILE, LABEL); ANALYZE").map(drop)
+}
+
+/// Reads the profile `prod` of each of the first `applications` in turn.
+fn read(server: &Contender, applications: usize) -> Load<'_> {
+    let known = Vec::from_iter((0..applications).map(|_| KnownGood::default()));
+    http_load(server, async move |http, number| {
+        let index = number as usize % applications;
+        known[index].check(http.get(&format!("/app{index}/prod")).await?, |body| {
+            let reply: Value = serde_json::from_slice(body)?;
+            let sources = reply["propertySources"].as_array().context("no sources")?;
+            let is_own = sources.len() == 3
+                && sources[0]["source"]["settings.group0.key0"] == json!(format!("app{index}-0"));
+            ensure!(is_own, "wrong reply: {reply}");
+            Ok(())
+        })
+    })
+}
