@@ -17,6 +17,7 @@ mod git_transports;
 mod key_stores;
 mod locks;
 mod main_job;
+mod muster_run;
 mod rate_limits;
 mod spring_stack;
 mod starter;

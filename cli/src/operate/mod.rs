@@ -72,10 +72,12 @@ pub(crate) enum Command {
 
 /// `grammar` describes the whole command line, for completion scripts.
 pub(crate) fn main(command: Command, grammar: fn() -> clap::Command) -> ExitCode {
+    // A health check that fails is reported once, and not by its HTTP client at every try.
+    const SUPERVISING: &str = "info,muster_sdk::balance=warn";
     let level = match command {
-        Command::Register(_) => "info",
+        Command::Register(_) => SUPERVISING,
         #[cfg(unix)]
-        Command::Run(_) => "info",
+        Command::Run(_) => SUPERVISING,
         _ => "error",
     };
     let log =

@@ -9,6 +9,7 @@ mod insight;
 mod labels;
 mod last_good;
 mod outages;
+mod problems;
 mod refresh;
 mod remotes;
 mod saves;

@@ -3,6 +3,7 @@
 mod breakers;
 mod config;
 mod fleet;
+mod oidc;
 mod sign_in;
 
 use std::time::Duration;
