@@ -30,7 +30,11 @@ use self::failure::{Exit, Failure, Outcome};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// List the registered services
+    /// Show what is wrong, since when, and what changed before it. Exits with 1 if anything is
+    Status(registry::Status),
+    /// List or follow what has happened, and who did it
+    Journal(registry::Journal),
+    /// List the registered services, and those that are gone
     Services(registry::Services),
     /// List the instances of one service, or of all
     Instances(registry::Instances),
@@ -44,6 +48,8 @@ pub(crate) enum Command {
     Restore(registry::Target),
     /// Set an instance's share of traffic
     Weight(registry::Weight),
+    /// Stop expecting a service that is gone
+    Forget(registry::Forget),
     /// Show the registry's nodes. Exits with 1 if any is in trouble
     Cluster(registry::Cluster),
     /// Read, compare, encrypt and check configuration
@@ -96,6 +102,9 @@ pub(crate) fn main(command: Command, grammar: fn() -> clap::Command) -> ExitCode
 impl Command {
     async fn run(self, grammar: fn() -> clap::Command) -> Outcome {
         match self {
+            Self::Status(args) => args.run().await,
+            Self::Journal(args) => args.run().await,
+            Self::Forget(args) => args.run().await,
             Self::Services(args) => args.run().await,
             Self::Instances(args) => args.run().await,
             Self::Watch(args) => args.run().await,

@@ -9,5 +9,6 @@ mod migrate;
 mod register;
 mod registry;
 mod run;
+mod status;
 mod support;
 mod up;

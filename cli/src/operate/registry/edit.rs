@@ -137,7 +137,12 @@ pub(in crate::operate) async fn drain(
         loop {
             let progress = next(&mut reports).await?;
             let callers = progress.waiting_for;
-            if progress.finished {
+            if progress.restored {
+                let InstanceKey { service, id } = key;
+                return Err(Exit::Incomplete.because(format!(
+                    "{service} {id} was put back into traffic before it had drained"
+                )));
+            } else if progress.finished {
                 return Ok(callers);
             }
             if !callers.is_empty()

@@ -19,6 +19,8 @@ pub(in crate::operate) struct Instance {
     /// With an operator's edits, as are `weight` and `metadata`.
     pub(in crate::operate) status: &'static str,
     reported_status: &'static str,
+    /// What an operator has set. It is not in effect while the instance says that it cannot take calls.
+    status_override: Option<&'static str>,
     pub(super) weight: u32,
     pub(super) zone: String,
     pub(super) version: String,
@@ -66,6 +68,8 @@ impl From<Listing> for Instance {
             secure,
             status: status_name(instance.status),
             reported_status,
+            status_override: (edits.status() != Status::Unspecified)
+                .then(|| status_name(edits.status)),
             weight: instance.weight.unwrap_or(1),
             service: instance.service,
             id: instance.id,
@@ -96,6 +100,9 @@ impl Instance {
             (!self.edited.is_empty()).then(|| format!("edited: {}", self.edited.join(", "))),
             (self.status != self.reported_status)
                 .then(|| format!("reports {}", self.reported_status)),
+            self.status_override
+                .filter(|set| *set != self.status)
+                .map(|set| format!("set to {set}")),
             self.suspect.then(|| "suspect".into()),
         ];
         remarks.into_iter().flatten().collect::<Vec<_>>().join("; ")

@@ -7,10 +7,10 @@ use muster_proto::{
 use muster_sdk::discovery::WatchEvent;
 use serde_json::json;
 
-use super::{Instance, client, instances_of, watch};
+use super::{Instance, client, instances_of, status::overview, watch};
 use crate::operate::{
     failure::{Exit, Failure, Outcome},
-    output::Output,
+    output::{Output, note},
     remote::{RegistryFlags, Remote, next},
 };
 
@@ -24,7 +24,21 @@ pub(crate) struct Services {
 
 impl Services {
     pub(in crate::operate) async fn run(self) -> Outcome {
-        let services = services(&self.registry.open()?).await?;
+        let registry = self.registry.open()?;
+        let mut services = services(&registry).await?;
+        match overview(&registry).await {
+            Ok(overview) => services.extend(overview.gone.into_iter().map(|gone| ServiceSummary {
+                name: gone.name,
+                instances: 0,
+                up: 0,
+            })),
+            // A node of an earlier version does not remember them.
+            Err(failure) => {
+                note(format!("Services with no instance are left out: {}", failure.cause))
+            }
+        }
+        services.sort_by(|a, b| a.name.cmp(&b.name));
+        services.dedup_by(|a, b| a.name == b.name);
         let json = services.iter().map(|ServiceSummary { name, instances, up }| {
             json!({ "name": name, "instances": instances, "up": up })
         });
@@ -48,7 +62,7 @@ pub(super) async fn unknown_service(registry: &Remote, service: &str) -> Failure
     let known = services(registry).await.unwrap_or_default();
     Exit::NotFound
         .because(format!("the service `{service}` has no instances"))
-        .hint("`muster services` lists those that do.")
+        .hint("`muster services` counts each service's.")
         .or_suggest(&ServiceName::new(service), known.iter().map(|known| known.name.as_str()))
 }
 

@@ -3,7 +3,9 @@
 mod cluster;
 mod edit;
 mod instance;
+mod journal;
 mod list;
+mod status;
 mod watch;
 
 use muster_net::Link;
@@ -13,7 +15,9 @@ use self::instance::Instance;
 pub(super) use self::{
     cluster::Cluster,
     edit::{Drain, Target, Weight, drain},
+    journal::Journal,
     list::{Instances, Services, services},
+    status::{Forget, Status},
     watch::Watch,
 };
 use super::{
