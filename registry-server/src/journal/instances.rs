@@ -1,7 +1,7 @@
 //! Turns instances coming and going into journal entries, and folds floods of them.
 //!
 //! What happens to a service's instances in one moment is one entry. A service that keeps changing gets one a minute, and
-//! what happens to many services at once is one entry too.
+//! what happens to many services at once is one entry too. While the whole fleet keeps changing, a moment is 10 seconds.
 
 use std::collections::BTreeMap;
 
@@ -15,6 +15,10 @@ use crate::{
 /// A service earns the right to an entry this often, in milliseconds, and may save up `BURST` of them.
 const PACE: u64 = 60_000;
 const BURST: u64 = 30;
+/// The same for the whole fleet, which past its burst is told of only every `FLEET_PAUSE`.
+const FLEET_PACE: u64 = 1000;
+const FLEET_BURST: u64 = 50;
+const FLEET_PAUSE: u64 = 10_000;
 /// More services than this with the same news share an entry.
 const MAX_APART: usize = 10;
 const SERVICES_PER_ENTRY: usize = 256;
@@ -26,6 +30,9 @@ pub(crate) struct InstanceNews {
     services: BTreeMap<ServiceName, ServiceNews>,
     /// How many changes came too fast to be read.
     missed: u64,
+    /// When the fleet will have earned back the entries that it has had, and when it last had any.
+    paid_at: u64,
+    last_told: u64,
 }
 
 #[derive(Debug, Default)]
@@ -76,8 +83,19 @@ impl InstanceNews {
         }
     }
 
+    /// Makes all that is being held back due.
+    pub(crate) fn release(&mut self) {
+        self.paid_at = 0;
+        self.services.values_mut().for_each(|news| news.paid_at = 0);
+    }
+
     /// The entries that are due.
     pub(crate) fn take_entries(&mut self, now: u64) -> Vec<Entry> {
+        self.paid_at = self.paid_at.clamp(now, now + 2 * FLEET_BURST * FLEET_PACE);
+        let is_flooded = self.paid_at > now + FLEET_BURST * FLEET_PACE;
+        if is_flooded && now.abs_diff(self.last_told) < FLEET_PAUSE {
+            return Vec::new();
+        }
         let mut due: BTreeMap<_, Vec<_>> = BTreeMap::new();
         self.services.retain(|name, news| {
             // A clock that was set back must not silence a service.
@@ -97,7 +115,14 @@ impl InstanceNews {
         let missed = Some(std::mem::take(&mut self.missed)).filter(|missed| *missed > 0);
         let missed =
             missed.map(|count| format!("{count} more instances changed, too fast to be named"));
-        entries.chain(missed.map(|text| Entry::new(EntryKind::Instance, text))).collect()
+        let entries: Vec<_> =
+            entries.chain(missed.map(|text| Entry::new(EntryKind::Instance, text))).collect();
+        if !entries.is_empty() {
+            // A shared entry costs what its parts would have, or a flood would seem to be over as soon as it was folded.
+            self.paid_at += FLEET_PACE * due.values().map(Vec::len).sum::<usize>() as u64;
+            self.last_told = now;
+        }
+        entries
     }
 }
 

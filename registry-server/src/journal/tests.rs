@@ -100,7 +100,7 @@ fn floods_of_instances_are_folded() {
     (0..200).for_each(|name| news.tally(&name.to_string().as_str().into(), "a", "came up", NOW));
     assert_eq!(texts(news.take_entries(NOW)), ["200 instances of 200 services came up"]);
 
-    let (mut entries, mut counted) = (0, 0);
+    let (mut news, mut entries, mut counted) = (InstanceNews::default(), 0, 0);
     for second in 0..3700 {
         if second < 3600 {
             news.tally(&"restless".into(), "a", "came up", NOW + second * 1000);
@@ -111,4 +111,18 @@ fn floods_of_instances_are_folded() {
         }
     }
     assert!(counted == 3600 && (60..=92).contains(&entries), "{counted} in {entries}");
+}
+
+#[test]
+fn a_fleet_that_comes_up_one_by_one_is_folded_too() {
+    let (mut news, mut entries) = (InstanceNews::default(), Vec::new());
+    for id in 0..2000 {
+        news.tally(&(id % 200).to_string().as_str().into(), "a", "came up", NOW + id * 20);
+        entries.extend(news.take_entries(NOW + id * 20));
+    }
+    news.release();
+    entries.extend(news.take_entries(NOW + 40_000));
+    let counted: u64 =
+        entries.iter().map(|it| it.attributes["count"].parse::<u64>().unwrap()).sum();
+    assert!(counted == 2000 && entries.len() < 60, "{counted} in {}", entries.len());
 }

@@ -1,20 +1,20 @@
 //! The problems that one node sees in itself and in its peers. It raises them as any other server does.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use muster_proto::{
     cluster::NodeState,
     journal::{Problem, Severity},
 };
 use muster_server_kit::Journal;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::Problems;
 use crate::cluster::Cluster;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// A node that has just started has not had the time to reach its peers, or they to start.
-const LINKS_DUE: Duration = Duration::from_secs(5);
+/// A peer that is away for no longer than this is taken to be restarting, so that an upgrade pages nobody.
+const RESTART_TIME: Duration = Duration::from_secs(10);
 
 pub(super) async fn watch(
     problems: Arc<Problems>,
@@ -26,6 +26,7 @@ pub(super) async fn watch(
     let warn = |kind, node: &str, cause: String| {
         Problem::new(Severity::Warning, kind, node, cause).at_instance(node)
     };
+    let mut cut_off_since = HashMap::new();
     loop {
         let mut found = Vec::new();
         let storage = registry.storage_problem().or_else(|| records.storage_problem());
@@ -48,8 +49,13 @@ pub(super) async fn watch(
             let cause = format!("The clock of the registry node {peer} is {skew} that of {url}");
             found.push(Problem::new(Severity::Warning, "clock_skew", "registry", cause));
         }
-        for node in cluster.nodes().into_iter().filter(|_| registry.uptime() >= LINKS_DUE) {
-            if matches!(node.state(), NodeState::Unreachable | NodeState::Indirect) {
+        let mut cut_off = cluster.nodes();
+        cut_off.retain(|node| matches!(node.state(), NodeState::Unreachable | NodeState::Indirect));
+        cut_off_since.retain(|url, _| cut_off.iter().any(|node| node.url == *url));
+        for node in cut_off {
+            if cut_off_since.entry(node.url.clone()).or_insert_with(Instant::now).elapsed()
+                >= RESTART_TIME
+            {
                 let cause = format!(
                     "The registry node {} cannot be reached from {url}: {}",
                     node.url, node.problem

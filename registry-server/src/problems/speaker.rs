@@ -36,7 +36,8 @@ const ROUND_INTERVAL: Duration = Duration::from_secs(1);
 /// The least time between rounds. It is also how long transitions wait to be read, so that a write wakes no task.
 const PAUSE: Duration = Duration::from_millis(100);
 /// Looking at a service costs in step with its instances, so a large registry looks less often.
-const LOOK_PAUSE_PER_INSTANCE: Duration = Duration::from_micros(20);
+const LOOK_PAUSE_PER_INSTANCE: Duration = Duration::from_micros(100);
+const MAX_LOOK_PAUSE: Duration = Duration::from_secs(3);
 /// How often every service is looked at, whether or not it has changed.
 const FULL_ROUND_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -113,6 +114,7 @@ pub(super) async fn run(
         }
         if is_last {
             speaker.next_look = Instant::now();
+            speaker.news.release();
         }
         speaker.round(is_speaker, now);
         if is_caught_up {
@@ -175,13 +177,13 @@ impl Speaker {
         if Instant::now() < self.next_look {
             return Vec::new();
         }
-        self.next_look =
-            Instant::now() + LOOK_PAUSE_PER_INSTANCE * registry.with(|state| state.size());
-        let seen = self.seen.filter(|(_, at)| at.elapsed() < FULL_ROUND_INTERVAL);
-        let (since, looked_at_all) = seen.unwrap_or((0, Instant::now()));
+        let pause = LOOK_PAUSE_PER_INSTANCE * registry.with(|state| state.size());
+        self.next_look = Instant::now() + pause.min(MAX_LOOK_PAUSE);
+        let since = self.seen.map_or(0, |(version, _)| version);
+        let last_full = self.seen.map(|(_, at)| at).filter(|at| at.elapsed() < FULL_ROUND_INTERVAL);
         let (version, mut summaries) =
-            registry.with(|state| (state.version(), state.summaries(since)));
-        if seen.is_none() && self.started.elapsed() >= INSTANCES_DUE {
+            registry.with(|state| (state.version(), state.summaries(since, last_full.is_none())));
+        if last_full.is_none() && self.started.elapsed() >= INSTANCES_DUE {
             // These left no trace in the view, so they went while the registry was away, and did not deregister.
             let known: HashSet<_> = summaries.iter().map(|(name, _)| name.clone()).collect();
             let vanished = expected.select(|name, it| {
@@ -190,7 +192,7 @@ impl Speaker {
             summaries
                 .extend(vanished.into_iter().map(|name| (name, Summary::Gone { lapsed: true })));
         }
-        self.seen = Some((version, looked_at_all));
+        self.seen = Some((version, last_full.unwrap_or_else(Instant::now)));
         services::expect(expected, summaries, now)
     }
 

@@ -17,10 +17,20 @@ pub(crate) enum Summary {
 }
 
 impl State {
-    /// The services that have changed since the view had this version.
-    pub(crate) fn summaries(&self, since: u64) -> Vec<(ServiceName, Summary)> {
-        let changed = self.services.iter().filter(|(_, service)| service.version > since);
-        changed.filter_map(|(name, service)| Some((name.clone(), summary(service)?))).collect()
+    /// The services that have changed since the view had this version. With `all` the others come too, but without their
+    /// versions, which take a look at every instance.
+    pub(crate) fn summaries(&self, since: u64, all: bool) -> Vec<(ServiceName, Summary)> {
+        let summary = |service: &Service| match (service.version > since, all) {
+            (false, false) => None,
+            (false, true) if service.is_listed() => {
+                Some(Summary::Listed { versions: BTreeSet::new() })
+            }
+            _ => summary(service),
+        };
+        self.services
+            .iter()
+            .filter_map(|(name, it)| summary(it).map(|it| (name.clone(), it)))
+            .collect()
     }
 
     pub(crate) fn preserved_leases(&self) -> usize {
