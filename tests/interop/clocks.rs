@@ -123,6 +123,13 @@ async fn a_clock_that_jumps_a_year_moves_no_stamp_and_is_reported() -> Result<()
         until_skew_in_days(node, 365).await?;
     }
     nodes[1].logged("ahead of this node's").await?;
+    for node in &nodes {
+        eventually("the clock to be a problem", async || {
+            ensure!(node.get_text("/metrics").await?.contains(r#"key="clock_skew/registry""#));
+            Ok(())
+        })
+        .await?;
+    }
     assert!(nodes[1].get_text("/actuator/health").await?.contains("its clock is"));
     for (node, id) in nodes.iter().zip(["a", "b", "c"]) {
         assert_stamps_are_true(node, id).await?;

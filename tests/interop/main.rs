@@ -18,6 +18,7 @@ mod key_stores;
 mod locks;
 mod main_job;
 mod muster_run;
+mod on_call;
 mod rate_limits;
 mod spring_stack;
 mod starter;
