@@ -56,6 +56,7 @@ pub struct Dialer {
     memory: Option<MemoryNetwork>,
     pinned: Option<Arc<[IpAddr]>>,
     proxy: Option<Arc<dyn Proxy>>,
+    expected: Option<Arc<[String]>>,
 }
 
 impl Dialer {
@@ -90,6 +91,13 @@ impl Dialer {
         Self { tls, ..self }
     }
 
+    /// Connects only to a server whose certificate has one of `names`, whatever the host of its address. They are host
+    /// names, IP addresses or SPIFFE ids. An address without TLS is refused, unless it is in memory.
+    #[must_use]
+    pub fn expecting(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { expected: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
     /// Resolves the host, connects and completes any TLS handshake, or fails with [`io::ErrorKind::TimedOut`] when all
     /// that takes longer than `timeout`.
     pub async fn dial(
@@ -110,6 +118,9 @@ impl Dialer {
                 negotiated_http2: false,
             });
         }
+        if self.expected.is_some() && !address.is_secure() {
+            return Err(io::Error::other("it has no TLS, so its identity cannot be checked"));
+        }
         let tunnel = self.proxy.as_ref().and_then(|proxy| proxy.tunnel(address));
         let socket = match (tunnel, &self.pinned) {
             (Some(tunnel), _) => tunnel.await?,
@@ -123,10 +134,16 @@ impl Dialer {
         if !address.is_secure() {
             return Ok(Connection { io: Box::new(socket), negotiated_http2: false });
         }
-        let name = ServerName::try_from(address.host().to_owned()).map_err(io::Error::other)?;
+        // A server with several certificates chooses by the name that it is sent.
+        let expected = self.expected.iter().flat_map(|names| names.iter());
+        let mut names = expected.filter_map(|name| ServerName::try_from(name.clone()).ok());
+        let name = match names.find(|name| matches!(name, ServerName::DnsName(_))) {
+            Some(name) => name,
+            None => ServerName::try_from(address.host().to_owned()).map_err(io::Error::other)?,
+        };
+        let connector = TlsConnector::from(self.tls.config(alpn, self.expected.as_ref()));
         // Boxed, since the handshake's state is large and plain connections should not carry it.
-        let session =
-            Box::pin(TlsConnector::from(self.tls.config(alpn)).connect(name, socket)).await?;
+        let session = Box::pin(connector.connect(name, socket)).await?;
         Ok(Connection {
             negotiated_http2: session.get_ref().1.alpn_protocol() == Some(b"h2"),
             io: Box::new(session),

@@ -10,6 +10,8 @@ mod admission;
 pub mod cause;
 pub mod client;
 #[cfg(feature = "listener")]
+mod connect_info;
+#[cfg(feature = "listener")]
 mod connection_state;
 pub mod cores;
 #[cfg(feature = "listener")]
@@ -47,5 +49,5 @@ pub use rotation::{ReconnectBackoff, Rotation, Servers};
 pub use secret::{Credentials, Secret};
 pub use server_url::ServerUrl;
 pub use shares::{Share, SharePermit, Shares, open_file_limit};
-pub use tls::{Alpn, ClientTls, PemSource, ServerTls, TlsError};
+pub use tls::{Alpn, ClientTls, PeerIdentity, PemSource, ServerTls, TlsError};
 pub use variables::{InvalidVariables, Lookup, variable_value};

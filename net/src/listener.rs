@@ -36,6 +36,7 @@ use super::{
     Io, ServerTls,
     accepted::Accepted,
     admission::{Admission, Slot},
+    connect_info::ConnectionFacts,
     connection_state::ConnectionState,
     cores::Cores,
     cork::Corkable,
@@ -77,6 +78,7 @@ pub struct Listener {
     max_connections: usize,
     budget: Option<Arc<Budget>>,
     cores: Option<Cores>,
+    adds_connect_info: bool,
 }
 
 #[derive(Debug)]
@@ -111,6 +113,7 @@ impl Listener {
             max_connections: Self::DEFAULT_MAX_CONNECTIONS,
             budget: None,
             cores: None,
+            adds_connect_info: false,
         }
     }
 
@@ -140,6 +143,14 @@ impl Listener {
         self
     }
 
+    /// Puts in each request's extensions what axum's and tonic's own servers do, and the caller's
+    /// [`PeerIdentity`](crate::PeerIdentity) if it showed a certificate.
+    #[must_use]
+    pub fn with_connect_info(mut self) -> Self {
+        self.adds_connect_info = true;
+        self
+    }
+
     /// Answers each request with `handle` until `stop` completes. Then it closes the port, tells clients to go away,
     /// and returns when their requests have finished. Dropping the future closes every connection at once.
     pub async fn serve<H, F>(mut self, handle: H, stop: impl Future<Output = ()>)
@@ -148,7 +159,9 @@ impl Listener {
         F: Future<Output = Response> + Send + 'static,
     {
         let (tls, budget) = (self.tls.take(), self.budget.take());
-        let server = Arc::new(Server { handle, protocols: protocols(), tls, budget });
+        let adds_connect_info = self.adds_connect_info;
+        let server =
+            Arc::new(Server { handle, protocols: protocols(), tls, budget, adds_connect_info });
         let cores = self.cores.take();
         let mut turns = cores.iter().flat_map(Cores::in_turn);
         let stopping = CancellationToken::new();
@@ -231,6 +244,7 @@ struct Server<H> {
     protocols: auto::Builder<TokioExecutor>,
     tls: Option<ServerTls>,
     budget: Option<Arc<Budget>>,
+    adds_connect_info: bool,
 }
 
 impl<H, F> Server<H>
@@ -241,10 +255,7 @@ where
     /// Serves a connection that another runtime accepted. Its socket must move too, or that runtime would go on being the
     /// one that hears of its data.
     async fn serve_here(self: Arc<Self>, io: Io, slot: Slot, stopping: CancellationToken) {
-        let Ok(socket) = (io as Box<dyn Any>).downcast::<TcpStream>() else {
-            unreachable!("only a TCP listener has cores")
-        };
-        match socket.into_std().and_then(TcpStream::from_std) {
+        match into_socket(io).into_std().and_then(TcpStream::from_std) {
             Ok(socket) => self.serve(Box::new(socket), slot, stopping).await,
             Err(error) => tracing::warn!(%error, "cannot take over a connection"),
         }
@@ -264,9 +275,13 @@ where
             };
         }
         let peer = Peer { address, secure: self.tls.is_some() };
+        let facts = self.adds_connect_info.then(|| Box::new(ConnectionFacts::of(&io, address)));
         let was_used = AtomicBool::new(false);
         let io = Corkable::new(Accepted::new(io, slot));
-        let service = service_fn(|request: Request<Incoming>| {
+        let service = service_fn(|mut request: Request<Incoming>| {
+            if let Some(facts) = &facts {
+                facts.add_to(&mut request);
+            }
             let is_http1 = request.version() < Version::HTTP_2;
             if !was_used.swap(true, Ordering::Relaxed) && !is_http1 {
                 io.cork();
@@ -332,8 +347,12 @@ async fn stalled(connection: &ConnectionState, was_used: &AtomicBool) {
     }
 }
 
+fn into_socket(io: Io) -> TcpStream {
+    *(io as Box<dyn Any>).downcast().expect("only a TCP listener has cores or TLS")
+}
+
 async fn accept_tls(tls: &ServerTls, io: Io, connection: &ConnectionState) -> io::Result<Io> {
-    let handshake = TlsAcceptor::from(tls.config()).accept(io);
+    let handshake = TlsAcceptor::from(tls.config()).accept(into_socket(io));
     tokio::select! {
         session = tokio::time::timeout(TLS_HANDSHAKE_TIMEOUT, handshake) => Ok(Box::new(session??)),
         () = connection.closed() => Err(io::ErrorKind::ConnectionAborted.into()),

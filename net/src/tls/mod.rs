@@ -1,5 +1,6 @@
 //! TLS from PEM files that may be renewed while the process runs.
 
+mod identity;
 mod pem_files;
 
 use std::{
@@ -8,10 +9,13 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
+use identity::NameVerifier;
+pub use identity::PeerIdentity;
 pub use pem_files::PemSource;
 use pem_files::{PemFile, Reloading};
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig, crypto::CryptoProvider, server::WebPkiClientVerifier,
+    ClientConfig, RootCertStore, ServerConfig, client::Resumption, crypto::CryptoProvider,
+    server::WebPkiClientVerifier,
 };
 
 /// The protocols that a TLS client offers.
@@ -87,14 +91,14 @@ impl ClientTls {
         let (chain, key) = identity.unzip();
         let reloading = Reloading::new([ca, chain, key], |[ca, chain, key]| {
             let roots = ca.as_ref().map_or_else(|| Ok(SYSTEM_ROOTS.clone()), PemFile::roots)?;
-            let builder = client_builder(roots);
+            let builder = client_builder(roots.clone());
             let config = match chain.as_ref().zip(key.as_ref()) {
                 Some((chain, key)) => builder
                     .with_client_auth_cert(chain.certificates()?, key.private_key()?)
                     .map_err(|error| key.invalid(error))?,
                 None => builder.with_no_client_auth(),
             };
-            Ok(ClientConfigs::new(&config))
+            Ok(ClientConfigs::new(&config, roots))
         })?;
         Ok(Self(Some(Arc::new(reloading))))
     }
@@ -104,33 +108,50 @@ impl ClientTls {
         SYSTEM_ROOTS.clone()
     }
 
-    pub(super) fn config(&self, alpn: Alpn) -> Arc<ClientConfig> {
+    /// With `names`, the server's certificate must have one of those, in place of the host that was dialled.
+    pub(super) fn config(&self, alpn: Alpn, names: Option<&Arc<[String]>>) -> Arc<ClientConfig> {
         static DEFAULT: LazyLock<ClientConfigs> = LazyLock::new(|| {
-            ClientConfigs::new(&client_builder(SYSTEM_ROOTS.clone()).with_no_client_auth())
+            let config = client_builder(SYSTEM_ROOTS.clone()).with_no_client_auth();
+            ClientConfigs::new(&config, SYSTEM_ROOTS.clone())
         });
         let configs =
             self.0.as_ref().map_or_else(|| DEFAULT.clone(), |reloading| reloading.current());
-        configs.0[alpn as usize].clone()
+        let mut config = configs.by_alpn[alpn as usize].clone();
+        if let Some(names) = names.cloned() {
+            let config = Arc::make_mut(&mut config);
+            let algorithms = config.crypto_provider().signature_verification_algorithms;
+            let verifier = NameVerifier { names, roots: configs.roots, algorithms };
+            config.dangerous().set_certificate_verifier(Arc::new(verifier));
+            // A resumed session shows no certificate, and may have begun under another name.
+            config.resumption = Resumption::disabled();
+        }
+        config
     }
 }
 
-/// One configuration for each [`Alpn`].
 #[derive(Clone)]
-struct ClientConfigs([Arc<ClientConfig>; Alpn::ALL.len()]);
+struct ClientConfigs {
+    by_alpn: [Arc<ClientConfig>; Alpn::ALL.len()],
+    roots: Arc<RootCertStore>,
+}
 
 impl ClientConfigs {
-    fn new(base: &ClientConfig) -> Self {
-        Self(Alpn::ALL.map(|alpn| {
+    fn new(base: &ClientConfig, roots: Arc<RootCertStore>) -> Self {
+        let by_alpn = Alpn::ALL.map(|alpn| {
             let mut config = base.clone();
             config.alpn_protocols = alpn.protocols();
             Arc::new(config)
-        }))
+        });
+        Self { by_alpn, roots }
     }
 }
 
 /// The certificate that a server shows. Renewed files are used for new connections within a second.
 #[derive(Clone, Debug)]
-pub struct ServerTls(Arc<Reloading<Arc<ServerConfig>>>);
+pub struct ServerTls {
+    config: Arc<Reloading<Arc<ServerConfig>>>,
+    is_mutual: bool,
+}
 
 impl ServerTls {
     /// Shows the certificate chain in `chain`, whose private key is in `key`. With `client_ca`, every client must show
@@ -146,6 +167,7 @@ impl ServerTls {
         key: PemSource,
         client_ca: Option<PemSource>,
     ) -> Result<Self, TlsError> {
+        let is_mutual = client_ca.is_some();
         let reloading =
             Reloading::new([Some(chain), Some(key), client_ca], |[chain, key, client_ca]| {
                 let (Some(chain), Some(key)) = (chain, key) else {
@@ -168,12 +190,17 @@ impl ServerTls {
                 config.alpn_protocols = Alpn::Either.protocols();
                 Ok(Arc::new(config))
             })?;
-        Ok(Self(Arc::new(reloading)))
+        Ok(Self { config: Arc::new(reloading), is_mutual })
+    }
+
+    /// Whether every client must show a certificate.
+    pub fn is_mutual(&self) -> bool {
+        self.is_mutual
     }
 
     /// The configuration for the next connection.
     pub fn config(&self) -> Arc<ServerConfig> {
-        self.0.current()
+        self.config.current()
     }
 }
 
