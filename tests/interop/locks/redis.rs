@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures_util::future::{join_all, try_join_all};
-use muster_harness::{Ca, PATIENCE, Signal, free_port, stores::Redis};
+use muster_harness::{Ca, PATIENCE, Signal, eventually, free_port, stores::Redis};
 use muster_net::ClientTls;
 use muster_sdk::locks::{LockError, Locks, Loss};
 use tokio::time::{Instant, sleep};
@@ -129,6 +129,71 @@ async fn other_data_under_a_locks_name_is_left_alone() -> Result<()> {
     locks.idle().await;
     ensure!([redis.cli("GET text")?, redis.cli("HGET hash field")?] == ["precious"; 2]);
     ensure!(redis.cli("PTTL hash")? == "-1");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_user_without_dangerous_commands_still_waits_for_replicas() -> Result<()> {
+    let redis = Redis::start(&["user ann on >secret ~* &* +@all -@dangerous"]).await?;
+    let url = format!("redis://ann:secret@{}", redis.addr);
+    let locks = Locks::redis(&url).await?;
+    locks.try_acquire("alone").await?.release().await?;
+
+    let replica = redis.start_replica().await?;
+    // It shows itself once it has confirmed an earlier write.
+    eventually("the replica to be waited for", async || {
+        replica.process.signal(Signal::STOP)?;
+        let refused = locks.try_acquire("job").await.err();
+        replica.process.signal(Signal::CONT)?;
+        ensure!(
+            refused.is_some_and(|it| it.to_string().contains("none of its replicas confirmed"))
+        );
+        Ok(())
+    })
+    .await?;
+    let _lock = Locks::redis(&url).await?.acquire("replicated", PATIENCE).await?;
+    ensure!(replica.cli("EXISTS replicated")? == "1");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_refused_wait_is_explained_with_the_way_out_and_its_risk() -> Result<()> {
+    for setting in ["rename-command WAIT \"\"", "user default on nopass ~* &* +@all -wait"] {
+        let redis = Redis::start(&[setting]).await?;
+        let _replica = redis.start_replica().await?;
+        let locks = Locks::redis(&redis.url()).await?;
+        let error = locks.acquire("job", PATIENCE).await.expect_err(setting).to_string();
+        ensure!(error.contains("`replica_wait_ms=0`") && error.contains("two holders"), "{error}");
+        let hasty = Locks::redis(&format!("{}?replica_wait_ms=0", redis.url())).await?;
+        hasty.acquire("job", PATIENCE).await?.release().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cluster_that_announces_addresses_is_checked_by_the_name_in_the_url() -> Result<()> {
+    let (ca, port) = (Ca::new()?, free_port()?);
+    let server = ca.issue("redis", &["localhost"])?;
+    let redis = Redis::start(&[
+        &format!("tls-port {port}\ntls-cluster yes\ntls-auth-clients no"),
+        &format!("tls-cert-file {}", server.cert_path.display()),
+        &format!("tls-key-file {}", server.key_path.display()),
+        &format!("tls-ca-cert-file {}", ca.cert_path().display()),
+        &format!(
+            "cluster-enabled yes\ncluster-port {}\ncluster-announce-ip 127.0.0.1",
+            free_port()?
+        ),
+    ])
+    .await?;
+    redis.cli("CLUSTER ADDSLOTSRANGE 0 16383")?;
+    redis.reports("CLUSTER INFO", "cluster_state:ok").await?;
+    let tls = ClientTls::new(Some(ca.cert_path()), None)?;
+    let connect =
+        async |host| Locks::redis_with_tls(&format!("rediss://{host}:{port}"), tls.clone()).await;
+    connect("localhost").await?.acquire("job", PATIENCE).await?.release().await?;
+    ensure!(
+        connect("127.0.0.1").await.is_err_and(|it| it.to_string().contains("not valid for name"))
+    );
     Ok(())
 }
 

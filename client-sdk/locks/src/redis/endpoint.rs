@@ -1,6 +1,6 @@
 //! Connects to one Redis server, and sorts its errors into those that may pass and those that will not.
 
-use std::time::Duration;
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use muster_net::{Address, Alpn, Dialer, Io};
 use redis::{ErrorKind, RedisConnectionInfo, RedisError, ServerErrorKind};
@@ -21,11 +21,21 @@ pub(super) struct Endpoint {
     pub(super) address: Address,
     pub(super) login: RedisConnectionInfo,
     pub(super) dialer: Dialer,
+    /// The servers in the URL.
+    pub(super) seeds: Arc<[Address]>,
 }
 
 impl Endpoint {
     pub(super) async fn dial(&self) -> Result<Io, BackendError> {
-        let dialled = self.dialer.dial(&self.address, Alpn::None, Dialer::DEFAULT_TIMEOUT).await;
+        let (mut dialer, host) = (self.dialer.clone(), self.address.host());
+        // A hosted cluster announces its nodes by IP address, and their certificates name only the host in the URL.
+        if self.address.is_secure()
+            && host.parse::<IpAddr>().is_ok()
+            && !self.seeds.contains(&self.address)
+        {
+            dialer = dialer.expecting(self.seeds.iter().map(Address::host).chain([host]));
+        }
+        let dialled = dialer.dial(&self.address, Alpn::None, Dialer::DEFAULT_TIMEOUT).await;
         Ok(dialled.map_err(|error| self.transient(error))?.io)
     }
 

@@ -4,6 +4,7 @@ mod client;
 mod endpoint;
 mod keys;
 mod node;
+mod replicas;
 mod router;
 mod session;
 mod topology;

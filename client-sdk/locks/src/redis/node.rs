@@ -1,10 +1,10 @@
-//! One server's connection, and the proof that its replicas have a write.
+//! One server's connection.
 //!
 //! `WAIT` speaks only of the writes on its own connection, and blocks that connection. So commands
 //! go out in batches, and one `WAIT` answers for a whole batch: a lagging replica delays each
 //! caller once, and not once for every caller ahead of it.
 
-use std::{sync::LazyLock, time::Duration};
+use std::time::Duration;
 
 use muster_net::task;
 use redis::{Cmd, FromRedisValue, RedisError, Value, cmd};
@@ -16,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     endpoint::{Endpoint, RESPONSE_TIMEOUT},
+    replicas::{Replicas, Replication},
     session::Session,
     wakeups::Wakeups,
 };
@@ -23,8 +24,6 @@ use crate::BackendError;
 
 /// The most commands in a batch, and in the queue behind it. Further callers wait their turn.
 const BATCH: usize = 1024;
-
-static INFO: LazyLock<Cmd> = LazyLock::new(|| cmd("INFO").arg("replication").take());
 
 pub(super) struct Request {
     pub(super) command: Cmd,
@@ -37,16 +36,6 @@ pub(super) struct Request {
 pub(super) struct Reply {
     pub(super) value: Result<Value, RedisError>,
     pub(super) replication: Replication,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Replication {
-    /// A replica has the write, or there are none, or nobody asked.
-    Done,
-    /// There are replicas, and none acknowledged it in time.
-    Lagging,
-    /// The last replica has just left, perhaps to become the primary.
-    NoReplicaLeft,
 }
 
 struct Job {
@@ -67,8 +56,7 @@ impl Node {
         let (jobs, queue) = mpsc::channel(BATCH);
         let worker = Worker {
             endpoint: endpoint.clone(),
-            replica_wait,
-            has_replicas: false,
+            replicas: Replicas::new(replica_wait),
             queue,
             batch: Vec::new(),
         };
@@ -101,9 +89,7 @@ pub(super) fn parse<T: FromRedisValue>(
 
 struct Worker {
     endpoint: Endpoint,
-    replica_wait: Duration,
-    /// As last seen. It only decides whether the `WAIT` goes with the batch, or follows it.
-    has_replicas: bool,
+    replicas: Replicas,
     queue: mpsc::Receiver<Job>,
     batch: Vec<Job>,
 }
@@ -132,7 +118,7 @@ impl Worker {
         let mut session = Session::open(&self.endpoint).await?;
         loop {
             let exchange =
-                timeout(RESPONSE_TIMEOUT + self.replica_wait, self.exchange(&mut session));
+                timeout(RESPONSE_TIMEOUT + self.replicas.wait, self.exchange(&mut session));
             let (values, replication) = exchange.await.map_err(|_| self.endpoint.silent())??;
             let mut values = values.into_iter();
             let mut demoted = false;
@@ -164,44 +150,22 @@ impl Worker {
         &mut self,
         session: &mut Session,
     ) -> Result<(Vec<Value>, Result<Replication, BackendError>), BackendError> {
-        for Job { request, .. } in &self.batch {
-            if request.asking {
-                session.queue(&cmd("ASKING"));
+        let queue_batch = |session: &mut Session| {
+            for Job { request, .. } in &self.batch {
+                if request.asking {
+                    session.queue(&cmd("ASKING"));
+                }
+                session.queue(&request.command);
             }
-            session.queue(&request.command);
-        }
-        let broken = |error| self.endpoint.failure(&error);
-        let wanted = self.batch.iter().any(|job| job.request.replicated);
-        if !wanted || self.replica_wait.is_zero() {
-            return Ok((session.exchange().await.map_err(broken)?, Ok(Replication::Done)));
-        }
-
-        // Replicas come and go, so they are counted with every batch.
-        session.queue(&INFO);
-        let wait = || cmd("WAIT").arg(1).arg(self.replica_wait.as_millis() as u64).take();
-        if self.has_replicas {
-            session.queue(&wait());
-        }
-        let mut values = session.exchange().await.map_err(broken)?;
-        let waited = if self.has_replicas { values.pop() } else { None };
-        let info = values.pop().unwrap_or(Value::Nil).extract_error();
-        let info = parse::<String>(&self.endpoint, info);
-        // A replica that is still receiving its first copy cannot acknowledge anything.
-        let has_replicas = info.as_ref().is_ok_and(|info| info.contains(",state=online"));
-        let acknowledged = match waited {
-            None if has_replicas => {
-                session.queue(&wait());
-                session.exchange().await.map_err(broken)?.pop()
-            }
-            sent_with_the_batch => sent_with_the_batch,
         };
-        self.has_replicas = has_replicas;
-        let replication = info.and_then(|_| match acknowledged.map(Value::extract_error) {
-            None | Some(Ok(Value::Int(1..))) => Ok(Replication::Done),
-            Some(Ok(_)) if has_replicas => Ok(Replication::Lagging),
-            Some(Ok(_)) => Ok(Replication::NoReplicaLeft),
-            Some(Err(error)) => Err(self.endpoint.transient(error)),
-        });
-        Ok((values, replication))
+        let exchanged = if self.batch.iter().any(|job| job.request.replicated)
+            && !self.replicas.wait.is_zero()
+        {
+            self.replicas.confirm(session, queue_batch, &self.endpoint).await
+        } else {
+            queue_batch(session);
+            session.exchange().await.map(|values| (values, Ok(Replication::Done)))
+        };
+        exchanged.map_err(|error| self.endpoint.failure(&error))
     }
 }

@@ -16,7 +16,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     endpoint::Endpoint,
-    node::{Node, Replication, Reply, Request, parse},
+    node::{Node, Reply, Request, parse},
+    replicas::Replication,
     topology::{Layout, Primaries, Topology, peer_address},
     url::RedisUrl,
 };
@@ -149,7 +150,8 @@ impl RoutingTable {
         let mut routes = self.routes.lock();
         let node = routes.nodes.entry(address).or_insert_with_key(|address| {
             let (login, dialer) = (self.url.login.clone(), self.dialer.clone());
-            let endpoint = Endpoint { address: address.clone(), login, dialer };
+            let seeds = self.url.hosts.as_slice().into();
+            let endpoint = Endpoint { address: address.clone(), login, dialer, seeds };
             Arc::new(Node::new(endpoint, self.url.replica_wait))
         });
         node.clone()

@@ -43,6 +43,7 @@ impl Topology {
             address: address.clone(),
             login: login.clone(),
             dialer: dialer.clone(),
+            seeds: url.hosts.as_slice().into(),
         });
         let seeds: Vec<_> = seeds.collect();
         let servers = seeds.iter().cloned().map(server_to_ask).collect();
