@@ -9,7 +9,8 @@
 //! ```
 //!
 //! A channel sees bytes and not messages, so it has to be told which methods are idempotent, and which are streams
-//! that should outlast its timeout. [`CallOptions`] says the same of a single call.
+//! that should outlast its timeout: by name as above, or by the service's [descriptor](ClientBuilder::descriptor).
+//! [`CallOptions`] says the same of a single call.
 
 use std::{
     sync::Arc,
@@ -18,19 +19,19 @@ use std::{
 
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
-use http_body_util::{BodyExt, combinators::MapErr};
-use tonic::Status;
+use http_body_util::BodyExt;
+use tonic::{Status, body::Body};
 
 use crate::{
     balance::Balancer,
-    call::{CallError, CallOptions, Client, ClientBuilder, Protocol, ResponseBody, SendsRequests},
+    call::{CallOptions, Client, ClientBuilder, Protocol, SendsRequests},
     context,
     discovery::Roster,
 };
 
 /// A balanced channel to a service, for any generated tonic client. It connects when first used, and clones are cheap.
 ///
-/// A call that fails on the way gives a [`Status`] whose details [`CallError::of`] finds. A status from the server
+/// A call that fails on the way gives a [`Status`] whose details [`CallError::of`](crate::CallError::of) finds. A status from the server
 /// comes through unchanged.
 #[derive(Clone, Debug)]
 pub struct Channel(Arc<Client>);
@@ -50,18 +51,29 @@ impl Channel {
 impl SendsRequests for Channel {}
 
 impl ClientBuilder<Channel> {
+    /// Reads from the service's `.proto` files which methods are streams, and which are idempotent: those whose
+    /// `idempotency_level` is `IDEMPOTENT` or `NO_SIDE_EFFECTS`. A name in [`idempotent`](Self::idempotent) or
+    /// [`streaming`](Self::streaming) that is no method is then an error, in code and under the client's name in configuration.
+    ///
+    /// # Panics
+    /// If `file_descriptor_set` is not an encoded `FileDescriptorSet` with a service in it.
+    #[track_caller]
+    pub fn descriptor(self, file_descriptor_set: &[u8]) -> Self {
+        self.described_by(file_descriptor_set)
+    }
+
     /// The channel.
     ///
     /// # Panics
-    /// If a setting given in code is out of its range, such as 0 attempts.
+    /// If a setting given in code is out of its range, such as 0 attempts, or names a method that the descriptor lacks.
     #[track_caller]
     pub fn channel(self) -> Channel {
-        Channel(self.into_client())
+        Channel(self.into_client(Protocol::Grpc))
     }
 }
 
-impl tower::Service<Request<tonic::body::Body>> for Channel {
-    type Response = Response<MapErr<ResponseBody, fn(CallError) -> Status>>;
+impl tower::Service<Request<Body>> for Channel {
+    type Response = Response<Body>;
     type Error = Status;
     type Future = BoxFuture<'static, Result<Self::Response, Status>>;
 
@@ -70,12 +82,15 @@ impl tower::Service<Request<tonic::body::Body>> for Channel {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, mut request: Request<tonic::body::Body>) -> Self::Future {
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         let mut options: CallOptions = request.extensions_mut().remove().unwrap_or_default();
         // This is where `tonic::Request::set_timeout` ends up.
         options.timeout = options.timeout.or_else(|| context::read_timeout(request.headers()));
-        let to_status: fn(CallError) -> Status = Status::from;
         let response = self.0.clone().forward(Protocol::Grpc, request, options);
-        Box::pin(response.map(move |response| Ok(response?.map(|body| body.map_err(to_status)))))
+        Box::pin(
+            response.map(move |response| {
+                Ok(response?.map(|body| Body::new(body.map_err(Status::from))))
+            }),
+        )
     }
 }

@@ -18,7 +18,7 @@
 //! | Serve, register and drain | `server`, or [`registration`] for a server of your own |
 //! | Follow configuration | [`config`] |
 //! | Guard any other work | [`mod@breaker`], [`bulkhead`], [`mod@retry`], [`rate_limit`], [`context::Timeout`] |
-//! | Trace and log | [`telemetry`], [`context`] |
+//! | Trace, log and measure | [`telemetry`], [`context`], [`metrics`] |
 //! | Tell or exclude other instances | [`events`], [`locks`] |
 //! | Test with no servers | `testing`, with the cargo feature of that name |
 //!
@@ -39,6 +39,7 @@ pub mod grpc;
 pub mod http;
 mod layered;
 pub mod meter;
+pub mod metrics;
 mod muster;
 pub mod net;
 mod policies;
@@ -46,6 +47,7 @@ pub mod rate_limit;
 pub mod registration;
 mod reporter;
 pub mod retry;
+mod route;
 #[cfg(feature = "server")]
 pub mod server;
 mod status;

@@ -13,6 +13,12 @@ pub const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_secs(70);
 /// While no registry answers, no caller can be told to let go, so a drain waits only for a quick restart or failover.
 const DRAIN_WITHOUT_REGISTRY: Duration = Duration::from_secs(5);
 
+/// Kubernetes takes a pod out of its Services only after it has sent SIGTERM, and does not say when that is done.
+pub(crate) fn default_min_drain() -> Duration {
+    let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|it| !it.is_empty());
+    Duration::from_secs(if is_in_pod { 5 } else { 0 })
+}
+
 /// How callers should name the machine that an instance runs on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -94,8 +100,24 @@ impl Lease {
     /// Takes the instance out of traffic, and waits until every caller has let go of it or `timeout` has passed. Keep
     /// serving meanwhile. Afterwards, finish the requests under way and [`deregister`](Self::deregister).
     ///
-    /// Dropping the future ends the wait; the instance stays out of traffic.
+    /// In a Kubernetes pod it takes at least 5 seconds. Dropping the future ends the wait; the instance stays out of traffic.
     pub async fn drain(&self, timeout: Duration) -> Drained {
+        self.drain_for(default_min_drain(), timeout).await
+    }
+
+    pub(crate) async fn drain_for(&self, least: Duration, timeout: Duration) -> Drained {
+        let started = Instant::now();
+        let drained = self.wait_for_callers(timeout).await;
+        if let Some(rest) =
+            least.min(timeout).checked_sub(started.elapsed()).filter(|it| !it.is_zero())
+        {
+            tracing::info!(?rest, "serving on, for callers that cannot acknowledge a drain");
+            tokio::time::sleep(rest).await;
+        }
+        drained
+    }
+
+    async fn wait_for_callers(&self, timeout: Duration) -> Drained {
         if self.task.is_none() {
             return Drained::default();
         }

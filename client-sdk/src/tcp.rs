@@ -84,7 +84,7 @@ impl TcpClient {
         let deadline = Deadline::start(own, &context, now)?;
         let caller = Caller::new(Deadline::is_cut_short(own, &context, now));
         Deadline::bound(deadline, pin!(balancer.settled())).await?;
-        let mut tried = Vec::new();
+        let (mut tried, dialer) = (Vec::new(), dialer.get());
         loop {
             let choice = balancer.choose_avoiding(key, &tried, Instant::now());
             let mut choice = choice.map_err(ErrorKind::NoInstance)?;

@@ -83,6 +83,7 @@ impl ClientPlan {
         let mut builder = builder
             .breaker(None)
             .bulkhead(None)
+            .without_metrics()
             .timeout(Duration::ZERO)
             .attempt_timeout(self.transport.response.unwrap_or_default());
         if let Some(limit) = self.transport.connect {

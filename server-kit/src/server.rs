@@ -372,7 +372,7 @@ impl Server {
         self.routes.add_http(self.endpoints.into_router());
         self.routes.add_grpc(AccessServer::new(WhoAmI(users)));
         self.routes.add_grpc(health.grpc(self.routes.grpc_names()));
-        add_reflection(&mut self.routes)?;
+        self.routes.add_reflection(&[muster_proto::FILE_DESCRIPTOR_SET])?;
         let advertised = self.url.address();
         let advertises_a_proxy = self.settings.advertise.is_some()
             && (advertised.port() != self.address.port() || !is_loopback(advertised.host()));
@@ -430,21 +430,4 @@ async fn guard_metrics(
 ) -> Result<Response, crate::Denied> {
     caller.require_all(Grant::Operate).or_else(|_| caller.require_all(Grant::Discover))?;
     Ok(next.run(request).await)
-}
-
-/// Serves both versions of gRPC reflection, since some tools know only one.
-fn add_reflection(routes: &mut Routes) -> anyhow::Result<()> {
-    let builder = || {
-        let builder = tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(muster_proto::FILE_DESCRIPTOR_SET)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
-        routes
-            .grpc_names()
-            .into_iter()
-            .fold(builder, |builder, name| builder.with_service_name(name))
-    };
-    let (current, older) = (builder().build_v1()?, builder().build_v1alpha()?);
-    routes.add_grpc(current);
-    routes.add_grpc(older);
-    Ok(())
 }

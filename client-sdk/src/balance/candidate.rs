@@ -12,7 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::{
-    BalancerState,
+    Balancer, BalancerState,
     health::{EjectionRule, Health},
 };
 use crate::discovery::{Instance, Member};
@@ -79,9 +79,14 @@ impl Candidate {
         self.0.member.instance()
     }
 
-    /// How many of this balancer's calls it is serving.
+    /// How many of this balancer's calls it is serving, less the `streaming` ones.
     pub fn in_flight(&self) -> u32 {
         self.health().in_flight
+    }
+
+    /// How many of this balancer's `streaming` calls it has open.
+    pub fn streams(&self) -> u32 {
+        self.health().streams
     }
 
     /// A moving average of how long it takes to start answering, once it has been called.
@@ -104,6 +109,41 @@ impl Candidate {
     pub(crate) fn attachment<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> &T {
         let attachment = self.0.record.attachment.get_or_init(|| Box::new(make()));
         attachment.downcast_ref().expect("a balancer's attachments are all of one type")
+    }
+
+    /// The [`attachment`](Self::attachment), if it has been made.
+    pub(crate) fn attached<T: Any>(&self) -> Option<&T> {
+        self.0.record.attachment.get()?.downcast_ref()
+    }
+
+    pub(crate) fn balancer(&self) -> Option<Balancer> {
+        Balancer::upgrade(&self.0.record.balancer)
+    }
+
+    /// Whether it has begun a good answer to any call since `time`.
+    pub(crate) fn has_answered_since(&self, time: Instant) -> bool {
+        self.health().last_answer > Some(time)
+    }
+
+    /// Ejects it until this is called again with `false`.
+    pub(crate) fn set_frozen(&self, is_frozen: bool) {
+        let mut health = self.health();
+        if health.frozen_since.is_some() == is_frozen {
+            return;
+        }
+        health.frozen_since = is_frozen.then(Instant::now);
+        drop(health);
+        if is_frozen { self.note_ejection(true) } else { self.invalidate_table() }
+    }
+
+    pub(super) fn note_ejection(&self, unreachable: bool) {
+        self.invalidate_table();
+        let balancer = self.0.record.balancer.upgrade();
+        if let Some(ejections) = balancer.as_ref().and_then(|it| it.ejections.get()) {
+            ejections.fetch_add(1, Ordering::Relaxed);
+        }
+        let instance = self.instance();
+        tracing::info!(instance = instance.id, address = %instance.address, unreachable, "ejected an instance");
     }
 
     pub(super) fn member(&self) -> &Member {

@@ -34,14 +34,22 @@ pub struct Choice {
     began: Instant,
     /// Whether the time to the answer says how fast the instance is.
     timed: bool,
+    is_stream: bool,
     outcome: Option<Outcome>,
 }
 
 impl Choice {
-    pub(super) fn claim(candidate: &Candidate, now: Instant) -> Option<Self> {
+    pub(super) fn claim(candidate: &Candidate, is_stream: bool, now: Instant) -> Option<Self> {
         let pick = Some(candidate.member().pick()?);
-        candidate.health().in_flight += 1;
-        Some(Self { candidate: candidate.clone(), pick, began: now, timed: true, outcome: None })
+        *candidate.health().load(is_stream) += 1;
+        Some(Self {
+            candidate: candidate.clone(),
+            pick,
+            began: now,
+            timed: !is_stream,
+            is_stream,
+            outcome: None,
+        })
     }
 
     /// The instance to call.
@@ -70,7 +78,7 @@ impl Choice {
         &self.candidate
     }
 
-    /// For a stream, which may rightly wait a long time for its first message.
+    /// For a call that may rightly wait a long time for its answer, such as an upload.
     pub(crate) fn untimed(&mut self) {
         self.timed = false;
     }
@@ -120,7 +128,7 @@ impl Choice {
     }
 
     fn record(&self, outcome: Outcome) {
-        let (candidate, instance) = (&self.candidate, self.instance());
+        let candidate = &self.candidate;
         if outcome == Outcome::Success {
             if candidate.health().succeeded(self.began) {
                 candidate.invalidate_table();
@@ -129,8 +137,7 @@ impl Choice {
         }
         let (unreachable, rule) = (outcome == Outcome::Unreachable, candidate.ejection_rule());
         if candidate.health().failed(unreachable, self.began, Instant::now(), rule) {
-            candidate.invalidate_table();
-            tracing::info!(instance = instance.id, address = %instance.address, unreachable, "ejected an instance");
+            candidate.note_ejection(unreachable);
         }
     }
 }
@@ -143,6 +150,6 @@ impl Drop for Choice {
         if let Some(outcome) = self.outcome {
             self.record(outcome);
         }
-        self.candidate.health().in_flight -= 1;
+        *self.candidate.health().load(self.is_stream) -= 1;
     }
 }

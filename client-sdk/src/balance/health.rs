@@ -23,11 +23,15 @@ pub(super) struct Health {
     pub(super) in_flight: u32,
     /// The calls that have ended, and those of them that failed.
     pub(super) total: Total,
+    /// Open streams, which are mostly idle, and so are load only for other streams.
+    pub(super) streams: u32,
+    /// Since when it has not even answered a new connection. It is ejected for as long as that lasts.
+    pub(super) frozen_since: Option<Instant>,
     latency: Option<Estimate>,
     failures_in_a_row: u32,
     /// The last ejection, which may be over.
     ejection: Option<Ejection>,
-    last_answer: Option<Instant>,
+    pub(super) last_answer: Option<Instant>,
     /// How many calls it has answered since one was last abandoned.
     answers_in_a_row: u32,
     silence: Option<Silence>,
@@ -77,6 +81,10 @@ impl From<&Policy> for EjectionRule {
 }
 
 impl Health {
+    pub(super) fn load(&mut self, of_streams: bool) -> &mut u32 {
+        if of_streams { &mut self.streams } else { &mut self.in_flight }
+    }
+
     pub(super) fn latency(&self) -> Option<Duration> {
         self.latency.map(|estimate| Duration::from_secs_f64(estimate.seconds))
     }
@@ -138,7 +146,9 @@ impl Health {
     }
 
     pub(super) fn ejection(&self, now: Instant) -> Option<Ejection> {
-        self.ejection.filter(|ejection| now < ejection.until)
+        let until = now + SHORTEST_SILENCE;
+        let frozen = |since| Ejection { since, until, unreachable: true, failures: 0, repeats: 0 };
+        self.frozen_since.map(frozen).or(self.ejection.filter(|ejection| now < ejection.until))
     }
 
     /// Notes the success of a call that began at `began`. Returns whether that ends an ejection early.

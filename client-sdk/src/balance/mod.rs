@@ -63,7 +63,10 @@ use self::{
     policy::Policy,
     table::{Inputs, Table},
 };
-use crate::{config::Live, discovery::Roster};
+use crate::{
+    config::Live,
+    discovery::{Instance, Roster},
+};
 
 /// Spreads calls over a service's instances, and learns from how they end. Clones share what it has learnt.
 #[derive(Clone, Debug)]
@@ -82,6 +85,7 @@ pub(crate) struct BalancerState {
     rebuilding: Mutex<()>,
     /// Keeps the reporter going while a client outlives its `Muster`.
     reporting: OnceLock<Arc<DropGuard>>,
+    ejections: OnceLock<Arc<AtomicU64>>,
 }
 
 impl Balancer {
@@ -101,6 +105,7 @@ impl Balancer {
             table: ArcSwap::default(),
             rebuilding: Mutex::new(()),
             reporting: OnceLock::new(),
+            ejections: OnceLock::new(),
         }))
     }
 
@@ -137,6 +142,11 @@ impl Balancer {
         Arc::downgrade(&self.0)
     }
 
+    pub(crate) fn counting_ejections_in(&self, count: Arc<AtomicU64>) -> Weak<BalancerState> {
+        self.0.ejections.get_or_init(|| count);
+        Arc::downgrade(&self.0)
+    }
+
     pub(crate) fn upgrade(shared: &Weak<BalancerState>) -> Option<Self> {
         shared.upgrade().map(Self)
     }
@@ -148,14 +158,27 @@ impl Balancer {
         tried: &[Candidate],
         now: Instant,
     ) -> Result<Choice, NoInstance> {
+        self.choose_for(false, key, tried, now)
+    }
+
+    /// Like [`choose_avoiding`](Self::choose_avoiding), for a stream or another call.
+    pub(crate) fn choose_for(
+        &self,
+        is_stream: bool,
+        key: Option<&[u8]>,
+        tried: &[Candidate],
+        now: Instant,
+    ) -> Result<Choice, NoInstance> {
         loop {
             let table = self.table(now);
-            let select = |tried| table.select(&rule::Query { key, tried, now, turn: &self.0.turn });
+            let select = |tried| {
+                table.select(&rule::Query { key, tried, is_stream, now, turn: &self.0.turn })
+            };
             let Some(candidate) = select(tried).or_else(|| select(&[])) else {
                 return Err(NoInstance::new(&self.0.service, table.problem(), &table.skipped()));
             };
             // A withdrawn instance means that the roster has moved on, so the next table lacks it.
-            if let Some(choice) = Choice::claim(candidate, now) {
+            if let Some(choice) = Choice::claim(candidate, is_stream, now) {
                 return Ok(choice);
             }
         }
@@ -179,6 +202,34 @@ impl Balancer {
     /// The first value that `find` gives for an instance, ejected or not.
     pub(crate) fn find_map<T>(&self, find: impl FnMut(&Candidate) -> Option<T>) -> Option<T> {
         self.table(Instant::now()).candidates().find_map(find)
+    }
+
+    /// The instances that may be called, and whether each is ejected.
+    pub(crate) fn callable(&self) -> Vec<(Arc<Instance>, bool)> {
+        let table = self.table(Instant::now());
+        let in_service = table.in_service().count();
+        table
+            .candidates()
+            .enumerate()
+            .map(|(at, it)| (it.instance().clone(), at >= in_service))
+            .collect()
+    }
+
+    /// Completes once `instance` has left the roster, or its lease has lapsed.
+    pub(crate) async fn unlisted(&self, instance: &Instance) {
+        loop {
+            let version = self.0.roster.version();
+            if !self.table(Instant::now()).lists(&instance.id) {
+                return;
+            }
+            self.0.roster.newer_than(version).await;
+        }
+    }
+
+    /// Forgets what was learnt about the instances, and lets go of their connections.
+    pub(crate) fn start_afresh(&self) {
+        let _rebuilding = self.0.rebuilding.lock();
+        self.0.table.store(Arc::default());
     }
 
     fn table(&self, now: Instant) -> Guard<Arc<Table>> {

@@ -72,6 +72,9 @@ impl Tunable for Policy {
         "hash-header",
         "replay-buffer",
         "max-response-size",
+        "hedge",
+        "identity",
+        "breaker-per-method",
     ];
 
     fn read(&mut self, section: &Section<'_, '_>) -> Result<(), BoxError> {

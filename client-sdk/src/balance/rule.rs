@@ -71,6 +71,7 @@ impl Rule {
 pub(super) struct Query<'a> {
     pub(super) key: Option<&'a [u8]>,
     pub(super) tried: &'a [Candidate],
+    pub(super) is_stream: bool,
     pub(super) now: Instant,
     pub(super) turn: &'a AtomicUsize,
 }
@@ -127,7 +128,7 @@ impl Tier {
 
     fn draw(&self, query: &Query<'_>, round: u64) -> usize {
         match (&self.rule, query.key) {
-            (Rule::BetterOfTwo, _) => self.better_of_two(query.now),
+            (Rule::BetterOfTwo, _) => self.better_of_two(query),
             (Rule::RoundRobin, _) => self.next_in_turn(query.turn),
             (Rule::ConsistentHash, Some(key)) => {
                 // Counted down, so that a key that equals an instance's id does not retrace that instance's points.
@@ -148,7 +149,7 @@ impl Tier {
         }
     }
 
-    fn better_of_two(&self, now: Instant) -> usize {
+    fn better_of_two(&self, &Query { is_stream, now, .. }: &Query<'_>) -> usize {
         let first = self.by_share.draw();
         // When every draw is the same, which is rare, the call doubles as a probe of an instance that would lose.
         let Some(second) = (0..DRAWS).map(|_| self.by_share.draw()).find(|&other| other != first)
@@ -157,8 +158,8 @@ impl Tier {
         };
         let [(first_load, first_latency), (second_load, second_latency)] =
             [first, second].map(|index| {
-                let health = self.candidates[index].health();
-                let load = 1.0 + f64::from(health.in_flight) / self.shares[index];
+                let mut health = self.candidates[index].health();
+                let load = 1.0 + f64::from(*health.load(is_stream)) / self.shares[index];
                 (load, health.faded_latency(now).map(|latency| latency + LATENCY_FLOOR))
             });
         // An instance that has not answered yet is taken to be as fast as the other.

@@ -47,6 +47,8 @@ pub(super) struct Table {
     /// These are chosen only when no other is left.
     ejected: Option<Tier>,
     left_out: Vec<Skipped>,
+    /// What the roster lists, in any status, ordered by id.
+    listed: Vec<Arc<Instance>>,
     avoids_slow: bool,
     problem: Option<Problem>,
     records: HashMap<Identity, Arc<Record>>,
@@ -65,6 +67,7 @@ impl Table {
             inputs: Some(inputs),
             avoids_slow: matches!(policy.rule, Rule::BetterOfTwo),
             problem: view.problem().cloned(),
+            listed: view.instances().to_vec(),
             ..Self::default()
         };
         for instance in view.instances().iter().filter(|instance| instance.status != Status::Up) {
@@ -190,6 +193,10 @@ impl Table {
 
     pub(super) fn candidates(&self) -> impl Iterator<Item = &Candidate> {
         self.in_service().chain(self.ejected.iter().flat_map(|tier| &tier.candidates))
+    }
+
+    pub(super) fn lists(&self, id: &str) -> bool {
+        self.listed.binary_search_by(|listed| listed.id.as_str().cmp(id)).is_ok()
     }
 
     pub(super) fn problem(&self) -> Option<&Problem> {

@@ -11,6 +11,7 @@ use super::{
     BreakerOpen, Counts, Latency, Mode, Outcome, State, Stats, Transition,
     circuit::{Circuit, Health},
     latency::Histogram,
+    methods::Methods,
     settings::Settings,
     window::Window,
 };
@@ -26,6 +27,7 @@ pub(super) struct Core {
     pub(super) bulkhead: Option<Bulkhead>,
     pub(super) settings: Live<Settings>,
     pub(super) transitions: broadcast::Sender<Transition>,
+    pub(super) methods: Methods,
     locked: Mutex<Locked>,
 }
 
@@ -40,6 +42,8 @@ struct Locked {
     total_latency: Option<Box<Histogram>>,
     recent: Window<(Counts, Health)>,
     recent_latency: Window<Histogram>,
+    /// Whether the window may hold a failed or slow call. Without one, there is no need to add it up.
+    has_poor_calls: bool,
 }
 
 /// A call that the breaker let through.
@@ -49,6 +53,8 @@ pub(super) struct Admitted {
     pub(super) is_trial: bool,
     began: Instant,
     pub(super) ended: Option<Instant>,
+    /// The time at which it is recorded, if the caller has read the clock already.
+    pub(super) recorded: Option<Instant>,
     /// It stays `None` if the call is cancelled.
     pub(super) outcome: Option<Outcome>,
 }
@@ -60,6 +66,7 @@ impl Core {
         is_metered: bool,
         bulkhead: Option<Bulkhead>,
         settings: Live<Settings>,
+        methods: Methods,
     ) -> Arc<Self> {
         let locked = Mutex::new(Locked {
             circuit: Circuit::new(Instant::now()),
@@ -70,6 +77,7 @@ impl Core {
             total_latency: None,
             recent: Window::new(10),
             recent_latency: Window::new(6),
+            has_poor_calls: false,
         });
         let (transitions, built) = (broadcast::Sender::new(32), Instant::now());
         let core = Arc::new(Self {
@@ -80,6 +88,7 @@ impl Core {
             bulkhead,
             settings,
             transitions,
+            methods,
             locked,
         });
         apply_live(&core.settings, &core, |core| core.update(|it| core.adopt_settings(it)));
@@ -90,6 +99,15 @@ impl Core {
         self.locked.lock().circuit.state()
     }
 
+    pub(super) fn mode(&self) -> Mode {
+        self.locked.lock().mode
+    }
+
+    pub(super) fn was_called(&self) -> bool {
+        let locked = self.locked.lock();
+        locked.in_flight > 0 || locked.total != Counts::default()
+    }
+
     pub(super) fn set_mode(&self, mode: Mode) {
         self.update(|locked| {
             locked.mode = mode;
@@ -97,8 +115,7 @@ impl Core {
         });
     }
 
-    pub(super) fn admit(&self) -> Result<Admitted, BreakerOpen> {
-        let now = Instant::now();
+    pub(super) fn admit(&self, now: Instant) -> Result<Admitted, BreakerOpen> {
         self.update(|locked| {
             let admitted = locked.circuit.admit(&locked.settings, now);
             let (state, generation) = (locked.circuit.state(), locked.circuit.generation());
@@ -109,12 +126,19 @@ impl Core {
             }
             locked.in_flight += 1;
             let is_trial = state == State::HalfOpen;
-            Ok(Admitted { generation, is_trial, began: now, ended: None, outcome: None })
+            Ok(Admitted {
+                generation,
+                is_trial,
+                began: now,
+                ended: None,
+                recorded: None,
+                outcome: None,
+            })
         })
     }
 
     pub(super) fn record(&self, call: &Admitted) {
-        let now = Instant::now();
+        let now = call.recorded.unwrap_or_else(Instant::now);
         self.update(|locked| locked.record(call, now));
     }
 
@@ -204,8 +228,12 @@ impl Locked {
         } else if counts_at_all && call.generation == self.circuit.generation() {
             let (_, step) = self.recent.current(now, settings.window);
             *step = step.plus(Health { calls: 1, failed: failed.into(), slow: slow.into() });
-            let steps = self.recent.recent(now, settings.window).map(|(_, health)| *health);
-            self.circuit.review(steps.fold(Health::default(), Health::plus), &settings, now);
+            if self.has_poor_calls || failed || slow {
+                let steps = self.recent.recent(now, settings.window).map(|(_, health)| *health);
+                let health = steps.fold(Health::default(), Health::plus);
+                self.has_poor_calls = health.failed + health.slow > 0;
+                self.circuit.review(health, &settings, now);
+            }
         }
     }
 }

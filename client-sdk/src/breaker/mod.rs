@@ -23,6 +23,7 @@ mod error;
 mod hystrix;
 mod latency;
 mod layer;
+mod methods;
 mod metrics;
 mod settings;
 mod stats;
@@ -103,6 +104,11 @@ impl Permit {
     pub fn finish(mut self, outcome: Outcome) {
         self.call.outcome = Some(outcome);
     }
+
+    pub(crate) fn finish_at(mut self, outcome: Outcome, now: Instant) {
+        self.call.recorded = Some(now);
+        self.finish(outcome);
+    }
 }
 
 impl Drop for Permit {
@@ -126,7 +132,11 @@ impl Breaker {
     ///
     /// The breaker's `timeout` and bulkhead apply to [`call`](Self::call), not here.
     pub fn try_acquire(&self) -> Result<Permit, BreakerOpen> {
-        Ok(Permit { call: self.0.admit()?, breaker: self.clone() })
+        self.clone().into_permit(Instant::now())
+    }
+
+    pub(crate) fn into_permit(self, now: Instant) -> Result<Permit, BreakerOpen> {
+        Ok(Permit { call: self.0.admit(now)?, breaker: self })
     }
 
     /// The present state. An open breaker becomes half-open when a call arrives after its wait.
@@ -135,9 +145,10 @@ impl Breaker {
     }
 
     /// Forces the breaker open or closed, whatever its settings say, until set to
-    /// [`Mode::Automatic`] again.
+    /// [`Mode::Automatic`] again. Its [`methods`](Self::methods) follow.
     pub fn set_mode(&self, mode: Mode) {
         self.0.set_mode(mode);
+        self.methods().iter().for_each(|method| method.set_mode(mode));
     }
 
     /// Notices of the changes of state from now on. A reader over 32 behind loses the oldest.

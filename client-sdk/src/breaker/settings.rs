@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tower::BoxError;
 
-use super::{Breaker, Mode, core::Core};
+use super::{Breaker, Mode, core::Core, methods::Methods};
 use crate::{
     boilerplate::setters,
     bulkhead::Bulkhead,
@@ -138,14 +138,22 @@ impl BreakerBuilder {
     }
 
     /// The defaults apply for as long as the configuration cannot be used.
-    pub(crate) fn build_following(self, config: &Config) -> Breaker {
+    pub(crate) fn build_following(mut self, config: &Config) -> Breaker {
+        self.draft.config = Some(config.clone());
         let settings = self.draft.follow_or_defaults(config);
         self.finish(settings)
     }
 
     fn finish(self, settings: Live<Settings>) -> Breaker {
-        let name = self.draft.name;
+        let name = self.draft.name.clone();
         let group = self.group.unwrap_or_else(|| name.clone());
-        Breaker(Core::new(name, group, self.is_metered, self.bulkhead, settings))
+        Breaker(Core::new(
+            name,
+            group,
+            self.is_metered,
+            self.bulkhead,
+            settings,
+            Methods::new(self.draft),
+        ))
     }
 }

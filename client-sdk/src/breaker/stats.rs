@@ -138,9 +138,9 @@ impl Breakers {
         self.in_use.cancel();
     }
 
-    /// The breakers, in order of name.
+    /// The breakers in order of name, each followed by those of its [methods](Breaker::methods).
     pub fn list(&self) -> Vec<Breaker> {
-        self.by_name.lock().values().cloned().collect()
+        self.by_name.lock().values().flat_map(Breaker::with_methods).collect()
     }
 
     pub(crate) fn get_or_insert(&self, name: Arc<str>, make: impl FnOnce() -> Breaker) -> Breaker {

@@ -17,7 +17,7 @@ mod pool;
 mod settings;
 
 use std::sync::{
-    Arc,
+    Arc, OnceLock,
     atomic::{AtomicU32, Ordering::Relaxed},
 };
 
@@ -46,17 +46,22 @@ struct Slots {
     /// Slots in use above a lowered limit. They are not reused.
     surplus: AtomicU32,
     queued: AtomicU32,
+    is_for_streams: bool,
+    /// The slots of a client's streams, which stay open for long and would crowd its other calls out.
+    streams: OnceLock<Bulkhead>,
 }
 
 /// The bulkhead had no room for the call, which was not made.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error(
-    "bulkhead `{name}` is full (limit {limit}){}",
+    "bulkhead `{name}` is full (limit {limit}{}){}",
+    if *.is_for_streams { " streams" } else { "" },
     if *.waited { " and no call ended in time" } else { "" }
 )]
 pub struct BulkheadFull {
     name: Arc<str>,
     limit: u32,
+    is_for_streams: bool,
     waited: bool,
 }
 
@@ -90,6 +95,15 @@ impl Bulkhead {
     }
 
     pub(crate) fn new(name: Arc<str>, settings: Live<Settings>) -> Self {
+        Self::with_slots(name, settings, false)
+    }
+
+    pub(crate) fn for_streams(&self) -> &Self {
+        let Slots { name, settings, streams, .. } = &*self.0;
+        streams.get_or_init(|| Self::with_slots(name.clone(), settings.clone(), true))
+    }
+
+    fn with_slots(name: Arc<str>, settings: Live<Settings>, is_for_streams: bool) -> Self {
         let slots = Arc::new(Slots {
             name,
             settings,
@@ -97,6 +111,8 @@ impl Bulkhead {
             limit: Mutex::new(0),
             surplus: AtomicU32::new(0),
             queued: AtomicU32::new(0),
+            is_for_streams,
+            streams: OnceLock::new(),
         });
         apply_live(&slots.settings, &slots, Slots::resize);
         Self(slots)
@@ -151,14 +167,20 @@ impl Bulkhead {
     }
 
     fn full(&self, waited: bool) -> BulkheadFull {
-        BulkheadFull { name: self.0.name.clone(), limit: self.max_concurrent(), waited }
+        BulkheadFull {
+            name: self.0.name.clone(),
+            limit: self.max_concurrent(),
+            is_for_streams: self.0.is_for_streams,
+            waited,
+        }
     }
 }
 
 impl Slots {
     fn resize(&self) {
         let mut limit = self.limit.lock();
-        let wanted = self.settings.get().max_concurrent;
+        let Settings { max_concurrent, max_streams, .. } = *self.settings.get();
+        let wanted = max_streams.filter(|_| self.is_for_streams).unwrap_or(max_concurrent);
         if wanted >= *limit {
             let more = wanted - *limit;
             let surplus =

@@ -14,6 +14,8 @@ use crate::{
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub(super) max_concurrent: u32,
+    /// `None` means as many as `max_concurrent`.
+    pub(super) max_streams: Option<u32>,
     pub(super) queue: u32,
     pub(super) max_wait: Duration,
 }
@@ -23,13 +25,16 @@ impl Tunable for Settings {
 
     fn read(&mut self, section: &Section<'_, '_>) -> Result<(), BoxError> {
         section.set("max-concurrent", &mut self.max_concurrent)?;
+        self.max_streams = section.get("max-streams")?.or(self.max_streams);
         section.set("queue", &mut self.queue)?;
         section.set("max-wait", &mut self.max_wait)
     }
 
     fn check(&self) -> Result<(), &'static str> {
         let limit = matches!(self.max_concurrent, 1..=100_000_000);
-        require(limit, "max-concurrent must be from 1 to 100,000,000")
+        require(limit, "max-concurrent must be from 1 to 100,000,000")?;
+        let streams = matches!(self.max_streams, None | Some(1..=100_000_000));
+        require(streams, "max-streams must be from 1 to 100,000,000")
     }
 }
 
@@ -43,8 +48,12 @@ pub struct BulkheadBuilder<T = Bulkhead> {
 
 impl<T> BulkheadBuilder<T> {
     pub(super) fn new(name: &str) -> Self {
-        let defaults =
-            Settings { max_concurrent: 1024, queue: 0, max_wait: Duration::from_secs(30) };
+        let defaults = Settings {
+            max_concurrent: 1024,
+            max_streams: None,
+            queue: 0,
+            max_wait: Duration::from_secs(30),
+        };
         Self { draft: Draft::new(name, defaults), builds: PhantomData }
     }
 
@@ -64,6 +73,11 @@ impl<T> BulkheadBuilder<T> {
 }
 
 impl BulkheadBuilder {
+    setters! {
+        /// The most `streaming` calls that a client has open, which are counted apart. Default: as many as other calls.
+        pub fn max_streams(streams: u32) { draft.defaults.max_streams = Some(streams) }
+    }
+
     /// Fails if a setting is out of range, in code or in the configuration.
     pub fn build(self) -> Result<Bulkhead, PolicyError> {
         Ok(Bulkhead::new(self.draft.name.clone(), self.draft.follow()?))

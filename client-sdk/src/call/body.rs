@@ -10,19 +10,26 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use muster_net::client::PooledConnection;
-use tokio::time::{Instant, Sleep};
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{
     Attempt, CallError, Caller, ErrorKind, History, Playback,
     blame::{Blame, STALL},
-    stack::Call,
+    liveness::{Waiter, give_up},
+    stack::{Call, Measurement},
     status::CallStatus,
 };
 use crate::{
-    balance::Choice, breaker, bulkhead, context::Deadline, discovery::Instance, telemetry::Span,
+    balance::{Balancer, Choice},
+    breaker, bulkhead,
+    context::Deadline,
+    discovery::Instance,
+    telemetry::Span,
 };
 
 type Polled<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
@@ -42,8 +49,9 @@ pub(super) struct Receiving {
     pub(super) status: CallStatus,
     pub(super) guards: Guards,
     pub(super) deadline: Option<Deadline>,
-    /// Made only if the body keeps its reader waiting.
-    timer: Option<Pin<Box<Sleep>>>,
+    /// Made only if the body keeps its reader waiting. The lock is never taken, and only makes the body `Sync`.
+    giving_up: Option<Mutex<BoxFuture<'static, ErrorKind>>>,
+    measurement: Option<Measurement>,
     instance: Arc<Instance>,
     history: History,
     caller: Caller,
@@ -60,17 +68,19 @@ pub(super) struct Guards {
     pub(super) bulkhead: Option<bulkhead::Permit>,
     pub(super) breaker: Option<breaker::Permit>,
     call_span: Option<Box<Span>>,
+    /// A stream may outlive its client, and must still learn that its instance has gone.
+    pub(super) balancer: Option<Balancer>,
 }
 
 impl Guards {
-    fn release(&mut self, blame: Blame, ending: &dyn fmt::Display) {
+    fn release(&mut self, blame: Blame, ending: &dyn fmt::Display, now: Instant) {
         self.connection = None;
         self.bulkhead = None;
         if let (Some(choice), Some(outcome)) = (self.choice.take(), blame.on_instance()) {
             choice.finish(outcome);
         }
         if let Some(permit) = self.breaker.take() {
-            permit.finish(blame.on_service());
+            permit.finish_at(blame.on_service(), now);
         }
         for mut span in [self.attempt_span.take(), self.call_span.take()].into_iter().flatten() {
             if blame != Blame::Success {
@@ -96,7 +106,8 @@ impl ResponseBody {
             status: if ended { status.at_end(None) } else { status },
             guards: Guards::default(),
             deadline: None,
-            timer: None,
+            giving_up: None,
+            measurement: None,
             instance,
             history,
             caller,
@@ -151,10 +162,18 @@ impl Receiving {
     }
 
     /// The response is leaving the stack, so it has all its guards.
-    pub(super) fn leave_stack(&mut self, span: Span, earlier: Vec<Attempt>) {
+    pub(super) fn leave_stack(
+        &mut self,
+        span: Span,
+        measurement: Measurement,
+        earlier: Vec<Attempt>,
+    ) {
         self.guards.call_span = span.is_recording().then(|| Box::new(span));
         self.history.attempts = earlier;
-        self.release_if_ended();
+        self.measurement = Some(measurement);
+        if self.ended {
+            self.finish(None, Instant::now());
+        }
     }
 
     /// Gives the response up for another attempt, or because it broke off before the caller saw it.
@@ -162,12 +181,18 @@ impl Receiving {
         if let Some(choice) = self.guards.choice.take() {
             call.note_failure(choice, blame, ending);
         }
-        self.guards.release(blame, ending);
+        self.guards.release(blame, ending, Instant::now());
     }
 
-    fn release_if_ended(&mut self) {
-        if self.ended {
-            self.guards.release(self.blame(), &self.status);
+    /// Ends the call, with its status unless there is an `error`.
+    fn finish(&mut self, error: Option<&ErrorKind>, now: Instant) {
+        self.giving_up = None;
+        match error {
+            Some(kind) => self.guards.release(self.caller.blame_error(kind), kind, now),
+            None => self.guards.release(self.blame(), &self.status, now),
+        }
+        if let Some(mut measurement) = self.measurement.take() {
+            measurement.finish(error.map_or_else(|| self.status.ending(), ErrorKind::ending), now);
         }
     }
 
@@ -188,11 +213,17 @@ impl Receiving {
         Poll::Ready(frame.map(Ok))
     }
 
-    fn poll_deadline(&mut self, cx: &mut Context<'_>) -> Polled<ErrorKind> {
-        let Some(deadline) = self.deadline else { return Poll::Pending };
-        let timer =
-            self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline.at)));
-        timer.as_mut().poll(cx).map(|()| Some(Err(deadline.into())))
+    fn poll_giving_up(&mut self, now: Instant, cx: &mut Context<'_>) -> Polled<ErrorKind> {
+        let (Some(choice), deadline) = (&self.guards.choice, self.deadline) else {
+            return Poll::Pending;
+        };
+        let giving_up = self.giving_up.get_or_insert_with(|| {
+            let candidate = choice.candidate().clone();
+            Mutex::new(Box::pin(
+                async move { give_up(&candidate, Waiter::Stream, deadline, now).await },
+            ))
+        });
+        giving_up.get_mut().as_mut().poll(cx).map(|kind| Some(Err(kind)))
     }
 }
 
@@ -202,23 +233,26 @@ impl Body for ResponseBody {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<CallError> {
         let body = &mut *self.0;
+        if body.ended {
+            return Poll::Ready(body.ahead.pop_front().map(Ok));
+        }
+        let now = Instant::now();
         if let Some(since) = body.unread_since.take() {
-            body.caller.slow |= since.elapsed() >= STALL;
+            body.caller.slow |= now - since >= STALL;
         }
-        if let Some(frame) = body.ahead.pop_front() {
-            body.unread_since = (!body.ended).then(Instant::now);
-            return Poll::Ready(Some(Ok(frame)));
-        }
-        let next = match body.poll_source(cx) {
-            Poll::Ready(next) => next,
-            Poll::Pending => ready!(body.poll_deadline(cx)),
+        let next = match body.ahead.pop_front() {
+            Some(frame) => Some(Ok(frame)),
+            None => match body.poll_source(cx) {
+                Poll::Ready(next) => next,
+                Poll::Pending => ready!(body.poll_giving_up(now, cx)),
+            },
         };
-        body.unread_since = (!body.ended).then(Instant::now);
-        if let Some(Err(kind)) = &next {
-            body.ended = true;
-            body.guards.release(body.caller.blame_error(kind), kind);
+        let error = next.as_ref().and_then(|next| next.as_ref().err());
+        body.ended |= error.is_some();
+        body.unread_since = Some(now);
+        if body.ended {
+            body.finish(error, now);
         }
-        body.release_if_ended();
         Poll::Ready(next.map(|next| next.map_err(|kind| body.error(kind))))
     }
 
@@ -238,8 +272,8 @@ impl Body for ResponseBody {
 impl Drop for Receiving {
     fn drop(&mut self) {
         // An HTTP status counts even if the body goes unread. A gRPC call that is dropped before its status does not.
-        if self.status != CallStatus::InTrailers {
-            self.guards.release(self.blame(), &self.status);
+        if self.status != CallStatus::InTrailers && self.guards.choice.is_some() {
+            self.finish(None, Instant::now());
         }
     }
 }

@@ -8,8 +8,8 @@ use muster_net::{ClientTls, Dialer};
 use muster_proto::ServiceName;
 
 use super::{
-    Client, ClientLayer, Policy, connection::Connections, layers::Layers, policy::Methods,
-    stack::Stack,
+    Client, ClientLayer, Hedge, Policy, Protocol, connection::Connections, descriptor::Descriptor,
+    identity::ServiceDialer, layers::Layers, policy::Methods, stack::Stack,
 };
 use crate::{
     balance::{Balancer, BalancerBuilder},
@@ -17,8 +17,10 @@ use crate::{
     bulkhead::Bulkhead,
     config::{Config, Live},
     discovery::Roster,
+    metrics::CallMetrics,
     policies::Draft,
     retry::{Backoff, Budget},
+    route::ByRoute,
 };
 
 /// Sets up a client of one service: a [`Channel`](crate::grpc::Channel), an [`HttpClient`](crate::http::HttpClient) or
@@ -35,6 +37,8 @@ pub struct ClientBuilder<C> {
     draft: Draft<Policy>,
     balancer: BalancerBuilder,
     dialer: Dialer,
+    identity: Vec<String>,
+    has_metrics: bool,
     /// For this and the next, `None` means the default, and `Some(None)` means to have none.
     breaker: Option<Option<Breaker>>,
     bulkhead: Option<Option<Bulkhead>>,
@@ -51,6 +55,7 @@ pub trait SendsRequests {}
 pub(crate) trait Application: fmt::Debug + Send + Sync {
     fn breaker(&self, name: &str) -> Breaker;
     fn bulkhead(&self, name: &str) -> Bulkhead;
+    fn metrics(&self) -> CallMetrics;
     fn report_on(&self, balancer: &Balancer);
 }
 
@@ -59,7 +64,7 @@ pub(crate) trait Application: fmt::Debug + Send + Sync {
 pub(crate) struct Parts {
     pub(crate) policy: Live<Policy>,
     pub(crate) balancer: Balancer,
-    pub(crate) dialer: Dialer,
+    pub(crate) dialer: ServiceDialer,
 }
 
 impl<C> ClientBuilder<C> {
@@ -68,6 +73,8 @@ impl<C> ClientBuilder<C> {
             draft: Draft::new(service, Policy::default()),
             balancer: Balancer::builder(service, roster),
             dialer: Dialer::default(),
+            identity: Vec::new(),
+            has_metrics: true,
             breaker: None,
             bulkhead: None,
             call_layers: Layers::default(),
@@ -111,6 +118,15 @@ impl<C> ClientBuilder<C> {
         self
     }
 
+    /// Calls only instances whose certificate has this DNS name or SPIFFE id, in which `{service}` stands for the
+    /// service's name. Instances without TLS are then not called. Each further use adds a name that will do as well.
+    ///
+    /// By default a certificate must name the host that its instance registered.
+    pub fn identity(mut self, name: impl Into<String>) -> Self {
+        self.identity.push(name.into());
+        self
+    }
+
     /// Opens connections through `dialer`, with its TLS settings, in place of the application's.
     pub fn dialer(self, dialer: Dialer) -> Self {
         Self { dialer, ..self }
@@ -134,12 +150,13 @@ impl<C> ClientBuilder<C> {
         if let (Some(application), Ok(balancer)) = (&self.application, &balancer) {
             application.report_on(balancer);
         }
-        match balancer {
-            Ok(balancer) => Parts {
-                policy: self.draft.follow_or_defaults(&config),
-                balancer,
-                dialer: self.dialer,
-            },
+        let parts = balancer.and_then(|balancer| {
+            self.draft.defaults.check_declared().map_err(|problem| self.draft.error(problem))?;
+            let dialer = ServiceDialer::new(self.dialer, self.identity, &balancer, &config)?;
+            Ok(Parts { policy: self.draft.follow_or_defaults(&config), balancer, dialer })
+        });
+        match parts {
+            Ok(parts) => parts,
             Err(error) => panic!("{error}"),
         }
     }
@@ -156,6 +173,12 @@ impl<C: SendsRequests> ClientBuilder<C> {
     /// that was never sent to another instance does not count, and is always done.
     pub fn attempts(self, attempts: u32) -> Self {
         self.set(|policy| policy.attempts = attempts)
+    }
+
+    /// Sends an idempotent call that is slow to a second instance too, and takes the first good answer. That uses one of
+    /// its attempts, and one retry from the budget. The default is [`Hedge::Off`].
+    pub fn hedge(self, hedge: Hedge) -> Self {
+        self.set(|policy| policy.hedge = hedge)
     }
 
     /// The waits between attempts. The default starts at 10 to 20 ms and doubles. A server's `Retry-After` or
@@ -190,7 +213,7 @@ impl<C: SendsRequests> ClientBuilder<C> {
     ///
     /// The key under `muster.client.default` can narrow this list, and only the one under the client's name can widen it.
     pub fn idempotent(self, methods: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.set(|policy| policy.declare_idempotent(Methods::new(methods)))
+        self.set(|policy| policy.idempotent = Some(Methods::new(methods)))
     }
 
     /// The methods whose calls may be long-lived, named as for [`idempotent`](Self::idempotent). The client's timeouts do not
@@ -222,10 +245,21 @@ impl<C: SendsRequests> ClientBuilder<C> {
         self.set(|policy| policy.keep_alive = interval)
     }
 
-    /// Uses this breaker, or none. The default is the application's breaker of the service's name.
+    /// Uses this breaker for every call, or none. The default is the application's breaker of the service's name.
     pub fn breaker(mut self, breaker: impl Into<Option<Breaker>>) -> Self {
         self.breaker = Some(breaker.into());
         self
+    }
+
+    /// Gives each gRPC method or HTTP route a breaker of its own, with the settings of the service's. That is the default
+    /// for a gRPC channel, unless it is given a [`breaker`](Self::breaker).
+    pub fn breaker_per_method(self, per_method: bool) -> Self {
+        self.set(|policy| policy.breaker_per_method = Some(per_method))
+    }
+
+    /// Leaves this client out of the application's [metrics](crate::metrics), for a program that counts its calls itself.
+    pub fn without_metrics(self) -> Self {
+        Self { has_metrics: false, ..self }
     }
 
     /// Uses this bulkhead, or none. The default is the application's bulkhead of the service's name.
@@ -253,7 +287,20 @@ impl<C: SendsRequests> ClientBuilder<C> {
     }
 
     #[track_caller]
-    pub(crate) fn into_client(mut self) -> Arc<Client> {
+    pub(crate) fn described_by(self, encoded: &[u8]) -> Self {
+        let Some(descriptor) = Descriptor::decode(encoded) else {
+            panic!(
+                "{}",
+                self.draft.error("the descriptor is not a FileDescriptorSet with a service in it")
+            );
+        };
+        self.set(|policy| policy.descriptor = Some(Arc::new(descriptor)))
+    }
+
+    #[track_caller]
+    pub(crate) fn into_client(mut self, protocol: Protocol) -> Arc<Client> {
+        let breaker_per_method = protocol == Protocol::Grpc && self.breaker.is_none();
+        let metrics = self.application.as_ref().filter(|_| self.has_metrics).map(|it| it.metrics());
         let (name, config) = (&self.draft.name, self.draft.config.clone().unwrap_or_default());
         let breaker = self.breaker.take().unwrap_or_else(|| match &self.application {
             Some(application) => Some(application.breaker(name)),
@@ -272,8 +319,20 @@ impl<C: SendsRequests> ClientBuilder<C> {
         let share = policy.with(|it| it.connections.of(&ServiceName::new(balancer.service())));
         let may_wait = bulkhead.is_some();
         let connections = Connections { dialer, balancer: balancer.clone(), share, may_wait };
-        let stack =
-            Arc::new(Stack { policy, balancer, breaker, bulkhead, attempt_layers, connections });
+        if policy.with(|it| it.breaker_per_method).unwrap_or(breaker_per_method) {
+            breaker.iter().for_each(Breaker::split);
+        }
+        let stack = Arc::new(Stack {
+            recorders: metrics.map(|metrics| metrics.add(&balancer)),
+            thresholds: ByRoute::default(),
+            policy,
+            balancer,
+            breaker,
+            breaker_per_method,
+            bulkhead,
+            attempt_layers,
+            connections,
+        });
         Arc::new(Client { layers: call_layers.for_calls(stack.clone()), stack })
     }
 }

@@ -7,14 +7,15 @@ use futures_util::TryFutureExt;
 use http::{Response, header::UPGRADE};
 use hyper::body::Incoming;
 use muster_net::{
-    Alpn, Dialer, Share, SharePermit,
+    Alpn, Share, SharePermit,
     client::{self, SendError, SendOptions, Timeouts},
 };
 use tokio::time::{Instant, sleep};
 
 use super::{
     Caller, ErrorKind, Head, History, Playback, Protocol, RequestBody, ResponseBody,
-    leave_time_for, plan::Plan, stack::Reply, status::CallStatus,
+    identity::ServiceDialer, leave_time_for, liveness::Liveness, plan::Plan, stack::Reply,
+    status::CallStatus,
 };
 use crate::{
     balance::{Balancer, Candidate, Choice},
@@ -29,7 +30,7 @@ const WAIT_STEP: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub(super) struct Connections {
-    pub(super) dialer: Dialer,
+    pub(super) dialer: ServiceDialer,
     pub(super) balancer: Balancer,
     /// The service's share of the process's HTTP/1.1 connections.
     pub(super) share: Share,
@@ -37,11 +38,19 @@ pub(super) struct Connections {
     pub(super) may_wait: bool,
 }
 
+/// What a client keeps for one instance. Its connections close when the instance leaves the balancer.
+pub(super) struct Endpoint {
+    /// `None` if the host cannot be written in a request.
+    pool: Option<Pool>,
+    pub(super) liveness: Liveness,
+}
+
 /// One attempt, as its connection sees it.
 pub(super) struct Exchange<'a> {
     pub(super) plan: &'a Plan,
     pub(super) caller: &'a Caller,
     pub(super) tried: &'a [Candidate],
+    pub(super) candidate: &'a Candidate,
     pub(super) choice: &'a mut Choice,
     pub(super) deadline: Option<Deadline>,
     pub(super) now: Instant,
@@ -61,8 +70,7 @@ impl Connections {
         body: &RequestBody,
     ) -> Reply {
         let (plan, repeatable, sent_before) = (exchange.plan, exchange.repeatable, exchange.sent);
-        let candidate = exchange.choice.candidate().clone();
-        let pool = pool_of(&candidate);
+        let pool = self.pool_of(exchange.candidate);
         let pool = pool.ok_or_else(|| ErrorKind::Unreachable("not a valid host name".into()))?;
         let alpn = match plan.protocol {
             Protocol::Http if head.headers.contains_key(UPGRADE) => Alpn::Http1,
@@ -144,7 +152,7 @@ impl Connections {
 
     /// Room for one more HTTP/1.1 connection. If the service has its share, an idle connection makes way.
     fn permit(&self) -> Result<Arc<SharePermit>, ErrorKind> {
-        let of_idle = || self.balancer.find_map(|candidate| pool_of(candidate)?.close_idle());
+        let of_idle = || self.balancer.find_map(|candidate| self.pool_of(candidate)?.close_idle());
         self.share.try_acquire().map(Arc::new).or_else(of_idle).ok_or(ErrorKind::TooManyConnections)
     }
 
@@ -162,18 +170,22 @@ impl Connections {
             idle: policy.idle_timeout,
             keep_alive: policy.keep_alive,
         };
-        let connect = pool.connect(&self.dialer, alpn, permit, timeouts);
+        let dialer = self.dialer.get();
+        let connect = pool.connect(&dialer, alpn, permit, timeouts);
         let connect = connect.map_err(|error| ErrorKind::of_dial(&error, policy.connect_timeout));
         let mut tried = exchange.tried.to_vec();
-        tried.push(exchange.choice.candidate().clone());
+        tried.push(exchange.candidate.clone());
         let another = self.balancer.has_other(&tried);
         let connection = leave_time_for(another, exchange.deadline, connect).await?;
         exchange.choice.connected();
         Ok(connection)
     }
-}
 
-/// An instance's connections close when it leaves the balancer.
-fn pool_of(candidate: &Candidate) -> Option<&Pool> {
-    candidate.attachment(|| Pool::new(&candidate.instance().address)).as_ref()
+    fn pool_of<'a>(&self, candidate: &'a Candidate) -> Option<&'a Pool> {
+        let endpoint = candidate.attachment(|| Endpoint {
+            pool: Pool::new(&candidate.instance().address),
+            liveness: Liveness::new(self.dialer.get()),
+        });
+        endpoint.pool.as_ref()
+    }
 }

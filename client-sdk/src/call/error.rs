@@ -14,6 +14,7 @@ use crate::{
     bulkhead::BulkheadFull,
     context::{Deadline, DeadlineExceeded, deadline::Timer},
     discovery::Instance,
+    metrics::Ending,
     rate_limit::RateLimited,
 };
 
@@ -145,8 +146,34 @@ impl ErrorKind {
             _ if cfg!(unix) && matches!(error.raw_os_error(), Some(23 | 24)) => {
                 Self::TooManyConnections
             }
+            kind if error.to_string().contains("certificate not valid for name") => {
+                let advice =
+                    "if it names the service and not the host, set the client's `identity`";
+                Self::Unreachable(
+                    Arc::new(std::io::Error::new(kind, format!("{error}; {advice}"))).into(),
+                )
+            }
             _ => Self::Unreachable(error.clone().into()),
         }
+    }
+
+    /// What metrics say of a call that this ended.
+    pub(super) fn ending(&self) -> Ending {
+        let reason = match self {
+            Self::BreakerOpen(_) => "breaker_open",
+            Self::BulkheadFull(_) => "bulkhead_full",
+            Self::TooManyConnections => "too_many_connections",
+            Self::NoInstance(_) => "no_instance",
+            Self::Unreachable(_) | Self::Timeout { timer: Timer::Connect, .. } => "unreachable",
+            Self::Timeout { .. } => "timeout",
+            Self::Declined(_) => "declined",
+            Self::Interrupted(_) => "interrupted",
+            Self::InvalidRequest(_) => "invalid_request",
+            Self::InvalidResponse(_) => "invalid_response",
+            Self::Layer(_) => "layer",
+            Self::Status { status, .. } => return Ending::Http(*status),
+        };
+        Ending::Error(reason, self.statuses().0)
     }
 
     pub(super) fn is_connect_failure(&self) -> bool {
@@ -281,6 +308,14 @@ impl From<CallError> for Status {
 #[cfg(feature = "server")]
 impl axum::response::IntoResponse for CallError {
     fn into_response(self) -> axum::response::Response {
+        self.to_response()
+    }
+}
+
+#[cfg(feature = "server")]
+impl CallError {
+    pub(crate) fn to_response(&self) -> axum::response::Response {
+        use axum::response::IntoResponse;
         tracing::warn!("{self}");
         (self.gateway_status(), format!("call to {} failed", self.service())).into_response()
     }

@@ -14,8 +14,12 @@ mod body;
 mod builder;
 mod client;
 mod connection;
+mod descriptor;
 mod error;
+mod hedge;
+mod identity;
 mod layers;
+mod liveness;
 mod options;
 mod plan;
 mod policy;
@@ -37,6 +41,7 @@ pub use self::{
     body::ResponseBody,
     builder::{ClientBuilder, SendsRequests},
     error::{Attempt, CallError, ErrorKind},
+    hedge::Hedge,
     layers::{ClientLayer, Next},
     options::CallOptions,
     replay::{Playback, Replay, RequestBody},

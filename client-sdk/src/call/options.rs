@@ -1,6 +1,6 @@
 //! The options of a single call, which override its client's settings.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use bytes::Bytes;
 
@@ -24,6 +24,7 @@ pub struct CallOptions {
     pub(crate) chose_grpc: bool,
     pub(crate) timeout: Option<Duration>,
     pub(super) hash_key: Option<Bytes>,
+    pub(crate) route: Option<Cow<'static, str>>,
 }
 
 impl CallOptions {
@@ -42,6 +43,9 @@ impl CallOptions {
 
         /// Replaces the client's timeout. An inherited deadline that comes sooner still applies.
         pub fn timeout(timeout: Duration) { timeout = Some(timeout) }
+
+        /// An HTTP request's path with no values in it, such as `/items/{id}`, which names it in metrics and breakers.
+        pub fn route(template: impl Into<Cow<'static, str>>) { route = Some(template.into()) }
 
         /// The key for [`Rule::ConsistentHash`](crate::balance::Rule::ConsistentHash) and for a canary split.
         pub fn hash_key(key: impl AsRef<[u8]>) {

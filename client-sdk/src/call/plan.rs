@@ -1,13 +1,13 @@
 //! A request's head, and what is settled about its call before the first attempt. The client's settings, the request's
 //! own options and the caller's context are combined once, here.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Extensions, HeaderMap, Method, Request, request, uri::PathAndQuery};
 
 use super::{CallOptions, Policy};
-use crate::context::Context;
+use crate::{context::Context, route::Route};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Protocol {
@@ -54,6 +54,7 @@ pub(super) struct Plan {
     pub(super) timeout: Option<Duration>,
     pub(super) hash_key: Option<Bytes>,
     pub(super) context: Context,
+    template: Option<Cow<'static, str>>,
 }
 
 impl Plan {
@@ -71,13 +72,25 @@ impl Plan {
         Self {
             idempotent: (options.idempotent)
                 .unwrap_or_else(|| method.is_safe() || policy.is_idempotent(name)),
-            streaming: options.streaming || policy.streaming.contain(name),
+            streaming: options.streaming || policy.is_streaming(name),
             reconnects: options.reconnects,
             timeout: options.timeout,
             hash_key: options.hash_key.or_else(header_key),
             context: Context::current(),
+            template: options.route,
             policy,
             protocol,
+        }
+    }
+
+    /// An HTTP path may hold ids and secrets, so only its template is used.
+    pub(super) fn route<'a>(&'a self, head: &'a Head) -> Route<'a> {
+        match self.protocol {
+            Protocol::Grpc => Route::grpc(head.path.path()),
+            Protocol::Http => {
+                let template = self.template.as_deref().and_then(|it| it.split('?').next());
+                Route::http(&head.method, template.unwrap_or_default())
+            }
         }
     }
 }

@@ -1,7 +1,10 @@
 //! A client's settings, which come from code and from the keys under `muster.client.NAME`. A call keeps those that it
 //! began with.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use http::{HeaderName, header::InvalidHeaderName};
 use muster_net::{Dialer, Shares, open_file_limit};
@@ -10,7 +13,7 @@ use serde::Deserialize;
 use tonic::Code;
 use tower::BoxError;
 
-use super::status::CallStatus;
+use super::{Hedge, descriptor::Descriptor, status::CallStatus};
 use crate::{
     policies::{Section, Tunable, require},
     retry::{Backoff, Budget},
@@ -34,9 +37,16 @@ pub(crate) struct Policy {
     pub(super) budget: Budget,
     pub(super) retry_statuses: Vec<u16>,
     pub(super) retry_codes: Vec<Code>,
-    idempotent: Methods,
-    /// What the code declared as idempotent. Only a key under the client's own name can add to it.
-    idempotent_at_most: Option<Methods>,
+    pub(super) hedge: Hedge,
+    /// `None` leaves it to the kind of client.
+    pub(super) breaker_per_method: Option<bool>,
+    pub(super) descriptor: Option<Arc<Descriptor>>,
+    /// What the code names as idempotent, beside what the descriptor does.
+    pub(super) idempotent: Option<Methods>,
+    /// From the key for all clients. Its author did not know which of this one's methods write, so it can only narrow.
+    idempotent_by_default: Option<Methods>,
+    /// From the key under the client's own name, which replaces all the above.
+    idempotent_by_name: Option<Methods>,
     pub(super) streaming: Methods,
     pub(super) hash_header: Option<HeaderName>,
     pub(super) replay_buffer: usize,
@@ -60,8 +70,12 @@ impl Default for Policy {
             budget: Budget::default(),
             retry_statuses: vec![502, 503, 504],
             retry_codes: vec![Code::Unavailable],
-            idempotent: Methods::default(),
-            idempotent_at_most: None,
+            hedge: Hedge::Off,
+            breaker_per_method: None,
+            descriptor: None,
+            idempotent: None,
+            idempotent_by_default: None,
+            idempotent_by_name: None,
             streaming: Methods::default(),
             hash_header: None,
             replay_buffer: 1 << 20,
@@ -73,13 +87,38 @@ impl Default for Policy {
 }
 
 impl Policy {
-    pub(super) fn declare_idempotent(&mut self, methods: Methods) {
-        (self.idempotent_at_most, self.idempotent) = (Some(methods.clone()), methods);
+    pub(super) fn is_idempotent(&self, method: &str) -> bool {
+        let named_in = |methods: &Option<Methods>| methods.as_ref().map(|it| it.contain(method));
+        named_in(&self.idempotent_by_name).unwrap_or_else(|| {
+            let described = self.descriptor.as_ref().map(|it| it.of(method).idempotent);
+            let declared = named_in(&self.idempotent).max(described);
+            match (declared, named_in(&self.idempotent_by_default)) {
+                (Some(declared), Some(by_default)) => declared && by_default,
+                (declared, by_default) => declared.or(by_default).unwrap_or(false),
+            }
+        })
     }
 
-    pub(super) fn is_idempotent(&self, method: &str) -> bool {
-        self.idempotent.contain(method)
-            && self.idempotent_at_most.as_ref().is_none_or(|most| most.contain(method))
+    pub(super) fn is_streaming(&self, method: &str) -> bool {
+        self.streaming.contain(method)
+            || self.descriptor.as_ref().is_some_and(|it| it.of(method).streaming)
+    }
+
+    /// Fails if the code names a method that the descriptor does not have.
+    pub(super) fn check_declared(&self) -> Result<(), String> {
+        self.check_names("streaming", &self.streaming)?;
+        self.idempotent.iter().try_for_each(|methods| self.check_names("idempotent", methods))
+    }
+
+    fn check_names(&self, setting: &str, methods: &Methods) -> Result<(), String> {
+        let Some(descriptor) = &self.descriptor else { return Ok(()) };
+        let is_unknown = |name: &&String| !descriptor.paths().any(|path| names(name, path));
+        let Some(unknown) = methods.0.iter().find(is_unknown) else { return Ok(()) };
+        let known: Vec<_> = descriptor.paths().map(|path| &path[1..]).take(20).collect();
+        Err(format!(
+            "{setting} names `{unknown}`, which is no method in the descriptor; it has {}",
+            known.join(", ")
+        ))
     }
 
     pub(super) fn retries(&self, status: CallStatus) -> bool {
@@ -106,10 +145,18 @@ impl Tunable for Policy {
         self.backoff.read(section)?;
         section.set("retry-statuses", &mut self.retry_statuses)?;
         if let Some(methods) = section.get("idempotent")? {
-            self.idempotent = Methods(methods);
-            // Whoever wrote a key for all clients did not know which of this one's methods write.
-            self.idempotent_at_most.take_if(|_| !section.is_default);
+            match section.is_default {
+                true => self.idempotent_by_default = Some(Methods(methods)),
+                false => self.idempotent_by_name = Some(Methods(methods)),
+            }
         }
+        // A key for all clients may name other services' methods.
+        for key in ["idempotent", "streaming"].into_iter().filter(|_| !section.is_default) {
+            let methods = Methods(section.get(key)?.unwrap_or_default());
+            self.check_names(key, &methods).map_err(|problem| section.locate(&problem))?;
+        }
+        self.hedge.read(section)?;
+        self.breaker_per_method = section.get("breaker-per-method")?.or(self.breaker_per_method);
         section.set("streaming", &mut self.streaming.0)?;
         section.set("http2", &mut self.http2)?;
         if let Some(budget) = Budget::read(Some(&self.budget), section)? {
@@ -162,12 +209,15 @@ impl Methods {
 
     /// `method` is a gRPC path or an HTTP method. Only the latter ignores case.
     pub(super) fn contain(&self, method: &str) -> bool {
-        self.0.iter().map(|name| name.trim_start_matches('/')).any(|name| {
-            name == "*"
-                || name.eq_ignore_ascii_case(method)
-                || method.strip_suffix(name).is_some_and(|rest| rest.ends_with('/'))
-        })
+        self.0.iter().any(|name| names(name, method))
     }
+}
+
+fn names(name: &str, method: &str) -> bool {
+    let name = name.trim_start_matches('/');
+    name == "*"
+        || name.eq_ignore_ascii_case(method)
+        || method.strip_suffix(name).is_some_and(|rest| rest.ends_with('/'))
 }
 
 /// `RESOURCE_EXHAUSTED`, `resource-exhausted` and the like. It is checked while it is bound, so that an error names

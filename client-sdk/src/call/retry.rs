@@ -1,23 +1,20 @@
 //! Decides which failed attempts a call may repeat. A request that was never sent moves on to another instance at no
 //! cost. One that may have been processed is repeated only if it is idempotent, and as the retry [`Schedule`] allows.
 
-use std::{task::Poll, time::Duration};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::{
-    ErrorKind, Timer, attempt,
+    ErrorKind, Hedge, Timer, attempt, hedge,
     stack::{Call, Reply},
 };
 use crate::{
     context::Deadline,
+    metrics::Resend,
     retry::{Hints, Limits, Pushback, Schedule},
 };
 
-/// A response that could be retried is buffered until it is complete, so that an instance that dies halfway through
-/// fails no call. These limits let a large or slow one through.
-const BUFFER_BYTES: usize = 256 << 10;
-const BUFFER_TIME: Duration = Duration::from_millis(250);
 /// How often a declined request goes to the same instance again, on a new connection, when there is no other.
 const RECONNECTS: u32 = 3;
 /// A call without a deadline waits no longer than this at a server's request.
@@ -50,18 +47,25 @@ pub(super) async fn send(
     let attempts = if plan.context.is_retrying() { 1 } else { plan.policy.attempts };
     let latest = plan.policy.retry_time_limit.and_then(|limit| now.checked_add(limit));
     let mut retries = Retries { attempts, deadline, latest, ..Retries::default() };
+    let mut may_hedge =
+        plan.policy.hedge != Hedge::Off && !plan.streaming && call.body.bytes().is_some();
     loop {
         let repeatable = plan.idempotent && retries.schedule.failures + 1 < attempts;
-        let mut reply = attempt::send(call, deadline, now, repeatable).await;
-        if repeatable && !plan.streaming {
-            buffer(&mut reply, call, deadline).await;
-        }
+        let reply = if repeatable && may_hedge {
+            let (reply, hedged) = Box::pin(hedge::send(call, deadline, now)).await;
+            // A call is hedged once, and that uses one of its attempts.
+            may_hedge = !hedged;
+            retries.schedule.failures += u32::from(hedged);
+            call.earlier_attempts += u32::from(hedged);
+            reply
+        } else {
+            let choice = attempt::choose(call, deadline, &mut now).await?;
+            attempt::send(call, choice, deadline, now, repeatable).await
+        };
         let Some(wait) = retries.next_attempt(&reply, call, repeatable) else { return reply };
-        if let Ok(response) = reply {
-            let body = response.into_body().0;
-            let (status, blame) = (body.status, body.blame());
-            body.discard(call, blame, &status);
-        }
+        call.discard(reply);
+        call.count(if call.sent { Resend::Retry } else { Resend::Failover });
+        call.earlier_attempts += 1;
         // An instance that failed this call once is more likely to succeed than one that is ejected.
         if call.sent && !call.stack.balancer.has_other_in_service(&call.tried) {
             call.tried.clear();
@@ -135,25 +139,4 @@ fn is_transient(kind: &ErrorKind) -> bool {
             | ErrorKind::Interrupted(_)
             | ErrorKind::Timeout { timer: Timer::Attempt | Timer::Connect, .. }
     )
-}
-
-/// Turns a response whose body soon breaks off into a failed attempt.
-async fn buffer(reply: &mut Reply, call: &mut Call<'_>, deadline: Option<Deadline>) {
-    let Ok(response) = reply else { return };
-    let mut rest = response.body_mut().0.read_ahead(BUFFER_BYTES);
-    let read = match futures_util::poll!(&mut rest) {
-        Poll::Ready(read) => read,
-        Poll::Pending => {
-            let until = Instant::now() + BUFFER_TIME;
-            let until = deadline.map_or(until, |deadline| deadline.at.min(until));
-            tokio::time::timeout_at(until, &mut rest).await.unwrap_or(Ok(()))
-        }
-    };
-    drop(rest);
-    if let Err(kind) = read {
-        let (ending, blame) = (kind.to_string(), call.caller.blame_error(&kind));
-        if let Ok(response) = std::mem::replace(reply, Err(kind)) {
-            response.into_body().0.discard(call, blame, &ending);
-        }
-    }
 }

@@ -4,14 +4,15 @@
 //! allocates nothing between them. Each step applies the same rule as the public layer of its name, and then leaves its
 //! permit with the response's body, because a call lasts until that ends.
 
-use std::fmt::Display;
+use std::{fmt::Display, sync::Arc};
 
 use http::Response;
 use tokio::time::Instant;
 
 use super::{
     CallError, CallOptions, Caller, ErrorKind, Head, History, Next, Policy, Protocol, RequestBody,
-    ResponseBody, Timer, blame::Blame, connection::Connections, plan::Plan, retry,
+    ResponseBody, Timer, blame::Blame, connection::Connections, hedge::Threshold, plan::Plan,
+    retry,
 };
 use crate::{
     balance::{Balancer, Candidate, Choice},
@@ -19,6 +20,8 @@ use crate::{
     bulkhead::Bulkhead,
     config::Live,
     context::Deadline,
+    metrics::{Ending, Recorder, Resend, ServiceMetrics},
+    route::ByRoute,
     telemetry::Span,
 };
 
@@ -30,7 +33,11 @@ pub(crate) struct Stack {
     pub(crate) policy: Live<Policy>,
     pub(crate) balancer: Balancer,
     pub(super) breaker: Option<Breaker>,
+    /// Whether each method has its own breaker, unless a setting says.
+    pub(super) breaker_per_method: bool,
     pub(super) bulkhead: Option<Bulkhead>,
+    pub(super) recorders: Option<Arc<ServiceMetrics>>,
+    pub(super) thresholds: ByRoute<Threshold>,
     pub(super) attempt_layers: Option<Next>,
     pub(super) connections: Connections,
 }
@@ -41,13 +48,38 @@ pub(super) struct Call<'a> {
     pub(super) plan: &'a Plan,
     pub(super) head: Head,
     pub(super) body: &'a RequestBody,
-    pub(super) span: Span,
+    pub(super) span: &'a Span,
+    recorder: Option<&'a Recorder>,
+    pub(super) earlier_attempts: u32,
     pub(super) caller: Caller,
     pub(super) history: History,
     /// The instances that the next attempt should avoid.
     pub(super) tried: Vec<Candidate>,
     /// Whether the instance may have received the latest attempt's request.
     pub(super) sent: bool,
+}
+
+/// One call's entry in the metrics. If it is dropped unfinished, the call was cancelled.
+#[derive(Debug)]
+pub(super) struct Measurement {
+    recorder: Option<Arc<Recorder>>,
+    began: Instant,
+}
+
+impl Measurement {
+    pub(super) fn finish(&mut self, ending: Ending, now: Instant) {
+        if let Some(recorder) = self.recorder.take() {
+            recorder.record(ending, now - self.began);
+        }
+    }
+}
+
+impl Drop for Measurement {
+    fn drop(&mut self) {
+        if self.recorder.is_some() {
+            self.finish(Ending::CANCELLED, Instant::now());
+        }
+    }
 }
 
 impl Stack {
@@ -61,10 +93,15 @@ impl Stack {
     ) -> Result<Response<ResponseBody>, CallError> {
         let chose_grpc = options.chose_grpc;
         let plan = Plan::new(self.policy.get(), protocol, &head, options);
+        let (mut span, began) = (self.start_span(&plan, &head), Instant::now());
+        let recorder = self.recorders.as_ref().map(|recorders| recorders.of(plan.route(&head)));
+        let mut measurement = Measurement { recorder, began };
         let mut call = Call {
             stack: self,
             plan: &plan,
-            span: self.start_span(&plan, &head),
+            span: &span,
+            recorder: measurement.recorder.as_deref(),
+            earlier_attempts: 0,
             head,
             body,
             caller: Caller { upload: body.timer(), chose_grpc, ..Caller::default() },
@@ -72,15 +109,18 @@ impl Stack {
             tried: Vec::new(),
             sent: false,
         };
-        match call.through_breaker().await {
+        let reply = call.through_breaker(began).await;
+        let Call { mut history, caller, .. } = call;
+        match reply {
             Ok(mut response) => {
-                response.body_mut().0.leave_stack(call.span, call.history.attempts);
+                response.body_mut().0.leave_stack(span, measurement, history.attempts);
                 Ok(response)
             }
             Err(kind) => {
-                call.span.fail(&kind);
-                call.history.callers_fault = call.caller.blame_error(&kind) == Blame::Caller;
-                Err(call.history.end_with(kind))
+                span.fail(&kind);
+                measurement.finish(kind.ending(), Instant::now());
+                history.callers_fault = caller.blame_error(&kind) == Blame::Caller;
+                Err(history.end_with(kind))
             }
         }
     }
@@ -106,10 +146,10 @@ impl Stack {
 
 impl Call<'_> {
     /// The breaker is above the retries, so that it counts calls and not attempts: one bad instance cannot open it.
-    async fn through_breaker(&mut self) -> Reply {
-        let permit = self.stack.breaker.as_ref().map(Breaker::try_acquire);
+    async fn through_breaker(&mut self, now: Instant) -> Reply {
+        let permit = self.breaker().map(|breaker| breaker.into_permit(now));
         let permit = permit.transpose().map_err(ErrorKind::BreakerOpen)?;
-        let mut reply = self.through_bulkhead().await;
+        let mut reply = self.through_bulkhead(now).await;
         let Some(mut permit) = permit else { return reply };
         let streaming = self.plan.streaming;
         match reply.as_mut().map(|response| &mut response.body_mut().0) {
@@ -128,21 +168,33 @@ impl Call<'_> {
         reply
     }
 
+    fn breaker(&self) -> Option<Breaker> {
+        let (Self { stack, plan, .. }, service) = (self, self.stack.breaker.as_ref()?);
+        let per_method = plan.policy.breaker_per_method.unwrap_or(stack.breaker_per_method);
+        let route = per_method.then(|| plan.route(&self.head)).filter(|it| !it.path.is_empty());
+        route.and_then(|route| service.of_method(route)).or_else(|| Some(service.clone()))
+    }
+
     /// The bulkhead is under the breaker, which takes a full one as a sign that the service is not keeping up.
-    async fn through_bulkhead(&mut self) -> Reply {
-        let slot = match &self.stack.bulkhead {
-            Some(bulkhead) => Some(bulkhead.acquire().await.map_err(ErrorKind::BulkheadFull)?),
-            None => None,
-        };
-        let mut response = self.within_deadline().await?;
+    async fn through_bulkhead(&mut self, mut now: Instant) -> Reply {
+        let mut slot = None;
+        if let Some(bulkhead) = &self.stack.bulkhead {
+            let bulkhead = if self.plan.streaming { bulkhead.for_streams() } else { bulkhead };
+            slot = bulkhead.try_acquire().ok();
+            if slot.is_none() {
+                slot = Some(Box::pin(bulkhead.acquire()).await.map_err(ErrorKind::BulkheadFull)?);
+                now = Instant::now();
+            }
+        }
+        let mut response = self.within_deadline(now).await?;
         response.body_mut().0.guards.bulkhead = slot;
         Ok(response)
     }
 
     /// One deadline covers all attempts, the pauses between them and the response's body. Each wait below keeps to it
     /// by itself, so that the error can say what the call was waiting for.
-    async fn within_deadline(&mut self) -> Reply {
-        let (plan, now) = (self.plan, Instant::now());
+    async fn within_deadline(&mut self, now: Instant) -> Reply {
+        let plan = self.plan;
         let own = match plan.timeout {
             Some(timeout) => Deadline::after(timeout, Timer::Request, now),
             None if plan.streaming => None,
@@ -153,8 +205,36 @@ impl Call<'_> {
             Deadline::is_cut_short(Deadline::sooner(own, attempt), &plan.context, now);
         let deadline = Deadline::start(own, &plan.context, now)?;
         let mut response = retry::send(self, deadline, now).await?;
-        response.body_mut().0.deadline = deadline;
+        let body = &mut response.body_mut().0;
+        body.deadline = deadline;
+        body.guards.balancer = plan.streaming.then(|| self.stack.balancer.clone());
         Ok(response)
+    }
+
+    /// The same call, for an attempt that runs beside one at `busy`.
+    pub(super) fn beside(&self, busy: &Candidate) -> Self {
+        Self {
+            head: self.head.clone(),
+            earlier_attempts: self.earlier_attempts + 1,
+            caller: self.caller.clone(),
+            history: History::new(self.stack.balancer.service()),
+            tried: self.tried.iter().chain([busy]).cloned().collect(),
+            sent: false,
+            ..*self
+        }
+    }
+
+    pub(super) fn count(&self, resend: Resend) {
+        self.recorder.inspect(|recorder| recorder.count(resend));
+    }
+
+    /// Gives up an attempt's reply for another's.
+    pub(super) fn discard(&mut self, reply: Reply) {
+        if let Ok(response) = reply {
+            let body = response.into_body().0;
+            let (status, blame) = (body.status, body.blame());
+            body.discard(self, blame, &status);
+        }
     }
 
     /// Records a failed attempt, for the error, the next attempt and the balancer.

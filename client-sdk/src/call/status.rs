@@ -6,7 +6,10 @@ use http::{HeaderMap, Response, StatusCode};
 use tonic::Code;
 
 use super::Protocol;
-use crate::status::{code_in, is_server_fault};
+use crate::{
+    metrics::Ending,
+    status::{code_in, is_server_fault},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum CallStatus {
@@ -30,6 +33,15 @@ impl CallStatus {
         match self {
             Self::InTrailers => Self::Grpc(trailers.and_then(code_in).unwrap_or(Code::Internal)),
             known => known,
+        }
+    }
+
+    /// What metrics say of a call that ends now.
+    pub(super) fn ending(self) -> Ending {
+        match self {
+            Self::Http(status) => Ending::Http(status),
+            Self::Grpc(code) => Ending::Grpc(code),
+            Self::InTrailers => Ending::CANCELLED,
         }
     }
 

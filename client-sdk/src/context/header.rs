@@ -1,8 +1,8 @@
 //! The deadline on the wire: gRPC's `grpc-timeout`, which the SDK uses for plain HTTP too.
 
-use std::time::Duration;
+use std::{cell::RefCell, time::Duration};
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 const HEADER: HeaderName = HeaderName::from_static("grpc-timeout");
 const MAX_DIGITS: usize = 8;
@@ -32,9 +32,21 @@ pub fn read_timeout(headers: &HeaderMap) -> Option<Duration> {
 /// The time is rounded up to whole milliseconds, so that the callee never gives up before the
 /// caller, and so that calls repeat one value, which HTTP/2 sends as a single byte.
 pub fn write_timeout(headers: &mut HeaderMap, timeout: Duration) {
+    thread_local! {
+        /// A client's calls mostly have the same timeout, and formatting it costs more than the rest of their headers.
+        static LAST: RefCell<(Duration, HeaderValue)> = const { RefCell::new((Duration::ZERO, HeaderValue::from_static("0m"))) };
+    }
+    LAST.with_borrow_mut(|last| {
+        if last.0 != timeout {
+            *last = (timeout, format_timeout(timeout));
+        }
+        headers.insert(HEADER, last.1.clone());
+    });
+}
+
+fn format_timeout(timeout: Duration) -> HeaderValue {
     let millis = timeout.as_nanos().div_ceil(1_000_000);
     let (amount, unit) =
         if millis <= LARGEST { (millis, 'm') } else { (millis.div_ceil(1000).min(LARGEST), 'S') };
-    let value = format!("{amount}{unit}").try_into();
-    headers.insert(HEADER, value.expect("digits and a letter are a valid value"));
+    format!("{amount}{unit}").try_into().expect("digits and a letter are a valid value")
 }

@@ -40,6 +40,23 @@ impl InboundLayer {
     pub fn is_traced(headers: &HeaderMap) -> bool {
         has_trace(headers)
     }
+
+    /// Has `handle` answer `request`, in a context that adds the request's own to `base`.
+    pub(crate) fn enter<B, F: Future>(
+        self,
+        base: Context,
+        request: Request<B>,
+        handle: impl FnOnce(Request<B>) -> F,
+    ) -> InboundFuture<F> {
+        let span = Span::server(request.method(), request.uri(), request.headers(), self.0);
+        let mut context = span.enter(base);
+        if let Some(timeout) = read_timeout(request.headers()) {
+            context = context.with_callers_timeout(timeout);
+        }
+        let response = context.clone().in_scope(|| handle(request));
+        let span = span.is_recording().then(|| Box::new(span));
+        InboundFuture { response: context.scope(response), span }
+    }
 }
 
 impl<S> Layer<S> for InboundLayer {
@@ -67,15 +84,8 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let span = Span::server(request.method(), request.uri(), request.headers(), self.1);
         // Nothing is inherited from the task, which may serve other requests.
-        let mut context = span.enter(Context::default());
-        if let Some(timeout) = read_timeout(request.headers()) {
-            context = context.with_callers_timeout(timeout);
-        }
-        let response = context.clone().in_scope(|| self.0.call(request));
-        let span = span.is_recording().then(|| Box::new(span));
-        InboundFuture { response: context.scope(response), span }
+        InboundLayer(self.1).enter(Context::default(), request, |request| self.0.call(request))
     }
 }
 

@@ -12,6 +12,8 @@
 //!
 //! [`http_client`](crate::http_client) writes such calls from a trait.
 
+#[cfg(feature = "reqwest")]
+mod middleware;
 mod request;
 mod response;
 
@@ -38,7 +40,7 @@ use crate::{
 /// It speaks HTTP/1.1, or HTTP/2 where TLS agrees on it. It follows no redirects and asks for no compression.
 ///
 /// It is also a [`tower::Service`] that [forwards](Self::forward) requests, with the [`CallOptions`] in their
-/// extensions.
+/// extensions. With the cargo feature `reqwest`, it is a middleware for `reqwest-middleware`.
 #[derive(Clone, Debug)]
 pub struct HttpClient(Arc<Client>);
 
@@ -118,7 +120,7 @@ impl ClientBuilder<HttpClient> {
     /// If a setting given in code is out of its range, such as 0 attempts.
     #[track_caller]
     pub fn client(self) -> HttpClient {
-        HttpClient(self.into_client())
+        HttpClient(self.into_client(Protocol::Http))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Builds an HTTP request. Values are encoded so that they cannot change the path's meaning, and the first error is
 //! returned when the request is sent.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
@@ -52,9 +52,17 @@ impl RequestBuilder {
                 return Err(format!("{placeholder} cannot be {value:?}").into());
             }
             let encoded = utf8_percent_encode(&value, RESERVED).to_string();
-            request.path = request.path.replace(&placeholder, &encoded);
+            let filled = request.path.replace(&placeholder, &encoded);
+            let template = std::mem::replace(&mut request.path, filled);
+            request.options.route.get_or_insert(template.into());
             Ok(())
         })
+    }
+
+    /// Names the request in metrics and breakers, by a path with no values in it. A request with a
+    /// [`param`](Self::param) is named by its path already. Any other is not, since its path may hold ids or secrets.
+    pub fn route(self, template: impl Into<Cow<'static, str>>) -> Self {
+        Self { options: self.options.route(template), ..self }
     }
 
     /// Adds to the query the fields of a struct or map, or a slice of pairs. A field that is `None` is left out.

@@ -245,6 +245,7 @@ impl MusterBuilder {
             registry_address,
             description,
             policies,
+            call_metrics: Default::default(),
             reporter,
         })))
     }

@@ -9,6 +9,7 @@ use crate::{
     call::{Application, ClientBuilder},
     grpc::Channel,
     http::HttpClient,
+    metrics::CallMetrics,
     tcp::TcpClient,
 };
 
@@ -44,6 +45,10 @@ impl Application for Muster {
 
     fn bulkhead(&self, name: &str) -> Bulkhead {
         Muster::bulkhead(self, name)
+    }
+
+    fn metrics(&self) -> CallMetrics {
+        self.call_metrics()
     }
 
     fn report_on(&self, balancer: &Balancer) {

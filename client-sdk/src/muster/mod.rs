@@ -23,6 +23,7 @@ use crate::{
     config::Config,
     discovery::{Discovery, Roster},
     events::Events,
+    metrics::CallMetrics,
     reporter::Reporter,
 };
 
@@ -44,6 +45,7 @@ struct Parts {
     events: Events,
     description: Description,
     policies: Policies,
+    call_metrics: CallMetrics,
     reporter: Reporter,
 }
 
@@ -67,6 +69,11 @@ impl Muster {
     /// Publishes and subscribes to events.
     pub fn events(&self) -> Events {
         self.0.events.clone()
+    }
+
+    /// The metrics of this application's clients. `server` serves them, so this is for a server of your own.
+    pub fn call_metrics(&self) -> CallMetrics {
+        self.0.call_metrics.clone()
     }
 
     /// The live list of a service's instances. Service names ignore case.

@@ -78,11 +78,13 @@ pub(crate) struct Draft<S> {
     pub(crate) name: Arc<str>,
     pub(crate) defaults: S,
     pub(crate) config: Option<Config>,
+    /// Further sections under the name's own, which override it in turn: `methods.Get`.
+    pub(crate) subsections: Vec<String>,
 }
 
 impl<S: Tunable> Draft<S> {
     pub(crate) fn new(name: &str, defaults: S) -> Self {
-        Self { name: name.into(), defaults, config: None }
+        Self { name: name.into(), defaults, config: None, subsections: Vec::new() }
     }
 
     /// Fails if the defaults, or today's configuration on top of them, cannot be used.
@@ -96,7 +98,11 @@ impl<S: Tunable> Draft<S> {
 
     /// Starts from the defaults if today's configuration cannot be used. The defaults must be valid.
     pub(crate) fn follow_or_defaults(&self, config: &Config) -> Live<S> {
-        config.derive_or(self.defaults.clone(), self.overlay())
+        self.follow_or(self.defaults.clone(), config)
+    }
+
+    pub(crate) fn follow_or(&self, fallback: S, config: &Config) -> Live<S> {
+        config.derive_or(fallback, self.overlay())
     }
 
     pub(crate) fn check(&self) -> Result<(), PolicyError> {
@@ -109,6 +115,7 @@ impl<S: Tunable> Draft<S> {
 
     fn overlay(&self) -> impl Fn(&Reader<'_>) -> Result<S, BoxError> + Send + Sync + use<S> {
         let (name, defaults) = (self.name.clone(), self.defaults.clone());
+        let subsections = self.subsections.clone();
         move |reader| {
             let mut settings = defaults.clone();
             let section = |name: &str| Section {
@@ -127,6 +134,11 @@ impl<S: Tunable> Draft<S> {
             // Spring's users put a key that holds dots in brackets, which makes it another key.
             if name.contains('.') {
                 read(&section(&format!("[{name}]")))?;
+            }
+            for subsection in &subsections {
+                let narrow = section(&format!("{name}.{subsection}"));
+                read(&narrow)?;
+                warn_of_unknown_keys::<S>(reader, &narrow.prefix);
             }
             if S::WARNS_OF_UNKNOWN_KEYS {
                 warn_of_unknown_keys::<S>(reader, &section("default").prefix);

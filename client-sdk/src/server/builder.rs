@@ -13,15 +13,21 @@ use tower::{Layer, Service, ServiceExt, service_fn};
 use super::{
     AllRoutes, ForcedStop, GrpcService, Health, RequestMetrics, Routes,
     checks::Checks,
+    draining::Draining,
     endpoints::{self, Audience},
     handler::Handler,
+    measure::{Measures, telling_templates},
+    settings::Settings,
 };
 use crate::{
     Muster, PolicyError,
     boilerplate::{partial_debug, setters},
     bulkhead::Bulkhead,
+    context::Context,
     discovery::Status,
-    registration::{DEFAULT_DRAIN_TIMEOUT, Drained, RegisterError},
+    metrics::ServedMetrics,
+    policies::Draft,
+    registration::{DEFAULT_DRAIN_TIMEOUT, Drained, RegisterError, default_min_drain},
     task::{self, Panicked},
 };
 
@@ -32,7 +38,7 @@ pub enum ServeError {
     /// The socket is not usable.
     #[error("cannot read the listener's address: {0}")]
     Socket(io::Error),
-    /// The limit on requests is not usable.
+    /// A setting is not usable, such as the limit on requests or the callers to admit.
     #[error(transparent)]
     Limit(#[from] PolicyError),
     /// The registry refused the instance.
@@ -48,14 +54,18 @@ pub enum ServeError {
 pub struct Server {
     muster: Muster,
     port: Port,
+    management: Option<TcpListener>,
     tls: Option<ServerTls>,
+    settings: Settings,
     routes: Routes,
+    #[cfg(feature = "reflection")]
+    descriptors: Vec<&'static [u8]>,
     layers: Vec<Box<dyn FnOnce(AllRoutes) -> AllRoutes + Send + Sync>>,
     checks: Checks,
     metrics: Registry,
     audience: Audience,
     max_concurrent: u32,
-    drain_timeout: Duration,
+    drain_timeout: Option<Duration>,
     finish_timeout: Duration,
 }
 
@@ -78,17 +88,23 @@ impl Muster {
 
 impl Server {
     pub(crate) fn new(muster: Muster, port: Port) -> Self {
+        let is_in_memory = !matches!(port, Port::Tcp(_));
+        let min_drain = if is_in_memory { Duration::ZERO } else { default_min_drain() };
         Self {
             muster,
             port,
+            management: None,
             tls: None,
+            settings: Settings { admit: None, min_drain, has_mutual_tls: false, is_in_memory },
+            #[cfg(feature = "reflection")]
+            descriptors: Vec::new(),
             routes: Routes::default(),
             layers: Vec::new(),
             checks: Checks::new(),
             metrics: Registry::default(),
             audience: Audience::Insiders,
             max_concurrent: 4096,
-            drain_timeout: DEFAULT_DRAIN_TIMEOUT,
+            drain_timeout: None,
             finish_timeout: Duration::from_secs(30),
         }
     }
@@ -96,6 +112,14 @@ impl Server {
     /// Adds a gRPC service.
     pub fn grpc(mut self, service: impl GrpcService) -> Self {
         self.routes.add_grpc(service);
+        self
+    }
+
+    /// Serves gRPC reflection from an encoded `FileDescriptorSet`, so that tools such as `grpcurl` need no `.proto` files.
+    /// Each further use adds a set. It passes through the same checks and layers as the application's services.
+    #[cfg(feature = "reflection")]
+    pub fn reflection(mut self, file_descriptor_set: &'static [u8]) -> Self {
+        self.descriptors.push(file_descriptor_set);
         self
     }
 
@@ -125,7 +149,16 @@ impl Server {
 
     /// Accepts only TLS, and registers the port as secure.
     pub fn tls(mut self, tls: ServerTls) -> Self {
+        self.settings.has_mutual_tls = tls.is_mutual();
         self.tls = Some(tls);
+        self
+    }
+
+    /// Serves only callers whose certificate has one of these DNS names or SPIFFE ids, as
+    /// [`PeerIdentity::is`](muster_net::PeerIdentity::is) matches them. Others get 403 or `PERMISSION_DENIED`. It needs
+    /// mutual TLS, and `muster.server.NAME.admit` overrides it live.
+    pub fn admit(mut self, callers: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.admit = Some(callers.into_iter().map(Into::into).collect());
         self
     }
 
@@ -151,6 +184,10 @@ impl Server {
         /// Serves the application's own metrics together with the SDK's.
         pub fn metrics(metrics: Registry) { metrics = metrics }
 
+        /// Moves metrics and the other endpoints to this port, and answers health there too. It has no TLS, so that probes
+        /// need no certificate, and stays open until the server has stopped.
+        pub fn management(listener: TcpListener) { management = Some(listener) }
+
         /// Serves only health beside the application's routes.
         pub fn without_endpoints() { audience = Audience::Nobody }
 
@@ -162,8 +199,12 @@ impl Server {
         /// `muster.bulkhead.server.*` overrides it live.
         pub fn max_concurrent(limit: u32) { max_concurrent = limit }
 
+        /// The least that a drain takes, for a balancer in front that cannot acknowledge it. The default is 5 seconds in a
+        /// Kubernetes pod and none elsewhere, and `muster.server.NAME.min-drain` overrides it.
+        pub fn min_drain(time: Duration) { settings.min_drain = time }
+
         /// How long a shutdown waits for callers to let go. The default, 70 seconds, outlasts a Spring caller's caches.
-        pub fn drain_timeout(timeout: Duration) { drain_timeout = timeout }
+        pub fn drain_timeout(timeout: Duration) { drain_timeout = Some(timeout) }
 
         /// How long it then waits for requests and streams under way. The default, 30 seconds, is a call's default
         /// deadline.
@@ -180,7 +221,13 @@ impl Server {
         stop: impl Future<Output: Into<ForcedStop>>,
     ) -> Result<Drained, ServeError> {
         let (health, closing) = (Health::default(), CancellationToken::new());
-        let handler = Arc::new(self.handler(&health, &closing)?);
+        let draining = CancellationToken::new();
+        let handler = Arc::new(self.handler(&health, &draining, &closing)?);
+        let settings = handler.settings.clone();
+        let management_port = self.management.as_ref().map(TcpListener::local_addr);
+        let management_port = management_port.transpose().map_err(ServeError::Socket)?;
+        // Muster's servers would speak TLS to this port if the instance has TLS.
+        let management_port = management_port.filter(|_| self.tls.is_none());
         let (listener, address) = match self.port {
             Port::Tcp(socket) => {
                 let bound = socket.local_addr().map_err(ServeError::Socket)?;
@@ -191,14 +238,23 @@ impl Server {
             Port::Memory(listener, address) => (listener, address),
         };
         self.checks.run_once(&health).await;
+        let _managing = self.management.map(|socket| {
+            let handler = handler.clone();
+            let manage = move |request, peer| handler.clone().manage(request, peer);
+            let serving = Listener::tcp(socket, None).serve(manage, std::future::pending());
+            AbortOnDropHandle::new(task::spawn("serves the management port", serving))
+        });
         let answer = move |request, peer| handler.clone().answer(request, peer);
         let serving = AbortOnDropHandle::new(task::spawn(
             "accepts connections",
-            listener.serve(answer, closing.clone().cancelled_owned()),
+            listener.with_connect_info().serve(answer, closing.clone().cancelled_owned()),
         ));
         tracing::info!(service = self.muster.name(), %address, "serving");
         let first_status = if health.is_ready() { Status::Up } else { Status::Down };
         let lease = self.muster.register_if_supported(address, first_status).await?;
+        if let Some(bound) = management_port {
+            lease.set_metadata("management.port", bound.port().to_string());
+        }
 
         let (forced, outcome): (ForcedStop, _) = tokio::select! {
             forced = stop => (forced.into(), Ok(())),
@@ -207,9 +263,11 @@ impl Server {
             never = lease.follow(&health) => match never {},
         };
         health.stop();
+        draining.cancel();
         let mut drained = Drained { laggards: vec!["unknown: the drain was cut short".to_owned()] };
         let orderly = async {
-            drained = lease.drain(self.drain_timeout).await;
+            let timeout = self.drain_timeout.unwrap_or(DEFAULT_DRAIN_TIMEOUT);
+            drained = lease.drain_for(settings.get().min_drain, timeout).await;
             closing.cancel();
             if tokio::time::timeout(self.finish_timeout, serving).await.is_err() {
                 tracing::warn!(waited = ?self.finish_timeout, "closing connections whose requests have not finished");
@@ -228,11 +286,25 @@ impl Server {
     fn handler(
         &mut self,
         health: &Health,
+        draining: &CancellationToken,
         closing: &CancellationToken,
     ) -> Result<Handler, PolicyError> {
-        let (application, mut registry) =
-            (std::mem::take(&mut self.routes), std::mem::take(&mut self.metrics));
+        let mut settings = Draft::new(self.muster.name(), self.settings.clone());
+        settings.config = Some(self.muster.config().clone());
+        #[cfg(feature = "reflection")]
+        if !self.descriptors.is_empty() {
+            let unusable = |error| {
+                settings.error(format!("the descriptor for reflection is not usable: {error}"))
+            };
+            self.routes.add_reflection(&self.descriptors).map_err(unusable)?;
+        }
+        let application = std::mem::take(&mut self.routes).map_http(telling_templates);
+        let mut registry = std::mem::take(&mut self.metrics);
         let metrics = RequestMetrics::register(&mut registry);
+        let served = Arc::new(ServedMetrics::new(self.tls.is_some()));
+        registry.register_collector(Box::new(served.clone()));
+        let measures =
+            Arc::new(Measures { metrics: served, grpc_services: application.grpc_names() });
         let mut own = Routes::default();
         own.add_grpc(health.grpc(application.grpc_names()));
         own.add_http(endpoints::health_routes(health));
@@ -247,9 +319,13 @@ impl Server {
             application: self.layers.drain(..).fold(routes, |inner, layer| layer(inner)),
             own: own.finish(),
             audience: self.audience,
+            has_management_port: self.management.is_some(),
+            settings: settings.follow()?,
             limit,
+            context: Context::default().with_value(Draining(draining.clone())),
             metrics,
             served: self.muster.served(),
+            measures,
         })
     }
 }

@@ -68,6 +68,7 @@ pub(super) fn health_routes(health: &Health) -> Router {
 pub(super) fn routes(muster: &Muster, mut metrics: Registry, closing: CancellationToken) -> Router {
     let breakers = muster.breakers();
     metrics.register_collector(Box::new(breakers.clone()));
+    metrics.register_collector(Box::new(muster.call_metrics()));
     let process = [(hystrix::PROCESS_HEADER, muster.reporter().process_id())];
     let hystrix_stream = async move || {
         let until_closing =

@@ -63,7 +63,7 @@ impl RequestMetrics {
     }
 
     /// Records one answer, by its head. A gRPC stream that fails later still counts as `ok`.
-    pub fn record(&self, grpc: bool, response: &Response, elapsed: Duration) {
+    pub fn record<B>(&self, grpc: bool, response: &Response<B>, elapsed: Duration) {
         let outcome = match grpc.then(|| code_in(response.headers())).flatten() {
             Some(Code::Ok) => 0,
             Some(code) if is_server_fault(code) => 2,

@@ -19,16 +19,22 @@
 
 mod builder;
 mod checks;
+mod draining;
 mod endpoints;
+mod error;
 mod handler;
 mod health;
+mod measure;
 mod metrics;
 mod routes;
+mod settings;
 mod signals;
 
 #[cfg(feature = "testing")]
 pub(crate) use builder::Port;
 pub use builder::{ServeError, Server};
+pub use draining::draining;
+pub use error::HandlerError;
 pub use routes::{AllRoutes, GrpcService};
 pub use signals::{ForcedStop, shutdown_signal};
 

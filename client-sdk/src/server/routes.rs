@@ -74,6 +74,33 @@ impl Routes {
         self.http = std::mem::take(&mut self.http).merge(router);
     }
 
+    /// Serves both versions of gRPC reflection, since some tools know only one. It lists the services that are here now,
+    /// and health.
+    #[cfg(feature = "reflection")]
+    pub fn add_reflection(
+        &mut self,
+        file_descriptor_sets: &[&[u8]],
+    ) -> Result<(), tonic_reflection::server::Error> {
+        use tonic_reflection::server::Builder;
+
+        let mut names = std::collections::BTreeSet::from_iter(self.grpc_names());
+        names.insert(tonic_health::pb::health_server::SERVICE_NAME);
+        let builder = || {
+            let sets =
+                file_descriptor_sets.iter().copied().chain([tonic_health::pb::FILE_DESCRIPTOR_SET]);
+            let builder =
+                sets.fold(Builder::configure(), Builder::register_encoded_file_descriptor_set);
+            names.iter().fold(builder, |builder, name| builder.with_service_name(*name))
+        };
+        self.add_grpc(builder().build_v1()?);
+        self.add_grpc(builder().build_v1alpha()?);
+        Ok(())
+    }
+
+    pub(super) fn map_http(self, change: impl FnOnce(Router) -> Router) -> Self {
+        Self { http: change(self.http), ..self }
+    }
+
     /// The full names of the gRPC services.
     pub fn grpc_names(&self) -> Vec<&'static str> {
         self.grpc.keys().copied().collect()

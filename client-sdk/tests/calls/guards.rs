@@ -54,7 +54,8 @@ async fn impatient_callers_and_dropped_calls_are_nobodys_failure() {
 async fn a_failure_in_the_trailers_counts() {
     let world = World::new().await;
     let _backend = world.serve(echo("one"));
-    let mut client = EchoClient::new(world.grpc().channel());
+    let builder = || world.grpc().breaker_per_method(false);
+    let mut client = EchoClient::new(builder().channel());
     for _ in 0..20 {
         let request = EchoRequest {
             times: 1,
@@ -69,7 +70,7 @@ async fn a_failure_in_the_trailers_counts() {
 
     // The trial is a stream that never ends.
     sleep(SECOND * 6).await;
-    let mut client = EchoClient::new(world.grpc().streaming(["Chat"]).channel());
+    let mut client = EchoClient::new(builder().streaming(["Chat"]).channel());
     let _chat = client.chat(stream::pending()).await.unwrap();
     assert_eq!(world.muster.breaker("stock").state(), State::Closed);
 }

@@ -6,10 +6,17 @@ mod connections;
 mod cost;
 mod declarative;
 mod delivery;
+mod descriptor;
+mod frozen;
 mod guards;
+mod hedging;
 mod layers;
+mod methods;
+mod metrics;
 mod outage;
 mod requests;
+#[cfg(feature = "reqwest")]
+mod reqwest;
 mod retries;
 mod tcp;
 mod timeouts;

@@ -9,6 +9,10 @@ use std::{
 };
 
 use axum::{Router, body::Body, routing::any};
+use futures_util::{
+    StreamExt,
+    stream::{self, poll_fn},
+};
 use muster_harness::echo::Echoer;
 use muster_net::{Address, Dialer, Listener, MemoryNetwork};
 use muster_sdk::{
@@ -20,7 +24,12 @@ use muster_sdk::{
     grpc::Channel,
     http::HttpClient,
 };
-use tokio::{io::DuplexStream, sync::mpsc, task::JoinHandle};
+use prometheus_client::{encoding::text, registry::Registry};
+use tokio::{
+    io::{DuplexStream, copy_bidirectional, duplex},
+    sync::{mpsc, watch},
+    task::JoinHandle,
+};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
@@ -66,6 +75,53 @@ impl World {
 
     pub(crate) fn serve_at(&self, address: Address, routes: Router) -> Backend {
         Backend::start(Listener::memory(self.network.listen(address)), routes)
+    }
+
+    /// An instance that stands still while the result holds `true`, as under SIGSTOP: it still takes connections and bytes.
+    pub(crate) fn serve_freezable(&self, routes: Router) -> watch::Sender<bool> {
+        let (mut pipes, (frozen, mut state)) = (self.listen(), watch::channel(false));
+        let (connect, accepted) = mpsc::channel(16);
+        Backend::start(Listener::memory(accepted), routes);
+        let mut relay = Box::pin(poll_fn(move |cx| pipes.poll_recv(cx)).for_each_concurrent(
+            None,
+            move |mut outer| {
+                let (connect, (mut near, far)) = (connect.clone(), duplex(1 << 16));
+                async move {
+                    connect.send(far).await.unwrap();
+                    _ = copy_bidirectional(&mut outer, &mut near).await;
+                }
+            },
+        ));
+        tokio::spawn(async move {
+            while state.wait_for(|frozen| !frozen).await.is_ok() {
+                tokio::select! {
+                    biased;
+                    _ = state.wait_for(|frozen| *frozen) => {}
+                    () = &mut relay => {}
+                }
+            }
+        });
+        frozen
+    }
+
+    /// What a scrape shows of the application's clients.
+    pub(crate) fn metrics(&self) -> String {
+        let (mut registry, mut page) = (Registry::default(), String::new());
+        registry.register_collector(Box::new(self.muster.call_metrics()));
+        text::encode(&mut page, &registry).unwrap();
+        page
+    }
+
+    /// The value of the one series whose line has each of the space-separated `parts`.
+    #[track_caller]
+    pub(crate) fn metric(&self, parts: &str) -> u64 {
+        let page = self.metrics();
+        let matches =
+            |line: &&str| !line.starts_with('#') && parts.split(' ').all(|it| line.contains(it));
+        let [line] = page.lines().filter(matches).collect::<Vec<_>>()[..] else {
+            panic!("not one series with {parts}:\n{page}")
+        };
+        line.rsplit(' ').next().unwrap().parse().unwrap()
     }
 
     /// A client that tries the instances in the order in which they were listed.
@@ -135,7 +191,6 @@ pub(crate) fn hanging() -> Router {
 
 /// Sends the head and part of the body, and then nothing.
 pub(crate) fn stalling() -> Router {
-    use futures_util::{StreamExt, stream};
     let body = || stream::iter([Ok::<_, std::io::Error>("part")]).chain(stream::pending());
     Router::new().fallback(any(async move || Body::from_stream(body())))
 }

@@ -1,6 +1,8 @@
 //! A service's own server and endpoints, tested as users test theirs: on a `Fleet`, with the clock paused.
 
 mod events;
+mod handlers;
+mod identity;
 #[cfg(feature = "opentelemetry")]
 mod opentelemetry;
 

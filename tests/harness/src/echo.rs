@@ -25,6 +25,9 @@ mod generated {
     tonic::include_proto!("muster.test.v1");
 }
 
+/// The service's encoded `FileDescriptorSet`.
+pub const DESCRIPTOR: &[u8] = tonic::include_file_descriptor_set!("echo");
+
 /// The replies of a streaming method.
 pub type Replies = BoxStream<'static, Result<EchoReply, Status>>;
 

@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    KeyPair, KeyUsagePurpose, SanType,
 };
 use reqwest::{Certificate, Client, ClientBuilder};
 use tempfile::TempDir;
@@ -74,10 +74,14 @@ impl Ca {
         self.issue(common_name, &[])
     }
 
-    /// A certificate for `hosts` that either end of a connection may present, as peers do.
+    /// A certificate for `hosts` that either end of a connection may present, as peers do. A host may be a URI.
     pub fn issue(&self, common_name: &str, hosts: &[&str]) -> Result<Identity> {
-        let hosts: Vec<String> = hosts.iter().map(ToString::to_string).collect();
+        let (uris, hosts): (Vec<_>, Vec<_>) =
+            hosts.iter().map(ToString::to_string).partition(|it| it.contains("://"));
         let mut params = CertificateParams::new(hosts)?;
+        for uri in uris {
+            params.subject_alt_names.push(SanType::URI(uri.try_into()?));
+        }
         params.distinguished_name.push(DnType::CommonName, common_name);
         params.use_authority_key_identifier_extension = true;
         params.extended_key_usages =

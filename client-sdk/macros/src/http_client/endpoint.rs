@@ -89,7 +89,7 @@ impl Endpoint {
         let mutable = (!self.arguments.is_empty()).then(|| quote!(mut));
         let read = self.output.read(&request);
         quote! {
-            let #mutable #request = self.0.request(::muster_sdk::http::Method::#verb, #path)
+            let #mutable #request = self.0.request(::muster_sdk::http::Method::#verb, #path).route(#path)
                 #(.#flags())* #(#headers)* #accept;
             #(#arguments)*
             async move { #read }
