@@ -11,6 +11,7 @@ mod events;
 mod footprint;
 mod gateway;
 mod grpc;
+mod hedging;
 mod locks;
 mod memory;
 mod operator;
@@ -61,6 +62,8 @@ pub(crate) enum Suite {
     Locks,
     /// The SDK's call stack against bare tonic and hyper
     Calls,
+    /// The slowest calls to a service with a stalling instance, with and without hedging
+    Hedging,
     /// Lookups and config reads through the SDK
     Sdk,
     /// An event's way to many subscribers
@@ -102,6 +105,7 @@ impl Suite {
             Self::Footprint => footprint::run(plan, reports).await,
             Self::Gateway => gateway::run(plan, reports).await,
             Self::Grpc => grpc::run(plan, reports).await,
+            Self::Hedging => hedging::run(plan, reports).await,
             Self::Locks => locks::run(plan, reports).await,
             Self::Memory => memory::run(plan, reports).await,
             Self::Operator => operator::run(plan, reports).await,
