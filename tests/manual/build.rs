@@ -13,10 +13,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use protox::prost::Message;
+
 /// What a fragment may use without having made it.
-const GIVEN: &str = "muster: Muster, locks: Locks, order: Order, telemetry: Telemetry";
+const GIVEN: &str = "muster: muster_sdk::Muster, locks: muster_sdk::locks::Locks, order: Order, \
+                     telemetry: muster_sdk::telemetry::Telemetry";
 /// What a method may use. Each example has its own, since several may name a method alike.
-const APP: &str = "struct App { locks: Locks, ranking: Breaker, patience: Retry }";
+const APP: &str = "struct App { locks: muster_sdk::locks::Locks, ranking: muster_sdk::breaker::Breaker, \
+                   patience: muster_sdk::retry::Retry }";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=README.md");
@@ -30,15 +34,39 @@ fn main() -> Result<(), Box<dyn Error>> {
         pages.push(manual::Page::read(released?.path())?);
     }
     for page in pages {
-        for block in page.blocks.iter().filter(|block| block.language == "rust") {
+        let is_released = page.path.starts_with("released");
+        for block in &page.blocks {
+            if let Some(file) = block.file.as_ref().filter(|_| page.name == "grpc-tutorial") {
+                let path = out_dir.join("stock").join(file);
+                fs::create_dir_all(path.with_file_name(""))?;
+                fs::write(path, &block.text)?;
+            }
+            // The files of a crate are compiled together, as one of this package's programs.
+            if block.language != "rust"
+                || block.file.as_ref().is_some_and(|it| it.starts_with("src/"))
+            {
+                continue;
+            }
+            let imports = if is_released && !is_program(&block.text) {
+                "use super::released::*;"
+            } else {
+                ""
+            };
             let name = page.name.to_lowercase().replace('-', "_");
-            modules +=
-                &format!("mod page_{name}_line_{} {{\n{}\n}}\n", block.line, complete(&block.text));
+            modules += &format!(
+                "mod page_{name}_line_{} {{\n{imports}\n{}\n}}\n",
+                block.line,
+                complete(&block.text)
+            );
             if page.name == "tutorial" && is_program(&block.text) {
                 fs::write(out_dir.join("greeter.rs"), &block.text)?;
             }
         }
     }
+    // A build script cannot run the tutorial's, so this does the same. The full test runs the real one.
+    let descriptor = protox::compile(["stock.proto"], [out_dir.join("stock/proto")])?;
+    fs::write(out_dir.join("stock.bin"), descriptor.encode_to_vec())?;
+    tonic_prost_build::configure().compile_fds(descriptor)?;
     Ok(fs::write(out_dir.join("shown.rs"), modules)?)
 }
 
@@ -52,7 +80,13 @@ fn complete(code: &str) -> String {
     if is_program(code) {
         code.into()
     } else if code.lines().any(is_method) {
-        format!("use super::*;\n{APP}\nimpl App {{\n{code}}}")
+        let (imports, methods): (Vec<_>, Vec<_>) =
+            code.lines().partition(|it| it.starts_with("use "));
+        format!(
+            "use super::*;\n{}\n{APP}\nimpl App {{\n{}\n}}",
+            imports.join("\n"),
+            methods.join("\n")
+        )
     } else {
         format!(
             "use super::*;\nasync fn shown({GIVEN}) -> anyhow::Result<()> {{\n{code};\nOk(())\n}}"

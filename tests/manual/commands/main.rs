@@ -3,6 +3,9 @@
 //! A page has a network and a process namespace of its own, so its servers get the real ports and nothing outlives it.
 
 mod step;
+mod tutorial {
+    pub(crate) mod full;
+}
 
 use std::{env, path::Path, process::Command, thread};
 
@@ -11,17 +14,17 @@ use muster_harness::{GitRepo, binary};
 use muster_manual::{Page, pages};
 use tempfile::TempDir;
 
-use crate::step::steps;
+use crate::step::{Cargo, steps};
 
 const HERE: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Enough to overlap the pages' waits, without starving their servers.
 const PAGES_AT_ONCE: usize = 4;
 
-fn follow(page: &Page) -> Result<()> {
+fn follow(page: &Page, cargo: Cargo) -> Result<()> {
     let home = TempDir::new()?;
     let repository = GitRepo::with_files([("application.yml", "greeting: Hello")])?;
-    let steps = steps(page, &Path::new(HERE).join("../.."))?;
+    let steps = steps(page, &Path::new(HERE).join("../.."), cargo)?;
     let steps =
         steps.iter().map(|it| it.replace("https://git.example.com/config.git", &repository.uri()));
     let programs = binary("muster")?.with_file_name("");
@@ -35,6 +38,7 @@ fn follow(page: &Page) -> Result<()> {
         .env_clear()
         .env("HOME", home.path())
         .env("PATH", format!("{}:{inherited}:/usr/sbin", programs.display()))
+        .envs(if cargo == Cargo::Real { tutorial::full::variables()? } else { Vec::new() })
         .output()
         .context("cannot run unshare")?;
     let transcript = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
@@ -48,7 +52,9 @@ fn the_commands_in_the_manual_work() -> Result<()> {
     let mut pages = pages(&Path::new(HERE).join("../.."))?;
     pages.retain(|page| page.blocks.iter().any(|block| block.language == "sh"));
     let failures_in = |share: &[Page]| -> Vec<String> {
-        let failure = |page: &Page| follow(page).err().map(|why| format!("{}: {why:#}", page.name));
+        let failure = |page: &Page| {
+            follow(page, Cargo::Replaced).err().map(|why| format!("{}: {why:#}", page.name))
+        };
         share.iter().filter_map(failure).collect()
     };
     let failures: Vec<_> = thread::scope(|scope| {

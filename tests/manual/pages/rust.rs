@@ -1,5 +1,5 @@
-//! Compiling this module is the test of the manual's Rust code, which `build.rs` gathers. Here are the imports that
-//! fragments leave out, and stand-ins for the reader's own types.
+//! Compiling this module is the test of the manual's Rust code, which `build.rs` gathers. Here are stand-ins for
+//! the reader's own types.
 #![allow(
     unused,
     unreachable_pub,
@@ -7,27 +7,31 @@
     reason = "the code is never run, and shows values that it does not use"
 )]
 
-use std::time::Duration;
+use muster_harness::echo::{DESCRIPTOR, EchoClient as StockClient};
 
-use futures_util::StreamExt;
-use muster_harness::echo::EchoClient as StockClient;
-use muster_sdk::{
-    CallError, Muster, breaker,
-    breaker::{Breaker, Failure},
-    config::{Config, Live},
-    http_client, lock,
-    locks::{FencingToken, Locks},
-    retry,
-    retry::Retry,
-    telemetry::Telemetry,
-};
-use serde::{Deserialize, Serialize};
-use tonic::Status;
-use tracing_subscriber::util::SubscriberInitExt;
+/// What the fragments of a released manual left out. Today's have their own `use` lines.
+mod released {
+    pub use std::time::Duration;
+
+    pub use futures_util::StreamExt;
+    pub use muster_sdk::{
+        CallError, Muster, breaker,
+        breaker::{Breaker, Failure},
+        config::{Config, Live},
+        http_client, lock,
+        locks::{FencingToken, Locks},
+        retry,
+        retry::Retry,
+        telemetry::Telemetry,
+    };
+    pub use serde::{Deserialize, Serialize};
+    pub use tonic::Status;
+    pub use tracing_subscriber::util::SubscriberInitExt;
+}
 
 include!(concat!(env!("OUT_DIR"), "/shown.rs"));
 
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, serde::Deserialize, serde::Serialize)]
 struct Order {
     cart: u64,
 }
@@ -59,16 +63,16 @@ mod ranker {
     }
 }
 
-async fn charge(order: Order) -> Result<Receipt, Status> {
+async fn charge(order: Order) -> Result<Receipt, tonic::Status> {
     Ok(Receipt::new())
 }
 
-async fn save(order: &Order, token: FencingToken) -> anyhow::Result<()> {
+async fn save(order: &Order, token: released::FencingToken) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn schedule(token: FencingToken) {}
+async fn schedule(token: released::FencingToken) {}
 
-async fn send_reminders(token: FencingToken) -> anyhow::Result<()> {
+async fn send_reminders(token: released::FencingToken) -> anyhow::Result<()> {
     Ok(())
 }

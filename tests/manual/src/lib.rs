@@ -76,7 +76,9 @@ impl Block {
         let info = fenced.trim_start_matches(['`', ' ']);
         let named = before.trim_end().strip_suffix("`:").and_then(|rest| rest.rsplit('`').next());
         let is_file = |name: &&str| {
-            [".yml", ".yaml", ".toml", ".properties"].iter().any(|it| name.ends_with(it))
+            [".yml", ".yaml", ".toml", ".properties", ".proto", ".rs"]
+                .iter()
+                .any(|it| name.ends_with(it))
         };
         Self {
             language: info.chars().take_while(char::is_ascii_alphabetic).collect(),
