@@ -1,5 +1,6 @@
 //! The suites. Each adds a report before it fills it, so that a failure keeps the rows before it.
 
+mod alert;
 mod breaker;
 mod calls;
 mod clients;
@@ -56,6 +57,8 @@ pub(crate) enum Suite {
     Starter,
     /// The aggregator against Netflix's Turbine
     Turbine,
+    /// A failing link's way to the list of problems, and to a webhook
+    Alert,
     /// A circuit breaker against Resilience4j's
     Breaker,
     /// A Redis lock against Redisson's
@@ -94,6 +97,7 @@ impl Suite {
 
     pub(crate) async fn run(self, plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
         match self {
+            Self::Alert => alert::run(plan, reports).await,
             Self::Breaker => breaker::run(plan, reports).await,
             Self::Calls => calls::run(plan, reports).await,
             Self::Clients => clients::run(plan, reports).await,
