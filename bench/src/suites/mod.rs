@@ -79,7 +79,7 @@ pub(crate) enum Suite {
     Operator,
     /// The dashboard in Chromium, while a large fleet changes
     Dashboard,
-    /// `muster up` at rest
+    /// `muster up` and `muster run` at rest
     Up,
     /// A minimal SDK application's crates and cold build
     Footprint,

@@ -1,9 +1,9 @@
-//! `muster up` with an empty data folder and nothing to do.
+//! `muster up` with an empty data folder and nothing to do, and `muster run` beside a program that is listed there.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use muster_harness::{Launch, binary};
+use muster_harness::{Launch, Server, binary, free_port};
 use tokio::time::sleep;
 
 use crate::{
@@ -17,10 +17,14 @@ const SETTLING: Duration = Duration::from_millis(500);
 
 pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
     let (mut millis, mut memory, mut cpu) = (Vec::new(), Vec::new(), Vec::new());
+    let mut run_memory = Vec::new();
     for _ in 0..plan.rounds() {
         let launch = Launch::program("muster up", binary("muster")?);
+        let config_port = free_port()?.to_string();
         let started = Instant::now();
-        let mut up = launch.args(["up", "--any-ports", "--data-dir", "{dir}"]).spawn()?;
+        let launch = launch.args(["up", "--any-ports", "--data-dir", "{dir}"]);
+        let mut up =
+            launch.args(["--registry-port", "{port}", "--config-port", &config_port]).spawn()?;
         up.logged("Ready.").await?;
         millis.push(millis_since(started));
         up.keep_quiet();
@@ -31,10 +35,26 @@ pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
         let used = thread_time(&up, "")?.saturating_sub(before);
         cpu.push(used.div_duration_f64(started.elapsed()) * 100.0);
         memory.push(mebibytes(&up)?);
+        run_memory.push(resting_run(&up, &config_port).await?);
     }
     let report = reports.push_mut(Report::new("`muster up` at rest", &[MUSTER]));
     report.figure("Start to ready, ms", [millis]).target(Target::AtMost(100.0));
     report.figure("Memory, MiB", [memory]).target(Target::AtMost(30.0));
     report.figure("CPU, % of a core", [cpu]).target(Target::AtMost(1.0));
+    let report = reports.push_mut(Report::new("`muster run` at rest", &[MUSTER]));
+    report.figure("Memory, MiB", [run_memory]).target(Target::AtMost(10.0));
     Ok(())
+}
+
+/// The memory of a `muster run` that checks its program over HTTP, keeps it listed and follows its configuration.
+async fn resting_run(up: &Server, config_port: &str) -> Result<f64> {
+    let mut run = Launch::program("muster run", binary("muster")?)
+        .args(["run", "orders", "--config-file", "{dir}/orders.json", "--registry", &up.url()])
+        .args(["--config-url", &format!("http://127.0.0.1:{config_port}")])
+        .args(["--health", &format!("{}/actuator/health", up.url()), "--", "sleep", "600"])
+        .spawn()?;
+    run.logged("the health check passes").await?;
+    run.keep_quiet();
+    sleep(SETTLING).await;
+    mebibytes(&run)
 }
