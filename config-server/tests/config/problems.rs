@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, fs};
 
 use anyhow::{Context, Result, ensure};
-use muster_harness::{GitRepo, Launch, Server, eventually};
+use muster_harness::{GitRepo, Launch, Server, eventually, free_port};
 use muster_net::{Dialer, Link};
 use muster_proto::{
-    config::GetStatusRequest,
+    config::{GetStatusRequest, RefreshSpringRequest},
     journal::{
         EntryKind, EntryQuery, GetOverviewRequest, Problem, Severity, journal_client::JournalClient,
     },
+    registry::{Instance, RegisterRequest, registry_client::RegistryClient},
 };
 use serde_json::{Value, json};
 
@@ -125,6 +126,24 @@ async fn a_remote_with_no_copy_and_a_disk_that_fails_are_problems() -> Result<()
     fs::create_dir(fleet.config.server.dir().join("followed-v1.json"))?;
     fleet.config.server.get_json("/pay/default").await?;
     fleet.problem("config_disk_failing", "cannot write").await.map(drop)
+}
+
+#[tokio::test]
+async fn a_refresh_that_fails_is_a_problem_of_its_service() -> Result<()> {
+    let repo = GitRepo::with_files([("shop.yml", "n: 1")])?;
+    let fleet = Fleet::start(json!({ "uri": repo.uri() })).await?;
+    let (service, id, host) = ("shop".into(), "shop-1".into(), "127.0.0.1".into());
+    let instance = Instance { service, id, host, port: free_port()?.into(), ..Instance::default() };
+    let mut registry =
+        RegistryClient::new(Link::new(fleet.registry.url().parse()?, Dialer::default()));
+    registry.register(RegisterRequest { instance: Some(instance), ..Default::default() }).await?;
+    let request = RefreshSpringRequest { service: "shop".into(), ..Default::default() };
+    fleet.config.insight()?.refresh_spring(request).await?;
+    let problem = fleet
+        .problem("refresh_failed", "1 instance of shop could not be refreshed. shop-1")
+        .await?;
+    assert_eq!(problem.service, "shop");
+    Ok(())
 }
 
 #[tokio::test]
