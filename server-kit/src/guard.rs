@@ -36,6 +36,8 @@ const PUBLIC_GRPC: [&str; 2] = ["/grpc.health.v1.Health/", "/muster.access.v1.Ac
 pub(crate) struct Guard {
     pub(crate) routes: Dispatch,
     pub(crate) authenticator: Arc<Authenticator>,
+    /// Set when clients are asked for certificates, which may name users.
+    pub(crate) reads_certificates: bool,
     /// Set when an identity can end while its streams are open.
     pub(crate) revokes: bool,
     /// Set when listening on loopback is the only protection. Other host names are then refused, to stop DNS rebinding.
@@ -54,6 +56,8 @@ pub(crate) struct Guard {
 
 impl Guard {
     pub(crate) async fn serve(self: Arc<Self>, listener: Listener, stopping: CancellationToken) {
+        let listener =
+            if self.reads_certificates { listener.with_connect_info() } else { listener };
         // A request that brings no trace starts none, or heartbeats and polls would fill the collector.
         let answer = move |request: Request<Incoming>, peer| match InboundLayer::is_traced(
             request.headers(),
@@ -116,8 +120,10 @@ impl Guard {
             self.strip_prefix(request.uri_mut())?;
             self.resolve_alias(request.uri_mut());
         }
-        let header = request.headers().get(AUTHORIZATION);
-        let identity = self.authenticator.identify(header, peer.address.ip()).await?;
+        let identity = match request.headers().get(AUTHORIZATION) {
+            Some(header) => self.authenticator.identify(header, peer.address.ip()).await?,
+            None => self.authenticator.by_certificate(request.extensions().get()),
+        };
         let caller = Caller::new(identity, peer.address);
         if let Err(denied) = caller.require_admission() {
             let path = request.uri().path();

@@ -379,6 +379,7 @@ impl Server {
         let guard = Arc::new(Guard {
             routes: self.routes.finish(),
             authenticator: self.authenticator,
+            reads_certificates: self.settings.tls.client_authorities().is_some(),
             revokes: self.settings.settings_file.is_some() || self.settings.oidc.issuer.is_some(),
             local_hosts_only: self.local_hosts_only,
             refuses_proxies: self.local_hosts_only && !advertises_a_proxy,

@@ -167,7 +167,24 @@ impl ServerTls {
         key: PemSource,
         client_ca: Option<PemSource>,
     ) -> Result<Self, TlsError> {
-        let is_mutual = client_ca.is_some();
+        Self::load::<false>(chain, key, client_ca)
+    }
+
+    /// Like [`from_sources`](Self::from_sources), but a client may also show no certificate at all.
+    pub fn with_optional_client_ca(
+        chain: PemSource,
+        key: PemSource,
+        client_ca: PemSource,
+    ) -> Result<Self, TlsError> {
+        Self::load::<true>(chain, key, Some(client_ca))
+    }
+
+    fn load<const IS_OPTIONAL: bool>(
+        chain: PemSource,
+        key: PemSource,
+        client_ca: Option<PemSource>,
+    ) -> Result<Self, TlsError> {
+        let is_mutual = client_ca.is_some() && !IS_OPTIONAL;
         let reloading =
             Reloading::new([Some(chain), Some(key), client_ca], |[chain, key, client_ca]| {
                 let (Some(chain), Some(key)) = (chain, key) else {
@@ -175,9 +192,11 @@ impl ServerTls {
                 };
                 let verifier = match client_ca {
                     Some(ca) => {
-                        WebPkiClientVerifier::builder_with_provider(ca.roots()?, provider())
-                            .build()
-                            .map_err(|error| ca.invalid(error))?
+                        let builder =
+                            WebPkiClientVerifier::builder_with_provider(ca.roots()?, provider());
+                        let builder =
+                            if IS_OPTIONAL { builder.allow_unauthenticated() } else { builder };
+                        builder.build().map_err(|error| ca.invalid(error))?
                     }
                     None => WebPkiClientVerifier::no_client_auth(),
                 };

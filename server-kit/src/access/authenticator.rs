@@ -8,7 +8,7 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderValue, StatusCode};
-use muster_net::Credentials;
+use muster_net::{Credentials, PeerIdentity};
 use parking_lot::RwLock;
 use quick_cache::sync::Cache;
 use tokio::sync::Semaphore;
@@ -52,6 +52,11 @@ impl Current {
 }
 
 fn members(settings: &ServerSettings) -> anyhow::Result<Members> {
+    anyhow::ensure!(
+        settings.tls.client_authorities().is_some()
+            || settings.users.iter().all(|user| user.certificate.is_empty()),
+        "a user's `certificate` needs tls.client_ca, or no client is asked for one"
+    );
     Ok(Members {
         users: settings.all_users()?,
         groups: settings.oidc.issuer.is_some().then(|| settings.oidc.groups.clone()),
@@ -95,15 +100,17 @@ impl Authenticator {
         !directory.accounts.is_empty() || self.provider.is_some()
     }
 
+    /// Who a caller is that has sent no `Authorization` header.
+    pub(crate) fn by_certificate(&self, shown: Option<&PeerIdentity>) -> Arc<Identity> {
+        self.current.read().directory.by_certificate(shown)
+    }
+
     /// Who sent `header`. Concurrent callers with the same credentials share one check.
     pub(crate) async fn identify(
         &self,
-        header: Option<&HeaderValue>,
+        header: &HeaderValue,
         from: IpAddr,
     ) -> Result<Arc<Identity>, HttpError> {
-        let Some(header) = header else {
-            return Ok(self.current.read().directory.anonymous.clone());
-        };
         let current = self.current();
         let directory = &current.directory;
         if !self.has_users(directory) {
@@ -242,7 +249,7 @@ impl Users {
     }
 
     async fn named(&self, header: &HeaderValue, from: IpAddr) -> Result<Caller, HttpError> {
-        let caller = Caller::new(self.0.identify(Some(header), from).await?, (from, 0).into());
+        let caller = Caller::new(self.0.identify(header, from).await?, (from, 0).into());
         if caller.is_anonymous() {
             return Err(wrong());
         }

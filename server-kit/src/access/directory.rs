@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use muster_net::Secret;
+use muster_net::{PeerIdentity, Secret};
 use serde_json::json;
 use tokio::sync::Mutex;
 
@@ -40,6 +40,8 @@ pub(super) struct Directory {
     pub(super) open: bool,
     /// Each user and each group, with its grants.
     pub(super) holders: Arc<[Caller]>,
+    /// The names in client certificates: exact ones first, and otherwise in the order of their users.
+    certificates: Vec<(String, Arc<Identity>)>,
     groups: Vec<(String, Grants)>,
     /// That of every person, since any of them may be in a group that changes.
     people: Validity,
@@ -63,6 +65,8 @@ pub(crate) enum UsersError {
     Invalid { name: String, source: InvalidUser },
     #[error("the user {0:?} has another user's token")]
     SharedToken(String),
+    #[error("two users have the certificate {0:?}")]
+    SharedCertificate(String),
     #[error("there are two users called {0:?}")]
     SharedName(String),
     #[error("each entry of oidc.groups needs a name")]
@@ -94,6 +98,7 @@ impl Directory {
         let (mut accounts, mut bearers, mut names) =
             (HashMap::new(), HashMap::new(), HashSet::new());
         let (mut anonymous, mut holders) = (None, Vec::new());
+        let (mut certificates, mut certified) = (Vec::new(), HashSet::new());
         for user in users {
             let (name, grants) = (user.name.clone(), effective(user.admin, &user.grants));
             user.validate().map_err(|source| UsersError::Invalid { name: name.clone(), source })?;
@@ -104,6 +109,12 @@ impl Directory {
             if name == ANONYMOUS {
                 anonymous = Some(identity(ANONYMOUS, "", &grants, true));
                 continue;
+            }
+            for shown in &user.certificate {
+                if !certified.insert(shown.to_ascii_lowercase()) {
+                    return Err(UsersError::SharedCertificate(shown.clone()));
+                }
+                certificates.push((shown.clone(), identity(&name, shown, &grants, true)));
             }
             let mut shown_by =
                 |it: &Secret| (it.clone(), identity(&name, it.expose(), &grants, true));
@@ -121,6 +132,7 @@ impl Directory {
             identity(ANONYMOUS, "", &effective(false, &Grants::default()), open)
         });
 
+        certificates.sort_by_key(|(shown, _)| shown.contains('*'));
         let groups = groups.into_iter().flatten();
         let groups: Vec<_> = groups.map(|it| (it.name, effective(it.admin, &it.grants))).collect();
         if groups.iter().any(|(name, _)| name.is_empty()) {
@@ -135,6 +147,7 @@ impl Directory {
             bearers,
             anonymous,
             open,
+            certificates,
             groups,
             validities,
         })
@@ -151,6 +164,13 @@ impl Directory {
         let gone =
             self.validities.iter().filter(|(key, _)| !successor.validities.contains_key(*key));
         gone.for_each(|(_, validity)| validity.revoke());
+    }
+
+    /// Who a caller is that has sent no credentials, but may have shown a certificate.
+    pub(super) fn by_certificate(&self, shown: Option<&PeerIdentity>) -> Arc<Identity> {
+        let named =
+            shown.and_then(|shown| self.certificates.iter().find(|(name, _)| shown.is(name)));
+        named.map_or(&self.anonymous, |(_, identity)| identity).clone()
     }
 
     /// A person has the grants of all of their groups together, and is not admitted without one.

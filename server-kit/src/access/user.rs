@@ -1,8 +1,8 @@
 //! One configured user: its validation, and the comparison of its password.
 
 use argon2::{Argon2, PasswordVerifier, password_hash::phc::PasswordHash};
-use muster_net::Secret;
-use serde::{Deserialize, Serialize};
+use muster_net::{PeerIdentity, Secret};
+use serde::{Deserialize, Deserializer, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
@@ -29,6 +29,9 @@ pub struct User {
     pub second_password_hash: Option<Secret>,
     /// Another token that is accepted too.
     pub second_token: Option<Secret>,
+    /// DNS names or SPIFFE ids. A caller whose client certificate has one, and who sends no other credentials, is this user.
+    #[serde(deserialize_with = "names")]
+    pub certificate: Vec<String>,
     /// It has every grant.
     pub admin: bool,
     /// What it may do otherwise.
@@ -48,7 +51,11 @@ pub(crate) enum InvalidUser {
     TwoPasswords,
     #[error("it stands for callers without credentials, so it takes none")]
     AnonymousWithCredentials,
-    #[error("it needs a password, password_hash or token")]
+    #[error(
+        "certificate takes DNS names or SPIFFE ids, with `*` only as the first label or the last segment"
+    )]
+    BadCertificateName,
+    #[error("it needs a password, password_hash, token or certificate")]
     NoCredentials,
     #[error("password_hash is not an Argon2 or bcrypt hash")]
     UnknownHash,
@@ -90,6 +97,7 @@ impl User {
             argon2_hash(hash).is_some_and(|hash| hash.hash.is_some())
                 || hash.expose().parse::<bcrypt::HashParts>().is_ok()
         };
+        let has_credentials = secrets().count() + self.certificate.len() > 0;
         let faults = [
             (name.is_empty(), InvalidUser::NoName),
             (name.contains(|c: char| c == ':' || c.is_control()), InvalidUser::BadName),
@@ -99,12 +107,29 @@ impl User {
                 second_password.is_some() && second_password_hash.is_some(),
                 InvalidUser::TwoPasswords,
             ),
-            (name == ANONYMOUS && secrets().count() > 0, InvalidUser::AnonymousWithCredentials),
-            (name != ANONYMOUS && secrets().count() == 0, InvalidUser::NoCredentials),
+            (name == ANONYMOUS && has_credentials, InvalidUser::AnonymousWithCredentials),
+            (name != ANONYMOUS && !has_credentials, InvalidUser::NoCredentials),
             (!self.hashes().all(is_known), InvalidUser::UnknownHash),
+            (
+                !self.certificate.iter().all(|it| PeerIdentity::is_valid_name(it)),
+                InvalidUser::BadCertificateName,
+            ),
         ];
         faults.into_iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, fault)| Err(fault))
     }
+}
+
+fn names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a DNS name or a SPIFFE id, or a list of them")]
+    enum Written {
+        One(String),
+        List(Vec<String>),
+    }
+    Ok(match Written::deserialize(deserializer)? {
+        Written::One(name) => vec![name],
+        Written::List(names) => names,
+    })
 }
 
 fn argon2_hash(hash: &Secret) -> Option<PasswordHash> {

@@ -104,7 +104,7 @@ fn an_unknown_key_gets_a_suggestion_at_any_depth() {
         ),
         (
             "tls: {zzz: x}",
-            "tls.zzz: there is no such setting; here there are: cert, key, password, key_password, alias, client_ca, client_ca_password",
+            "tls.zzz: there is no such setting; here there are: cert, key, password, key_password, alias, client_ca, client_ca_password, client_ca_optional",
         ),
     ] {
         assert_eq!(from_file("s.yml", yaml).unwrap_err().to_string(), expected);

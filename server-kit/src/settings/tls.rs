@@ -32,6 +32,8 @@ pub struct TlsSettings {
     pub client_ca: Option<PathBuf>,
     /// The password of `client_ca`, if that is a trust store.
     pub client_ca_password: Option<Secret>,
+    /// Clients may also show no certificate. One that they do show must still be from `client_ca`.
+    pub client_ca_optional: bool,
     #[serde(skip)]
     pub(super) inline: InlineTls,
 }
@@ -70,7 +72,7 @@ impl TlsSettings {
         self.cert.is_some() || self.inline.cert.is_some()
     }
 
-    pub(super) fn client_authorities(&self) -> Option<PemSource> {
+    pub(crate) fn client_authorities(&self) -> Option<PemSource> {
         let source = file(self.client_ca.as_deref()).or_else(|| self.inline.client_ca.clone());
         authorities(source, &self.client_ca_password)
     }
@@ -88,6 +90,12 @@ impl TlsSettings {
             (file(cert.as_deref()).or(inline.cert), file(key.as_deref()).or(inline.key));
         let identity = identity("tls", cert, key, PemConverter { password, key_password, alias })?;
         match (identity, self.client_authorities()) {
+            (_, None) if self.client_ca_optional => {
+                bail!("tls.client_ca_optional needs tls.client_ca")
+            }
+            (Some((chain, key)), Some(ca)) if self.client_ca_optional => {
+                Ok(Some(ServerTls::with_optional_client_ca(chain, key, ca)?))
+            }
             (Some((chain, key)), ca) => Ok(Some(ServerTls::from_sources(chain, key, ca)?)),
             (None, None) => Ok(None),
             (None, Some(_)) => bail!("tls.client_ca needs both tls.cert and tls.key"),

@@ -6,7 +6,7 @@ use muster_net::ClientTls;
 use serde_json::json;
 use tonic::Code;
 
-use crate::sample::{bind, say, start};
+use crate::sample::{answer, bind, say, start};
 
 #[tokio::test]
 async fn serves_both_edges_over_tls_and_loads_a_renewed_certificate() -> Result<()> {
@@ -61,6 +61,60 @@ async fn a_wrong_file_stops_the_start_and_is_named() -> Result<()> {
         let error =
             bind(json!({ "tls": { "cert": cert, "key": key } })).await.unwrap_err().to_string();
         assert!(error.starts_with(&format!("{} is not usable", culprit.display())), "{error}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_certificate_names_the_user_of_a_caller_that_sends_no_credentials() -> Result<()> {
+    let (ca, other_ca) = (Ca::new()?, Ca::new()?);
+    let (own, grants) = (ca.server()?, json!({ "discover": "*" }));
+    let tls = json!({
+        "cert": own.cert_path, "key": own.key_path, "client_ca": ca.cert_path(), "client_ca_optional": true,
+    });
+    let users = json!([
+        { "name": "shop", "certificate": ["*.shop.test", "spiffe://shop.test/prod/*"], "grants": grants },
+        { "name": "pay", "certificate": "Pay.shop.test", "grants": grants },
+        { "name": "ann", "password": "hush", "grants": grants },
+    ]);
+    let server = start(json!({ "tls": tls, "users": users })).await?;
+    let url = format!("{}/services/a", server.url());
+    for (name, password, status, text) in [
+        (Some("pay.shop.test"), None, 200, "pay"),
+        (Some("till.shop.test"), None, 200, "shop"),
+        (Some("spiffe://shop.test/prod/till"), None, 200, "shop"),
+        (Some("pay.shop.test"), Some("hush"), 200, "ann"),
+        (Some("pay.shop.test"), Some("guess"), 401, "is wrong"),
+        (Some("pay.other.test"), None, 401, "credentials are needed"),
+        (None, None, 401, "credentials are needed"),
+        (None, Some("hush"), 200, "ann"),
+    ] {
+        let client = match name {
+            Some(name) => ca.https_as(&ca.issue("pay.shop.test", &[name])?)?,
+            None => ca.https()?,
+        };
+        let request =
+            password.iter().fold(client.get(&url), |it, word| it.basic_auth("ann", Some(word)));
+        let answer = answer(request).await;
+        assert!(answer.0 == status && answer.1.contains(text), "{name:?}: {answer:?}");
+    }
+    for (issuer, expected) in [(&ca, true), (&other_ca, false)] {
+        let pay = issuer.issue("pay", &["pay.shop.test"])?;
+        let tls = ClientTls::new(Some(ca.cert_path()), Some((&pay.cert_path, &pay.key_path)))?;
+        assert_eq!(say(server.url(), tls).await.is_ok(), expected);
+    }
+
+    for (settings, expected) in [
+        (json!({ "users": users }), "needs tls.client_ca"),
+        (json!({ "tls": { "client_ca_optional": true } }), "needs tls.client_ca"),
+        (json!({ "tls": tls, "users": [{ "name": "a", "certificate": "*" }] }), "DNS names"),
+        (
+            json!({ "tls": tls, "users": [users[1], { "name": "a", "certificate": "pay.shop.test" }] }),
+            "two users",
+        ),
+    ] {
+        let error = format!("{:#}", bind(settings).await.unwrap_err());
+        assert!(error.contains(expected), "{error}");
     }
     Ok(())
 }
