@@ -1,7 +1,8 @@
 //! Muster's service registry: leases, watches and the cluster, over gRPC and the Eureka API.
 //!
 //! `state` owns the rules, and has no I/O and no clock. `registry` drives it, `disk` keeps it and `cluster` replicates it.
-//! `grpc` and `eureka` serve it through the API of [`edge`]. `events` carries the fleet's events, beside all that.
+//! `grpc`, `eureka`, `xds`, `dns` and `prometheus` serve it through the API of [`edge`].
+//! `events` carries the fleet's events, beside all that.
 //!
 //! `records` and `journal` are what the cluster remembers, and `sharing` gives each node all of both. `problems` keeps the
 //! list of what is wrong in them, and `alerts` tells webhooks.
@@ -17,6 +18,7 @@
 mod alerts;
 mod cluster;
 mod disk;
+mod dns;
 pub mod edge;
 mod eureka;
 mod events;
@@ -24,6 +26,7 @@ mod grpc;
 mod journal;
 mod model;
 mod problems;
+mod prometheus;
 mod records;
 mod registry;
 mod report;
@@ -31,6 +34,7 @@ mod rpc;
 mod settings;
 mod sharing;
 mod state;
+mod xds;
 
 use std::sync::Arc;
 
@@ -39,24 +43,27 @@ use std::sync::Arc;
 pub use eureka::fuzzing;
 use muster_server_kit::{Running, Server};
 pub use settings::{
-    Alerts, Capacity, Drain, EurekaSettings, Flags, JournalSettings, Leases, RegistrySettings,
-    SelfPreservation, Settings,
+    Alerts, Capacity, DnsSettings, Drain, EurekaSettings, Flags, JournalSettings, Leases,
+    RegistrySettings, SelfPreservation, Settings,
 };
 
 use crate::{
     alerts::Webhook,
     cluster::Cluster,
     disk::{Disk, Saved},
+    dns::DnsEdge,
     edge::{Api, Edge},
     eureka::EurekaEdge,
     grpc::GrpcEdge,
     journal::Log,
     model::NodeId,
     problems::Policy,
+    prometheus::PrometheusEdge,
     records::Records,
     registry::Registry,
     sharing::Sharing,
     state::Rules,
+    xds::XdsEdge,
 };
 
 /// Starts a registry node. It takes writes at once, and lists as soon as it has a whole view.
@@ -98,7 +105,8 @@ pub async fn start_with(settings: Settings, edges: &[&dyn Edge]) -> anyhow::Resu
     let cluster =
         Cluster::mount(&mut server, &registry, node, &settings, (snapshot, current_at)).await?;
     GrpcEdge(cluster.clone()).mount(&mut server, &api)?;
-    edges.iter().try_for_each(|edge| edge.mount(&mut server, &api))?;
+    let built_in: [&dyn Edge; 3] = [&XdsEdge, &DnsEdge(&settings.own.dns), &PrometheusEdge];
+    built_in.iter().chain(edges).try_for_each(|edge| edge.mount(&mut server, &api))?;
     events::mount(&mut server, &registry, &cluster, node);
     report::mount(&mut server, &registry, &cluster);
 

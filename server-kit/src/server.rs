@@ -116,12 +116,8 @@ impl Server {
         let authenticator = Arc::new(Authenticator::new(&settings)?);
         let wanted = settings.listen_address(T::PORT)?;
         let unguarded = !settings.allow_anonymous && !settings.has_credentials();
-        if let Some(guarded) = guarded {
-            ensure!(
-                !unguarded || guarded.ip().is_loopback(),
-                "refusing to listen on {guarded} with no credentials set: set MUSTER_USER and MUSTER_PASSWORD, or list \
-                 `users` in the settings, or pass --allow-anonymous to give every grant to everyone who can reach the port"
-            );
+        if let Some(guarded) = guarded.filter(|_| unguarded) {
+            require_loopback(guarded)?;
         }
         let tls = settings.tls.load()?;
         let dialer = Dialer::new(settings.client_tls.load()?);
@@ -179,6 +175,21 @@ impl Server {
     /// The bound address.
     pub fn local_addr(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Reads the address in `setting`, at which the server is to speak another protocol. Like the server's own, it must be
+    /// on loopback unless credentials are set.
+    pub fn further_address(
+        &self,
+        setting: &str,
+        text: &str,
+        default_port: u16,
+    ) -> anyhow::Result<SocketAddr> {
+        let address = socket_address(setting, text, default_port)?;
+        if self.local_hosts_only {
+            require_loopback(address)?;
+        }
+        Ok(address)
     }
 
     /// The URL at which others reach this server.
@@ -401,6 +412,15 @@ impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Server").field("address", &self.address).finish_non_exhaustive()
     }
+}
+
+fn require_loopback(address: SocketAddr) -> anyhow::Result<()> {
+    ensure!(
+        address.ip().is_loopback(),
+        "refusing to listen on {address} with no credentials set: set MUSTER_USER and MUSTER_PASSWORD, or list \
+         `users` in the settings, or pass --allow-anonymous to give every grant to everyone who can reach the port"
+    );
+    Ok(())
 }
 
 fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {

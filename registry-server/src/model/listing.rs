@@ -98,6 +98,11 @@ impl Listing {
         }
     }
 
+    /// Whether it is up, with a weight above 0.
+    pub fn takes_calls(&self) -> bool {
+        self.status() == Status::Up && self.weight() != Some(0)
+    }
+
     /// About how many bytes it takes, with its edits.
     pub(crate) fn size(&self) -> usize {
         self.id.len() + self.record.size() + self.edits.as_ref().map_or(0, |edits| edits.size())

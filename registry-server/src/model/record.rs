@@ -1,6 +1,11 @@
 //! What an instance reports about itself, packed so that 100,000 of them stay small.
 
-use std::{collections::BTreeMap, iter, time::Duration};
+use std::{
+    collections::BTreeMap,
+    iter,
+    net::{IpAddr, Ipv4Addr},
+    time::Duration,
+};
 
 use prost::{decode_length_delimiter, encode_length_delimiter, length_delimiter_len};
 
@@ -128,6 +133,18 @@ impl Record {
     /// Its IP address, or empty if it reported none.
     pub fn ip(&self) -> &str {
         self.text(1)
+    }
+
+    /// The address for callers that cannot resolve [`host`](Self::host), if it has one.
+    pub fn ip_address(&self) -> Option<IpAddr> {
+        let given = [self.host(), self.ip()].into_iter().find_map(|text| text.parse().ok());
+        given
+            .or(self.host().eq_ignore_ascii_case("localhost").then_some(Ipv4Addr::LOCALHOST.into()))
+    }
+
+    /// The port that callers dial, which is the TLS port if there is one.
+    pub fn preferred_port(&self) -> u16 {
+        if self.secure_port == 0 { self.port } else { self.secure_port }
     }
 
     pub(crate) fn zone(&self) -> &str {

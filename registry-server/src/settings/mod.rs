@@ -32,6 +32,8 @@ pub struct RegistrySettings {
     pub alerts: Alerts,
     /// The journal of what happened.
     pub journal: JournalSettings,
+    /// The DNS server.
+    pub dns: DnsSettings,
 }
 
 /// Muster's service registry, with the Eureka API.
@@ -44,6 +46,10 @@ pub struct Flags {
     #[arg(long, value_name = "URL[,URL]")]
     #[serde(rename = "eureka.peers")]
     pub eureka_peers: Option<String>,
+    /// Answer DNS queries for NAME.service.muster at this address, over UDP and TCP
+    #[arg(long, value_name = "ADDR")]
+    #[serde(rename = "dns.listen")]
+    pub dns_listen: Option<String>,
 }
 
 impl OwnSettings for RegistrySettings {
@@ -189,6 +195,14 @@ impl Default for JournalSettings {
     fn default() -> Self {
         Self { max_mib: 24 }
     }
+}
+
+/// The settings of the DNS server.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DnsSettings {
+    /// Where it listens, such as `127.0.0.1:8600`. Without this there is none.
+    pub listen: Option<String>,
 }
 
 impl RegistrySettings {

@@ -3,6 +3,7 @@
 mod access;
 mod bad_input;
 mod cluster;
+mod dns;
 mod drains;
 mod durability;
 mod edge;
@@ -10,6 +11,7 @@ mod eureka;
 mod events;
 mod leases;
 mod problems;
+mod prometheus;
 mod shares;
 mod support;
 mod vouching;
