@@ -8,6 +8,7 @@ mod cluster;
 mod config;
 mod dashboard;
 mod deploy;
+mod dns;
 mod events;
 mod footprint;
 mod gateway;
@@ -25,6 +26,7 @@ mod tls;
 mod turbine;
 mod up;
 mod watch;
+mod xds;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -39,6 +41,10 @@ pub(crate) enum Suite {
     Grpc,
     /// A change's way to 1 and to 1,000 watchers, against etcd
     Watch,
+    /// A change's way to 1,000 xDS clients, against go-control-plane
+    Xds,
+    /// A DNS answer, against CoreDNS and Consul
+    Dns,
     /// A node with 100,000 instances, against r-nacos
     Memory,
     /// 10,000 SDK applications: idle, against r-nacos, and reconnecting at once
@@ -105,6 +111,7 @@ impl Suite {
             Self::Config => config::run(plan, reports).await,
             Self::Dashboard => dashboard::run(plan, reports).await,
             Self::Deploy => deploy::run(plan, reports).await,
+            Self::Dns => dns::run(plan, reports).await,
             Self::Events => events::run(plan, reports).await,
             Self::Footprint => footprint::run(plan, reports).await,
             Self::Gateway => gateway::run(plan, reports).await,
@@ -122,6 +129,7 @@ impl Suite {
             Self::Turbine => turbine::run(plan, reports).await,
             Self::Up => up::run(plan, reports).await,
             Self::Watch => watch::run(plan, reports).await,
+            Self::Xds => xds::run(plan, reports).await,
         }
     }
 }
