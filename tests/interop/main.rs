@@ -19,6 +19,7 @@ mod locks;
 mod main_job;
 mod muster_run;
 mod on_call;
+mod other_languages;
 mod rate_limits;
 mod spring_stack;
 mod starter;

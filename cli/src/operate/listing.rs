@@ -25,7 +25,7 @@ pub(super) struct ListingFlags {
     /// The instance's id [default: HOST:SERVICE:PORT]
     #[arg(long)]
     pub(super) id: Option<String>,
-    /// Its zone
+    /// Its zone [default: MUSTER_ZONE]
     #[arg(long)]
     zone: Option<String>,
     /// The version of its code
@@ -54,6 +54,10 @@ fn entry(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl ListingFlags {
+    pub(super) fn zone(&self) -> String {
+        super::remote::or_variable(&self.zone, "MUSTER_ZONE").unwrap_or_default()
+    }
+
     /// Where callers reach a program that serves at `local`. That is usually loopback, but a registry on another host
     /// needs an address that others can reach.
     pub(super) async fn address(&self, local: &Address, registry: &Remote) -> Address {
@@ -101,7 +105,7 @@ impl<'a> Listing<'a> {
             .without_config_server()
             .tls(registry.tls.clone())
             .instance_id(flags.id_at(service, &address))
-            .zone(flags.zone.clone().unwrap_or_default())
+            .zone(flags.zone())
             .version(flags.version.clone().unwrap_or_default())
             .weight(flags.weight);
         for (key, value) in &flags.metadata {

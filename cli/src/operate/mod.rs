@@ -15,6 +15,7 @@ mod registry;
 mod remote;
 #[cfg(unix)]
 mod run;
+mod xds_bootstrap;
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -67,6 +68,8 @@ pub(crate) enum Command {
     Run(Box<run::Args>),
     /// Keep another program registered while its health check passes
     Register(register::Args),
+    /// Print the file that GRPC_XDS_BOOTSTRAP names, with which gRPC clients dial xds:///SERVICE
+    XdsBootstrap(xds_bootstrap::Args),
     /// Plan the move from Spring Cloud's servers
     #[command(subcommand)]
     Migrate(migrate::Command),
@@ -120,6 +123,7 @@ impl Command {
             #[cfg(unix)]
             Self::Run(args) => args.run().await,
             Self::Register(args) => args.run().await,
+            Self::XdsBootstrap(args) => args.run(),
             Self::Migrate(command) => command.run().await,
             Self::HashPassword => hash_password(),
             Self::Completions { shell } => completions(shell, grammar()),

@@ -230,3 +230,24 @@ async fn configuration_comes_as_a_file_and_as_variables() -> Result<()> {
     assert_eq!(run.stop().await?.code(), Some(7));
     Ok(())
 }
+
+#[tokio::test]
+async fn the_program_is_told_where_xds_is_unless_it_knows() -> Result<()> {
+    let up = Up::start().await?;
+    let run = |script| {
+        let words = format!("run stock --zone east --port {}", free_port()?);
+        anyhow::Ok(with_script(up.muster(&words), script))
+    };
+    let file = run("cat $GRPC_XDS_BOOTSTRAP")?.out().await?;
+    let bootstrap: Value = serde_json::from_str(&file)?;
+    assert_eq!(
+        bootstrap["node"],
+        json!({"id": "stock", "cluster": "stock", "locality": {"zone": "east"}})
+    );
+    assert_eq!(bootstrap["xds_servers"][0]["channel_creds"], json!([{"type": "insecure"}]));
+    let read_only = run("printf %s $GRPC_XDS_BOOTSTRAP_CONFIG")?.env("TMPDIR", "/missing");
+    assert_eq!(read_only.out().await?, file);
+    let own = run("printf %s $GRPC_XDS_BOOTSTRAP")?.env("GRPC_XDS_BOOTSTRAP", "own.json");
+    assert_eq!(own.out().await?, "own.json");
+    Ok(())
+}

@@ -90,6 +90,15 @@ impl ConnectionFlags {
         self.open(urls, "the config server", "--config-url or MUSTER_CONFIG_URL")
     }
 
+    pub(in crate::operate) fn tls_settings(&self) -> ClientTlsSettings {
+        ClientTlsSettings {
+            ca: or_variable(&self.tls_ca, "MUSTER_CLIENT_TLS_CA"),
+            cert: or_variable(&self.tls_cert, "MUSTER_CLIENT_TLS_CERT"),
+            key: or_variable(&self.tls_key, "MUSTER_CLIENT_TLS_KEY"),
+            ..ClientTlsSettings::default()
+        }
+    }
+
     /// `what` names the server in errors, and `given_by` is where its URLs came from.
     pub(in crate::operate) fn open(
         &self,
@@ -99,13 +108,7 @@ impl ConnectionFlags {
     ) -> Result<Remote, Failure> {
         let urls = ServerUrl::parse_list(urls)
             .map_err(|error| Exit::Usage.because(format!("{given_by}: {error}")))?;
-        let tls = ClientTlsSettings {
-            ca: or_variable(&self.tls_ca, "MUSTER_CLIENT_TLS_CA"),
-            cert: or_variable(&self.tls_cert, "MUSTER_CLIENT_TLS_CERT"),
-            key: or_variable(&self.tls_key, "MUSTER_CLIENT_TLS_KEY"),
-            ..ClientTlsSettings::default()
-        };
-        let tls = tls.load().map_err(|error| {
+        let tls = self.tls_settings().load().map_err(|error| {
             Exit::Usage
                 .because(error)
                 .hint("Check --tls-ca, --tls-cert and --tls-key, or their variables.")

@@ -5,6 +5,7 @@ mod configuration;
 mod program;
 mod render;
 mod signals;
+mod xds;
 
 use std::{convert::Infallible, ffi::OsString, future::pending};
 
@@ -17,6 +18,7 @@ use self::{
     configuration::{Configuration, ConfigurationFlags},
     program::Program,
     signals::Signals,
+    xds::Bootstrap,
 };
 use super::{
     check::Check,
@@ -70,6 +72,8 @@ impl Args {
             signal = signals.until_stop(None) => return Ok(killed_by(signal.as_raw())),
         };
         let variables = configuration.iter().flat_map(Configuration::variables);
+        let bootstrap = Bootstrap::write(&self.registry, &self.service, &self.listing.zone())?;
+        let variables = variables.chain(bootstrap.iter().map(Bootstrap::variable));
         let program = Program::start(&self.command, variables)?;
         let (started, mut refusal) = (CancellationToken::new(), None);
         let lifecycle = async {

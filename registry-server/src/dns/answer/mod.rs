@@ -1,6 +1,6 @@
 //! The zone `muster.`: the response to one query, with no I/O.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{collections::HashSet, net::IpAddr, sync::Arc};
 
 use hickory_proto::{
     op::{Edns, Header, Message, MessageType, Metadata, OpCode, Query, ResponseCode},
@@ -152,9 +152,7 @@ fn answer(
             } else if has_addresses && wants(RecordType::AAAA) {
                 response.answers = addresses(&members.v6, AAAA_BYTES);
             } else if has_srv && wants(RecordType::SRV) {
-                for member in shuffled(&members.all, room / SRV_BYTES) {
-                    add_srv(member, record, response);
-                }
+                add_srv(shuffled(&members.all, room / SRV_BYTES), record, response);
             }
         }
         [.., b"muster"] => return Err(ResponseCode::NXDomain),
@@ -187,20 +185,25 @@ fn shuffled<T>(all: &[T], most: usize) -> impl Iterator<Item = &T> {
 }
 
 /// An SRV record's target must be a name, so an address is written as one under `addr.muster.`.
-fn add_srv(member: &Member, record: impl Fn(RData) -> Record, response: &mut Message) {
-    let target = match &member.host {
-        Host::Name(name) => Name::clone(name),
-        Host::Address(address) => {
-            let label = match address {
-                IpAddr::V4(address) => hex::encode(address.octets()),
-                IpAddr::V6(address) => hex::encode(address.octets()),
-            };
-            let target = name(&[&label, "addr"]);
-            response.additionals.push(Record::from_rdata(target.clone(), TTL, (*address).into()));
-            target
+fn add_srv<'a>(
+    members: impl Iterator<Item = &'a Member>,
+    record: impl Fn(RData) -> Record,
+    response: &mut Message,
+) {
+    let mut given = HashSet::new();
+    for Member { host, port, weight } in members {
+        let target = match host {
+            Host::Name(name) => Name::clone(name),
+            Host::Address(IpAddr::V4(address)) => name(&[&hex::encode(address.octets()), "addr"]),
+            Host::Address(IpAddr::V6(address)) => name(&[&hex::encode(address.octets()), "addr"]),
+        };
+        if let Host::Address(address) = *host
+            && given.insert(address)
+        {
+            response.additionals.push(Record::from_rdata(target.clone(), TTL, address.into()));
         }
-    };
-    response.answers.push(record(RData::SRV(SRV::new(0, member.weight, member.port, target))));
+        response.answers.push(record(RData::SRV(SRV::new(0, *weight, *port, target))));
+    }
 }
 
 fn address_in(label: &[u8]) -> Option<IpAddr> {

@@ -76,6 +76,7 @@ fn srv_targets_resolve() {
         assert_eq!(response.answers.len(), 4);
         assert!(data(&response.answers).contains("0 1 2 7f000001.addr.muster."));
         assert!(data(&response.answers).contains("0 1 4 localhost."));
+        assert_eq!(response.additionals.len(), 2);
         assert_eq!(data(&response.additionals), ["127.0.0.1".into(), "::1".into()].into());
         for record in response.additionals {
             let target = ask(&record.name.to_ascii(), record.record_type());
