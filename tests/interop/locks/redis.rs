@@ -139,7 +139,7 @@ async fn a_user_without_dangerous_commands_still_waits_for_replicas() -> Result<
     let locks = Locks::redis(&url).await?;
     locks.try_acquire("alone").await?.release().await?;
 
-    let replica = redis.start_replica().await?;
+    let mut replica = redis.start_replica().await?;
     // It shows itself once it has confirmed an earlier write.
     eventually("the replica to be waited for", async || {
         replica.process.signal(Signal::STOP)?;
