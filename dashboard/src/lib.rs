@@ -8,6 +8,7 @@ mod actions;
 mod assets;
 mod feed;
 mod pages;
+mod provider;
 mod serve;
 mod session;
 mod settings;
@@ -30,7 +31,7 @@ pub use settings::{DashboardSettings, Flags, Settings};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::{session::Sessions, sign_in::Provider, upstream::Upstreams};
+use crate::{provider::Provider, session::Sessions, upstream::Upstreams};
 
 const MAX_LIVE_PAGES: usize = 1024;
 const MAX_FORM_BYTES: usize = 16 * 1024;

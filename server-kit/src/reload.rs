@@ -94,7 +94,7 @@ impl Reloader {
         if listed.contains(&"oidc.groups") {
             settings.oidc.groups = read.oidc.groups;
         }
-        if self.authenticator.reload(&settings)? {
+        if self.authenticator.reload(settings.members()?)? {
             tracing::info!(file = %self.file.display(), "reloaded the users and groups");
         }
         if *self.rest.get_or_insert_with(|| rest.clone()) != rest {

@@ -113,7 +113,9 @@ impl Server {
         guarded: Option<SocketAddr>,
     ) -> anyhow::Result<Self> {
         let settings = settings.server.clone();
-        let authenticator = Arc::new(Authenticator::new(&settings)?);
+        let authenticator =
+            Authenticator::new(settings.members()?, &settings.oidc, settings.oidc_dialer()?);
+        let authenticator = Arc::new(authenticator?);
         let wanted = settings.listen_address(T::PORT)?;
         let unguarded = !settings.allow_anonymous && !settings.has_credentials();
         if let Some(guarded) = guarded.filter(|_| unguarded) {

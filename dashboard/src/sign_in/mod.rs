@@ -13,10 +13,7 @@ use axum::{
 use http::{HeaderMap, StatusCode, header::SET_COOKIE};
 use maud::html;
 
-pub(crate) use self::{
-    password::keep_checking,
-    provider::{Provider, resume},
-};
+pub(crate) use self::{password::keep_checking, provider::resume};
 use crate::{
     App, Route,
     pages::{self, document, logo},
@@ -99,7 +96,9 @@ async fn sign_out(State(app): State<Arc<App>>, headers: HeaderMap) -> Response {
 async fn leave_provider(app: &App, mut headers: HeaderMap, cookie: String, next: &str) -> Response {
     let response = ([(SET_COOKIE, cookie)], Redirect::to(next)).into_response();
     match &app.provider {
-        Some(provider) => provider::with_cookies(provider.end(app, &mut headers).await, response),
+        Some(provider) => {
+            provider::with_cookies(provider.end(&app.sessions, &mut headers).await, response)
+        }
         None => response,
     }
 }

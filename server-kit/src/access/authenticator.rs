@@ -8,7 +8,7 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderValue, StatusCode};
-use muster_net::{Credentials, PeerIdentity};
+use muster_net::{Credentials, Dialer, PeerIdentity};
 use parking_lot::RwLock;
 use quick_cache::sync::Cache;
 use tokio::sync::Semaphore;
@@ -17,10 +17,10 @@ use super::{
     Caller, Guesses, User,
     caller::Identity,
     directory::{Account, Directory, Members},
-    oidc::Provider,
+    oidc::{OidcSettings, Provider},
     user::{digest, matches_hash, matches_secret},
 };
-use crate::{HttpError, ServerSettings};
+use crate::HttpError;
 
 const MAX_CACHED_VERDICTS: usize = 16_384;
 /// Hashing one password at a time leaves the other cores free to serve authenticated callers.
@@ -51,22 +51,14 @@ impl Current {
     }
 }
 
-fn members(settings: &ServerSettings) -> anyhow::Result<Members> {
-    anyhow::ensure!(
-        settings.tls.client_authorities().is_some()
-            || settings.users.iter().all(|user| user.certificate.is_empty()),
-        "a user's `certificate` needs tls.client_ca, or no client is asked for one"
-    );
-    Ok(Members {
-        users: settings.all_users()?,
-        groups: settings.oidc.issuer.is_some().then(|| settings.oidc.groups.clone()),
-        allow_anonymous: settings.allow_anonymous,
-    })
-}
-
 impl Authenticator {
-    pub(crate) fn new(settings: &ServerSettings) -> anyhow::Result<Self> {
-        Self::of(members(settings)?, Provider::new(&settings.oidc)?)
+    /// `dialer` connects to the provider, if `oidc` names one.
+    pub(crate) fn new(
+        members: Members,
+        oidc: &OidcSettings,
+        dialer: Dialer,
+    ) -> anyhow::Result<Self> {
+        Self::of(members, Provider::new(oidc, dialer)?)
     }
 
     fn of(members: Members, provider: Option<Provider>) -> anyhow::Result<Self> {
@@ -78,10 +70,10 @@ impl Authenticator {
         })
     }
 
-    /// Takes the users and groups of `settings`, and says whether they differ. An error changes nothing.
-    pub(crate) fn reload(&self, settings: &ServerSettings) -> anyhow::Result<bool> {
+    /// Takes these users and groups, and says whether they differ. An error changes nothing.
+    pub(crate) fn reload(&self, members: Members) -> anyhow::Result<bool> {
         let earlier = self.current();
-        let directory = Directory::new(members(settings)?, Some(&earlier.directory))?;
+        let directory = Directory::new(members, Some(&earlier.directory))?;
         if directory.is_like(&earlier.directory) {
             return Ok(false);
         }

@@ -20,11 +20,11 @@ use super::{
 
 /// Who may use a server.
 #[derive(Debug, Default)]
-pub(super) struct Members {
-    pub(super) users: Vec<User>,
+pub(crate) struct Members {
+    pub(crate) users: Vec<User>,
     /// `None` without a provider.
-    pub(super) groups: Option<Vec<Group>>,
-    pub(super) allow_anonymous: bool,
+    pub(crate) groups: Option<Vec<Group>>,
+    pub(crate) allow_anonymous: bool,
 }
 
 #[derive(Debug)]

@@ -13,6 +13,7 @@ mod who_am_i;
 pub(crate) use authenticator::Authenticator;
 pub use authenticator::Users;
 pub use caller::{Caller, Denied};
+pub(crate) use directory::Members;
 pub use grants::{Grant, Grants};
 pub use guesses::{Guesses, TooManyGuesses};
 pub use oidc::{Group, OidcSettings};

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::Grants;
-use crate::{ClientTlsSettings, HttpError};
+use crate::HttpError;
 
 /// Without `name_claim`, the first of these that a token has names its person.
 const NAME_CLAIMS: [&str; 3] = ["preferred_username", "email", "sub"];
@@ -61,14 +61,6 @@ impl Default for OidcSettings {
     }
 }
 
-impl OidcSettings {
-    /// Opens connections to the provider. It is seldom part of the fleet, so `client_tls` does not apply.
-    pub fn dialer(&self) -> anyhow::Result<Dialer> {
-        let tls = ClientTlsSettings { ca: self.ca.clone(), ..ClientTlsSettings::default() };
-        Ok(Dialer::new(tls.load().context("oidc.ca")?))
-    }
-}
-
 /// One entry of `oidc.groups`.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
@@ -98,7 +90,7 @@ pub(super) struct Person {
 
 impl Provider {
     /// `None` if no provider is set. It is not contacted here, so one that is down stops no server.
-    pub(super) fn new(settings: &OidcSettings) -> anyhow::Result<Option<Self>> {
+    pub(super) fn new(settings: &OidcSettings, dialer: Dialer) -> anyhow::Result<Option<Self>> {
         let OidcSettings { issuer, audience, groups_claim, groups, client_id, .. } = settings;
         let Some(issuer) = issuer else {
             let is_unused = audience.is_none() && groups.is_empty() && client_id.is_none();
@@ -116,7 +108,7 @@ impl Provider {
             AuthorityClaim { delimiter: delimiter.into(), ..AuthorityClaim::new(groups_claim, "") };
         let policy = JwtPolicy { audiences: vec![audience], ..JwtPolicy::of_issuer(issuer) };
         let mapping = ClaimMapping { authorities: vec![groups], ..ClaimMapping::default() };
-        let verifier = JwtVerifier::new(policy, mapping, settings.dialer()?);
+        let verifier = JwtVerifier::new(policy, mapping, dialer);
         Ok(Some(Self { verifier, name_claim: settings.name_claim.clone() }))
     }
 

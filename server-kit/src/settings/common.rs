@@ -7,12 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use muster_net::{Credentials, Listener, Secret, ServerUrl};
+use muster_net::{Credentials, Dialer, Listener, Secret, ServerUrl};
 use muster_properties::Setting;
 use serde::{Deserialize, Serialize};
 
 use super::{ClientTlsSettings, TlsSettings};
-use crate::{OidcSettings, SpringOrigin, User};
+use crate::{OidcSettings, SpringOrigin, User, access::Members};
 
 /// The settings that every server has.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -146,7 +146,7 @@ impl ServerSettings {
     }
 
     /// The administrator, if there is one, and then the entries of `users`.
-    pub(crate) fn all_users(&self) -> anyhow::Result<Vec<User>> {
+    fn all_users(&self) -> anyhow::Result<Vec<User>> {
         let administrator = self.administrator()?.map(|(name, password)| User {
             name: name.to_owned(),
             password: Some(password.clone()),
@@ -155,6 +155,25 @@ impl ServerSettings {
             ..User::default()
         });
         Ok(administrator.into_iter().chain(self.users.iter().cloned()).collect())
+    }
+
+    pub(crate) fn members(&self) -> anyhow::Result<Members> {
+        let asks_for_certificates = self.tls.client_authorities().is_some();
+        ensure!(
+            asks_for_certificates || self.users.iter().all(|user| user.certificate.is_empty()),
+            "a user's `certificate` needs tls.client_ca, or no client is asked for one"
+        );
+        Ok(Members {
+            users: self.all_users()?,
+            groups: self.oidc.issuer.is_some().then(|| self.oidc.groups.clone()),
+            allow_anonymous: self.allow_anonymous,
+        })
+    }
+
+    /// Opens connections to the OpenID Connect provider. It is seldom part of the fleet, so `client_tls` does not apply.
+    pub fn oidc_dialer(&self) -> anyhow::Result<Dialer> {
+        let tls = ClientTlsSettings { ca: self.oidc.ca.clone(), ..ClientTlsSettings::default() };
+        Ok(Dialer::new(tls.load().context("oidc.ca")?))
     }
 
     /// What the server shows to other Muster servers, unless their URLs have credentials.
