@@ -78,7 +78,9 @@ fn report_status(server: &mut Server, catalog: &Arc<Catalog>) {
         health.report("config", readiness.map_err(|error| error.with_causes()));
         let stores = catalog.open_stores();
         let failing = stores.iter().filter_map(|store| store.mirror()).filter(|it| it.is_failing());
-        catalog.metrics.failing_remotes.set(failing.count() as i64);
+        let others = catalog.sources.iter().flat_map(|source| source.status());
+        let troubled = others.filter(|store| store.trouble.is_some());
+        catalog.metrics.failing_remotes.set((failing.count() + troubled.count()) as i64);
     };
     report();
     server.spawn(async move {

@@ -11,7 +11,7 @@ use crate::{
     api::{config::REFRESH_SECONDS, http_load},
     connection::KnownGood,
     jvm::Compilers,
-    load::Load,
+    load::{Load, Until},
     plan::Plan,
     report::{MUSTER, Report, Target},
     servers::{Contender, Settings, set_up_jvm},
@@ -24,8 +24,10 @@ const KEYS: usize = 20;
 
 pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
     let report = reports.push_mut(Report::new("Config reads from Vault and SQL", &[MUSTER]));
-    let (vault, database) =
+    let (mut vault, mut database) =
         tokio::try_join!(Vault::start(), Database::start(Engine::Postgres, None))?;
+    vault.keep_quiet();
+    database.process.keep_quiet();
     fill(&vault, &database).await?;
     let (url, password) = (database.url(), Database::PASSWORD);
     let source = [("URL", &*url), ("USERNAME", "config"), ("PASSWORD", password)];
@@ -66,6 +68,8 @@ pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
             ("100 applications", &ours, APPLICATIONS),
             ("100 applications, with a refresh rate", &rated, APPLICATIONS),
         ] {
+            // Unlike Spring, Muster has a cache to fill.
+            read(server, applications).run(Until::Operations(applications as u64)).await?;
             let loads =
                 [server].into_iter().chain(theirs.get(index)).map(|it| read(it, applications));
             plan.compare(report, &format!("{store}, {case}"), loads)

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::rounds::{Rounds, Slot};
-pub(crate) use self::{sql::Sql, vault::Vault};
+pub(crate) use self::{rounds::unhurried, sql::Sql, vault::Vault};
 use crate::{
     environment::{PropertySource, weigh},
     error::ReadError,
@@ -25,6 +25,9 @@ use crate::{
 
 /// How many keys one request may need. Each application, profile and label multiplies them.
 const MAX_KEYS: usize = 256;
+
+/// An outcome for each key, in order, unless the whole store is in trouble.
+type Outcomes<E> = Result<Vec<Result<E, ReadError>>, Trouble>;
 
 /// A store that holds a set of properties under each key.
 pub(crate) trait Backend: Send + Sync + 'static {
@@ -46,12 +49,19 @@ pub(crate) trait Backend: Send + Sync + 'static {
     fn properties(&self, key: &Self::Key, entry: &Self::Entry)
     -> Result<PropertySource, ReadError>;
 
-    /// Gives an outcome for each key, in order, unless the whole store is in trouble.
     fn read(
         &self,
         session: &mut Self::Session,
         keys: &[&Self::Key],
-    ) -> impl Future<Output = Result<Vec<Result<Self::Entry, ReadError>>, Trouble>> + Send;
+    ) -> impl Future<Output = Outcomes<Self::Entry>> + Send;
+
+    /// What changes with every write to the store, if it has such a thing. While that stays, no key need be read again.
+    fn revision(
+        &self,
+        _session: &mut Self::Session,
+    ) -> impl Future<Output = Result<Option<String>, Trouble>> + Send {
+        async { Ok(None) }
+    }
 
     /// Finds out whether reads would work, and renews the login if that is due.
     fn check(

@@ -152,13 +152,13 @@ impl<'a> CommitTree<'a> {
         folder: Oid,
         look: impl FnOnce(&git2::Tree<'_>) -> T,
     ) -> Result<T, git2::Error> {
-        if !self.folders.contains_key(&folder) {
-            if let Some(submodule) = self.submodule_with(folder) {
-                return Ok(look(&submodule.find_tree(folder)?));
-            }
-            self.folders.insert(folder, self.repository.find_tree(folder)?);
+        if let Some(known) = self.folders.get(&folder) {
+            return Ok(look(known));
         }
-        Ok(look(&self.folders[&folder]))
+        if let Some(submodule) = self.submodule_with(folder) {
+            return Ok(look(&submodule.find_tree(folder)?));
+        }
+        Ok(look(self.folders.entry(folder).or_insert(self.repository.find_tree(folder)?)))
     }
 
     /// The id, kind and mode of what has `name`.

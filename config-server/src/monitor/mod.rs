@@ -23,8 +23,9 @@ use self::{
     problems::Problems,
 };
 use crate::{
-    catalog::Catalog, environment::Environment, error::ReadError, refresh::Refresher,
-    selector::Selector, settings::Settings, watch::Watchers, watch::read_settled,
+    backend::unhurried, catalog::Catalog, environment::Environment, error::ReadError,
+    refresh::Refresher, selector::Selector, settings::Settings, watch::Watchers,
+    watch::read_settled,
 };
 
 /// Without a registry nobody is told anything, so remotes are polled only for this long after someone has looked.
@@ -139,7 +140,7 @@ impl Follower {
 
     async fn look_at(&mut self, selector: &Selector, changes: &mut Changes) {
         let Some(before) = self.monitor.followed.get(selector) else { return };
-        let environment = match read_settled(&self.catalog, selector).await {
+        let environment = match unhurried(read_settled(&self.catalog, selector)).await {
             Ok(environment) => environment,
             Err(ReadError::NotFound(_)) => return self.monitor.followed.forget(selector),
             Err(_) => return,

@@ -126,9 +126,9 @@ impl ConfigSettings {
             self.has_folder().then(|| SourceSettings { folder: Some(folder), ..none() }),
         ];
         let single = Vec::from_iter(single.into_iter().flatten());
+        let has_both = self.has_git() && self.has_folder();
         ensure!(
-            !(self.has_git() && self.has_folder())
-                && (single.is_empty() || self.sources.is_empty()),
+            if self.sources.is_empty() { !has_both } else { single.is_empty() },
             "give only one of --git-uri, --config-dir and `sources`; to serve several, list all in `sources`, with any \
              `vault` and `sql`"
         );

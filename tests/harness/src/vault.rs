@@ -56,6 +56,11 @@ impl Vault {
         Ok(vault)
     }
 
+    /// See [`Process::keep_quiet`](crate::Process::keep_quiet).
+    pub fn keep_quiet(&mut self) {
+        self.server.keep_quiet();
+    }
+
     /// Calls the API as root, and returns the reply, which may be null.
     pub async fn call(&self, method: Method, path: &str, body: Value) -> Result<Value> {
         let request = self.server.request(method, &format!("/v1/{path}"));

@@ -140,6 +140,12 @@ async fn an_outage_serves_the_last_answer_and_a_refusal_does_not() -> Result<()>
     vault.write("sys/seal", json!({})).await?;
     config.gives("shop", 200, "first-secret").await?;
     config.reports("Vault is sealed").await?;
+    eventually("the metric", async || {
+        (config.server.metric("muster_config_failing_remotes").await? == 1)
+            .then_some(())
+            .context("0")
+    })
+    .await?;
     config.comes_to_give("stock", 503, "Vault is sealed").await?;
     vault.unseal().await?;
     eventually("Vault to open", async || vault.put("shop", json!({ "n": "second-secret" })).await)

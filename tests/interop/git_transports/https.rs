@@ -171,3 +171,30 @@ async fn http_and_https_go_through_a_proxy_unless_no_proxy_says_otherwise() -> R
     }
     Ok(())
 }
+
+/// Both hosts take the same password, so the second would let in a server that sent it the first one's.
+#[tokio::test]
+async fn a_submodule_gets_only_the_credentials_for_its_own_host() -> Result<()> {
+    let (home, ca, repo, other) = (TempDir::new()?, Ca::new()?, repository()?, repository()?);
+    let (near, far) =
+        tokio::try_join!(Nginx::signed_by(&repo, &ca), Nginx::signed_by(&other, &ca))?;
+    let far_uri = format!("http://{}/.git", far.plain);
+    // The first submodule is the repository itself, at its first commit.
+    let mut modules = String::new();
+    for (path, url, source) in [("near", "../.git", &repo), ("far", &far_uri, &other)] {
+        modules += &format!("[submodule \"{path}\"]\npath = {path}\nurl = {url}\n");
+        let link = format!("160000,{},{path}", source.git(&["rev-parse", "HEAD"])?);
+        repo.git(&["update-index", "--add", "--cacheinfo", &link])?;
+    }
+    repo.write(".gitmodules", modules)?;
+    repo.git(&["add", ".gitmodules"])?;
+    repo.git(&["commit", "--message", "Add submodules"])?;
+
+    let uri = format!("http://ci:hunter2@{}/.git", near.plain);
+    let mut git = json!({ "uri": uri, "submodules": true, "search_paths": ["near", "far"] });
+    assert_refuses(home.path(), git.clone(), &far_uri).await?;
+    git["submodule_hosts"] = json!([{ "uri": far_uri, "username": "ci", "password": "hunter2" }]);
+    let environment = start(home.path(), &git, &[]).await?.get_text("/shop/default").await?;
+    assert!(environment.contains("/near/shop.yml") && environment.contains("/far/shop.yml"));
+    Ok(())
+}

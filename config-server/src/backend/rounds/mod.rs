@@ -32,10 +32,25 @@ const RETRY: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(32);
 /// A store that nobody reads is checked this often, so that its status stays true.
 const IDLE_CHECK: Duration = Duration::from_secs(15);
+/// How long an unchanged revision vouches for an answer. A query may also depend on the time, or on another database.
+const REVISION_LIFE: Duration = Duration::from_secs(1);
 const KEYS_PER_ROUND: usize = 256;
 /// Past this many keys, two requests that need the same one may each read it.
 const SHARED_KEYS: usize = 30_000;
 const SLOW: &str = "it is slow to answer";
+
+/// How old an answer may be for a read that nobody waits for.
+const UNHURRIED_AGE: Duration = Duration::from_secs(60);
+
+tokio::task_local! {
+    static UNHURRIED: ();
+}
+
+/// Lets the reads in `work` make do with answers up to a minute old. The server follows every application that was read
+/// in the last month, which at each poll would be a steady load on a store that nobody else is asking.
+pub(crate) fn unhurried<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    UNHURRIED.scope((), work)
+}
 
 /// One key, and the store's last answer for it.
 pub(super) struct Slot<B: Backend> {
@@ -47,9 +62,11 @@ struct SlotState<E> {
     /// Its last place in the queue, and when the round for that began.
     ticket: u64,
     began: Option<Instant>,
-    /// The last answer, with the start of its round.
-    answer: Option<(Instant, Result<Arc<E>, ReadError>)>,
+    answer: Option<Answer<E>>,
 }
+
+/// The store's last answer, and the start of the last round that found it current.
+type Answer<E> = (Instant, Result<Arc<E>, ReadError>);
 
 pub(super) struct Rounds<B: Backend> {
     pub(super) backend: B,
@@ -75,10 +92,7 @@ struct State<B: Backend> {
 }
 
 impl<B: Backend> State<B> {
-    fn answer<'a>(
-        &self,
-        slot: &'a SlotState<B::Entry>,
-    ) -> Option<&'a (Instant, Result<Arc<B::Entry>, ReadError>)> {
+    fn answer<'a>(&self, slot: &'a SlotState<B::Entry>) -> Option<&'a Answer<B::Entry>> {
         slot.answer.as_ref().filter(|(at, _)| Some(*at) > self.refused_at)
     }
 
@@ -163,7 +177,8 @@ impl<B: Backend> Rounds<B> {
 
     /// Queues the slots whose answers are too old, and says which ticket to wait for, and how long.
     fn queue(&self, slots: &[Arc<Slot<B>>], request: &Request<'_>) -> Option<(u64, Duration)> {
-        let rate = self.backend.refresh_rate().filter(|_| request.freshness != Freshness::Forced);
+        let rate = self.backend.refresh_rate().max(UNHURRIED.try_with(|()| UNHURRIED_AGE).ok());
+        let rate = rate.filter(|_| request.freshness != Freshness::Forced);
         let mut state = self.state.lock();
         if state.trouble.is_some() {
             return None;
@@ -195,20 +210,16 @@ impl<B: Backend> Rounds<B> {
 
     /// Never returns.
     pub(super) async fn run(self: Arc<Self>) {
-        let (mut session, mut pause) = (B::Session::default(), RETRY);
+        let (mut session, mut revision, mut pause) = (B::Session::default(), None, RETRY);
         loop {
             let (slots, ticket, began) = self.begin();
             let clock = time::Instant::now();
-            let outcome = if slots.is_empty() {
-                self.backend.check(&mut session).await.map(|()| Vec::new())
-            } else {
-                let keys = Vec::from_iter(slots.iter().map(|slot| &slot.key));
-                self.backend.read(&mut session, &keys).await
+            let outcome = match slots.is_empty() {
+                true => self.backend.check(&mut session).await,
+                false => self.renew(slots, began, &mut session, &mut revision).await,
             };
             match outcome {
-                Ok(outcomes) => {
-                    zip(&slots, outcomes).for_each(|(slot, outcome)| slot.record(began, outcome));
-                    drop(slots);
+                Ok(()) => {
                     let is_slow = self.succeed(ticket, clock.elapsed());
                     pause = RETRY;
                     let check = time::Instant::now() + if is_slow { RETRY } else { IDLE_CHECK };
@@ -218,11 +229,37 @@ impl<B: Backend> Rounds<B> {
                 Err(trouble) => {
                     let is_refusal = matches!(trouble, Trouble::Refusal(_));
                     self.fail(trouble);
+                    revision = None;
                     sleep(if is_refusal { pause } else { RETRY }).await;
                     pause = if is_refusal { (2 * pause).min(LONGEST_PAUSE) } else { pause };
                 }
             }
         }
+    }
+
+    /// Brings the slots' answers up to date. `known` is the store's last revision, and the round that first saw it.
+    async fn renew(
+        &self,
+        mut slots: Vec<Arc<Slot<B>>>,
+        began: Instant,
+        session: &mut B::Session,
+        known: &mut Option<(String, Instant)>,
+    ) -> Result<(), Trouble> {
+        let revision = self.backend.revision(session).await?;
+        match known {
+            Some((last, since))
+                if revision.as_ref() == Some(last) && began - *since < REVISION_LIFE =>
+            {
+                slots.retain(|slot| !slot.confirm(*since, began));
+            }
+            _ => *known = revision.map(|revision| (revision, began)),
+        }
+        if !slots.is_empty() {
+            let keys = Vec::from_iter(slots.iter().map(|slot| &slot.key));
+            let outcomes = self.backend.read(session, &keys).await?;
+            zip(&slots, outcomes).for_each(|(slot, outcome)| slot.record(began, outcome));
+        }
+        Ok(())
     }
 
     async fn asked(&self) {
@@ -283,6 +320,15 @@ impl<B: Backend> Rounds<B> {
 }
 
 impl<B: Backend> Slot<B> {
+    /// Counts an entry that was read at or after `since` as current, and says whether there is one.
+    fn confirm(&self, since: Instant, began: Instant) -> bool {
+        match &mut self.state.lock().answer {
+            Some((at, Ok(_))) if *at >= since => *at = began,
+            _ => return false,
+        }
+        true
+    }
+
     fn record(&self, began: Instant, outcome: Result<B::Entry, ReadError>) {
         let answer = &mut self.state.lock().answer;
         let outcome = outcome.map(|entry| match answer.take() {

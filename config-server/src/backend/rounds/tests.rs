@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 
 use super::*;
-use crate::{environment::PropertySource, selector::Selector};
+use crate::{backend::Outcomes, environment::PropertySource, selector::Selector};
 
 #[derive(Default)]
 struct Fake(Mutex<Behaviour>, Option<Duration>);
@@ -15,6 +15,7 @@ struct Behaviour {
     trouble: Option<Trouble>,
     reads: usize,
     checks: usize,
+    has_revisions: bool,
 }
 
 impl Fake {
@@ -47,13 +48,14 @@ impl Backend for Fake {
         unreachable!("rounds do not look into entries")
     }
 
-    async fn read(
-        &self,
-        (): &mut (),
-        keys: &[&Self::Key],
-    ) -> Result<Vec<Result<u32, ReadError>>, Trouble> {
+    async fn read(&self, (): &mut (), keys: &[&Self::Key]) -> Outcomes<u32> {
         self.0.lock().reads += keys.len();
         Ok(vec![Ok(self.answer().await?); keys.len()])
+    }
+
+    async fn revision(&self, (): &mut ()) -> Result<Option<String>, Trouble> {
+        let behaviour = self.0.lock();
+        Ok(behaviour.has_revisions.then(|| behaviour.value.to_string()))
     }
 
     async fn check(&self, (): &mut ()) -> Result<(), Trouble> {
@@ -113,6 +115,29 @@ async fn a_refresh_rate_spares_the_store() {
     store.read(0).await.0.unwrap();
     store.with(|it| it.value = 1);
     assert_eq!((store.read(0).await.0, store.read(1).await.0), (Ok(0), Ok(1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_revision_spares_the_store_and_hides_no_write() {
+    let store = Store::start(None);
+    store.with(|it| it.has_revisions = true);
+    for value in 0..3 {
+        store.with(|it| it.value = value);
+        for read in 0..50 {
+            assert_eq!(store.read(read % 2).await.0, Ok(value));
+        }
+    }
+    // Six, unless the machine stalls for longer than a revision lives.
+    assert!(store.with(|it| it.reads) < 75);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unhurried_read_takes_what_others_have_read() {
+    let store = Store::start(None);
+    store.read(0).await.0.unwrap();
+    store.with(|it| it.value = 1);
+    assert_eq!(unhurried(store.read(0)).await.0, Ok(0));
+    assert_eq!((store.read(0).await.0, unhurried(store.read(0)).await.0), (Ok(1), Ok(1)));
 }
 
 #[tokio::test(start_paused = true)]

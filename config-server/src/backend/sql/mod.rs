@@ -14,13 +14,17 @@ mod url;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, ready},
+    stream::BoxStream,
+};
 use muster_net::{Address, Secret, cause::WithCauses};
 use muster_properties::{MAX_FILE_BYTES, Value};
 use tokio::time::timeout;
 
 use self::url::{Database, Dialect};
-use super::{Backend, Trouble, highest_first, secret_from};
+use super::{Backend, Outcomes, Trouble, highest_first, secret_from};
 use crate::{
     cipher::Cipher,
     environment::PropertySource,
@@ -92,6 +96,11 @@ impl Failure {
 pub(crate) trait Connection: Send {
     /// Gives an outcome for each key, in order.
     fn query<'a>(&'a mut self, keys: &'a [&'a Key]) -> BoxStream<'a, Result<Rows, Failure>>;
+
+    /// See [`Backend::revision`]. After a failure it gives none, and the queries then find the cause.
+    fn revision(&mut self) -> BoxFuture<'_, Option<String>> {
+        ready(None).boxed()
+    }
 }
 
 impl Sql {
@@ -170,11 +179,7 @@ impl Sql {
         }
     }
 
-    async fn query(
-        &self,
-        connection: &mut dyn Connection,
-        keys: &[&Key],
-    ) -> Result<Vec<Result<Rows, ReadError>>, Trouble> {
+    async fn query(&self, connection: &mut dyn Connection, keys: &[&Key]) -> Outcomes<Rows> {
         let (mut results, mut outcomes) = (connection.query(keys), Vec::with_capacity(keys.len()));
         let limit = self.settings.timeout;
         while let Some(result) =
@@ -238,11 +243,7 @@ impl Backend for Sql {
         Ok(PropertySource::new(names[..names.len() - 1].join("-"), values))
     }
 
-    async fn read(
-        &self,
-        session: &mut Self::Session,
-        keys: &[&Key],
-    ) -> Result<Vec<Result<Rows, ReadError>>, Trouble> {
+    async fn read(&self, session: &mut Self::Session, keys: &[&Key]) -> Outcomes<Rows> {
         let mut is_reused = session.is_some();
         loop {
             let mut connection = match session.take() {
@@ -261,6 +262,15 @@ impl Backend for Sql {
                 Err(trouble) => return Err(trouble),
             }
         }
+    }
+
+    async fn revision(&self, session: &mut Self::Session) -> Result<Option<String>, Trouble> {
+        let Some(mut connection) = session.take() else { return Ok(None) };
+        let limit = self.settings.timeout;
+        let revision =
+            timeout(limit, connection.revision()).await.map_err(|_| Trouble::silence(limit))?;
+        *session = Some(connection);
+        Ok(revision)
     }
 
     async fn check(&self, session: &mut Self::Session) -> Result<(), Trouble> {

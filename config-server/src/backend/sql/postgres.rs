@@ -4,7 +4,8 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
 use futures_util::{
-    StreamExt, TryStreamExt,
+    FutureExt, StreamExt, TryStreamExt,
+    future::BoxFuture,
     stream::{self, BoxStream},
 };
 use muster_net::{Address, Alpn, ClientTls, Dialer, Io};
@@ -36,12 +37,16 @@ use crate::{
 
 /// The message that asks for TLS: its length, and its code.
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
+/// It says which transactions have ended, so any commit changes it.
+const REVISION: &str = "SELECT txid_current_snapshot()::text";
 const CANCEL_PAUSE: Duration = Duration::from_millis(50);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) struct Postgres {
     client: Client,
     statements: Vec<Statement>,
+    /// `None` in a database that only speaks PostgreSQL's protocol.
+    revision: Option<Statement>,
     route: Route,
     task: Option<AbortOnDropHandle<()>>,
 }
@@ -73,7 +78,8 @@ pub(super) async fn connect(
     let (client, connection) = config.connect_raw(socket, NoTls).await?;
     // Its error reaches the queries.
     let task = AbortOnDropHandle::new(tokio::spawn(async { _ = connection.await }));
-    let mut postgres = Postgres { client, statements: Vec::new(), route, task: Some(task) };
+    let mut postgres =
+        Postgres { client, statements: Vec::new(), revision: None, route, task: Some(task) };
 
     let client = &postgres.client;
     if let Some(schemas) = &database.schemas {
@@ -99,6 +105,7 @@ pub(super) async fn connect(
         }
         postgres.statements.push(statement);
     }
+    postgres.revision = client.prepare(REVISION).await.ok();
     Ok(postgres)
 }
 
@@ -157,6 +164,11 @@ impl Connection for Postgres {
     fn query<'a>(&'a mut self, keys: &'a [&'a Key]) -> BoxStream<'a, Result<Rows, Failure>> {
         let queries = Vec::from_iter(keys.iter().map(|key| self.rows(key)));
         stream::iter(queries).buffered(keys.len()).boxed()
+    }
+
+    fn revision(&mut self) -> BoxFuture<'_, Option<String>> {
+        async { self.client.query_one(self.revision.as_ref()?, &[]).await.ok()?.try_get(0).ok() }
+            .boxed()
     }
 }
 

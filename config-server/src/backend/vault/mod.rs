@@ -19,7 +19,7 @@ use self::{
     client::{Client, Reply, SEAL_STATUS},
     login::{Credentials, LOOKUP_SELF, Login},
 };
-use super::{Backend, Trouble, highest_first};
+use super::{Backend, Outcomes, Trouble, highest_first};
 use crate::{
     cipher::Cipher,
     environment::PropertySource,
@@ -250,11 +250,7 @@ impl Backend for Vault {
         Ok(source)
     }
 
-    async fn read(
-        &self,
-        session: &mut Session,
-        keys: &[&Key],
-    ) -> Result<Vec<Result<Entry, ReadError>>, Trouble> {
+    async fn read(&self, session: &mut Session, keys: &[&Key]) -> Outcomes<Entry> {
         let login = self.login();
         if let Some(login) = &login {
             login.keep_alive(&mut session.credentials).await?;
