@@ -12,7 +12,7 @@ use muster_proto::{
     registry::{
         DrainRequest, EditRequest, Instance, InstanceKey, RegisterRequest, edit_request::Weight,
     },
-    turbine::{ViewRequest, turbine_client::TurbineClient},
+    turbine::{GetTotalsRequest, ViewRequest, turbine_client::TurbineClient},
 };
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
@@ -176,6 +176,10 @@ async fn a_servlet_application_joins_the_fleet(module: &str) -> Result<()> {
             .map(|it| (&*it.callee, it.breakers, it.rate > 0.0, it.error_percent > 0.0))
             .collect();
         ensure!(seen == [("localhost", 0, true, false), ("shop", 1, true, true)], "{edges:?}");
+        let request = GetTotalsRequest { service: "front".into() };
+        let totals = figures.get_totals(request).await?.into_inner().instances;
+        let sides = totals.iter().flat_map(|it| [it.served, it.made]).flatten();
+        ensure!(sides.filter(|it| (1..it.calls).contains(&it.failures)).count() == 2, "{totals:?}");
         Ok(())
     })
     .await?;

@@ -12,61 +12,73 @@ import java.util.function.LongSupplier;
 import muster.turbine.v1.FiguresOuterClass.Counts;
 import muster.turbine.v1.TurbineOuterClass.CommandReport;
 import muster.turbine.v1.TurbineOuterClass.Histogram;
+import muster.turbine.v1.TurbineOuterClass.Interval;
 
-/**
- * The recent calls of one command: their outcomes over ten seconds, and their latency
- * over a minute.
- */
+/** The calls of one command in the last ten seconds, in slices of half a second. */
 public final class CallStatistics {
 
-	private static final int COUNTED_SECONDS = 10;
+	private static final int SLICE_MILLIS = 500;
 
-	private static final int TIMED_SECONDS = 60;
-
-	private static final long SECOND = TimeUnit.SECONDS.toNanos(1);
+	private static final int WINDOW_SLICES = 20;
 
 	/** Each doubling of latency is cut in 2^5 buckets, as the aggregator's are. */
 	private static final int PRECISION = 5;
 
 	private final LongSupplier clock;
 
-	/** Only the seconds that had a call, oldest first. */
-	private final Deque<Second> seconds = new ArrayDeque<>();
+	/** Only the slices that had a call, oldest first. */
+	private final Deque<Slice> slices = new ArrayDeque<>();
 
 	CallStatistics(LongSupplier clock) {
 		this.clock = clock;
 	}
 
+	/** The number of the slice that a time of the clock falls in. */
+	static long sliceAt(long nanos) {
+		return Math.floorDiv(nanos, TimeUnit.MILLISECONDS.toNanos(SLICE_MILLIS));
+	}
+
 	/** {@code nanos} is negative for a call that was not timed. */
 	public synchronized void record(Outcome outcome, long nanos) {
-		long now = Math.floorDiv(this.clock.getAsLong(), SECOND);
-		if (this.seconds.isEmpty() || this.seconds.getLast().index != now) {
-			forgetBefore(now - TIMED_SECONDS);
-			this.seconds.addLast(new Second(now));
+		long now = sliceAt(this.clock.getAsLong());
+		if (this.slices.isEmpty() || this.slices.getLast().index != now) {
+			// One more is kept for a report that began in the slice before.
+			this.slices.removeIf((slice) -> slice.index < now - WINDOW_SLICES - 1);
+			this.slices.addLast(new Slice(now));
 		}
-		Second second = this.seconds.getLast();
-		second.outcomes[outcome.ordinal()]++;
+		Slice slice = this.slices.getLast();
+		slice.outcomes[outcome.ordinal()]++;
 		if (nanos >= 0) {
 			int micros = (int) Math.min(nanos / 1000, Integer.MAX_VALUE);
 			int width = Math.max(1, Integer.highestOneBit(micros) >> PRECISION);
-			second.latencies.merge(micros - micros % width + width / 2, 1, Integer::sum);
-			second.sumMicros += micros;
+			slice.latencies.merge(micros - micros % width + width / 2, 1, Integer::sum);
+			slice.sumMicros += micros;
 		}
 	}
 
-	/** The second that is under way is left out, so that the window is always whole. */
-	synchronized CommandReport.Builder report() {
-		long now = Math.floorDiv(this.clock.getAsLong(), SECOND);
-		forgetBefore(now - TIMED_SECONDS);
+	/**
+	 * The window before the slice {@code now}, which is still under way, and the part of
+	 * that window from the slice {@code since} on.
+	 */
+	synchronized CommandReport.Builder report(long since, long now) {
+		Interval window = sum(now - WINDOW_SLICES, now);
+		return CommandReport.newBuilder()
+			.setCounts(window.getCounts())
+			.setWindowMs(window.getLengthMs())
+			.setLatency(window.getLatency())
+			.setInterval(sum(Math.max(since, now - WINDOW_SLICES), now));
+	}
+
+	private Interval sum(long first, long end) {
 		long[] outcomes = new long[Outcome.values().length];
 		Map<Integer, Integer> latencies = new TreeMap<>();
 		long sumMicros = 0;
-		for (Second second : this.seconds) {
-			if (second.index < now && second.index >= now - COUNTED_SECONDS) {
-				Arrays.setAll(outcomes, (outcome) -> outcomes[outcome] + second.outcomes[outcome]);
+		for (Slice slice : this.slices) {
+			if (slice.index >= first && slice.index < end) {
+				Arrays.setAll(outcomes, (outcome) -> outcomes[outcome] + slice.outcomes[outcome]);
+				slice.latencies.forEach((micros, calls) -> latencies.merge(micros, calls, Integer::sum));
+				sumMicros += slice.sumMicros;
 			}
-			second.latencies.forEach((micros, calls) -> latencies.merge(micros, calls, Integer::sum));
-			sumMicros += second.sumMicros;
 		}
 		Counts.Builder counts = Counts.newBuilder()
 			.setSuccess(outcomes[Outcome.SUCCESS.ordinal()])
@@ -74,22 +86,17 @@ public final class CallStatistics {
 			.setTimeout(outcomes[Outcome.TIMEOUT.ordinal()])
 			.setShortCircuited(outcomes[Outcome.SHORT_CIRCUITED.ordinal()])
 			.setIgnored(outcomes[Outcome.IGNORED.ordinal()]);
-		return CommandReport.newBuilder()
+		return Interval.newBuilder()
+			.setLengthMs((int) (end - first) * SLICE_MILLIS)
 			.setCounts(counts)
-			.setWindowMs(COUNTED_SECONDS * 1000)
 			.setLatency(Histogram.newBuilder()
 				.addAllMicros(latencies.keySet())
 				.addAllCounts(latencies.values())
-				.setSumMicros(sumMicros));
+				.setSumMicros(sumMicros))
+			.build();
 	}
 
-	private void forgetBefore(long index) {
-		while (!this.seconds.isEmpty() && this.seconds.getFirst().index < index) {
-			this.seconds.removeFirst();
-		}
-	}
-
-	private static final class Second {
+	private static final class Slice {
 
 		private final long index;
 
@@ -100,7 +107,7 @@ public final class CallStatistics {
 
 		private long sumMicros;
 
-		Second(long index) {
+		Slice(long index) {
 			this.index = index;
 		}
 

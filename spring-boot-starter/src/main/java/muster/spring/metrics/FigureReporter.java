@@ -1,7 +1,6 @@
 package muster.spring.metrics;
 
 import java.time.Duration;
-import java.util.Collection;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
@@ -16,7 +15,6 @@ import muster.spring.discovery.Roster;
 import muster.spring.net.EventLoop;
 import muster.spring.net.Server;
 import muster.spring.registration.MusterRegistration;
-import muster.turbine.v1.TurbineOuterClass.CommandReport;
 import muster.turbine.v1.TurbineOuterClass.Reporter;
 
 /**
@@ -63,10 +61,7 @@ final class FigureReporter implements AutoCloseable {
 		if (node != null) {
 			connect(node, aggregators.listings());
 		}
-		if (!this.streams.isEmpty()) {
-			Collection<CommandReport> commands = this.figures.commands();
-			this.streams.values().forEach((stream) -> stream.report(commands));
-		}
+		this.streams.values().forEach((stream) -> stream.report(this.figures));
 	}
 
 	private void connect(Server node, List<Listing> aggregators) {

@@ -10,9 +10,11 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Supplier;
 
 import muster.turbine.v1.FiguresOuterClass.BreakerState;
+import muster.turbine.v1.FiguresOuterClass.Counts;
 import muster.turbine.v1.TurbineOuterClass.CommandReport;
+import muster.turbine.v1.TurbineOuterClass.Interval;
 
-/** The application's calls by callee, and its circuit breakers by name. */
+/** The application's calls by callee, its breakers by name, and what it serves. */
 public final class Figures {
 
 	/** Of callees and of breakers. Host names may come from users' input. */
@@ -23,6 +25,10 @@ public final class Figures {
 	private final Set<String> balanced = ConcurrentHashMap.newKeySet();
 
 	private final Map<String, Breaker> breakers = new ConcurrentHashMap<>();
+
+	private final CallStatistics served = new CallStatistics(System::nanoTime);
+
+	private volatile boolean hasServed;
 
 	/** The figures of a service whose calls the balancer reports. */
 	public CallStatistics balanced(String service) {
@@ -49,27 +55,46 @@ public final class Figures {
 		return breaker.calls();
 	}
 
+	/** The figures of the calls that the application answers. */
+	CallStatistics served() {
+		this.hasServed = true;
+		return this.served;
+	}
+
 	boolean isEmpty() {
-		return this.callees.isEmpty() && this.breakers.isEmpty();
+		return this.callees.isEmpty() && this.breakers.isEmpty() && !this.hasServed;
+	}
+
+	/** See {@link CallStatistics#report}. */
+	Optional<CommandReport> servedReport(long since, long now) {
+		return this.hasServed ? Optional.of(this.served.report(since, now).build()) : Optional.empty();
 	}
 
 	/**
 	 * A breaker that is named after a callee is taken to guard the calls to it, and the
 	 * two are one command.
 	 */
-	Collection<CommandReport> commands() {
+	Collection<CommandReport> commands(long since, long now) {
 		Map<String, CommandReport> commands = new TreeMap<>();
-		this.callees.forEach((name, calls) -> commands.put(name, calls.report().setName(name).setCallee(name).build()));
+		this.callees.forEach(
+				(name, calls) -> commands.put(name, calls.report(since, now).setName(name).setCallee(name).build()));
 		this.breakers.forEach((name, breaker) -> {
-			CommandReport.Builder report = breaker.calls().report().setName(name);
+			CommandReport.Builder report = breaker.calls().report(since, now).setName(name);
 			CommandReport calls = commands.get(name);
 			if (calls != null) {
+				Interval interval = calls.getInterval();
 				report = calls.toBuilder()
-					.setCounts(calls.getCounts().toBuilder().setShortCircuited(report.getCounts().getShortCircuited()));
+					.setCounts(withRefusals(calls.getCounts(), report.getCounts()))
+					.setInterval(interval.toBuilder()
+						.setCounts(withRefusals(interval.getCounts(), report.getInterval().getCounts())));
 			}
 			commands.put(name, report.setState(breaker.state().get()).build());
 		});
 		return commands.values();
+	}
+
+	private static Counts withRefusals(Counts calls, Counts ofBreaker) {
+		return calls.toBuilder().setShortCircuited(ofBreaker.getShortCircuited()).build();
 	}
 
 	private record Breaker(CallStatistics calls, Supplier<BreakerState> state) {

@@ -38,6 +38,12 @@ public class MusterMetricsAutoConfiguration {
 		return new DirectCallObserver(figures, SingletonSupplier.of(() -> registry.getObject().watch()));
 	}
 
+	@Bean
+	ServedCallObserver musterServedCallObserver(Environment environment, Figures figures) {
+		return new ServedCallObserver(figures,
+				environment.getProperty("management.endpoints.web.base-path", "/actuator"));
+	}
+
 	@Configuration(proxyBeanMethods = false)
 	@ConditionalOnClass(CircuitBreakerRegistry.class)
 	static class Resilience4jConfiguration {

@@ -1,6 +1,5 @@
 package muster.spring.metrics;
 
-import java.util.Collection;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -11,6 +10,7 @@ import muster.spring.net.EventLoop;
 import muster.spring.net.ReconnectingStream;
 import muster.spring.net.Server;
 import muster.spring.net.Servers;
+import muster.turbine.v1.FiguresOuterClass.Counts;
 import muster.turbine.v1.TurbineGrpc;
 import muster.turbine.v1.TurbineOuterClass.CommandReport;
 import muster.turbine.v1.TurbineOuterClass.ReportRequest;
@@ -32,23 +32,35 @@ final class ReportStream extends ReconnectingStream<ReportRequest, ReportRespons
 
 	private int quietPeriods;
 
+	/** The first slice of time whose calls the aggregator has not been sent. */
+	private long reportedUntil = Long.MIN_VALUE;
+
 	ReportStream(EventLoop loop, Server aggregator, Reporter reporter) {
 		super("figures for " + aggregator, TurbineGrpc::getReportMethod, loop, new Servers(List.of(aggregator)));
 		this.reporter = reporter;
 	}
 
-	/** Sends what has changed. A slow aggregator misses reports, so none queue up. */
-	void report(Collection<CommandReport> commands) {
-		if (connected() == null || !isReady()) {
+	/** A slow aggregator misses reports, so none queue up. The next covers their time. */
+	void report(Figures figures) {
+		long now = CallStatistics.sliceAt(System.nanoTime());
+		if (connected() == null || !isReady() || now == this.reportedUntil) {
 			return;
 		}
-		List<CommandReport> changed = commands.stream()
-			.filter((command) -> !command.equals(this.sent.put(command.getName(), command)))
-			.toList();
-		if (!changed.isEmpty() || ++this.quietPeriods == QUIET_PERIODS) {
+		ReportRequest.Builder request = ReportRequest.newBuilder();
+		figures.commands(this.reportedUntil, now).stream().filter(this::isNews).forEach(request::addCommands);
+		figures.servedReport(this.reportedUntil, now).filter(this::isNews).ifPresent(request::setServed);
+		this.reportedUntil = now;
+		if (request.getCommandsCount() > 0 || request.hasServed() || ++this.quietPeriods == QUIET_PERIODS) {
 			this.quietPeriods = 0;
-			send(ReportRequest.newBuilder().addAllCommands(changed).build());
+			send(request.build());
 		}
+	}
+
+	/** A window that has calls is sent every time, and an idle one only if it changed. */
+	private boolean isNews(CommandReport command) {
+		CommandReport window = command.toBuilder().clearInterval().build();
+		boolean changed = !window.equals(this.sent.put(command.getName(), window));
+		return changed || !command.getCounts().equals(Counts.getDefaultInstance());
 	}
 
 	/** Ends the stream cleanly, so that the aggregator drops this instance at once. */

@@ -15,13 +15,22 @@ class CallStatisticsTest {
 
 	private final CallStatistics calls = new CallStatistics(() -> TimeUnit.SECONDS.toNanos(this.seconds));
 
+	/** With the interval of the last second. */
+	private CommandReport.Builder report() {
+		long now = CallStatistics.sliceAt(TimeUnit.SECONDS.toNanos(this.seconds));
+		return this.calls.report(now - 2, now);
+	}
+
 	@Test
-	void aCallIsCountedForTenWholeSecondsAndTimedForAMinute() {
+	void aCallIsInTheWindowForTenWholeSecondsAndInOneInterval() {
 		this.calls.record(Outcome.FAILURE, 1000);
-		for (; this.seconds < 70; this.seconds++) {
-			CommandReport.Builder report = this.calls.report();
-			assertThat(report.getCounts().getFailure()).isEqualTo((this.seconds >= 1 && this.seconds <= 10) ? 1 : 0);
-			assertThat(report.getLatency().getCountsCount()).isEqualTo((this.seconds <= 60) ? 1 : 0);
+		for (; this.seconds < 20; this.seconds++) {
+			CommandReport.Builder report = report();
+			int inWindow = (this.seconds >= 1 && this.seconds <= 10) ? 1 : 0;
+			assertThat(report.getCounts().getFailure()).isEqualTo(inWindow);
+			assertThat(report.getLatency().getCountsCount()).isEqualTo(inWindow);
+			assertThat(report.getInterval().getCounts().getFailure()).isEqualTo((this.seconds == 1) ? 1 : 0);
+			assertThat(report.getInterval().getLengthMs()).isEqualTo(1000);
 		}
 	}
 
@@ -31,8 +40,8 @@ class CallStatisticsTest {
 		for (int round = 0; round < 10_000; round++, this.seconds += 100) {
 			long micros = random.nextInt(Integer.MAX_VALUE) >> random.nextInt(31);
 			this.calls.record(Outcome.SUCCESS, micros * 1000);
-			assertThat(Math.abs(this.calls.report().getLatency().getMicros(0) - micros))
-				.isLessThanOrEqualTo(micros / 64);
+			this.seconds++;
+			assertThat(Math.abs(report().getLatency().getMicros(0) - micros)).isLessThanOrEqualTo(micros / 64);
 		}
 	}
 
