@@ -17,6 +17,7 @@ mod git_transports;
 mod key_stores;
 mod locks;
 mod main_job;
+mod micrometer;
 mod muster_run;
 mod on_call;
 mod other_languages;
