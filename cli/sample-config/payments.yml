@@ -1,4 +1,3 @@
-# Payments fail for part of each cycle, so that there is a breaker to watch. Set `lasts` to 0s to cure it.
-outage:
-  every: 60s
-  lasts: 12s
+bank:
+  # The bank takes 10 to 40 ms. The demo commits a time that is too short, and later this one again. Any other stops that.
+  timeout: 500ms

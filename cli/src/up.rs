@@ -91,7 +91,7 @@ pub(crate) fn main(args: Args) -> ExitCode {
         let dashboard = dashboard.await.context("the dashboard")?;
 
         let own =
-            json!({ "discovery": url(&registry), "service_routes": true, "routes": args.routes });
+            json!({ "registry": url(&registry), "service_routes": true, "routes": args.routes });
         let gateway =
             muster_gateway::start(args.settings(&shared, args.gateway_port, &data, &own)?);
         let gateway = gateway.await.context("the gateway")?;
@@ -103,7 +103,7 @@ pub(crate) fn main(args: Args) -> ExitCode {
         println!("gateway     {}", gateway.url());
         let demo = match args.demo {
             true => Some(
-                Demo::start(registry.url(), config.url(), credentials, &client_tls)
+                Demo::start(registry.url(), config.url(), credentials, &client_tls, sample.clone())
                     .await
                     .context("the demo")?,
             ),
@@ -113,10 +113,16 @@ pub(crate) fn main(args: Args) -> ExitCode {
             println!("storefront  {}", demo.storefront);
         }
         println!("\nData is kept in {}", data.display());
+        let tells_story = args.demo && sample.is_some();
         if let Some(folder) = sample {
             println!(
                 "The sample configuration is in {}; saved changes apply at once",
                 folder.display()
+            );
+        }
+        if tells_story {
+            println!(
+                "A commit will soon make payments fail. Watch the dashboard, or run `muster status`"
             );
         }
         println!("Ready. Ctrl-C stops everything.");

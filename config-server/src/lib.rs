@@ -50,7 +50,7 @@ mod watch;
 
 pub use check::{Checked, check};
 pub use error::Fault;
-pub use git::{configure_git, seed_repository};
+pub use git::{commit_file, configure_git, seed_repository};
 pub use settings::{
     ConfigSettings, EncryptSettings, Flags, FolderSettings, GitSettings, HttpSettings,
     KeyStoreSettings, RefreshSettings, RsaAlgorithm, RsaSettings, Settings, SourceSettings,

@@ -1,8 +1,9 @@
 //! A small shop: a shopper calls the storefront, which calls stock and orders, which calls stock and payments.
 
 mod services;
+mod story;
 
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, path::PathBuf};
 
 use axum::Router;
 use futures_util::FutureExt;
@@ -32,11 +33,13 @@ pub(crate) struct Demo {
 }
 
 impl Demo {
+    /// It tells its story only in the `sample` configuration, and never in a user's own.
     pub(crate) async fn start(
         registry: &ServerUrl,
         config: &ServerUrl,
         credentials: Option<Credentials>,
         tls: &ClientTlsSettings,
+        sample: Option<PathBuf>,
     ) -> anyhow::Result<Self> {
         let mut demo = Self {
             storefront: String::new(),
@@ -70,6 +73,10 @@ impl Demo {
             });
         }
         let muster = connect("shopper", "").await?;
+        if let Some(folder) = sample {
+            let story = demo.stop.clone().run_until_cancelled_owned(story::tell(&muster, folder)?);
+            demo.tasks.spawn(story.map(drop));
+        }
         let shopper = demo.stop.clone().run_until_cancelled_owned(services::shopper(&muster)?);
         demo.tasks.spawn(async move {
             shopper.await;

@@ -1,6 +1,6 @@
 //! The shop's services, written as an application would write them.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::{
     Json, Router,
@@ -38,22 +38,19 @@ pub(super) fn stock(_: &Muster) -> anyhow::Result<Router> {
     Ok(Router::new().route("/count", get(count)))
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Outage {
-    every: Duration,
-    lasts: Duration,
+#[derive(Deserialize)]
+struct Bank {
+    timeout: Option<Duration>,
 }
 
 pub(super) fn payments(muster: &Muster) -> anyhow::Result<Router> {
-    let (outage, started) = (muster.config().bind::<Outage>("outage")?, Instant::now());
+    let bank = muster.config().bind::<Bank>("bank")?;
     let charge = async move || {
-        work(20).await;
-        let Outage { every, lasts } = *outage.get();
-        let into_cycle = started.elapsed().as_millis().checked_rem(every.as_millis());
-        let failing =
-            into_cycle.is_some_and(|millis| millis >= every.saturating_sub(lasts).as_millis());
-        if failing { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
+        let timeout = bank.get().timeout.unwrap_or(Duration::MAX);
+        match tokio::time::timeout(timeout, work(20)).await {
+            Ok(()) => StatusCode::OK,
+            Err(_) => StatusCode::GATEWAY_TIMEOUT,
+        }
     };
     Ok(Router::new().route("/charges", post(charge)))
 }

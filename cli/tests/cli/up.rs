@@ -2,7 +2,7 @@ use anyhow::{Result, ensure};
 use muster_harness::{GitRepo, Launch, Signal, eventually, http, json_of, text_of};
 use serde_json::json;
 
-use crate::support::printed_url;
+use crate::support::{Up, printed_url};
 
 /// The server is the registry.
 fn up() -> Launch {
@@ -32,7 +32,7 @@ async fn the_demo_is_a_living_fleet_that_follows_its_sample_configuration() -> R
     eventually("the gateway's route", async || text_of(http().get(&routed)).await).await?;
     eventually("every service to be listed", async || {
         let apps = up.get_json("/eureka/apps").await?;
-        ensure!(apps["applications"]["apps__hashcode"] == "UP_9_", "{apps}");
+        ensure!(apps["applications"]["apps__hashcode"] == "UP_10_", "{apps}");
         Ok(())
     })
     .await?;
@@ -48,6 +48,48 @@ async fn the_demo_is_a_living_fleet_that_follows_its_sample_configuration() -> R
     ensure!(up.exited().await?.success());
     up.restart().await?;
     assert_eq!(std::fs::read_to_string(&file)?, "greeting: Edited");
+    Ok(())
+}
+
+#[tokio::test]
+async fn in_the_demo_a_commit_makes_payments_fail_and_another_mends_them() -> Result<()> {
+    let data = tempfile::tempdir()?;
+    let sample = data.path().join("sample-config");
+    std::fs::create_dir(&sample)?;
+    // Each act lasts until the test has seen it.
+    let pace = |act: &str| {
+        std::fs::write(sample.join("shopper.yml"), format!("shopper.pause: 20ms\nstory.{act}: 0s"))
+    };
+    pace("healthy")?;
+    let launch = up().arg("--demo").arg("--data-dir").arg(data.path());
+    let server = launch.env("MUSTER_ALERTS_SETTLE", "1s").start().await?;
+    let up = Up { config_url: printed_url(&server, "config").await?, server };
+    let status = async |exit, texts: &[&str]| {
+        eventually(&format!("{texts:?}"), async || {
+            let printed = up.muster("status").exits(exit).await?.out;
+            ensure!(texts.iter().all(|text| printed.contains(text)), "{printed}");
+            Ok(printed)
+        })
+        .await
+    };
+    eventually("every server to report", async || {
+        let reporters = up.muster("status").json(0).await?["reporters"].to_string();
+        let all = ["muster-config", "muster-gateway", "muster-turbine"];
+        ensure!(all.iter().all(|server| reporters.contains(server)), "{reporters}");
+        Ok(())
+    })
+    .await?;
+
+    pace("begins")?;
+    let failing = "the calls from orders to payments fail";
+    status(1, &[failing, "breaker_open/orders/payments", "Wait less for the bank"]).await?;
+
+    pace("broken")?;
+    status(0, &["No problems."]).await?;
+    let journal = up.muster("journal payments").out().await?;
+    let story = ["Wait less for the bank", failing, "Give the bank its time back"];
+    let places = story.map(|text| journal.find(text));
+    ensure!(places[0].is_some() && places.is_sorted(), "{journal}");
     Ok(())
 }
 

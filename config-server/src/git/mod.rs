@@ -20,7 +20,7 @@ mod throttle;
 mod transport;
 
 pub use options::configure_git;
-pub use seed::seed_repository;
+pub use seed::{commit_file, seed_repository};
 
 pub(crate) use self::{
     commit::{CommitTree, MAX_SUBMODULES},

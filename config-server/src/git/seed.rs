@@ -1,4 +1,4 @@
-//! Makes a repository with a ready-made history, as `muster up --demo` needs.
+//! Makes a repository with a ready-made history, and adds to it, as `muster up --demo` needs.
 
 use std::path::Path;
 
@@ -12,7 +12,7 @@ pub fn seed_repository(folder: &Path, commits: &[(&str, Vec<(&str, &str)>)]) -> 
     }
     let repository =
         Repository::init_opts(folder, RepositoryInitOptions::new().initial_head("main")?)?;
-    let author = Signature::now("Muster demo", "demo@example.com")?;
+    let author = demo_author()?;
     let mut head = None;
     for (subject, files) in commits {
         let mut tree = repository.treebuilder(None)?;
@@ -25,4 +25,20 @@ pub fn seed_repository(folder: &Path, commits: &[(&str, Vec<(&str, &str)>)]) -> 
     }
     // Brings the index in line, so that `git status` shows only the user's own edits.
     Ok(repository.reset(&repository.revparse_single("HEAD")?, ResetType::Mixed, None)?)
+}
+
+/// Saves `text` as the file `name` at the top of the repository in `folder`, and commits that file alone.
+pub fn commit_file(folder: &Path, name: &str, text: &str, subject: &str) -> anyhow::Result<()> {
+    let repository = Repository::open(folder)?;
+    let (head, author) = (repository.head()?.peel_to_commit()?, demo_author()?);
+    let mut tree = repository.treebuilder(Some(&head.tree()?))?;
+    tree.insert(name, repository.blob(text.as_bytes())?, FileMode::Blob.into())?;
+    let tree = repository.find_tree(tree.write()?)?;
+    let id = repository.commit(Some("HEAD"), &author, &author, subject, &tree, &[&head])?;
+    std::fs::write(folder.join(name), text)?;
+    Ok(repository.reset_default(Some(&repository.find_object(id, None)?), [name])?)
+}
+
+fn demo_author() -> Result<Signature<'static>, git2::Error> {
+    Signature::now("Muster demo", "demo@example.com")
 }
