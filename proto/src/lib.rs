@@ -6,6 +6,7 @@
 
 mod codec;
 pub mod config;
+pub mod eureka;
 pub mod events;
 pub mod histogram;
 pub mod hystrix;

@@ -11,11 +11,11 @@ mod own_listing;
 mod peers;
 mod record;
 mod refusal;
-mod wire;
 mod writes;
 
 use std::sync::Arc;
 
+use muster_proto::eureka as wire;
 use muster_server_kit::{OwnSettings, Server};
 
 use self::lists::Lists;

@@ -1,36 +1,17 @@
 //! Translates between Eureka's instances and the registry's records, so that each side can call the other.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use prost::Message;
 
+use super::wire::keys::{SECURE_VIP, VIP, WEIGHT};
 use super::wire::{Action, Details, InstanceInfo, Port, Status, Times};
 use crate::model::{Listing, Record, Registration, ServiceName, parse_service};
-
-/// Spring Cloud LoadBalancer reads `zone` and `weight` from the metadata. `version` is the usual key for canaries.
-const ZONE: &str = "zone";
-pub(super) const WEIGHT: &str = "weight";
-const VERSION: &str = "version";
 
 /// The `sid` of an instance that registered over gRPC. Eureka stores that field and never uses it, so it tells us
 /// when a peer hands one of our own instances back.
 pub(super) const NATIVE_SID: &str = "muster";
-
-/// An instance that registers over gRPC gives Eureka's own fields under these metadata keys.
-const VIP: &str = "eureka.vipAddress";
-const SECURE_VIP: &str = "eureka.secureVipAddress";
-const FIELDS: [(&str, Field); 6] = [
-    (VIP, |it| &mut it.vip),
-    (SECURE_VIP, |it| &mut it.secure_vip),
-    ("eureka.homePageUrl", |it| &mut it.home_page_url),
-    ("eureka.statusPageUrl", |it| &mut it.status_page_url),
-    ("eureka.healthCheckUrl", |it| &mut it.health_check_url),
-    ("eureka.secureHealthCheckUrl", |it| &mut it.secure_health_check_url),
-];
-
-type Field = fn(&mut Details) -> &mut Option<String>;
 
 /// The first byte of an attachment: the version of its format.
 const ATTACHMENT_VERSION: u8 = 1;
@@ -143,15 +124,8 @@ fn attachment(service: &ServiceName, record: &Record) -> Attachment {
         attachment.lengthen(service, &origin(record.host(), record.port));
         return attachment;
     }
-    // Spring finds a service by its VIP, and not by its name.
-    let name = Some(service.to_string());
-    let mut details = Details { vip: name.clone(), secure_vip: name, ..Details::default() };
     // An operator's edits are not read, since nobody checked a grant for the addresses in them.
-    for (key, value) in record.metadata().filter(|_| record.is_native()) {
-        if let Some((_, field)) = FIELDS.iter().find(|(name, _)| *name == key) {
-            *field(&mut details) = Some(value.to_owned());
-        }
-    }
+    let details = Details::of_native(service, record.metadata().filter(|_| record.is_native()));
     Attachment { details, unused_port: 80, unused_secure_port: 443, shortened: 0 }
 }
 
@@ -165,12 +139,11 @@ pub(super) fn lease(details: &Details) -> Duration {
 }
 
 pub(super) fn registration(service: &ServiceName, instance: InstanceInfo) -> Registration {
+    let (zone, version) = (instance.zone().to_owned(), instance.version().to_owned());
+    let weight = instance.weight();
     let InstanceInfo { host, ip, status, port, secure_port, metadata, details, .. } = instance;
     let used = |port: Port| if port.enabled { port.number } else { 0 };
     let unused = |port: Port| u32::from(port.number - used(port));
-    let zone = metadata.get(ZONE).map(AsRef::as_ref);
-    let zone = zone.or(details.amazon_metadata.get("availability-zone").map(String::as_str));
-    let zone = zone.unwrap_or_default().to_owned();
     let mut attachment = Attachment {
         details,
         unused_port: unused(port),
@@ -184,8 +157,8 @@ pub(super) fn registration(service: &ServiceName, instance: InstanceInfo) -> Reg
         port: used(port),
         secure_port: used(secure_port),
         zone,
-        version: metadata.get(VERSION).map(ToString::to_string).unwrap_or_default(),
-        weight: metadata.get(WEIGHT).and_then(|weight| parse_weight(weight)),
+        version,
+        weight,
         metadata: metadata
             .into_iter()
             .map(|(key, value)| (key.into_owned(), value.into_owned()))
@@ -194,10 +167,6 @@ pub(super) fn registration(service: &ServiceName, instance: InstanceInfo) -> Reg
         attachment: [&[ATTACHMENT_VERSION], &*attachment.encode_to_vec()].concat(),
         ..Registration::default()
     }
-}
-
-pub(super) fn parse_weight(text: &str) -> Option<u32> {
-    text.trim().parse().ok()
 }
 
 /// What last happened to an instance that is still listed.
@@ -224,23 +193,10 @@ pub(super) fn describe<'a>(
         number => Port { number, enabled: true },
     };
 
-    let mut metadata: BTreeMap<Cow<str>, Cow<str>> =
-        listing.metadata().into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-    if record.is_native() {
-        metadata.retain(|key, _| FIELDS.iter().all(|(name, _)| name != key));
-        for (key, value) in [(ZONE, record.zone()), (VERSION, record.version())] {
-            if !value.is_empty() {
-                metadata.entry(key.into()).or_insert(value.into());
-            }
-        }
-    }
-    if let Some(weight) = listing.weight() {
-        metadata.insert(WEIGHT.into(), weight.to_string().into());
-    }
-
+    let metadata = listing.metadata().into_iter().map(|(key, value)| (key.into(), value.into()));
     let registered = record.stamp.wall();
     let updated = listing.edits.as_ref().map_or(0, |edits| edits.stamp().wall()).max(registered);
-    InstanceInfo {
+    let mut instance = InstanceInfo {
         id: Cow::Borrowed(&listing.id),
         host: record.host().into(),
         app: service.to_uppercase().into(),
@@ -249,9 +205,16 @@ pub(super) fn describe<'a>(
         overridden: listing.status_override().map(Status::for_eureka).and_then(Status::as_override),
         port: port(record.port, unused_port),
         secure_port: port(record.secure_port, unused_secure_port),
-        metadata,
+        metadata: metadata.collect(),
         details,
         times: Times { registered, renewed: registered, up_since: record.up_since, updated },
         action,
+    };
+    if record.is_native() {
+        instance.adapt_native_metadata(record.zone(), record.version());
     }
+    if let Some(weight) = listing.weight() {
+        instance.metadata.insert(WEIGHT.into(), weight.to_string().into());
+    }
+    instance
 }

@@ -4,9 +4,9 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use super::peers::Relay;
-use super::record::{self, NATIVE_SID, WEIGHT, describe, last_dirty};
+use super::record::{self, NATIVE_SID, describe, last_dirty};
 use super::refusal::Refusal;
-use super::wire::{Action, InstanceInfo, Status};
+use super::wire::{Action, InstanceInfo, Status, keys::WEIGHT, parse_weight};
 use crate::edge::Permit;
 use crate::model::{Edit, InstanceKey, Listing};
 use crate::state::Origin;
@@ -152,8 +152,7 @@ impl Writes<'_> {
             entries.into_iter().map(|(key, value)| (key, Some(value))).collect();
         // The weight has a field of its own, so that callers over gRPC follow it too.
         let weight = metadata.remove(WEIGHT).flatten();
-        let weight =
-            weight.map(|text| record::parse_weight(&text).ok_or_else(not_a_weight)).transpose()?;
+        let weight = weight.map(|text| parse_weight(&text).ok_or_else(not_a_weight)).transpose()?;
         self.permit
             .edit(key, Edit { weight: weight.map(Some), metadata, ..Edit::default() })
             .await?;

@@ -2,41 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+pub use muster_proto::eureka::Status;
+
 use super::{Edits, InstanceKey, Record, ServiceName};
-
-/// Whether an instance should be called. Only `Up` instances get traffic.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub enum Status {
-    /// It can take calls.
-    #[default]
-    Up,
-    /// It is unhealthy.
-    Down,
-    /// It is not ready yet.
-    Starting,
-    /// It has been taken out of traffic on purpose.
-    OutOfService,
-    /// An Eureka client reported this.
-    Unknown,
-    /// It is finishing its calls before it stops.
-    Draining,
-}
-
-impl Status {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Up, Self::Down, Self::Starting, Self::OutOfService, Self::Unknown, Self::Draining];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Up => "UP",
-            Self::Down => "DOWN",
-            Self::Starting => "STARTING",
-            Self::OutOfService => "OUT_OF_SERVICE",
-            Self::Unknown => "UNKNOWN",
-            Self::Draining => "DRAINING",
-        }
-    }
-}
 
 /// How many listed instances have each status in effect.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

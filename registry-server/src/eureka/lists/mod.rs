@@ -22,7 +22,7 @@ use self::recent::Recent;
 pub(super) use self::select::Vip;
 use self::select::VipIndex;
 use super::refusal::Refusal;
-use super::wire::Envelope;
+use super::wire::{self, Envelope};
 use crate::edge::{Api, View};
 use crate::model::{ServiceName, Tick};
 use crate::state::CHANGE_WINDOW;
@@ -167,7 +167,7 @@ impl Lists {
             List::Vip(vip) => (select::at_vip(view, vip, &mut self.vips.lock()), Tick::NEVER),
         };
         let hash = match list {
-            List::Vip(_) => select::hash(rows.iter().map(|row| (row.listing.status(), 1))),
+            List::Vip(_) => wire::hash(rows.iter().map(|row| (row.listing.status(), 1))),
             _ => select::hash_of_all(view),
         };
         (pages.draft(&rows), hash, Moment { version: view.version(), tick: valid_until })

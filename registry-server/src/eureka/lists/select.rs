@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::pages::Row;
 use crate::edge::{Service, View};
 use crate::eureka::record::{details, last_action, vips};
-use crate::eureka::wire::{Action, Status};
+use crate::eureka::wire::{Action, Status, hash};
 use crate::model::{Listing, ServiceName};
 use crate::state::Change;
 
@@ -84,15 +84,4 @@ pub(super) fn rows<'a>(
         listing,
         action: last_action(listing),
     })
-}
-
-/// Joins counts of instances as Eureka's clients do to check their copy: `DOWN_1_UP_7_`.
-pub(super) fn hash(counts: impl Iterator<Item = (Status, usize)>) -> String {
-    let mut totals = [0; Status::ALL.len()];
-    counts.for_each(|(status, count)| totals[status.for_eureka() as usize] += count);
-    let present = Status::EUREKA
-        .into_iter()
-        .map(|it| (it, totals[it as usize]))
-        .filter(|&(_, total)| total > 0);
-    present.map(|(status, total)| format!("{}_{total}_", status.name())).collect()
 }

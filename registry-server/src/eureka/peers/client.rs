@@ -6,13 +6,12 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request, Response, StatusCode};
 use muster_net::{HttpLink, ServerUrl};
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use tower::BoxError;
 
 use super::batch::{Answer, Answers, Batch};
 use super::{MUSTER_NODE, SERVING};
-use crate::eureka::wire::Format;
+use crate::eureka::wire::{self, Applications, Format};
 
 const BATCH_TIMEOUT: Duration = Duration::from_secs(10);
 const COPY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -73,26 +72,9 @@ impl Client {
 
     /// Fetches every instance, each as its JSON.
     pub(super) async fn instances(&mut self) -> Result<Vec<Box<RawValue>>, PeerError> {
-        #[derive(Deserialize)]
-        struct Document {
-            applications: Applications,
-        }
-        #[derive(Deserialize)]
-        struct Applications {
-            application: Vec<Application>,
-        }
-        #[derive(Deserialize)]
-        struct Application {
-            instance: Vec<Box<RawValue>>,
-        }
         let response = self.call(Method::GET, "apps/", Bytes::new(), COPY_TIMEOUT).await?;
-        let document: Document = serde_json::from_slice(response.body())?;
-        Ok(document
-            .applications
-            .application
-            .into_iter()
-            .flat_map(|application| application.instance)
-            .collect())
+        let list = Applications::read(response.body())?;
+        Ok(list.instances.into_iter().map(RawValue::to_owned).collect())
     }
 
     async fn call(
@@ -102,7 +84,7 @@ impl Client {
         body: Bytes,
         limit: Duration,
     ) -> Result<Response<Bytes>, PeerError> {
-        let prefix = Some(self.url().path()).filter(|path| !path.is_empty()).unwrap_or("/eureka");
+        let prefix = wire::prefix(self.url().path());
         let request = Request::builder()
             .method(method)
             .uri(format!("{prefix}/{path}"))

@@ -5,7 +5,8 @@ use std::fmt::{self, Write as _};
 use super::{DataCenter, Details, Format, InstanceInfo, Port, Status, xml};
 
 /// What a list's rows are wrapped in.
-pub(crate) enum Envelope {
+#[derive(Debug)]
+pub enum Envelope {
     Applications {
         version: i64,
         hash: String,
@@ -15,29 +16,30 @@ pub(crate) enum Envelope {
 }
 
 /// A document, or a stretch of one, being written.
-pub(crate) struct Writer {
+#[derive(Debug)]
+pub struct Writer {
     format: Format,
     out: String,
 }
 
 impl Writer {
-    pub(crate) fn new(format: Format) -> Self {
+    pub fn new(format: Format) -> Self {
         Self { format, out: String::new() }
     }
 
-    pub(crate) fn finish(self) -> String {
+    pub fn finish(self) -> String {
         self.out
     }
 
     /// Writes the document that `GET apps/{app}/{id}` answers with.
-    pub(crate) fn instance_document(&mut self, instance: &InstanceInfo) {
+    pub fn instance_document(&mut self, instance: &InstanceInfo) {
         self.either(r#"{"instance":"#, "");
         self.instance(instance);
         self.either("}", "");
     }
 
     /// Writes the document that `GET status` answers with. The misspelling is Eureka's.
-    pub(crate) fn status_document(&mut self, version: &str) {
+    pub fn status_document(&mut self, version: &str) {
         self.either("{", "<com.netflix.eureka.util.StatusInfo>");
         self.object("generalStats", None, |stats| stats.text("muster-version", version));
         self.number("isHeathly", true);
@@ -45,7 +47,7 @@ impl Writer {
     }
 
     /// What goes before and after the applications of a list.
-    pub(crate) fn envelope(format: Format, envelope: &Envelope, is_empty: bool) -> [String; 2] {
+    pub fn envelope(format: Format, envelope: &Envelope, is_empty: bool) -> [String; 2] {
         let (mut head, mut tail) = (Self::new(format), Self::new(format));
         if !is_empty {
             tail.close_application();
@@ -63,23 +65,23 @@ impl Writer {
         [head.out, tail.out]
     }
 
-    pub(crate) fn open_application(&mut self, app: &str) {
+    pub fn open_application(&mut self, app: &str) {
         self.either("{", "<application>");
         self.text("name", app);
         self.either(r#","instance":["#, "");
     }
 
-    pub(crate) fn close_application(&mut self) {
+    pub fn close_application(&mut self) {
         self.either("]}", "</application>");
     }
 
     /// Goes between two instances, or two applications.
-    pub(crate) fn separator(&mut self) {
+    pub fn separator(&mut self) {
         self.either(",", "");
     }
 
     /// Writes the fields in Eureka's order, which its streaming Java reader depends on in places.
-    pub(crate) fn instance(&mut self, instance: &InstanceInfo) {
+    pub fn instance(&mut self, instance: &InstanceInfo) {
         let InstanceInfo { details, times, .. } = instance;
         self.either("{", "<instance>");
         self.text("instanceId", &instance.id);

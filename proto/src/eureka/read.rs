@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use super::tree::{self, Fields, MAX_DEPTH, Node};
-use super::{DataCenter, Details, Format, InstanceInfo, Port, Status, xml};
+use super::{Action, DataCenter, Details, Format, InstanceInfo, Port, Status, Times, xml};
 
 /// Why a body is not an instance.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum ReadError {
+pub enum ReadError {
     #[error("cannot parse the request body: {0}")]
     Syntax(String),
     #[error("the body is nested more than {MAX_DEPTH} levels deep")]
@@ -25,7 +25,7 @@ type Result<T> = std::result::Result<T, ReadError>;
 
 impl<'a> InstanceInfo<'a> {
     /// Reads an instance, with or without its `instance` wrapper.
-    pub(crate) fn read(text: &'a str, format: Format) -> Result<Self> {
+    pub fn read(text: &'a str, format: Format) -> Result<Self> {
         let root = match format {
             Format::Json => tree::from_json(text)?,
             Format::Xml => xml::parse(text)?,
@@ -33,6 +33,24 @@ impl<'a> InstanceInfo<'a> {
         let mut root = Object::new("the body", root)?;
         let instance = root.object("instance")?;
         read_instance(instance.unwrap_or(root), format)
+    }
+
+    /// Reads the JSON of an instance in a server's list, with its action and the time since which it is up.
+    pub fn read_listed(json: &'a str) -> Result<Self> {
+        let mut instance = Object::new("instance", tree::from_json(json)?)?;
+        let named = |name: &str| {
+            let all = [Action::Added, Action::Modified, Action::Deleted];
+            let known = all.into_iter().find(|action| action.name() == name);
+            known.ok_or("must be ADDED, MODIFIED or DELETED")
+        };
+        let action = instance.parsed("actionType", named)?.unwrap_or_default();
+        let mut up_since = None;
+        if let Some(mut lease) = instance.object("leaseInfo")? {
+            up_since = lease.number("serviceUpTimestamp")?;
+            instance.fields.push(("leaseInfo".into(), Node::Object(lease.fields)));
+        }
+        let times = Times { up_since: up_since.unwrap_or_default(), ..Times::default() };
+        Ok(Self { action, times, ..read_instance(instance, Format::Json)? })
     }
 }
 

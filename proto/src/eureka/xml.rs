@@ -1,7 +1,9 @@
 //! Parses and escapes XML as Eureka's XStream codec does, since its clients depend on how that spells element names.
 
 use std::borrow::Cow;
+use std::error::Error;
 use std::fmt::{Display, Write as _};
+use std::iter::successors;
 
 use quick_xml::escape::resolve_xml_entity;
 use quick_xml::events::{BytesRef, BytesStart, Event};
@@ -19,7 +21,9 @@ pub(super) fn parse(text: &str) -> Result<Node<'static>, ReadError> {
     loop {
         let event = reader.read_event();
         match event.map_err(|error| {
-            syntax(format!("{:#} at byte {}", anyhow::Error::new(error), reader.error_position()))
+            let causes = successors(Some(&error as &dyn Error), |&error| error.source());
+            let causes: Vec<_> = causes.map(ToString::to_string).collect();
+            syntax(format!("{} at byte {}", causes.join(": "), reader.error_position()))
         })? {
             Event::Start(_) if parents.len() == MAX_DEPTH => return Err(ReadError::TooDeep),
             Event::Start(start) => {
