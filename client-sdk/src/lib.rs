@@ -43,6 +43,7 @@ pub mod metrics;
 mod muster;
 pub mod net;
 mod policies;
+mod polling;
 pub mod rate_limit;
 pub mod registration;
 mod reporter;

@@ -2,8 +2,9 @@
 //!
 //! [`Muster::register`](crate::Muster::register) gives a [`Lease`] to an application that runs a server of its own.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::{sync::watch, task::JoinHandle, time::Instant};
 
 use crate::discovery::{Desired, RegistrationState, Status};
@@ -74,6 +75,7 @@ pub struct Drained {
 pub struct Lease {
     pub(crate) desired: watch::Sender<Desired>,
     pub(crate) state: watch::Receiver<RegistrationState>,
+    pub(crate) drain_time: Arc<Mutex<Duration>>,
     /// Keeps the instance listed. It is absent if the discovery lists nothing.
     pub(crate) task: Option<JoinHandle<()>>,
 }
@@ -95,6 +97,12 @@ impl Lease {
     pub fn set_metadata(&self, key: impl Into<String>, value: impl Into<String>) {
         self.desired
             .send_modify(|desired| _ = desired.instance.metadata.insert(key.into(), value.into()));
+    }
+
+    /// A timeout that lets a [`drain`](Self::drain) finish: [`DEFAULT_DRAIN_TIMEOUT`], or more on a real Eureka, whose
+    /// own cache must be waited out too.
+    pub fn drain_timeout(&self) -> Duration {
+        DEFAULT_DRAIN_TIMEOUT.max(*self.drain_time.lock() + DRAIN_WITHOUT_REGISTRY)
     }
 
     /// Takes the instance out of traffic, and waits until every caller has let go of it or `timeout` has passed. Keep

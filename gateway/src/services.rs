@@ -207,7 +207,7 @@ impl Inner {
         let id = format!("{own_name}:{:016x}", fastrand::u64(..));
         let identity = proto::Watcher { name: own_name.to_owned(), id, observer: true };
         let watch_all = || {
-            let watch = Watch::new(registry.clone(), identity.clone());
+            let watch = Watch::or_eureka(registry.clone(), identity.clone());
             watch.subscriptions().add(Watch::ALL);
             watch
         };

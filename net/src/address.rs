@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     str::FromStr,
     sync::Arc,
 };
@@ -17,12 +17,25 @@ pub struct Address {
     host: Arc<str>,
     port: u16,
     secure: bool,
+    ips: Option<Arc<[IpAddr]>>,
 }
 
 impl Address {
     /// An address from its parts. `host` is a name or an IP address.
     pub fn new(host: &str, port: u16, secure: bool) -> Self {
-        Self { host: host.trim_matches(['[', ']']).into(), port, secure }
+        Self { host: host.trim_matches(['[', ']']).into(), port, secure, ips: None }
+    }
+
+    /// Connects to the first of `ips` that answers, and does not resolve the host. That still names the server, to TLS
+    /// and in requests.
+    #[must_use]
+    pub fn resolved_to(self, ips: impl IntoIterator<Item = IpAddr>) -> Self {
+        Self { ips: Some(ips.into_iter().collect()), ..self }
+    }
+
+    /// What the host was [resolved to](Self::resolved_to), or none if each connection resolves it.
+    pub fn ips(&self) -> &[IpAddr] {
+        self.ips.as_deref().unwrap_or_default()
     }
 
     /// Reads `HOST[:PORT]`, and writes the host in one way, so that equal addresses compare equal.

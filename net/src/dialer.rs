@@ -98,6 +98,11 @@ impl Dialer {
         Self { expected: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
 
+    /// Whether it connects to what this machine resolves a name to, and not through a proxy, in memory or elsewhere.
+    pub fn is_direct(&self) -> bool {
+        self.memory.is_none() && self.pinned.is_none() && self.proxy.is_none()
+    }
+
     /// Resolves the host, connects and completes any TLS handshake, or fails with [`io::ErrorKind::TimedOut`] when all
     /// that takes longer than `timeout`.
     pub async fn dial(
@@ -122,7 +127,8 @@ impl Dialer {
             return Err(io::Error::other("it has no TLS, so its identity cannot be checked"));
         }
         let tunnel = self.proxy.as_ref().and_then(|proxy| proxy.tunnel(address));
-        let socket = match (tunnel, &self.pinned) {
+        let resolved = Some(address.ips()).filter(|ips| !ips.is_empty());
+        let socket = match (tunnel, self.pinned.as_deref().or(resolved)) {
             (Some(tunnel), _) => tunnel.await?,
             (None, Some(ips)) => {
                 let sockets = ips.iter().map(|&ip| SocketAddr::new(ip, address.port()));

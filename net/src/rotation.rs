@@ -59,6 +59,7 @@ impl Servers {
             backoff: ReconnectBackoff::default(),
             current: None,
             reached: None,
+            pause: Duration::ZERO,
         }
     }
 
@@ -101,6 +102,8 @@ pub struct Rotation {
     backoff: ReconnectBackoff,
     current: Option<Link>,
     reached: Option<Instant>,
+    /// The least time before the next round.
+    pause: Duration,
 }
 
 impl Rotation {
@@ -121,7 +124,8 @@ impl Rotation {
                 .map_or(0, |at| at + 1);
             self.untried.rotate_left(after_current);
         } else if self.untried.is_empty() {
-            tokio::time::sleep(self.backoff.next_wait()).await;
+            tokio::time::sleep(self.backoff.next_wait().max(self.pause)).await;
+            self.pause = Duration::ZERO;
             self.untried = self.servers.links();
         }
         self.current.insert(self.untried.remove(0)).clone()
@@ -130,6 +134,18 @@ impl Rotation {
     /// Notes that the server last given has answered, so that its failure starts a new round.
     pub fn reached(&mut self) {
         self.reached.get_or_insert_with(Instant::now);
+        self.pause = Duration::ZERO;
+    }
+
+    /// Makes `link` the next server to try, at once.
+    pub fn prefer(&mut self, link: Link) {
+        self.reached = None;
+        self.untried.insert(0, link);
+    }
+
+    /// Waits from half of `pause` to all of it before the next round, for servers to which each try is costly.
+    pub fn slow_down(&mut self, pause: Duration) {
+        self.pause = pause.mul_f64(1.0 - fastrand::f64() / 2.0);
     }
 
     /// Whether every server has now been tried since the last backoff, and none has answered.

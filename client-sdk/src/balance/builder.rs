@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use muster_net::Address;
 
-use super::{Balancer, Rule, Subset, Zones, policy::Policy};
+use super::{Balancer, Rule, Subset, Zones, origin::Origin, policy::Policy};
 use crate::{
     boilerplate::setters,
     config::Config,
@@ -17,19 +17,32 @@ use crate::{
 #[must_use]
 pub struct BalancerBuilder {
     draft: Draft<Policy>,
-    roster: Roster,
+    origin: Origin,
 }
 
 impl BalancerBuilder {
     pub(super) fn new(service: &str, roster: Roster) -> Self {
-        Self { draft: Draft::new(service, Policy::default()), roster }
+        Self { draft: Draft::new(service, Policy::default()), origin: Origin::new(roster) }
+    }
+
+    /// Asks `find` for the roster again whenever the settings change.
+    pub(crate) fn found_by(mut self, find: impl Fn() -> Roster + Send + Sync + 'static) -> Self {
+        self.origin.find = Some(Box::new(find));
+        self
+    }
+
+    /// Whether each IP address of a name in `addresses` is an instance.
+    pub(crate) fn resolves_names(mut self, resolves: bool) -> Self {
+        self.origin.resolves_names = resolves;
+        self
     }
 
     setters! {
         /// How to choose. The default, [`Rule::BetterOfTwo`], steers away from slow and busy instances.
         pub fn rule(rule: Rule) { draft.defaults.rule = rule }
 
-        /// Calls these addresses, whatever the registry lists.
+        /// Calls these addresses, whatever the registry lists. A client spreads its calls over all the IP addresses
+        /// of a name, and resolves it again every 10 seconds.
         pub fn addresses(addresses: impl IntoIterator<Item = impl Into<Address>>) {
             draft.defaults.addresses = addresses.into_iter().map(Into::into).collect()
         }
@@ -83,13 +96,13 @@ impl BalancerBuilder {
     /// Fails if a setting cannot be used, in code or in the configuration.
     pub fn build(self) -> Result<Balancer, PolicyError> {
         let policy = self.draft.follow()?;
-        Ok(Balancer::new(self.draft.name, self.roster, policy))
+        Ok(Balancer::new(self.draft.name, self.origin, policy))
     }
 
     /// Fails only for a setting in code. The defaults apply for as long as the configuration cannot be used.
     pub(crate) fn build_following(self, config: &Config) -> Result<Balancer, PolicyError> {
         self.draft.check()?;
         let policy = self.draft.follow_or_defaults(self.draft.config.as_ref().unwrap_or(config));
-        Ok(Balancer::new(self.draft.name, self.roster, policy))
+        Ok(Balancer::new(self.draft.name, self.origin, policy))
     }
 }

@@ -32,6 +32,7 @@ mod candidate;
 mod choice;
 mod health;
 mod layer;
+mod origin;
 mod policy;
 mod ring;
 mod rule;
@@ -60,6 +61,7 @@ pub use self::{
     skipped::{NoInstance, Reason, Skipped},
 };
 use self::{
+    origin::Origin,
     policy::Policy,
     table::{Inputs, Table},
 };
@@ -75,14 +77,14 @@ pub struct Balancer(Arc<BalancerState>);
 #[derive(Debug)]
 pub(crate) struct BalancerState {
     service: Arc<str>,
-    roster: Roster,
     policy: Live<Policy>,
     /// Counts ejections and early returns, each of which invalidates the table.
     health_changes: AtomicU64,
     /// Kept outside the table, so that a rebuild does not send round robin back to the first instance.
     turn: AtomicUsize,
     table: ArcSwap<Table>,
-    rebuilding: Mutex<()>,
+    /// Locked while the table is rebuilt.
+    origin: Mutex<Origin>,
     /// Keeps the reporter going while a client outlives its `Muster`.
     reporting: OnceLock<Arc<DropGuard>>,
     ejections: OnceLock<Arc<AtomicU64>>,
@@ -94,16 +96,15 @@ impl Balancer {
         BalancerBuilder::new(service, roster)
     }
 
-    fn new(service: Arc<str>, roster: Roster, policy: Live<Policy>) -> Self {
+    fn new(service: Arc<str>, origin: Origin, policy: Live<Policy>) -> Self {
         Self(Arc::new(BalancerState {
             service,
-            roster,
             policy,
             health_changes: 0.into(),
             // Callers that start together should not all begin with the same instance.
             turn: fastrand::usize(..).into(),
             table: ArcSwap::default(),
-            rebuilding: Mutex::new(()),
+            origin: Mutex::new(origin),
             reporting: OnceLock::new(),
             ejections: OnceLock::new(),
         }))
@@ -116,8 +117,9 @@ impl Balancer {
 
     /// Waits for the registry's first answer, unless the addresses are fixed. Until then there is nothing to choose.
     pub async fn settled(&self) {
-        if self.0.policy.with(|policy| policy.addresses.is_empty()) {
-            self.0.roster.settled().await;
+        let source = self.table(Instant::now()).source();
+        if let Some((roster, _)) = source {
+            roster.settled().await;
         }
     }
 
@@ -218,44 +220,45 @@ impl Balancer {
     /// Completes once `instance` has left the roster, or its lease has lapsed.
     pub(crate) async fn unlisted(&self, instance: &Instance) {
         loop {
-            let version = self.0.roster.version();
-            if !self.table(Instant::now()).lists(&instance.id) {
+            let table = Guard::into_inner(self.table(Instant::now()));
+            let Some((roster, version)) = table.source().filter(|_| table.lists(&instance.id))
+            else {
                 return;
-            }
-            self.0.roster.newer_than(version).await;
+            };
+            drop(table);
+            roster.newer_than(version).await;
         }
     }
 
     /// Forgets what was learnt about the instances, and lets go of their connections.
     pub(crate) fn start_afresh(&self) {
-        let _rebuilding = self.0.rebuilding.lock();
+        let _rebuilding = self.0.origin.lock();
         self.0.table.store(Arc::default());
     }
 
     fn table(&self, now: Instant) -> Guard<Arc<Table>> {
         let table = self.0.table.load();
-        if table.is_current(self.inputs(), now) {
+        if table.is_current(self.inputs(&table), now) {
             return table;
         }
-        let _rebuilding = self.0.rebuilding.lock();
-        // Read before what they count, so that a change during the build causes another.
-        let inputs = self.inputs();
+        let mut origin = self.0.origin.lock();
         let old = self.0.table.load_full();
+        // Read before what they count, so that a change during the build causes another.
+        let inputs = self.inputs(&old);
         if !old.is_current(inputs, now) {
             let policy = self.0.policy.get();
-            let view = match &policy.addresses[..] {
-                [] => self.0.roster.view(),
-                addresses => Roster::fixed(addresses.iter().cloned()).view(),
-            };
-            let table = Table::build(inputs, &view, &policy, &old, &self.0, now);
+            let roster = origin.roster(&policy.addresses, inputs.policy);
+            let inputs = Inputs { roster: roster.version(), ..inputs };
+            let mut table = Table::build(inputs, &roster.view(), &policy, &old, &self.0, now);
+            table.roster = Some(roster);
             self.0.table.store(Arc::new(table));
         }
         self.0.table.load()
     }
 
-    fn inputs(&self) -> Inputs {
+    fn inputs(&self, table: &Table) -> Inputs {
         Inputs {
-            roster: self.0.roster.version(),
+            roster: table.roster.as_ref().map_or(0, Roster::version),
             policy: self.0.policy.generation(),
             health: self.0.health_changes.load(Ordering::Acquire),
         }

@@ -8,7 +8,7 @@ use tower::BoxError;
 
 use super::Rule;
 use crate::{
-    discovery::Instance,
+    discovery::{Instance, Target},
     policies::{Section, Tunable, require},
 };
 
@@ -79,6 +79,8 @@ impl Tunable for Policy {
 
     fn read(&mut self, section: &Section<'_, '_>) -> Result<(), BoxError> {
         section.set("addresses", &mut self.addresses)?;
+        // The application's discovery acts on it. Read here, a bad value is rejected and a new one is noticed.
+        section.get::<Target>("discovery")?;
         section.set("rule", &mut self.rule)?;
         section.set("subset", &mut self.subset)?;
         section.set("canary", &mut self.canary)?;

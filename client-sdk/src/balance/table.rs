@@ -19,7 +19,7 @@ use super::{
     rule::{Query, Tier},
     skipped,
 };
-use crate::discovery::{Instance, Problem, Status, View};
+use crate::discovery::{Instance, Problem, Roster, Status, View};
 
 /// A zone takes all its own calls while this much of it is in service; services are sized with that much to spare.
 const ZONE_ENOUGH: f64 = 0.7;
@@ -40,6 +40,8 @@ type Identity = (String, Address, Option<SystemTime>);
 #[derive(Debug, Default)]
 pub(super) struct Table {
     inputs: Option<Inputs>,
+    /// What it was built from.
+    pub(super) roster: Option<Roster>,
     /// When an ejection ends or a warm-up takes its next step.
     expires: Option<Instant>,
     /// The instances in service, each tier with its share of calls. A retry falls through them in order.
@@ -162,6 +164,11 @@ impl Table {
 
     fn expire_by(&mut self, time: Instant) {
         self.expires = Some(self.expires.map_or(time, |expires| expires.min(time)));
+    }
+
+    /// The roster that it was built from, and the version that this had.
+    pub(super) fn source(&self) -> Option<(Roster, u64)> {
+        self.roster.clone().zip(self.inputs.map(|inputs| inputs.roster))
     }
 
     pub(super) fn is_current(&self, inputs: Inputs, now: Instant) -> bool {

@@ -146,7 +146,8 @@ impl<C> ClientBuilder<C> {
     #[track_caller]
     pub(crate) fn into_parts(self) -> Parts {
         let config = self.draft.config.clone().unwrap_or_default();
-        let balancer = self.draft.check().and_then(|()| self.balancer.build_following(&config));
+        let balancer = self.balancer.resolves_names(self.dialer.is_direct());
+        let balancer = self.draft.check().and_then(|()| balancer.build_following(&config));
         if let (Some(application), Ok(balancer)) = (&self.application, &balancer) {
             application.report_on(balancer);
         }

@@ -1,6 +1,7 @@
 //! Finding the instances of a service, and following them as they come and go.
 //!
-//! Most applications never use this directly: `muster.grpc("stock")` and `muster.http("stock")` do.
+//! Most applications never use this directly: `muster.grpc("stock")` and `muster.http("stock")` do. They ask Muster's
+//! registry or a real Eureka, or else Kubernetes or DNS where `muster.client.NAME.discovery` says so.
 //!
 //! ```no_run
 //! # async fn example(muster: muster_sdk::Muster) {
@@ -15,11 +16,21 @@
 //! # }
 //! ```
 
+#[cfg(feature = "dns")]
+mod dns;
+mod eureka;
+#[cfg(any(feature = "dns", feature = "kubernetes"))]
+mod feeds;
 mod instance;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod member;
+mod mixed;
+mod names;
 mod registration;
 mod registry;
 mod roster;
+mod target;
 mod watch;
 
 use futures_util::future::BoxFuture;
@@ -28,7 +39,10 @@ pub use member::{Member, Pick};
 pub use registration::{Registration, RegistrationState};
 pub use roster::{Problem, Roster, View};
 pub use watch::{Acknowledgement, Subscriptions, Watch, WatchEvent};
-pub(crate) use {registration::Desired, registry::RegistryWatcher, roster::Update};
+pub(crate) use {
+    mixed::Mixed, names::resolving, registration::Desired, registry::RegistryWatcher,
+    roster::Update, target::Target,
+};
 
 /// A way to find services and to be found by them. Muster's registry is the default, and
 /// [`MusterBuilder::discovery`](crate::MusterBuilder::discovery) takes any other. A closure that returns a [`Roster`]

@@ -1,8 +1,9 @@
 //! The side of a lease that a [`Discovery`](super::Discovery) sees: what to list, and where to report how that goes.
 
-use std::mem::discriminant;
+use std::{mem::discriminant, sync::Arc, time::Duration};
 
 use muster_proto::ServiceName;
+use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
 use super::{Instance, Status};
@@ -13,6 +14,8 @@ pub struct Registration {
     pub(crate) service: ServiceName,
     pub(crate) desired: watch::Receiver<Desired>,
     pub(crate) state: watch::Sender<RegistrationState>,
+    /// How long a drain is known to take.
+    pub(crate) drain_time: Arc<Mutex<Duration>>,
 }
 
 #[derive(Debug)]
@@ -73,6 +76,10 @@ impl Registration {
         {
             tracing::warn!(reason, "cannot register; trying again");
         }
+    }
+
+    pub(super) fn drain_takes(&self, time: Duration) {
+        *self.drain_time.lock() = time;
     }
 
     /// Waits until the lease has ended.

@@ -12,7 +12,7 @@ use futures_util::{
     Stream, StreamExt,
     stream::{self, BoxStream},
 };
-use muster_net::{Link, Liveness, Rotation, Servers};
+use muster_net::{Link, Liveness, NotGrpc, Rotation, Servers};
 use muster_proto::registry::{
     self as proto, registry_client::RegistryClient, watch_request::Request,
     watch_response::Response,
@@ -25,8 +25,8 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming};
 
-use super::Problem;
-use crate::boilerplate::partial_debug;
+use super::{Problem, eureka::Mirror};
+use crate::{boilerplate::partial_debug, polling};
 
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -115,11 +115,26 @@ impl Watch {
         Self::with_open_timeout(servers, identity, Liveness::OPEN_TIMEOUT)
     }
 
+    /// Like [`new`](Self::new), but a server that has no gRPC is polled as a real Eureka, until it has. Each update
+    /// from there is a snapshot, with the removals that Eureka reported.
+    pub fn or_eureka(servers: Servers, identity: proto::Watcher) -> Self {
+        Self::start(servers, identity, Liveness::OPEN_TIMEOUT, true)
+    }
+
     /// Like [`new`](Self::new), with the time that a node may take to accept the watch. `new` allows 5 seconds.
     pub fn with_open_timeout(
         servers: Servers,
         identity: proto::Watcher,
         open_timeout: Duration,
+    ) -> Self {
+        Self::start(servers, identity, open_timeout, false)
+    }
+
+    fn start(
+        servers: Servers,
+        identity: proto::Watcher,
+        open_timeout: Duration,
+        may_poll: bool,
     ) -> Self {
         let subscriptions = Subscriptions::default();
         let driver = Driver {
@@ -128,6 +143,7 @@ impl Watch {
             identity,
             subscriptions: subscriptions.clone(),
             open_timeout,
+            may_poll,
             session: None,
             failure: None,
             lost: None,
@@ -210,11 +226,17 @@ struct Driver {
     identity: proto::Watcher,
     subscriptions: Subscriptions,
     open_timeout: Duration,
-    session: Option<Session>,
+    may_poll: bool,
+    session: Option<Source>,
     /// The failure that was just reported, which may have ended a round of all the nodes.
     failure: Option<Status>,
     /// What was last logged about having no registry, so that an outage is not logged at every try.
     lost: Option<Code>,
+}
+
+enum Source {
+    Stream(Box<Session>),
+    Eureka(Box<Mirror>),
 }
 
 /// One stream to one node.
@@ -235,7 +257,8 @@ impl Driver {
         }
         let event = match self.session.take() {
             None => self.connect().await,
-            Some(session) => self.read(session).await,
+            Some(Source::Stream(session)) => self.read(session).await,
+            Some(Source::Eureka(mirror)) => self.poll(mirror).await,
         };
         let failure = match event {
             Ok(event) => return Some(event),
@@ -255,27 +278,75 @@ impl Driver {
             shared.added.notified().await;
         }
         let link = self.rotation.next().await;
+        self.session = Some(match self.open(link.clone()).await {
+            Err(failure) if self.may_poll && NotGrpc::caused(&failure) => {
+                let mirror = Mirror::open(link.clone(), self.begin_requests().1).await;
+                let mirror =
+                    mirror.inspect_err(|_| self.rotation.slow_down(polling::INTERVAL.get()))?;
+                tracing::info!(registry = %link.url(), "the registry has no streams; polling it as Eureka");
+                Source::Eureka(Box::new(mirror))
+            }
+            opened => Source::Stream(Box::new(opened?)),
+        });
+        Ok(WatchEvent::Connected)
+    }
+
+    /// The requests of a new session, which begin with all the subscriptions.
+    fn begin_requests(
+        &self,
+    ) -> (
+        mpsc::WeakUnboundedSender<proto::WatchRequest>,
+        mpsc::UnboundedReceiver<proto::WatchRequest>,
+    ) {
         let (sender, outbound) = mpsc::unbounded_channel();
-        let requests = sender.downgrade();
-        {
-            let mut state = shared.state.lock();
-            state.requests = Some(sender);
-            state.send(Request::Watcher(self.identity.clone()));
-            state.services.iter().for_each(|it| state.send(Request::Subscribe(it.clone())));
-        }
+        let (requests, mut state) = (sender.downgrade(), self.subscriptions.0.state.lock());
+        state.requests = Some(sender).filter(|_| !state.closed);
+        state.send(Request::Watcher(self.identity.clone()));
+        state.services.iter().for_each(|it| state.send(Request::Subscribe(it.clone())));
+        (requests, outbound)
+    }
+
+    async fn open(&mut self, link: Link) -> Result<Session, Status> {
+        let (requests, outbound) = self.begin_requests();
         let mut client =
             RegistryClient::new(link.clone()).max_decoding_message_size(MAX_UPDATE_BYTES);
         let opened = client.watch(UnboundedReceiverStream::new(outbound));
         let opened = timeout(self.open_timeout, opened).await;
         let responses = opened.map_err(|_| Liveness::silent(&self.servers, &link))??.into_inner();
         let liveness = Liveness::new(PING_INTERVAL);
-        self.session = Some(Session { link, requests, responses, liveness });
-        Ok(WatchEvent::Connected)
+        Ok(Session { link, requests, responses, liveness })
+    }
+
+    /// Keeps the mirror unless it fails, or its server has become Muster's.
+    async fn poll(&mut self, mut mirror: Box<Mirror>) -> Result<WatchEvent, Status> {
+        let event = match mirror.next().await? {
+            Some(Response::Update(update)) => {
+                // Eureka takes no acknowledgement.
+                let stream = mpsc::unbounded_channel().0.downgrade();
+                WatchEvent::Update(update, Acknowledgement { message: Default::default(), stream })
+            }
+            Some(_) => WatchEvent::CaughtUp,
+            None => {
+                tracing::info!(registry = %mirror.link().url(), "the registry has streams now");
+                self.rotation.prefer(mirror.link().clone());
+                return self.connect().await;
+            }
+        };
+        self.reached(mirror.link());
+        self.session = Some(Source::Eureka(mirror));
+        Ok(event)
+    }
+
+    fn reached(&mut self, link: &Link) {
+        self.rotation.reached();
+        if self.lost.take().is_some() {
+            tracing::info!(registry = %link.url(), "watching the registry again");
+        }
     }
 
     /// Keeps the session unless it fails.
-    async fn read(&mut self, mut session: Session) -> Result<WatchEvent, Status> {
-        let Session { link, requests, responses, liveness } = &mut session;
+    async fn read(&mut self, mut session: Box<Session>) -> Result<WatchEvent, Status> {
+        let Session { link, requests, responses, liveness } = &mut *session;
         let event = loop {
             let response = tokio::select! {
                 response = responses.message() => response?,
@@ -306,11 +377,8 @@ impl Driver {
                 Some(Response::Pong(_)) | None => {}
             }
         };
-        self.rotation.reached();
-        if self.lost.take().is_some() {
-            tracing::info!(registry = %link.url(), "watching the registry again");
-        }
-        self.session = Some(session);
+        self.reached(link);
+        self.session = Some(Source::Stream(session));
         Ok(event)
     }
 

@@ -4,7 +4,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
-use muster_net::{Link, Liveness, NeverSent, Rotation, ServerUrl, Servers};
+use muster_net::{Link, Liveness, NeverSent, NotGrpc, Rotation, ServerUrl, Servers};
 use muster_proto::events::{
     Envelope, Gap, HEARTBEAT_INTERVAL, PublishRequest, Receipt, Subscribed, Target,
     delivery::Delivery, events_client::EventsClient,
@@ -19,6 +19,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Request, Status};
 
 use super::{Bus, Inbox, PublishError, inbox::StreamFailure};
+use crate::polling;
 
 /// Covers connecting, and the node's own wait for a peer that has gone silent.
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -110,7 +111,11 @@ impl Subscriber {
             let Err(failure) = self.follow(&link).await;
             tracing::debug!(registry = %link.url(), reason = failure.message(), "the event stream ended");
             let reason = failure.message().to_owned();
-            if failure.code() != Code::Unavailable {
+            // A real Eureka carries no events, and the instance must be listed there all the same.
+            if NotGrpc::caused(&failure) {
+                self.rotation.slow_down(polling::INTERVAL.get());
+                refusal = Some(format!("{} is no Muster registry", link.url()));
+            } else if failure.code() != Code::Unavailable {
                 refusal = Some(reason.clone());
             }
             if !self.rotation.round_is_over() {

@@ -11,9 +11,10 @@ use tokio::sync::watch;
 use super::{Description, Muster, Parts, Policies, config::ConfigOptions};
 use crate::{
     boilerplate::{partial_debug, setters},
-    config::{ConfigError, ConfigServer},
-    discovery::{Discovery, Problem, RegistryWatcher, Roster},
+    config::{Config, ConfigError, ConfigServer},
+    discovery::{Discovery, Mixed, Problem, RegistryWatcher, Roster},
     events::{Bus, Events, RemoteBus},
+    polling,
     registration::Host,
     reporter::Reporter,
 };
@@ -42,7 +43,7 @@ impl From<InvalidVariables> for ConnectError {
 }
 
 impl ConnectError {
-    fn setting(setting: &'static str, reason: impl fmt::Display) -> Self {
+    pub(super) fn setting(setting: &'static str, reason: impl fmt::Display) -> Self {
         Self::Setting { setting, reason: reason.to_string() }
     }
 }
@@ -84,7 +85,8 @@ impl MusterBuilder {
     }
 
     /// The registry's nodes, as comma-separated URLs. The default is `MUSTER_REGISTRY_URL`, or else
-    /// `http://localhost:8761`. The other nodes of a cluster are learnt from any one of them.
+    /// `http://localhost:8761`. The other nodes of a cluster are learnt from any one of them. The URLs may also be those
+    /// of a real Eureka, and the variable may be `none`, which means [`without_discovery`](Self::without_discovery).
     pub fn registry(mut self, urls: impl AsRef<str>) -> Self {
         self.registry = Registry::Muster(Some(ServerUrl::parse_list(urls.as_ref())));
         self
@@ -140,16 +142,18 @@ impl MusterBuilder {
         /// Opens every connection through `dialer`, with its TLS settings.
         pub fn dialer(dialer: Dialer) { dialer = Some(dialer) }
 
-        /// How callers should name this machine: [`Host::Ip`] (the default), [`Host::Name`], or a name of your choice.
-        pub fn host(host: impl Into<Host>) { description.host = host.into() }
+        /// How callers should name this machine: [`Host::Ip`], [`Host::Name`], or a name of your choice. The default
+        /// is `MUSTER_HOST`, or else [`Host::Ip`].
+        pub fn host(host: impl Into<Host>) { description.host = Some(host.into()) }
 
         /// The instance's id. The default is `host:service:port`.
         pub fn instance_id(id: impl Into<String>) { description.id = Some(id.into()) }
 
-        /// The zone that the application runs in. Its clients prefer instances of the same zone.
+        /// The zone that the application runs in. Its clients prefer instances of the same zone. The default is
+        /// `MUSTER_ZONE`.
         pub fn zone(zone: impl Into<String>) { description.zone = zone.into() }
 
-        /// The version of the application's code, by which callers can choose a subset.
+        /// The version of the application's code, by which callers can choose a subset. The default is `MUSTER_VERSION`.
         pub fn version(version: impl Into<String>) { description.version = version.into() }
 
         /// The instance's share of traffic, relative to its siblings. The default is 1.
@@ -171,9 +175,25 @@ impl MusterBuilder {
     }
 
     pub(super) async fn connect_with(self, lookup: Lookup<'_>) -> Result<Muster, ConnectError> {
-        let Self { name, registry, mut config, cache_dir, credentials, dialer, description } = self;
+        let Self {
+            name,
+            mut registry,
+            mut config,
+            cache_dir,
+            credentials,
+            dialer,
+            mut description,
+        } = self;
         if name.trim().is_empty() {
             return Err(ConnectError::setting("the application's name", "it is empty"));
+        }
+        description.complete(lookup)?;
+        for span in [polling::INTERVAL, polling::EUREKA_DRAIN] {
+            span.read(lookup).map_err(|reason| ConnectError::setting(span.variable, reason))?;
+        }
+        let is_none = |name| lookup(name).is_some_and(|it| it.trim().eq_ignore_ascii_case("none"));
+        if matches!(registry, Registry::Muster(None)) && is_none("MUSTER_REGISTRY_URL") {
+            registry = Registry::Off;
         }
         let credentials = match credentials {
             Some(given) => Some(given),
@@ -198,7 +218,10 @@ impl MusterBuilder {
         let instance_id = description.id.clone().unwrap_or_else(|| process_id.clone());
 
         let (config_instance, renames) = watch::channel(String::new());
-        let config_servers = config.take_servers().map(|urls| {
+        let config_servers = config.take_servers();
+        let config_servers =
+            config_servers.filter(|urls| urls.is_some() || !is_none("MUSTER_CONFIG_URL"));
+        let config_servers = config_servers.map(|urls| {
             find(urls, "the config server's URL", "MUSTER_CONFIG_URL", "http://localhost:8888")
         });
         let config_server = config_servers
@@ -215,6 +238,9 @@ impl MusterBuilder {
         };
         let reporter = Reporter::new(identity, policies.breakers.clone());
         let (discovery_is_off, mut registry_address) = (matches!(registry, Registry::Off), None);
+        // In a test's fleet every service is a member, wherever the configuration would look for it.
+        let is_fleet = matches!(registry, Registry::Other(_, Some(_)));
+        let choices = if is_fleet { Config::empty() } else { config.clone() };
         let (discovery, bus): (Arc<dyn Discovery>, Option<Arc<dyn Bus>>) = match registry {
             Registry::Other(discovery, bus) => (discovery, bus),
             Registry::Off => (Arc::new(|_: &str| Roster::unknown(Problem::DiscoveryOff)), None),
@@ -240,7 +266,7 @@ impl MusterBuilder {
             config,
             config_instance,
             dialer,
-            discovery,
+            discovery: Arc::new(Mixed::new(discovery, choices)),
             discovery_is_off,
             registry_address,
             description,

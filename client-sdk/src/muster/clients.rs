@@ -31,7 +31,9 @@ impl Muster {
     }
 
     fn client<C>(&self, service: &str) -> ClientBuilder<C> {
+        let (discovery, name) = (self.0.discovery.clone(), service.to_owned());
         ClientBuilder::alone(service, self.discover(service))
+            .balance(|balancer| balancer.found_by(move || discovery.roster(&name)))
             .config(self.config())
             .balance(|balancer| balancer.zone(self.zone()))
             .within(self.clone(), self.dialer().clone())

@@ -30,7 +30,8 @@ pub(super) struct ConfigOptions {
 impl MusterBuilder {
     setters! {
         /// The config servers, as comma-separated URLs that are tried in order. The default is `MUSTER_CONFIG_URL`, or
-        /// else `http://localhost:8888`.
+        /// else `http://localhost:8888`. They may also be those of a real Spring Cloud Config, and the variable may be
+        /// `none`.
         pub fn config_server(urls: impl AsRef<str>) {
             config.servers = Some(ServerUrl::parse_list(urls.as_ref()));
             config.no_server = false

@@ -14,14 +14,13 @@ use std::sync::Arc;
 
 pub use builder::{ConnectError, MusterBuilder};
 use muster_net::{Address, Dialer};
-use muster_proto::ServiceName;
 use tokio::sync::watch;
 
 use self::{policies::Policies, registration::Description};
 use crate::{
     boilerplate::partial_debug,
     config::Config,
-    discovery::{Discovery, Roster},
+    discovery::{Mixed, Roster},
     events::Events,
     metrics::CallMetrics,
     reporter::Reporter,
@@ -38,7 +37,7 @@ struct Parts {
     /// Tells the config server the instance's id, once it has one.
     config_instance: watch::Sender<String>,
     dialer: Dialer,
-    discovery: Arc<dyn Discovery>,
+    discovery: Arc<Mixed>,
     discovery_is_off: bool,
     /// The instance advertises the local address that routes there.
     registry_address: Option<Address>,
@@ -76,9 +75,10 @@ impl Muster {
         self.0.call_metrics.clone()
     }
 
-    /// The live list of a service's instances. Service names ignore case.
+    /// The live list of a service's instances, from where `muster.client.NAME.discovery` says just now. Service names
+    /// ignore case.
     pub fn discover(&self, service: &str) -> Roster {
-        self.0.discovery.roster(&ServiceName::new(service))
+        self.0.discovery.roster(service)
     }
 
     /// Tells the registry that this application makes no more calls, stops following it, and ends the subscriptions

@@ -1,12 +1,16 @@
 //! Registers the application: describes its instance, and hands that to its discovery.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
-use muster_net::{Address, local_ip};
+use muster_net::{Address, Lookup, local_ip};
 use muster_proto::ServiceName;
 use tokio::sync::watch;
 
-use super::Muster;
+use super::{ConnectError, Muster};
 use crate::{
     discovery::{Desired, Instance, Registration, RegistrationState, Status},
     registration::{Host, Lease, RegisterError},
@@ -16,12 +20,36 @@ use crate::{
 /// What an application says about each instance that it registers.
 #[derive(Default)]
 pub(super) struct Description {
-    pub(super) host: Host,
+    pub(super) host: Option<Host>,
     pub(super) id: Option<String>,
     pub(super) zone: String,
     pub(super) version: String,
     pub(super) weight: Option<u32>,
     pub(super) metadata: BTreeMap<String, String>,
+}
+
+impl Description {
+    /// Takes from the variables what the code has not said.
+    pub(super) fn complete(&mut self, lookup: Lookup<'_>) -> Result<(), ConnectError> {
+        let given = |name| lookup(name).map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+        for (value, name) in
+            [(&mut self.zone, "MUSTER_ZONE"), (&mut self.version, "MUSTER_VERSION")]
+        {
+            if value.is_empty() {
+                *value = given(name).unwrap_or_default();
+            }
+        }
+        if let (None, Some(host)) = (&self.host, given("MUSTER_HOST")) {
+            let is_bare = host.parse::<IpAddr>().is_ok()
+                || Address::of_authority(&host, 0, false).is_ok_and(|it| it.port() == 0);
+            if !is_bare {
+                let reason = "expected a name or an IP address, with no scheme or port";
+                return Err(ConnectError::setting("MUSTER_HOST", reason));
+            }
+            self.host = Some(Host::Given(host));
+        }
+        Ok(())
+    }
 }
 
 impl Muster {
@@ -79,8 +107,10 @@ impl Muster {
             service: ServiceName::new(self.name()),
             desired: changes,
             state: reports,
+            drain_time: Arc::default(),
         };
-        let task = self.0.discovery.register(registration.clone()).map(|keep_listed| {
+        let drain_time = registration.drain_time.clone();
+        let task = self.0.discovery.own.register(registration.clone()).map(|keep_listed| {
             task::spawn("keeps the instance listed", async move {
                 let ended = registration.clone().ended();
                 let unreachable = move |reason: &str| {
@@ -102,12 +132,12 @@ impl Muster {
                 return Err(RegisterError::Refused { service: self.name().to_owned(), reason });
             }
         }
-        Ok(Lease { desired, state, task })
+        Ok(Lease { desired, state, drain_time, task })
     }
 
     /// The address at which callers reach a server bound to `bound`.
     pub(crate) async fn advertised(&self, bound: SocketAddr, secure: bool) -> Address {
-        let host = match &self.0.description.host {
+        let host = match self.0.description.host.as_ref().unwrap_or(&Host::Ip) {
             Host::Given(host) => host.clone(),
             Host::Name => gethostname::gethostname().to_string_lossy().into_owned(),
             Host::Ip if bound.ip().is_unspecified() => {

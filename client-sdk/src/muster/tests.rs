@@ -16,6 +16,13 @@ async fn a_bad_setting_is_blamed_on_where_it_was_given() {
     for (builder, variable, message) in [
         (application(), ("MUSTER_REGISTRY_URL", "a:b"), "MUSTER_REGISTRY_URL: the port must"),
         (application().registry(","), ("MUSTER_REGISTRY_URL", "a:1"), "the registry's URL: it"),
+        (application(), ("MUSTER_HOST", "orders:8080"), "MUSTER_HOST: expected a name or an IP"),
+        (
+            application(),
+            ("MUSTER_SPRING_POLL_INTERVAL", "30"),
+            "MUSTER_SPRING_POLL_INTERVAL: expected a time",
+        ),
+        (application(), ("MUSTER_EUREKA_DRAIN", "soon"), "MUSTER_EUREKA_DRAIN: expected a time"),
         (application(), ("MUSTER_USER", "ann"), "MUSTER_USER and MUSTER_PASSWORD: set both"),
         (application(), ("MUSTER_CLIENT_TLS_CERT", "chain.pem"), tls_pair),
         (application(), ("MUSTER_CLIENT_TLS_KEY", "key.pem"), tls_pair),
@@ -28,6 +35,38 @@ async fn a_bad_setting_is_blamed_on_where_it_was_given() {
         let error = connect(builder, &[variable]).await.unwrap_err().to_string();
         assert!(error.starts_with(message), "{error}");
     }
+}
+
+#[tokio::test]
+async fn variables_describe_the_instance_unless_the_code_does() {
+    let variables = [
+        ("MUSTER_HOST", "orders.test\r"),
+        ("MUSTER_ZONE", "eu-1a"),
+        ("MUSTER_VERSION", "1.10"),
+        ("MUSTER_SPRING_POLL_INTERVAL", "5s"),
+        ("MUSTER_REGISTRY_URL", "None"),
+        ("MUSTER_CONFIG_URL", "none"),
+    ];
+    let describe = async |builder| {
+        let muster = connect(builder, &variables).await.unwrap();
+        assert!(muster.0.discovery_is_off);
+        let address = muster.advertised("127.0.0.1:81".parse().unwrap(), false).await;
+        format!("{address} {} {}", muster.zone(), muster.0.description.version)
+    };
+    assert_eq!(describe(Muster::builder("orders")).await, "orders.test:81 eu-1a 1.10");
+    let in_code = application().host(crate::registration::Host::Ip).zone("b").version("2");
+    assert_eq!(describe(in_code).await, "127.0.0.1:81 b 2");
+}
+
+#[tokio::test]
+async fn a_discovery_that_cannot_be_read_fails_calls_and_never_means_the_registry() {
+    let roster = Roster::fixed([Address::new("127.0.0.1", 1, false)]);
+    let keys = "muster.client: {default.discovery: k8s, prices.discovery: registry}";
+    let builder = Muster::builder("orders").without_config_server().config_defaults(keys);
+    let muster = connect(builder.discovery(move |_: &str| roster.clone()), &[]).await.unwrap();
+    let failure = muster.http("stock").client().get("/").send().await.unwrap_err().to_string();
+    assert!(failure.contains("muster.client.default.discovery"), "{failure}");
+    assert_eq!(muster.discover("prices").view().members().len(), 1);
 }
 
 #[cfg(feature = "server")]

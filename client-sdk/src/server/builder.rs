@@ -27,7 +27,7 @@ use crate::{
     discovery::Status,
     metrics::ServedMetrics,
     policies::Draft,
-    registration::{DEFAULT_DRAIN_TIMEOUT, Drained, RegisterError, default_min_drain},
+    registration::{Drained, RegisterError, default_min_drain},
     task::{self, Panicked},
 };
 
@@ -204,6 +204,7 @@ impl Server {
         pub fn min_drain(time: Duration) { settings.min_drain = time }
 
         /// How long a shutdown waits for callers to let go. The default, 70 seconds, outlasts a Spring caller's caches.
+        /// On a real Eureka it is 100 seconds, since that has a cache too.
         pub fn drain_timeout(timeout: Duration) { drain_timeout = Some(timeout) }
 
         /// How long it then waits for requests and streams under way. The default, 30 seconds, is a call's default
@@ -266,7 +267,7 @@ impl Server {
         draining.cancel();
         let mut drained = Drained { laggards: vec!["unknown: the drain was cut short".to_owned()] };
         let orderly = async {
-            let timeout = self.drain_timeout.unwrap_or(DEFAULT_DRAIN_TIMEOUT);
+            let timeout = self.drain_timeout.unwrap_or(lease.drain_timeout());
             drained = lease.drain_for(settings.get().min_drain, timeout).await;
             closing.cancel();
             if tokio::time::timeout(self.finish_timeout, serving).await.is_err() {

@@ -46,6 +46,7 @@ impl ClientPlan {
             Backend::Service(name) => resources.muster.http(name.as_str()),
             Backend::Addresses(addresses) => {
                 HttpClient::builder(&addresses[0].to_string(), Roster::fixed(addresses.clone()))
+                    .balance(|balancer| balancer.addresses(addresses.clone()))
                     .tls(resources.tls.clone())
                     .config(resources.muster.config())
             }

@@ -1,8 +1,9 @@
-//! Keeps an instance registered through a stream to whichever registry node answers. The stream is its lease.
+//! Keeps an instance registered through a stream to whichever registry node answers. The stream is its lease. A server
+//! that has no streams is taken for a real Eureka.
 
 use std::time::Duration;
 
-use muster_net::{Link, Liveness, Rotation, Servers};
+use muster_net::{Link, Liveness, NotGrpc, Rotation, Servers};
 use muster_proto::registry::{
     self as proto, attach_request::Request, attach_response::Response,
     registry_client::RegistryClient,
@@ -14,7 +15,10 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming};
 
-use crate::discovery::{self, Instance, Registration, RegistrationState};
+use crate::{
+    discovery::{self, Instance, Registration, RegistrationState, eureka::EurekaLease},
+    polling,
+};
 
 /// Each step of leaving gets this long, so that a dead registry cannot delay an exit.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -30,6 +34,7 @@ pub(super) async fn run(servers: Servers, registration: Registration) {
         is_refused: false,
         stamp: None,
         stream: None,
+        eureka: EurekaLease::default(),
     };
     tokio::select! {
         biased;
@@ -46,6 +51,7 @@ struct Attachment {
     is_refused: bool,
     stamp: Option<proto::Stamp>,
     stream: Option<(Requests, Streaming<proto::AttachResponse>)>,
+    eureka: EurekaLease,
 }
 
 /// Unbounded, but each request answers a tick or a change of the instance, and a stream that stalls is given up.
@@ -69,8 +75,20 @@ impl Attachment {
         use RegistrationState::{Refused, Unreachable};
         loop {
             let link = self.rotation.next().await;
-            let Err(failure) = self.attach(&link).await;
+            let Err(mut failure) = self.attach(&link).await;
             self.stream = None;
+            if NotGrpc::caused(&failure) {
+                match self.eureka.keep(&link, &mut self.registration, &mut self.rotation).await {
+                    Ok(()) => {
+                        self.rotation.prefer(link);
+                        continue;
+                    }
+                    Err(other) => failure = other,
+                }
+            }
+            if NotGrpc::caused(&failure) {
+                self.rotation.slow_down(polling::INTERVAL.get());
+            }
             let reason = failure.message().to_owned();
             tracing::debug!(registry = %link.url(), reason, "the lease's stream ended");
             if self.rotation.round_is_over() {
@@ -107,6 +125,8 @@ impl Attachment {
                                 let interval = attached.ping_interval.and_then(|interval| interval.try_into().ok());
                                 liveness = Liveness::new(interval.unwrap_or(Liveness::OPEN_TIMEOUT).max(MIN_PING_INTERVAL));
                                 self.rotation.reached();
+                                self.eureka.hand_over();
+                                self.registration.drain_takes(Duration::ZERO);
                                 self.registration.report(RegistrationState::Listed);
                                 tracing::info!(registry = %link.url(), id = self.registration.instance().id, "registered");
                             }
@@ -145,15 +165,19 @@ impl Attachment {
     }
 
     async fn leave(mut self) {
-        if self.is_refused && self.stamp.is_none() {
+        let was_listed = self.stamp.is_some() || self.eureka.may_be_listed();
+        if self.is_refused && !was_listed {
             return;
         }
         let id = self.registration.instance().id;
         let key =
             proto::InstanceKey { service: self.registration.service().to_string(), id: id.clone() };
-        if self.detach().await || self.cancel(key).await {
+        if self.detach().await
+            || self.eureka.cancel(&self.registration, self.servers.links(), LEAVE_TIMEOUT).await
+            || self.cancel(key).await
+        {
             tracing::info!(id, "deregistered");
-        } else if self.stamp.is_some() {
+        } else if was_listed {
             tracing::warn!(id, "no registry took the deregistration; the lease will lapse");
         }
     }

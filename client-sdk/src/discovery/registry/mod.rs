@@ -45,7 +45,7 @@ pub(crate) struct RegistryWatcher {
 
 /// Held by each roster that is handed out. It keeps the service followed, even after the `Muster` handle is gone.
 #[derive(Debug)]
-pub(super) struct InUse {
+struct InUse {
     _running: Arc<DropGuard>,
 }
 
@@ -74,7 +74,7 @@ impl RegistryWatcher {
         cache_dir: Option<PathBuf>,
     ) -> Self {
         let cache = cache_dir.map(|folder| RosterCache { folder, servers: servers.clone() });
-        let mut watch = Watch::new(servers.clone(), identity);
+        let mut watch = Watch::or_eureka(servers.clone(), identity);
         let subscriptions = watch.subscriptions().clone();
         let followed = Arc::new(Followed { services: Mutex::default(), subscriptions, cache });
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());

@@ -4,6 +4,7 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    fmt::Debug,
     sync::{
         Arc, Weak,
         atomic::{AtomicU64, Ordering},
@@ -14,7 +15,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{Instance, Member, Status, member::Gate, registry::InUse};
+use super::{Instance, Member, Status, member::Gate};
 
 /// An instance whose lease lapsed is kept for as long as a call to it succeeds in each period of this length.
 const LAPSE_REVIEW: Duration = Duration::from_secs(30);
@@ -35,6 +36,9 @@ pub enum Problem {
     /// Discovery is switched off.
     #[error("discovery is switched off, and no addresses are configured")]
     DiscoveryOff,
+    /// A source other than the registry cannot tell, for this reason.
+    #[error("{0}")]
+    Failed(String),
 }
 
 /// A service's instances at one moment.
@@ -78,7 +82,8 @@ impl View {
 #[derive(Clone, Debug)]
 pub struct Roster {
     shared: Arc<RosterState>,
-    _in_use: Option<Arc<InUse>>,
+    /// Tells whatever feeds the roster that it is still needed.
+    _in_use: Option<Arc<dyn Debug + Send + Sync>>,
 }
 
 /// What changed in a service.
@@ -110,6 +115,25 @@ impl Roster {
         let listed: Vec<Instance> = instances.into_iter().map(Into::into).collect();
         let cancelled = self.shared.state.lock().missing_from(&listed);
         drop(self.apply(Update { listed, cancelled, ..Update::default() }));
+    }
+
+    /// Like [`replace`](Self::replace), for a source that often repeats itself: each view rebuilds every balancer.
+    pub(super) fn replace_if_changed(&self, mut instances: Vec<Instance>) {
+        instances.sort_by(|a, b| a.id.cmp(&b.id));
+        let view = self.view();
+        if view.problem.is_some() || !view.instances.iter().map(Arc::as_ref).eq(&instances) {
+            self.replace(instances);
+        }
+    }
+
+    /// Withdraws every instance, and says why.
+    #[cfg(any(feature = "dns", feature = "kubernetes"))]
+    pub(super) fn fail(&self, problem: Problem) {
+        let mut state = self.shared.state.lock();
+        if self.view().problem.as_ref() != Some(&problem) {
+            state.missing_from(&[]).iter().for_each(|id| state.remove(id));
+            self.shared.publish(&mut state, Some(problem));
+        }
     }
 
     /// The current view's version, at the cost of one atomic read.
@@ -150,7 +174,7 @@ impl Roster {
         Self { shared: Arc::new(shared), _in_use: None }
     }
 
-    pub(super) fn used(&self, in_use: Arc<InUse>) -> Self {
+    pub(super) fn used(&self, in_use: Arc<impl Debug + Send + Sync + 'static>) -> Self {
         Self { shared: self.shared.clone(), _in_use: Some(in_use) }
     }
 

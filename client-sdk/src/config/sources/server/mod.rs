@@ -1,12 +1,13 @@
 //! The config server as a source: the start, with its cache and retries, and then the stream of new versions.
 
 mod displaced;
+mod spring;
 mod watch;
 mod wire;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use muster_net::{Link, ReconnectBackoff, Rotation, Servers};
+use muster_net::{Link, NotGrpc, ReconnectBackoff, Rotation, Servers};
 use muster_proto::config::{self as proto, watch_response::Response};
 use tokio::{
     sync::watch::Receiver,
@@ -15,17 +16,19 @@ use tokio::{
 use tonic::{Code, Status};
 
 pub(in crate::config) use self::displaced::Displaced;
-use self::{watch::Watch, wire::snapshot};
+use self::{spring::Poll, watch::Watch, wire::snapshot};
 use super::{Snapshot, Source};
 use crate::{
     cache::CacheFile,
     config::{BoxError, ConfigError},
+    polling,
 };
 
 /// Long enough for a server that is started at the same time.
 const DEFAULT_WAIT: Duration = Duration::from_secs(5);
 
-/// An application's configuration on Muster's config server, followed over a stream.
+/// An application's configuration on Muster's config server, followed over a stream. A server that has no streams is
+/// polled as a real Spring Cloud Config, until it has.
 ///
 /// The server is told whether each version was applied or rejected. While no server answers, the last values stay and
 /// the servers are tried in turn.
@@ -42,7 +45,9 @@ pub struct ConfigServer {
     renames: Option<Receiver<String>>,
     start: StartOptions,
     started: bool,
+    /// At most one of these two is present.
     watch: Option<Watch>,
+    poll: Option<Poll>,
     /// Received, and neither applied nor rejected yet.
     offered: Option<proto::Environment>,
     /// What the cache holds, if `offered` has other values.
@@ -77,6 +82,7 @@ impl ConfigServer {
             start: StartOptions::default(),
             started: false,
             watch: None,
+            poll: None,
             offered: None,
             displaced: None,
             lost: None,
@@ -160,7 +166,9 @@ impl ConfigServer {
         let subscription =
             proto::Subscribe { digest: Default::default(), ..self.subscription.clone() };
         let mut links = self.servers.links();
-        links.sort_by_key(|link| self.watch.as_ref().is_none_or(|watch| watch.url() != link.url()));
+        let polled = self.poll.as_ref().map(|poll| poll.link().url());
+        let current = self.watch.as_ref().map(Watch::url).or(polled);
+        links.sort_by_key(|link| current != Some(link.url()));
         let mut failures = Vec::new();
         for link in links {
             match self.subscribe(link, subscription.clone()).await {
@@ -180,16 +188,29 @@ impl ConfigServer {
         link: Link,
         subscription: proto::Subscribe,
     ) -> Result<(), Status> {
-        let (watch, first) =
-            Watch::open(link.clone(), subscription).await.inspect_err(|status| {
+        let first = match Watch::open(link.clone(), subscription.clone()).await {
+            Ok((watch, first)) => {
+                (self.watch, self.poll) = (Some(watch), None);
+                first
+            }
+            Err(status) if NotGrpc::caused(&status) => {
+                let (poll, first) = Poll::open(link.clone(), subscription).await?;
+                self.watch = None;
+                if self.poll.replace(poll).is_none() {
+                    tracing::info!(server = %link.url(), "the config server has no streams; polling it as Spring Cloud Config");
+                }
+                first
+            }
+            Err(status) => {
                 if status.code() == Code::DeadlineExceeded {
                     self.servers.abandon(&link);
                 }
-            })?;
+                return Err(status);
+            }
+        };
         if self.lost.take().is_some() {
             tracing::info!(server = %link.url(), "reached a config server");
         }
-        self.watch = Some(watch);
         self.receive(first);
         Ok(())
     }
@@ -222,9 +243,24 @@ impl ConfigServer {
                     self.subscription.instance = instance;
                 }
             }
+        } else if let Some(poll) = &mut self.poll {
+            let link = poll.link().clone();
+            match poll.next().await.inspect_err(|_| self.poll = None)? {
+                Some(response) => self.receive(response),
+                None => {
+                    tracing::info!(server = %link.url(), "the config server has streams now");
+                    self.poll = None;
+                    self.rotation.prefer(link);
+                }
+            }
         } else {
             let link = self.rotation.next().await;
-            self.subscribe(link, self.subscription.clone()).await?;
+            self.subscribe(link, self.subscription.clone()).await.inspect_err(|status| {
+                // Spring's server fetches from git for each try.
+                if NotGrpc::caused(status) {
+                    self.rotation.slow_down(polling::INTERVAL.get());
+                }
+            })?;
             self.rotation.reached();
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use muster_net::{Link, ServerUrl};
+use muster_net::{Link, NotGrpc, ServerUrl};
 use muster_proto::config::{
     self as proto, config_client::ConfigClient, watch_request::Request, watch_response::Response,
 };
@@ -81,6 +81,9 @@ impl Watch {
 }
 
 fn naming(url: &ServerUrl, status: &Status) -> Status {
+    if NotGrpc::caused(status) {
+        return status.clone();
+    }
     let (url, message) = (url.to_string(), status.message());
     let message = match status.code() {
         Code::Unimplemented => format!("{url} is not Muster's config server"),
