@@ -7,6 +7,7 @@ mod config_refresh;
 mod config_stores;
 mod dashboard;
 mod deploy;
+mod discovery;
 mod discovery_clients;
 mod eureka_differential;
 mod eureka_migration;
