@@ -5,6 +5,7 @@ use std::fmt;
 pub use self::generated::v1::*;
 
 // The generated code looks for the configuration's messages at `super::super::config::v1`.
+#[allow(clippy::large_enum_variant, reason = "the code is generated")]
 mod generated {
     pub(super) mod v1 {
         include!("../generated/muster.rollout.v1.rs");

@@ -30,6 +30,7 @@ mod prometheus;
 mod records;
 mod registry;
 mod report;
+mod rollouts;
 mod rpc;
 mod settings;
 mod sharing;
@@ -120,6 +121,7 @@ pub async fn start_with(settings: Settings, edges: &[&dyn Edge]) -> anyhow::Resu
     let tracked =
         problems::mount(&mut server, &registry, &cluster, &records, &log, &sharing, policy)?;
     alerts::mount(&mut server, webhooks, &tracked, &records, &sharing);
+    rollouts::mount(&mut server, &records)?;
     // Last, since a peer's records of a kind that has no table yet would be passed over.
     sharing.mount(&mut server, &registry);
     server.run()

@@ -78,6 +78,17 @@ impl<T: Record> Table<T> {
             .collect()
     }
 
+    /// The records that changed after `version`, which moves to the present one.
+    pub(crate) fn newer_than(&self, version: &mut u64) -> Vec<T> {
+        let rows = self.0.rows.lock();
+        let since = std::mem::replace(version, rows.version);
+        rows.by_key
+            .values()
+            .filter(|(version, _)| *version > since)
+            .map(|it| it.1.clone())
+            .collect()
+    }
+
     /// Merges in what `change` makes of the present record, in one step, and returns the record that then stands.
     ///
     /// Fails if the record is too large, or the table is full.
