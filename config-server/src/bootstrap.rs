@@ -48,6 +48,8 @@ impl OwnSettings for ConfigSettings {
         configure_git(&settings)?;
         let mut server = Server::bind(&settings).await?;
         let catalog = Catalog::new(&mut server, &settings, |_| {})?;
+        // It follows no registry, so its read must not wait for one.
+        _ = catalog.ledger.opened.set(());
 
         let environment = read(&catalog, &selector).await;
         server.stopping().cancel();

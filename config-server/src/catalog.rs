@@ -3,10 +3,13 @@
 //! A read asks each source whether its cached snapshot is still current. If one is not, that source alone is loaded
 //! again, and all who need the same answer share that load.
 
+mod pinned;
+
 use std::{convert::Infallible, sync::Arc, time::Instant};
 
 use anyhow::Context;
 use futures_util::future::{join_all, try_join_all};
+use muster_proto::rollout::Pin;
 use muster_server_kit::Server;
 use tokio::sync::{Mutex, Semaphore, watch};
 use tracing::Instrument;
@@ -17,6 +20,7 @@ use crate::{
     environment::{Environment, PropertySource},
     error::{Fault, ReadError},
     faults::Faults,
+    ledger::Ledger,
     metrics::Metrics,
     selector::Selector,
     settings::{Settings, SourceSettings},
@@ -64,6 +68,8 @@ pub(crate) struct Catalog {
     pub(crate) overrides: Option<PropertySource>,
     decrypts: bool,
     answers: Cache<Selector, Answer>,
+    pinned_answers: Cache<pinned::Key, Answer>,
+    pub(crate) ledger: Ledger,
     locks: quick_cache::sync::Cache<Selector, LoadLock>,
     loads: Arc<Semaphore>,
     other_work: Arc<Semaphore>,
@@ -122,6 +128,8 @@ impl Catalog {
             overrides: PropertySource::of_overrides(&own.overrides),
             decrypts: !own.encrypt.pass_through,
             answers: cache::by_weight(256 << 20),
+            pinned_answers: cache::by_weight(128 << 20),
+            ledger: Ledger::default(),
             locks: cache::by_count(4 * LOADS),
             loads: Arc::new(Semaphore::new(LOADS)),
             other_work: Arc::new(Semaphore::new(OTHER_WORK)),
@@ -136,9 +144,10 @@ impl Catalog {
         self: &Arc<Self>,
         selector: &Selector,
     ) -> Result<Arc<Environment>, ReadError> {
-        self.answer(selector, Freshness::Latest).await?.outcome.clone()
+        self.served(selector, &*self.head(selector, Freshness::Latest).await?).await
     }
 
+    /// What the sources have now. A hold or a rollout may have an earlier commit [`served`](Self::served).
     pub(crate) async fn answer(
         self: &Arc<Self>,
         selector: &Selector,
@@ -153,8 +162,13 @@ impl Catalog {
     }
 
     /// Reads past the cache and leaves `{cipher}` values as they are, since an old commit may need a key that is gone.
-    pub(crate) async fn undecrypted(&self, selector: &Selector) -> Result<Environment, ReadError> {
-        let request = Request { decrypts: false, ..self.request(selector, Freshness::Latest) };
+    pub(crate) async fn undecrypted(
+        &self,
+        selector: &Selector,
+        pins: &[Pin],
+    ) -> Result<Environment, ReadError> {
+        let request =
+            Request { decrypts: false, pins, ..self.request(selector, Freshness::Latest) };
         self.combine(&self.snapshots(&request, None).await?, false)
     }
 
@@ -207,7 +221,7 @@ impl Catalog {
             Freshness::Polled => *self.last_poll.lock(),
             _ => Instant::now(),
         };
-        Request { selector, freshness, as_of, decrypts: self.decrypts }
+        Request { selector, freshness, as_of, decrypts: self.decrypts, pins: &[] }
     }
 
     async fn cached(&self, request: &Request<'_>) -> Result<Option<Arc<Answer>>, ReadError> {
@@ -230,11 +244,15 @@ impl Catalog {
         Ok(answer.filter(|_| is_current))
     }
 
+    fn lock(&self, selector: &Selector) -> LoadLock {
+        let new_lock = || Ok::<_, Infallible>(LoadLock::default());
+        let Ok(lock) = self.locks.get_or_insert_with(selector, new_lock);
+        lock
+    }
+
     async fn load_once(self: &Arc<Self>, request: Request<'_>) -> Result<Arc<Answer>, ReadError> {
         let queued_at = Instant::now();
-        let new_lock = || Ok::<_, Infallible>(LoadLock::default());
-        let Ok(lock) = self.locks.get_or_insert_with(request.selector, new_lock);
-        let mut last_outage = lock.lock_owned().await;
+        let mut last_outage = self.lock(request.selector).lock_owned().await;
         // Otherwise each reader in the queue would wait for a timeout of its own.
         if let Some((_, error)) = last_outage.as_ref().filter(|(at, _)| *at > queued_at) {
             return Err(error.clone());
@@ -245,13 +263,13 @@ impl Catalog {
             return Ok(answer);
         }
         let permit = Arc::clone(&self.loads).acquire_owned().await;
-        let Request { selector, freshness, as_of, decrypts } = request;
+        let Request { selector, freshness, as_of, decrypts, .. } = request;
         let span = tracing::debug_span!("load", %selector);
         let (catalog, selector) = (Arc::clone(self), selector.clone());
         // In a task, so that the answer is cached even if this reader stops waiting.
         let load = async move {
             let _permit = permit;
-            let request = Request { selector: &selector, freshness, as_of, decrypts };
+            let request = Request { selector: &selector, freshness, as_of, decrypts, pins: &[] };
             catalog.load(&request).await.inspect_err(|error| {
                 catalog.faults.record(&selector.without_token(), Err(error));
                 if matches!(error, ReadError::Unavailable(_)) {

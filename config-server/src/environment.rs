@@ -11,11 +11,13 @@ use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
 use indexmap::IndexMap;
 use muster_properties::{Properties, Property, Typed, Value, list_of};
+use muster_proto::{config::Commit, rollout::Pin};
 use parking_lot::RwLock;
 
 use crate::{
     cipher::{Cipher, MARKER},
     error::Fault,
+    rollout::{InvalidPolicy, Policy},
     tree::Layout,
 };
 
@@ -105,6 +107,10 @@ impl PropertySource {
         self.file.as_ref().map_or("", |file| &file.path)
     }
 
+    pub(crate) fn has_policy(&self) -> bool {
+        self.properties.keys().any(|key| Policy::has_key(key))
+    }
+
     pub(crate) fn is_secret(&self, key: &str) -> bool {
         self.secrets.contains(key)
     }
@@ -141,6 +147,14 @@ pub(crate) fn plaintexts(
         let property = |text| Property { value: Value::text(text), position: *position };
         Some(plaintext.map(|text| (key.clone(), property(text))))
     })
+}
+
+/// The rollout policy in those of `sources` that are files, if they have one.
+pub(crate) fn policy_in(sources: &[PropertySource]) -> Option<Result<Policy, InvalidPolicy>> {
+    let files = sources.iter().filter(|source| source.file.is_some());
+    // Most applications have none, and are spared the indexing of all their keys.
+    files.clone().find(|source| source.has_policy())?;
+    Policy::read(files.map(|it| muster_properties::Layer::new(it.path(), it.properties.clone())))
 }
 
 /// What one source has for one label.
@@ -191,6 +205,7 @@ pub(crate) struct Environment {
     /// The grants that have been found to cover every source, each with the generation of the server's users.
     pub(crate) authorized: RwLock<HashSet<([u8; 32], u64)>>,
     digest: OnceLock<[u8; 32]>,
+    policy: OnceLock<Option<Result<Policy, InvalidPolicy>>>,
     encodings: RwLock<Vec<(Encoding, Bytes)>>,
 }
 
@@ -217,6 +232,7 @@ impl Environment {
             origins,
             authorized: RwLock::default(),
             digest: OnceLock::new(),
+            policy: OnceLock::new(),
             encodings: RwLock::default(),
         }
     }
@@ -225,6 +241,22 @@ impl Environment {
     pub(crate) fn version(&self) -> String {
         let versions = self.origins.iter().flatten().filter_map(|origin| origin.version.as_deref());
         versions.collect::<Vec<_>>().join(",")
+    }
+
+    /// The commit of each label of each repository. For a work tree it is the one that is checked out.
+    pub(crate) fn pins(&self) -> Vec<Pin> {
+        let pins = self.origins.iter().flatten().filter_map(|origin| {
+            let repository = origin.layout.as_ref().filter(|it| !it.is_folder)?.location.clone();
+            let commit = Some(Commit { id: origin.version.clone()?, ..Commit::default() });
+            Some(Pin { repository, label: origin.label.clone(), commit })
+        });
+        pins.collect()
+    }
+
+    /// The rollout policy in its files, if it is from a repository.
+    pub(crate) fn policy(&self) -> Option<&Result<Policy, InvalidPolicy>> {
+        let read = || policy_in(&self.sources).filter(|_| !self.pins().is_empty());
+        self.policy.get_or_init(read).as_ref()
     }
 
     /// Why an older commit is served.

@@ -13,7 +13,8 @@
 //!
 //! A request names a `Selector`. The `Catalog` asks each [`Source`](source::Source) for that selector's properties, and
 //! caches the resulting `Environment`, which the `http` and `grpc` edges only encode. Git repositories and
-//! folders are in `store`, and Vault and SQL in `backend`.
+//! folders are in `store`, and Vault and SQL in `backend`. The `ledger` says when an earlier commit than the head is
+//! served, and the `controller` moves that on by the rule of `rollout`.
 
 mod access;
 mod backend;
@@ -22,6 +23,7 @@ mod cache;
 mod catalog;
 mod check;
 mod cipher;
+mod controller;
 mod environment;
 mod error;
 mod faults;
@@ -30,10 +32,12 @@ mod git;
 mod grpc;
 mod history;
 mod http;
+mod ledger;
 mod loader;
 mod metrics;
 mod monitor;
 mod refresh;
+mod rollout;
 mod saved;
 mod selector;
 mod service;

@@ -6,6 +6,7 @@ use std::fmt;
 
 use http::HeaderValue;
 use muster_properties::is_profile_name;
+use muster_proto::config as proto;
 
 use crate::error::ReadError;
 
@@ -97,6 +98,26 @@ impl Selector {
     pub fn labels(&self) -> impl Iterator<Item = Option<&str>> {
         let named = self.label().into_iter().flat_map(items).map(Some);
         named.chain(self.label.is_none().then_some(None))
+    }
+}
+
+impl TryFrom<proto::Selector> for Selector {
+    type Error = ReadError;
+
+    fn try_from(sent: proto::Selector) -> Result<Self, ReadError> {
+        let proto::Selector { application, profiles, label } = sent;
+        let profiles = if profiles.is_empty() { "default".into() } else { profiles.join(",") };
+        Self::new(application, profiles, Some(label))
+    }
+}
+
+impl From<&Selector> for proto::Selector {
+    fn from(selector: &Selector) -> Self {
+        Self {
+            application: selector.application().to_owned(),
+            profiles: selector.profiles().map(str::to_owned).collect(),
+            label: selector.label().unwrap_or_default().to_owned(),
+        }
     }
 }
 

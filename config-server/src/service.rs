@@ -8,15 +8,23 @@ use muster_server_kit::{Caller, Denied};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    access::Access, catalog::Catalog, environment::Environment, error::ReadError, monitor::Monitor,
-    refresh::Readers, selector::Selector, settings::HttpSettings, source::Freshness,
-    watch::Watchers,
+    access::Access,
+    catalog::Catalog,
+    environment::Environment,
+    error::ReadError,
+    monitor::Monitor,
+    refresh::Readers,
+    selector::Selector,
+    settings::HttpSettings,
+    source::Freshness,
+    watch::{Seats, Watchers},
 };
 
 pub(crate) struct Service {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) access: Access,
     pub(crate) watchers: Arc<Watchers>,
+    pub(crate) seats: Arc<Seats>,
     /// Present when Spring applications are refreshed.
     pub(crate) readers: Option<Arc<Readers>>,
     pub(crate) monitor: Arc<Monitor>,
@@ -65,8 +73,10 @@ impl Service {
         }
         let selector = selector.without_token();
         let answer = Box::pin(self.catalog.answer(&selector, Freshness::Polled)).await;
-        if let Ok(Ok(environment)) = answer.as_ref().map(|answer| &answer.outcome) {
-            note(&selector, environment);
+        if let Ok(answer) = answer
+            && let Ok(environment) = Box::pin(self.catalog.served(&selector, &answer)).await
+        {
+            note(&selector, &environment);
         }
     }
 

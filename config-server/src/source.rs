@@ -30,6 +30,7 @@ use std::{
 };
 
 pub use muster_properties::Value;
+use muster_proto::rollout::Pin;
 pub use tonic::async_trait;
 
 pub use crate::{environment::PropertySource, error::ReadError, selector::Selector};
@@ -105,6 +106,8 @@ pub struct Request<'a> {
     /// When the client's read arrived or, for a watcher, when the last poll or change was.
     pub as_of: Instant,
     pub(crate) decrypts: bool,
+    /// Commits that a repository reads in place of its labels' newest.
+    pub(crate) pins: &'a [Pin],
 }
 
 /// How recent a read's answer must be.

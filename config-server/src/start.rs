@@ -8,6 +8,7 @@ use muster_server_kit::{Caller, Running, Server};
 use crate::{
     access::Access,
     catalog::Catalog,
+    controller::Controller,
     git, grpc, http,
     monitor::Monitor,
     refresh::Refresher,
@@ -46,10 +47,13 @@ pub async fn start_with(
     let refresher = Refresher::start(&mut server, &settings, &catalog).context("refresh")?;
     let watchers = Arc::new(Watchers::new(catalog.metrics.clone()));
     let monitor = Monitor::start(&mut server, &settings, &catalog, &watchers, refresher.as_ref())?;
+    let seats = Arc::default();
+    let controller = Controller::start(&mut server, &settings, &catalog, &seats)?;
     report_status(&mut server, &catalog);
 
     let service = Arc::new(Service {
         watchers,
+        seats,
         catalog,
         access: Access::new(server.users()),
         readers: refresher.as_ref().and_then(|refresher| refresher.readers.clone()),
@@ -59,7 +63,7 @@ pub async fn start_with(
         webhook_secret: own.webhook_secret.clone().filter(|secret| !secret.expose().is_empty()),
         stopping: server.stopping(),
     });
-    grpc::serve(&mut server, &service, refresher);
+    grpc::serve(&mut server, &service, refresher, controller);
     http::serve(&mut server, &service)?;
     server.run()
 }

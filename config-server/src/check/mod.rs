@@ -15,7 +15,7 @@ use muster_properties::{Format, Properties};
 use self::names::Names;
 use crate::{
     cipher::Cipher,
-    environment::plaintexts,
+    environment::{plaintexts, policy_in},
     error::{Fault, ReadError},
     loader::Loader,
     selector::Selector,
@@ -136,6 +136,17 @@ impl Checker<'_> {
             let mut tree = DiskTree::new(self.folder, &mut stamps)?;
             match self.loader.load(&mut tree, &layout, &selector, "", None) {
                 Ok(sources) => {
+                    if let Some(Err(invalid)) = policy_in(&sources) {
+                        let file =
+                            sources.iter().find(|it| it.has_policy()).map_or("", |it| it.path());
+                        let (file, message) = (file.to_owned(), invalid.to_string());
+                        self.checked.faults.insert(Fault {
+                            commit: None,
+                            file,
+                            line: None,
+                            message,
+                        });
+                    }
                     for source in sources {
                         if decrypted.insert(source.name.clone()) {
                             self.decrypt(&source.properties, source.path());

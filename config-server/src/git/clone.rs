@@ -55,7 +55,7 @@ impl Drop for CloneFolder {
     }
 }
 
-fn short_hash(text: &str) -> String {
+pub(super) fn short_hash(text: &str) -> String {
     hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..10])
 }
 

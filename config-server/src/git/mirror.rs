@@ -152,6 +152,18 @@ impl Mirror {
         self.fetched().map(drop)
     }
 
+    /// Waits for a fetch that begins after the call, even if the remote is slow, and says why there was none.
+    pub(crate) async fn fetch_now(&self) -> Result<(), String> {
+        let round = self.ask(&mut self.state.lock());
+        self.wait_for(round, CLONE_WAIT).await;
+        let state = self.state.lock();
+        match &state.failure {
+            Some(failure) => Err(describe(failure)),
+            None if *self.finished.borrow() < round => Err("the remote does not answer".into()),
+            None => Ok(()),
+        }
+    }
+
     /// Clones afresh because a read found the clone damaged, and waits for that.
     pub(crate) async fn repair(&self) {
         let round = {

@@ -7,6 +7,7 @@ mod commit;
 mod error;
 mod fetched;
 mod footprint;
+mod kept;
 mod labels;
 mod local;
 mod mirror;
@@ -25,6 +26,7 @@ pub use seed::{commit_file, seed_repository};
 pub(crate) use self::{
     commit::{CommitTree, MAX_SUBMODULES},
     footprint::Footprint,
+    kept::Kept,
     labels::{DefaultLabel, Named},
     local::{Local, Located, OnDisk},
     mirror::{Mirror, MirrorContext},

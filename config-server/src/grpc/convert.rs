@@ -15,19 +15,7 @@ use crate::{
 };
 
 pub(super) fn selector(selector: Option<proto::Selector>) -> Result<Selector, ReadError> {
-    let proto::Selector { application, profiles, label } = selector.unwrap_or_default();
-    let profiles = if profiles.is_empty() { "default".into() } else { profiles.join(",") };
-    Selector::new(application, profiles, Some(label))
-}
-
-impl From<&Selector> for proto::Selector {
-    fn from(selector: &Selector) -> Self {
-        Self {
-            application: selector.application().to_owned(),
-            profiles: selector.profiles().map(str::to_owned).collect(),
-            label: selector.label().unwrap_or_default().to_owned(),
-        }
-    }
+    selector.unwrap_or_default().try_into()
 }
 
 /// The answer to `Get`.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use muster_proto::{
     ServiceName,
     config::{self as proto, config_insight_server::ConfigInsight},
+    rollout::Pin,
 };
 use muster_server_kit::{Caller, Denied, Grant};
 use tokio::time::timeout;
@@ -37,8 +38,10 @@ impl ConfigInsight for Insight {
         request: Request<proto::DescribeRequest>,
     ) -> Answer<proto::DescribeResponse> {
         let selector = convert::selector(request.get_ref().selector.clone())?;
-        let (environment, catalog) =
-            (self.undecrypted(Caller::of(&request), &selector).await?, &self.0.catalog);
+        Access::check_selector(Caller::of(&request), &selector)?;
+        let catalog = &self.0.catalog;
+        let pins = catalog.pins_served(&selector).await?;
+        let environment = self.undecrypted(Caller::of(&request), &selector, &pins).await?;
         let stores = catalog.stores(&selector, Freshness::Polled).await?;
         let repositories = catalog.offload(&stores, |stores| {
             Ok(stores.iter().map(|it| status::repository(it)).collect())
@@ -47,7 +50,7 @@ impl ConfigInsight for Insight {
             version: environment.version(),
             settings: convert::settings(&environment),
             faults: convert::faults(&environment),
-            read_failure: self.read_failure(&selector).await,
+            read_failure: self.read_failure(&selector).await.filter(|_| pins.is_empty()),
             repositories: [repositories.await?, status::other_sources(catalog)].concat(),
             unmatched_applications: unmatched::applications(&selector, &environment),
             unmatched_profiles: unmatched::profiles(&selector, &environment),
@@ -98,9 +101,9 @@ impl ConfigInsight for Insight {
     async fn diff(&self, request: Request<proto::DiffRequest>) -> Answer<proto::DiffResponse> {
         let selector = convert::selector(request.get_ref().selector.clone())?;
         let from = self
-            .undecrypted(Caller::of(&request), &selector.at(&request.get_ref().from_label)?)
+            .undecrypted(Caller::of(&request), &selector.at(&request.get_ref().from_label)?, &[])
             .await?;
-        let to = self.undecrypted(Caller::of(&request), &selector).await?;
+        let to = self.undecrypted(Caller::of(&request), &selector, &[]).await?;
         let mut faults = [convert::faults(&to), convert::faults(&from)].concat();
         faults.dedup();
         Ok(Response::new(proto::DiffResponse {
@@ -192,9 +195,10 @@ impl Insight {
         &self,
         caller: &Caller,
         selector: &Selector,
+        pins: &[Pin],
     ) -> Result<Environment, Status> {
         Access::check_selector(caller, selector)?;
-        let environment = self.0.catalog.undecrypted(selector).await?;
+        let environment = self.0.catalog.undecrypted(selector, pins).await?;
         self.0.access.check_environment(caller, selector, &environment)?;
         Ok(environment)
     }

@@ -2,6 +2,7 @@
 
 mod convert;
 mod insight;
+mod rollouts;
 mod watch;
 
 use std::sync::Arc;
@@ -9,12 +10,13 @@ use std::sync::Arc;
 use muster_proto::config::{
     GetRequest, SOURCE_OUTAGE, config_insight_server::ConfigInsightServer, config_server,
 };
+use muster_proto::rollout::rollouts_server::RolloutsServer;
 use muster_server_kit::{Caller, Encoded, GrpcMethods, GrpcReply, Handwritten, Server};
 use tonic::{Request, Response, Status, body::Body, metadata::MetadataValue};
 use tower::service_fn;
 
-use self::insight::Insight;
-use crate::{error::ReadError, refresh::Refresher, service::Service};
+use self::{insight::Insight, rollouts::RolloutService};
+use crate::{controller::Controller, error::ReadError, refresh::Refresher, service::Service};
 
 /// Requests hold only names, and a watcher's reason for a rejection.
 const MAX_REQUEST: usize = 1 << 20;
@@ -23,7 +25,11 @@ pub(crate) fn serve(
     server: &mut Server,
     service: &Arc<Service>,
     refresher: Option<Arc<Refresher>>,
+    controller: Option<Arc<Controller>>,
 ) {
+    let rollouts =
+        RolloutService { service: Arc::clone(service), controller, refresher: refresher.clone() };
+    server.grpc(RolloutsServer::new(rollouts).max_decoding_message_size(MAX_REQUEST));
     server.grpc(Handwritten(Arc::clone(service)));
     server.grpc(
         ConfigInsightServer::new(Insight(Arc::clone(service), refresher))

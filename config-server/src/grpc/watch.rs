@@ -21,11 +21,12 @@ use crate::{
     access::Access,
     environment::Environment,
     error::ReadError,
+    rollout::Seat,
     selector::Selector,
     service::Service,
     source::Freshness,
     store::blame,
-    watch::{MAX_WATCHERS, WatcherEntry, read_settled, truncate},
+    watch::{MAX_WATCHERS, SeatEntry, WatcherEntry, truncate},
 };
 
 pub(super) async fn open(
@@ -46,7 +47,10 @@ pub(super) async fn open(
     service.catalog.note_poll();
     let signal = service.catalog.signal.subscribe();
     catch_up(&service, &selector, &version).await?;
-    let environment = read_settled(&service.catalog, &selector).await?;
+    let track = service.catalog.plan(&selector).await.track;
+    let seat = Seat::new(&truncate(&instance), &version, !digest.is_empty(), track.as_deref());
+    let seat = service.seats.add(&selector, seat);
+    let (environment, trying) = seat.read(&service.catalog, &selector).await?;
     service.access.check_environment(&caller, &selector, &environment)?;
     service.follow(&selector, &environment, |it, found| service.note_read(it, found)).await;
 
@@ -57,11 +61,13 @@ pub(super) async fn open(
     })?;
     let stopping = service.stopping.child_token();
     let (requests, last) = (requests.fuse(), Ok(*environment.digest()));
-    let watch = Watch { service, caller, requests, selector, signal, last, entry, stopping };
+    let watch = Watch { service, caller, requests, selector, signal, last, entry, seat, stopping };
+    watch.seat.with(|seat| seat.served(trying, Some(environment.version())));
     let first = if digest == environment.digest()[..] {
         let version = environment.version();
         watch.entry.offered(version.clone());
         watch.entry.applied(&version, &[]);
+        watch.seat.with(|seat| seat.answered(&version, Ok(()), &[]));
         convert::notice(watch_response::Response::Unchanged(Unchanged { version }))
     } else {
         watch.offer(&environment)
@@ -81,8 +87,8 @@ async fn catch_up(service: &Service, selector: &Selector, version: &str) -> Resu
     }
     // Nearly always it has just what is served, which takes no look at the clone to see.
     let answer = catalog.answer(selector, Freshness::Polled).await;
-    if answer
-        .is_ok_and(|answer| answer.outcome.as_ref().is_ok_and(|served| served.version() == version))
+    if let Ok(answer) = answer
+        && catalog.served(selector, &answer).await.is_ok_and(|served| served.version() == version)
     {
         return Ok(());
     }
@@ -118,6 +124,7 @@ struct Watch {
     /// The digest or error of the last read.
     last: Result<[u8; 32], String>,
     entry: WatcherEntry,
+    seat: SeatEntry,
     stopping: CancellationToken,
 }
 
@@ -139,8 +146,12 @@ impl Watch {
 
     async fn change(&mut self) -> Option<Encoded> {
         let (service, caller, selector) = (&self.service, &self.caller, &self.selector);
-        let reading = read_settled(&service.catalog, selector).await.map_err(|it| it.with_causes());
+        let reading = self.seat.read(&service.catalog, selector).await;
+        let trying = reading.as_ref().ok().and_then(|(_, trying)| *trying);
+        let reading = reading.map(|(found, _)| found).map_err(|it| it.with_causes());
         let latest = reading.clone().map(|environment| *environment.digest());
+        let offered = reading.as_ref().ok().filter(|_| latest != self.last);
+        self.seat.with(|seat| seat.served(trying, offered.map(|found| found.version())));
         if latest == self.last {
             return None;
         }
@@ -163,6 +174,8 @@ impl Watch {
     async fn record(&mut self, request: WatchRequest) -> Result<(), Status> {
         match request.request {
             Some(watch_request::Request::Outcome(Outcome { version, rejection, restart_keys })) => {
+                let answer = rejection.as_deref().map(truncate).map_or(Ok(()), Err);
+                self.seat.with(|seat| seat.answered(&version, answer, &restart_keys));
                 if let Some(reason) = rejection {
                     let culprit = self.culprit(truncate(&version), truncate(&reason)).await;
                     self.entry.rejected(&culprit.unwrap_or(version), &reason);
@@ -170,7 +183,12 @@ impl Watch {
                     self.entry.applied(&version, &restart_keys);
                 }
             }
-            Some(watch_request::Request::Instance(instance)) => self.entry.renamed(&instance),
+            Some(watch_request::Request::Instance(instance)) => {
+                self.entry.renamed(&instance);
+                self.seat.with(|seat| seat.rename(&truncate(&instance)));
+                // A canary is chosen by its id.
+                self.signal.mark_changed();
+            }
             Some(watch_request::Request::Subscribe(_)) => {
                 return Err(Status::invalid_argument("a watch subscribes only once"));
             }

@@ -37,7 +37,8 @@ impl Fingerprints {
             Ok(Vec::from_iter(stores.iter().filter_map(of)))
         });
         let mut changed = false;
-        for (location, now) in taken.await.unwrap_or_default() {
+        for (location, now) in taken.await.unwrap_or_default().into_iter().chain(of_ledger(catalog))
+        {
             changed |= self.0.insert(location, now).is_some_and(|before| before != now);
         }
         changed
@@ -50,6 +51,14 @@ fn fingerprint(store: &Store) -> Option<u64> {
         return of_folder(folder);
     }
     Some(store.repository()?.targets()?.into_iter().map(hash).fold(0, u64::wrapping_add))
+}
+
+/// What is served also changes with a hold, and at the end of a rollout.
+fn of_ledger(catalog: &Catalog) -> Option<(String, u64)> {
+    let (holds, tracks) = (catalog.ledger.holds(), catalog.ledger.tracks());
+    let ended = tracks.iter().filter_map(|track| track.rollout.as_ref()?.ended);
+    let parts = holds.iter().filter_map(|hold| hold.since).chain(ended).map(hash);
+    catalog.ledger.has_read().then(|| ("rollouts".into(), parts.fold(0, u64::wrapping_add)))
 }
 
 fn of_folder(root: &Path) -> Option<u64> {

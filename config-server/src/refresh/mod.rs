@@ -16,7 +16,10 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use anyhow::Context;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use muster_net::{Servers, cause::WithCauses};
-use muster_proto::config::{RefreshState, SpringInstance};
+use muster_proto::{
+    ServiceName,
+    config::{RefreshState, SpringInstance},
+};
 use muster_server_kit::{
     OwnSettings, Server,
     instance::{FleetEvent, FleetWatch},
@@ -51,6 +54,8 @@ pub(crate) struct Refresher {
     client: RefreshClient,
     /// The registry is watched only once there is a need.
     needed: Notify,
+    /// The services that are to be refreshed as soon as it is.
+    held: Mutex<HashSet<ServiceName>>,
     metrics: Metrics,
 }
 
@@ -81,6 +86,7 @@ impl Refresher {
             readers: detector.as_ref().map(|detector| Arc::clone(&detector.readers)),
             client,
             needed: Notify::new(),
+            held: Mutex::default(),
             metrics: catalog.metrics.clone(),
         });
 
@@ -148,6 +154,14 @@ impl Refresher {
         Ok(report())
     }
 
+    /// Has an application's instances refreshed because its hold has changed, unless all changes are followed anyway.
+    pub(crate) fn follow_hold(&self, application: &str) {
+        if self.readers.is_none() {
+            self.held.lock().insert(ServiceName::new(application));
+            self.needed.notify_one();
+        }
+    }
+
     fn queue(
         &self,
         service: Option<&str>,
@@ -179,6 +193,9 @@ impl Refresher {
         loop {
             tokio::select! {
                 _ = ticks.tick() => {
+                    if self.fleet.lock().is_current() {
+                        self.held.lock().drain().for_each(|it| drop(self.queue(Some(&it), |_| true)));
+                    }
                     let turns = self.fleet.lock().advance(Instant::now());
                     calls.extend(turns.into_iter().map(|turn| self.take(turn)));
                     self.metrics.failed_instances.set(self.fleet.lock().failed() as i64);

@@ -56,14 +56,19 @@ impl<'a> Checkout<'a> {
     /// The commit of a branch or tag or, if there is none, the commit whose id is `label`.
     pub(super) fn of_commit(
         store: &'a Store,
-        repository: Handle,
+        mut repository: Handle,
         named: Option<Named>,
         label: Option<&str>,
     ) -> Result<Self, ReadError> {
         let lacks = |what| ReadError::NotFound(format!("{} has no {what}", store.layout.location));
         let (commit, label) = match (&named, label) {
             (Some(named), _) => (repository.peel(named.target)?, named.short_name()),
-            (None, Some(label)) => (repository.commit_id(label)?, label),
+            (None, Some(label)) => {
+                if repository.commit_id(label)?.is_none() {
+                    repository = store.kept(label).unwrap_or(repository);
+                }
+                (repository.commit_id(label)?, label)
+            }
             (None, None) => return Err(lacks("default branch".to_owned())),
         };
         if commit.is_none() {

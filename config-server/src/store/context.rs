@@ -10,7 +10,7 @@ use tokio_util::task::TaskTracker;
 use super::folders::FolderWatch;
 use crate::{
     cipher::Cipher,
-    git::{self, MirrorContext},
+    git::{self, Kept, MirrorContext},
     loader::Loader,
     metrics::Metrics,
     settings::{Settings, SourceSettings},
@@ -23,6 +23,9 @@ const LOADS: usize = 8;
 pub(crate) struct StoreContext {
     pub(crate) mirrors: MirrorContext,
     pub(crate) cipher: Cipher,
+    pub(crate) kept: Kept,
+    /// Whether the settings name just one repository, with no placeholders.
+    pub(super) has_one_repository: bool,
     /// The real paths of the server's own settings, keys and data, which are never served.
     pub(super) hidden: Arc<[PathBuf]>,
     pub(super) loader: Loader,
@@ -52,6 +55,8 @@ impl StoreContext {
         let changed = Arc::new(Notify::new());
         Ok(Self {
             cipher: Cipher::new(&own.encrypt)?,
+            kept: Kept::new(clones.join("kept")),
+            has_one_repository: matches!(&*repositories, [only] if !only.uri.expose().contains('{')),
             hidden: hidden.filter_map(|path| path.canonicalize().ok()).collect(),
             loader: Loader::new(own.properties_charset),
             loads: Arc::new(Semaphore::new(LOADS)),

@@ -7,6 +7,7 @@ pub(crate) mod blame;
 mod checkout;
 mod context;
 mod folders;
+mod pinned;
 mod source;
 mod submodules;
 

@@ -36,9 +36,15 @@ impl Source for FileSource {
         let Request { selector, as_of, decrypts, .. } = *request;
         // `revalidate` has just waited for any fetch that the request needs.
         let (store, selector) = (self.store(selector, Freshness::Polled).await?, selector.clone());
+        let pins = request.pins.to_vec();
         let load = move |stores: &[Arc<Store>]| {
-            let request =
-                Request { selector: &selector, freshness: Freshness::Polled, as_of, decrypts };
+            let request = Request {
+                selector: &selector,
+                freshness: Freshness::Polled,
+                as_of,
+                decrypts,
+                pins: &pins,
+            };
             stores[0].note_damage(load_labels(&stores[0], &request))
         };
         offload(&store.context.loads, slice::from_ref(&store), load).await
@@ -92,7 +98,7 @@ fn load_labels(store: &Store, request: &Request<'_>) -> Result<Snapshot, ReadErr
                     unknown = Some(error);
                     continue;
                 }
-                checkout => checkout?,
+                checkout => checkout?.pinned(request.pins)?,
             };
             is_pinned &= !checkout.is_branch;
             let (began, layer) =

@@ -4,6 +4,7 @@
 //! the poll timer raises it. Each follower then asks the catalog, which nearly always answers from its cache, and compares
 //! digests. So a follower that is slow simply looks later, and nothing queues up for it.
 
+mod seats;
 mod watchers;
 
 use std::{sync::Arc, time::Duration};
@@ -11,9 +12,15 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-pub(crate) use self::watchers::{MAX_WATCHERS, WatcherEntry, Watchers, truncate};
+pub(crate) use self::{
+    seats::{SeatEntry, Seats},
+    watchers::{MAX_WATCHERS, WatcherEntry, Watchers, truncate},
+};
 use crate::{
-    catalog::Catalog, environment::Environment, error::ReadError, selector::Selector,
+    catalog::{Answer, Catalog},
+    environment::Environment,
+    error::ReadError,
+    selector::Selector,
     source::Freshness,
 };
 
@@ -54,7 +61,14 @@ pub(crate) async fn read_settled(
     catalog: &Arc<Catalog>,
     selector: &Selector,
 ) -> Result<Arc<Environment>, ReadError> {
-    let mut answer = catalog.answer(selector, Freshness::Polled).await?;
+    catalog.served(selector, &*settled_answer(catalog, selector).await?).await
+}
+
+async fn settled_answer(
+    catalog: &Arc<Catalog>,
+    selector: &Selector,
+) -> Result<Arc<Answer>, ReadError> {
+    let mut answer = catalog.head(selector, Freshness::Polled).await?;
     for _ in 0..MAX_SETTLE_WAITS {
         let snapshots = catalog.sources.iter().zip(&answer.snapshots);
         match snapshots.filter_map(|(source, snapshot)| source.watch(snapshot)).max() {
@@ -62,7 +76,7 @@ pub(crate) async fn read_settled(
             Some(Duration::ZERO) => catalog.note_poll(),
             Some(wait) => sleep(wait).await,
         }
-        answer = catalog.answer(selector, Freshness::Polled).await?;
+        answer = catalog.head(selector, Freshness::Polled).await?;
     }
-    answer.outcome.clone()
+    Ok(answer)
 }

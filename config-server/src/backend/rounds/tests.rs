@@ -85,7 +85,8 @@ impl Store {
     async fn read(&self, key: usize) -> (Result<u32, String>, Duration) {
         let selector = &Selector::new("a".into(), "b".into(), None).unwrap();
         let (as_of, clock) = (Instant::now(), time::Instant::now());
-        let request = Request { selector, freshness: Freshness::Latest, as_of, decrypts: true };
+        let request =
+            Request { selector, freshness: Freshness::Latest, as_of, decrypts: true, pins: &[] };
         let entries = self.rounds.read(&self.slots[key..=key], &request).await;
         (entries.map(|entries| *entries[0]).map_err(|error| error.to_string()), clock.elapsed())
     }
