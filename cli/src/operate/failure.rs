@@ -15,7 +15,7 @@ Exit status:
   66  no such service, instance, key, label or file
   69  no server answered
   70  any other failure
-  75  a drain ran out of time, an event missed a node, or a refresh an instance
+  75  a drain or rollout has not ended, an event missed a node, or a refresh an instance
   77  credentials or a grant are missing";
 
 /// The numbers from 65 to 77 are those of `sysexits.h`.

@@ -4,6 +4,7 @@ mod changes;
 mod check;
 mod compare;
 mod encrypt;
+mod rollout;
 mod status;
 mod values;
 
@@ -32,6 +33,10 @@ pub(crate) enum Command {
     History(changes::History),
     /// Show the repositories, faults and what each instance applied. Exits with 1 if anything is wrong
     Status(status::Args),
+    /// Show, await or steer an application's staged rollout. Exits with 1 if it was taken back or is held
+    Rollout(rollout::RolloutArgs),
+    /// Hold an application at an earlier commit, until it is released
+    Rollback(rollout::RollbackArgs),
     /// Encrypt a value, from a prompt or standard input, with the server's key
     Encrypt(encrypt::Args),
     /// Find the files in a folder that would not parse or decrypt. Exits with 1 if there are any
@@ -48,6 +53,8 @@ impl Command {
             Self::Diff(args) => args.run().await,
             Self::History(args) => args.run().await,
             Self::Status(args) => args.run().await,
+            Self::Rollout(args) => args.run().await,
+            Self::Rollback(args) => args.run().await,
             Self::Encrypt(args) => args.run().await,
             Self::Check(args) => args.run().await,
             Self::Compare(args) => args.run().await,
