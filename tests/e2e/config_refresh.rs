@@ -167,6 +167,25 @@ async fn only_applications_whose_values_changed_are_refreshed_a_few_at_a_time() 
 }
 
 #[tokio::test]
+async fn a_hold_and_its_release_refresh_instances_even_where_commits_do_not() -> Result<()> {
+    let repo = GitRepo::with_files([("application.yml", "n: 0")])?;
+    repo.commit_files([("shop-prod.yml", "n: 1")])?;
+    let mut fleet = Fleet::start().await?;
+    let config =
+        fleet.config_server(json!({ "git": { "uri": repo.uri() } }), &["/shop/prod"]).await?;
+    tokio::try_join!(fleet.add("shop"), fleet.add("pay"))?;
+    for (words, served) in
+        [("config rollback shop", "n: 0"), ("config rollback shop --release", "n: 1")]
+    {
+        // It is refused until the server has reached the registry.
+        assert_eq!(eventually(words, async || fleet.muster(&config, words).await).await?.0, 0);
+        assert_eq!(fleet.next_service().await?, "shop");
+        assert_eq!(config.get_text("/shop-prod.properties").await?.trim(), served);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn several_servers_never_refresh_all_instances_at_once() -> Result<()> {
     let repo = GitRepo::with_files([("shop.yml", "n: 1")])?;
     let mut fleet = Fleet::start().await?;

@@ -8,6 +8,7 @@ mod gateway;
 mod harness;
 mod instance_cache;
 mod paced_worker;
+mod rollouts;
 mod sdk_config;
 mod shares;
 mod spring_config;

@@ -23,6 +23,7 @@ mod muster_run;
 mod on_call;
 mod other_languages;
 mod rate_limits;
+mod rollouts;
 mod spring_stack;
 mod starter;
 mod tracing;

@@ -2,8 +2,10 @@
 
 mod ledgers;
 mod registries;
+mod shops;
 mod traffic;
 
 pub use ledgers::Ledgers;
 pub use registries::{application, registry_cluster, urls_of};
+pub use shops::{Failures, Shops};
 pub use traffic::Traffic;

@@ -5,6 +5,7 @@ mod deploys;
 mod discovery;
 mod events;
 mod fallback;
+mod rollouts;
 mod security;
 
 use anyhow::{Context, Result, ensure};

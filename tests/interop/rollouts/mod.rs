@@ -1,0 +1,3 @@
+//! Rollouts under real traffic. Those with Spring applications are in `starter`.
+
+mod full;
