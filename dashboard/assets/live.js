@@ -1,9 +1,11 @@
 // @ts-check
 // Keeps the page current. The server sends a new rendering whenever what it shows changes.
+import { dress, showTimes } from './dress.js';
 import { patchChildren } from './patch.js';
 
 const RETRY_MS = 1000;
-/** The server sends something every 3 s. */
+/** The server sends something every second. */
+const STALE_MS = 2800;
 const SILENCE_MS = 10_000;
 const TYPING_MS = 120;
 
@@ -13,13 +15,15 @@ const [page, link, offline] = ['page', 'link', 'offline'].map(
 /** @type {EventSource | undefined} */
 let source;
 let timer = 0;
+/** Whether the last rendering has something from a server that no longer answers. */
+let isStale = false;
 
-/** @param {'Live' | 'Offline'} state */
+/** @param {'Live' | 'Stale' | 'Offline'} state */
 function showLink(state) {
   if (link.textContent === state) return;
   link.textContent = state;
   link.dataset.state = state.toLowerCase();
-  offline.hidden = state === 'Live';
+  offline.hidden = state !== 'Offline';
 }
 
 /**
@@ -43,8 +47,11 @@ function lost() {
 }
 
 function heard() {
-  showLink('Live');
-  schedule(lost, SILENCE_MS);
+  showLink(isStale ? 'Stale' : 'Live');
+  schedule(() => {
+    showLink('Stale');
+    schedule(lost, SILENCE_MS - STALE_MS);
+  }, STALE_MS);
 }
 
 function connect() {
@@ -57,13 +64,14 @@ function connect() {
   source.addEventListener('unchanged', heard);
   source.addEventListener('signed-out', reload);
   source.addEventListener('message', ({ data }) => {
-    /** @type {{user: string, html: string}} */
-    const { user, html } = JSON.parse(data);
+    /** @type {{user: string, html: string, stale: boolean}} */
+    const { user, html, stale } = JSON.parse(data);
     if (user !== page.dataset.user) return reload();
+    isStale = stale;
     heard();
     const template = document.createElement('template');
     template.innerHTML = html;
-    showTimes(template.content);
+    dress(template.content);
     patchChildren(page, template.content);
   });
 }
@@ -73,35 +81,19 @@ function reload() {
   location.reload();
 }
 
-/** @param {ParentNode} root */
-function showTimes(root) {
-  for (const time of root.querySelectorAll('time')) {
-    const then = new Date(time.dateTime);
-    const text = ago((Date.now() - then.getTime()) / 1000);
-    if (time.textContent !== text) time.textContent = text;
-    time.title ||= dates.format(then);
-  }
-}
-
-const dates = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'long' });
-
-/** @param {number} seconds */
-function ago(seconds) {
-  if (seconds < 5) return 'just now';
-  if (seconds < 60) return `${Math.floor(seconds)} s ago`;
-  if (seconds < 7200) return `${Math.floor(seconds / 60)} min ago`;
-  if (seconds < 172_800) return `${Math.floor(seconds / 3600)} h ago`;
-  return `${Math.floor(seconds / 86_400)} days ago`;
-}
-
 /**
- * Puts a filter form's fields in the address, so that the view has a link, and follows that view.
+ * Puts a filter form's fields in the address, so that the view has a link, and follows that view. In a field
+ * with `data-enter`, Enter opens the page that the typed text completes.
  * @param {Event} event
  */
 function filter(event) {
   const form = event.target instanceof Element && event.target.closest('form.filters');
   if (!(form instanceof HTMLFormElement)) return;
   event.preventDefault();
+  const search = form.querySelector('[data-enter]');
+  if (event.type === 'submit' && search instanceof HTMLInputElement && search.value.trim()) {
+    return location.assign(search.dataset.enter + encodeURIComponent(search.value.trim()));
+  }
   const fields = [...new FormData(form)].map(([name, value]) => [name, String(value)]);
   const url = new URL(location.href);
   url.search = new URLSearchParams(fields.filter(([, value]) => value)).toString();
@@ -118,6 +110,6 @@ window.addEventListener('beforeunload', () => {
   disconnect();
   schedule(connect, SILENCE_MS);
 });
-showTimes(page);
+dress(page);
 setInterval(showTimes, 1000, page);
 connect();

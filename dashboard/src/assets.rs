@@ -14,12 +14,14 @@ const CSS: &str = "text/css; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// Each asset's path, media type and content.
-const ASSETS: [(&str, &str, &str); 10] = [
+const ASSETS: [(&str, &str, &str); 12] = [
     ("/base.css", CSS, include_str!("../assets/base.css")),
     ("/parts.css", CSS, include_str!("../assets/parts.css")),
     ("/figures.css", CSS, include_str!("../assets/figures.css")),
     ("/theme.js", SCRIPT, include_str!("../assets/theme.js")),
     ("/patch.js", SCRIPT, include_str!("../assets/patch.js")),
+    ("/dress.js", SCRIPT, include_str!("../assets/dress.js")),
+    ("/charts.js", SCRIPT, include_str!("../assets/charts.js")),
     ("/live.js", SCRIPT, include_str!("../assets/live.js")),
     ("/actions.js", SCRIPT, include_str!("../assets/actions.js")),
     ("/keys.js", SCRIPT, include_str!("../assets/keys.js")),

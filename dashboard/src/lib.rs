@@ -93,6 +93,7 @@ pub async fn start(settings: Settings) -> anyhow::Result<Running> {
         router = router.route(path, handler);
     }
     let router = router
+        .fallback(serve::not_found)
         .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
         .layer(map_response(add_security_headers));
     server.http(router.with_state(app.clone()));

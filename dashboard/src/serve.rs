@@ -13,13 +13,13 @@ use axum::{
     routing::{MethodRouter, get},
 };
 use futures_util::{StreamExt, stream};
-use http::{HeaderMap, StatusCode, header::ACCEPT};
+use http::{HeaderMap, StatusCode, Uri, header::ACCEPT};
 use maud::Markup;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use crate::{
     App, MAX_LIVE_PAGES,
-    pages::{Page, shell},
+    pages::{self, Page, shell},
     session::Visitor,
     sign_in,
     view::{Changes, Context, Href},
@@ -29,8 +29,10 @@ use crate::{
 const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_millis(1500);
 /// The least time between two renderings. Changes within it are sent together.
 const RENDER_INTERVAL: Duration = Duration::from_millis(200);
-/// An unchanged page is rendered this often, which keeps its feeds running and tells its script that the server is up.
-const HEARTBEAT: Duration = Duration::from_secs(3);
+/// An unchanged page is rendered this often, which keeps its feeds running.
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(3);
+/// How often the script of an unchanged page is told that the dashboard is up.
+const HEARTBEAT: Duration = Duration::from_secs(1);
 
 pub(crate) fn page(page: &'static Page) -> MethodRouter<Arc<App>> {
     get(async move |State(app): State<Arc<App>>, RawQuery(query): RawQuery, headers: HeaderMap| {
@@ -45,6 +47,11 @@ pub(crate) fn page(page: &'static Page) -> MethodRouter<Arc<App>> {
         let (content, _) = render(page, &here, &visitor, FIRST_ANSWER_TIMEOUT).await;
         Html(shell(page, &here, &visitor, &content).into_string()).into_response()
     })
+}
+
+pub(crate) async fn not_found(uri: Uri) -> (StatusCode, Html<String>) {
+    let root = "../".repeat(uri.path().matches('/').count().saturating_sub(1));
+    (StatusCode::NOT_FOUND, Html(pages::not_found(&root).into_string()))
 }
 
 async fn render(
@@ -84,21 +91,30 @@ impl LivePage {
     async fn next_event(&mut self) -> Option<Event> {
         let mut max_wait = FIRST_ANSWER_TIMEOUT;
         if let Some((rendered, mut changes)) = self.next.take() {
-            _ = timeout_at(rendered + HEARTBEAT, changes.next()).await;
+            let has_changed = timeout(HEARTBEAT, changes.next()).await.is_ok();
+            if !has_changed && rendered.elapsed() < RENEWAL_INTERVAL {
+                self.next = Some((rendered, changes));
+                return Some(unchanged());
+            }
             sleep_until(rendered + RENDER_INTERVAL).await;
             max_wait = Duration::ZERO;
         }
         let visitor = self.app.sessions.visitor(&self.headers)?;
         let (content, changes) = render(self.page, &self.here, &visitor, max_wait).await;
+        let is_stale = changes.is_stale;
         self.next = Some((Instant::now(), changes));
         let hash = self.hasher.hash_one(&content.0);
         if self.shown.replace(hash) == Some(hash) {
-            return Some(Event::default().event("unchanged").data("-"));
+            return Some(unchanged());
         }
         // As JSON, since an event's data cannot hold a carriage return.
-        let frame = serde_json::json!({ "user": visitor.name.as_deref().unwrap_or_default(), "html": content.0 });
+        let frame = serde_json::json!({ "user": visitor.name.as_deref().unwrap_or_default(), "html": content.0, "stale": is_stale });
         Some(Event::default().data(frame.to_string()))
     }
+}
+
+fn unchanged() -> Event {
+    Event::default().event("unchanged").data("-")
 }
 
 fn live(page: LivePage) -> Response {

@@ -10,6 +10,7 @@ use std::{
 use anyhow::ensure;
 use futures_util::{TryStream, TryStreamExt};
 use muster_net::{Address, Credentials, Dialer, Link, ServerUrl};
+use muster_proto::{config::is_source_outage, registry::Nodes};
 use muster_sdk::discovery::Roster;
 use muster_server_kit::Server;
 use parking_lot::Mutex;
@@ -71,6 +72,7 @@ impl From<Status> for UpstreamError {
     fn from(status: Status) -> Self {
         match status.code() {
             Code::Unauthenticated | Code::PermissionDenied => Self::Refused(status),
+            _ if is_source_outage(&status) => Self::Failed(status),
             // A connection that breaks in the middle of a stream shows as any of the last three.
             Code::Unavailable | Code::Unknown | Code::Internal | Code::Cancelled => {
                 Self::Down(status)
@@ -85,9 +87,18 @@ enum Location {
     Registered(Roster),
 }
 
+#[derive(Default)]
+struct Peers {
+    addresses: Vec<Address>,
+    /// No caller without credentials can have added an address, so they may be shown credentials.
+    vouched: bool,
+}
+
 /// The servers' addresses. They come from the settings or the registry, and never from a visitor.
 pub(crate) struct Upstreams {
     locations: [Location; 3],
+    /// The registry's other nodes, as one of them last named them.
+    peers: Mutex<Peers>,
     dialer: Dialer,
 }
 
@@ -104,16 +115,31 @@ impl Upstreams {
             }
             (urls, _) => Location::Given(urls.iter().map(|url| url.address().clone()).collect()),
         };
-        Ok(Self { locations: Upstream::ALL.map(locate), dialer: server.dialer().clone() })
+        Ok(Self {
+            locations: Upstream::ALL.map(locate),
+            peers: Mutex::default(),
+            dialer: server.dialer().clone(),
+        })
     }
 
-    async fn addresses(
+    /// The servers of a kind, each with `credentials` if it may be shown them.
+    async fn urls(
         &self,
         upstream: Upstream,
-        with_credentials: bool,
-    ) -> Result<Vec<Address>, UpstreamError> {
+        credentials: Option<&Credentials>,
+    ) -> Result<Vec<ServerUrl>, UpstreamError> {
+        let url = |address: &Address, is_trusted: bool| {
+            ServerUrl::from(address.clone()).or_credentials(credentials.filter(|_| is_trusted))
+        };
         let roster = match &self.locations[upstream as usize] {
-            Location::Given(addresses) => return Ok(addresses.clone()),
+            Location::Given(addresses) => {
+                let mut urls: Vec<_> = addresses.iter().map(|it| url(it, true)).collect();
+                if upstream == Upstream::Registry {
+                    let peers = self.peers.lock();
+                    urls.extend(peers.addresses.iter().map(|it| url(it, peers.vouched)));
+                }
+                return Ok(urls);
+            }
             Location::Registered(roster) => roster.settled().await,
         };
         let flag = upstream.flag();
@@ -122,12 +148,25 @@ impl Upstreams {
             return Err(UpstreamError::Down(Status::unavailable(why)));
         }
         // Any application that may register under the server's name could collect the visitors' passwords.
-        if with_credentials && !roster.members().is_empty() {
+        if credentials.is_some() && !roster.members().is_empty() {
             return Err(UpstreamError::Failed(Status::failed_precondition(format!(
                 "the dashboard shows credentials only to servers that it is told of: start it with {flag}"
             ))));
         }
-        Ok(roster.members().iter().map(|member| member.instance().address.clone()).collect())
+        Ok(roster.members().iter().map(|member| url(&member.instance().address, false)).collect())
+    }
+
+    fn learn_peers(&self, teller: &Address, nodes: &Nodes) {
+        let Location::Given(given) = &self.locations[Upstream::Registry as usize] else { return };
+        let urls = nodes.urls.iter().filter_map(|url| url.parse::<ServerUrl>().ok());
+        let addresses = urls
+            .map(|url| url.address().clone())
+            .filter(|it| !given.contains(it) && (it.is_secure() || !teller.is_secure()));
+        let mut peers = self.peers.lock();
+        // A node that anyone may have added cannot vouch for others, or for itself.
+        let is_trusted =
+            given.contains(teller) || (peers.vouched && peers.addresses.contains(teller));
+        *peers = Peers { addresses: addresses.collect(), vouched: nodes.vouched && is_trusted };
     }
 }
 
@@ -177,6 +216,11 @@ impl Links {
         Err(error)
     }
 
+    /// Lets every user fall back on the registry nodes that `teller` names.
+    pub(crate) fn learn_peers(&self, teller: &Link, nodes: &Nodes) {
+        self.upstreams.learn_peers(teller.url().address(), nodes);
+    }
+
     /// The servers of a kind, other than `link`'s.
     pub(crate) async fn others(&self, upstream: Upstream, link: &Link) -> Vec<Link> {
         let all = self.candidates(upstream).await.unwrap_or_default().into_iter();
@@ -185,16 +229,13 @@ impl Links {
 
     /// The servers of a kind, with those that failed most recently at the end.
     async fn candidates(&self, upstream: Upstream) -> Result<Vec<CachedLink>, UpstreamError> {
-        let credentials = self.credentials();
-        let addresses = self.upstreams.addresses(upstream, credentials.is_some()).await?;
+        let urls = self.upstreams.urls(upstream, self.credentials().as_ref()).await?;
         let mut known = self.known[upstream as usize].lock();
-        known.retain(|address, known| {
-            addresses.contains(address) && known.link.url().credentials() == credentials.as_ref()
-        });
-        let candidates = addresses.into_iter().map(|address| {
-            let entry = known.entry(address).or_insert_with_key(|address| {
-                let url = ServerUrl::from(address.clone()).or_credentials(credentials.as_ref());
-                CachedLink { link: Link::new(url, self.upstreams.dialer.clone()), failed: None }
+        known.retain(|_, known| urls.contains(known.link.url()));
+        let candidates = urls.into_iter().map(|url| {
+            let entry = known.entry(url.address().clone()).or_insert_with(|| CachedLink {
+                link: Link::new(url, self.upstreams.dialer.clone()),
+                failed: None,
             });
             entry.clone()
         });
@@ -220,4 +261,32 @@ where
     S: TryStream<Error = Status> + Unpin,
 {
     stream.try_next().await?.ok_or_else(|| Status::unavailable("it ended the stream"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_learnt_node_is_shown_credentials_only_if_a_trusted_one_vouches() -> anyhow::Result<()>
+    {
+        let [given, peer]: [Address; 2] = ["127.0.0.1:1".parse()?, "127.0.0.1:2".parse()?];
+        let upstreams = Upstreams {
+            locations: Upstream::ALL.map(|_| Location::Given(vec![given.clone()])),
+            peers: Mutex::default(),
+            dialer: Dialer::default(),
+        };
+        let credentials = Credentials::basic("ann", "hush");
+        for (teller, vouched, is_shown) in [
+            (&given, false, false),
+            (&peer, true, false),
+            (&given, true, true),
+            (&peer, true, true),
+        ] {
+            upstreams.learn_peers(teller, &Nodes { urls: vec![format!("http://{peer}")], vouched });
+            let urls = upstreams.urls(Upstream::Registry, Some(&credentials)).await?;
+            assert_eq!(urls[1].credentials().is_some(), is_shown);
+        }
+        Ok(())
+    }
 }

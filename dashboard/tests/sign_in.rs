@@ -98,7 +98,7 @@ async fn needs_no_credentials_of_its_own() -> Result<()> {
     let cookie = sign_in(&dashboard, "user=ann&password=hush").await?.context("no session")?;
     eventually("the registry's answer", async || {
         let page = text_of(dashboard.get("/fleet").header("cookie", &cookie)).await?;
-        ensure!(page.contains("No instances yet"), "{page}");
+        ensure!(page.contains("No services yet"), "{page}");
         Ok(())
     })
     .await
@@ -131,7 +131,7 @@ async fn a_guesser_is_slowed_and_locks_nobody_out() -> Result<()> {
     sign_in(&dashboard, form).await?.context("the user is locked out")?;
     eventually("the registry's answer", async || {
         let page = text_of(dashboard.get("/fleet").header("cookie", &earlier)).await?;
-        ensure!(page.contains("No instances yet"), "{page}");
+        ensure!(page.contains("No services yet"), "{page}");
         Ok(())
     })
     .await

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use axum::{Router, body::Body};
+use axum::{Router, body::Body, routing::any};
 use futures_util::{StreamExt, future::try_join_all};
 use muster_harness::{Launch, Server, eventually, text_of};
 use muster_proto::turbine::{Edge, View};
@@ -14,7 +14,6 @@ use crate::{
     KIB, MIB,
     caps::Capped,
     crowd::each,
-    registry::{instance, register},
     requests::{http2, open, post, reply_padded, serve},
     trial::Sides,
 };
@@ -43,9 +42,6 @@ limits! {
             open(page.header("accept", "text/event-stream"))
         });
         try_join_all(pages).await.map(drop)
-    };
-    changes: open_dashboard(), 1000, "the first is gone" => async |dashboard, count| {
-        keeps_the_first(dashboard, "/changes", count, async |id| register(&dashboard.with, instance(id)).await).await
     };
     events: open_dashboard(), 500, "the first is gone" => async |dashboard, count| {
         keeps_the_first(dashboard, "/events", count, async |data| publish(&dashboard.with, data, "").await).await
@@ -159,7 +155,10 @@ async fn with_aggregator() -> Result<Capped<(Answer, Server)>> {
             |body: Body| body.into_data_stream().take_until(async move { answers.changed().await });
         reply_padded(&view, bytes).map(|body| Body::from_stream(until_changed(body)))
     };
-    let turbine = format!("http://127.0.0.1:{}", serve(Router::new().fallback(watch)).await?);
+    let turbine = format!(
+        "http://127.0.0.1:{}",
+        serve(Router::new().route("/muster.turbine.v1.Turbine/Watch", any(watch))).await?
+    );
     let (launch, registry) = beside_a_registry().await?;
     Capped::start(launch.env("MUSTER_TURBINE", turbine), (answer, registry)).await
 }

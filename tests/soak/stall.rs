@@ -53,7 +53,7 @@ impl StalledReaders {
         for (addr, path) in [
             (elder(Kind::Registry), "/events"),
             (elder(Kind::Aggregator), "/turbine.stream?delay=250"),
-            (elder(Kind::Dashboard), "/changes"),
+            (elder(Kind::Dashboard), "/fleet"),
             (elder(Kind::Dashboard), "/breakers"),
             (elder(Kind::Gateway), "/actuator/hystrix.stream"),
             (elder(Kind::Caller), "/actuator/hystrix.stream"),

@@ -7,15 +7,16 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Feed, FeedState, run};
+use super::{Feed, FeedState, operations::Operations, run};
 use crate::upstream::Links;
 
 /// Beyond this many feeds, the one that expires first is stopped.
 const MAX_FEEDS: usize = 256;
 
-/// One user's connections and running feeds.
+/// One user's connections, running feeds and latest actions.
 pub(crate) struct FeedCache {
     pub(crate) links: Arc<Links>,
+    pub(crate) operations: Operations,
     /// Keyed by the feed's `Debug` text, which has its type and its parameters.
     feeds: Mutex<HashMap<String, RunningFeed>>,
 }
@@ -29,7 +30,8 @@ struct RunningFeed {
 
 impl FeedCache {
     pub(crate) fn new(links: Links) -> Arc<Self> {
-        Arc::new(Self { links: Arc::new(links), feeds: Mutex::default() })
+        let (links, operations) = (Arc::new(links), Operations::default());
+        Arc::new(Self { links, operations, feeds: Mutex::default() })
     }
 
     /// Starts the feed unless it is running, and keeps it for [`Feed::IDLE_TIMEOUT`] from now.

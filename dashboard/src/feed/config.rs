@@ -1,13 +1,16 @@
-//! Feeds from the configuration server: its status, its watchers and an application's values. All are polled.
+//! Feeds from the configuration server: its status, its watchers, its rollouts and an application's values. All are polled.
 
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use muster_net::Link;
-use muster_proto::config::{
-    DescribeRequest, DescribeResponse, DiffRequest, DiffResponse, GetRequest, GetStatusRequest,
-    GetStatusResponse, HistoryRequest, HistoryResponse, ListWatchersRequest, Selector, Watcher,
-    config_client::ConfigClient, config_insight_client::ConfigInsightClient,
+use muster_proto::{
+    config::{
+        DescribeRequest, DescribeResponse, DiffRequest, DiffResponse, GetRequest, GetStatusRequest,
+        GetStatusResponse, HistoryRequest, HistoryResponse, ListWatchersRequest, Selector, Watcher,
+        config_client::ConfigClient, config_insight_client::ConfigInsightClient,
+    },
+    rollout::{self, rollouts_client::RolloutsClient},
 };
 use tonic::Status;
 
@@ -31,6 +34,19 @@ impl Feed for GetStatusRequest {
         let mut client = client(link);
         loop {
             out.set(reply(client.get_status(GetStatusRequest {})).await?);
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+}
+
+impl Feed for rollout::ListRequest {
+    type Value = rollout::ListResponse;
+    const UPSTREAM: Upstream = Upstream::Config;
+
+    async fn follow(&self, link: Link, out: &Publisher<Self::Value>) -> FeedResult {
+        let mut client = RolloutsClient::new(link).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        loop {
+            out.set(reply(client.list(self.clone())).await?);
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }

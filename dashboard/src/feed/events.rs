@@ -3,18 +3,21 @@
 use std::{
     collections::VecDeque,
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use muster_net::Link;
 use muster_properties::mask_event;
 use muster_proto::events::{TailRequest, delivery::Delivery, events_client::EventsClient};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{Feed, FeedResult, Publisher};
 use crate::upstream::{Upstream, next_message, reply};
 
 pub(crate) const MAX_ENTRIES: usize = 500;
+/// How many paused views of one user keep their entries.
+const MAX_PAUSES: usize = 4;
 const PREVIEW_CHARS: usize = 160;
 const MAX_SHOWN_BYTES: usize = 8 * 1024;
 
@@ -22,7 +25,51 @@ const MAX_SHOWN_BYTES: usize = 8 * 1024;
 pub(crate) struct Tail;
 
 /// Newest first.
-pub(crate) type Log = VecDeque<Arc<Entry>>;
+pub(crate) type Entries = VecDeque<Arc<Entry>>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Log {
+    pub(crate) entries: Entries,
+    /// The number of the first entry that it ever had.
+    first: u64,
+    /// What paused pages show, by the number at which they paused. All copies of the log share it.
+    pauses: Arc<Mutex<VecDeque<(u64, Entries)>>>,
+}
+
+impl Log {
+    /// The entries up to the number `until`, as they were when they were first asked for. Later ones do not push them out.
+    pub(crate) fn paused_at(&self, until: u64) -> Entries {
+        let mut pauses = self.pauses.lock();
+        let known = pauses.iter().position(|(number, _)| *number == until);
+        let (_, entries) = known.and_then(|at| pauses.remove(at)).unwrap_or_else(|| {
+            (until, self.entries.iter().filter(|entry| entry.number <= until).cloned().collect())
+        });
+        pauses.push_front((until, entries.clone()));
+        pauses.truncate(MAX_PAUSES);
+        entries
+    }
+
+    /// The number of the newest entry.
+    pub(crate) fn newest(&self) -> u64 {
+        self.entries.front().map_or(0, |entry| entry.number)
+    }
+
+    /// How many entries have come after the one with this number.
+    pub(crate) fn count_after(&self, number: u64) -> u64 {
+        self.newest().saturating_sub(number.max(self.first))
+    }
+
+    fn append(&mut self, content: Content) {
+        let at = SystemTime::now();
+        if self.entries.is_empty() {
+            // So that a number in a link from before a restart names no other entry.
+            self.first = at.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
+        }
+        let number = self.first.max(self.newest() + 1);
+        self.entries.push_front(Arc::new(Entry { number, at, content }));
+        self.entries.truncate(MAX_ENTRIES);
+    }
+}
 
 pub(crate) struct Entry {
     /// Rises by one with each entry.
@@ -48,11 +95,20 @@ pub(crate) struct Event {
     pub(crate) json: String,
     /// The same in clear, if it has secrets.
     pub(crate) revealed: Option<String>,
+    /// The masked event as compact JSON, in lower case.
+    pub(crate) search_text: String,
 }
 
 impl Event {
     fn read(bytes: &[u8]) -> serde_json::Result<Self> {
         let mut event: Value = serde_json::from_slice(bytes)?;
+        // The data goes last, so that cutting a large event loses none of its attributes.
+        if let Some(attributes) = event.as_object_mut() {
+            for name in ["data", "data_base64"] {
+                let data = attributes.shift_remove(name);
+                attributes.extend(data.map(|data| (name.to_owned(), data)));
+            }
+        }
         let clear = indented(&event);
         let revealed = mask_event(&mut event).then_some(clear);
         let text = |name: &str| event[name].as_str().unwrap_or_default().to_owned();
@@ -65,22 +121,20 @@ impl Event {
             preview: data.chars().take(PREVIEW_CHARS).collect(),
             json: indented(&event),
             revealed,
+            search_text: cut(event.to_string()).to_lowercase(),
         })
     }
 }
 
 fn indented(event: &Value) -> String {
-    let json = format!("{event:#}");
+    cut(format!("{event:#}"))
+}
+
+fn cut(json: String) -> String {
     if json.len() <= MAX_SHOWN_BYTES {
         return json;
     }
     format!("{}…", &json[..json.floor_char_boundary(MAX_SHOWN_BYTES)])
-}
-
-fn append(log: &mut Log, content: Content) {
-    let number = log.front().map_or(1, |entry| entry.number + 1);
-    log.push_front(Arc::new(Entry { number, at: SystemTime::now(), content }));
-    log.truncate(MAX_ENTRIES);
 }
 
 impl Feed for Tail {
@@ -90,7 +144,8 @@ impl Feed for Tail {
     const IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
     async fn follow(&self, link: Link, out: &Publisher<Log>) -> FeedResult {
-        let mut deliveries = reply(EventsClient::new(link).tail(TailRequest::default())).await?;
+        let request = TailRequest { observer: true, ..TailRequest::default() };
+        let mut deliveries = reply(EventsClient::new(link).tail(request)).await?;
         let resumed = out.sender.borrow().value.is_some();
         loop {
             let content = match next_message(&mut deliveries).await?.delivery {
@@ -104,13 +159,35 @@ impl Feed for Tail {
                     Content::Gap("the dashboard lost its connection to the registry".into())
                 }
                 Some(Delivery::Subscribed(_)) => {
-                    // An empty log tells the page that the feed is connected.
-                    out.update(|_| {});
-                    continue;
+                    Content::Gap("the dashboard was not following them before this".into())
                 }
                 _ => continue,
             };
-            out.update(|log| append(log, content));
+            out.update(|log| log.append(content));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_paused_view_keeps_its_entries_through_a_flood() {
+        let mut log = Log::default();
+        log.append(Content::Gap("first".into()));
+        let paused = log.newest();
+        assert_eq!(log.paused_at(paused).len(), 1);
+        (0..2 * MAX_ENTRIES).for_each(|_| log.append(Content::Gap("later".into())));
+        assert_eq!(log.paused_at(paused).len(), 1);
+        assert_eq!(log.count_after(paused), 2 * MAX_ENTRIES as u64);
+    }
+
+    #[test]
+    fn a_large_event_keeps_its_attributes() -> serde_json::Result<()> {
+        let event = serde_json::json!({ "data": "x".repeat(2 * MAX_SHOWN_BYTES), "type": "Sold" });
+        let event = Event::read(event.to_string().as_bytes())?;
+        assert!(event.json.contains("Sold") && event.search_text.contains(r#""type":"sold""#));
+        Ok(())
     }
 }

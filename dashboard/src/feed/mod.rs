@@ -6,10 +6,19 @@ pub(crate) mod config;
 pub(crate) mod events;
 pub(crate) mod fleet;
 pub(crate) mod identity;
+pub(crate) mod journal;
 pub(crate) mod nodes;
+pub(crate) mod operations;
+mod pulse;
 pub(crate) mod turbine;
 
-use std::{convert::Infallible, fmt::Debug, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    fmt::Debug,
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use futures_util::FutureExt;
 use muster_net::Link;
@@ -23,13 +32,14 @@ use crate::upstream::{Links, Upstream, UpstreamError};
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// There are few feeds, since only open and recent pages have any, so retries need no growing backoff.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const USUAL_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A request to a server, whose answer is kept up to date.
 pub(crate) trait Feed: Debug + Send + Sync + 'static {
     type Value: Clone + Default + Send + Sync + 'static;
     const UPSTREAM: Upstream;
     /// How long it runs on after a page last read it.
-    const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+    const IDLE_TIMEOUT: Duration = USUAL_IDLE_TIMEOUT;
 
     /// Publishes answers until the server fails.
     fn follow(
@@ -46,6 +56,8 @@ pub(crate) type FeedResult = Result<Infallible, Status>;
 pub(crate) struct FeedState<T> {
     pub(crate) value: Option<Arc<T>>,
     pub(crate) error: Option<UpstreamError>,
+    /// When the server stopped answering. It is set before there is an error, while a late answer may still come.
+    pub(crate) stale_since: Option<SystemTime>,
 }
 
 /// Where a feed publishes.
@@ -60,7 +72,7 @@ impl<T: Clone + Default> Publisher<T> {
     fn update(&self, change: impl FnOnce(&mut T)) {
         self.sender.send_modify(|state| {
             change(Arc::make_mut(state.value.get_or_insert_default()));
-            state.error = None;
+            (state.error, state.stale_since) = (None, None);
         });
     }
 
@@ -70,14 +82,25 @@ impl<T: Clone + Default> Publisher<T> {
         T: PartialEq,
     {
         self.sender.send_if_modified(|state| {
-            let differs = state.error.take().is_some() || state.value.as_deref() != Some(&value);
+            let recovers = state.error.take().is_some() | state.stale_since.take().is_some();
+            let differs = recovers || state.value.as_deref() != Some(&value);
             state.value = Some(Arc::new(value));
             differs
         });
     }
 
+    /// Notes that the server has been silent since then, or with `None` that it answers again.
+    fn silent_since(&self, since: Option<SystemTime>) {
+        self.sender.send_modify(|state| {
+            if state.error.is_none() {
+                state.stale_since = since.map(|since| state.stale_since.unwrap_or(since));
+            }
+        });
+    }
+
     fn fail(&self, error: UpstreamError) {
         self.sender.send_modify(|state| {
+            state.stale_since.get_or_insert_with(SystemTime::now);
             state.error = Some(match error {
                 UpstreamError::Absent if state.value.is_some() => {
                     UpstreamError::Down(Status::unavailable("it has left the registry"))
@@ -95,10 +118,17 @@ impl<T: Clone + Default> Publisher<T> {
 
 /// Runs a feed for ever. A panic is shown on the feed's pages, and the feed is restarted.
 async fn run<F: Feed>(feed: F, links: Arc<Links>, sender: watch::Sender<FeedState<F::Value>>) {
-    let out = Publisher { sender, links };
+    let (feed, out) = (&feed, &Publisher { sender, links });
+    // A feed that runs on for long is checked only while an open page holds it, so an idle dashboard makes no calls.
+    let is_in_use = || F::IDLE_TIMEOUT <= USUAL_IDLE_TIMEOUT || out.sender.receiver_count() > 1;
     loop {
         let credentials = out.links.credentials();
-        let following = out.links.call(F::UPSTREAM, |link| feed.follow(link, &out));
+        let following = out.links.call(F::UPSTREAM, |link| async move {
+            tokio::select! {
+                failed = feed.follow(link.clone(), out) => failed,
+                silent = pulse::check(link.clone(), is_in_use, |since| out.silent_since(since)) => silent,
+            }
+        });
         let Err(error) = AssertUnwindSafe(following).catch_unwind().await.unwrap_or_else(|panic| {
             let message = panic_message(&*panic);
             tracing::error!(?feed, message, "a feed panicked, and is restarted");

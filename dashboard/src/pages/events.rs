@@ -1,13 +1,18 @@
 //! The Events page: a searchable log of recent events, which can be paused while it is read.
 
 use maud::{Markup, html};
+use muster_server_kit::Grant;
 
 use crate::{
-    feed::events::{Content, Entry, Log, MAX_ENTRIES, Tail},
+    feed::{
+        events::{Content, Entry, Log, MAX_ENTRIES, Tail},
+        operations::Aspect,
+    },
+    upstream::Upstream,
     view::{
-        Context, Tone, empty,
+        Context, Tone, action,
         format::moment,
-        widgets::{ROWS_PER_PAGE, action, badge, card, filters, heading, paged, search, select},
+        widgets::{ROWS_PER_PAGE, badge, card, filters, heading, paged, search, select},
     },
 };
 
@@ -19,7 +24,7 @@ pub(super) fn page(cx: &Context<'_>) -> Markup {
     let here = cx.here;
     let fields =
         html! { (search(here, "Search types, senders, data")) (select(here, "from", ORIGINS)) };
-    let refresh = action(
+    let refresh = action::button(
         "refresh",
         "Refresh",
         "Ask applications to refresh?",
@@ -30,40 +35,37 @@ pub(super) fn page(cx: &Context<'_>) -> Markup {
         },
     );
     html! {
-        (heading(&[], "Events", &html! { (filters(here, &["until"], &fields)) (refresh) }))
+        (heading(&[], "Events", &html! { (filters(here, &["until"], &fields)) @if cx.may_any(Upstream::Registry, Grant::Operate) { (refresh) } }))
+        (action::results(cx, |it| it.aspect == Aspect::Refresh))
         (cx.show(Tail, |log| body(cx, log)))
     }
 }
 
 fn body(cx: &Context<'_>, log: &Log) -> Markup {
     let here = cx.here;
-    let Some(newest) = log.front().map(|entry| entry.number) else {
-        return empty(
-            "No events yet",
-            "Events are not stored, so this page shows those from now on. Refresh, or start an instance, to see one.",
-        );
-    };
-    let (search, until) = (here.search_in(), here.get("until").parse::<u64>().ok());
+    let (search, until) = (here.search(), here.get("until").parse::<u64>().ok());
     let wanted = |content: &Content| {
         let Content::Event(event) = content else { return true };
         let origin = if event.kind.starts_with(OWN_PREFIX) { "muster" } else { "applications" };
-        ["", origin].contains(&here.get("from")) && search(&[&event.json])
+        ["", origin].contains(&here.get("from")) && search.matches(&event.search_text)
     };
-    let entries = log.iter().filter(|entry| until.is_none_or(|until| entry.number <= until));
-    let found: Vec<_> = entries.filter(|entry| wanted(&entry.content)).collect();
+    let entries = until.map_or_else(|| log.entries.clone(), |until| log.paused_at(until));
+    let found: Vec<_> = entries.iter().filter(|entry| wanted(&entry.content)).collect();
     let (shown, pager) = paged(here, "page", &found, ROWS_PER_PAGE);
     let corner = html! {
         (pager)
         @match until {
-            Some(until) => a.button href=(here.with("until", "")) { "Resume (" (newest.saturating_sub(until)) " new)" },
-            None => a.button href=(here.with("until", newest)) { "Pause" },
+            Some(until) => a.button href=(here.with("until", "")) { "Resume (" (log.count_after(until)) " new)" },
+            None => a.button href=(here.with("until", log.newest())) { "Pause" },
         }
     };
     card(
         "Latest first",
         &corner,
         &html! {
-            @if shown.is_empty() { p.note { "None of the last " (MAX_ENTRIES) " events matches." } }
+            @if found.iter().all(|entry| matches!(entry.content, Content::Gap(_))) {
+                p.note { "No event matches yet. They are not stored, so this page has the last " (MAX_ENTRIES) " since it was opened." }
+            }
             ol.events { @for entry in shown { (row(cx, entry)) } }
         },
     )

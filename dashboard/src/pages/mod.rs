@@ -2,14 +2,18 @@
 
 mod account;
 mod breakers;
+mod calls;
 mod config;
 mod events;
 mod fleet;
+mod journal;
 mod map;
+mod problems;
+mod service;
 mod shell;
 
 use maud::Markup;
-pub(crate) use shell::{document, logo, shell};
+pub(crate) use shell::{document, logo, not_found, shell};
 
 use crate::view::Context;
 
@@ -40,24 +44,29 @@ impl Page {
     }
 }
 
-pub(crate) const HOME: Page = Page::new("/fleet", "Fleet", fleet::overview);
+pub(crate) const HOME: Page = Page::new("/problems", "Problems", problems::page);
+const FLEET: Page = Page::new("/fleet", "Fleet", fleet::overview);
 const MAP: Page = Page::new("/map", "Map", map::page);
 const BREAKERS: Page = Page::new("/breakers", "Breakers", breakers::tiles);
 const CONFIG: Page = Page::new("/config", "Config", config::overview);
+const JOURNAL: Page = Page::new("/journal", "Journal", journal::page);
 const EVENTS: Page = Page::new("/events", "Events", events::page);
 
-const SECTIONS: &[Page] = &[HOME, MAP, BREAKERS, CONFIG, EVENTS];
+const SECTIONS: &[Page] = &[HOME, FLEET, MAP, BREAKERS, CONFIG, JOURNAL, EVENTS];
 
 pub(crate) const ALL: &[Page] = &[
     HOME,
-    Page::new("/instance", "Instance", fleet::instance).under(&HOME),
-    Page::new("/changes", "Changes", fleet::changes).under(&HOME),
-    Page::new("/nodes", "Registry nodes", fleet::nodes).under(&HOME),
+    FLEET,
+    Page::new("/service", "Service", service::page).under(&FLEET),
+    Page::new("/instance", "Instance", fleet::instance).under(&FLEET),
+    Page::new("/nodes", "Registry nodes", fleet::nodes).under(&FLEET),
     MAP,
+    Page::new("/calls", "Calls", calls::page).under(&MAP),
     BREAKERS,
     Page::new("/breaker", "Breaker", breakers::breaker).under(&BREAKERS),
     Page::new("/sources", "Sources", breakers::sources).under(&BREAKERS),
     CONFIG,
     Page::new("/application", "Config", config::application).under(&CONFIG),
+    JOURNAL,
     EVENTS,
 ];

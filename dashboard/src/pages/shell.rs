@@ -10,6 +10,11 @@ pub(crate) fn logo() -> Markup {
 }
 
 pub(crate) fn document(title: &str, body: &Markup) -> Markup {
+    document_under("", title, body)
+}
+
+/// `root` leads from the document's folder to the dashboard's own.
+fn document_under(root: &str, title: &str, body: &Markup) -> Markup {
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -17,15 +22,28 @@ pub(crate) fn document(title: &str, body: &Markup) -> Markup {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (title) " · Muster" }
-                link rel="icon" href=(assets::url("icon.svg"));
+                link rel="icon" href={ (root) (assets::url("icon.svg")) };
                 @for sheet in ["base.css", "parts.css", "figures.css"] {
-                    link rel="stylesheet" href=(assets::url(sheet));
+                    link rel="stylesheet" href={ (root) (assets::url(sheet)) };
                 }
-                script src=(assets::url("theme.js")) {}
+                script src={ (root) (assets::url("theme.js")) } {}
             }
             body { (body) }
         }
     }
+}
+
+/// The answer to an unknown path, from which `root` leads to the dashboard's own folder.
+pub(crate) fn not_found(root: &str) -> Markup {
+    let body = html! {
+        main.door {
+            div.empty {
+                h1 { "No such page" }
+                p { "Try " @for section in SECTIONS { a href={ (root) (section.name()) } { (section.title) } " " } }
+            }
+        }
+    };
+    document_under(root, "No such page", &body)
 }
 
 pub(crate) fn shell(page: &Page, here: &Href, visitor: &Visitor, content: &Markup) -> Markup {
@@ -60,8 +78,8 @@ pub(crate) fn shell(page: &Page, here: &Href, visitor: &Visitor, content: &Marku
             }
         }
         main.stack id="page" tabindex="-1" data-user=(visitor.name.as_deref().unwrap_or_default()) { (content) }
-        output id="toast" aria-live="polite" {}
-        @for script in ["live.js", "actions.js", "keys.js"] {
+        div id="tip" role="tooltip" hidden {}
+        @for script in ["live.js", "actions.js", "keys.js", "charts.js"] {
             script type="module" src=(assets::url(script)) {}
         }
     };

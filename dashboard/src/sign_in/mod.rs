@@ -121,7 +121,7 @@ mod tests {
         assert_eq!(own_page("breakers?sort=name").to_string(), "breakers?sort=name");
         assert_eq!(own_page("map?q=\r\n").to_string(), "map?q=%0D%0A");
         for foreign in ["//example.com", "https://example.com/fleet", "../fleet", "sign-out", ""] {
-            assert_eq!(own_page(foreign).to_string(), "fleet");
+            assert_eq!(own_page(foreign).to_string(), "problems");
         }
     }
 }

@@ -6,6 +6,8 @@ use maud::{Markup, html};
 
 /// RFC 3339 has no later year than 9999.
 const END_OF_DATES: Duration = Duration::from_secs(253_402_300_800);
+/// How many names of a list are spelt out.
+const NAMED: usize = 5;
 
 /// With commas between thousands.
 pub(crate) fn whole(number: impl ToString) -> String {
@@ -18,6 +20,20 @@ pub(crate) fn whole(number: impl ToString) -> String {
 
 pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{} {noun}{}", whole(count), if count == 1 { "" } else { "s" })
+}
+
+pub(crate) fn capitalized(word: &str) -> String {
+    let (first, rest) = word.split_at(word.ceil_char_boundary(1));
+    first.to_uppercase() + rest
+}
+
+/// The first few names, and how many more there are.
+pub(crate) fn some_of(names: &[impl AsRef<str>]) -> String {
+    let named: Vec<_> = names.iter().take(NAMED).map(AsRef::as_ref).collect();
+    match names.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {} more", named.join(", "), whole(more)),
+    }
 }
 
 /// With one decimal below 100.
@@ -54,13 +70,29 @@ pub(crate) fn span(duration: prost_types::Duration) -> String {
     }
 }
 
+/// The time that a figure covers, if it is known.
+pub(crate) fn window(millis: u32) -> String {
+    let seconds = i64::from(millis.saturating_add(500) / 1000);
+    let span = span(prost_types::Duration { seconds, nanos: 0 });
+    if millis == 0 { String::new() } else { format!("last {span}") }
+}
+
 /// A moment, which the page's script shows as the time since.
 pub(crate) fn moment(time: Option<impl TryInto<SystemTime>>) -> Markup {
+    time_element(time, false)
+}
+
+/// A moment, which the page's script shows as the reader's time of day.
+pub(crate) fn clock(time: Option<impl TryInto<SystemTime>>) -> Markup {
+    time_element(time, true)
+}
+
+fn time_element(time: Option<impl TryInto<SystemTime>>, is_clock: bool) -> Markup {
     let time = time.and_then(|time| time.try_into().ok());
     let time = time.filter(|time| (UNIX_EPOCH..UNIX_EPOCH + END_OF_DATES).contains(time));
     html! {
         @match time.map(|time| humantime::format_rfc3339_seconds(time).to_string()) {
-            Some(text) => time datetime=(text) { (text) },
+            Some(text) => time.clock[is_clock] datetime=(text) { (text) },
             None => span.muted { "–" },
         }
     }

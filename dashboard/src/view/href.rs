@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use super::Search;
+
 /// A link to a page, relative to any other. All of a view's state is in its parameters.
 #[derive(Clone)]
 pub(crate) struct Href {
@@ -20,7 +22,11 @@ impl Href {
     }
 
     pub(crate) fn service(name: &str) -> Self {
-        Self::new("fleet").with("service", name)
+        Self::new("service").with("name", name)
+    }
+
+    pub(crate) fn link(caller: &str, callee: &str) -> Self {
+        Self::new("calls").with("service", caller).with("callee", callee)
     }
 
     pub(crate) fn instance(service: &str, id: &str) -> Self {
@@ -46,16 +52,9 @@ impl Href {
         copy
     }
 
-    /// Whether a text has every word of the search box. It must be in lower case.
-    pub(crate) fn search(&self) -> impl Fn(&str) -> bool + use<> {
-        let words: Vec<_> = self.get("q").split_whitespace().map(str::to_lowercase).collect();
-        move |text| words.iter().all(|word| text.contains(word))
-    }
-
-    /// Like [`search`](Self::search), for several texts in any case.
-    pub(crate) fn search_in(&self) -> impl Fn(&[&str]) -> bool + use<> {
-        let (search, idle) = (self.search(), self.get("q").is_empty());
-        move |texts| idle || search(&texts.join(" ").to_lowercase())
+    /// What is in the search box.
+    pub(crate) fn search(&self) -> Search {
+        Search::new(self.get("q"))
     }
 }
 

@@ -1,8 +1,10 @@
 //! Notices for errors and empty lists. Each kind has its own colour and icon, and says what to do next.
 
+use std::time::SystemTime;
+
 use maud::{Markup, Render, html};
 
-use super::Href;
+use super::{Href, format::clock};
 use crate::upstream::{Upstream, UpstreamError};
 
 /// What a colour means, on notices and badges alike.
@@ -26,6 +28,7 @@ impl Tone {
     /// The path of its icon, on a grid of 20.
     fn sign(self) -> &'static str {
         match self {
+            Self::Good => "M10 2.5a7.5 7.5 0 1 0 0 15 7.5 7.5 0 0 0 0-15zM6.8 10.3 9 12.5l4.2-4.7",
             Self::Warn => "M10 2.5a7.5 7.5 0 1 0 0 15 7.5 7.5 0 0 0 0-15zM10 6v4l2.5 2",
             Self::Bad => "M10 2.5 2 16.5h16zM10 8v4M10 14.2v.1",
             Self::Refused => "M4.5 9h11v8h-11zM7 9V6a3 3 0 0 1 6 0v3",
@@ -48,10 +51,16 @@ pub(crate) fn empty(title: &str, advice: &str) -> Markup {
     html! { div.empty { strong { (title) } p { (advice) } } }
 }
 
+pub(super) fn silence(upstream: Upstream, since: SystemTime) -> Markup {
+    let body = html! { p { "This page shows what it last said, at " (clock(Some(since))) "." } };
+    notice(Tone::Warn, &format!("Stale: the {} does not answer", upstream.noun()), &body)
+}
+
+/// `last_known` is the time of the answer that the page still shows, if it has one.
 pub(super) fn error(
     upstream: Upstream,
     error: &UpstreamError,
-    has_value: bool,
+    last_known: Option<SystemTime>,
     here: &Href,
 ) -> Markup {
     let (noun, binary) = (upstream.noun(), upstream.binary());
@@ -72,7 +81,7 @@ pub(super) fn error(
             Some(cause),
             html! {
                 "Check that " code { (binary) } " is running. This page recovers by itself"
-                @if has_value { ", and shows the last known state until then" } "."
+                @if last_known.is_some() { ", and until then shows the state at " (clock(last_known)) } "."
             },
         ),
         UpstreamError::Refused(cause) => (

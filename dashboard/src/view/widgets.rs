@@ -64,7 +64,12 @@ pub(crate) fn stat(label: &str, count: usize, tone: Tone, href: &Href) -> Markup
     html! { a.stat.(tone) href=(href) { span { (label) } b { (whole(count)) } } }
 }
 
-/// A table that scrolls sideways on a narrow screen. A column whose name begins with `#` holds numbers.
+/// A headline figure that is no count, with a note beside its label.
+pub(crate) fn figure(label: &str, value: &str, tone: Tone, note: &str) -> Markup {
+    html! { div.stat.(tone) data-key=(label) { span { (label) " " small { (note) } } b { (value) } } }
+}
+
+/// A table, whose rows become blocks on a phone. A column whose name begins with `#` holds numbers.
 pub(crate) fn table(columns: &[&str], rows: &Markup) -> Markup {
     html! {
         div.scroll tabindex="0" {
@@ -88,10 +93,22 @@ pub(crate) fn filters(here: &Href, keep: &[&str], fields: &Markup) -> Markup {
     }
 }
 
+/// A field for the parameter `name`, with its label before it.
+pub(crate) fn field(here: &Href, name: &str, label: &str) -> Markup {
+    html! {
+        label.field { span { (label) } input name=(name) value=(here.get(name)) autocapitalize="none" spellcheck="false"; }
+    }
+}
+
 pub(crate) fn search(here: &Href, hint: &str) -> Markup {
+    search_or_open(here, hint, None)
+}
+
+/// A search box in which Enter leads to `prefix`, followed by what is typed.
+pub(crate) fn search_or_open(here: &Href, hint: &str, prefix: Option<&str>) -> Markup {
     html! {
         input type="search" name="q" value=(here.get("q")) placeholder=(hint) aria-label=(hint)
-            aria-keyshortcuts="/" autocomplete="off" spellcheck="false";
+            data-enter=[prefix] aria-keyshortcuts="/" autocomplete="off" spellcheck="false";
     }
 }
 
@@ -136,27 +153,6 @@ pub(crate) fn pager(here: &Href, name: &str, total: usize, size: usize) -> Marku
                 span.muted { (whole((page - 1) * size + 1)) "–" (whole(total.min(page * size))) " of " (whole(total)) }
                 a.button.quiet rel="prev" href=[(page > 1).then(|| here.with(name, page - 1))] { "Previous" }
                 a.button.quiet rel="next" href=[(page < last).then(|| here.with(name, page + 1))] { "Next" }
-            }
-        }
-    }
-}
-
-/// A button, and the dialog in which its action is confirmed. `fields` has the explanation and the action's inputs.
-pub(crate) fn action(name: &str, verb: &str, question: &str, fields: &Markup) -> Markup {
-    html! {
-        div.action data-key=(name) {
-            button type="button" data-opens { (verb) }
-            dialog aria-label=(question) {
-                form method="post" action="act" data-action {
-                    h2 { (question) }
-                    input type="hidden" name="action" value=(name);
-                    (fields)
-                    output {}
-                    footer {
-                        button type="button" data-closes { "Close" }
-                        button.primary type="submit" { (verb) }
-                    }
-                }
             }
         }
     }

@@ -82,7 +82,7 @@ async fn a_failing_callee_shows_on_the_tiles_and_the_map() -> Result<()> {
 
     browser.click(".tile a:text-is('charge')").await?;
     browser.sees("tr:has-text('orders-1'):has-text('Open')", "100%").await?;
-    browser.sees(".chart:has-text('Calls')", "20.0/s").await?;
+    browser.sees(".chart[data-key=Calls] .legend", "20.0/s").await?;
     browser.click("[data-key=Instances] a:text-is('orders-1')").await?;
     browser.sees("tr:has-text('payments-2')", "ejected after 5 failures").await?;
 

@@ -2,8 +2,9 @@ use anyhow::Result;
 use muster_harness::{Browser, GitRepo, Launch, Proxy};
 use muster_sdk::{Muster, discovery::Status};
 use serde::Deserialize;
+use serde_json::json;
 
-use super::{MARKUP, check_on_a_phone, dashboard};
+use super::{MARKUP, check_on_a_phone, config_server, dashboard};
 
 #[derive(Deserialize)]
 struct Limits {
@@ -19,8 +20,8 @@ async fn a_change_is_followed_from_its_commit_to_each_instance() -> Result<()> {
     ])?;
     let first = repository.git(&["rev-parse", "--short=7", "HEAD"])?;
     let registry = Launch::muster("muster-registry")?.start().await?;
-    let launch =
-        || anyhow::Ok(Launch::muster("muster-config")?.args(["--git-uri", &repository.uri()]));
+    let remote = repository.serve().await?;
+    let launch = || config_server(&remote);
     // The dashboard reads from the first, and the application watches the second.
     let (other, config) = tokio::try_join!(launch()?.start(), launch()?.start())?;
     let servers = muster_tests::urls_of([&other, &config]);
@@ -39,7 +40,8 @@ async fn a_change_is_followed_from_its_commit_to_each_instance() -> Result<()> {
     let mut browser = Browser::start()?;
     browser.open(dashboard.url() + "/config").await?;
     browser.sees("tr:has-text('orders')", "Applied").await?;
-    browser.click("tbody a:text-is('orders')").await?;
+    browser.fill("[name=q]", "orders").await?;
+    browser.call(json!(["press", "[name=q]", "Enter"])).await?;
     browser.sees("tr:has-text('limits.items')", "orders.yml:2").await?;
     browser.sees("tr:has-text('db.password')", "******").await?;
     browser.click("tr:has-text('db.password') a:text-is('Reveal')").await?;
@@ -72,7 +74,7 @@ async fn a_change_is_followed_from_its_commit_to_each_instance() -> Result<()> {
     browser.sees(".diff .bad", "limits.items: 5").await?;
     browser.sees(".diff .good", "limits.items: 7").await?;
     browser.misses("text=hush").await?;
-    browser.fill("[name=from]", "no-such-branch").await?;
+    browser.fill("label:has-text('From') input", "no-such-branch").await?;
     browser.sees(".notice.bad", "no-such-branch").await?;
     let pages = ["/config", "/application?name=orders", "/application?name=orders&view=history"];
     check_on_a_phone(&mut browser, &dashboard, &pages).await

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use muster_harness::{Browser, Launch};
+use muster_harness::{Browser, Launch, Signal};
 use muster_proto::registry::Instance;
 use muster_tests::{application, registry_cluster, urls_of};
 use serde_json::json;
@@ -16,6 +16,7 @@ async fn an_operator_finds_an_instance_and_acts_on_it_under_a_path_prefix() -> R
     let dashboard = launch.ready_path("/ops/console/actuator/health").start().await?;
     let (mut browser, link) = (Browser::start()?, link(&registry.url())?);
     browser.open(dashboard.url() + "/ops/console").await?;
+    browser.click(".top a:text('Fleet')").await?;
     browser.sees("#link", "Live").await?;
 
     let metadata = [
@@ -60,22 +61,31 @@ async fn an_operator_finds_an_instance_and_acts_on_it_under_a_path_prefix() -> R
     listed(r#""status":"OUT_OF_SERVICE""#).await?;
     confirm(&mut browser, "Restore").await?;
     browser.sees(".heading .badge", "Up").await?;
-    for (typed, shown) in [("7", "Weight 7"), ("", "Weight 1")] {
+    for (weight, typed, shown) in [("1", "7", "7, set by"), ("7", "", "1")] {
+        // What was typed and not confirmed is gone when the dialog opens again.
         browser.click("[data-opens]:text-is('Set weight')").await?;
+        browser.fill("dialog[open] [name=weight]", "99").await?;
+        browser.click("dialog[open] [data-closes]").await?;
+        browser.sees(&format!("body:has(dialog [name=weight][value='{weight}'])"), "").await?;
+        browser.click("[data-opens]:text-is('Set weight')").await?;
+        assert_eq!(
+            browser.call(json!(["inputValue", "dialog[open] [name=weight]"])).await?,
+            weight
+        );
         browser.fill("dialog[open] [name=weight]", typed).await?;
         browser.click("dialog[open] .primary").await?;
-        browser.sees(".log li", shown).await?;
+        browser.sees("dt:text-is('Weight') + dd", shown).await?;
         browser.misses("dialog[open]").await?;
     }
 
     // Callers have polled `orders` by now, so its drain waits for them.
     confirm(&mut browser, "Drain").await?;
-    browser.sees("dialog[open] output", "Waiting for").await?;
+    browser.sees(".result", "Waiting for").await?;
     let caller = application("storefront", &registry.url()).connect().await?;
     caller.discover("stock").settled().await;
     browser.open(dashboard.url() + "/ops/console/instance?service=stock&id=stock-00").await?;
     confirm(&mut browser, "Drain").await?;
-    browser.sees("#toast", "every caller has let go").await?;
+    browser.sees(".result .good", "every caller has let go").await?;
 
     browser.click("#theme").await?;
     browser.call(json!(["type", "body", "gm"])).await?;
@@ -83,7 +93,7 @@ async fn an_operator_finds_an_instance_and_acts_on_it_under_a_path_prefix() -> R
     assert_eq!(browser.evaluate("document.documentElement.dataset.theme").await?, "dark");
     browser.click(".top a:text('Config')").await?;
     browser.sees(".notice.info", "No configuration server").await?;
-    let pages = ["fleet", "changes", "nodes", "instance?service=orders&id=orders%261"];
+    let pages = ["fleet", "journal", "nodes", "instance?service=orders&id=orders%261"];
     let pages = pages.map(|page| format!("/ops/console/{page}"));
     check_on_a_phone(&mut browser, &dashboard, &pages.each_ref().map(String::as_str)).await
 }
@@ -96,6 +106,15 @@ async fn pages_recover_from_the_loss_of_any_server() -> Result<()> {
     browser.open(dashboard.url() + "/nodes").await?;
     browser.sees(".card:has(.badge:text-is('Up'))", "Self-preservation").await?;
     browser.click(".tabs a:text('Instances')").await?;
+
+    // Whichever node is in use, it has nothing new to say.
+    for signal in [Signal::STOP, Signal::CONT] {
+        nodes.iter_mut().try_for_each(|node| node.signal(signal))?;
+        browser.sees("#link", if signal == Signal::STOP { "Stale" } else { "Live" }).await?;
+    }
+    dashboard.signal(Signal::STOP)?;
+    browser.sees("#link:not([data-state=live])", "").await?;
+    dashboard.signal(Signal::CONT)?;
 
     nodes[0].stop().await?;
     register(&link(&nodes[1].url())?, instance("orders", "through-the-second")).await?;
@@ -122,7 +141,7 @@ async fn a_registry_in_trouble_says_so_until_it_is_well() -> Result<()> {
     let registry = Launch::muster("muster-registry")?.start().await?;
     let dashboard = dashboard(&registry.url())?.start().await?;
     let (mut browser, link) = (Browser::start()?, link(&registry.url())?);
-    browser.open(dashboard.url()).await?;
+    browser.open(dashboard.url() + "/fleet").await?;
 
     let elsewhere = tempfile::tempdir()?;
     let moved = elsewhere.path().join("data");
@@ -145,13 +164,13 @@ async fn a_registry_in_trouble_says_so_until_it_is_well() -> Result<()> {
 #[tokio::test]
 async fn events_show_as_they_pass() -> Result<()> {
     let registry = Launch::muster("muster-registry")?.start().await?;
-    let dashboard = dashboard(&registry.url())?.start().await?;
+    let mut dashboard = dashboard(&registry.url())?.start().await?;
     let mut browser = Browser::start()?;
     browser.open(dashboard.url() + "/events").await?;
     browser.sees("#link", "Live").await?;
     browser.misses(".waiting").await?;
     let publish = async |subject: &str| {
-        let data = json!({ "note": MARKUP, "token": "hush" });
+        let data = json!({ "note": MARKUP, "token": "hush", "orderId": 7 });
         let event = json!({ "specversion": "1.0", "id": subject, "source": "/test", "type": "shop.sold", "subject": subject, "data": data });
         let request =
             registry.post("/events").header("content-type", "application/cloudevents+json");
@@ -173,5 +192,16 @@ async fn events_show_as_they_pass() -> Result<()> {
     browser.misses("summary:has-text('toaster')").await?;
     browser.click("a:has-text('Resume')").await?;
     browser.sees("summary", "toaster").await?;
+    for (search, matches) in
+        [("shop.bought", false), (r#""orderId":7"#, true), ("*.bought", false), ("shop.*", true)]
+    {
+        browser.fill("[name=q]", search).await?;
+        browser.sees(if matches { "summary" } else { ".note:has-text('No event')" }, "").await?;
+    }
+
+    dashboard.restart().await?;
+    browser.misses("summary:has-text('toaster')").await?;
+    browser.sees(".gap", "was not following them").await?;
+    browser.check_console(&["ERR_"]).await?;
     check_on_a_phone(&mut browser, &dashboard, &["/events"]).await
 }

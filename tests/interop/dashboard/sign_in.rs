@@ -47,14 +47,21 @@ async fn a_visitor_has_the_grants_of_the_user_who_signed_in_and_never_the_dashbo
 
     let orders = dashboard.url() + "/instance?service=orders&id=orders-1";
     browser.open(&orders).await?;
-    confirm(&mut browser, "Take out of service").await?;
-    browser.sees("dialog[open] output", "lacks the grant `operate`").await?;
+    browser.sees(".heading .badge", "Up").await?;
+    browser.misses("[data-opens]").await?;
+    // The registry refuses it all the same.
+    let act = "fetch('act', { method: 'POST', body: new URLSearchParams('action=take-out&service=orders&id=orders-1') })";
+    browser.evaluate(&format!("{act}.then((answer) => answer.text())")).await?;
+    browser.sees(".result .refused", "lacks the grant `operate`").await?;
     browser.check_console(&["403"]).await?;
-    browser.click("dialog[open] [data-closes]").await?;
+    browser.open(dashboard.url() + "/journal").await?;
+    browser.sees(".log li", "orders").await?;
+    browser.misses("text=payroll").await?;
+    browser.open(&orders).await?;
     browser.click("button:text('Sign out')").await?;
     browser.click(".notice a:text('Sign in')").await?;
     sign_in(&mut browser, "", "robot-token").await?;
-    browser.sees("tbody th", "payroll-1").await?;
+    browser.sees("tbody th", "payroll").await?;
     browser.open(&orders).await?;
     confirm(&mut browser, "Take out of service").await?;
     browser.sees(".heading .badge", "Out of service").await?;

@@ -8,8 +8,8 @@ pub(super) use detail::breaker;
 use maud::{Markup, html};
 use muster_proto::turbine::{CommandOrder, CommandPage, ViewRequest};
 pub(super) use sources::{of_caller, source_warnings, sources};
-pub(super) use tile::error_tone;
 
+use super::calls::summaries;
 use crate::view::{
     Context, Href, empty,
     widgets::{self, filters, heading, page_index, pager, search, select},
@@ -45,12 +45,6 @@ fn scoped_heading(here: &Href, beside: &Markup) -> Markup {
     }
 }
 
-/// A request for the totals only, since full lists grow with the fleet. Each page adds the part that it shows.
-pub(super) fn summaries() -> ViewRequest {
-    let command_page = Some(CommandPage::default());
-    ViewRequest { command_page, without_edges: true, ..ViewRequest::default() }
-}
-
 fn scope(here: &Href) -> ViewRequest {
     let (service, cluster) = (here.get("service").to_owned(), here.get("cluster").to_owned());
     ViewRequest { service, cluster, ..summaries() }
@@ -59,8 +53,8 @@ fn scope(here: &Href) -> ViewRequest {
 pub(super) fn no_calls_yet() -> Markup {
     empty(
         "No calls yet",
-        "Figures appear with the first call through a breaker. SDK applications report by themselves; a Java application \
-         must expose hystrix.stream or prometheus on its actuator.",
+        "Figures appear with the first call. SDK applications and gateways report by themselves; a Java application \
+         must expose prometheus or hystrix.stream on its actuator.",
     )
 }
 

@@ -5,12 +5,15 @@ use muster_proto::turbine::{
     Instance, ProblemKind, ServiceSummary, SourceKind, SourceState, View, ViewRequest,
 };
 
-use super::{error_tone, scope, scoped_heading, summaries, tabs, tile};
-use crate::view::{
-    Context, Href, Tone, empty,
-    format::{counted, percent, rate, span, whole},
-    notice,
-    widgets::{ROWS_PER_PAGE, badge, card, page_index, paged, pager, table},
+use super::{scope, scoped_heading, summaries, tabs, tile};
+use crate::{
+    pages::calls::{error_tone, headlines, latency},
+    view::{
+        Context, Href, Tone, empty,
+        format::{counted, percent, rate, span, whole},
+        notice,
+        widgets::{ROWS_PER_PAGE, badge, card, page_index, paged, pager, table},
+    },
 };
 
 /// Asks for the page of instances that the link names. Those in trouble come first.
@@ -40,7 +43,8 @@ pub(in crate::pages) fn of_caller(cx: &Context<'_>, service: &str, id: &str) -> 
     let view = cx.try_read(ViewRequest { service, instance_id, instance_limit: 1, ..summaries() });
     html! {
         @if let Some(view) = view.filter(|view| !view.instances.is_empty()) {
-            (card("Its calls", &html! {}, &rows(&view.instances)))
+            @if let Some(served) = &view.instances[0].served { h2 { "Calls it gets" } (headlines(served)) }
+            (card("Calls it makes", &html! {}, &rows(&view.instances)))
             (skipped(cx.here, &view.instances))
         }
     }
@@ -88,9 +92,9 @@ fn rows(instances: &[Instance]) -> Markup {
                     @let times = figures.latency.unwrap_or_default();
                     td { (tile::states(&figures)) }
                     td.number { (rate(figures.rate)) }
-                    td.number.errors.(error_tone(figures.error_percent)) { (percent(figures.error_percent)) }
-                    td.number { (tile::latency(times.p50)) }
-                    td.number { (tile::latency(times.p99)) }
+                    td.number.errors.(error_tone(&figures)) { (percent(figures.error_percent)) }
+                    td.number { (latency(times.p50)) }
+                    td.number { (latency(times.p99)) }
                     td.number { (whole(figures.in_flight)) }
                 } @else { td.muted colspan="6" { @if it.state() == SourceState::Live { "No calls yet" } } }
             }

@@ -1,24 +1,19 @@
 //! One command's figures, laid out like a tile of the Hystrix dashboard so that its users can read it at once.
 
 use maud::{Markup, html};
-use muster_proto::turbine::{Command, Figures, Percentile};
+use muster_proto::turbine::{Command, Figures};
 
-use crate::view::{
-    Href, Tone, chart,
-    format::{counted, decimal, millis, percent, rate, whole},
-    widgets::badge,
+use crate::{
+    pages::calls::{error_tone, latency, mean, since, tone},
+    view::{
+        Href, Tone, chart,
+        format::{counted, decimal, percent, rate, whole, window},
+        widgets::badge,
+    },
 };
 
 /// The rate of one instance at which the circle is full size, as on the classic dashboard.
 const FULL_RATE: f64 = 400.0;
-
-pub(in crate::pages) fn error_tone(error_percent: f64) -> Tone {
-    match error_percent {
-        ..10.0 => Tone::Good,
-        ..40.0 => Tone::Warn,
-        _ => Tone::Bad,
-    }
-}
 
 /// A badge for each state that some instance is in, and for "closed" only if all are.
 pub(super) fn states(figures: &Figures) -> Markup {
@@ -39,20 +34,11 @@ pub(super) fn states(figures: &Figures) -> Markup {
     }
 }
 
-pub(super) fn latency(percentile: Option<Percentile>) -> String {
-    percentile.map_or("–".to_owned(), |it| millis(it.low, it.high))
-}
-
 pub(super) fn tile(command: &Command) -> Markup {
     let figures = &command.figures.unwrap_or_default();
     let (counts, times) = (figures.counts.unwrap_or_default(), figures.latency.unwrap_or_default());
-    let open = figures.states.is_some_and(|it| it.open + it.half_open + it.forced_open > 0);
-    let idle = figures.rate == 0.0;
-    let tone = match (open, idle) {
-        (true, _) => Tone::Bad,
-        (_, true) => Tone::Plain,
-        _ => error_tone(figures.error_percent),
-    };
+    let (idle, old) = (figures.rate == 0.0, figures.old_since.is_some());
+    let open = !old && figures.states.is_some_and(|it| it.open + it.half_open + it.forced_open > 0);
     let each = figures.rate / f64::from(figures.instances.max(1));
     let radius = 6.0 + 24.0 * (each / FULL_RATE).min(1.0).sqrt();
     let href = Href::new("breaker")
@@ -67,9 +53,8 @@ pub(super) fn tile(command: &Command) -> Markup {
         ("Short-circuited", counts.short_circuited, Tone::Info),
         ("Ignored", counts.ignored, Tone::Plain),
     ];
-    let mean = figures.latency.map_or("–".to_owned(), |it| millis(it.mean_ms, it.mean_ms));
     html! {
-        article.card.tile.open[open].stale[command.stale > 0] data-key=(href) {
+        article.card.tile.open[open].stale[old || command.stale > 0] data-key=(href) {
             header {
                 div.grow {
                     h2 { a href=(href) title=(command.name) { (command.name) } }
@@ -78,19 +63,20 @@ pub(super) fn tile(command: &Command) -> Markup {
                         @if !command.cluster.eq_ignore_ascii_case(&command.service) { " (" (command.cluster) ")" }
                         " · " (counted(figures.instances as usize, "instance"))
                     }
+                    (since(figures))
                 }
                 div.badges {
-                    (states(figures))
+                    @if old { (badge(Tone::Warn, "Old")) } @else { (states(figures)) }
                     @if command.stale > 0 { (badge(Tone::Warn, format!("{} stale", command.stale))) }
                 }
             }
-            div.traffic.(tone) {
+            div.traffic.(tone(figures)) {
                 svg.circle viewBox="0 0 60 60" aria-hidden="true" { circle cx="30" cy="30" r=(format!("{radius:.1}")) {} }
                 (chart::sparkline(&command.sparkline))
                 div.headline {
-                    @if idle { b.muted { "No calls" } span.muted { "in the window" } } @else {
+                    @if idle { b.muted { "No calls" } span.muted { (window(figures.window_ms)) } } @else {
                         b title={ (rate(each)) " for each instance" } { (decimal(figures.rate)) small { "/s" } }
-                        span.errors.(error_tone(figures.error_percent)) { (percent(figures.error_percent)) " errors" }
+                        span.errors.(error_tone(figures)) { (percent(figures.error_percent)) " errors" }
                     }
                 }
             }
@@ -98,10 +84,13 @@ pub(super) fn tile(command: &Command) -> Markup {
                 @for (name, count, tone) in counts { div.(tone).zero[count == 0] { dt { (name) } dd { (whole(count)) } } }
             }
             dl.latencies {
-                div { dt { "Mean" } dd { (mean) } }
+                div { dt { "Mean" } dd { (mean(figures)) } }
                 @for (name, value) in [("p50", times.p50), ("p90", times.p90), ("p99", times.p99), ("p99.5", times.p99_5)] {
                     div { dt { (name) } dd { (latency(value)) } }
                 }
+            }
+            @if figures.window_ms > 0 {
+                p.windows { "Counts: " (window(figures.window_ms)) @if times.window_ms > 0 { " · latency: " (window(times.window_ms)) } }
             }
         }
     }

@@ -1,28 +1,33 @@
 //! The Config section. Its first page lists the sources, their faults and the applications that read them.
 
 mod application;
+mod history;
 mod instances;
+mod rollout;
+mod values;
+mod warnings;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 pub(super) use application::application;
-pub(super) use instances::of_instance;
+pub(super) use instances::{of_instance, of_service};
 use maud::{Markup, html};
 use muster_proto::{
     ServiceName,
     config::{
-        Fault, GetStatusRequest, GetStatusResponse, ListWatchersRequest, Repository, Selector,
+        GetStatusRequest, GetStatusResponse, ListWatchersRequest, Repository, Selector,
         WatcherState,
     },
 };
+
+use warnings::{broken, fetch_notice};
 
 use crate::{
     feed::fleet::WholeFleet,
     view::{
         Context, Href, Tone, empty,
-        format::{counted, moment, whole},
-        notice,
-        widgets::{ROWS_PER_PAGE, badge, card, filters, heading, paged, search, table},
+        format::{counted, moment, some_of, whole},
+        widgets::{ROWS_PER_PAGE, badge, card, filters, heading, paged, search_or_open, table},
     },
 };
 
@@ -31,7 +36,7 @@ const SHOWN_REPOSITORIES: usize = 5;
 const SHORT_ID: usize = 7;
 
 /// A version, with its commit ids shortened.
-fn version(version: &str) -> Markup {
+pub(super) fn version(version: &str) -> Markup {
     let ids = version.split(',').map(|id| &id[..id.floor_char_boundary(SHORT_ID)]);
     html! {
         @if version.is_empty() { span.muted { "unversioned" } }
@@ -39,14 +44,9 @@ fn version(version: &str) -> Markup {
     }
 }
 
-/// The selector's profiles, or none if it has only Spring's `default`.
-fn profiles(selector: &Selector) -> &[String] {
-    if selector.profiles == ["default"] { &[] } else { &selector.profiles }
-}
-
 fn link_to(selector: &Selector) -> Href {
     Href::application(&selector.application)
-        .with("profiles", profiles(selector).join(","))
+        .with("profiles", selector.named_profiles().join(","))
         .with("label", &selector.label)
 }
 
@@ -54,36 +54,16 @@ fn place(file: &str, line: u32) -> Markup {
     html! { code { (file) @if line > 0 { ":" (line) } } }
 }
 
-fn broken(application: &str, fault: &Fault, served: Option<&str>) -> Markup {
-    let what = if fault.commit.is_empty() { "file" } else { "commit" };
-    notice(
-        Tone::Bad,
-        &format!("A broken {what} holds back {application}"),
-        &html! {
-            p.cause {
-                @if !fault.commit.is_empty() { (version(&fault.commit)) " " }
-                (place(&fault.file, fault.line)) " " (fault.message)
-            }
-            p {
-                @match served {
-                    Some(served) => { "The last version that loads, " (version(served)) ", is served instead. " },
-                    None => "No earlier version can stand in, so reads fail. ",
-                }
-                "Mend the file, and the change goes out by itself."
-            }
-        },
-    )
-}
-
 pub(super) fn overview(cx: &Context<'_>) -> Markup {
     let here = cx.here;
     html! {
-        (heading(&[], "Config", &filters(here, &[], &search(here, "Search or name an application"))))
+        (heading(&[], "Config", &filters(here, &[], &search_or_open(here, "Search or name an application", Some("application?name=")))))
         (cx.show(GetStatusRequest {}, |status| html! {
-            @for it in status.faults.iter().take(SHOWN_FAULTS) {
-                @if let (Some(selector), Some(fault)) = (&it.selector, &it.fault) {
-                    (broken(&selector.application, fault, it.served_version.as_deref()))
-                }
+            @for (fault, reports) in status.faults_by_cause().into_iter().take(SHOWN_FAULTS) {
+                @let names: BTreeSet<_> = reports.iter().flat_map(|it| &it.selector).map(|it| &it.application).collect();
+                // If reads fail for any of them, that is what must be told.
+                @let served = reports.iter().map(|it| it.served_version.as_deref()).min().flatten();
+                (broken(&some_of(&Vec::from_iter(names)), fault, served))
             }
             (sources(&status.repositories))
             (applications(cx, status))
@@ -98,23 +78,6 @@ fn sources(repositories: &[Repository]) -> Markup {
     html! {
         @for repository in repositories { (source(repository)) }
         @if !others.is_empty() { p.muted { "And " (counted(others.len(), "more source")) ". " code { "muster config status" } " lists them all." } }
-    }
-}
-
-fn fetch_notice(repository: &Repository) -> Markup {
-    html! {
-        @if repository.error.is_empty() {
-        } @else if repository.head.is_none() {
-            (notice(Tone::Bad, "A source cannot be read", &html! {
-                p.cause { (repository.location) ": " (repository.error) }
-                p { "There is no copy of it to serve, so the reads that need it fail." }
-            }))
-        } @else {
-            (notice(Tone::Warn, "Stale: the repository cannot be fetched", &html! {
-                p.cause { (repository.location) ": " (repository.error) }
-                p { "The last copy is served. Check the remote, and the server's credentials for it." }
-            }))
-        }
     }
 }
 
@@ -138,7 +101,7 @@ fn source(repository: &Repository) -> Markup {
 type Key<'a> = (&'a str, &'a [String], &'a str);
 
 fn key(selector: &Selector) -> Key<'_> {
-    (&selector.application, profiles(selector), &selector.label)
+    (&selector.application, selector.named_profiles(), &selector.label)
 }
 
 #[derive(Default)]
@@ -152,9 +115,10 @@ struct Summary {
 
 /// The server has no list of applications, so these are the ones that watch, have a fault or are registered.
 fn applications(cx: &Context<'_>, status: &GetStatusResponse) -> Markup {
-    let (here, search) = (cx.here, cx.here.search_in());
+    let (here, search) = (cx.here, cx.here.search());
     let watchers = cx.try_read(ListWatchersRequest::default()).unwrap_or_default();
     let fleet = cx.try_read(WholeFleet).unwrap_or_default();
+    let rollouts = cx.try_read(rollout::list("")).unwrap_or_default();
     let mut all = BTreeMap::<Key<'_>, Summary>::new();
     for watcher in watchers.iter() {
         let summary =
@@ -178,8 +142,9 @@ fn applications(cx: &Context<'_>, status: &GetStatusResponse) -> Markup {
     }
     let all =
         all.into_iter().map(|((name, profiles, label), it)| (name, profiles.join(","), label, it));
-    let mut found: Vec<_> =
-        all.filter(|(name, profiles, label, _)| search(&[name, profiles, label])).collect();
+    let mut found: Vec<_> = all
+        .filter(|(name, profiles, label, _)| search.matches_in(&[name, profiles, label]))
+        .collect();
     found.sort_by_key(|(.., it)| (!it.broken && it.rejected == 0, it.need_restart == 0));
     let (shown, pager) = paged(here, "page", &found, ROWS_PER_PAGE);
     let rows = html! {
@@ -188,9 +153,11 @@ fn applications(cx: &Context<'_>, status: &GetStatusResponse) -> Markup {
             tr data-key=(href) {
                 th scope="row" { a href=(href) { (name) } }
                 td {
+                    (rollout::summary(&rollouts, name))
                     @if summary.broken { (badge(Tone::Bad, "Broken")) " " }
                     @if summary.rejected > 0 { a href=(href.with("view", "instances")) { (badge(Tone::Bad, format!("{} rejected", whole(summary.rejected)))) } }
                     @else if summary.need_restart > 0 { a href=(href.with("view", "instances")) { (badge(Tone::Warn, "Needs a restart")) } }
+                    @else if summary.broken {}
                     @else if summary.watchers == 0 { (badge(Tone::Plain, "Not watched")) }
                     @else if summary.applied == summary.watchers { (badge(Tone::Good, "Applied")) }
                     @else { (badge(Tone::Info, "Applying")) }

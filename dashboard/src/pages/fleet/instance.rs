@@ -1,30 +1,33 @@
 //! The page for one instance: its registration, and the buttons that change it.
 
 use maud::{Markup, html};
-use muster_proto::{ServiceName, registry::Status};
+use muster_proto::{ServiceName, journal::EntryQuery, registry::Status};
+use muster_server_kit::Grant;
 
-use super::{changes, lease, status, status_words};
+use super::{lease, status, status_words};
 use crate::{
     feed::fleet::{Member, WholeFleet},
-    pages::{breakers, config},
+    pages::{breakers, config, journal, problems},
+    upstream::Upstream,
     view::{
-        Context, Href, empty,
+        Context, Href, action, empty,
         format::moment,
-        widgets::{action, card, heading, value},
+        widgets::{card, heading, value},
     },
 };
-
-const RECENT_CHANGES: usize = 10;
 
 pub(in crate::pages) fn instance(cx: &Context<'_>) -> Markup {
     let service = ServiceName::new(cx.here.get("service"));
     let (service, id) = (service.as_str(), cx.here.get("id"));
     cx.show(WholeFleet, |fleet| {
-        let member = fleet.services.get(service).and_then(|members| members.get(id));
-        let recent = fleet.changes.iter().filter(|it| it.service == service && it.id == id);
+        let member = fleet.member(service, id);
+        let may_operate = cx.may(Upstream::Registry, Grant::Operate, service);
+        let changes = EntryQuery { services: vec![service.to_owned()], instance: id.to_owned(), ..EntryQuery::default() };
         let breadcrumbs = [("Fleet", Href::new("fleet")), (service, Href::service(service))];
         html! {
-            (heading(&breadcrumbs, id, &html! { @if let Some(member) = member { (status(member)) (actions(member)) } }))
+            (heading(&breadcrumbs, id, &html! { @if let Some(member) = member { span { (status(member)) } @if may_operate { (actions(member)) } } }))
+            (action::results(cx, |it| it.service == service && it.instance == id))
+            (problems::notices(cx, |it| it.service == service && ["", id].contains(&it.instance.as_str())))
             div.split {
                 div.stack {
                     @if let Some(member) = member {
@@ -34,7 +37,7 @@ pub(in crate::pages) fn instance(cx: &Context<'_>) -> Markup {
                         (empty("Not registered", "This instance has left, or you may not discover its service. It shows here as soon as it is back."))
                     }
                 }
-                (card("Recent changes", &html! {}, &changes::list(recent.take(RECENT_CHANGES))))
+                (journal::recent(cx, changes))
             }
             (config::of_instance(cx, service, id))
             (breakers::of_caller(cx, service, id))
@@ -48,9 +51,9 @@ fn facts(member: &Member) -> Markup {
         dl.facts {
             dt { "Status" }
             dd {
-                (status_words(it.status()).1)
-                @if member.edits.status() != Status::Unspecified {
-                    span.muted { ", set by an operator. The instance reports: " (status_words(member.reported_status).1) }
+                @match member.edits.status() {
+                    Status::Unspecified => (status_words(it.status()).1),
+                    set => { "It reports " b { (status_words(member.reported_status).1) } ", and an operator has set " b { (status_words(set).1) } },
                 }
             }
             dt { "Host" } dd { (it.host) @if !it.ip.is_empty() && it.ip != it.host { span.muted { " (" (it.ip) ")" } } }
@@ -88,7 +91,7 @@ fn edited(edited: bool) -> Markup {
 fn actions(member: &Member) -> Markup {
     let it = &member.instance;
     let ask = |name, verb, question: &str, explanation: &str, field: Markup| {
-        action(
+        action::button(
             name,
             verb,
             question,

@@ -1,12 +1,11 @@
 //! The Fleet section. Its first page lists every service and instance, with the services that are not all up first.
 
-mod changes;
 mod instance;
 mod nodes;
+mod services;
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
-pub(super) use changes::changes;
 pub(super) use instance::instance;
 use maud::{Markup, html};
 use muster_proto::{
@@ -14,23 +13,19 @@ use muster_proto::{
     registry::{LeaseKind, Status},
 };
 pub(super) use nodes::nodes;
+pub(super) use services::{services, standing};
 
 use crate::{
     feed::fleet::{Fleet, Member, WholeFleet},
     view::{
-        Context, Href, Tone, chart, empty,
-        format::{moment, whole},
+        Context, Href, Tone,
+        format::moment,
         widgets::{
             self, ROWS_PER_PAGE, badge, card, filters, heading, paged, search, select, stat, table,
             value,
         },
     },
 };
-
-const SERVICES_PER_PAGE: usize = 12;
-const RECENT_CHANGES: usize = 7;
-/// How many zones or versions a service's row names.
-const NAMED: usize = 3;
 
 /// Each filter's value, text and test.
 type Filter = (&'static str, &'static str, fn(&Member) -> bool);
@@ -46,7 +41,7 @@ const FILTERS: [Filter; 8] = [
 ];
 
 fn tabs(current: &str) -> Markup {
-    let tabs = [("Instances", "fleet"), ("Changes", "changes"), ("Registry nodes", "nodes")];
+    let tabs = [("Instances", "fleet"), ("Registry nodes", "nodes")];
     widgets::tabs(current, &tabs.map(|(text, page)| (text, Href::new(page))))
 }
 
@@ -63,7 +58,15 @@ fn status_words(status: Status) -> (Tone, &'static str) {
 
 fn status(member: &Member) -> Markup {
     let (tone, text) = status_words(member.instance.status());
-    badge(tone, text)
+    let wanted = member.edits.status();
+    html! {
+        (badge(tone, text))
+        // An operator's status waits for an instance that is down or starting to come up.
+        @if ![Status::Unspecified, member.instance.status()].contains(&wanted) {
+            @let (tone, text) = status_words(wanted);
+            " " (badge(tone, text))
+        }
+    }
 }
 
 fn lease(member: &Member) -> Markup {
@@ -77,7 +80,7 @@ fn lease(member: &Member) -> Markup {
 pub(super) fn overview(cx: &Context<'_>) -> Markup {
     let (here, service) = (cx.here, cx.here.get("service"));
     let fields = html! {
-        (search(here, "Search names, hosts, zones, metadata"))
+        (search(here, "Search names, addresses, zones, metadata"))
         (select(here, "status", FILTERS.map(|(value, text, _)| (value, text))))
     };
     let filters = filters(here, &["service"], &fields);
@@ -85,14 +88,7 @@ pub(super) fn overview(cx: &Context<'_>) -> Markup {
         @if service.is_empty() {
             (heading(&[], "Fleet", &html! { (tabs("Instances")) (filters) }))
         } @else {
-            (heading(&[("Fleet", Href::new("fleet"))], service, &html! {
-                nav.tabs aria-label="This service elsewhere" {
-                    a href=(Href::new("map").with("service", service)) { "Map" }
-                    a href=(Href::new("breakers").with("service", service)) { "Breakers" }
-                    a href=(Href::application(service)) { "Config" }
-                }
-                (filters)
-            }))
+            (heading(&[("Fleet", Href::new("fleet")), (service, Href::service(service))], "Instances", &filters))
         }
         (nodes::warnings(cx))
         (cx.show(WholeFleet, |fleet| body(cx, fleet)))
@@ -107,70 +103,41 @@ fn body(cx: &Context<'_>, fleet: &Fleet) -> Markup {
         FILTERS.into_iter().find(|it| it.0 == here.get("status")).unwrap_or(FILTERS[0]);
     let search = here.search();
     let found: Vec<_> =
-        all.iter().copied().filter(|it| filter(it) && search(&it.search_text)).collect();
+        all.iter().copied().filter(|it| filter(it) && search.matches(&it.search_text)).collect();
+    let names: HashSet<_> = found.iter().map(|it| it.instance.service.as_str()).collect();
+    let shows_gone = ["", "not-up"].contains(&here.get("status"));
+    let is_gone = |name: &str| !fleet.services.contains_key(name) && in_scope(name);
+    let wanted =
+        |name: &str| names.contains(name) || (shows_gone && is_gone(name) && search.matches(name));
     let count = |test: fn(&Member) -> bool| all.iter().filter(|it| test(it)).count();
-    let only = |status| Href::service(&service).with("status", status);
-    let recent = fleet.changes.iter().filter(|it| in_scope(&it.service)).take(RECENT_CHANGES);
+    let only = |status| Href::new("fleet").with("service", &service).with("status", status);
     html! {
         div.stats {
             @if service.is_empty() { (stat("Services", fleet.services.len(), Tone::Plain, &only(""))) }
             (stat("Instances", all.len(), Tone::Plain, &only("")))
-            (stat("Up", count(Member::is_up), Tone::Good, &only("up")))
+            (stat("Up", count(Member::is_up), Tone::Plain, &only("up")))
             (stat("Not up", count(|it| !it.is_up()), Tone::Warn, &only("not-up")))
             (stat("Unconfirmed", count(|it| it.suspect), Tone::Warn, &only("unconfirmed")))
         }
-        @if all.is_empty() {
-            (empty("No instances yet", "Point an application at the registry, and it appears here at once. You see only the services that you may discover."))
-        } @else if found.is_empty() {
-            (empty("Nothing matches", "Try fewer words, or another status."))
-        } @else {
-            div.split {
-                (services(here, &found))
-                (card("Recent changes", &html! { a href="changes" { "All" } }, &changes::list(recent)))
-            }
-            (instances(here, &found))
-        }
+        (services(cx, fleet, wanted))
+        @if !found.is_empty() { (instances(here, found)) }
     }
 }
 
-fn services(here: &Href, members: &[&Member]) -> Markup {
-    let mut services: Vec<_> =
-        members.chunk_by(|a, b| a.instance.service == b.instance.service).collect();
-    services.sort_by_cached_key(|members| members.iter().all(|it| it.is_up()));
-    let (services, pager) = paged(here, "services", &services, SERVICES_PER_PAGE);
-    let rows = html! {
-        @for members in services {
-            @let (name, up) = (&members[0].instance.service, members.iter().filter(|it| it.is_up()).count());
-            tr data-key=(name) {
-                th scope="row" { a href=(Href::service(name)) { (name) } }
-                td.nowrap { (chart::bar(up, members.len())) (whole(up)) span.muted { " / " (whole(members.len())) } }
-                td { (distinct(members.iter().map(|it| it.instance.zone.as_str()))) }
-                td { (distinct(members.iter().map(|it| it.instance.version.as_str()))) }
-            }
-        }
-    };
-    card("Services", &pager, &table(&["Service", "Up", "Zones", "Versions"], &rows))
-}
-
-fn distinct<'a>(texts: impl Iterator<Item = &'a str>) -> Markup {
-    let texts: BTreeSet<_> = texts.filter(|text| !text.is_empty()).collect();
-    html! {
-        @for text in texts.iter().take(NAMED) { span.tag { (text) } }
-        @if texts.len() > NAMED { span.muted { "+" (texts.len() - NAMED) } }
-        @if texts.is_empty() { (value("")) }
-    }
-}
-
-fn instances(here: &Href, members: &[&Member]) -> Markup {
-    let (members, pager) = paged(here, "page", members, ROWS_PER_PAGE);
+/// Those that the search matches exactly come first, and then those that are not up.
+pub(super) fn instances(here: &Href, mut members: Vec<&Member>) -> Markup {
+    let search = here.search();
+    members.sort_by_cached_key(|it| (!search.matches_exactly(&it.search_text), it.is_up()));
+    let (members, pager) = paged(here, "page", &members, ROWS_PER_PAGE);
     let rows = html! {
         @for member in members {
             @let it = &member.instance;
             @let href = Href::instance(&it.service, &it.id);
             tr data-key=(href) {
-                th scope="row" { a href=(href) { (it.id) } }
+                th scope="row" { a href=(href) title=(it.id) { (it.id) } }
                 td { (status(member)) }
-                td { (it.service) }
+                td { a href=(Href::service(&it.service)) { (it.service) } }
+                td.code { (member.address()) }
                 td { (value(&it.zone)) }
                 td { (value(&it.version)) }
                 td.number.edited[member.edits.weight.is_some()] { (member.weight()) }
@@ -179,7 +146,9 @@ fn instances(here: &Href, members: &[&Member]) -> Markup {
             }
         }
     };
-    let columns =
-        ["Instance", "Status", "Service", "Zone", "Version", "#Weight", "Lease", "Came up"];
+    let columns = [
+        "Instance", "Status", "Service", "Address", "Zone", "Version", "#Weight", "Lease",
+        "Came up",
+    ];
     card("Instances", &pager, &table(&columns, &rows))
 }

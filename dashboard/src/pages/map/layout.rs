@@ -3,12 +3,9 @@
 //! Nodes take the even columns. An edge takes a row of its own in each column that it crosses, so that no edge runs
 //! through a node and no two labels meet. The result depends only on the graph's shape, so figures never move it.
 
-pub(super) const NODE_WIDTH: f32 = 164.0;
-pub(super) const NODE_HEIGHT: f32 = 56.0;
-pub(super) const LABEL_WIDTH: f32 = 124.0;
-const COLUMN_PITCH: f32 = 196.0;
-const NODE_ROW: f32 = 104.0;
-const EDGE_ROW: f32 = 52.0;
+/// The width and height of a node, and of an edge's label.
+pub(super) const NODE: Point = Point { x: 164.0, y: 56.0 };
+pub(super) const LABEL: Point = Point { x: 124.0, y: 40.0 };
 const MARGIN: f32 = 16.0;
 const SWEEPS: usize = 4;
 
@@ -16,6 +13,25 @@ const SWEEPS: usize = 4;
 pub(super) struct Point {
     pub(super) x: f32,
     pub(super) y: f32,
+}
+
+/// The way in which calls run on the screen. A layout's `x` always runs that way.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Direction {
+    Rightwards,
+    Downwards,
+}
+
+impl Direction {
+    /// Turns a point of the layout into one on the screen, or the other way round.
+    pub(super) fn turn(self, Point { x, y }: Point) -> Point {
+        if self == Self::Rightwards { Point { x, y } } else { Point { x: y, y: x } }
+    }
+
+    /// The distance between two columns, and the height of a node's row and of an edge's.
+    fn spacing(self) -> [f32; 3] {
+        if self == Self::Rightwards { [196.0, 104.0, 52.0] } else { [80.0, 176.0, 136.0] }
+    }
 }
 
 pub(super) struct Layout {
@@ -35,7 +51,8 @@ struct Slot {
 }
 
 /// Each edge joins two different nodes below `count`.
-pub(super) fn lay_out(count: usize, edges: &[(usize, usize)]) -> Layout {
+pub(super) fn lay_out(count: usize, edges: &[(usize, usize)], direction: Direction) -> Layout {
+    let ([pitch, node_row, edge_row], node) = (direction.spacing(), direction.turn(NODE));
     let mut slots: Vec<_> = columns(count, edges)
         .into_iter()
         .map(|column| Slot { column, ..Slot::default() })
@@ -44,7 +61,7 @@ pub(super) fn lay_out(count: usize, edges: &[(usize, usize)]) -> Layout {
     let mut columns = vec![Vec::new(); slots.iter().map(|slot| slot.column + 1).max().unwrap_or(1)];
     slots.iter().enumerate().for_each(|(index, slot)| columns[slot.column].push(index));
 
-    let row = |slot: &usize| if *slot < count { NODE_ROW } else { EDGE_ROW };
+    let row = |slot: &usize| if *slot < count { node_row } else { edge_row };
     let height = columns.iter().map(|column| column.iter().map(row).sum()).fold(0.0, f32::max);
     for sweep in 0..=SWEEPS {
         let rightwards = sweep % 2 == 0;
@@ -71,11 +88,11 @@ pub(super) fn lay_out(count: usize, edges: &[(usize, usize)]) -> Layout {
     let edge =
         |side: f32| slots.iter().enumerate().map(move |(at, it)| it.y + side * row(&at) / 2.0);
     let (top, bottom) = (edge(-1.0).fold(height, f32::min), edge(1.0).fold(0.0, f32::max));
-    let x = |column: usize| MARGIN + NODE_WIDTH / 2.0 + COLUMN_PITCH * column as f32;
+    let x = |column: usize| MARGIN + node.x / 2.0 + pitch * column as f32;
     let point = |slot: usize| Point { x: x(slots[slot].column), y: MARGIN + slots[slot].y - top };
     Layout {
         size: Point {
-            x: x(columns.len() - 1) + NODE_WIDTH / 2.0 + MARGIN,
+            x: x(columns.len() - 1) + node.x / 2.0 + MARGIN,
             y: bottom - top + 2.0 * MARGIN,
         },
         nodes: (0..count).map(point).collect(),
@@ -139,7 +156,7 @@ mod tests {
 
     #[test]
     fn callers_come_before_their_callees() {
-        let layout = lay_out(3, &[(2, 0), (0, 1), (2, 1)]);
+        let layout = lay_out(3, &[(2, 0), (0, 1), (2, 1)], Direction::Rightwards);
         assert!(layout.nodes[2].x < layout.nodes[0].x && layout.nodes[0].x < layout.nodes[1].x);
     }
 
@@ -151,12 +168,14 @@ mod tests {
             let edges =
                 (0..random.usize(..30)).map(|_| (random.usize(..count), random.usize(..count)));
             let edges: Vec<_> = edges.filter(|(from, to)| from != to).collect();
-            let Layout { size, nodes, routes } = lay_out(count, &edges);
+            let direction =
+                if seed % 2 == 0 { Direction::Rightwards } else { Direction::Downwards };
+            let Layout { size, nodes, routes } = lay_out(count, &edges, direction);
             assert!(routes.iter().all(|route| !route.is_empty()), "seed {seed}");
             let points = [nodes, routes.concat()].concat();
             for (index, a) in points.iter().enumerate() {
                 assert!(a.x < size.x && a.y > 0.0 && a.y < size.y, "seed {seed}");
-                let apart = |b: &Point| a.x != b.x || (a.y - b.y).abs() > EDGE_ROW - 0.1;
+                let apart = |b: &Point| a.x != b.x || (a.y - b.y).abs() > direction.turn(LABEL).y;
                 assert!(points[..index].iter().all(apart), "seed {seed}");
             }
         }

@@ -2,8 +2,10 @@
 
 use anyhow::{Result, ensure};
 use axum::{Router, http::StatusCode, routing::post};
-use muster_harness::{GitRepo, Launch, eventually, mirror::Backend, text_of};
+use muster_harness::{GitRepo, Launch, mirror::Backend, text_of};
 use serde_json::json;
+
+use super::{act, page};
 
 #[tokio::test]
 async fn a_spring_instance_is_called_and_its_failure_is_shown() -> Result<()> {
@@ -22,13 +24,12 @@ async fn a_spring_instance_is_called_and_its_failure_is_shown() -> Result<()> {
     } });
     text_of(registry.post("/eureka/apps/SHOP").json(&instance)).await?;
 
-    let act = dashboard.post("/act").header("content-type", "application/x-www-form-urlencoded");
-    let answer = text_of(act.body("action=refresh&service=shop")).await?;
-    ensure!(answer.contains("1 Spring instance will be called"), "{answer}");
-    eventually("the failure to show", async || {
-        let page = dashboard.get_text("/application?name=shop&view=instances").await?;
-        ensure!(page.contains(">Failed<") && page.contains("500"), "{page}");
-        Ok(())
-    })
-    .await
+    page(&dashboard, "/events", "Pause").await?;
+    act(&dashboard, "action=refresh&service=shop").await?;
+    // The dashboard's own tail of the events is no subscriber.
+    page(&dashboard, "/events", "handed to 0 subscribers. 1 Spring instance will be called")
+        .await?;
+    let instances = page(&dashboard, "/application?name=shop&view=instances", ">Failed<").await?;
+    ensure!(instances.contains("500"), "{instances}");
+    Ok(())
 }

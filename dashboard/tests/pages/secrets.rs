@@ -1,21 +1,13 @@
 //! Secrets are masked on every page, until a visitor who may read one asks for it.
 
 use anyhow::{Context, Result, ensure};
-use muster_harness::{GitRepo, Launch, Server, eventually, text_of};
+use muster_harness::{GitRepo, Launch, text_of};
 use serde_json::json;
+
+use super::page;
 
 /// `hello`, under the key `muster`.
 const HELLO: &str = "{cipher}000102030405060708090a0b0c0d0e0fcf9c823fb7c9d99cf7148015867055bd";
-
-/// The page, once it shows `text`.
-async fn page(dashboard: &Server, path: &str, text: &str) -> Result<String> {
-    eventually(text, async || {
-        let page = dashboard.get_text(path).await?;
-        ensure!(page.contains(text), "{page}");
-        Ok(page)
-    })
-    .await
-}
 
 #[tokio::test]
 async fn a_value_is_revealed_alone_and_only_on_request() -> Result<()> {
