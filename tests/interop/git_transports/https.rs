@@ -8,7 +8,7 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::net::{TcpStream, UnixStream};
 
-use super::{assert_follows, assert_refuses, follows, repository, run, start};
+use super::{assert_follows, assert_refuses, assert_shown, follows, repository, run, start};
 
 /// Serves a repository as `/.git` to `ci:hunter2`, and to the token `hunter2` given as a user name. `/old` redirects to
 /// it over TLS.
@@ -197,4 +197,13 @@ async fn a_submodule_gets_only_the_credentials_for_its_own_host() -> Result<()> 
     let environment = start(home.path(), &git, &[]).await?.get_text("/shop/default").await?;
     assert!(environment.contains("/near/shop.yml") && environment.contains("/far/shop.yml"));
     Ok(())
+}
+
+#[tokio::test]
+async fn the_dashboard_shows_an_https_remote_and_its_outage() -> Result<()> {
+    let (repo, ca, home) = (repository()?, Ca::new()?, TempDir::new()?);
+    let nginx = Nginx::signed_by(&repo, &ca).await?;
+    let uri = format!("https://ci:hunter2@{}/.git", nginx.secure);
+    let git = json!({ "uri": uri, "ca_file": ca.cert_path() });
+    assert_shown(home.path(), &repo, git, || drop(nginx)).await
 }

@@ -6,7 +6,7 @@ mod ssh;
 use std::{fs, path::Path, process::Command};
 
 use anyhow::{Result, ensure};
-use muster_harness::{GitRepo, Launch, Server};
+use muster_harness::{Browser, GitRepo, Launch, Server};
 use serde_json::{Value, json};
 
 fn repository() -> Result<GitRepo> {
@@ -48,6 +48,21 @@ async fn follows(server: &Server, repo: &GitRepo) -> Result<()> {
         Ok(())
     })
     .await
+}
+
+/// Checks that an open dashboard follows the remote's head, and tells when `stop` has ended the remote.
+async fn assert_shown(home: &Path, repo: &GitRepo, git: Value, stop: impl FnOnce()) -> Result<()> {
+    let server = start(home, &git, &[]).await?;
+    let dashboard = Launch::muster("muster-dashboard")?.args(["--config-server", &server.url()]);
+    let (dashboard, mut browser) = (dashboard.start().await?, Browser::start()?);
+    browser.open(dashboard.url() + "/config").await?;
+    browser.sees("dt", "Fetched").await?;
+    let commit = repo.commit_files([("shop.yml", "n: 1")])?;
+    browser.sees("dd .commit", &commit[..7]).await?;
+    stop();
+    browser.sees(".notice.warn", "the repository cannot be fetched").await?;
+    ensure!(!browser.call(json!(["content"])).await?.to_string().contains("hunter2"));
+    browser.check_console(&[]).await
 }
 
 /// Checks that the server fails to clone, says why, and gives no secret away.

@@ -13,7 +13,7 @@ use muster_harness::{GitRepo, Process, eventually, free_port};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{assert_follows, assert_refuses, follows, repository, run, start};
+use super::{assert_follows, assert_refuses, assert_shown, follows, repository, run, start};
 
 const KEY_TYPES: [&str; 3] = ["ed25519", "ecdsa", "rsa"];
 
@@ -325,4 +325,16 @@ async fn a_profile_without_a_repository_gives_way_on_any_host() -> Result<()> {
     assert_eq!(logins(), before);
     assert_eq!(server.get("/shop/eu,broken").send().await?.status(), 503);
     Ok(())
+}
+
+#[tokio::test]
+async fn the_dashboard_shows_an_ssh_remote_and_its_outage() -> Result<()> {
+    let (sshd, home) = (Sshd::start(&[]).await?, TempDir::new()?);
+    let key = fs::read_to_string(sshd.key("locked"))?;
+    let host_key = sshd.public_key("host-ed25519")?;
+    let git =
+        sshd.git(json!({ "private_key": key, "passphrase": "hunter2", "host_key": host_key }))?;
+    // A session that is open outlives the listener, so the repository is what goes away.
+    let lose = || fs::remove_file(sshd.repo.path().join(".git/HEAD")).expect("it has a head");
+    assert_shown(home.path(), &sshd.repo, git, lose).await
 }
