@@ -1,18 +1,21 @@
-//! The dashboard's Fleet page in Chromium, while a large fleet keeps changing.
+//! The dashboard with a large fleet: its Fleet page in Chromium while that keeps changing, and how soon each page answers.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use muster_harness::{Browser, Launch};
+use muster_harness::{Browser, Launch, Server, eventually};
 use muster_proto::registry::{Instance, RegisterRequest, registry_client::RegistryClient};
 use serde_json::json;
 use tonic::transport::Channel;
 
+use super::turbine::fleet::Fleet as Reporters;
 use crate::{
+    api::config,
     connection,
     plan::{Plan, millis_since},
     report::{MUSTER, Report, Target},
+    repository::{Repository, Shape},
     servers,
 };
 
@@ -21,6 +24,26 @@ const SERVICE_SIZE: usize = 10;
 /// A hundred changes a second.
 const CHURN_PAUSE: Duration = Duration::from_millis(10);
 const LEASE: Duration = Duration::from_secs(3600);
+
+/// Each page, and some text that it shows once it has its data.
+const PAGES: [(&str, &str); 16] = [
+    ("/problems", "service-0"),
+    ("/fleet", "instance-0"),
+    ("/fleet?q=127.0.0.1:8080", "instance-0"),
+    ("/service?name=service-0", "Callers"),
+    ("/instance?service=service-0&id=instance-0", "Registration"),
+    ("/nodes", "Watchers"),
+    ("/map", "service-1"),
+    ("/calls?service=service-1&callee=service-0", "Each point"),
+    ("/breakers", "command-"),
+    ("/breaker?service=service-0&command=command-0", "Each point"),
+    ("/sources", "instance-"),
+    ("/config", "main"),
+    ("/application?name=app-2", "own.setting-0"),
+    ("/application?name=app-2&view=history", "Changes since"),
+    ("/journal", "service-"),
+    ("/events", "Pause"),
+];
 
 /// Notes the gap between each frame and the next.
 const TIME_FRAMES: &str = "window.gaps = []; let last;
@@ -57,7 +80,41 @@ pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
         (dashboard.cpu_time()? - cpu_before).as_secs_f64() / started.elapsed().as_secs_f64();
     report.figure("The dashboard's CPU, % of a core", [vec![cores * 100.0]]);
     report.figure("The dashboard's memory, MiB", servers::memory([&dashboard])?);
-    browser.check_console(&[]).await
+    browser.check_console(&[]).await?;
+    drop((browser, dashboard));
+    pages(plan, &registry, reports).await
+}
+
+/// Times every page, with one instance of each service reporting its calls.
+async fn pages(plan: Plan, registry: &Server, reports: &mut Vec<Report>) -> Result<()> {
+    let repository = Repository::generate("app", Shape::usual(plan))?;
+    let config = config::start(&repository.git.uri()).await?;
+    let turbine = servers::muster(Launch::muster("muster-turbine")?).await?;
+    let dashboard = Launch::muster("muster-dashboard")?
+        .args(["--registry", &registry.url(), "--config-server", &config.url()])
+        .args(["--turbine", &turbine.url()]);
+    let dashboard = servers::muster(dashboard).await?;
+    let services = plan.pick(INSTANCES / SERVICE_SIZE, 20);
+    let _reporters = Reporters::reporting(&turbine, services, services)?;
+    let title = format!("Dashboard's pages, with 10,000 instances of which {services} report");
+    let report = reports.push_mut(Report::new(title, &[MUSTER]));
+    for (path, expected) in PAGES {
+        let load = async || {
+            let started = Instant::now();
+            ensure!(
+                dashboard.get_text(path).await?.contains(expected),
+                "{path} lacks {expected:?}"
+            );
+            Ok(millis_since(started))
+        };
+        eventually("the page to have its data", &load).await?;
+        let mut millis = Vec::new();
+        for _ in 0..plan.times(25) {
+            millis.push(load().await?);
+        }
+        report.figure(&format!("`{path}`, ms"), [millis]).target(Target::AtMost(20.0));
+    }
+    Ok(())
 }
 
 async fn measure(

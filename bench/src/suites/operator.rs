@@ -23,7 +23,7 @@ const VIEWS: &[View] = &[
     ("/fleet", "service-0", Target::LINEAR),
     ("/fleet?q=service-42", "service-42", Target::LINEAR),
     ("/instance?service=service-0&id=127.1.0.0:service-0:8080", "management.port", Target::FLAT),
-    ("/changes", "service-", Target::FLAT),
+    ("/journal", "service-", Target::FLAT),
     ("/nodes", "127.0.0.1", Target::FLAT),
     ("/events", "Events", Target::FLAT),
     ("/config", "main", Target::LINEAR),
