@@ -128,6 +128,7 @@ impl Tier {
 
     fn draw(&self, query: &Query<'_>, round: u64) -> usize {
         match (&self.rule, query.key) {
+            (Rule::BetterOfTwo, _) if self.candidates.len() == 1 => 0,
             (Rule::BetterOfTwo, _) => self.better_of_two(query),
             (Rule::RoundRobin, _) => self.next_in_turn(query.turn),
             (Rule::ConsistentHash, Some(key)) => {

@@ -18,6 +18,9 @@ use crate::{context::Deadline, metrics::Resend, policies::Section};
 const HEDGED_SHARE: f64 = 0.03;
 /// The most that one call moves its method's delay.
 const STEP: f64 = 0.1;
+/// The most that calls which began with one delay move it. A pause makes all the calls under way late at once, and would
+/// otherwise put hedging off for the next thousand.
+const BURST: f64 = 1.5;
 const SHORTEST_DELAY: Duration = Duration::from_micros(100);
 const LONGEST_DELAY: Duration = Duration::from_hours(24);
 
@@ -62,10 +65,12 @@ impl Hedge {
 pub(super) struct Threshold(Arc<Mutex<Option<Duration>>>);
 
 impl Threshold {
-    fn learn(&self, took: Duration, was_late: bool) {
+    /// `used` is the delay when the call began.
+    fn learn(&self, used: Option<Duration>, took: Duration, was_late: bool) {
         let factor = (STEP * (f64::from(u8::from(was_late)) - HEDGED_SHARE)).exp();
         let mut delay = self.0.lock();
-        let next = delay.map_or(took * 2, |delay| delay.mul_f64(factor));
+        let most = used.map_or(LONGEST_DELAY, |used| used.mul_f64(BURST));
+        let next = delay.map_or(took * 2, |delay| delay.mul_f64(factor).min(most.max(delay)));
         *delay = Some(next.clamp(SHORTEST_DELAY, LONGEST_DELAY));
     }
 }
@@ -100,7 +105,7 @@ pub(super) async fn send(
         let in_time = timeout_at(now + delay.unwrap_or(LONGEST_DELAY), &mut first).await;
         // Failures are often quick, and say nothing about how long an answer takes.
         if let Some(threshold) = threshold.filter(|_| in_time.as_ref().map_or(true, is_good)) {
-            threshold.learn(now.elapsed(), in_time.is_err());
+            threshold.learn(delay, now.elapsed(), in_time.is_err());
         }
         if let Ok(reply) = in_time {
             return (reply, false);
@@ -132,4 +137,22 @@ pub(super) async fn send(
         call.discard(beaten);
     }
     (reply, true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_moves_the_threshold_little_and_a_lasting_change_all_the_way() {
+        let (threshold, usual) = (Threshold::default(), Duration::from_millis(10));
+        threshold.learn(None, usual, false);
+        let all_late = || {
+            let used = *threshold.0.lock();
+            (0..100).for_each(|_| threshold.learn(used, usual, true));
+            threshold.0.lock().unwrap()
+        };
+        assert_eq!(all_late(), 3 * usual);
+        assert!((0..10).map(|_| all_late()).max() > Some(100 * usual));
+    }
 }
