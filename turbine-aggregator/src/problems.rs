@@ -20,12 +20,16 @@ use crate::{
 const EJECTED_FOR: Duration = Duration::from_secs(3);
 /// Between ejections an instance is tried again, which may take its callers a while.
 const EJECTION_REMEMBERED: Duration = Duration::from_secs(10);
+/// The two ends of a link report at different moments. Failures that no link explains wait this long for one that does.
+const LINK_AWAITED: Duration = Duration::from_secs(1);
 
 /// Finds the problems of successive snapshots.
 #[derive(Debug, Default)]
 pub(crate) struct Problems {
     /// By the instance's service and id.
     ejections: BTreeMap<(ServiceName, String), Ejection>,
+    /// Since when each service has had failures that no link explains.
+    unexplained_since: BTreeMap<ServiceName, Instant>,
 }
 
 #[derive(Debug)]
@@ -53,9 +57,15 @@ impl Problems {
                     .push(problem.in_service(callee).with("caller", caller).related_to(related));
             }
         }
+        let earlier = std::mem::take(&mut self.unexplained_since);
         for (name, service) in &snapshot.services {
             // Where a link fails, other failures at either end are most likely the same ones.
             let unexplained = (!on_a_link.contains(name)).then(|| unexplained(name, service));
+            let unexplained = unexplained.filter(|found| !found.is_empty()).filter(|_| {
+                let since = earlier.get(name).copied().unwrap_or(now);
+                self.unexplained_since.insert(name.clone(), since);
+                now - since >= LINK_AWAITED
+            });
             let open = commands(service).filter_map(|(cluster, it)| open_breaker(cluster, it));
             let own = unexplained.into_iter().flatten().chain(open);
             problems.extend(own.map(|it| it.in_service(name).related_to(service.links.keys())));

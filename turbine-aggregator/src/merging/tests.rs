@@ -211,7 +211,10 @@ async fn served_calls_that_fail_are_a_problem_unless_a_link_explains_them() {
             served: Some(orders.reading("served", calls(5, 5), 1).1),
             ..commands([orders.reading("pay", made, 1)])
         };
-        orders.send_for(5, batch).await;
+        orders.send_for(1, batch).await;
+        sleep(PERIOD).await;
+        assert!(made.failure > 0 || aggregator.problems().is_empty(), "a link is awaited");
+        orders.send_for(4, batch).await;
         assert_eq!(aggregator.problems(), [key]);
     }
 }
