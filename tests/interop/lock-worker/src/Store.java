@@ -10,6 +10,7 @@ import org.redisson.Redisson;
 import org.redisson.api.RFencedLock;
 import org.redisson.api.RLock;
 import org.redisson.api.RedissonClient;
+import org.redisson.client.RedisTimeoutException;
 import org.redisson.config.Config;
 
 /** The four Java locks behind one interface, on their default settings but for the lease. */
@@ -46,11 +47,20 @@ interface Store {
     return (recipe, name) -> {
       if (recipe.equals("RFencedLock")) {
         RFencedLock lock = client.getFencedLock(name);
-        return new Mutex(wait -> lock.tryLockAndGetToken(wait, MILLISECONDS), lock::unlock);
+        return new Mutex(wait -> tokenWithin(lock, wait), lock::unlock);
       }
       RLock lock = client.getLock(name);
       return new Mutex(wait -> lock.tryLock(wait, MILLISECONDS) ? 0L : null, lock::unlock);
     };
+  }
+
+  /** When a short wait ends while Redisson subscribes, a plain lock says no and a fenced one throws. */
+  private static Long tokenWithin(RFencedLock lock, long millis) {
+    try {
+      return lock.tryLockAndGetToken(millis, MILLISECONDS);
+    } catch (RedisTimeoutException timeout) {
+      return null;
+    }
   }
 
   private static Store curator(String address, int leaseMillis) throws InterruptedException {
