@@ -84,6 +84,9 @@ impl Routes {
         use tonic_reflection::server::Builder;
 
         let mut names = std::collections::BTreeSet::from_iter(self.grpc_names());
+        // Tools fail on a service that is listed and cannot be described.
+        let described = services_in(file_descriptor_sets)?;
+        names.retain(|name| described.iter().any(|it| it == name));
         names.insert(tonic_health::pb::health_server::SERVICE_NAME);
         let builder = || {
             let sets =
@@ -132,4 +135,19 @@ impl Dispatch {
             None => Either::Right(ready(Status::unimplemented("no such service").into_http())),
         })
     }
+}
+
+/// The full names of the services in encoded `FileDescriptorSet`s.
+#[cfg(feature = "reflection")]
+fn services_in(sets: &[&[u8]]) -> Result<Vec<String>, prost::DecodeError> {
+    let mut names = Vec::new();
+    for set in sets {
+        for file in <prost_types::FileDescriptorSet as prost::Message>::decode(*set)?.file {
+            names.extend(file.service.iter().map(|service| match file.package() {
+                "" => service.name().to_owned(),
+                package => format!("{package}.{}", service.name()),
+            }));
+        }
+    }
+    Ok(names)
 }
