@@ -8,7 +8,7 @@ use std::{
 
 use super::messages::{
     Address, Cluster, ClusterLoadAssignment, ConfigSource, EDS, EdsClusterConfig, Endpoint,
-    LbEndpoint, Locality, LocalityLbEndpoints, OutlierDetection, SocketAddress, duration,
+    LbEndpoint, Locality, LocalityLbEndpoints, Node, OutlierDetection, SocketAddress, duration,
 };
 use crate::edge::Listing;
 
@@ -18,14 +18,20 @@ const GRPC_PORT: [&str; 2] = ["gRPC_port", "gRPC.port"];
 /// As in the SDK, calls stay in the caller's zone while this many in a hundred of its instances are in service.
 const ZONE_IN_SERVICE_PERCENT: usize = 70;
 
-pub(super) fn cluster(name: &str) -> Cluster {
+/// With outlier detection, Java's client (as of 1.85) never ends a call that is in flight when its endpoint is removed: it
+/// throws while it counts that call. Every deploy would then hang calls.
+pub(super) fn can_detect_outliers(client: &Node) -> bool {
+    client.user_agent_name != "gRPC Java"
+}
+
+pub(super) fn cluster(name: &str, detects_outliers: bool) -> Cluster {
     let eds_config = ConfigSource { ads: Some(()), this_server: None };
     Cluster {
         name: name.into(),
         r#type: EDS,
         eds_cluster_config: EdsClusterConfig { eds_config },
         // gRPC takes any status but `OK` for a failure, so only an instance that fails nearly every call is ejected.
-        outlier_detection: OutlierDetection {
+        outlier_detection: detects_outliers.then(|| OutlierDetection {
             interval: duration(Duration::from_secs(2)),
             base_ejection_time: duration(Duration::from_secs(5)),
             max_ejection_time: duration(Duration::from_secs(30)),
@@ -35,7 +41,7 @@ pub(super) fn cluster(name: &str) -> Cluster {
             failure_percentage_threshold: 85,
             failure_percentage_minimum_hosts: 2,
             failure_percentage_request_volume: 5,
-        },
+        }),
         lrs_server: ConfigSource { ads: None, this_server: Some(()) },
     }
 }

@@ -57,6 +57,7 @@ messages! {
         1 id: String = [string],
         2 cluster: String = [string],
         4 locality: Locality = [message, required],
+        6 user_agent_name: String = [string],
     }
     Locality {
         2 zone: String = [string],
@@ -132,7 +133,7 @@ messages! {
         1 name: String = [string],
         2 r#type: i32 = [int32],
         3 eds_cluster_config: EdsClusterConfig = [message, required],
-        19 outlier_detection: OutlierDetection = [message, required],
+        19 outlier_detection: Option<OutlierDetection> = [message, optional],
         42 lrs_server: ConfigSource = [message, required],
     }
     EdsClusterConfig {

@@ -141,6 +141,7 @@ struct Client {
     caller: Caller,
     name: ServiceName,
     zone: Arc<str>,
+    detects_outliers: bool,
     watch: Watch,
     subscriptions: [Subscription; Kind::ALL.len()],
     followed: BTreeMap<ServiceName, Followed>,
@@ -165,6 +166,7 @@ impl Client {
         let id = format!("xDS at {}, {:08x}", caller.address().ip(), fastrand::u32(..));
         let mut client = Self {
             watch: snapshots.api.watch(&caller, &name, &id, false)?,
+            detects_outliers: endpoints::can_detect_outliers(&node),
             zone: node.locality.zone.into(),
             subscriptions: Default::default(),
             followed: BTreeMap::new(),
@@ -331,7 +333,9 @@ impl Client {
                 let service = ServiceName::new(name);
                 self.followed[&service].snapshot.policy.listener(name, &service).to_resource()
             })),
-            Kind::Cluster => names.map(|name| endpoints::cluster(name).to_resource()).collect(),
+            Kind::Cluster => names
+                .map(|name| endpoints::cluster(name, self.detects_outliers).to_resource())
+                .collect(),
             Kind::Endpoints => {
                 let due = self.followed.values_mut().filter(|it| it.delivery == Delivery::Due);
                 Vec::from_iter(due.map(|followed| {

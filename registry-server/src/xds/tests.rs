@@ -75,7 +75,12 @@ impl Registry {
         let request = Request::new(UnboundedReceiverStream::new(outbound));
         let responses = grpc.streaming(request, path.parse().unwrap(), Codec::default()).await?;
         let locality = Locality { zone: zone.into(), ..Locality::default() };
-        let node = Some(Node { id: "shared".into(), cluster: "orders".into(), locality });
+        let node = Some(Node {
+            id: "shared".into(),
+            cluster: "orders".into(),
+            locality,
+            ..Node::default()
+        });
         Ok(Client { requests, responses: responses.into_inner(), node, names: BTreeMap::new() })
     }
 
@@ -286,5 +291,17 @@ async fn a_node_that_is_starting_sends_nothing() -> Result<()> {
     let mut client = registry.connect("").await?;
     client.want::<ClusterLoadAssignment>(&["stock"]);
     assert_eq!(client.responses.message().await.err().map(|it| it.code()), Some(Code::Unavailable));
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_client_but_javas_detects_outliers() -> Result<()> {
+    let registry = Registry::start(Settings::default()).await?;
+    for (user_agent, detects) in [("gRPC Go", true), ("gRPC Java", false)] {
+        let mut client = registry.connect("").await?;
+        client.node = Some(Node { user_agent_name: user_agent.into(), ..Node::default() });
+        client.want::<Cluster>(&["stock"]);
+        assert_eq!(client.next::<Cluster>().await?.1[0].outlier_detection.is_some(), detects);
+    }
     Ok(())
 }
