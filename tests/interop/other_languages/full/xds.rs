@@ -202,9 +202,10 @@ async fn the_manuals_python_and_go_services_join_the_demo() -> Result<()> {
         [python.as_os_str(), reviews.as_os_str(), "{port}".as_ref()],
     )?;
 
-    let printed = demo.logged("turbine").await?;
-    let aggregator =
-        printed.split_whitespace().find(|word| word.starts_with("http")).context("no URL")?;
+    demo.logged("Ready.").await?;
+    let printed = demo.log();
+    let aggregator = printed.lines().find_map(|line| line.strip_prefix("turbine"));
+    let aggregator = aggregator.context("it did not say where the aggregator is")?.trim();
     until_on_the_map(aggregator, "ratings", "orders").await?;
     until_on_the_map(aggregator, "reviews", "ratings").await
 }
