@@ -3,6 +3,7 @@
 mod breakers;
 mod config;
 mod fleet;
+mod full;
 mod oidc;
 mod problems;
 mod rollouts;
