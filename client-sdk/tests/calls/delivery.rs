@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use axum::body::Body;
 use futures_util::{future::join_all, stream};
-use muster_harness::echo::{EchoClient, EchoRequest};
+use muster_harness::echo::{EchoClient, EchoRequest, Echoer};
 use muster_sdk::{CallError, balance::Reason, call::ErrorKind, retry::Retry};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -207,9 +207,12 @@ async fn a_stream_too_long_to_keep_is_not_sent_again_in_part() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn restarts_under_load_fail_no_call_and_repeat_none() {
     let world = World::new().await;
+    // A server that is going away may see a call's head and never its message, so it is the handler's runs that count.
+    let echoer = Echoer::new("any");
+    let routes = || tonic::service::Routes::new(echoer.server()).into_axum_router();
     let addresses = [world.list(), world.list(), world.list()];
     let mut backends =
-        Vec::from(addresses.clone().map(|address| world.serve_at(address, echo("any"))));
+        Vec::from(addresses.clone().map(|address| world.serve_at(address, routes())));
     let client = EchoClient::new(
         world.muster.grpc("stock").attempts(1).balance(|b| b.eject_after(0)).channel(),
     );
@@ -223,20 +226,15 @@ async fn restarts_under_load_fail_no_call_and_repeat_none() {
         calls
     };
     let restart = async {
-        let mut served = 0;
         for address in addresses.iter().cycle().take(30) {
             while backends.iter().any(|backend| backend.requests() < 10) {
                 sleep(MS).await;
             }
-            served += backends.remove(0).stop().await;
-            backends.push(world.serve_at(address.clone(), echo("any")));
+            backends.remove(0).stop().await;
+            backends.push(world.serve_at(address.clone(), routes()));
         }
         done.store(true, Relaxed);
-        served
     };
-    let (calls, served) = tokio::join!(join_all((0..16).map(caller)), restart);
-    assert_eq!(
-        calls.iter().sum::<usize>(),
-        served + backends.iter().map(Backend::requests).sum::<usize>()
-    );
+    let (calls, ()) = tokio::join!(join_all((0..16).map(caller)), restart);
+    assert_eq!(calls.iter().sum::<u64>(), echoer.calls());
 }
