@@ -26,9 +26,12 @@ pub(super) struct Sent {
     meters: HashMap<Arc<str>, Calls>,
     served: Calls,
     skipped: Vec<proto::Skipped>,
-    /// For each service whose attempts the aggregator wants, the totals last sent, by instance and by when they began.
-    attempts: HashMap<ServiceName, Option<HashMap<(String, Instant), proto::Total>>>,
+    /// For each service whose attempts the aggregator wants, the totals last sent.
+    attempts: HashMap<ServiceName, Option<Totals>>,
 }
+
+/// By instance, and by when they began.
+type Totals = HashMap<(String, Instant), proto::Total>;
 
 impl Sent {
     /// The next report will say everything. Calls that were sent before are still not sent twice.

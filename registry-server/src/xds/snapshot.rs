@@ -31,11 +31,13 @@ pub(super) struct Snapshot {
     _fault: Option<Raised>,
 }
 
+type ServiceAndZone = (ServiceName, Arc<str>);
+
 pub(super) struct Snapshots {
     pub(super) api: Api,
     pub(super) problems: Problems,
-    /// The newest, by service and zone. The streams own them, so none outlasts its last client.
-    shared: Mutex<HashMap<(ServiceName, Arc<str>), Weak<Snapshot>>>,
+    /// The newest of each. The streams own them, so none outlasts its last client.
+    shared: Mutex<HashMap<ServiceAndZone, Weak<Snapshot>>>,
 }
 
 impl Snapshots {

@@ -98,7 +98,7 @@ async fn two_servers_cannot_share_a_data_folder() -> Result<()> {
 }
 
 #[tokio::test]
-async fn reflection_lists_what_is_served() -> Result<()> {
+async fn reflection_lists_what_is_served_and_can_be_described() -> Result<()> {
     let server = start(json!({})).await?;
     let request = ServerReflectionRequest {
         host: String::new(),
@@ -117,6 +117,7 @@ async fn reflection_lists_what_is_served() -> Result<()> {
         panic!("no list")
     };
     let names: Vec<_> = list.service.into_iter().map(|service| service.name).collect();
-    assert_eq!(names, ["grpc.health.v1.Health", "muster.access.v1.Access", "muster.test.v1.Echo"]);
+    // The test's own service has no descriptor here.
+    assert_eq!(names, ["grpc.health.v1.Health", "muster.access.v1.Access"]);
     Ok(())
 }

@@ -15,7 +15,10 @@ const HARMS: [Harm; 4] = [Harm::IsRejected, Harm::FailsCalls, Harm::TakesDown, H
 /// Runs `test` with each seed. The output of a failed test ends with the one at fault.
 fn each_seed(usually: u64, test: impl Fn(u64)) {
     let seeds = std::env::var("ROLLOUT_SEEDS").map_or(usually, |text| text.parse().unwrap());
-    (0..seeds).inspect(|seed| println!("seed {seed}")).for_each(test);
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        test(seed);
+    }
 }
 
 impl World {

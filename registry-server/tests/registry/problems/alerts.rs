@@ -100,8 +100,8 @@ async fn a_cluster_tells_once_of_what_two_servers_raise_and_goes_on_without_its_
         (&alerts[0]["startedAt"], &"cart".into())
     );
 
-    for stopped in 0..2 {
-        nodes[stopped].kill()?;
+    for (stopped, node) in nodes.iter_mut().enumerate().take(2) {
+        node.kill()?;
         let key = format!("later/{stopped}");
         c.report(2, &[Problem { key: key.clone(), ..failing_link() }], &[]).await?;
         eventually("an alert from the other node", async || {
@@ -110,7 +110,7 @@ async fn a_cluster_tells_once_of_what_two_servers_raise_and_goes_on_without_its_
         })
         .await?;
         if stopped == 0 {
-            nodes[stopped].restart().await?;
+            node.restart().await?;
         }
     }
     Ok(())

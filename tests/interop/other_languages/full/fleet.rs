@@ -9,7 +9,7 @@ use tempfile::NamedTempFile;
 pub(super) const LANGUAGES: [&str; 4] = ["go", "python", "java", "node"];
 
 pub(super) fn program(path: &str) -> Result<PathBuf> {
-    Ok(installed(&format!("xds/{path}"))?)
+    installed(&format!("xds/{path}"))
 }
 
 /// Runs `command` as an instance of `service`. `{port}` stands for its port.
