@@ -70,14 +70,35 @@ impl GitRepo {
     }
 
     /// Saves and commits `files`, and returns the commit's id.
+    ///
+    /// The commit is prepared first, so that the branch moves as soon as the files are saved. On a busy machine, a server that
+    /// reads the work tree in place would otherwise announce the new values under the old commit.
     pub fn commit_files(
         &self,
         files: impl IntoIterator<Item = (impl AsRef<Path>, impl AsRef<[u8]>)>,
     ) -> Result<String> {
-        for (path, content) in files {
-            self.write(path, content)?;
-        }
-        self.commit("Change the configuration")
+        let (files, staging) = (Vec::from_iter(files), Self { dir: TempDir::new()? });
+        files.iter().try_for_each(|(path, content)| staging.write(path, content))?;
+        self.git(&["add", "--all"])?;
+        self.git(&[
+            "--work-tree",
+            &staging.path().to_string_lossy(),
+            "add",
+            "--ignore-removal",
+            ":/",
+        ])?;
+        let (tree, parent) =
+            (self.git(&["write-tree"])?, self.git(&["rev-parse", "--verify", "HEAD"]));
+        let mut words = vec!["commit-tree", &tree, "-m", "Change the configuration"];
+        words.extend(parent.iter().flat_map(|parent| ["-p", parent]));
+        let (commit, branch) = (self.git(&words)?, self.git(&["symbolic-ref", "HEAD"])?);
+
+        let branch = self.path().join(".git").join(branch);
+        fs::create_dir_all(branch.parent().context("a branch has a name")?)?;
+        self.write(".git/next", format!("{commit}\n"))?;
+        files.iter().try_for_each(|(path, content)| self.write(path, content))?;
+        fs::rename(self.path().join(".git/next"), branch)?;
+        Ok(commit)
     }
 
     /// Serves it on loopback over the `git:` protocol.
