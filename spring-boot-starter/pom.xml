@@ -204,7 +204,10 @@
             <sourceDirectory>${project.basedir}/../proto</sourceDirectory>
           </sourceDirectories>
           <excludes>
+            <exclude>muster/access/**</exclude>
             <exclude>muster/cluster/**</exclude>
+            <exclude>muster/journal/**</exclude>
+            <exclude>muster/rollout/**</exclude>
           </excludes>
           <liteOnly>true</liteOnly>
           <binaryMavenPlugins>
