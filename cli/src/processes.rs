@@ -16,8 +16,15 @@ pub(crate) const SHELL: &str = "/bin/sh";
 ///
 /// The last line of its input is the command's id, or empty once that has ended. It kills that
 /// process's descendants, stopping each so that it starts no more, and then its own process group.
+///
+/// It lists them all before it stops any. If one is stopped while our own exit is still under way, the kernel hangs up on its
+/// whole group, and the children of those who die of that could no longer be found.
 const WATCHDOG: &str = r#"
 trap '' HUP INT QUIT TERM
+tree() {
+  echo "$1"
+  for child in $(cat /proc/"$1"/task/*/children); do tree "$child"; done
+}
 end() {
   kill -s STOP "$1"
   for child in $(cat /proc/"$1"/task/*/children); do end "$child"; done
@@ -25,7 +32,7 @@ end() {
 }
 running=
 while read -r line; do running=$line; done
-[ -z "$running" ] || end "$running"
+[ -z "$running" ] || for process in $(tree "$running"); do end "$process"; done
 kill -s KILL 0
 "#;
 
