@@ -93,12 +93,17 @@ impl GitRepo {
         words.extend(parent.iter().flat_map(|parent| ["-p", parent]));
         let (commit, branch) = (self.git(&words)?, self.git(&["symbolic-ref", "HEAD"])?);
 
-        let branch = self.path().join(".git").join(branch);
-        fs::create_dir_all(branch.parent().context("a branch has a name")?)?;
-        self.write(".git/next", format!("{commit}\n"))?;
-        files.iter().try_for_each(|(path, content)| self.write(path, content))?;
-        fs::rename(self.path().join(".git/next"), branch)?;
+        files.iter().try_for_each(|(path, content)| self.replace(path, content))?;
+        self.replace(format!(".git/{branch}"), format!("{commit}\n"))?;
         Ok(commit)
+    }
+
+    /// Saves a file in one step, so that no reader finds it empty, however slow the machine is.
+    fn replace(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
+        let path = self.path().join(path);
+        fs::create_dir_all(path.parent().context("a file needs a name")?)?;
+        self.write(".git/next", content)?;
+        Ok(fs::rename(self.path().join(".git/next"), path)?)
     }
 
     /// Serves it on loopback over the `git:` protocol.
