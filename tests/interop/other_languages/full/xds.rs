@@ -156,8 +156,8 @@ async fn a_clients_certificate_gives_it_its_users_grants() -> Result<()> {
 
     let flags =
         ["--registry", &url, "--tls-ca", &authority, "--tls-cert", &cert, "--tls-key", &key];
-    // Java's client ignores the files in a bootstrap file.
-    for language in ["go", "python", "node"] {
+    // Java's client ignores the files in a bootstrap file, and Node's has no TLS for xDS.
+    for language in ["go", "python"] {
         Client::start(language, &flags, "stock", "Get")?.reaches(&instance).await?;
     }
     Client::start("go", &flags[..4], "stock", "Get")?
