@@ -167,8 +167,10 @@ async fn aggregator(server: &Server, listing: &Listing) -> Result<()> {
         .edges
         .iter()
         .find(|it| it.caller == callers.service && it.callee == Kind::Backend.service());
+    // A caller has one breaker for HTTP and one for its gRPC method, or on the last release's SDK one for both.
+    let breakers = Kind::Caller.count()..=2 * Kind::Caller.count();
     ensure!(
-        calls.is_some_and(|it| it.rate > 0.0 && it.breakers as usize == Kind::Caller.count()),
+        calls.is_some_and(|it| it.rate > 0.0 && breakers.contains(&(it.breakers as usize))),
         "it has the calls to the backends as {calls:?}"
     );
     Ok(())
