@@ -160,8 +160,8 @@ impl Upstreams {
         let Location::Given(given) = &self.locations[Upstream::Registry as usize] else { return };
         let urls = nodes.urls.iter().filter_map(|url| url.parse::<ServerUrl>().ok());
         let addresses = urls
-            .map(|url| url.address().clone())
-            .filter(|it| !given.contains(it) && (it.is_secure() || !teller.is_secure()));
+            .filter(|url| url.is_as_secure_as(teller) && !given.contains(url.address()))
+            .map(|url| url.address().clone());
         let mut peers = self.peers.lock();
         // A node that anyone may have added cannot vouch for others, or for itself.
         let is_trusted =

@@ -50,6 +50,24 @@ impl ServerUrl {
         self
     }
 
+    /// Whether this server has TLS wherever `other` does.
+    pub fn is_as_secure_as(&self, other: &Address) -> bool {
+        self.address.is_secure() || !other.is_secure()
+    }
+
+    /// Adds `credentials` to the URL of a server that `registry` listed, if it is safe to. The registry must vouch
+    /// that no stranger can have registered it, and what reaches the registry over TLS is never sent without.
+    #[must_use]
+    pub fn listed_by(
+        self,
+        registry: &Self,
+        is_vouched: bool,
+        credentials: Option<&Credentials>,
+    ) -> Self {
+        let is_safe = is_vouched && self.is_as_secure_as(&registry.address);
+        self.or_credentials(credentials.filter(|_| is_safe))
+    }
+
     /// Marks a URL that nobody gave, such as a default. Whatever listens there gets no fallback credentials.
     #[must_use]
     pub fn assumed(self) -> Self {
@@ -140,6 +158,18 @@ mod tests {
         {
             assert_eq!(text.parse::<ServerUrl>(), Err(InvalidAddress::Ambiguous));
         }
+    }
+
+    #[test]
+    fn a_listed_server_gets_credentials_only_if_vouched_for_and_with_no_less_tls() {
+        let gets_them = |registry: &str, listed: &str, is_vouched| {
+            let registry: ServerUrl = format!("{registry}://ann:pw@registry").parse().unwrap();
+            let listed: ServerUrl = format!("{listed}://turbine").parse().unwrap();
+            listed.listed_by(&registry, is_vouched, registry.credentials()).credentials().is_some()
+        };
+        assert!(gets_them("http", "http", true) && gets_them("http", "https", true));
+        assert!(gets_them("https", "https", true));
+        assert!(!gets_them("https", "http", true) && !gets_them("https", "https", false));
     }
 
     #[test]

@@ -106,10 +106,8 @@ async fn report_to_all(
     reported.breakers.in_use().cancelled().await;
     let aggregators = discovery.roster(AGGREGATORS);
     let report_to = |(address, vouched): &(Address, bool)| {
-        // Credentials that reach the registry over TLS are never sent without it.
-        let safe = *vouched && (address.is_secure() || !registry.address().is_secure());
-        let url = ServerUrl::from(address.clone())
-            .or_credentials(registry.credentials().filter(|_| safe));
+        let url =
+            ServerUrl::from(address.clone()).listed_by(&registry, *vouched, registry.credentials());
         let link = Link::new(url, dialer.clone());
         let reporting = stream::keep_reporting(reported.clone(), link);
         AbortOnDropHandle::new(task::spawn("reports to an aggregator", reporting))

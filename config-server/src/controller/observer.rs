@@ -171,7 +171,6 @@ impl<'a> Observer<'a> {
     }
 }
 
-/// As from an application, it is shown credentials only if the registry vouches for it, and never with less TLS.
 fn aggregator(
     instance: &Instance,
     listing: &Listing,
@@ -180,8 +179,7 @@ fn aggregator(
 ) -> Option<Link> {
     let is_secure = instance.secure_port != 0;
     let port = if is_secure { instance.secure_port } else { instance.port };
-    let is_safe = listing.vouched && (is_secure || !node.address().is_secure());
     let url = ServerUrl::from(Address::new(&instance.host, port.try_into().ok()?, is_secure));
-    let url = url.or_credentials(node.credentials().filter(|_| is_safe));
+    let url = url.listed_by(node, listing.vouched, node.credentials());
     (instance.status() == Status::Up).then(|| Link::new(url, dialer.clone()))
 }

@@ -137,7 +137,6 @@ impl Loads {
         reports.collect()
     }
 
-    /// Each with credentials only if no stranger can have registered it, and if they would not lose TLS.
     fn aggregators(&self) -> HashMap<(Address, bool), ServerUrl> {
         self.api.inspect(|view| {
             let listings =
@@ -145,11 +144,10 @@ impl Loads {
             HashMap::from_iter(listings.filter(|listing| listing.takes_calls()).map(|listing| {
                 let (record, is_secure) = (&listing.record, listing.record.secure_port != 0);
                 let address = Address::new(record.host(), record.preferred_port(), is_secure);
-                let is_safe = listing.vouched
-                    && record.is_native()
-                    && (is_secure || !self.url.address().is_secure());
-                let credentials = self.credentials.as_ref().filter(|_| is_safe);
-                ((address.clone(), is_safe), ServerUrl::from(address).or_credentials(credentials))
+                let is_vouched = listing.vouched && record.is_native();
+                let url = ServerUrl::from(address.clone());
+                let url = url.listed_by(&self.url, is_vouched, self.credentials.as_ref());
+                ((address, is_vouched), url)
             }))
         })
     }

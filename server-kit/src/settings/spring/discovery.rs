@@ -87,10 +87,9 @@ impl Discovery {
         let up = answer.application.instance.iter().filter(|instance| instance.status == "UP");
         let found = up.filter_map(Instance::url).map(|url| {
             let address = url.address();
-            let is_trusted = trusted
-                .contains(&(address.host().to_lowercase(), address.port().into()))
-                && (address.is_secure() || !registry.address().is_secure());
-            let url = url.or_credentials(self.credentials.as_ref().filter(|_| is_trusted));
+            let is_trusted =
+                trusted.contains(&(address.host().to_lowercase(), address.port().into()));
+            let url = url.listed_by(registry, is_trusted, self.credentials.as_ref());
             Found { withheld: self.credentials.is_some() && url.credentials().is_none(), url }
         });
         let mut found: Vec<_> = found.collect();
