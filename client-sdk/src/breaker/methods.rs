@@ -1,9 +1,19 @@
 //! A breaker for each method or route of a service, so that one that fails does not cut off the others.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use muster_properties::canonical_key;
+use serde::de::IgnoredAny;
 
 use super::{Breaker, core::Core, settings::Settings};
 use crate::{
+    config::Live,
     policies::Draft,
     route::{ByRoute, Route},
 };
@@ -14,11 +24,13 @@ pub(super) struct Methods {
     draft: Draft<Settings>,
     breakers: ByRoute<Breaker>,
     in_use: AtomicBool,
+    /// The configured methods that the service does not have, once a client knows which it has.
+    unknown: OnceLock<Live<Vec<String>>>,
 }
 
 impl Methods {
     pub(super) fn new(draft: Draft<Settings>) -> Self {
-        Self { draft, breakers: ByRoute::default(), in_use: AtomicBool::new(false) }
+        Self { draft, breakers: ByRoute::default(), in_use: false.into(), unknown: OnceLock::new() }
     }
 }
 
@@ -31,6 +43,27 @@ impl Breaker {
     /// A client will judge each method by itself.
     pub(crate) fn split(&self) {
         self.0.methods.in_use.store(true, Relaxed);
+    }
+
+    /// Warns of settings for a gRPC method that is not among `paths`, now and when the configuration changes.
+    pub(crate) fn expect_methods<'a>(&self, paths: impl Iterator<Item = &'a str>) {
+        let Methods { draft, unknown, .. } = &self.0.methods;
+        let Some(config) = &draft.config else { return };
+        let names = paths.flat_map(|path| [&path[1..], path.rsplit('/').next().unwrap_or(path)]);
+        let known: BTreeSet<_> = names.map(canonical_key).collect();
+        let prefix = format!("muster.breaker.{}.methods", draft.name);
+        unknown.get_or_init(|| {
+            config.derive_or(Vec::new(), move |reader| {
+                let named = reader.get::<BTreeMap<String, IgnoredAny>>(&prefix)?;
+                let mut names = Vec::from_iter(named.unwrap_or_default().into_keys());
+                // The name of an HTTP route has a space after its method.
+                names.retain(|name| !name.contains(' ') && !known.contains(&canonical_key(name)));
+                for method in &names {
+                    tracing::warn!(method, "{prefix} names a method that is not in the descriptor");
+                }
+                Ok(names)
+            })
+        });
     }
 
     /// `None` if the service has too many methods for this one to get its own.
@@ -65,5 +98,26 @@ impl Breaker {
             settings,
             Methods::new(draft),
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Config, MemorySource};
+
+    #[tokio::test]
+    async fn finds_settings_for_a_method_that_the_service_lacks() {
+        let source = MemorySource::new();
+        let config = Config::builder().source(source.clone()).load().await.unwrap();
+        let breaker = Breaker::builder("stock").build_following(&config);
+        breaker.expect_methods(["/shop.Stock/GetItem", "/shop.Stock/Reserve"].into_iter());
+        let yaml = "muster.breaker.stock.methods:
+            get-item.trials: 2
+            '[shop.Stock/Reserve]': { trials: 2 }
+            '[GET /items]': { trials: 2 }
+            Resrve: { trials: 2 }";
+        source.set(yaml).await.unwrap();
+        assert_eq!(*breaker.0.methods.unknown.get().unwrap().get(), ["Resrve"]);
     }
 }

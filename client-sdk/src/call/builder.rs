@@ -307,6 +307,9 @@ impl<C: SendsRequests> ClientBuilder<C> {
             Some(application) => Some(application.breaker(name)),
             None => Some(Breaker::builder(name).build_following(&config)),
         });
+        if let (Some(breaker), Some(descriptor)) = (&breaker, &self.draft.defaults.descriptor) {
+            breaker.expect_methods(descriptor.paths());
+        }
         let bulkhead = self.bulkhead.take().unwrap_or_else(|| match &self.application {
             Some(application) => Some(application.bulkhead(name)),
             None => {
