@@ -15,7 +15,7 @@ use prost::Message;
 use crate::model::{stable_hash, wire};
 
 const DAY: u64 = 24 * 60 * 60 * 1000;
-const RETENTION: u64 = 30 * DAY;
+const DAYS_KEPT: usize = 30;
 
 /// The newest segment's file is replaced whenever it grows, so segments are small.
 const SEGMENT_BYTES: usize = 32 * 1024;
@@ -64,7 +64,7 @@ struct Shelf {
     /// By their files' numbers.
     segments: BTreeMap<u64, Segment>,
     bytes: usize,
-    /// Entries before this time have been dropped for room, and are not taken back from a peer.
+    /// Entries before this time have been dropped, and are not taken back from a peer.
     floor: u64,
 }
 
@@ -99,27 +99,45 @@ impl Shelves {
     pub(super) fn add(&mut self, entry: &Entry, now: u64) -> bool {
         let (position, index) = (Position::of(entry), shelf_of(entry));
         let shelf = &self.shelves[index];
-        if position.time < shelf.floor.max(now.saturating_sub(RETENTION))
-            || self.ids.contains(&position.id)
-        {
+        // A floor in the future was left by a wrong clock.
+        let is_dropped = position.time < shelf.floor && shelf.floor <= now + DAY;
+        if is_dropped || self.is_too_old(position.time, now) || self.ids.contains(&position.id) {
             return false;
         }
-        // A segment ends with its day, or a quiet journal would keep old entries for the sake of new ones.
+        // A segment holds one day, or a quiet journal would keep old entries for the sake of new ones.
         let has_room =
-            |it: &Segment| it.bytes < SEGMENT_BYTES && position.time / DAY <= it.latest / DAY;
+            |it: &Segment| it.bytes < SEGMENT_BYTES && position.time / DAY == it.latest / DAY;
         let open = shelf.segments.last_key_value().filter(|(_, segment)| has_room(segment));
         let number = open.map_or(self.next_number, |(number, _)| *number);
         self.next_number = self.next_number.max(number.saturating_add(1));
         self.place(entry, position, number);
         self.unsaved.insert(number);
-        while self.shelves[index].bytes > self.shelf_bytes && self.drop_oldest(index, u64::MAX) {}
+        while self.shelves[index].bytes > self.shelf_bytes
+            && let Some(number) = self.shelves[index].oldest(now)
+        {
+            self.drop_segment(index, number);
+        }
         true
     }
 
     pub(super) fn expire(&mut self, now: u64) {
         for index in 0..self.shelves.len() {
-            while self.drop_oldest(index, now.saturating_sub(RETENTION)) {}
+            let segments = self.shelves[index].segments.iter();
+            let old = segments.filter(|(_, segment)| self.is_too_old(segment.latest, now));
+            for number in Vec::from_iter(old.map(|(number, _)| *number)) {
+                self.drop_segment(index, number);
+            }
         }
+    }
+
+    /// Only the days that have entries count, so a clock that jumps ahead costs one day and not the whole journal.
+    fn is_too_old(&self, time: u64, now: u64) -> bool {
+        let next_day = |time: &u64| {
+            let midnight = (time / DAY + 1) * DAY;
+            self.entries.range(Position::at(midnight)..).next().map(|(position, _)| position.time)
+        };
+        let mut days = std::iter::successors(Some(time), next_day).take_while(|day| *day <= now);
+        days.nth(DAYS_KEPT + 1).is_some()
     }
 
     /// Newest first.
@@ -173,14 +191,9 @@ impl Shelves {
         self.ids.insert(position.id);
     }
 
-    /// Drops a shelf's oldest segment, if all of it is from before `time`.
-    fn drop_oldest(&mut self, index: usize, time: u64) -> bool {
+    fn drop_segment(&mut self, index: usize, number: u64) {
         let shelf = &mut self.shelves[index];
-        let old = shelf.segments.iter().filter(|(_, segment)| segment.latest < time);
-        let oldest = old.min_by_key(|(_, segment)| segment.latest).map(|(number, _)| *number);
-        let Some((number, segment)) = oldest.and_then(|it| shelf.segments.remove_entry(&it)) else {
-            return false;
-        };
+        let Some(segment) = shelf.segments.remove(&number) else { return };
         shelf.bytes -= segment.bytes;
         shelf.floor = shelf.floor.max(segment.latest);
         for position in segment.positions {
@@ -188,7 +201,14 @@ impl Shelves {
             self.ids.remove(&position.id);
         }
         self.unsaved.insert(number);
-        true
+    }
+}
+
+impl Shelf {
+    /// The number of the segment that goes first when there is no room. What a wrong clock put in the future is oldest.
+    fn oldest(&self, now: u64) -> Option<u64> {
+        let oldest = self.segments.iter().min_by_key(|(_, it)| (it.latest <= now + DAY, it.latest));
+        oldest.map(|(number, _)| *number)
     }
 }
 

@@ -47,15 +47,30 @@ async fn a_flood_stays_within_the_size_and_spares_what_people_did() {
 async fn an_entry_is_kept_once_and_for_thirty_days_and_damage_loses_only_its_file() {
     let folder = tempfile::tempdir().unwrap();
     let log = Arc::new(Log::open(folder.path(), SIZE).unwrap());
-    for (id, age) in [("ancient", 31), ("old", 29), ("new", 1), ("old", 0), ("newest", 0)] {
-        log.record([entry(EntryKind::Commit, id, NOW - age * DAY)], NOW);
-    }
-    assert_eq!(all_ids(&log), ["newest", "new", "old"]);
-    log.shelves.lock().expire(NOW + 2 * DAY);
+    let ages = |last: u64| Vec::from_iter((0..=last).map(|age| age.to_string()));
+    log.record((0..=32).rev().map(|age| entry(EntryKind::Commit, age, NOW - age * DAY)), NOW);
+    log.record([entry(EntryKind::Commit, 7, NOW), entry(EntryKind::Edit, 40, NOW - 40 * DAY)], NOW);
+    assert_eq!(all_ids(&log), ages(32));
+    log.shelves.lock().expire(NOW);
     log.save().await;
-    assert_eq!(all_ids(&Log::open(folder.path(), SIZE).unwrap()), ["newest", "new"]);
-    fs::write(folder.path().join("journal/1"), "litter").unwrap();
-    assert_eq!(all_ids(&Log::open(folder.path(), SIZE).unwrap()), ["newest"]);
+    assert_eq!(all_ids(&Log::open(folder.path(), SIZE).unwrap()), ages(30));
+    fs::write(folder.path().join("journal/2"), "litter").unwrap();
+    assert_eq!(all_ids(&Log::open(folder.path(), SIZE).unwrap()), ages(29));
+}
+
+#[test]
+fn a_clock_that_jumps_ahead_and_back_loses_no_history_and_silences_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let (log, future) = (Log::open(folder.path(), SIZE).unwrap(), NOW + 3650 * DAY);
+    log.record([entry(EntryKind::Edit, "before", NOW - 29 * DAY)], NOW);
+    // Other servers still have the right time.
+    log.record([entry(EntryKind::Commit, "meanwhile", NOW)], future);
+    log.record((0..2000).map(|id| entry(EntryKind::Instance, id, future)), future);
+    log.shelves.lock().expire(future);
+    assert_eq!(log.find(&Query::own(&EntryKind::CHANGES, 0, 10)).0.len(), 2);
+
+    log.record((2000..2500).map(|id| entry(EntryKind::Instance, id, NOW + DAY)), NOW + DAY);
+    assert_eq!(log.entries_of(NOW / DAY + 1).count(), 500);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod tests;
 
 use std::{
     collections::BTreeMap,
+    ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -20,7 +21,7 @@ use prost::Message;
 use tokio::{
     sync::{SetOnce, watch},
     task::spawn_blocking,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use self::table::AnyTable;
@@ -31,6 +32,9 @@ use crate::disk::{DiskError, file};
 const MIN_PAUSE: Duration = Duration::from_millis(250);
 const PAUSE_PER_BYTE: Duration = Duration::from_micros(2);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
+/// A clock that gains this many milliseconds between two rounds has jumped, and is not believed for a while.
+const JUMP: u64 = 60 * 60 * 1000;
+const JUMP_DOUBTED_FOR: Duration = Duration::from_hours(24);
 
 /// One kind of record.
 pub(crate) trait Record: Message + Default + Clone + PartialEq + 'static {
@@ -85,6 +89,26 @@ struct Shared {
     tables: Mutex<BTreeMap<&'static str, Arc<dyn AnyTable>>>,
     changed: watch::Sender<()>,
     caught_up: SetOnce<()>,
+}
+
+/// Notices when the clock jumps ahead. A lone node has no peer to correct it, and would drop nearly every record.
+#[derive(Default)]
+struct Jumps {
+    last_reading: Option<u64>,
+    /// The times that it has jumped over, and when it last did.
+    skipped: Option<(Range<u64>, Instant)>,
+}
+
+impl Jumps {
+    /// Takes a reading, and returns the times that may not really have passed.
+    fn skipped(&mut self, now: u64) -> Range<u64> {
+        self.skipped.take_if(|(_, at)| at.elapsed() >= JUMP_DOUBTED_FOR);
+        if let Some(last) = self.last_reading.replace(now).filter(|last| last + JUMP < now) {
+            let earlier = self.skipped.take().map_or(u64::MAX, |(times, _)| times.start);
+            self.skipped = Some((earlier.min(last + JUMP)..now + 1, Instant::now()));
+        }
+        self.skipped.as_ref().map_or(0..0, |(times, _)| times.clone())
+    }
 }
 
 /// How far one reader has come in each table.
@@ -158,11 +182,13 @@ impl Records {
 
     /// Writes what changes and drops what expires, for ever.
     pub(crate) async fn keep_saving(self) {
-        let mut changes = self.changes();
+        let (mut changes, mut jumps) = (self.changes(), Jumps::default());
         loop {
             // Until then the node's clock has not been compared with its peers'.
             if self.is_caught_up() {
-                self.0.tables.lock().values().for_each(|table| table.expire());
+                let now = self.now();
+                let skipped = jumps.skipped(now);
+                self.0.tables.lock().values().for_each(|table| table.expire(now, &skipped));
             }
             let written = self.save().await.try_into().unwrap_or(u32::MAX);
             sleep(MIN_PAUSE + PAUSE_PER_BYTE * written).await;

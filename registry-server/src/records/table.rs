@@ -1,6 +1,6 @@
 //! The records of one kind, in memory and in one file.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, path::PathBuf, sync::Arc};
 
 use muster_net::cause::WithCauses;
 use muster_proto::cluster::StoredRecord;
@@ -169,16 +169,13 @@ impl<T: Record> Rows<T> {
     }
 }
 
-fn has_expired(record: &impl Record, now: u64) -> bool {
-    record.expires_at().is_some_and(|at| at <= now)
-}
-
 /// What is done with a table of any kind.
 pub(super) trait AnyTable: Send + Sync {
     /// The records that changed after `version`, which moves to the present one.
     fn changed_since(&self, version: &mut u64) -> Vec<StoredRecord>;
     fn take(&self, record: StoredRecord);
-    fn expire(&self);
+    /// Drops what has expired by `now`, unless that was at one of the `spared` times.
+    fn expire(&self, now: u64, spared: &Range<u64>);
     fn is_unsaved(&self) -> bool;
     /// Blocks, and returns the bytes written.
     fn save(&self) -> Result<usize, Arc<DiskError>>;
@@ -207,7 +204,7 @@ impl<T: Record> AnyTable for Table<T> {
         let taken = record.and_then(|record| {
             let mut rows = self.0.rows.lock();
             // An expired deletion still deletes.
-            if has_expired(&record, now) && !rows.by_key.contains_key(&key) {
+            if record.expires_at().is_some_and(|at| at <= now) && !rows.by_key.contains_key(&key) {
                 return Ok(());
             }
             self.merge(&mut rows, &key, record, 2 * T::CAPACITY)
@@ -217,11 +214,12 @@ impl<T: Record> AnyTable for Table<T> {
         }
     }
 
-    fn expire(&self) {
-        let now = (self.0.clock)();
+    fn expire(&self, now: u64, spared: &Range<u64>) {
         let mut rows = self.0.rows.lock();
         let before = rows.by_key.len();
-        rows.by_key.retain(|_, (_, record)| !has_expired(record, now));
+        rows.by_key.retain(|_, (_, record)| {
+            record.expires_at().is_none_or(|at| at > now || spared.contains(&at))
+        });
         if rows.by_key.len() < before {
             self.note_change(&mut rows);
         }

@@ -115,7 +115,25 @@ fn an_expired_deletion_deletes_and_is_not_brought_back() {
     late.write("a", 1, "old").unwrap();
     late.clock.store(200, Ordering::Relaxed);
     early.tell(&late, &mut Cursor::default());
-    late.notes.expire();
+    late.notes.expire(200, &(0..0));
     early.tell(&late, &mut Cursor::default());
     assert_eq!(late.notes.all(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_jump_of_the_clock_would_expire_is_kept_for_a_day() {
+    let node = Node::new();
+    let keys = || Vec::from_iter(node.notes.all().into_iter().map(|(key, _)| key));
+    node.records.mark_caught_up();
+    tokio::spawn(node.records.clone().keep_saving());
+    sleep(EXPIRY_INTERVAL).await;
+    for (key, revision) in [("due", 0), ("next week", 168 * JUMP)] {
+        node.write(key, revision, "").unwrap();
+    }
+    node.clock.store(1000 * JUMP, Ordering::Relaxed);
+    sleep(2 * EXPIRY_INTERVAL).await;
+    assert_eq!(keys(), ["next week"]);
+    tokio::time::advance(JUMP_DOUBTED_FOR).await;
+    sleep(2 * EXPIRY_INTERVAL).await;
+    assert!(keys().is_empty());
 }
