@@ -4,6 +4,7 @@
 //! missing. So what is owed survives a restart and passes to the next speaker.
 
 mod format;
+mod proxy;
 mod webhook;
 
 use std::{sync::Arc, time::Duration};

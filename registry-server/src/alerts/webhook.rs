@@ -8,7 +8,10 @@ use http::{Request, StatusCode, Uri, header::CONTENT_TYPE};
 use muster_net::{Dialer, HttpLink, Secret, ServerUrl, cause::WithCauses};
 use tokio::time::timeout;
 
-use super::format::{Alert, Format};
+use super::{
+    format::{Alert, Format},
+    proxy,
+};
 use crate::{model::stable_hash, settings::Alerts};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -81,12 +84,13 @@ impl Webhook {
             _ => format!("/{}", path.strip_prefix('/').unwrap_or(path)),
         };
         let path = format!("{path}{query}");
+        let routed = |dialer| proxy::for_webhook(dialer, url.address());
         Ok(Self {
             id: stable_hash(&format!("{format:?} {url}{path}")),
             name: format!("{setting} at {}", url.address()),
             path: path.parse().context("the URL's path is not valid")?,
             // A private authority in `client_tls` replaces the system's, and a webhook may have its certificate from either.
-            dialers: [dialer.clone(), Dialer::default()],
+            dialers: [routed(dialer.clone())?, routed(Dialer::default())?],
             format,
             url,
         })

@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use axum::{Router, extract::State, http::StatusCode, routing::post};
-use muster_harness::{Launch, eventually, free_port};
+use muster_harness::{Launch, PATIENCE, eventually, free_port};
 use muster_proto::{cluster::NodeState, journal::Problem};
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::net::TcpListener;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpListener,
+    time::timeout,
+};
 
 use super::failing_link;
 use crate::support::{Client, launch};
@@ -144,4 +148,34 @@ async fn what_a_webhook_missed_reaches_it_after_its_outage_and_a_restart() -> Re
     webhook.inbox.lock().is_down = false;
     server.restart().await?;
     webhook.until_told(KEY, &["open", "closed"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn only_a_webhook_with_tls_that_is_not_exempt_goes_through_the_proxy() -> Result<()> {
+    let (plain, proxy) = (Webhook::start().await?, TcpListener::bind("127.0.0.1:0").await?);
+    let (exempt, behind) = (TcpListener::bind("127.0.0.1:0").await?, free_port()?);
+    let url = format!("http://ann:pw@{}", proxy.local_addr()?);
+    let server = plain
+        .registry()?
+        .env("MUSTER_ALERTS_SLACK", format!("https://127.0.0.1:{behind}/hunter2"))
+        .env(
+            "MUSTER_ALERTS_ALERTMANAGER",
+            format!("https://localhost:{}", exempt.local_addr()?.port()),
+        )
+        .env("HTTPS_PROXY", &url)
+        .env("HTTP_PROXY", &url)
+        .env("NO_PROXY", "localhost")
+        .start()
+        .await?;
+    Client::of(&server).report(1, &[failing_link()], &[]).await?;
+
+    let (mut socket, mut head) =
+        (BufReader::new(timeout(PATIENCE, proxy.accept()).await??.0), String::new());
+    while !head.ends_with("\r\n\r\n") && socket.read_line(&mut head).await? > 0 {}
+    assert!(head.starts_with(&format!("CONNECT 127.0.0.1:{behind} ")), "{head}");
+    assert!(head.contains("Basic YW5uOnB3") && !head.contains("hunter2"), "{head}");
+    socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+    assert_eq!(socket.read_u8().await?, 22, "a TLS handshake begins with this byte");
+    timeout(PATIENCE, exempt.accept()).await??;
+    plain.until_told(KEY, &["open"]).await.map(drop)
 }
