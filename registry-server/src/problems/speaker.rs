@@ -4,7 +4,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -71,6 +71,8 @@ struct Speaker {
     next_look: Instant,
     /// The keys that have been raised during [`REPORTS_DUE`].
     raised_since_start: HashSet<String>,
+    /// When each problem came back, for as long as [`CHANGES_DUE`]. One that had not closed yet is not opened again.
+    relapses: HashMap<String, u64>,
 }
 
 pub(super) async fn run(
@@ -97,6 +99,7 @@ pub(super) async fn run(
         seen: None,
         next_look: Instant::now(),
         raised_since_start: HashSet::new(),
+        relapses: HashMap::new(),
     };
     let mut first = None;
     loop {
@@ -234,17 +237,23 @@ impl Speaker {
                 && it.problem.as_ref().is_some_and(is_open);
             (!it.closed && !raised.contains_key(key) && !may_yet_be_raised).then(|| key.to_owned())
         });
+        self.relapses.retain(|_, at| now < *at + CHANGES_DUE);
         let (mut entries, mut recent) = (Vec::new(), None);
         for key in ended.iter().chain(raised.keys()) {
             let mut entry = None;
             let updated = tracked.update(key, |old| {
                 let stepped = self.policy.step(old, raised.get(key), now);
                 entry = stepped.as_ref().and_then(|new| life::entry(old, new));
-                let young = stepped.as_ref().or(old).filter(|it| now < it.opened_at + CHANGES_DUE);
-                let explained = young.and_then(|young| {
+                let had_ended = old.and_then(|old| old.problem.as_ref()?.ended_at).is_some();
+                if had_ended && raised.contains_key(key) {
+                    self.relapses.insert(key.clone(), now);
+                }
+                let explained = stepped.as_ref().or(old).and_then(|record| {
+                    let began = self.relapses.get(key).copied().unwrap_or(record.opened_at);
+                    let began = Some(began).filter(|began| now < began + CHANGES_DUE)?;
                     let since = now.saturating_sub(CHANGES_DUE + CHANGES_BEFORE);
                     let find = || log.find(&Query::own(&EntryKind::CHANGES, since, 1000)).0;
-                    with_changes(young, recent.get_or_insert_with(find))
+                    with_changes(record, began, recent.get_or_insert_with(find))
                 });
                 explained.or(stepped)
             });
@@ -254,17 +263,20 @@ impl Speaker {
     }
 }
 
-/// The record with those of the `recent` changes that may explain its problem, unless it has them already.
-fn with_changes(record: &TrackedProblem, recent: &[Entry]) -> Option<TrackedProblem> {
+/// The record with those of the `recent` changes that may explain why its problem last `began`, unless it has them already.
+fn with_changes(record: &TrackedProblem, began: u64, recent: &[Entry]) -> Option<TrackedProblem> {
     let problem = record.problem.as_ref()?;
     let services =
         || problem.related_services.iter().chain([&problem.service]).filter(|it| !it.is_empty());
-    let span = record.opened_at.saturating_sub(CHANGES_BEFORE)..record.opened_at + CHANGES_AFTER;
+    let span = began.saturating_sub(CHANGES_BEFORE)..began + CHANGES_AFTER;
     let explains = |entry: &&Entry| {
         entry.time.is_some_and(|time| span.contains(&wire::read_time(time)))
             && services().any(|service| entry.touches(service))
     };
     let mut changes: Vec<_> = recent.iter().filter(explains).take(MAX_CHANGES).cloned().collect();
+    // What came before its first start still explains a problem that has flapped for hours.
+    let earlier = problem.changes.iter().filter(|entry| Position::of(entry).time < span.start);
+    changes.extend(earlier.take(MAX_CHANGES - changes.len()).cloned());
     for change in &mut changes {
         change.services.retain(|name| name == EVERY_SERVICE || services().any(|it| it == name));
     }

@@ -1,10 +1,15 @@
 //! What the journal records, who may read and write it, and what it survives.
 
-use std::fs;
+use std::{
+    fs,
+    time::{Duration, SystemTime},
+};
 
-use anyhow::{Context, Result};
-use muster_harness::PATIENCE;
+use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
+use muster_harness::{PATIENCE, Server, eventually};
 use muster_proto::{
+    events::{RefreshRequest, TailRequest, Target, events_client::EventsClient},
     journal::{Entry, EntryKind, EntryQuery, ForgetRequest, Problem, ReportRequest},
     registry::{DrainRequest, EditRequest, Status},
 };
@@ -66,6 +71,81 @@ async fn a_restart_adds_no_entry_and_ends_no_problem() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_crash_with_a_large_fleet_adds_no_entry_and_keeps_the_edits() -> Result<()> {
+    let mut server = launch()?.start().await?;
+    let client = Client::of(&server);
+    let ids = Vec::from_iter((0..500).map(|id| id.to_string()));
+    for ids in ids.chunks(50) {
+        try_join_all(ids.iter().map(|id| client.add(id))).await?;
+    }
+    let status = Some(Status::OutOfService.into());
+    client.edit("7", EditRequest { status, ..EditRequest::default() }).await?;
+    // A clean stop puts the instances and their entries on disk.
+    server.stop().await?;
+    server.restart().await?;
+    let all = async |server: &Server| {
+        let page = Client::of(server).journal().list_entries(EntryQuery::default()).await?;
+        anyhow::Ok(page.into_inner().entries)
+    };
+    let before = all(&server).await?;
+    assert!(before.len() < 40 && before.iter().any(|it| it.kind() == EntryKind::Edit));
+
+    server.kill()?;
+    server.restart().await?;
+    let client = Client::of(&server);
+    for ids in ids.chunks(50) {
+        try_join_all(ids.iter().map(|id| client.renew(id))).await?;
+    }
+    client.cancel("0").await?;
+    eventually("the one new entry", async || {
+        let after = all(&server).await?;
+        ensure!(
+            after[0].text == "Instance 0 of cart deregistered" && after[1..] == before,
+            "{after:#?}"
+        );
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_refresh_is_recorded_and_an_observer_is_not_among_its_subscribers() -> Result<()> {
+    let server = launch()?.start().await?;
+    let client = Client::of(&server);
+    client.add("x").await?;
+    let (mut events, mut tails) = (EventsClient::new(client.0.clone()), Vec::new());
+    for observer in [true, false] {
+        let mut tail =
+            events.tail(TailRequest { observer, ..Default::default() }).await?.into_inner();
+        tail.message().await?.context("it is not subscribed")?;
+        tails.push(tail);
+    }
+    let target = Some(Target { service: "Cart".into(), ..Target::default() });
+    assert_eq!(events.refresh(RefreshRequest { target }).await?.get_ref().subscribers, 1);
+    let text = "Asked cart to read its configuration again";
+    assert_eq!(client.until_entries(EntryKind::Refresh, &[text]).await?[0].services, ["cart"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_problem_that_comes_back_before_it_has_closed_names_the_newer_change() -> Result<()> {
+    let server = launch()?.env("MUSTER_ALERTS_SETTLE", "1h").start().await?;
+    let client = Client::of(&server);
+    client.report(1, &[failing_link()], &[commit("First", "cart")]).await?;
+    let began = client.until_open(&["link_failing/shop/cart"]).await?.open[0].started_at;
+    client.report(1, &[], &[]).await?;
+    client.until_open(&[]).await?;
+    // A change that follows a problem by less than two seconds is still taken to have caused it.
+    let late = SystemTime::try_from(began.context("no start")?)? + Duration::from_millis(2100);
+    tokio::time::sleep(late.duration_since(SystemTime::now()).unwrap_or_default()).await;
+    client.report(1, &[failing_link()], &[commit("Second", "cart")]).await?;
+    let again = client.until_open(&["link_failing/shop/cart"]).await?.open.remove(0);
+    assert_eq!(Vec::from_iter(again.changes.iter().map(|it| &it.text)), ["Second", "First"]);
+    assert_eq!((again.occurrences, again.started_at), (2, began));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_drains_outcome_is_recorded_whether_or_not_the_operator_waits() -> Result<()> {
     let server = launch()?.start().await?;
     let client = Client::of(&server);
@@ -81,7 +161,7 @@ async fn a_drains_outcome_is_recorded_whether_or_not_the_operator_waits() -> Res
     let last = reports.message().await?.context("no last report")?;
     assert!(last.finished && last.restored);
 
-    let request = DrainRequest { timeout: span(std::time::Duration::from_millis(300)), ..request };
+    let request = DrainRequest { timeout: span(Duration::from_millis(300)), ..request };
     drop(client.registry().drain(request).await?);
     let texts = [
         "Began to drain cart/x",

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod journal;
+mod limits;
 mod services;
 
 use std::time::Duration;

@@ -1,11 +1,14 @@
 //! The problems that the registry sees by itself.
 
-use std::fs;
+use std::{
+    fs,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result, ensure};
 use muster_harness::{PATIENCE, eventually, free_port};
 use muster_proto::{
-    journal::{EntryKind, ForgetRequest, GetOverviewRequest, Overview},
+    journal::{EntryKind, ForgetRequest, GetOverviewRequest, Overview, ReportRequest},
     registry::{Instance, Status},
 };
 
@@ -85,4 +88,37 @@ async fn a_node_raises_its_disk_and_a_peer_that_it_cannot_reach() -> Result<()> 
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn self_preservation_is_a_problem_until_the_instances_answer_again() -> Result<()> {
+    let server = launch()?.start().await?;
+    let (client, ids) = (Client::of(&server), ["a", "b", "c", "d", "e", "f"]);
+    futures_util::future::try_join_all(ids.map(|id| client.add_dying(id))).await?;
+    let overview = client.until_open(&[&format!("self_preservation/{}", server.url())]).await?;
+    assert!(overview.open[0].cause.contains("instances stopped answering"), "{overview:?}");
+    for id in ids {
+        client.add(id).await?;
+    }
+    client.until_open(&[]).await.map(drop)
+}
+
+#[tokio::test]
+async fn another_servers_skewed_clock_is_a_problem_until_it_is_set() -> Result<()> {
+    let server = launch()?.start().await?;
+    let client = Client::of(&server);
+    let report = async |sent_at: SystemTime| {
+        let (server, url) = ("muster-config".into(), "http://127.0.0.1:9".into());
+        let report =
+            ReportRequest { server, url, sent_at: Some(sent_at.into()), ..Default::default() };
+        client.journal().report(report).await
+    };
+    report(SystemTime::now() - Duration::from_hours(1)).await?;
+    let cause = client.until_open(&["clock_skew/http://127.0.0.1:9"]).await?.open.remove(0).cause;
+    assert!(
+        cause.contains("muster-config at http://127.0.0.1:9 is 1h") && cause.contains("behind"),
+        "{cause}"
+    );
+    report(SystemTime::now()).await?;
+    client.until_open(&[]).await.map(drop)
 }
