@@ -13,7 +13,10 @@ use std::{
 use parking_lot::Mutex;
 use slab::Slab;
 
-use super::{client_of, connection_state::ConnectionState};
+use super::{
+    client_of,
+    connection_state::{ConnectionState, Order},
+};
 
 /// A connection that has been idle for less is probably about to be used.
 const MIN_IDLE_TIME: Duration = Duration::from_secs(1);
@@ -47,6 +50,12 @@ impl Admission {
 
     pub(super) fn is_full(&self) -> bool {
         self.open.lock().connections.len() >= self.limit
+    }
+
+    pub(super) fn order_all(&self, order: Order) {
+        let connections =
+            Vec::from_iter(self.open.lock().connections.iter().map(|(_, it)| it.clone()));
+        connections.iter().for_each(|connection| connection.give(order));
     }
 
     /// Finds a place for a connection from `address`, if need be by closing another.

@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
-use crate::{Io, PeerIdentity, is_grpc};
+use crate::{Io, PeerIdentity, dialer::socket_of, is_grpc};
 
 pub(super) struct ConnectionFacts {
     address: SocketAddr,
@@ -19,10 +19,8 @@ pub(super) struct ConnectionFacts {
 
 impl ConnectionFacts {
     pub(super) fn of(io: &Io, address: SocketAddr) -> Self {
-        let io: &dyn Any = &**io;
-        let session = io.downcast_ref::<TlsStream<TcpStream>>();
-        let socket = io.downcast_ref::<TcpStream>().or(session.map(|it| it.get_ref().0));
-        let local_addr = socket.and_then(|socket| socket.local_addr().ok());
+        let session = (&**io as &dyn Any).downcast_ref::<TlsStream<TcpStream>>();
+        let local_addr = socket_of(io).and_then(|socket| socket.local_addr().ok());
         let certificate = session.and_then(|it| it.get_ref().1.peer_certificates()?.first());
         Self {
             address,

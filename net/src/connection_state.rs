@@ -1,23 +1,32 @@
 //! What a listener tracks for each connection, to find those that are idle or stalled and close them.
 
 use std::{
-    future::poll_fn,
     net::SocketAddr,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
-    task::{Poll, Waker},
+    task::Waker,
     time::Duration,
 };
 
 use futures_util::task::AtomicWaker;
 use tokio::time::Instant;
 
+/// What the listener wants of the task that serves a connection. One that has been upgraded has no such task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Order {
+    Serve,
+    /// Finish the requests under way, and take no more.
+    Finish,
+    /// End at once.
+    Abandon,
+}
+
 #[derive(Debug)]
 pub(super) struct ConnectionState {
     pub(super) address: SocketAddr,
-    accepted: Instant,
+    pub(super) accepted: Instant,
     /// Requests whose responses have not ended.
     requests: AtomicUsize,
     /// When the last one ended, in milliseconds since the connection was accepted.
@@ -26,6 +35,13 @@ pub(super) struct ConnectionState {
     pub(super) unsent: AtomicUsize,
     /// Set whenever the client takes some of them.
     pub(super) has_progressed: AtomicBool,
+    /// Set while an HTTP/1 request's head is awaited, and until the first request of any version.
+    awaits_head: AtomicBool,
+    /// Set while all that hyper has written has been flushed, and it has not begun to close the connection.
+    pub(super) is_flushed: AtomicBool,
+    /// Set once the client has sent all of a request that it said was its last.
+    pub(super) has_heard_all: AtomicBool,
+    order: AtomicU8,
     is_closed: AtomicBool,
     task: AtomicWaker,
 }
@@ -39,6 +55,10 @@ impl ConnectionState {
             last_request_ended: AtomicU64::new(0),
             unsent: AtomicUsize::new(0),
             has_progressed: AtomicBool::new(false),
+            awaits_head: AtomicBool::new(true),
+            is_flushed: AtomicBool::new(false),
+            has_heard_all: AtomicBool::new(false),
+            order: AtomicU8::new(Order::Serve as u8),
             is_closed: AtomicBool::new(false),
             task: AtomicWaker::new(),
         })
@@ -46,8 +66,38 @@ impl ConnectionState {
 
     /// Counts a request for as long as the result is kept.
     pub(super) fn begin_request(self: &Arc<Self>) -> InFlight {
+        self.awaits_head.store(false, Relaxed);
         self.requests.fetch_add(1, Relaxed);
         InFlight(self.clone())
+    }
+
+    /// The last request has been read to its end, and hyper has all of its response.
+    pub(super) fn await_head(&self) {
+        self.awaits_head.store(true, Relaxed);
+    }
+
+    /// Whether hyper has nothing of the connection's but what it has read of the next request.
+    pub(super) fn is_between_requests(&self) -> bool {
+        self.awaits_head.load(Relaxed) && self.is_flushed.load(Relaxed)
+    }
+
+    /// Whether hyper has all that is left to send, and will then close the connection.
+    pub(super) fn is_ending(&self) -> bool {
+        self.has_heard_all.load(Relaxed) && self.requests.load(Relaxed) == 0
+    }
+
+    /// How long it has waited for a request's head.
+    pub(super) fn time_without_head(&self) -> Duration {
+        if self.awaits_head.load(Relaxed) { self.idle_time() } else { Duration::ZERO }
+    }
+
+    pub(super) fn give(&self, order: Order) {
+        self.order.store(order as u8, Relaxed);
+        self.task.wake();
+    }
+
+    pub(super) fn order(&self) -> Order {
+        [Order::Serve, Order::Finish, Order::Abandon][usize::from(self.order.load(Relaxed))]
     }
 
     /// The connection carries another protocol from now on, so it never counts as idle again.
@@ -74,16 +124,9 @@ impl ConnectionState {
         self.is_closed.load(Relaxed)
     }
 
-    pub(super) fn wake_when_closed(&self, waker: &Waker) {
+    /// Wakes `waker` when the connection is closed or given an order.
+    pub(super) fn wake_at_change(&self, waker: &Waker) {
         self.task.register(waker);
-    }
-
-    pub(super) async fn closed(&self) {
-        poll_fn(|cx| {
-            self.wake_when_closed(cx.waker());
-            if self.is_closed() { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
     }
 }
 

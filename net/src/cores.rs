@@ -4,7 +4,12 @@
 //! cost a third of the request. So the gateway gives each connection to one of these runtimes, and pools keep the
 //! connections that each has opened apart. A request then begins and ends on one thread.
 
-use std::{cell::Cell, io, thread};
+use std::{
+    cell::Cell,
+    io,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    thread,
+};
 
 use parking_lot::Mutex;
 use tokio::runtime::{self, Handle};
@@ -12,6 +17,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// The runtimes of all the cores in this process.
 static RUNNING: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
+
+/// The highest number that a core has had.
+static HIGHEST: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     /// On a core's thread: its number, from 1, and the runtime that started it.
@@ -34,6 +42,34 @@ pub fn alive_tasks() -> usize {
     alive(&Handle::current()) + RUNNING.lock().iter().map(alive).sum::<usize>()
 }
 
+/// A value for each core, and one for all other threads. A process without [`Cores`] has only that one.
+///
+/// Cores that write to the same memory take turns at it, and each turn costs more than most functions do.
+#[derive(Debug)]
+pub struct PerCore<T>(Box<[Apart<T>]>);
+
+/// Keeps a value out of its neighbours' cache lines. In an `Arc`, it does the same for the counts.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+pub struct Apart<T>(pub T);
+
+impl<T> PerCore<T> {
+    /// Cores that start later share the values of others.
+    pub fn new(mut make: impl FnMut() -> T) -> Self {
+        Self((0..=HIGHEST.load(Relaxed)).map(|_| Apart(make())).collect())
+    }
+
+    /// The caller's own value.
+    pub fn get(&self) -> &T {
+        &self.0.get(current()).unwrap_or(&self.0[0]).0
+    }
+
+    /// All the values.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().map(|value| &value.0)
+    }
+}
+
 /// Single-threaded runtimes, which end with all their tasks when this is dropped.
 #[derive(Debug)]
 pub struct Cores {
@@ -48,6 +84,7 @@ impl Cores {
         let mut cores = Self { runtimes: Vec::new(), _stop: stop.clone().drop_guard() };
         for number in 1..=owner.metrics().num_workers() {
             let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+            HIGHEST.fetch_max(number, Relaxed);
             cores.runtimes.push(runtime.handle().clone());
             let (owner, stop) = (owner.id(), stop.clone());
             thread::Builder::new().name(format!("core-{number}")).spawn(move || {
@@ -60,9 +97,9 @@ impl Cores {
         Ok(cores)
     }
 
-    /// The runtimes, one after another, without end.
-    pub fn in_turn(&self) -> impl Iterator<Item = &Handle> {
-        self.runtimes.iter().cycle()
+    /// The runtimes, of which there is at least one.
+    pub fn runtimes(&self) -> &[Handle] {
+        &self.runtimes
     }
 }
 
@@ -72,12 +109,15 @@ mod tests {
     use crate::task;
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-    async fn cores_take_turns_and_a_vital_panic_on_one_reaches_their_owner() {
-        let (cores, mut numbers) = (Cores::start().unwrap(), vec![current()]);
-        for core in cores.in_turn().take(3) {
-            numbers.push(core.spawn(async { current() }).await.unwrap());
+    async fn each_core_has_its_own_value_and_a_vital_panic_on_one_reaches_their_owner() {
+        let cores = Cores::start().unwrap();
+        let counts = std::sync::Arc::new(PerCore::new(AtomicUsize::default));
+        for (core, added) in cores.runtimes().iter().zip([10, 20]) {
+            let counts = counts.clone();
+            core.spawn(async move { counts.get().fetch_add(added, Relaxed) }).await.unwrap();
         }
-        assert_eq!(numbers, [0, 1, 2, 1]);
+        counts.get().fetch_add(1, Relaxed);
+        assert!(counts.iter().take(3).map(|count| count.load(Relaxed)).eq([1, 10, 20]));
         cores.runtimes[1].spawn(task::vital("sweeps", async { panic!("on a core") }));
         assert!(task::panicked().await.to_string().ends_with("on a core"));
     }

@@ -14,42 +14,35 @@ use std::{
 use bytes::{Buf, BytesMut};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tower::BoxError;
 
 const MAX_BUFFERED: usize = 64 * 1024;
 
-/// A connection's bytes. Once it is [corked](Self::cork), they are sent by [`drive`](Self::drive) and not by a flush.
+/// A connection's bytes. They are sent by [`drive`](Self::drive), and not by a flush.
 #[derive(Debug)]
-pub(super) struct Corkable<T>(Arc<Mutex<Inner<T>>>);
+pub(super) struct Corked<T>(Arc<Mutex<Inner<T>>>);
 
 #[derive(Debug)]
 struct Inner<T> {
     io: T,
-    is_corked: bool,
     buffer: BytesMut,
     needs_flush: bool,
 }
 
-impl<T: AsyncWrite + Unpin> Corkable<T> {
+impl<T: AsyncWrite + Unpin> Corked<T> {
     pub(super) fn new(io: T) -> Self {
-        let inner = Inner { io, is_corked: false, buffer: BytesMut::new(), needs_flush: false };
+        let inner = Inner { io, buffer: BytesMut::new(), needs_flush: false };
         Self(Arc::new(Mutex::new(inner)))
     }
 
-    /// From now on only the future that is driven may write. An HTTP/1 connection can be upgraded, and so leave it.
-    pub(super) fn cork(&self) {
-        self.0.lock().is_corked = true;
-    }
-
-    /// Runs `connection`, and sends what it has written each time that it waits.
-    pub(super) fn drive(
+    /// Runs `connection`, which alone may write, and sends what it has written each time that it waits.
+    pub(super) fn drive<F: Future>(
         &self,
-        mut connection: Pin<&mut impl Future<Output = Result<(), BoxError>>>,
-    ) -> impl Future<Output = Result<(), BoxError>> {
+        mut connection: Pin<&mut F>,
+    ) -> impl Future<Output = io::Result<F::Output>> {
         poll_fn(move |cx| {
             // A busy connection can use up its task's turn, and leave none for the write after it.
             _ = self.0.lock().poll_send(cx)?;
-            let outcome = connection.as_mut().poll(cx)?;
+            let outcome = connection.as_mut().poll(cx);
             _ = self.0.lock().poll_send(cx)?;
             outcome.map(Ok)
         })
@@ -75,13 +68,13 @@ impl<T: AsyncWrite + Unpin> Inner<T> {
     }
 }
 
-impl<T> Clone for Corkable<T> {
+impl<T> Clone for Corked<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<T: AsyncRead + Unpin> AsyncRead for Corkable<T> {
+impl<T: AsyncRead + Unpin> AsyncRead for Corked<T> {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -91,7 +84,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for Corkable<T> {
     }
 }
 
-impl<T: AsyncWrite + Unpin> AsyncWrite for Corkable<T> {
+impl<T: AsyncWrite + Unpin> AsyncWrite for Corked<T> {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -106,13 +99,6 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Corkable<T> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let inner = &mut *self.0.lock();
-        if !inner.is_corked {
-            return match slices {
-                // `send` costs less than `writev`.
-                [only] => Pin::new(&mut inner.io).poll_write(cx, only),
-                _ => Pin::new(&mut inner.io).poll_write_vectored(cx, slices),
-            };
-        }
         if inner.buffer.len() >= MAX_BUFFERED {
             ready!(inner.poll_send(cx))?;
         }
@@ -131,17 +117,11 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Corkable<T> {
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.0.lock().io.is_write_vectored()
+        true
     }
 
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let inner = &mut *self.0.lock();
-        if inner.is_corked {
-            // What was written before `cork` was called may not have been flushed yet.
-            inner.needs_flush = true;
-            return Poll::Ready(Ok(()));
-        }
-        Pin::new(&mut inner.io).poll_flush(cx)
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -164,8 +144,7 @@ mod tests {
     async fn what_is_written_in_one_turn_is_sent_at_its_end() {
         let (near, mut far) = duplex(64);
         // Like TLS, this sends nothing until it is flushed.
-        let io = Corkable::new(BufWriter::new(near));
-        io.cork();
+        let io = Corked::new(BufWriter::new(near));
         let mut received = [0; 64];
         {
             let connection = pin!(async {
@@ -174,7 +153,7 @@ mod tests {
                     io.clone().flush().await?;
                 }
                 assert!(far.read(&mut received).now_or_never().is_none());
-                std::future::pending().await
+                std::future::pending::<io::Result<()>>().await
             });
             assert!(io.drive(connection).now_or_never().is_none());
         }
@@ -185,8 +164,7 @@ mod tests {
     #[tokio::test]
     async fn a_slow_reader_gets_everything_in_order_and_little_is_buffered() {
         let (near, mut far) = duplex(1000);
-        let io = Corkable::new(near);
-        io.cork();
+        let io = Corked::new(near);
         let mut random = fastrand::Rng::with_seed(1);
         let sent = Vec::from_iter((0..20 * MAX_BUFFERED).map(|_| random.u8(..)));
         let connection = pin!(async {
@@ -199,10 +177,10 @@ mod tests {
                 rest = &rest[written..];
                 assert!(io.0.lock().buffer.len() < 2 * MAX_BUFFERED);
             }
-            Ok(io.clone().shutdown().await?)
+            io.clone().shutdown().await
         });
         let mut received = Vec::new();
         let (driven, read) = tokio::join!(io.drive(connection), far.read_to_end(&mut received));
-        assert!(driven.is_ok() && read.is_ok() && received == sent);
+        assert!(driven.flatten().is_ok() && read.is_ok() && received == sent);
     }
 }

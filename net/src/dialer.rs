@@ -15,7 +15,7 @@ use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
 };
-use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_rustls::{TlsConnector, client, server};
 
 use super::{Address, Alpn, ClientTls, MemoryNetwork};
 
@@ -27,11 +27,12 @@ impl<T: AsyncRead + AsyncWrite + Debug + Send + Sync + Unpin + 'static> Duplex f
 /// A TCP socket, a TLS session or an in-memory pipe.
 pub type Io = Box<dyn Duplex>;
 
-/// The socket under a dialled connection, unless it is a pipe.
+/// The socket under a connection, unless it is a pipe.
 pub(super) fn socket_of(io: &Io) -> Option<&TcpStream> {
     let io: &dyn Any = &**io;
     io.downcast_ref()
-        .or_else(|| io.downcast_ref::<TlsStream<TcpStream>>().map(|session| session.get_ref().0))
+        .or_else(|| Some(io.downcast_ref::<client::TlsStream<TcpStream>>()?.get_ref().0))
+        .or_else(|| Some(io.downcast_ref::<server::TlsStream<TcpStream>>()?.get_ref().0))
 }
 
 /// An open connection.

@@ -14,7 +14,6 @@ mod connect_info;
 #[cfg(feature = "listener")]
 mod connection_state;
 pub mod cores;
-#[cfg(feature = "listener")]
 mod cork;
 mod dialer;
 mod http_link;
@@ -29,6 +28,8 @@ mod request;
 mod rotation;
 mod secret;
 mod server_url;
+#[cfg(feature = "listener")]
+mod serving;
 mod shares;
 pub mod task;
 mod tls;
@@ -41,7 +42,7 @@ pub use dialer::{Connection, Dialer, Duplex, Io, Proxy};
 pub use http_link::HttpLink;
 pub use link::{Link, NeverSent};
 #[cfg(feature = "listener")]
-pub use listener::{Listener, Peer};
+pub use listener::Listener;
 pub use liveness::Liveness;
 pub use local::{interface_ip, local_ip};
 pub use memory::MemoryNetwork;
@@ -50,6 +51,8 @@ pub use request::{client_of, is_grpc, is_proxied};
 pub use rotation::{ReconnectBackoff, Rotation, Servers};
 pub use secret::{Credentials, Secret};
 pub use server_url::ServerUrl;
+#[cfg(feature = "listener")]
+pub use serving::Peer;
 pub use shares::{Share, SharePermit, Shares, open_file_limit};
 pub use tls::{Alpn, ClientTls, PeerIdentity, PemSource, ServerTls, TlsError};
 pub use variables::{InvalidVariables, Lookup, variable_value};

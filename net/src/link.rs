@@ -171,7 +171,7 @@ impl Link {
         async move {
             let io = dialer.dial(&address, Alpn::Http2, Dialer::DEFAULT_TIMEOUT).await?.io;
             let mut settings = http2::settings(KEEP_ALIVE);
-            settings.keep_alive_timeout(KEEP_ALIVE);
+            settings.hyper.keep_alive_timeout(KEEP_ALIVE);
             let opened = timeout(2 * KEEP_ALIVE, Http2Connection::handshake(settings, io)).await;
             let silent = |_| io::Error::other("it took the connection, and has said nothing");
             opened.map_err(silent)?.map_err(NoHttp2::wrap)

@@ -21,7 +21,7 @@ use super::{
     body::{Expectation, RequestBody, expects_continue},
     socket::{Socket, WriteGate},
 };
-use crate::{Io, SharePermit, cores, task};
+use crate::{Io, SharePermit, task};
 
 /// The most header lines in a response. hyper's default of 100 is fewer than the cookies that a site may set.
 const MAX_HEADERS: usize = 500;
@@ -75,26 +75,18 @@ impl<B> fmt::Debug for Http1Connection<B> {
     }
 }
 
-/// The connections that no request is using. There are never more than the most requests that each core made at once.
+/// The connections that no request is using. There are never more than the most requests that were made at once.
 #[derive(Debug)]
 pub(super) struct IdleConnections<B>(Arc<Mutex<IdleList<B>>>);
 
+/// It is aligned so that the lists of two cores share no cache line.
 #[derive(Debug)]
+#[repr(align(64))]
 struct IdleList<B> {
-    /// By the number of the [core](cores) that drives them. The most recently used is last, and is taken first, so that a
+    /// Each with the time since when it has been idle. The most recently used is last, and is taken first, so that a
     /// surplus ages and is closed.
-    by_core: Vec<Vec<Idle<B>>>,
+    connections: Vec<(Http1Connection<RequestBody<B>>, Instant)>,
     has_sweeper: bool,
-}
-
-/// A connection, and since when it has been idle.
-type Idle<B> = (Http1Connection<RequestBody<B>>, Instant);
-
-impl<B> IdleList<B> {
-    fn of_core(&mut self, core: usize) -> &mut Vec<Idle<B>> {
-        self.by_core.resize_with(self.by_core.len().max(core + 1), Vec::new);
-        &mut self.by_core[core]
-    }
 }
 
 /// An HTTP/1.1 connection in use. Once it has given a response, dropping it returns it to its pool.
@@ -102,7 +94,6 @@ impl<B> IdleList<B> {
 pub struct PooledConnection<B> {
     connection: Option<Http1Connection<RequestBody<B>>>,
     list: Weak<Mutex<IdleList<B>>>,
-    core: usize,
     is_reused: bool,
     responded: bool,
     expectation: Option<Expectation>,
@@ -110,12 +101,11 @@ pub struct PooledConnection<B> {
 
 impl<B: SendBody> IdleConnections<B> {
     pub(super) fn new() -> Self {
-        Self(Arc::new(Mutex::new(IdleList { by_core: Vec::new(), has_sweeper: false })))
+        Self(Arc::new(Mutex::new(IdleList { connections: Vec::new(), has_sweeper: false })))
     }
 
     pub(super) fn take(&self, now: Instant, idle_timeout: Duration) -> Option<PooledConnection<B>> {
-        let mut list = self.0.lock();
-        let connections = list.of_core(cores::current());
+        let connections = &mut self.0.lock().connections;
         for index in (0..connections.len()).rev() {
             let (Http1Connection { sender, .. }, since) = &connections[index];
             // One that is not ready is closing, or is still finishing an upload or an unread response.
@@ -129,12 +119,9 @@ impl<B: SendBody> IdleConnections<B> {
     }
 
     pub(super) fn close_oldest(&self) -> Option<Arc<SharePermit>> {
-        let (closed, _) = self.0.lock().by_core.iter_mut().find_map(|connections| {
-            let index =
-                connections.iter().position(|(connection, _)| connection.sender.is_ready())?;
-            Some(connections.remove(index))
-        })?;
-        closed.permit.upgrade()
+        let connections = &mut self.0.lock().connections;
+        let index = connections.iter().position(|(connection, _)| connection.sender.is_ready())?;
+        connections.remove(index).0.permit.upgrade()
     }
 
     pub(super) async fn open(
@@ -159,14 +146,7 @@ impl<B: SendBody> IdleConnections<B> {
         is_reused: bool,
     ) -> PooledConnection<B> {
         let (connection, list) = (Some(connection), Arc::downgrade(&self.0));
-        PooledConnection {
-            connection,
-            list,
-            core: cores::current(),
-            is_reused,
-            responded: false,
-            expectation: None,
-        }
+        PooledConnection { connection, list, is_reused, responded: false, expectation: None }
     }
 }
 
@@ -176,10 +156,8 @@ async fn sweep<B>(list: Weak<Mutex<IdleList<B>>>, idle_timeout: Duration) {
         tokio::time::sleep(idle_timeout).await;
         let Some(alive) = list.upgrade() else { return };
         let mut list = alive.lock();
-        for connections in &mut list.by_core {
-            connections.retain(|(_, since)| since.elapsed() < idle_timeout);
-        }
-        if list.by_core.iter().all(Vec::is_empty) && Arc::weak_count(&alive) == 1 {
+        list.connections.retain(|(_, since)| since.elapsed() < idle_timeout);
+        if list.connections.is_empty() && Arc::weak_count(&alive) == 1 {
             list.has_sweeper = false;
             return;
         }
@@ -218,7 +196,7 @@ impl<B> Drop for PooledConnection<B> {
             && self.responded
             && let Some(list) = self.list.upgrade()
         {
-            list.lock().of_core(self.core).push((connection, Instant::now()));
+            list.lock().connections.push((connection, Instant::now()));
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     error::Error,
     io,
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -18,8 +19,9 @@ use http::{Request, Response, Version, header::EXPECT};
 use hyper::{
     body::Incoming,
     client::conn::http2::{Builder, SendRequest},
+    rt::Executor,
 };
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 
 use super::{
@@ -27,15 +29,37 @@ use super::{
     body::{RequestBody, expects_continue},
     socket::Socket,
 };
-use crate::Io;
+use crate::{Io, cork::Corked};
 
 type Opening<B> = Shared<BoxFuture<'static, Result<Http2Connection<B>, Arc<io::Error>>>>;
 
+/// The settings of one connection that is yet to be opened.
+pub(crate) struct Settings {
+    pub(crate) hyper: Builder<Spawner>,
+    spawner: Spawner,
+}
+
 /// hyper's defaults, with a ping every `keep_alive`.
-pub(crate) fn settings(keep_alive: Duration) -> Builder<TokioExecutor> {
-    let mut settings = Builder::new(TokioExecutor::new());
-    settings.timer(TokioTimer::new()).keep_alive_interval(keep_alive);
-    settings
+pub(crate) fn settings(keep_alive: Duration) -> Settings {
+    let spawner = Spawner::default();
+    let mut hyper = Builder::new(spawner.clone());
+    hyper.timer(TokioTimer::new()).keep_alive_interval(keep_alive);
+    Settings { hyper, spawner }
+}
+
+/// Spawns a connection's tasks. The first, which the handshake starts, does all its writing, and so drives its cork.
+#[derive(Clone, Default)]
+pub(crate) struct Spawner(Arc<Mutex<Option<Corked<Socket>>>>);
+
+impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Spawner {
+    fn execute(&self, task: F) {
+        let socket = self.0.lock().take();
+        match socket {
+            // A failed write ends the task, which fails the requests.
+            Some(socket) => drop(tokio::spawn(async move { socket.drive(pin!(task)).await })),
+            None => drop(tokio::spawn(task)),
+        }
+    }
 }
 
 /// The latest attempt to connect. Requests that arrive during it share its result.
@@ -88,10 +112,12 @@ impl<B: SendBody> Http2Connection<B> {
     ///
     /// The kernel accepts connections for a server that is frozen or closing. A request sent to one could not be told
     /// from a request that was processed.
-    pub(crate) async fn handshake(settings: Builder<TokioExecutor>, io: Io) -> io::Result<Self> {
+    pub(crate) async fn handshake(settings: Settings, io: Io) -> io::Result<Self> {
         let (socket, first_read) = Socket::http2(io);
+        let socket = Corked::new(socket);
+        *settings.spawner.0.lock() = Some(socket.clone());
         let (sender, driver) =
-            settings.handshake(TokioIo::new(socket)).await.map_err(io::Error::other)?;
+            settings.hyper.handshake(TokioIo::new(socket)).await.map_err(io::Error::other)?;
         // It ends when its senders and their streams are gone. A failure reaches the requests.
         tokio::spawn(driver);
         first_read.await.unwrap_or_else(|_| Err(io::ErrorKind::ConnectionReset.into()))?;

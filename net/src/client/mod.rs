@@ -23,7 +23,7 @@ use tokio::time::{Instant, timeout};
 use tower::BoxError;
 
 pub use self::{body::expects_continue, http1::PooledConnection, http2::Http2Connection};
-use crate::{Address, Alpn, Dialer, Io, SharePermit};
+use crate::{Address, Alpn, Dialer, Io, SharePermit, cores::PerCore};
 
 /// What one HTTP/2 response may buffer while its reader is busy.
 const STREAM_WINDOW: u32 = 1 << 20;
@@ -77,7 +77,7 @@ pub struct Timeouts {
 pub enum Connection<B> {
     /// It serves one request at a time, so keep it until the response's body has ended.
     Http1(PooledConnection<B>),
-    /// All requests to the address share it.
+    /// All of a core's requests to the address share it.
     Http2(Http2Connection<B>),
 }
 
@@ -85,6 +85,12 @@ pub enum Connection<B> {
 #[derive(Debug)]
 pub struct Pool<B> {
     address: Address,
+    by_core: PerCore<CorePool<B>>,
+}
+
+/// A connection is used only on the core that drives it, so that a request wakes no other thread.
+#[derive(Debug)]
+struct CorePool<B> {
     authority: Authority,
     host: HeaderValue,
     idle: http1::IdleConnections<B>,
@@ -95,19 +101,22 @@ impl<B: SendBody> Pool<B> {
     /// `None` if the address's host cannot be written in a request.
     pub fn new(address: &Address) -> Option<Self> {
         let text = address.to_string();
-        Some(Self {
-            address: address.clone(),
-            authority: text.parse().ok()?,
-            host: text.parse().ok()?,
-            idle: http1::IdleConnections::new(),
-            shared: http2::SharedConnection::new(),
-        })
+        let parse = || Some((text.parse().ok()?, text.parse().ok()?));
+        parse()?;
+        let by_core = PerCore::new(|| {
+            // Clones of one value would share a count.
+            let (authority, host) = parse().expect("it parsed before");
+            let (idle, shared) = (http1::IdleConnections::new(), http2::SharedConnection::new());
+            CorePool { authority, host, idle, shared }
+        });
+        Some(Self { address: address.clone(), by_core })
     }
 
     /// An open connection that is ready for a request, if there is one.
     pub fn reuse(&self, alpn: Alpn, now: Instant, idle_timeout: Duration) -> Option<Connection<B>> {
-        let http1 = || self.idle.take(now, idle_timeout).map(Connection::Http1);
-        let http2 = || self.shared.get().map(Connection::Http2);
+        let own = self.by_core.get();
+        let http1 = || own.idle.take(now, idle_timeout).map(Connection::Http1);
+        let http2 = || own.shared.get().map(Connection::Http2);
         match alpn {
             Alpn::Http2 => http2(),
             Alpn::Either if self.address.is_secure() => http2().or_else(http1),
@@ -132,7 +141,7 @@ impl<B: SendBody> Pool<B> {
         if negotiated_http2 {
             return self.start_http2(async { Ok(io) }, timeouts).await;
         }
-        Ok(Connection::Http1(self.idle.open(io, permit, timeouts.idle).await?))
+        Ok(Connection::Http1(self.by_core.get().idle.open(io, permit, timeouts.idle).await?))
     }
 
     async fn start_http2(
@@ -142,17 +151,18 @@ impl<B: SendBody> Pool<B> {
     ) -> Result<Connection<B>, Arc<io::Error>> {
         let mut settings = http2::settings(timeouts.keep_alive);
         settings
+            .hyper
             .max_header_list_size(MAX_HEADER_BYTES)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW);
         let open = async move { Http2Connection::handshake(settings, dial.await?).await };
         let open = async move { timeout(timeouts.connect, open).await? };
-        self.shared.get_or_open(open).await.map(Connection::Http2)
+        self.by_core.get().shared.get_or_open(open).await.map(Connection::Http2)
     }
 
     /// Closes the HTTP/1.1 connection that has been idle longest, and returns its permit for a new one to use.
     pub fn close_idle(&self) -> Option<Arc<SharePermit>> {
-        self.idle.close_oldest()
+        self.by_core.iter().find_map(|pool| pool.idle.close_oldest())
     }
 
     /// Sends a request whose URI is a path and query. A `Host` header in it takes the place of the pool's address.
@@ -162,9 +172,10 @@ impl<B: SendBody> Pool<B> {
         mut request: Request<B>,
         options: SendOptions,
     ) -> impl Future<Output = Result<Response<Incoming>, SendError>> + use<'a, B> {
+        let own = self.by_core.get();
         match connection {
             Connection::Http1(connection) => {
-                request.headers_mut().entry(HOST).or_insert_with(|| self.host.clone());
+                request.headers_mut().entry(HOST).or_insert_with(|| own.host.clone());
                 Either::Left(connection.send(request, options))
             }
             Connection::Http2(connection) => {
@@ -173,7 +184,7 @@ impl<B: SendBody> Pool<B> {
                 let mut uri = std::mem::take(request.uri_mut()).into_parts();
                 uri.scheme =
                     Some(if self.address.is_secure() { Scheme::HTTPS } else { Scheme::HTTP });
-                uri.authority = Some(host.unwrap_or_else(|| self.authority.clone()));
+                uri.authority = Some(host.unwrap_or_else(|| own.authority.clone()));
                 uri.path_and_query.get_or_insert_with(|| PathAndQuery::from_static("/"));
                 *request.uri_mut() = Uri::from_parts(uri).expect("it has all its parts");
                 Either::Right(connection.send(request, options))
