@@ -20,6 +20,7 @@ use std::{
 };
 
 use http::Response;
+use muster_net::cores::PerCore;
 use muster_proto::{
     ServiceName,
     histogram::{BUCKETS, bucket_of, middle},
@@ -52,24 +53,32 @@ struct Shared {
     /// Cancelled by the first call, which starts the reports.
     in_use: CancellationToken,
     /// They take 7 kB, so they are made by the first call.
-    counters: OnceLock<Box<Counters>>,
+    counters: OnceLock<Counters>,
 }
 
 struct Counters {
     since: Instant,
-    in_flight: AtomicU64,
+    refused: AtomicU64,
+    /// Each call under way has a clone of its core's.
+    tallies: PerCore<Arc<Tally>>,
+}
+
+/// One core's counts. It is aligned so that it shares no cache line with another's.
+#[derive(Debug)]
+#[repr(align(64))]
+struct Tally {
     /// In the order of [`Outcome`].
     outcomes: [AtomicU64; 5],
-    refused: AtomicU64,
     sum_micros: AtomicU64,
-    buckets: [AtomicU64; BUCKETS],
+    /// All cores share these, which are too large to have for each.
+    buckets: Arc<[AtomicU64; BUCKETS]>,
 }
 
 /// A call that a [`Meter`] is timing. Dropping it unfinished counts nothing, since its caller gave up.
 #[derive(Debug)]
 #[must_use = "report the call's outcome with `finish`"]
 pub struct MeteredCall {
-    meter: Meter,
+    tally: Arc<Tally>,
     began: Instant,
 }
 
@@ -80,8 +89,7 @@ impl Meter {
 
     /// Starts to time a call.
     pub fn begin(&self) -> MeteredCall {
-        self.counters().in_flight.fetch_add(1, Relaxed);
-        MeteredCall { meter: self.clone(), began: Instant::now() }
+        MeteredCall { tally: self.counters().tallies.get().clone(), began: Instant::now() }
     }
 
     /// Counts a call that an open breaker refused.
@@ -100,7 +108,8 @@ impl Meter {
     /// When its first call began, all calls since, and how many have not ended. `None` until then.
     pub(crate) fn read(&self) -> Option<(Instant, Cumulative, u64)> {
         let counters = self.0.counters.get()?;
-        let count = |outcome: Outcome| counters.outcomes[outcome as usize].load(Relaxed);
+        let sum = |of: &dyn Fn(&Arc<Tally>) -> u64| counters.tallies.iter().map(of).sum();
+        let count = |outcome: Outcome| sum(&|tally| tally.outcomes[outcome as usize].load(Relaxed));
         let counts = Counts {
             success: count(Outcome::Success),
             failure: count(Outcome::Failure),
@@ -110,24 +119,24 @@ impl Meter {
             short_circuited: counters.refused.load(Relaxed),
             ..Counts::default()
         };
-        let buckets = counters.buckets.iter().map(|calls| calls.load(Relaxed)).enumerate();
+        let buckets =
+            counters.tallies.get().buckets.iter().map(|calls| calls.load(Relaxed)).enumerate();
         let used = buckets.filter(|(_, calls)| *calls > 0);
         let buckets = used.map(|(at, calls)| (middle(at).as_micros() as u32, calls)).collect();
-        let total = Cumulative { counts, buckets, sum_micros: counters.sum_micros.load(Relaxed) };
-        Some((counters.since, total, counters.in_flight.load(Relaxed)))
+        let sum_micros = sum(&|tally| tally.sum_micros.load(Relaxed));
+        let in_flight = sum(&|tally| Arc::strong_count(tally) as u64 - 1);
+        Some((counters.since, Cumulative { counts, buckets, sum_micros }, in_flight))
     }
 
     fn counters(&self) -> &Counters {
         self.0.counters.get_or_init(|| {
             self.0.in_use.cancel();
-            Box::new(Counters {
-                since: Instant::now(),
-                in_flight: AtomicU64::new(0),
-                outcomes: Default::default(),
-                refused: AtomicU64::new(0),
-                sum_micros: AtomicU64::new(0),
-                buckets: [const { AtomicU64::new(0) }; BUCKETS],
-            })
+            let buckets = Arc::new([const { AtomicU64::new(0) }; BUCKETS]);
+            let tallies = PerCore::new(|| {
+                let (outcomes, sum_micros) = Default::default();
+                Arc::new(Tally { outcomes, sum_micros, buckets: buckets.clone() })
+            });
+            Counters { since: Instant::now(), refused: AtomicU64::new(0), tallies }
         })
     }
 }
@@ -137,12 +146,12 @@ partial_debug!(Meter, name = self.0.name);
 impl MeteredCall {
     /// Records how the call ended.
     pub fn finish(self, outcome: Outcome) {
-        let counters = self.meter.counters();
-        counters.outcomes[outcome as usize].fetch_add(1, Relaxed);
+        let tally = &*self.tally;
+        tally.outcomes[outcome as usize].fetch_add(1, Relaxed);
         if outcome != Outcome::Rejected {
             let micros = self.began.elapsed().as_micros() as u64;
-            counters.buckets[bucket_of(micros)].fetch_add(1, Relaxed);
-            counters.sum_micros.fetch_add(micros, Relaxed);
+            tally.buckets[bucket_of(micros)].fetch_add(1, Relaxed);
+            tally.sum_micros.fetch_add(micros, Relaxed);
         }
     }
 
@@ -151,12 +160,6 @@ impl MeteredCall {
         let failed = response.status().is_server_error()
             || code_in(response.headers()).is_some_and(is_server_fault);
         self.finish(if failed { Outcome::Failure } else { Outcome::Success });
-    }
-}
-
-impl Drop for MeteredCall {
-    fn drop(&mut self) {
-        self.meter.counters().in_flight.fetch_sub(1, Relaxed);
     }
 }
 

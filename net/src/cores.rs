@@ -48,10 +48,10 @@ pub fn alive_tasks() -> usize {
 #[derive(Debug)]
 pub struct PerCore<T>(Box<[Apart<T>]>);
 
-/// Keeps a value out of its neighbours' cache lines. In an `Arc`, it does the same for the counts.
-#[derive(Debug, Default)]
+/// Keeps a value out of its neighbours' cache lines.
+#[derive(Debug)]
 #[repr(align(64))]
-pub struct Apart<T>(pub T);
+struct Apart<T>(T);
 
 impl<T> PerCore<T> {
     /// Cores that start later share the values of others.

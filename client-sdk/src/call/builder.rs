@@ -17,6 +17,7 @@ use crate::{
     bulkhead::Bulkhead,
     config::{Config, Live},
     discovery::Roster,
+    meter::Meter,
     metrics::CallMetrics,
     policies::Draft,
     retry::{Backoff, Budget},
@@ -56,6 +57,7 @@ pub(crate) trait Application: fmt::Debug + Send + Sync {
     fn breaker(&self, name: &str) -> Breaker;
     fn bulkhead(&self, name: &str) -> Bulkhead;
     fn metrics(&self) -> CallMetrics;
+    fn meter(&self, service: &str) -> Meter;
     fn report_on(&self, balancer: &Balancer);
 }
 
@@ -259,6 +261,7 @@ impl<C: SendsRequests> ClientBuilder<C> {
     }
 
     /// Leaves this client out of the application's [metrics](crate::metrics), for a program that counts its calls itself.
+    /// If it has no breaker either, the aggregator does not hear of them.
     pub fn without_metrics(self) -> Self {
         Self { has_metrics: false, ..self }
     }
@@ -301,12 +304,14 @@ impl<C: SendsRequests> ClientBuilder<C> {
     #[track_caller]
     pub(crate) fn into_client(mut self, protocol: Protocol) -> Arc<Client> {
         let breaker_per_method = protocol == Protocol::Grpc && self.breaker.is_none();
-        let metrics = self.application.as_ref().filter(|_| self.has_metrics).map(|it| it.metrics());
+        let counted_by = self.application.as_ref().filter(|_| self.has_metrics);
+        let metrics = counted_by.map(|it| it.metrics());
         let (name, config) = (&self.draft.name, self.draft.config.clone().unwrap_or_default());
         let breaker = self.breaker.take().unwrap_or_else(|| match &self.application {
             Some(application) => Some(application.breaker(name)),
             None => Some(Breaker::builder(name).build_following(&config)),
         });
+        let meter = counted_by.filter(|_| breaker.is_none()).map(|it| it.meter(name));
         if let (Some(breaker), Some(descriptor)) = (&breaker, &self.draft.defaults.descriptor) {
             breaker.expect_methods(descriptor.paths());
         }
@@ -333,6 +338,7 @@ impl<C: SendsRequests> ClientBuilder<C> {
             balancer,
             breaker,
             breaker_per_method,
+            meter,
             bulkhead,
             attempt_layers,
             connections,

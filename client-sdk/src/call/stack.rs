@@ -20,6 +20,7 @@ use crate::{
     bulkhead::Bulkhead,
     config::Live,
     context::Deadline,
+    meter::Meter,
     metrics::{Ending, Recorder, Resend, ServiceMetrics},
     route::ByRoute,
     telemetry::Span,
@@ -35,6 +36,8 @@ pub(crate) struct Stack {
     pub(super) breaker: Option<Breaker>,
     /// Whether each method has its own breaker, unless a setting says.
     pub(super) breaker_per_method: bool,
+    /// Counts the calls for the aggregator, if no breaker does.
+    pub(super) meter: Option<Meter>,
     pub(super) bulkhead: Option<Bulkhead>,
     pub(super) recorders: Option<Arc<ServiceMetrics>>,
     pub(super) thresholds: ByRoute<Threshold>,
@@ -149,7 +152,15 @@ impl Call<'_> {
     async fn through_breaker(&mut self, now: Instant) -> Reply {
         let permit = self.breaker().map(|breaker| breaker.into_permit(now));
         let permit = permit.transpose().map_err(ErrorKind::BreakerOpen)?;
+        let metered = self.stack.meter.as_ref().map(Meter::begin);
         let mut reply = self.through_bulkhead(now).await;
+        if let Some(metered) = metered {
+            let blame = match &reply {
+                Ok(response) => response.body().0.blame(),
+                Err(kind) => self.caller.blame_error(kind),
+            };
+            metered.finish(blame.on_service());
+        }
         let Some(mut permit) = permit else { return reply };
         let streaming = self.plan.streaming;
         match reply.as_mut().map(|response| &mut response.body_mut().0) {

@@ -9,6 +9,7 @@ use crate::{
     call::{Application, ClientBuilder},
     grpc::Channel,
     http::HttpClient,
+    meter::Meter,
     metrics::CallMetrics,
     tcp::TcpClient,
 };
@@ -51,6 +52,10 @@ impl Application for Muster {
 
     fn metrics(&self) -> CallMetrics {
         self.call_metrics()
+    }
+
+    fn meter(&self, service: &str) -> Meter {
+        Muster::meter(self, &format!("lb://{service}"), Some(service))
     }
 
     fn report_on(&self, balancer: &Balancer) {

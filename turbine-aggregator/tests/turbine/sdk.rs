@@ -99,6 +99,22 @@ async fn an_application_without_breakers_is_not_taken_for_a_hystrix_one() -> Res
 }
 
 #[tokio::test]
+async fn a_client_with_no_breaker_is_on_the_map() -> Result<()> {
+    let registry = Registry::start().await?;
+    let turbine = registry.turbine(json!({ "services": "shop" })).await?;
+    let stock = App::serve(Router::new().fallback(async || "in stock")).await?;
+    registry.list("stock", "well", stock.port).await?;
+    let shop = registry.application("shop").connect().await?;
+    let client = shop.http("stock").breaker(None).client();
+    for _ in 0..3 {
+        client.get("/").send().await?;
+    }
+    turbine.successes("lb://stock", 3).await?;
+    let is_linked = |view: &View| view.edges.iter().any(|it| it.callee == "stock");
+    turbine.until(is_linked).await.map(drop)
+}
+
+#[tokio::test]
 async fn a_client_reports_its_callee_and_what_it_skips_even_after_its_handle_is_dropped()
 -> Result<()> {
     let registry = Registry::start().await?;
