@@ -2,6 +2,7 @@
 
 mod folder;
 mod meters;
+mod tunnel;
 mod upstream;
 
 use std::fmt;

@@ -21,6 +21,7 @@ use muster_sdk::{call::CallOptions, discovery::Roster, http::HttpClient, meter::
 use super::{
     Scope,
     meters::{self, Meters},
+    tunnel,
 };
 use crate::{
     client::{Backend, Client, ClientPlan},
@@ -129,7 +130,7 @@ impl Upstream {
         let mut response = reply?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let client = upgrade.ok_or(Refusal::Status(StatusCode::BAD_GATEWAY))?;
-            tunnel(scope.resources, client, &mut response);
+            open_tunnel(scope.resources, client, &mut response);
         }
         Ok(response)
     }
@@ -177,13 +178,12 @@ fn announce_websocket(headers: &mut HeaderMap) {
 
 /// Joins the two connections once the client has the response. Frames pass unread, so close codes, pings and extensions
 /// are between the two ends.
-fn tunnel(resources: &Resources, client: OnUpgrade, response: &mut Response) {
+fn open_tunnel(resources: &Resources, client: OnUpgrade, response: &mut Response) {
     announce_websocket(response.headers_mut());
     let backend = hyper::upgrade::on(response);
     tokio::spawn(resources.closed.child_token().run_until_cancelled_owned(async {
         let Ok((client, backend)) = tokio::try_join!(client, backend) else { return };
-        let (mut client, mut backend) = (TokioIo::new(client), TokioIo::new(backend));
-        if let Err(error) = tokio::io::copy_bidirectional(&mut client, &mut backend).await {
+        if let Err(error) = tunnel::join(TokioIo::new(client), TokioIo::new(backend)).await {
             tracing::debug!(%error, "a WebSocket failed");
         }
     }));
