@@ -22,6 +22,9 @@ mod dns;
 pub mod edge;
 mod eureka;
 mod events;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod grpc;
 mod journal;
 mod model;
@@ -35,13 +38,11 @@ mod rpc;
 mod settings;
 mod sharing;
 mod state;
+mod streams;
 mod xds;
 
 use std::sync::Arc;
 
-#[cfg(feature = "fuzzing")]
-#[doc(hidden)]
-pub use eureka::fuzzing;
 use muster_server_kit::{Running, Server};
 pub use settings::{
     Alerts, Capacity, DnsSettings, Drain, EurekaSettings, Flags, JournalSettings, Leases,

@@ -1,15 +1,28 @@
 //! The edge at which Prometheus finds its targets, in the format of its `http_sd_configs`.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, HashMap},
+    convert::Infallible,
+    sync::Arc,
+};
 
-use axum::{Json, Router, extract::State, routing::get};
-use http::StatusCode;
+use axum::{
+    Router,
+    body::Body,
+    extract::State,
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use bytes::Bytes;
+use futures_util::stream;
+use http::{StatusCode, header::CONTENT_TYPE};
 use muster_proto::registry::Instance;
 use muster_server_kit::{Caller, HttpError, Server, instance::Management};
+use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::{
-    edge::{Api, Edge, Listing, Rejection},
+    edge::{Api, Edge, Edition, Listing, Rejection, Resolved},
     model::{ServiceName, wire},
 };
 
@@ -22,9 +35,16 @@ pub(crate) struct PrometheusEdge;
 
 impl Edge for PrometheusEdge {
     fn mount(&self, server: &mut Server, api: &Api) -> anyhow::Result<()> {
-        server.http(Router::new().route("/prometheus/targets", get(list)).with_state(api.clone()));
+        let targets = Arc::new(Targets { api: api.clone(), written: Mutex::default() });
+        server.http(Router::new().route("/prometheus/targets", get(list)).with_state(targets));
         Ok(())
     }
+}
+
+struct Targets {
+    api: Api,
+    /// Each service's groups as JSON, with a comma before each. Prometheus asks for all of them every few seconds.
+    written: Mutex<HashMap<ServiceName, (Edition, Bytes)>>,
 }
 
 #[derive(Serialize)]
@@ -34,17 +54,49 @@ struct TargetGroup {
 }
 
 /// Prometheus sends no calls, so no drain waits for it. On an error it keeps the targets that it has.
-async fn list(State(api): State<Api>, caller: Caller) -> Result<Json<Vec<TargetGroup>>, HttpError> {
-    let listings = api.read(&caller, None, |view| {
-        Vec::from_iter(view.services().flat_map(|(name, service)| {
-            service.listings().map(|listing| (name.clone(), listing.clone()))
-        }))
-    });
-    let listings = listings.map_err(|rejection| match rejection {
+async fn list(State(targets): State<Arc<Targets>>, caller: Caller) -> Result<Response, HttpError> {
+    // The first list of a large fleet takes long enough to hold up other requests.
+    let parts = tokio::task::spawn_blocking(move || targets.parts(&caller));
+    let mut parts = parts.await.expect("writing does not panic").map_err(|it| match it {
         Rejection::Denied(denied) => denied.into(),
         other => HttpError::new(StatusCode::SERVICE_UNAVAILABLE, other),
     })?;
-    Ok(Json(listings.iter().filter_map(|(service, listing)| group(service, listing)).collect()))
+    if let Some(first) = parts.first_mut() {
+        *first = first.slice(",".len()..);
+    }
+    let parts = ["[".into()].into_iter().chain(parts).chain(["]".into()]);
+    let body = Body::from_stream(stream::iter(parts.map(Ok::<Bytes, Infallible>)));
+    Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
+}
+
+impl Targets {
+    /// The groups of each service that has any, and that the caller may discover.
+    fn parts(&self, caller: &Caller) -> Result<Vec<Bytes>, Rejection> {
+        let mut written = self.written.lock();
+        let services = self.api.read(caller, None, |view| {
+            written.retain(|name, _| view.unfiltered().service(name).is_some());
+            let resolve = |name| view.resolve_own(name, written.get(name).cloned());
+            Vec::from_iter(view.services().map(|(name, _)| (name.clone(), resolve(name))))
+        })?;
+        let parts = services.into_iter().map(|(name, resolved)| match resolved {
+            Resolved::Kept(part) => part,
+            Resolved::Fresh(listings, edition) => {
+                let part = write(&name, &listings);
+                written.extend(edition.map(|edition| (name, (edition, part.clone()))));
+                part
+            }
+        });
+        Ok(parts.filter(|part| !part.is_empty()).collect())
+    }
+}
+
+fn write(service: &ServiceName, listings: &[Listing]) -> Bytes {
+    let mut json = Vec::new();
+    for group in listings.iter().filter_map(|listing| group(service, listing)) {
+        json.push(b',');
+        serde_json::to_writer(&mut json, &group).expect("it is all text");
+    }
+    json.into_boxed_slice().into()
 }
 
 fn group(service: &ServiceName, listing: &Listing) -> Option<TargetGroup> {

@@ -1,5 +1,8 @@
 //! The registry, over gRPC.
 
+mod dns;
+mod xds;
+
 use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, stream};
 use muster_harness::{Launch, Server};

@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use crate::{
-    edge::{Api, Listing, Rejection, Update, Watch},
+    edge::{Api, Edition, Listing, Rejection, Resolved, Update, View, Watch},
     model::ServiceName,
 };
 
@@ -87,8 +87,7 @@ impl Members {
 /// A service that has been asked for lately.
 struct Asked {
     at: Instant,
-    /// With the service's version, unless they include instances that only have its name for an alias.
-    members: Option<(u64, Arc<Members>)>,
+    members: Option<(Edition, Arc<Members>)>,
     /// Revisions of the watch, each with when no client can have an older answer any more.
     changes: VecDeque<(u64, Instant)>,
 }
@@ -117,23 +116,19 @@ impl Services {
     pub(super) fn look_up(&self, name: &ServiceName) -> Result<Option<Arc<Members>>, Rejection> {
         // Held throughout, so that a change which this answer misses finds the time of this answer.
         let mut asked = self.asked.lock();
-        let known = asked.get(name).and_then(|asked| asked.members.as_ref());
-        let (known, listings, version) =
-            self.api.read(&self.users.anonymous(), Some(name), |view| {
-                let (mut listings, own) = (view.aliased(name), view.service(name));
-                let version = own.map(|own| own.version()).filter(|_| listings.is_empty());
-                let known =
-                    known.filter(|known| Some(known.0) == version).map(|known| known.1.clone());
-                let own = own.filter(|_| known.is_none());
-                listings.extend(own.into_iter().flat_map(|own| own.listings().cloned()));
-                (known, listings, version)
-            })?;
-        let members = match known {
-            Some(members) => members,
-            None if listings.is_empty() => return Ok(None),
-            None => Arc::new(Members::of(&listings)),
+        let kept = asked.get(name).and_then(|asked| asked.members.clone());
+        let read = |view: View<'_>| (view.resolve(name, kept.clone()), view.has_forgotten());
+        let (members, kept) = match self.api.read(&self.users.anonymous(), Some(name), read)? {
+            (Resolved::Kept(members), _) => (members, kept),
+            // A resolver that is told of a failure may keep its last answer, or ask another node.
+            (Resolved::Fresh(none, _), true) if none.is_empty() => return Err(Rejection::Starting),
+            (Resolved::Fresh(none, _), false) if none.is_empty() => return Ok(None),
+            (Resolved::Fresh(listings, edition), _) => {
+                let members = Arc::new(Members::of(&listings));
+                (members.clone(), edition.map(|edition| (edition, members)))
+            }
         };
-        let (at, kept) = (Instant::now(), version.map(|version| (version, members.clone())));
+        let at = Instant::now();
         if let Some(asked) = asked.get_mut(name) {
             (asked.at, asked.members) = (at, kept);
         } else {

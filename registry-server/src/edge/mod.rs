@@ -11,7 +11,10 @@ use muster_server_kit::{Caller, Grant, Journal, Server};
 use tokio::sync::{broadcast, watch::Receiver};
 
 pub(crate) use self::permit::{Permit, StreamLease};
-pub use self::{view::View, watch::Watch};
+pub use self::{
+    view::{Edition, Resolved, View},
+    watch::Watch,
+};
 use crate::{
     model::ServiceName,
     registry::{ListsPaused, NodeUrls, Registry},

@@ -17,6 +17,22 @@ pub struct View<'a> {
     pub(super) caller: Option<&'a Caller>,
 }
 
+/// Names one state of the instances that a name stands for. All who are given the same one see the same instances.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edition {
+    own: u64,
+    aliased: u64,
+}
+
+/// The instances that a name stands for, for an edge that keeps what it makes of them.
+#[derive(Debug)]
+pub enum Resolved<T> {
+    /// They have not changed since this was made of them.
+    Kept(T),
+    /// With the edition to keep the result under, or `None` if this caller's grants hide some of them.
+    Fresh(Vec<Listing>, Option<Edition>),
+}
+
 impl<'a> View<'a> {
     /// The services that have a listed instance, by name.
     pub fn services(self) -> impl Iterator<Item = (&'a ServiceName, &'a Service)> {
@@ -31,6 +47,54 @@ impl<'a> View<'a> {
     /// The instances of other services that callers also know by this name, such as by Eureka's `vipAddress`.
     pub fn aliased(self, name: &ServiceName) -> Vec<Listing> {
         self.state.aliased(name, |service| self.may(Grant::Discover, service))
+    }
+
+    /// What a caller of `name` may call: the service's own instances, and then the [aliased](Self::aliased) ones.
+    /// Nothing is copied if `kept`, which is what the edge made of them before, is still current.
+    pub fn resolve<T>(self, name: &ServiceName, kept: Option<(Edition, T)>) -> Resolved<T> {
+        let sees_all = self.caller.is_none_or(|caller| caller.may_all(Grant::Discover))
+            || self.state.alias_owners(name).all(|owner| self.may(Grant::Discover, owner));
+        let aliased = sees_all.then(|| self.state.alias_version(name));
+        self.resolve_with(name, kept, aliased, || self.aliased(name))
+    }
+
+    /// The same for the service's own instances alone.
+    pub(crate) fn resolve_own<T>(
+        self,
+        name: &ServiceName,
+        kept: Option<(Edition, T)>,
+    ) -> Resolved<T> {
+        self.resolve_with(name, kept, Some(0), Vec::new)
+    }
+
+    fn resolve_with<T>(
+        self,
+        name: &ServiceName,
+        kept: Option<(Edition, T)>,
+        alias_version: Option<u64>,
+        aliased: impl FnOnce() -> Vec<Listing>,
+    ) -> Resolved<T> {
+        let service = self.service(name);
+        let own = service.map_or(0, Service::version);
+        let edition = alias_version.map(|aliased| Edition { own, aliased });
+        match kept {
+            Some((made_from, kept)) if Some(made_from) == edition => Resolved::Kept(kept),
+            _ => {
+                let own = service.into_iter().flat_map(|it| it.listings().cloned());
+                Resolved::Fresh(own.chain(aliased()).collect(), edition)
+            }
+        }
+    }
+
+    /// How much longer live instances may be missing, because this node began without them. A caller that has a list from
+    /// before this node started is better off with that.
+    pub fn refill_left(self) -> Option<Duration> {
+        self.state.refill_left()
+    }
+
+    /// Whether this node is [refilling](Self::refill_left), and has seen proof that this is not the fleet's first start.
+    pub fn has_forgotten(self) -> bool {
+        self.state.has_forgotten()
     }
 
     /// Rises with every change of the registry.

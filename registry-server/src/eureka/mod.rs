@@ -4,7 +4,7 @@
 //! registry's records and the documents of [`wire`]. [`peers`] replicates with real Eureka servers during a migration.
 
 #[cfg(feature = "fuzzing")]
-pub mod fuzzing;
+pub(crate) mod fuzzing;
 mod http;
 mod lists;
 mod own_listing;

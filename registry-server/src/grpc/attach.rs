@@ -21,6 +21,7 @@ use crate::{
     model::wire,
     registry::NodeUrls,
     rpc::write_nodes,
+    streams,
 };
 
 pub(super) struct Session {
@@ -45,46 +46,6 @@ impl Session {
         nodes.mark_changed();
         let last_heard = Instant::now();
         Self { api, cluster, caller, requests, nodes, last_heard, lease: None, drain: None }
-    }
-
-    /// The next reply, or `None` when the stream is over.
-    pub(super) async fn next(&mut self) -> Result<Option<AttachResponse>, tonic::Status> {
-        let response = loop {
-            let timeout = self.api.rules().ping_timeout();
-            let request = tokio::select! {
-                biased;
-                Ok(()) = self.nodes.changed(), if self.lease.is_some() => {
-                    break Response::Nodes(write_nodes(self.api.rules(), &self.nodes.borrow_and_update()));
-                }
-                Some(progress) = OptionFuture::from(self.drain.as_mut().map(|drain| drain.next())) => {
-                    self.drain.take_if(|_| progress.finished);
-                    break Response::Drain(progress);
-                }
-                request = self.requests.message() => request?,
-                () = sleep_until(self.last_heard + timeout) => {
-                    return Err(tonic::Status::deadline_exceeded(format!("no message came for {timeout:?}")));
-                }
-            };
-            self.last_heard = Instant::now();
-            let Some(request) = request else { return Ok(None) };
-            match wire::required("request", request.request)? {
-                Request::Register(registration) => {
-                    break Response::Attached(self.register(registration)?);
-                }
-                Request::Ping(_) => {
-                    if self.lease()?.ping() {
-                        break Response::Pong(Ping {});
-                    }
-                    return Err(superseded());
-                }
-                Request::Drain(drain) => self.start_drain(drain)?,
-                Request::Detach(_) => {
-                    self.lease()?.detach();
-                    return Ok(None);
-                }
-            }
-        };
-        Ok(Some(AttachResponse { response: Some(response) }))
     }
 
     fn register(&mut self, request: proto::Registration) -> Result<Attached, tonic::Status> {
@@ -113,6 +74,50 @@ impl Session {
         self.lease
             .as_mut()
             .ok_or_else(|| tonic::Status::invalid_argument("the first request must be `register`"))
+    }
+}
+
+impl streams::Session for Session {
+    type Reply = AttachResponse;
+
+    async fn next(&mut self) -> Result<Option<AttachResponse>, tonic::Status> {
+        let response = loop {
+            let timeout = self.api.rules().ping_timeout();
+            // A drain's future is boxed, since it would double the size of every idle stream's.
+            let request = tokio::select! {
+                biased;
+                Ok(()) = self.nodes.changed(), if self.lease.is_some() => {
+                    break Response::Nodes(write_nodes(self.api.rules(), &self.nodes.borrow_and_update()));
+                }
+                Some(progress) = OptionFuture::from(self.drain.as_mut().map(|drain| Box::pin(drain.next()))) => {
+                    self.drain.take_if(|_| progress.finished);
+                    break Response::Drain(progress);
+                }
+                request = self.requests.message() => request?,
+                () = sleep_until(self.last_heard + timeout) => {
+                    return Err(tonic::Status::deadline_exceeded(format!("no message came for {timeout:?}")));
+                }
+            };
+            self.last_heard = Instant::now();
+            let Some(request) = request else { return Ok(None) };
+            match wire::required("request", request.request)? {
+                Request::Register(registration) => {
+                    break Response::Attached(self.register(registration)?);
+                }
+                Request::Ping(_) => {
+                    if self.lease()?.ping() {
+                        break Response::Pong(Ping {});
+                    }
+                    return Err(superseded());
+                }
+                Request::Drain(drain) => self.start_drain(drain)?,
+                Request::Detach(_) => {
+                    self.lease()?.detach();
+                    return Ok(None);
+                }
+            }
+        };
+        Ok(Some(AttachResponse { response: Some(response) }))
     }
 }
 

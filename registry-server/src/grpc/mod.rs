@@ -5,20 +5,26 @@ mod drain;
 mod lookup;
 mod watch;
 
-use std::{sync::Arc, time::Duration};
+use std::{future::ready, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream};
-use muster_proto::registry::{
-    self as proto, AttachRequest, AttachResponse, CancelRequest, CancelResponse, DrainProgress,
-    DrainRequest, EditRequest, EditResponse, GetServiceRequest, GetServiceResponse,
-    ListServicesRequest, ListServicesResponse, MarkRefreshRequest, MarkRefreshResponse,
-    RegisterRequest, RegisterResponse, RenewRequest, RenewResponse, ServiceSummary, WatchRequest,
-    WatchResponse, edit_request::Weight, registry_server,
+use futures_util::StreamExt;
+use muster_proto::{
+    Codec,
+    registry::{
+        self as proto, CancelRequest, CancelResponse, DrainProgress, DrainRequest, EditRequest,
+        EditResponse, ListServicesRequest, ListServicesResponse, MarkRefreshRequest,
+        MarkRefreshResponse, RegisterRequest, RegisterResponse, RenewRequest, RenewResponse,
+        ServiceSummary, edit_request::Weight, registry_server::SERVICE_NAME,
+    },
 };
-use muster_server_kit::{Caller, Grant, Handwritten, Replies, Server, until_stopping};
+use muster_server_kit::{
+    Caller, Grant, GrpcMethods, GrpcReply, Handwritten, Replies, Server, until_stopping,
+};
+use prost::Message;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Streaming};
+use tonic::{Request, Response, body::Body, server::Grpc};
+use tower::service_fn;
 
 use crate::{
     cluster::Cluster,
@@ -26,6 +32,7 @@ use crate::{
     eureka::claimed_vips,
     model::{Edit, InstanceKey, Listing, Registration, Rejection, Status, wire},
     rpc::{Reply, split},
+    streams::{self, Session as _},
 };
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(90);
@@ -59,6 +66,58 @@ struct Service {
     drains: Arc<Semaphore>,
 }
 
+/// Written by hand, since a generated server can neither send a cached reply nor use [`streams`].
+impl GrpcMethods for Service {
+    const NAME: &'static str = SERVICE_NAME;
+
+    fn call(self: Arc<Self>, request: http::Request<Body>) -> GrpcReply {
+        let path = request.uri().path().strip_prefix('/').and_then(|it| it.split_once('/'));
+        match path.map_or("", |(_, method)| method) {
+            "Attach" => {
+                streams::serve(request, MAX_REQUEST_BYTES, &self.stopping, |caller, requests| {
+                    caller.require_any(Grant::Register)?;
+                    let (api, cluster) = (self.api.clone(), self.cluster.clone());
+                    Ok(attach::Session::new(api, cluster, caller, requests).into_replies())
+                })
+            }
+            "Watch" => {
+                streams::serve(request, MAX_REQUEST_BYTES, &self.stopping, |caller, requests| {
+                    self.api.check_ready()?;
+                    Ok(watch::Session::new(self.api.clone(), caller, requests).into_replies())
+                })
+            }
+            "Register" => unary(request, move |it| ready(self.register(it))),
+            "Renew" => unary(request, move |it| ready(self.renew(it))),
+            "Cancel" => unary(request, move |it| ready(self.cancel(it))),
+            "ListServices" => unary(request, move |it| ready(self.list_services(it))),
+            "GetService" => unary(request, move |it| ready(self.look_up(it))),
+            "Edit" => unary(request, move |it| self.clone().edit(it)),
+            "MarkRefresh" => unary(request, move |it| self.clone().mark_refresh(it)),
+            "Drain" => {
+                let drain = service_fn(move |it| self.clone().drain(it));
+                Box::pin(async move { Ok(grpc().server_streaming(drain, request).await) })
+            }
+            _ => Box::pin(ready(Ok(tonic::Status::unimplemented("no such method").into_http()))),
+        }
+    }
+}
+
+fn grpc<In: Message + Default + 'static, Out: Message + 'static>() -> Grpc<Codec<Out, In>> {
+    Grpc::new(Codec::default()).max_decoding_message_size(MAX_REQUEST_BYTES)
+}
+
+fn unary<In, Out, F>(
+    request: http::Request<Body>,
+    answer: impl FnMut(Request<In>) -> F + Send + 'static,
+) -> GrpcReply
+where
+    In: Message + Default + 'static,
+    Out: Message + 'static,
+    F: Future<Output = Reply<Out>> + Send + 'static,
+{
+    Box::pin(async move { Ok(grpc().unary(service_fn(answer), request).await) })
+}
+
 impl Service {
     async fn make_edit(
         &self,
@@ -73,29 +132,8 @@ impl Service {
         }
         made
     }
-}
 
-#[tonic::async_trait]
-impl registry_server::Registry for Service {
-    type AttachStream = Replies<AttachResponse>;
-    type WatchStream = Replies<WatchResponse>;
-    type DrainStream = Replies<DrainProgress>;
-
-    async fn attach(
-        &self,
-        request: Request<Streaming<AttachRequest>>,
-    ) -> Reply<Self::AttachStream> {
-        let (caller, requests) = split(request);
-        caller.require_any(Grant::Register)?;
-        let session =
-            attach::Session::new(self.api.clone(), self.cluster.clone(), caller, requests);
-        let replies = stream::try_unfold(session, async |mut session| {
-            Ok(session.next().await?.map(|reply| (reply, session)))
-        });
-        Ok(until_stopping(replies, &self.stopping))
-    }
-
-    async fn register(&self, request: Request<RegisterRequest>) -> Reply<RegisterResponse> {
+    fn register(&self, request: Request<RegisterRequest>) -> Reply<RegisterResponse> {
         let (caller, RegisterRequest { instance, lease, last_stamp }) = split(request);
         let (permit, key, registration) = read_instance(&self.api, &caller, instance)?;
         let lease = wire::read_span("lease", lease)?.unwrap_or(DEFAULT_LEASE);
@@ -103,7 +141,7 @@ impl registry_server::Registry for Service {
         Ok(Response::new(RegisterResponse { stamp: Some(stamp.into()) }))
     }
 
-    async fn renew(&self, request: Request<RenewRequest>) -> Reply<RenewResponse> {
+    fn renew(&self, request: Request<RenewRequest>) -> Reply<RenewResponse> {
         let (caller, request) = split(request);
         let key = wire::read_key(request.key)?;
         let permit = self.api.permit(&caller, Grant::Register, &key.service)?;
@@ -114,7 +152,7 @@ impl registry_server::Registry for Service {
         }
     }
 
-    async fn cancel(&self, request: Request<CancelRequest>) -> Reply<CancelResponse> {
+    fn cancel(&self, request: Request<CancelRequest>) -> Reply<CancelResponse> {
         let (caller, request) = split(request);
         let key = wire::read_key(request.key)?;
         let permit = self.api.permit(&caller, Grant::Register, &key.service)?;
@@ -122,10 +160,7 @@ impl registry_server::Registry for Service {
         Ok(Response::new(CancelResponse { was_listed }))
     }
 
-    async fn list_services(
-        &self,
-        request: Request<ListServicesRequest>,
-    ) -> Reply<ListServicesResponse> {
+    fn list_services(&self, request: Request<ListServicesRequest>) -> Reply<ListServicesResponse> {
         let all: Vec<_> = self.api.read(Caller::of(&request), None, |view| {
             view.services().map(|(name, service)| (name.clone(), service.counts())).collect()
         })?;
@@ -138,23 +173,7 @@ impl registry_server::Registry for Service {
         Ok(Response::new(ListServicesResponse { services: services.collect() }))
     }
 
-    /// [`lookup`] takes this call first, and spares it the decoding.
-    async fn get_service(&self, request: Request<GetServiceRequest>) -> Reply<GetServiceResponse> {
-        let reply = prost::Message::decode(self.look_up(request)?.into_inner().0);
-        reply.map(Response::new).map_err(|error| tonic::Status::from_error(error.into()))
-    }
-
-    async fn watch(&self, request: Request<Streaming<WatchRequest>>) -> Reply<Self::WatchStream> {
-        let (caller, requests) = split(request);
-        self.api.check_ready()?;
-        let session = watch::Session::new(self.api.clone(), caller, requests);
-        let replies = stream::try_unfold(session, async |mut session| {
-            Ok(session.next().await?.map(|reply| (reply, session)))
-        });
-        Ok(until_stopping(replies, &self.stopping))
-    }
-
-    async fn edit(&self, request: Request<EditRequest>) -> Reply<EditResponse> {
+    async fn edit(self: Arc<Self>, request: Request<EditRequest>) -> Reply<EditResponse> {
         let (caller, request) = split(request);
         let key = wire::read_key(request.key)?;
         if let Some(key) =
@@ -183,7 +202,10 @@ impl registry_server::Registry for Service {
         }))
     }
 
-    async fn drain(&self, request: Request<DrainRequest>) -> Reply<Self::DrainStream> {
+    async fn drain(
+        self: Arc<Self>,
+        request: Request<DrainRequest>,
+    ) -> Reply<Replies<DrainProgress>> {
         let (caller, request) = split(request);
         let (key, timeout) = (wire::read_key(request.key)?, drain_timeout(request.timeout)?);
         let full = |_| Rejection::Full(format!("this node is following {MAX_DRAINS} drains"));
@@ -199,7 +221,7 @@ impl registry_server::Registry for Service {
     }
 
     async fn mark_refresh(
-        &self,
+        self: Arc<Self>,
         request: Request<MarkRefreshRequest>,
     ) -> Reply<MarkRefreshResponse> {
         let (caller, request) = split(request);

@@ -19,6 +19,7 @@ use crate::{
     model::{parse_service, parse_service_or_all, wire},
     registry::NodeUrls,
     rpc::write_nodes,
+    streams,
 };
 
 /// How long a watcher may take to say who it is, and how long one that pings may then be quiet.
@@ -39,30 +40,6 @@ impl Session {
         let (mut nodes, last_heard) = (api.nodes(), Instant::now());
         nodes.mark_changed();
         Self { api, caller, requests, nodes, watch: None, last_heard, pings: false }
-    }
-
-    /// The next reply, or `None` when the stream is over.
-    pub(super) async fn next(&mut self) -> Result<Option<WatchResponse>, Status> {
-        let response = loop {
-            let update = self.watch.as_ref().map(Watch::next_update);
-            let request = tokio::select! {
-                biased;
-                Ok(()) = self.nodes.changed(), if self.watch.is_some() => {
-                    break Response::Nodes(write_nodes(self.api.rules(), &self.nodes.borrow_and_update()));
-                }
-                request = self.requests.message() => request?,
-                Some(update) = OptionFuture::from(update) => break write_update(update),
-                () = sleep_until(self.last_heard + IDLE_TIMEOUT), if self.pings || self.watch.is_none() => {
-                    return Err(Status::deadline_exceeded(format!("no message came for {IDLE_TIMEOUT:?}")));
-                }
-            };
-            self.last_heard = Instant::now();
-            let Some(request) = request else { return Ok(None) };
-            if let Some(response) = self.answer(wire::required("request", request.request)?)? {
-                break response;
-            }
-        };
-        Ok(Some(WatchResponse { response: Some(response) }))
     }
 
     fn answer(&mut self, request: Request) -> Result<Option<Response>, Status> {
@@ -97,6 +74,33 @@ impl Session {
             }
         }
         Ok(None)
+    }
+}
+
+impl streams::Session for Session {
+    type Reply = WatchResponse;
+
+    async fn next(&mut self) -> Result<Option<WatchResponse>, Status> {
+        let response = loop {
+            let update = self.watch.as_ref().map(Watch::next_update);
+            let request = tokio::select! {
+                biased;
+                Ok(()) = self.nodes.changed(), if self.watch.is_some() => {
+                    break Response::Nodes(write_nodes(self.api.rules(), &self.nodes.borrow_and_update()));
+                }
+                request = self.requests.message() => request?,
+                Some(update) = OptionFuture::from(update) => break write_update(update),
+                () = sleep_until(self.last_heard + IDLE_TIMEOUT), if self.pings || self.watch.is_none() => {
+                    return Err(Status::deadline_exceeded(format!("no message came for {IDLE_TIMEOUT:?}")));
+                }
+            };
+            self.last_heard = Instant::now();
+            let Some(request) = request else { return Ok(None) };
+            if let Some(response) = self.answer(wire::required("request", request.request)?)? {
+                break response;
+            }
+        };
+        Ok(Some(WatchResponse { response: Some(response) }))
     }
 }
 

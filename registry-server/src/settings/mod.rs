@@ -75,6 +75,9 @@ pub struct Leases {
     /// How long an operator's edits outlast an instance that has gone.
     #[serde(with = "humantime_serde")]
     pub edit_retention: Duration,
+    /// How long instances take to register again with a node that has lost them. Callers keep what they knew meanwhile.
+    #[serde(with = "humantime_serde")]
+    pub refill: Duration,
 }
 
 impl Default for Leases {
@@ -84,6 +87,8 @@ impl Default for Leases {
             // Longer than the SDK's longest wait between attempts.
             grace: Duration::from_secs(5),
             edit_retention: Duration::from_secs(7 * 24 * 60 * 60),
+            // An Eureka client registers again at its next heartbeat, which comes every 30 s.
+            refill: Duration::from_secs(35),
         }
     }
 }
@@ -214,6 +219,7 @@ impl RegistrySettings {
         for (name, span) in [
             ("leases.ping_interval", leases.ping_interval),
             ("leases.grace", leases.grace),
+            ("leases.refill", leases.refill),
             ("self_preservation.hold", self_preservation.hold),
             ("drain.polling_wait", drain.polling_wait),
         ] {

@@ -145,7 +145,7 @@ impl State {
             let [had, has] = [entry.listing(), listing.as_ref()].map(|listing| {
                 listing.map(|it| self.rules.aliases(&name, &it.record)).unwrap_or_default()
             });
-            self.aliases.shift(&key, &had, &has);
+            self.aliases.shift(&key, &had, &has, self.version);
             for alias in had.iter().chain(&has) {
                 self.watchers.mark(alias, &key, &mut self.effects.wakers);
             }

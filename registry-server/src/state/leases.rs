@@ -80,7 +80,10 @@ impl State {
 
     /// Restarts a heartbeat lease, or gives `None` if the instance must register again.
     pub(crate) fn renew(&mut self, key: &InstanceKey, origin: Origin) -> Option<&Listing> {
-        let record = self.listing(key)?.record.clone();
+        let Some(record) = self.listing(key).map(|listing| listing.record.clone()) else {
+            self.note_return(key);
+            return None;
+        };
         if record.kind == LeaseKind::Heartbeat {
             // Rule 3: this starts a lease here even if the instance was known only through a peer.
             self.restart_lease(key, record, origin);
@@ -91,7 +94,7 @@ impl State {
     /// The same for a client that echoes its stamp. If this node has only an older record, the newer may have been lost
     /// with the node that took it, and the client must send it again.
     pub(crate) fn renew_since(&mut self, key: &InstanceKey, echo: Option<Stamp>) -> bool {
-        self.listing(key).is_some_and(|listing| Some(listing.record.stamp) >= echo)
+        self.listing(key).is_none_or(|listing| Some(listing.record.stamp) >= echo)
             && self.renew(key, Origin::Direct).is_some()
     }
 
@@ -181,6 +184,9 @@ impl State {
         echo: Option<Stamp>,
     ) -> Result<Stamp, Rejection> {
         self.check_room_for(key)?;
+        if echo.is_some() {
+            self.note_return(key);
+        }
         let now = self.agreed_time();
         let up_since = match self.listing(key).map(|listing| listing.record.up_since) {
             None | Some(0) if registration.status == Status::Up => now,

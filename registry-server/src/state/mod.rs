@@ -10,6 +10,7 @@ mod entry;
 mod figures;
 mod leases;
 mod peers;
+mod refill;
 mod refresh;
 mod replication;
 mod rules;
@@ -50,6 +51,7 @@ use self::{
     figures::{EntryCounts, Figures},
     leases::Preservation,
     peers::Peers,
+    refill::Refill,
     refresh::Refreshes,
     replication::Outbox,
     service::Aliases,
@@ -104,6 +106,7 @@ pub(crate) struct State {
     unsaved_edits: BTreeSet<InstanceKey>,
     /// How many reasons there are to refuse lists.
     list_pauses: usize,
+    refill: Refill,
     leaving: bool,
     effects: Effects,
 }
@@ -169,6 +172,7 @@ impl State {
         self.list_pauses -= 1;
         if self.is_serving() {
             self.clocks.restored.clear();
+            self.refill_if_blank();
         }
     }
 
@@ -215,6 +219,16 @@ impl State {
             .filter(|key| may_discover(&key.service))
             .filter_map(|key| Some(self.listing(key)?.aliased(&key.service)))
             .collect()
+    }
+
+    /// The version of the view in which the instances with this alias last changed, or 0 if there are none.
+    pub(crate) fn alias_version(&self, alias: &ServiceName) -> u64 {
+        self.aliases.version(alias)
+    }
+
+    /// The service of each instance that has this alias.
+    pub(crate) fn alias_owners(&self, alias: &ServiceName) -> impl Iterator<Item = &ServiceName> {
+        self.aliases.instances(alias).map(|key| &key.service)
     }
 
     pub(crate) fn figures(&self) -> Figures {

@@ -46,26 +46,47 @@ impl Service {
 
 /// The listed instances that have each alias.
 #[derive(Debug, Default)]
-pub(super) struct Aliases(BTreeMap<ServiceName, BTreeSet<InstanceKey>>);
+pub(super) struct Aliases(BTreeMap<ServiceName, Alias>);
+
+#[derive(Debug, Default)]
+struct Alias {
+    keys: BTreeSet<InstanceKey>,
+    /// The version of the view in which one of them last came, went or changed.
+    version: u64,
+}
 
 impl Aliases {
-    /// Moves an instance from the aliases that it had to those that it has.
-    pub(super) fn shift(&mut self, key: &InstanceKey, from: &[ServiceName], to: &[ServiceName]) {
-        for alias in from {
-            if self.0.get_mut(alias).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.0.remove(alias);
+    /// Moves an instance that has changed from the aliases that it had to those that it has.
+    pub(super) fn shift(
+        &mut self,
+        key: &InstanceKey,
+        from: &[ServiceName],
+        to: &[ServiceName],
+        version: u64,
+    ) {
+        for name in from {
+            let Some(alias) = self.0.get_mut(name) else { continue };
+            alias.version = version;
+            if alias.keys.remove(key) && alias.keys.is_empty() {
+                self.0.remove(name);
             }
         }
-        for alias in to {
-            self.0.entry(alias.clone()).or_default().insert(key.clone());
+        for name in to {
+            let alias = self.0.entry(name.clone()).or_default();
+            alias.version = version;
+            alias.keys.insert(key.clone());
         }
     }
 
     pub(super) fn has(&self, alias: &ServiceName, key: &InstanceKey) -> bool {
-        self.0.get(alias).is_some_and(|keys| keys.contains(key))
+        self.0.get(alias).is_some_and(|alias| alias.keys.contains(key))
     }
 
     pub(super) fn instances(&self, alias: &ServiceName) -> impl Iterator<Item = &InstanceKey> {
-        self.0.get(alias).into_iter().flatten()
+        self.0.get(alias).into_iter().flat_map(|alias| &alias.keys)
+    }
+
+    pub(super) fn version(&self, alias: &ServiceName) -> u64 {
+        self.0.get(alias).map_or(0, |alias| alias.version)
     }
 }

@@ -108,6 +108,7 @@ impl State {
                 None => record.lease().saturating_sub(age),
             };
             if left.is_zero() {
+                self.note_unrestored();
                 continue;
             }
             let deadline = self.now.tick + left;

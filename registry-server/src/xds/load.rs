@@ -26,11 +26,10 @@ use tonic::{Code, Status, Streaming};
 use super::{
     messages::{ClusterStats, LoadStatsRequest, LoadStatsResponse, duration},
     service_of,
+    snapshot::Snapshots,
+    zone_of,
 };
-use crate::{
-    edge::Api,
-    model::{ServiceName, parse_service},
-};
+use crate::model::{ServiceName, parse_service};
 
 const AGGREGATORS: &str = "muster-turbine";
 /// The shortest that gRPC's C++ client allows.
@@ -52,7 +51,7 @@ struct Periods {
 }
 
 pub(super) struct Loads {
-    api: Api,
+    snapshots: Arc<Snapshots>,
     url: ServerUrl,
     credentials: Option<Credentials>,
     dialer: Dialer,
@@ -61,9 +60,9 @@ pub(super) struct Loads {
 }
 
 impl Loads {
-    pub(super) fn new(server: &Server, api: Api) -> Self {
+    pub(super) fn new(server: &Server, snapshots: Arc<Snapshots>) -> Self {
         Self {
-            api,
+            snapshots,
             url: server.url().clone(),
             credentials: server.credentials().cloned(),
             dialer: server.dialer().clone(),
@@ -80,9 +79,10 @@ impl Loads {
     ) -> Replies<LoadStatsResponse> {
         let reading = async move {
             let node = requests.message().await?.and_then(|first| first.node);
-            let reported = self.reported_by(service_of(&caller, &node.unwrap_or_default()))?;
+            let node = node.unwrap_or_default();
+            let (reported, zone) = (self.reported_by(service_of(&caller, &node))?, zone_of(&node)?);
             let rest = requests.filter_map(move |request| {
-                let add = |stats| add(&reported, &caller, stats);
+                let add = |stats| self.add(&reported, &caller, &zone, stats);
                 ready(request.map(|it| it.cluster_stats.into_iter().for_each(add)).err().map(Err))
             });
             let load_reporting_interval = duration(PERIOD);
@@ -100,6 +100,34 @@ impl Loads {
         }
         self.has_callers.notify_one();
         Ok(callers.entry(service).or_default().clone())
+    }
+
+    fn add(&self, reported: &Reported, caller: &Caller, zone: &Arc<str>, stats: ClusterStats) {
+        let Ok(callee) = parse_service(&stats.cluster_name) else { return };
+        if !caller.may(Grant::Discover, &callee) {
+            return;
+        }
+        // The client's other stream holds the snapshot, so none is made for this.
+        let is_expected =
+            stats.upstream_locality_stats.iter().any(|it| it.total_error_requests > 0)
+                && self
+                    .snapshots
+                    .current(caller, &callee, zone)
+                    .is_ok_and(|it| it.policy.expects_errors);
+        let mut reported = reported.lock();
+        if reported.len() < MAX_CALLEES || reported.contains_key(&callee) {
+            let counts = &mut reported.entry(callee).or_default().current;
+            // So that no sum of them can overflow.
+            let add = |count: &mut u64, more: u64| {
+                *count = count.saturating_add(more).min(u32::MAX.into())
+            };
+            add(&mut counts.rejected, stats.total_dropped_requests);
+            let errors = if is_expected { &mut counts.ignored } else { &mut counts.failure };
+            for locality in stats.upstream_locality_stats {
+                add(&mut counts.success, locality.total_successful_requests);
+                add(errors, locality.total_error_requests);
+            }
+        }
     }
 
     /// Runs no timer while no client reports.
@@ -125,7 +153,11 @@ impl Loads {
     fn end_period(&self) -> BTreeMap<ServiceName, Vec<CommandReport>> {
         let mut callers = self.callers.lock();
         let is_busy = |periods: &Periods| {
-            periods.past.iter().chain([&periods.current]).any(|counts| counts.calls() > 0)
+            periods
+                .past
+                .iter()
+                .chain([&periods.current])
+                .any(|counts| counts.calls() + counts.ignored > 0)
         };
         callers.retain(|_, it| Arc::strong_count(it) > 1 || it.lock().values().any(is_busy));
         let reports = callers.iter().map(|(service, reported)| {
@@ -138,7 +170,7 @@ impl Loads {
     }
 
     fn aggregators(&self) -> HashMap<(Address, bool), ServerUrl> {
-        self.api.inspect(|view| {
+        self.snapshots.api.inspect(|view| {
             let listings =
                 view.service(&AGGREGATORS.into()).into_iter().flat_map(|it| it.listings());
             HashMap::from_iter(listings.filter(|listing| listing.takes_calls()).map(|listing| {
@@ -150,23 +182,6 @@ impl Loads {
                 ((address, is_vouched), url)
             }))
         })
-    }
-}
-
-fn add(reported: &Reported, caller: &Caller, stats: ClusterStats) {
-    let callee = parse_service(&stats.cluster_name).ok();
-    let Some(callee) = callee.filter(|callee| caller.may(Grant::Discover, callee)) else { return };
-    let mut reported = reported.lock();
-    if reported.len() < MAX_CALLEES || reported.contains_key(&callee) {
-        let counts = &mut reported.entry(callee).or_default().current;
-        // So that no sum of them can overflow.
-        let add =
-            |count: &mut u64, more: u64| *count = count.saturating_add(more).min(u32::MAX.into());
-        add(&mut counts.rejected, stats.total_dropped_requests);
-        for locality in stats.upstream_locality_stats {
-            add(&mut counts.success, locality.total_successful_requests);
-            add(&mut counts.failure, locality.total_error_requests);
-        }
     }
 }
 
@@ -185,6 +200,7 @@ impl Periods {
                 success,
                 failure,
                 rejected: sum(|it| it.rejected),
+                ignored: sum(|it| it.ignored),
                 ..Counts::default()
             }),
             window_ms: length_ms * self.past.len() as u32,

@@ -13,16 +13,14 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 
-use std::{future::ready, sync::Arc};
+use std::sync::Arc;
 
-use futures_util::stream;
-use muster_proto::{Codec, ServiceName};
-use muster_server_kit::{
-    Caller, Grant, GrpcMethods, GrpcReply, Handwritten, Replies, Server, until_stopping,
-};
+use futures_util::Stream;
+use muster_proto::ServiceName;
+use muster_server_kit::{Caller, Grant, GrpcMethods, GrpcReply, Handwritten, Server};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Status, Streaming, body::Body, server::Grpc};
+use tonic::{Status, Streaming, body::Body};
 
 use self::{
     load::Loads, messages::Node, problems::Problems, session::Session, snapshot::Snapshots,
@@ -30,18 +28,19 @@ use self::{
 use crate::{
     edge::{Api, Edge},
     model::parse_service,
-    rpc::split,
+    streams::{self, Session as _},
 };
 
 /// A request repeats every name that its client follows.
 const MAX_REQUEST_BYTES: usize = 256 * 1024;
+const MAX_ZONE_BYTES: usize = 512;
 
 pub(crate) struct XdsEdge;
 
 impl Edge for XdsEdge {
     fn mount(&self, server: &mut Server, api: &Api) -> anyhow::Result<()> {
         let snapshots = Arc::new(Snapshots::new(api.clone(), Problems::new(server.journal())));
-        let loads = Arc::new(Loads::new(server, api.clone()));
+        let loads = Arc::new(Loads::new(server, snapshots.clone()));
         server.spawn(loads.clone().keep_forwarding());
         server.grpc(Handwritten(Arc::new(Discovery(snapshots, server.stopping()))));
         server.grpc(Handwritten(Arc::new(LoadReporting(loads, server.stopping()))));
@@ -55,12 +54,8 @@ impl GrpcMethods for Discovery {
     const NAME: &'static str = "envoy.service.discovery.v3.AggregatedDiscoveryService";
 
     fn call(self: Arc<Self>, request: http::Request<Body>) -> GrpcReply {
-        let stopping = self.1.clone();
-        serve("/StreamAggregatedResources", request, stopping, move |caller, requests| {
-            let session = Session::new(self.0.clone(), caller, requests);
-            Box::pin(stream::try_unfold(session, async |mut session| {
-                Ok(session.next().await?.map(|response| (response, session)))
-            }))
+        serve("/StreamAggregatedResources", request, &self.1, |caller, requests| {
+            Session::new(self.0.clone(), caller, requests).into_replies()
         })
     }
 }
@@ -71,32 +66,32 @@ impl GrpcMethods for LoadReporting {
     const NAME: &'static str = "envoy.service.load_stats.v3.LoadReportingService";
 
     fn call(self: Arc<Self>, request: http::Request<Body>) -> GrpcReply {
-        let stopping = self.1.clone();
-        serve("/StreamLoadStats", request, stopping, move |caller, requests| {
+        serve("/StreamLoadStats", request, &self.1, |caller, requests| {
             self.0.clone().follow(caller, requests)
         })
     }
 }
 
 /// Serves a service's one method, which streams both ways.
-fn serve<In: Message + Default + 'static, Out: Message + 'static>(
+fn serve<In, Out, S>(
     method: &'static str,
     request: http::Request<Body>,
-    stopping: CancellationToken,
-    answer: impl Fn(Caller, Streaming<In>) -> Replies<Out> + Send + 'static,
-) -> GrpcReply {
-    Box::pin(async move {
-        if !request.uri().path().ends_with(method) {
+    stopping: &CancellationToken,
+    answer: impl FnOnce(Caller, Streaming<In>) -> S,
+) -> GrpcReply
+where
+    In: Message + Default + 'static,
+    Out: Message + 'static,
+    S: Stream<Item = Result<Out, Status>> + Send + 'static,
+{
+    let is_served = request.uri().path().ends_with(method);
+    streams::serve(request, MAX_REQUEST_BYTES, stopping, |caller, requests| {
+        if !is_served {
             let refusal = "only the state-of-the-world stream that gRPC clients use is served";
-            return Ok(Status::unimplemented(refusal).into_http());
+            return Err(Status::unimplemented(refusal));
         }
-        let open = tower::service_fn(move |request: Request<Streaming<In>>| {
-            let (caller, requests) = split(request);
-            let admitted = caller.require_any(Grant::Discover).map_err(Status::from);
-            ready(admitted.map(|()| until_stopping(answer(caller, requests), &stopping)))
-        });
-        let mut grpc = Grpc::new(Codec::default()).max_decoding_message_size(MAX_REQUEST_BYTES);
-        Ok(grpc.streaming(open, request).await)
+        caller.require_any(Grant::Discover)?;
+        Ok(answer(caller, requests))
     })
 }
 
@@ -105,4 +100,12 @@ fn serve<In: Message + Default + 'static, Out: Message + 'static>(
 fn service_of(caller: &Caller, node: &Node) -> ServiceName {
     let claimed = parse_service(&node.cluster).ok().filter(|it| caller.may(Grant::Register, it));
     claimed.unwrap_or_else(|| ServiceName::new(caller.name()))
+}
+
+fn zone_of(node: &Node) -> Result<Arc<str>, Status> {
+    if node.locality.zone.len() > MAX_ZONE_BYTES {
+        let refusal = format!("the node's zone is longer than {MAX_ZONE_BYTES} bytes");
+        return Err(Status::invalid_argument(refusal));
+    }
+    Ok(node.locality.zone.as_str().into())
 }

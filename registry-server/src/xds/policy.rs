@@ -15,6 +15,7 @@ const TIMEOUT: &str = "muster.timeout";
 const ATTEMPTS: &str = "muster.attempts";
 const IDEMPOTENT: &str = "muster.idempotent";
 const STREAMING: &str = "muster.streaming";
+const ERRORS: &str = "muster.errors";
 
 const DEFAULT_ATTEMPTS: u32 = 3;
 /// gRPC makes no more than this, whatever it is told.
@@ -65,6 +66,8 @@ pub(super) struct Policy {
     attempts: u32,
     idempotent: Methods,
     streaming: Methods,
+    /// Its errors say nothing of its health. A client counts `NOT_FOUND` as it counts `INTERNAL`, and reports only the sum.
+    pub(super) expects_errors: bool,
 }
 
 impl Policy {
@@ -73,8 +76,8 @@ impl Policy {
         let mut seen = BTreeSet::new();
         let policies = listings.iter().filter_map(|listing| {
             let metadata = listing.metadata();
-            let texts =
-                [TIMEOUT, ATTEMPTS, IDEMPOTENT, STREAMING].map(|key| metadata.get(key).copied());
+            let texts = [TIMEOUT, ATTEMPTS, IDEMPOTENT, STREAMING, ERRORS]
+                .map(|key| metadata.get(key).copied());
             let is_new = seen.insert(texts);
             is_new
                 .then(|| Self::parse(texts).map_err(|why| fault(listing, why)).unwrap_or_default())
@@ -83,7 +86,7 @@ impl Policy {
     }
 
     fn parse(
-        [timeout, attempts, idempotent, streaming]: [Option<&str>; 4],
+        [timeout, attempts, idempotent, streaming, errors]: [Option<&str>; 5],
     ) -> Result<Self, String> {
         let timeout = timeout.map(|text| {
             let span = humantime_serde::re::humantime::parse_duration(text.trim()).ok();
@@ -97,7 +100,13 @@ impl Policy {
         let methods = |key, list: Option<&str>| {
             Methods::parse(list.unwrap_or_default()).map_err(|why| format!("{key}: {why}"))
         };
+        let expects_errors = match errors.map(str::trim) {
+            None | Some("count") => false,
+            Some("ignore") => true,
+            Some(text) => return Err(format!("{ERRORS}: {text:?} is neither count nor ignore")),
+        };
         Ok(Self {
+            expects_errors,
             timeout: timeout.transpose()?,
             attempts: attempts?,
             idempotent: methods(IDEMPOTENT, idempotent)?,
@@ -115,6 +124,7 @@ impl Policy {
             attempts: self.attempts.min(other.attempts),
             idempotent: self.idempotent.shared_with(&other.idempotent),
             streaming: self.streaming,
+            expects_errors: self.expects_errors && other.expects_errors,
         }
     }
 
@@ -177,7 +187,7 @@ mod tests {
 
     #[test]
     fn only_named_methods_are_retried_and_streams_have_no_timeout() {
-        let texts = [Some(" 2s"), None, Some("a.B/*, /a.C/Get,"), Some("a.B/Watch")];
+        let texts = [Some(" 2s"), None, Some("a.B/*, /a.C/Get,"), Some("a.B/Watch"), None];
         let policy = Policy::parse(texts).unwrap();
         assert_eq!(applied(&policy, "/a.B/Get"), (2, Some(2)));
         assert_eq!(applied(&policy, "/a.B/Watch"), (2, None));
@@ -190,11 +200,12 @@ mod tests {
     #[test]
     fn a_bad_value_is_named() {
         for (texts, key) in [
-            ([Some("2"), None, None, None], TIMEOUT),
-            ([Some("0s"), None, None, None], TIMEOUT),
-            ([None, Some("6"), None, None], ATTEMPTS),
-            ([None, None, Some("Get"), None], IDEMPOTENT),
-            ([None, None, None, Some("a.B/Wat*")], STREAMING),
+            ([Some("2"), None, None, None, None], TIMEOUT),
+            ([Some("0s"), None, None, None, None], TIMEOUT),
+            ([None, Some("6"), None, None, None], ATTEMPTS),
+            ([None, None, Some("Get"), None, None], IDEMPOTENT),
+            ([None, None, None, Some("a.B/Wat*"), None], STREAMING),
+            ([None, None, None, None, Some("no")], ERRORS),
         ] {
             assert!(Policy::parse(texts).unwrap_err().starts_with(key), "{texts:?}");
         }
@@ -206,7 +217,7 @@ mod tests {
             prop::sample::subsequence(all, 0..3).prop_map(|methods| methods.join(","))
         };
         (prop::option::of("[1-3]s"), "[1-5]", methods(), methods()).prop_map(|(time, n, a, b)| {
-            Policy::parse([time.as_deref(), Some(&n), Some(&a), Some(&b)]).unwrap()
+            Policy::parse([time.as_deref(), Some(&n), Some(&a), Some(&b), None]).unwrap()
         })
     }
 

@@ -24,16 +24,17 @@ use super::{
     problems::Raised,
     service_of,
     snapshot::{Snapshot, Snapshots},
+    zone_of,
 };
 use crate::{
     edge::{Rejection, Update, Watch},
     model::{ServiceName, parse_service},
+    streams,
 };
 
 /// Clients send their ACK as soon as they have parsed an update, and only then hand it to their balancers.
 const TIME_TO_APPLY: Duration = Duration::from_millis(500);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_ZONE_BYTES: usize = 512;
 
 pub(super) struct Session {
     snapshots: Arc<Snapshots>,
@@ -51,9 +52,12 @@ impl Session {
     ) -> Self {
         Self { snapshots, caller, requests, client: None }
     }
+}
 
-    /// The next response, or `None` when the stream is over.
-    pub(super) async fn next(&mut self) -> Result<Option<DiscoveryResponse>, Status> {
+impl streams::Session for Session {
+    type Reply = DiscoveryResponse;
+
+    async fn next(&mut self) -> Result<Option<DiscoveryResponse>, Status> {
         let client = match &mut self.client {
             Some(client) => client,
             None => {
@@ -67,14 +71,14 @@ impl Session {
             if let Some(response) = client.due_response() {
                 return Ok(Some(response));
             }
-            let applied = client.applying.front().map(|applying| sleep_until(applying.until));
+            let due = client.next_deadline().map(sleep_until);
             tokio::select! {
                 request = self.requests.message() => match request? {
                     Some(request) => client.read(request)?,
                     None => return Ok(None),
                 },
                 update = client.watch.next_update() => client.update(update)?,
-                Some(()) = OptionFuture::from(applied) => client.acknowledge(),
+                Some(()) = OptionFuture::from(due) => client.on_deadline(),
             }
         }
     }
@@ -114,6 +118,8 @@ struct Subscription {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Delivery {
     Unwanted,
+    /// The client has endpoints from before this node started, and keeps them while the node refills.
+    Withheld,
     Due,
     /// In the response with this nonce.
     Sent(u64),
@@ -146,6 +152,7 @@ struct Client {
     subscriptions: [Subscription; Kind::ALL.len()],
     followed: BTreeMap<ServiceName, Followed>,
     applying: VecDeque<Applying>,
+    withheld_until: Option<Instant>,
     /// Counts the responses. It is each one's version as well as its nonce.
     nonce: u64,
 }
@@ -157,24 +164,22 @@ impl Client {
         mut first: DiscoveryRequest,
     ) -> Result<Self, Status> {
         let node = first.node.take().unwrap_or_default();
-        if node.locality.zone.len() > MAX_ZONE_BYTES {
-            let refusal = format!("the node's zone is longer than {MAX_ZONE_BYTES} bytes");
-            return Err(Status::invalid_argument(refusal));
-        }
+        let zone = zone_of(&node)?;
         let name = service_of(&caller, &node);
         // Many processes and streams share one bootstrap file and its id, and one's ACK must not count for another.
         let id = format!("xDS at {}, {:08x}", caller.address().ip(), fastrand::u32(..));
         let mut client = Self {
             watch: snapshots.api.watch(&caller, &name, &id, false)?,
             detects_outliers: endpoints::can_detect_outliers(&node),
-            zone: node.locality.zone.into(),
             subscriptions: Default::default(),
             followed: BTreeMap::new(),
             applying: VecDeque::new(),
+            withheld_until: None,
             nonce: 0,
             snapshots,
             caller,
             name,
+            zone,
         };
         client.read(first)?;
         Ok(client)
@@ -195,6 +200,11 @@ impl Client {
                 None => {}
             }
         }
+        // A client that reconnects repeats the version that it last accepted, and has no nonce yet.
+        let has_older_endpoints = kind == Kind::Endpoints
+            && !request.version_info.is_empty()
+            && self.subscriptions[kind as usize].names.is_empty()
+            && request.response_nonce.is_empty();
         let mut names = request.resource_names;
         names.sort_unstable();
         names.dedup();
@@ -205,7 +215,17 @@ impl Client {
             subscription.names = names;
             self.follow_subscriptions()?;
         }
+        if has_older_endpoints
+            && let Some(left) = self.snapshots.api.inspect(|view| view.refill_left())
+        {
+            self.withheld_until = Some(Instant::now() + left);
+            self.shift_deliveries(Delivery::Due, Delivery::Withheld);
+        }
         Ok(())
+    }
+
+    fn shift_deliveries(&mut self, from: Delivery, to: Delivery) {
+        self.followed.values_mut().filter(|it| it.delivery == from).for_each(|it| it.delivery = to);
     }
 
     fn accepted(&mut self, kind: Kind, nonce: u64) {
@@ -219,11 +239,7 @@ impl Client {
     }
 
     fn refused(&mut self, kind: Kind, nonce: u64, reason: &str) {
-        for followed in self.followed.values_mut() {
-            if followed.delivery == Delivery::Sent(nonce) {
-                followed.delivery = Delivery::Refused;
-            }
-        }
+        self.shift_deliveries(Delivery::Sent(nonce), Delivery::Refused);
         let (name, what) = (&self.name, kind.name());
         let cause =
             format!("An xDS client of {name} refused its {what}, and keeps the last: {reason}");
@@ -295,8 +311,11 @@ impl Client {
         if snapshot.policy != followed.snapshot.policy {
             self.subscriptions[Kind::Listener as usize].is_due = true;
         }
+        if snapshot.policy.expects_errors != followed.snapshot.policy.expects_errors {
+            self.subscriptions[Kind::Cluster as usize].is_due = true;
+        }
         if snapshot.endpoints != followed.snapshot.endpoints
-            && followed.delivery != Delivery::Unwanted
+            && !matches!(followed.delivery, Delivery::Unwanted | Delivery::Withheld)
         {
             followed.delivery = Delivery::Due;
             self.subscriptions[Kind::Endpoints as usize].is_due = true;
@@ -308,9 +327,23 @@ impl Client {
         Ok(())
     }
 
-    fn acknowledge(&mut self) {
-        if let Some(Applying { service, revision, .. }) = self.applying.pop_front() {
-            self.watch.acknowledge(&service, revision);
+    fn next_deadline(&self) -> Option<Instant> {
+        self.applying
+            .front()
+            .map(|applying| applying.until)
+            .into_iter()
+            .chain(self.withheld_until)
+            .min()
+    }
+
+    fn on_deadline(&mut self) {
+        let now = Instant::now();
+        while let Some(applied) = self.applying.pop_front_if(|applying| applying.until <= now) {
+            self.watch.acknowledge(&applied.service, applied.revision);
+        }
+        if self.withheld_until.take_if(|until| *until <= now).is_some() {
+            self.shift_deliveries(Delivery::Withheld, Delivery::Due);
+            self.subscriptions[Kind::Endpoints as usize].is_due = true;
         }
     }
 
@@ -333,9 +366,11 @@ impl Client {
                 let service = ServiceName::new(name);
                 self.followed[&service].snapshot.policy.listener(name, &service).to_resource()
             })),
-            Kind::Cluster => names
-                .map(|name| endpoints::cluster(name, self.detects_outliers).to_resource())
-                .collect(),
+            Kind::Cluster => Vec::from_iter(names.map(|name| {
+                let policy = &self.followed[&ServiceName::new(name)].snapshot.policy;
+                endpoints::cluster(name, self.detects_outliers && !policy.expects_errors)
+                    .to_resource()
+            })),
             Kind::Endpoints => {
                 let due = self.followed.values_mut().filter(|it| it.delivery == Delivery::Due);
                 Vec::from_iter(due.map(|followed| {

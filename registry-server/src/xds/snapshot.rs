@@ -17,13 +17,11 @@ use super::{
     problems::{Problems, Raised},
 };
 use crate::{
-    edge::{Api, Listing, Rejection},
+    edge::{Api, Edition, Listing, Rejection, Resolved},
     model::ServiceName,
 };
 
 pub(super) struct Snapshot {
-    /// The service's version, or `None` if it has no instance of its own.
-    version: Option<u64>,
     pub(super) policy: Policy,
     /// A `ClusterLoadAssignment`, as a resource.
     pub(super) endpoints: Bytes,
@@ -37,7 +35,7 @@ pub(super) struct Snapshots {
     pub(super) api: Api,
     pub(super) problems: Problems,
     /// The newest of each. The streams own them, so none outlasts its last client.
-    shared: Mutex<HashMap<ServiceAndZone, Weak<Snapshot>>>,
+    shared: Mutex<HashMap<ServiceAndZone, (Edition, Weak<Snapshot>)>>,
 }
 
 impl Snapshots {
@@ -52,32 +50,18 @@ impl Snapshots {
         service: &ServiceName,
         zone: &Arc<str>,
     ) -> Result<Arc<Snapshot>, Rejection> {
-        enum Found {
-            Known(Arc<Snapshot>),
-            New { listings: Vec<Listing>, version: Option<u64>, is_shared: bool },
-        }
         let key = (service.clone(), zone.clone());
-        let known = self.shared.lock().get(&key).and_then(Weak::upgrade);
-        let found = self.api.read(caller, Some(service), |view| {
-            let (mut listings, own) = (view.aliased(service), view.service(service));
-            // Which instances of other services a caller is told of depends on its grants.
-            let (is_shared, version) = (listings.is_empty(), own.map(|own| own.version()));
-            if let Some(known) = known.as_ref().filter(|it| is_shared && it.version == version) {
-                return Found::Known(known.clone());
-            }
-            listings.extend(own.into_iter().flat_map(|own| own.listings().cloned()));
-            Found::New { listings, version, is_shared }
-        })?;
-        match found {
-            Found::Known(snapshot) => Ok(snapshot),
-            Found::New { listings, version, is_shared } => {
-                let snapshot = Arc::new(self.make(service, zone, &listings, version));
-                if is_shared {
+        let kept = self.shared.lock().get(&key).and_then(|(of, it)| Some((*of, it.upgrade()?)));
+        match self.api.read(caller, Some(service), |view| view.resolve(service, kept))? {
+            Resolved::Kept(snapshot) => Ok(snapshot),
+            Resolved::Fresh(listings, edition) => {
+                let snapshot = Arc::new(self.make(service, zone, &listings));
+                if let Some(edition) = edition {
                     let mut shared = self.shared.lock();
                     if shared.len() == shared.capacity() {
-                        shared.retain(|_, snapshot| snapshot.strong_count() > 0);
+                        shared.retain(|_, (_, snapshot)| snapshot.strong_count() > 0);
                     }
-                    shared.insert(key, Arc::downgrade(&snapshot));
+                    shared.insert(key, (edition, Arc::downgrade(&snapshot)));
                 }
                 Ok(snapshot)
             }
@@ -86,16 +70,10 @@ impl Snapshots {
 
     /// A service with no instances. A client fails its calls at once on that, but waits 15 s for one that is absent.
     pub(super) fn empty(&self, service: &ServiceName) -> Arc<Snapshot> {
-        Arc::new(self.make(service, "", &[], None))
+        Arc::new(self.make(service, "", &[]))
     }
 
-    fn make(
-        &self,
-        service: &ServiceName,
-        zone: &str,
-        listings: &[Listing],
-        version: Option<u64>,
-    ) -> Snapshot {
+    fn make(&self, service: &ServiceName, zone: &str, listings: &[Listing]) -> Snapshot {
         let mut fault = None;
         let policy = Policy::of(listings, |listing, why| {
             let cause =
@@ -114,6 +92,6 @@ impl Snapshots {
             self.problems.raise(problem.in_service(service).at_instance(id))
         });
         let endpoints = endpoints::assignment(service, listings, zone).to_resource();
-        Snapshot { version, policy, endpoints, _fault: fault }
+        Snapshot { policy, endpoints, _fault: fault }
     }
 }

@@ -1,4 +1,4 @@
-//! The protocol, message by message, against a running node. `tests/interop/xds` has the real clients.
+//! The protocol, message by message, against a running node. `tests/interop/other_languages` has the real clients.
 
 use std::{collections::BTreeMap, sync::OnceLock, time::Duration};
 
@@ -302,6 +302,90 @@ async fn every_client_but_javas_detects_outliers() -> Result<()> {
         client.node = Some(Node { user_agent_name: user_agent.into(), ..Node::default() });
         client.want::<Cluster>(&["stock"]);
         assert_eq!(client.next::<Cluster>().await?.1[0].outlier_detection.is_some(), detects);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn clients_cannot_crowd_out_the_nodes_other_problems() -> Result<()> {
+    let registry = Registry::start(Settings::default()).await?;
+    let names = Vec::from_iter((0..101).map(|number| format!("s{number}")));
+    for name in &names {
+        let unfit = Instance { service: name.clone(), host: "stock.test".into(), ..stock(1) };
+        registry.add(unfit).await?;
+    }
+    let mut client = registry.connect("").await?;
+    client.want::<Listener>(&Vec::from_iter(names.iter().map(String::as_str)));
+    assert_eq!(client.next::<Listener>().await?.1.len(), 101);
+    assert_eq!(
+        registry.journal.raised().iter().filter(|it| it.key.starts_with("xds")).count(),
+        100
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_service_whose_errors_are_answers_has_no_outliers() -> Result<()> {
+    let registry = Registry::start(Settings::default()).await?;
+    let mut client = registry.connect("").await?;
+    client.want::<Cluster>(&["stock"]);
+    assert!(client.next::<Cluster>().await?.1[0].outlier_detection.is_some());
+    let metadata = [("muster.errors".into(), "ignore".into())].into();
+    registry.add(Instance { metadata, ..stock(1) }).await?;
+    assert!(client.next::<Cluster>().await?.1[0].outlier_detection.is_none());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_client_keeps_its_endpoints_while_a_node_that_lost_them_refills() -> Result<()> {
+    let mut settings = Settings::default();
+    settings.own.leases.refill = Duration::from_secs(3600);
+    let registry = Registry::start(settings).await?;
+    let mut client = registry.connect("").await?;
+    client.names.insert(ClusterLoadAssignment::TYPE_URL.into(), vec!["stock".into()]);
+    let again = DiscoveryRequest { version_info: "7".into(), ..DiscoveryRequest::default() };
+    client.send(ClusterLoadAssignment::TYPE_URL, again);
+    registry.add(stock(1)).await?;
+    // What it has never been told of is answered at once.
+    client.want::<ClusterLoadAssignment>(&["stock", "cart"]);
+    let (_, assignments) = client.next::<ClusterLoadAssignment>().await?;
+    assert_eq!(Vec::from_iter(assignments.iter().map(|it| &*it.cluster_name)), ["cart"]);
+    assert_eq!(registry.connect("").await?.follow("stock").await?, ["0  1: [1]"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn withheld_endpoints_are_sent_when_the_refill_ends() -> Result<()> {
+    let mut settings = Settings::default();
+    settings.own.leases.refill = Duration::from_secs(1);
+    let registry = Registry::start(settings).await?;
+    let mut client = registry.connect("").await?;
+    client.names.insert(ClusterLoadAssignment::TYPE_URL.into(), vec!["stock".into()]);
+    let again = DiscoveryRequest { version_info: "7".into(), ..DiscoveryRequest::default() };
+    client.send(ClusterLoadAssignment::TYPE_URL, again);
+    assert_eq!(client.accept().await?, [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn instances_that_have_the_name_for_an_alias_come_and_go() -> Result<()> {
+    let registry = Registry::start(Settings::default()).await?;
+    let depot = |port, alias: &str| Instance {
+        service: "depot".into(),
+        metadata: [("eureka.vipAddress".into(), alias.into())].into(),
+        ..stock(port)
+    };
+    registry.add(stock(1)).await?;
+    let mut client = registry.connect("").await?;
+    assert_eq!(client.follow("stock").await?, ["0  1: [1]"]);
+    for (instance, expected) in [
+        (depot(2, "stock"), "0  2: [1, 2]"),
+        (depot(3, "stock"), "0  3: [1, 2, 3]"),
+        (depot(3, "other"), "0  2: [1, 2]"),
+        (depot(2, "other"), "0  1: [1]"),
+    ] {
+        registry.add(instance).await?;
+        assert_eq!(client.accept().await?, [expected]);
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The DNS edge's sockets, grants and part in a drain. `tests/interop/dns.rs` has `dig` and nginx.
+//! The DNS edge's sockets, grants and part in a drain. `tests/interop/other_languages` has `dig` and nginx.
 
 use std::time::{Duration, Instant};
 
@@ -100,5 +100,17 @@ async fn a_start_is_refused_if_dns_would_be_open_to_all_or_to_none() -> Result<(
         assert!(!registry.exited().await?.success());
         assert!(registry.log().contains(reason), "{}", registry.log());
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_that_has_lost_its_instances_denies_no_name_until_they_can_be_back() -> Result<()> {
+    let (launch, dns) = with_dns()?;
+    let registry = launch.env("MUSTER_LEASES_REFILL", "1h").start().await?;
+    assert_eq!(ask(&dns, "cart").await?.metadata.response_code, ResponseCode::NXDomain);
+    assert!(Client::of(&registry).renew("x").await.is_err());
+    assert_eq!(ask(&dns, "cart").await?.metadata.response_code, ResponseCode::ServFail);
+    Client::of(&registry).add("x").await?;
+    assert_eq!(ask(&dns, "cart").await?.answers.len(), 1);
     Ok(())
 }

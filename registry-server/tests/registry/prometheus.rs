@@ -1,4 +1,4 @@
-//! The list of targets for Prometheus. `tests/interop/prometheus_targets.rs` has Prometheus itself.
+//! The list of targets for Prometheus. `tests/interop/other_languages` has Prometheus itself.
 
 use anyhow::Result;
 use muster_harness::PATIENCE;
@@ -46,5 +46,11 @@ async fn metadata_says_where_metrics_are_and_grants_say_which_are_listed() -> Re
     );
     assert_eq!(groups[0]["labels"]["job"], "cart");
     assert_eq!(groups[0]["labels"]["__meta_muster_metadata_team_name"], "shop");
+
+    for (id, left) in [("a", 2), ("b", 1), ("c", 0)] {
+        Client::of(&registry).cancel(id).await?;
+        let groups = registry.get_json("/prometheus/targets").await?;
+        assert_eq!(groups.as_array().map(Vec::len), Some(left));
+    }
     Ok(())
 }

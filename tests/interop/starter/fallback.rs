@@ -25,11 +25,7 @@ async fn real_eureka_and_spring_config_take_over_and_hand_back() -> Result<()> {
     let repo = GitRepo::with_files([("application.yml", "greeting: One")])?;
     let remote = repo.serve().await?;
     let mut config = config_server(&repo)?.start().await?;
-    // A node lists nothing while it waits for a peer, and the applications register meanwhile. A lone one that has lost its
-    // data would at once tell a caller that polls that there are no instances.
-    let absent_peer = format!("http://127.0.0.1:{}", muster_harness::free_port()?);
-    let registry = Launch::muster("muster-registry")?.args(["--peers", &absent_peer]);
-    let mut registry = registry.start().await?;
+    let mut registry = Launch::muster("muster-registry")?.start().await?;
     let (registry_url, config_url) = (registry.url(), config.url());
     let launch = |module, name| {
         let launch = app(module, name, &registry_url)?.arg(import(&config_url));

@@ -166,3 +166,13 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_truncated_answer_keeps_its_edns_record() {
+    for kind in [RecordType::A, RecordType::SRV] {
+        let mut query = query("500.service.muster.", kind);
+        query.edns.insert(Edns::new()).set_max_payload(1232);
+        let (response, bytes) = send(&query, Transport::Udp);
+        assert!(response.metadata.truncation && response.edns.is_some() && bytes <= 1232, "{kind}");
+    }
+}

@@ -11,7 +11,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, USER_AGENT};
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use muster_server_kit::{Caller, Grant, read_body};
@@ -75,7 +75,8 @@ impl<'a> Call<'a> {
     async fn list(self, list: List) -> Reply {
         let gzip = !matches!(list, List::Vip(_)) && accepts_gzip(&self.head.headers);
         let encoding = Encoding { format: self.format(), gzip };
-        Ok(list_reply(encoding, self.eureka.lists.list(list, encoding, self.caller).await?))
+        let agent = self.head.headers.get(USER_AGENT).map_or(&[][..], HeaderValue::as_bytes);
+        Ok(list_reply(encoding, self.eureka.lists.list(list, encoding, self.caller, agent).await?))
     }
 
     async fn application(self, name: ServiceName) -> Reply {

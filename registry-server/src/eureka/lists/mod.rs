@@ -5,6 +5,7 @@
 mod gzip;
 mod pages;
 mod recent;
+mod returning;
 mod select;
 
 use std::net::IpAddr;
@@ -19,6 +20,7 @@ use tokio::sync::OwnedMutexGuard;
 pub(super) use self::pages::{Document, Encoding};
 use self::pages::{Draft, Pages};
 use self::recent::Recent;
+use self::returning::Returning;
 pub(super) use self::select::Vip;
 use self::select::VipIndex;
 use super::refusal::Refusal;
@@ -91,6 +93,7 @@ pub(super) struct Lists {
     applications: Cache<(ServiceName, Encoding)>,
     /// When each address last fetched the registry.
     pollers: Mutex<Recent<IpAddr, Option<Moment>>>,
+    returning: Mutex<Returning>,
     vips: Mutex<VipIndex>,
     /// Python's client skips a delta whose version it has seen. Counting from the clock avoids repeats after a restart.
     next_delta_version: AtomicI64,
@@ -104,6 +107,7 @@ impl Lists {
             lists: Mutex::new(Recent::new(CACHED_LISTS)),
             applications: Mutex::new(Recent::new(CACHED_APPLICATIONS)),
             pollers: Mutex::new(Recent::new(REMEMBERED_POLLERS)),
+            returning: Mutex::default(),
             vips: Mutex::default(),
         }
     }
@@ -114,6 +118,7 @@ impl Lists {
             tokio::time::sleep(IDLE).await;
             self.lists.lock().age();
             self.applications.lock().age();
+            self.returning.lock().age();
         }
     }
 
@@ -123,10 +128,18 @@ impl Lists {
         mut list: List,
         encoding: Encoding,
         caller: &Caller,
+        user_agent: &[u8],
     ) -> Result<Document, Refusal> {
-        let asked = self
-            .api
-            .poll(caller, None, |view| Moment { version: view.version(), tick: view.now().tick })?;
+        let (asked, is_refilling) = self.api.poll(caller, None, |view| {
+            (
+                Moment { version: view.version(), tick: view.now().tick },
+                view.refill_left().is_some(),
+            )
+        })?;
+        let client = (caller.address().ip(), user_agent);
+        if is_refilling && self.returning.lock().would_replace(&list, client, asked.tick) {
+            return Err(Refusal::Starting);
+        }
         if matches!(list, List::Full | List::Delta) {
             let last = self.pollers.lock().with(&caller.address().ip(), |last| last.replace(asked));
             let was_away = |last: Moment| {

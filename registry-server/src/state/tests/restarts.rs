@@ -92,3 +92,23 @@ fn a_snapshot_read_in_parts_goes_on_from_an_instance_that_has_since_gone() {
         assert_eq!(rest, keys[done..]);
     }
 }
+
+#[test]
+fn a_node_refills_unless_it_has_been_given_the_instances() {
+    let starts = |mut node: Node| {
+        node.pause_lists();
+        node.add("registered meanwhile");
+        node.resume_lists();
+        (node.refill_left().map(|left| left.as_secs()), node.has_forgotten())
+    };
+    let mut old = Node::new();
+    old.add("x");
+    old.connect("stream");
+    let mut joined = old.sibling("b");
+    old.tell(&mut joined);
+    assert_eq!(starts(Node::new()), (Some(35), false));
+    assert_eq!(starts(joined), (None, false));
+    assert_eq!(starts(restart(&mut old, SECOND)), (None, false));
+    // The stream's lease has run out, and the heartbeat's has not.
+    assert_eq!(starts(restart(&mut old, 40 * SECOND)), (Some(35), true));
+}

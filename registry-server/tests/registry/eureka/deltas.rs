@@ -109,7 +109,7 @@ async fn churn(eureka: &Eureka, clients: &mut [JavaClient], seed: u64) -> Result
 #[tokio::test]
 async fn a_delta_agrees_with_its_hash_under_concurrent_writes() -> Result<()> {
     let (_server, eureka) = start().await?;
-    let mut clients: [JavaClient; 3] = Default::default();
+    let mut clients = try_join_all((0..3).map(|_| JavaClient::fetch(&eureka))).await?;
     for seed in 0..3 {
         churn(&eureka, &mut clients, seed).await?;
     }
@@ -120,7 +120,7 @@ async fn a_delta_agrees_with_its_hash_under_concurrent_writes() -> Result<()> {
 async fn a_delta_agrees_with_its_hash_as_leases_lapse_and_the_log_moves_on() -> Result<()> {
     let node = Node::start().await?;
     node.eureka.register("steady", "s", json!({"leaseInfo": {"durationInSecs": 9000}})).await?;
-    let mut clients: [JavaClient; 2] = Default::default();
+    let mut clients = try_join_all((0..2).map(|_| JavaClient::fetch(&node.eureka))).await?;
     for seed in 10..16 {
         churn(&node.eureka, &mut clients, seed).await?;
         skip(70).await;
@@ -145,6 +145,32 @@ async fn a_client_that_was_away_does_not_miss_a_swap() -> Result<()> {
     skip(400).await;
     assert!(!client.poll(eureka).await?, "the client must notice that it has an instance too many");
     assert_eq!(eureka.summary("apps/delta").await?, " #UP_1_");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_client_keeps_its_instances_while_they_register_with_a_node_that_lost_them() -> Result<()>
+{
+    let before = Node::start().await?;
+    for id in ["returns", "died"] {
+        before.eureka.register("cart", id, json!({})).await?;
+    }
+    let mut client = JavaClient::fetch(&before.eureka).await?;
+
+    let Node { eureka, .. } = &Node::start().await?;
+    eureka.register("cart", "new", json!({})).await?;
+    assert!(!client.poll(eureka).await?);
+    assert_eq!(eureka.status("GET apps").await?, 503);
+    assert_eq!(Vec::from_iter(client.0["CART"].keys()), ["died", "new", "returns"]);
+    let newcomer = eureka.request("GET apps").header("user-agent", "another kind");
+    assert_eq!(newcomer.send().await?.status(), 200);
+    skip(30).await;
+    assert_eq!(eureka.summary("apps").await?, "new #UP_1_", "it follows no delta");
+
+    eureka.register("cart", "returns", json!({})).await?;
+    skip(5).await;
+    assert!(!client.poll(eureka).await?);
+    assert_eq!(eureka.summary("apps").await?, "new returns #UP_2_");
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, fs, process::Command};
 
 use anyhow::{Context, Result, ensure};
-use muster_harness::{Ca, Launch, Server, eventually};
+use muster_harness::{Ca, Launch, Server, Signal, eventually};
 use muster_net::{Dialer, Link};
 use muster_proto::turbine::{ViewRequest, turbine_client::TurbineClient};
 use serde_json::json;
@@ -81,6 +81,35 @@ async fn clients_obey_weights_and_zones_and_outlast_a_restart_of_the_registry() 
     }
     for client in &clients {
         client.reaches(&far).await?;
+        assert_eq!(client.failures(), [""; 0], "{}", client.process.name());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_client_fails_a_call_when_the_registry_loses_its_data() -> Result<()> {
+    let launch = Launch::muster("muster-registry")?.env("MUSTER_LEASES_REFILL", "20s");
+    let mut registry = launch.start().await?;
+    let mut old = stock(&registry, &[], &[]).await?;
+    let clients = Client::in_each_language(&["--registry", &registry.url()], "stock", "Get")?;
+    for client in &clients {
+        client.reaches(&old).await?;
+    }
+    // The program goes on serving, and is not registered again before every client is back.
+    old.signal(Signal::STOP)?;
+    registry.kill()?;
+    registry.wipe_dir()?;
+    registry.restart().await?;
+    eventually("every client to be back", async || {
+        let watchers = registry.metric("muster_registry_watchers").await?;
+        ensure!(watchers >= LANGUAGES.len() as u64, "{watchers} are");
+        Ok(())
+    })
+    .await?;
+    old.signal(Signal::CONT)?;
+    let new = stock(&registry, &[], &[]).await?;
+    for client in &clients {
+        client.reaches(&new).await?;
         assert_eq!(client.failures(), [""; 0], "{}", client.process.name());
     }
     Ok(())
