@@ -21,6 +21,8 @@ use crate::MAX_FILE_BYTES;
 
 /// How long a file must stay as it is, unless its writer was seen to close it.
 const STILLNESS: Duration = Duration::from_millis(100);
+/// The same for a file that has lost all its content, which is seldom meant and is how most saves begin.
+const EMPTINESS: Duration = Duration::from_millis(500);
 /// How long readers wait for a writer. Further reads fail at once, until one has succeeded.
 const PATIENCE: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(5);
@@ -42,6 +44,8 @@ struct Version {
     stamp: Stamp,
     first_seen: Instant,
     closed: bool,
+    /// Whether the file had content when it was last found whole.
+    had_content: bool,
     /// When a reader first had to wait for the file, unless one has read it since.
     awaited_since: Option<Instant>,
 }
@@ -52,17 +56,25 @@ impl Files {
         if self.versions.len() > MAX_FILES {
             self.versions.clear();
         }
-        let new = Version { stamp, first_seen: Instant::now(), closed: false, awaited_since: None };
+        let first_seen = Instant::now();
+        let new =
+            Version { stamp, first_seen, closed: false, had_content: false, awaited_since: None };
         let version = self.versions.entry(path.to_owned()).or_insert(new);
         if version.stamp != stamp {
-            *version = Version { awaited_since: version.awaited_since, ..new };
+            *version = Version { stamp, first_seen, closed: false, ..*version };
         }
         // A truncation shows before the kernel reports it, so the close of an empty file may be its last writer's.
         version.closed |= self.writers.take_close(path) && !stamp.is_empty();
-        // The file system's clock may be ahead of ours.
-        let age = version.first_seen.elapsed().max(stamp.changed.elapsed().unwrap_or_default());
-        if (version.closed || age >= STILLNESS) && !self.writers.is_open(path) {
-            version.awaited_since = None;
+        let seen_for = version.first_seen.elapsed();
+        let is_still = if stamp.is_empty() && version.had_content {
+            // Until a truncation ends, the file keeps the change time of its last content.
+            seen_for >= EMPTINESS
+        } else {
+            // The file system's clock may be ahead of ours.
+            seen_for.max(stamp.changed.elapsed().unwrap_or_default()) >= STILLNESS
+        };
+        if (version.closed || is_still) && !self.writers.is_open(path) {
+            (version.had_content, version.awaited_since) = (!stamp.is_empty(), None);
             return Ok(true);
         }
         if version.awaited_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
@@ -145,8 +157,9 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 fn read_now(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    fs::File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    let (file, mut bytes) = (fs::File::open(path)?, Vec::new());
+    (&file).take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    writers::await_change(&file);
     Ok(bytes)
 }
 
@@ -163,6 +176,54 @@ mod tests {
         fs::write(&path, "a").unwrap();
         assert_eq!(read(&path).unwrap(), b"a");
         assert!(Stamp::of(&path).unwrap().changed.elapsed().unwrap() >= STILLNESS);
+    }
+
+    #[test]
+    fn a_file_that_is_emptied_is_read_only_once_it_has_stayed_so() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.yml");
+        fs::write(&path, "a").unwrap();
+        assert_eq!(read(&path).unwrap(), b"a");
+        fs::write(&path, "").unwrap();
+        assert_eq!(read(&path).unwrap(), b"");
+        assert!(Stamp::of(&path).unwrap().changed.elapsed().unwrap() >= EMPTINESS);
+    }
+
+    /// Freeing a large file's pages takes long enough for a reader to look in the middle of it.
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn a_truncation_that_is_under_way_is_not_taken_for_an_empty_file() {
+        let folder = tempfile::tempdir().unwrap();
+        watch(folder.path());
+        for round in 0..6 {
+            let path = folder.path().join(format!("{round}.yml"));
+            fs::write(&path, vec![b'#'; 8 << 20]).unwrap();
+            if round % 2 == 0 {
+                read(&path).unwrap();
+            }
+            sleep(STILLNESS);
+            std::thread::scope(|scope| {
+                let writer = scope.spawn(|| fs::write(&path, "saved").unwrap());
+                while !Stamp::of(&path).unwrap().is_empty() && !writer.is_finished() {}
+                let outcome = read(&path).map_err(|error| error.kind());
+                let is_right =
+                    [Ok(b"saved".to_vec()), Err(ErrorKind::WouldBlock)].contains(&outcome);
+                assert!(is_right, "{outcome:?}");
+            });
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn a_writer_that_sets_permissions_before_it_writes_is_still_waited_for() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.yml");
+        fs::write(&path, "old").unwrap();
+        watch(folder.path());
+        let file = fs::File::create(&path).unwrap();
+        sleep(4 * PAUSE);
+        file.set_permissions(file.metadata().unwrap().permissions()).unwrap();
+        assert!(is_being_written(&path));
     }
 
     #[cfg(target_os = "linux")]

@@ -1,6 +1,9 @@
 //! Only Linux tells when a file's writer closes it.
 
+use std::fs::File;
 use std::path::Path;
+
+pub(super) fn await_change(_: &File) {}
 
 #[derive(Default)]
 pub(super) struct Writers;

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -12,6 +13,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::fs::{SeekFrom, seek};
+
+/// Waits for the end of a truncation or write that is under way.
+///
+/// A truncation shows as an empty file at once, but is stamped and reported only when it ends, which on a busy disk can
+/// take seconds. It holds the inode's lock meanwhile, and a search for data takes that lock, unlike a read or a `stat`.
+pub(super) fn await_change(file: &File) {
+    _ = seek(file, SeekFrom::Data(0));
+}
 
 #[derive(Default)]
 pub(super) struct Writers {
@@ -51,8 +61,10 @@ impl Writers {
             // Making a hard link is a creation too, and no close follows it.
             Some(Event::Created) => file.len() == 0 && file.nlink() == 1,
             // Nor does one follow the setting of a modification time, which unlike a write leaves these unequal.
+            // So does a writer that has truncated the file and then set its permissions.
             Some(Event::Modified) => {
-                (file.mtime(), file.mtime_nsec()) == (file.ctime(), file.ctime_nsec())
+                file.len() == 0
+                    || (file.mtime(), file.mtime_nsec()) == (file.ctime(), file.ctime_nsec())
             }
             Some(Event::Closed) | None => false,
         }
