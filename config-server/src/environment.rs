@@ -23,6 +23,8 @@ use crate::{
 
 /// The name of the property source that the setting `overrides` makes.
 pub(crate) const OVERRIDES: &str = "overrides";
+/// As in `git describe`, it follows a commit's id in the version of values that have been edited since.
+pub(crate) const EDITED: &str = "-dirty";
 
 /// One named layer of properties, such as a document of a file, or the rows for one profile.
 #[derive(Clone)]
@@ -174,6 +176,8 @@ pub(crate) struct Origin {
     /// `None` for files on disk.
     pub(crate) commit: Option<String>,
     pub(crate) version: Option<String>,
+    /// It is a work tree, whose values are not those of the commit that `version` names.
+    pub(crate) is_edited: bool,
     /// Why `commit` is not the label's newest.
     pub(crate) fault: Option<Arc<Fault>>,
 }
@@ -239,8 +243,15 @@ impl Environment {
 
     /// The versions of the layers, such as their commits, with commas between them. Empty for a plain folder.
     pub(crate) fn version(&self) -> String {
-        let versions = self.origins.iter().flatten().filter_map(|origin| origin.version.as_deref());
+        let versions = self.origins.iter().flatten().filter_map(|origin| {
+            Some([origin.version.as_deref()?, if origin.is_edited { EDITED } else { "" }].concat())
+        });
         versions.collect::<Vec<_>>().join(",")
+    }
+
+    /// Whether some of its values have yet to be committed.
+    pub(crate) fn is_edited(&self) -> bool {
+        self.origins.iter().flatten().any(|origin| origin.is_edited)
     }
 
     /// The commit of each label of each repository. For a work tree it is the one that is checked out.

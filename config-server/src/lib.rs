@@ -54,6 +54,9 @@ mod watch;
 
 pub use check::{Checked, check};
 pub use error::Fault;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use git::fuzzing;
 pub use git::{commit_file, configure_git, seed_repository};
 pub use settings::{
     ConfigSettings, EncryptSettings, Flags, FolderSettings, GitSettings, HttpSettings,

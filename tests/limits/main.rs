@@ -29,6 +29,8 @@ mod caps;
 mod cli;
 mod config;
 mod config_insight;
+mod config_rollouts;
+mod config_sources;
 mod crowd;
 mod dashboard;
 mod eureka;

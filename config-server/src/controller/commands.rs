@@ -93,14 +93,14 @@ impl Controller {
 
     pub(crate) async fn control(
         &self,
-        wanted: impl Fn(&proto::Selector) -> bool,
+        wanted: impl Fn(&Track) -> bool,
         action: Action,
         by: &str,
     ) -> Result<Vec<Rollout>, Status> {
         self.require_contact().await?;
         let (ledger, mut changed) = (&self.catalog.ledger, Vec::new());
-        let selectors = ledger.tracks().into_iter().map(|track| selector_of(&track));
-        for selector in selectors.filter(wanted).collect::<Vec<_>>() {
+        let tracks = ledger.tracks().into_iter().filter(|track| wanted(track));
+        for selector in Vec::from_iter(tracks.map(|track| selector_of(&track))) {
             for attempt in 1.. {
                 let Some(track) = ledger.track(&selector) else { break };
                 let Some(next) = track::command(&track, action, by, SystemTime::now()) else {

@@ -101,7 +101,7 @@ impl<'a> CommitTree<'a> {
         Ok(Some(Node::Folder(entered.pop().map_or(self.root, |(_, folder)| folder))))
     }
 
-    /// Enters the submodule at `path`, and returns its root. As in git, it is empty unless `.gitmodules` lists it.
+    /// Enters the submodule at `path`, and returns its root. It is `None` if submodules are not read.
     fn mount(&mut self, path: &str, commit: Oid) -> Result<Option<Oid>, TreeError> {
         let submodules = self.submodules;
         let Some(superproject) = submodules.superproject() else { return Ok(None) };
@@ -115,11 +115,15 @@ impl<'a> CommitTree<'a> {
             None => (0, superproject.clone(), self.root),
         };
         self.footprint.note([&path[..start], GITMODULES].concat());
-        let Some((file, Some(ObjectType::Blob), _)) = self.entry(root, GITMODULES)? else {
-            return Ok(None);
+        let gitmodules = match self.entry(root, GITMODULES)? {
+            Some((file, Some(ObjectType::Blob), _)) => self.blob(file)?,
+            _ => Vec::new(),
         };
-        let url = submodule::url_of(&String::from_utf8_lossy(&self.blob(file)?), &path[start..]);
-        let Some(url) = url else { return Ok(None) };
+        // Taking it for empty would lose its values in silence.
+        let url = submodule::url_of(&String::from_utf8_lossy(&gitmodules), &path[start..])
+            .ok_or_else(|| {
+                TreeError::Refused(format!("{GITMODULES} has no `url` for the submodule {path:?}"))
+            })?;
         if self.mounts.len() == MAX_SUBMODULES {
             return Err(TreeError::Refused(format!(
                 "a read enters over {MAX_SUBMODULES} submodules"

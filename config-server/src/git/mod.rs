@@ -7,6 +7,8 @@ mod commit;
 mod error;
 mod fetched;
 mod footprint;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod kept;
 mod labels;
 mod local;

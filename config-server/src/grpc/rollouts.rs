@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use muster_proto::{
-    config,
-    rollout::{self as proto, Action, rollouts_server::Rollouts},
-};
+use muster_proto::rollout::{self as proto, Action, rollouts_server::Rollouts};
 use muster_server_kit::{Caller, Grant};
 use tonic::{Request, Response, Status};
 
 use super::convert;
 use crate::{
-    controller::Controller, ledger::Contact, refresh::Refresher, selector::Selector,
+    controller::Controller,
+    ledger::{Contact, selector_of},
+    refresh::Refresher,
+    selector::Selector,
     service::Service,
 };
 
@@ -85,12 +85,15 @@ impl Rollouts for RolloutService {
             Action::Finish => "finish",
             Action::Unspecified => return Err(Status::invalid_argument("an action is needed")),
         };
-        let is_wanted = |it: &config::Selector| {
+        let is_wanted = |track: &proto::Track| {
+            let it = selector_of(track);
+            // Most instances name no label, and so read the default branch.
+            let mut labels = track.settled.iter().map(|pin| &pin.label).chain([&it.label]);
             (it.application == asked.application
                 || names(&it.application).any(|name| name == asked.application))
                 && names(&it.application).all(|name| caller.may(Grant::Operate, name))
                 && (asked.profiles.is_empty() || it.profiles == asked.profiles)
-                && (asked.label.is_empty() || it.label == asked.label)
+                && (asked.label.is_empty() || labels.any(|label| *label == asked.label))
         };
         let rollouts = self.controller().await?.control(is_wanted, action, caller.name()).await?;
         if rollouts.is_empty() {

@@ -61,7 +61,19 @@ pub(super) async fn open(
     })?;
     let stopping = service.stopping.child_token();
     let (requests, last) = (requests.fuse(), Ok(*environment.digest()));
-    let watch = Watch { service, caller, requests, selector, signal, last, entry, seat, stopping };
+    let has_edits = environment.is_edited();
+    let watch = Watch {
+        service,
+        caller,
+        requests,
+        selector,
+        signal,
+        last,
+        has_edits,
+        entry,
+        seat,
+        stopping,
+    };
     watch.seat.with(|seat| seat.served(trying, Some(environment.version())));
     let first = if digest == environment.digest()[..] {
         let version = environment.version();
@@ -123,6 +135,8 @@ struct Watch {
     signal: watch::Receiver<()>,
     /// The digest or error of the last read.
     last: Result<[u8; 32], String>,
+    /// Whether the values that it was last sent had not been committed.
+    has_edits: bool,
     entry: WatcherEntry,
     seat: SeatEntry,
     stopping: CancellationToken,
@@ -150,12 +164,15 @@ impl Watch {
         let trying = reading.as_ref().ok().and_then(|(_, trying)| *trying);
         let reading = reading.map(|(found, _)| found).map_err(|it| it.with_causes());
         let latest = reading.clone().map(|environment| *environment.digest());
-        let offered = reading.as_ref().ok().filter(|_| latest != self.last);
+        let is_edited = reading.as_ref().is_ok_and(|found| found.is_edited());
+        // Edits are sent again once they are committed, so that the watcher knows which commit it runs on.
+        let is_news = latest != self.last || (self.has_edits && !is_edited);
+        let offered = reading.as_ref().ok().filter(|_| is_news);
         self.seat.with(|seat| seat.served(trying, offered.map(|found| found.version())));
-        if latest == self.last {
+        if !is_news {
             return None;
         }
-        self.last = latest;
+        (self.last, self.has_edits) = (latest, is_edited);
         let message = match reading {
             Ok(found) => match service.access.check_environment(caller, selector, &found) {
                 Ok(()) => return Some(self.offer(&found)),

@@ -57,7 +57,12 @@ impl Format {
                 Some(first) if first.layout.as_ref().is_none_or(|layout| layout.is_folder) => {
                     (first.version.clone(), None)
                 }
-                _ => (Some(environment.version()).filter(|version| !version.is_empty()), Some("")),
+                _ => {
+                    // Spring names the commit that is checked out, whatever has been edited since.
+                    let commits =
+                        Vec::from_iter(labels.iter().filter_map(|it| it.version.as_deref()));
+                    ((!commits.is_empty()).then(|| commits.join(",")), Some(""))
+                }
             },
             _ => (None, None),
         };

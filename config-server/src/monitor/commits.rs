@@ -17,7 +17,7 @@ use muster_server_kit::Journal;
 
 use crate::{
     catalog::Catalog,
-    environment::{Environment, Origin},
+    environment::{EDITED, Environment, Origin},
     error::ReadError,
     git::CommitId,
     selector::Selector,
@@ -56,7 +56,7 @@ impl Changes {
         values_differ: bool,
     ) {
         let versioned = environment.origins.iter().flatten().filter(|it| it.version.is_some());
-        let moves = versioned.zip(before.split(','));
+        let moves = versioned.zip(before.split(',').map(|it| it.trim_end_matches(EDITED)));
         let moves = moves.filter(|(origin, from)| origin.version.as_deref() != Some(from));
         let moves = moves.filter_map(|(origin, from)| Some((origin.clone(), from.parse().ok()?)));
         let (moves, asked): (Vec<(Origin, CommitId)>, _) = (moves.collect(), selector.clone());

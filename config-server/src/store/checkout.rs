@@ -2,13 +2,16 @@
 //!
 //! Despite the name, nothing is written anywhere. Everything here blocks.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use muster_proto::config::Commit;
 
-use super::{Store, submodules::Visit};
+use super::{
+    Store,
+    submodules::{Unread, Visit},
+};
 use crate::{
-    environment::{Layer, Origin},
+    environment::{Environment, Layer, Origin},
     error::ReadError,
     git::{CommitId, CommitTree, Footprint, Handle, Named},
     selector::Selector,
@@ -142,8 +145,12 @@ impl<'a> Checkout<'a> {
     ) -> Result<Layer, ReadError> {
         let newest = self.commit.filter(|_| self.disk.is_none());
         let mut fault = match self.load_tree(&mut *self.tree(newest, stamps)?, newest, selector) {
+            Ok(mut layer) => {
+                layer.origin.is_edited = self.is_edited(&layer, selector);
+                return Ok(layer);
+            }
             Err(ReadError::Broken(fault)) => Arc::unwrap_or_clone(fault),
-            other => return other,
+            Err(error) => return Err(error),
         };
         for commit in self.ancestry().take(MAX_ANCESTORS) {
             let commit = commit?;
@@ -168,6 +175,29 @@ impl<'a> Checkout<'a> {
         Err(fault.into())
     }
 
+    /// Whether `layer` is from a work tree, and has other values than the commit that is checked out.
+    ///
+    /// Submodules are left out, since to look into their commits could take a clone that nothing else needs.
+    fn is_edited(&self, layer: &Layer, selector: &Selector) -> bool {
+        let (Some(disk), Some(repository), Some(commit)) =
+            (self.disk, &self.repository, self.commit)
+        else {
+            return false;
+        };
+        let mut own = layer.clone();
+        own.sources.retain(|source| {
+            let mut folders = Path::new(source.path()).ancestors().skip(1);
+            !folders.any(|it| it != Path::new("") && disk.root.join(it).join(".git").exists())
+        });
+        let digest = |layer| *Environment::new(None, vec![vec![layer]]).digest();
+        let tree = CommitTree::new(repository, commit, &Unread).map_err(ReadError::from);
+        match tree.and_then(|mut tree| self.load_tree(&mut tree, Some(commit), selector)) {
+            Ok(committed) => digest(committed) != digest(own),
+            // It may only lack an import from a submodule.
+            Err(_) => own.sources.len() == layer.sources.len(),
+        }
+    }
+
     fn load_tree(
         &self,
         tree: &mut dyn Tree,
@@ -179,7 +209,10 @@ impl<'a> Checkout<'a> {
         let sources = context.loader.load(tree, layout, selector, &label, commit.as_deref())?;
         let version = commit.clone().or_else(|| self.version.clone());
         let layout = Some(Arc::clone(layout));
-        Ok(Layer { origin: Origin { layout, label, commit, version, fault: None }, sources })
+        Ok(Layer {
+            origin: Origin { layout, label, commit, version, ..Origin::default() },
+            sources,
+        })
     }
 }
 

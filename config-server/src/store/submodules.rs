@@ -77,6 +77,19 @@ impl Submodules {
     }
 }
 
+/// Takes every submodule for empty.
+pub(super) struct Unread;
+
+impl git::Submodules for Unread {
+    fn superproject(&self) -> Option<&Remote> {
+        None
+    }
+
+    fn open(&self, _: &Remote, _: CommitId) -> Result<Handle, TreeError> {
+        unreachable!("there is no superproject")
+    }
+}
+
 impl git::Submodules for Checkout<'_> {
     fn superproject(&self) -> Option<&Remote> {
         self.store.submodules.as_ref().map(|submodules| &submodules.superproject)

@@ -88,6 +88,9 @@ async fn a_submodule_that_cannot_be_read_is_never_taken_for_an_empty_one() -> Re
     let shared = Remote::with_files(&[("shop.yml", "n: 1")]).await?;
     let top = Remote::with_files(&[("shop.yml", "n: 0")]).await?;
     let on_disk = pin(&top.repo, "shared", &shared.repo.uri(), &head(&shared.repo)?)?;
+    top.repo.write(".gitmodules", "")?;
+    top.repo.git(&["commit", "--message", "Lose the list", ".gitmodules"])?;
+    let unlisted = head(&top.repo)?;
     pin(&top.repo, "shared", &shared.uri(), &head(&shared.repo)?)?;
     shared.link.cut();
     let config = start(&top.uri()).await?;
@@ -95,6 +98,8 @@ async fn a_submodule_that_cannot_be_read_is_never_taken_for_an_empty_one() -> Re
     assert!(status == 503 && body.contains(&shared.uri()), "{status} {body}");
     let (status, body) = config.get(&format!("/shop/default/{on_disk}")).await?;
     assert!(status == 500 && body.contains("cannot be on this machine"), "{status} {body}");
+    let (status, body) = config.get(&format!("/shop/default/{unlisted}")).await?;
+    assert!(status == 500 && body.contains(".gitmodules has no `url`"), "{status} {body}");
     assert!(!config.server.log().contains("repairing"));
 
     shared.link.heal();

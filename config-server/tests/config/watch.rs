@@ -80,10 +80,39 @@ async fn saves_and_commits_in_place_arrive_without_a_poll() -> Result<()> {
     for (path, n) in [("shop.yml", "2"), ("later/on/shop.yml", "3"), ("later/on/shop.yml", "4")] {
         repo.write(path, format!("n: {n}"))?;
         assert_eq!(text(&saves.environment().await?, "n"), n);
-        repo.commit("Change")?;
+        assert_eq!(repo.commit("Change")?, saves.environment().await?.version);
         push()?;
         assert_eq!(text(&pushes.environment().await?, "n"), n);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_work_trees_edits_are_never_announced_as_the_commit_that_lacks_them() -> Result<()> {
+    let repo = GitRepo::with_files([("application.yml", "shared: 1"), ("shop.yml", "n: 1")])?;
+    let mut commit = repo.git(&["rev-parse", "HEAD"])?;
+    let config = Config::of(&repo.uri()).await?;
+    let ((mut shop, _), (mut pay, _)) = (config.watch("shop").await?, config.watch("pay").await?);
+    let edits: [&dyn Fn() -> Result<()>; 3] =
+        [&|| repo.write("shop.yml", "n: 2"), &|| repo.write("shop-default.yml", "n: 3"), &|| {
+            Ok(fs::remove_file(repo.path().join("shop-default.yml"))?)
+        }];
+    for edit in edits {
+        edit()?;
+        let edited = shop.environment().await?;
+        assert_eq!(edited.version, format!("{commit}-dirty"));
+        assert_eq!(config.server.get_json("/shop/default").await?["version"], commit);
+        assert_eq!(config.watch("pay").await?.1.version, commit);
+
+        commit = repo.commit("Change")?;
+        let committed = shop.environment().await?;
+        assert_eq!((&committed.version, committed.digest), (&commit, edited.digest));
+    }
+    // Those commits were no news to another application, and other line ends are no edit.
+    repo.write("shop.yml", "# Saved again\r\nn: 2\r\n")?;
+    assert_eq!(config.watch("shop").await?.1.version, commit);
+    repo.write("pay.yml", "n: 4")?;
+    assert_eq!(text(&pay.environment().await?, "n"), "4");
     Ok(())
 }
 

@@ -2,7 +2,9 @@
 
 use std::{fs, time::Instant};
 
+use muster_harness::Launch;
 use muster_proto::rollout::RolloutState;
+use muster_tests::{registry_cluster, urls_of};
 use serde_json::json;
 
 use super::*;
@@ -35,6 +37,7 @@ async fn a_hold_needs_no_policy_and_lasts_until_it_is_released() -> Result<()> {
     serves(&shops.servers[1], "/shop/default/staging", "first").await?;
     says(&shops, &format!("config rollback shop {broken}"), 65, "does not decrypt").await?;
     says(&shops, "config rollback shop 0123456789", 66, "has no commit").await?;
+    says(&shops, &format!("config rollback shpo {second}"), 0, "a file of `shpo`'s own").await?;
 
     shops.commit("fourth", "")?;
     says(&shops, "config rollback shop --release", 0, "follows its branch again").await?;
@@ -100,6 +103,50 @@ async fn a_hold_outlasts_a_force_push_a_fresh_clone_and_the_loss_of_the_registry
     ensure!(refusal.text().await?.contains(&held));
     shops.repo.git(&["branch", "rescued", &held])?;
     serves(&newcomer, "/shop/default", "held").await
+}
+
+#[tokio::test]
+async fn holds_and_releases_cross_a_cluster_whose_nodes_are_killed() -> Result<()> {
+    let (mut shops, mut nodes) = (Shops::start("", 0, 0).await?, registry_cluster(3).await?);
+    let uri = shops.repo.uri();
+    let server = async |registry: String| {
+        let launch = Launch::muster("muster-config")?;
+        launch.args(["--git-uri", &uri, "--registry", &registry]).start().await
+    };
+    // Commands go to the first, which outlasts a node. The other hears only what reaches the last node.
+    shops.servers.push(server(urls_of(&nodes[..2])).await?);
+    let far = server(nodes[2].url()).await?;
+    shops.add_instances(1).await?;
+    let first = shops.repo.git(&["rev-parse", "HEAD"])?;
+    let second = shops.commit("second", "")?;
+    let third = shops.commit("third", "")?;
+    let command = async |words: &str| {
+        eventually(words, async || says(&shops, &format!("config {words}"), 0, "").await).await
+    };
+
+    command(&format!("rollback shop {first}")).await?;
+    serves(&far, "/shop/default", "first").await?;
+    nodes[0].kill()?;
+    command(&format!("rollback shop {second}")).await?;
+    serves(&far, "/shop/default", "second").await?;
+    shops.greeting("second", 1).await?;
+
+    // A node that comes back with an older hold on its disk learns the newer one, and undoes nothing.
+    nodes[2].kill()?;
+    shops.commit("fourth", "")?;
+    command(&format!("rollback shop {third}")).await?;
+    serves(&far, "/shop/default", "second").await?;
+    nodes[2].restart().await?;
+    serves(&far, "/shop/default", "third").await?;
+
+    // So does one that has missed the release, even for a server that knows of no other node.
+    command("rollback shop --release").await?;
+    serves(&far, "/shop/default", "fourth").await?;
+    nodes[0].restart().await?;
+    nodes[1].kill()?;
+    serves(&server(nodes[0].url()).await?, "/shop/default", "fourth").await?;
+    command("rollout shop").await?;
+    shops.greeting("fourth", 1).await.map(drop)
 }
 
 #[tokio::test]

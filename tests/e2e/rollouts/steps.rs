@@ -96,7 +96,11 @@ async fn a_rollout_keeps_its_place_through_restarts_newer_commits_and_a_force_pu
     let second = shops.commit("second", "")?;
     let canary = shops.greeting("second", 1).await?;
     says(&shops, "config rollout shop", 75, "at step 1 of 3").await?;
-    says(&shops, "config rollout shop --pause", 0, "anonymous paused it").await?;
+    // The instances name no label, and a filter that picks nothing is no success.
+    says(&shops, "config rollout shop --label main", 75, "at step 1 of 3").await?;
+    says(&shops, "config rollout shop --profile prod", 66, "shop/default: rolling").await?;
+    says(&shops, "config rollout shpo", 0, "a file of `shpo`'s own").await?;
+    says(&shops, "config rollout shop --pause --label main", 0, "anonymous paused it").await?;
     journalled(&shops, "is paused", "anonymous").await?;
     serves(&shops.servers[0], "/shop/default", "first").await?;
 

@@ -1,3 +1,4 @@
-//! Rollouts under real traffic. Those with Spring applications are in `starter`.
+//! Rollouts under real traffic, and beside real stores. Those with Spring applications are in `starter`.
 
+mod composite;
 mod full;

@@ -180,7 +180,17 @@ impl fmt::Display for Fault {
 
 /// Shortens one commit id, or several with commas between them.
 pub(super) fn short(version: &str) -> String {
-    version.split(',').map(|id| id.get(..10).unwrap_or(id)).collect::<Vec<_>>().join(",")
+    let shorten = |id: &str| {
+        let mark = if id.ends_with("-dirty") && id.len() > 40 { "-dirty" } else { "" };
+        [id.get(..10).unwrap_or(id), mark].concat()
+    };
+    version.split(',').map(shorten).collect::<Vec<_>>().join(",")
+}
+
+fn note_unmatched_applications(described: &proto::DescribeResponse) {
+    for name in &described.unmatched_applications {
+        note(format!("No value comes from a file of `{name}`'s own."));
+    }
 }
 
 fn note_read_failure(failure: Option<proto::Fault>) {

@@ -4,7 +4,7 @@ use std::{io, time::Duration};
 
 use muster_net::Link;
 use muster_proto::{
-    config::Selector,
+    config::{DescribeRequest, Selector},
     rollout::{
         self as proto, Action, ControlRequest, ListRequest, ListResponse, ReleaseRequest,
         RolloutState as State, SetHoldRequest, rollouts_client::RolloutsClient,
@@ -14,6 +14,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Response, Status};
 
+use super::{insight, note_unmatched_applications};
 use crate::operate::{
     failure::{Exit, Failure, Outcome},
     output::{Output, Screen, counted, note, quoted, span, time},
@@ -33,7 +34,7 @@ pub(crate) struct RolloutArgs {
     /// Only the rollout to instances with just these profiles [default: any]
     #[arg(short, long, value_name = "P[,P]", value_delimiter = ',')]
     profile: Vec<String>,
-    /// Only the rollout to instances that name this label [default: any]
+    /// Only the rollout to instances that read this branch or tag [default: any]
     #[arg(short, long)]
     label: Option<String>,
     /// Fetch what has been pushed, and wait until its rollout ends, or at most this long
@@ -96,6 +97,11 @@ impl RolloutArgs {
         }
         let report = Report::from(status.clone());
         self.output.show(&report, |screen| report.print(screen, &self.application))?;
+        if status.holds.is_empty()
+            && status.rollouts.iter().all(|it| it.state() == State::NotPossible)
+        {
+            note_if_unknown(&server, selector(&self.application, &self.profile, &self.label)).await;
+        }
         let any = |is: fn(State) -> bool| status.rollouts.iter().any(|rollout| is(rollout.state()));
         Ok(match action {
             Some(_) if self.wait.is_none() => Exit::Done,
@@ -114,12 +120,22 @@ impl RolloutArgs {
         };
         let mut status = server.try_each(list).await?;
         let is_label = |label: &String| self.label.as_ref().is_none_or(|wanted| wanted == label);
-        status.rollouts.retain(|rollout| {
-            rollout.selector.as_ref().is_some_and(|Selector { profiles, label, .. }| {
-                (self.profile.is_empty() || *profiles == self.profile) && is_label(label)
+        let others = Vec::from_iter(status.rollouts.extract_if(.., |rollout| {
+            !rollout.selector.as_ref().is_some_and(|Selector { profiles, label, .. }| {
+                // Most instances name no label, and so read the default branch.
+                let mut labels = rollout.to.iter().map(|pin| &pin.label).chain([label]);
+                (self.profile.is_empty() || *profiles == self.profile) && labels.any(is_label)
             })
-        });
+        }));
         status.holds.retain(|hold| hold.pins.iter().any(|pin| is_label(&pin.label)));
+        // A misspelt profile must not let a pipeline pass while a commit is being taken back.
+        if status.rollouts.is_empty() && status.holds.is_empty() && !others.is_empty() {
+            let others = Vec::from_iter(others.into_iter().map(|it| Rollout::from(it).headline()));
+            let cause = format!("no rollout of {} has that profile and label", self.application);
+            return Err(Exit::NotFound
+                .because(cause)
+                .hint(format!("there is {}", others.join("; "))));
+        }
         Ok(status)
     }
 
@@ -169,8 +185,16 @@ impl RollbackArgs {
             call(&server, async |mut client| client.set_hold(request.clone()).await).await?,
         );
         self.output.show(&hold, |screen| hold.print(screen))?;
+        note_if_unknown(&server, request.selector).await;
         Ok(Exit::Done)
     }
+}
+
+/// The server accepts any name, so this is the only sign of a misspelt one. An operator may lack the grant to ask.
+async fn note_if_unknown(server: &Remote, selector: Option<Selector>) {
+    let request = DescribeRequest { selector };
+    let described = server.call(async |link| insight(link).describe(request.clone()).await).await;
+    described.iter().for_each(note_unmatched_applications);
 }
 
 fn selector(application: &str, profiles: &[String], label: &Option<String>) -> Option<Selector> {

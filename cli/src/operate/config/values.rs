@@ -156,9 +156,7 @@ impl Reader {
             note(format!("These values may be old, since {location} cannot be fetched: {error}"));
         }
         // The server accepts any name, so these are the only signs of a misspelt one.
-        for name in &described.unmatched_applications {
-            note(format!("No value comes from a file of `{name}`'s own."));
-        }
+        super::note_unmatched_applications(&described);
         for name in &described.unmatched_profiles {
             note(format!("No value is written for the profile `{name}`."));
         }

@@ -1,7 +1,7 @@
 //! `muster watch`: prints each change to the instances, including those that it missed while it was disconnected.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashSet},
     io,
     time::Duration,
 };
@@ -71,8 +71,8 @@ pub(super) fn refused(Refusal { service, reason, code }: Refusal) -> Failure {
 /// The instances seen so far. It turns a fresh snapshot into changes.
 #[derive(Default)]
 pub(super) struct Fleet {
-    /// By service and id.
-    instances: HashMap<String, HashMap<String, Instance>>,
+    /// By service and id. Sorting a large fleet afterwards would take longer than fetching it.
+    instances: BTreeMap<String, BTreeMap<String, Instance>>,
     reveal: bool,
 }
 
@@ -83,13 +83,13 @@ impl Fleet {
         mut changed: impl FnMut(&'static str, &Instance) -> io::Result<()>,
     ) -> io::Result<()> {
         let mut known = self.instances.remove(&update.service).unwrap_or_default();
-        let mut earlier = if update.snapshot { std::mem::take(&mut known) } else { HashMap::new() };
+        let mut earlier =
+            if update.snapshot { std::mem::take(&mut known) } else { BTreeMap::new() };
         for removal in update.removals {
             if let Some(instance) = known.remove(&removal.id) {
                 changed(if removal.lapsed { "lapsed" } else { "removed" }, &instance)?;
             }
         }
-        known.reserve(update.listings.len());
         for mut instance in update.listings.into_iter().map(Instance::from) {
             instance.reveal(self.reveal);
             match earlier.remove(&instance.id).as_ref().or(known.get(&instance.id)) {
@@ -106,7 +106,7 @@ impl Fleet {
     }
 
     pub(super) fn into_instances(self) -> Vec<Instance> {
-        self.instances.into_values().flat_map(HashMap::into_values).collect()
+        self.instances.into_values().flat_map(BTreeMap::into_values).collect()
     }
 }
 

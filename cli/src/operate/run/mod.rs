@@ -128,7 +128,9 @@ impl Args {
                     None => checked.clone(),
                 };
                 // Whatever is there would pass for the program, and its listing would be taken over.
-                if self.health.is_none() && check.passes(registry).await.is_ok() {
+                let is_on_port =
+                    self.health.as_ref().is_none_or(|it| it.is_empty() || it.starts_with('/'));
+                if is_on_port && check.passes(registry).await.is_ok() {
                     return Err(
                         Exit::Usage.because(format!("another program serves at {local} already"))
                     );
