@@ -56,7 +56,8 @@ limits! {
     };
     links_drawn: with_aggregator(), 60, "some are not drawn" => async |dashboard, count| {
         let page = map(dashboard, count, MIB).await?;
-        ensure!(!page.contains("links are drawn"), "some are not drawn");
+        let wide = page.split(r#"data-key="narrow""#).next().unwrap_or_default();
+        ensure!(!wide.contains("links are drawn"), "some are not drawn");
         Ok(())
     };
     #[ignore = "needs a release build"]

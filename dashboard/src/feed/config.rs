@@ -139,7 +139,7 @@ impl Query for DiffRequest {
     }
 }
 
-/// One encrypted value, as its application is sent it.
+/// One value that is encrypted or comes from Vault, as its application is sent it.
 #[derive(Debug)]
 pub(crate) struct Plaintext {
     pub(crate) selector: Selector,

@@ -89,7 +89,9 @@ fn problem(problem: &Problem) -> Markup {
     let started = problem.started_at.unwrap_or_default().seconds;
     let lead = |entry: &Entry| match started - entry.time.unwrap_or_default().seconds {
         seconds @ 1.. => html! { (span(prost_types::Duration { seconds, nanos: 0 })) " before" },
-        _ => html! { "Just before" },
+        -2..=0 => html! { "Just before" },
+        // It came before a relapse.
+        _ => html! { "At " (clock(entry.time)) },
     };
     html! {
         article.card.problem.(tone(problem)) data-key=(problem.key) {

@@ -29,7 +29,10 @@ pub(super) fn of_commands<'a>(
     let found = commands.filter(|(cluster, command)| {
         words.is_empty() || {
             let text = [&*cluster.service, &cluster.name, &command.name].join(" ").to_lowercase();
-            words.iter().all(|word| text.contains(word))
+            let has = |word: &str| {
+                word.split('*').try_fold(&*text, |rest, part| Some(rest.split_once(part)?.1))
+            };
+            words.iter().all(|word| has(word).is_some())
         }
     });
     let mut ranked: Vec<_> = found.map(|it| (figure(page.order(), &it.1.line), it)).collect();

@@ -27,6 +27,7 @@ async fn a_reader_gets_the_page_that_it_asks_for() -> Result<()> {
         ("", CommandOrder::P99, 2, u32::MAX, "Pay", 3),
         ("", CommandOrder::Rate, 0, 7, "", 3),
         ("SHOP pay", CommandOrder::Rate, u32::MAX, 0, "Pay", 1),
+        ("shop*w", CommandOrder::Rate, 2, 0, "slow", 1),
         ("absent", CommandOrder::Rate, 2, 1, "", 0),
     ] {
         let page = CommandPage { search: search.into(), order: order.into(), size, index };

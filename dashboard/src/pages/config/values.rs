@@ -22,11 +22,11 @@ const MAX_OVERRIDDEN: usize = 4;
 
 pub(super) fn text(cx: &Context<'_>, setting: &Setting) -> Markup {
     html! {
-        @if setting.secret { (MASK) " " span.tag { "encrypted" } } @else { (cx.masked(&setting.key, &setting.text)) }
+        @if setting.secret { (MASK) " " span.tag { "secret" } } @else { (cx.masked(&setting.key, &setting.text)) }
     }
 }
 
-/// Like [`text`], but an encrypted value can be revealed too, which takes a read of the whole configuration.
+/// Like [`text`], but a value that the server withholds can be revealed too, which takes a read of the whole configuration.
 fn current_text(cx: &Context<'_>, setting: &Setting, selector: &Selector) -> Markup {
     let key = &setting.key;
     html! {

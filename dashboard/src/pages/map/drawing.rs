@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use maud::{Markup, html};
 use muster_proto::turbine::Edge;
 
-use super::layout::{Direction, LABEL, NODE, Point, lay_out};
+use super::layout::{Direction, LABEL, Layout, NODE, Point, lay_out};
 use crate::{
     pages::calls::{figures_of, link_to, tone},
     view::{
@@ -14,33 +14,58 @@ use crate::{
     },
 };
 
-/// A drawing that is wider than this, or on a phone than the second, scrolls. Fitted, it would be too small to read.
+/// A drawing that is wider than this, or on a phone than the second, would be too small to read if it were fitted.
 const MAX_FITTED_WIDTHS: [f32; 2] = [1800.0, 560.0];
 const NAME_CHARS: usize = 17;
 const HEAD_LENGTH: f32 = 9.0;
 
-/// `standing` gives a service's colour and the words under its name. No edge leads from a service to itself.
-pub(super) fn drawing(
-    edges: &[&Edge],
+/// Some links, laid out.
+pub(super) struct Drawing<'a> {
+    /// In order of name, so that their figures do not move them.
+    pub(super) edges: Vec<&'a Edge>,
+    names: BTreeSet<&'a str>,
+    ends: Vec<(usize, usize)>,
     direction: Direction,
-    focus: &str,
-    standing: &dyn Fn(&str) -> (Tone, String),
-) -> Markup {
-    let names: BTreeSet<_> =
-        edges.iter().flat_map(|it| [it.caller.as_str(), it.callee.as_str()]).collect();
-    let index = |name: &str| names.iter().take_while(|other| **other < name).count();
-    let ends: Vec<_> = edges.iter().map(|it| (index(&it.caller), index(&it.callee))).collect();
-    let layout = lay_out(names.len(), &ends, direction);
-    let Point { x: width, y: height } = direction.turn(layout.size);
-    let fits = width <= MAX_FITTED_WIDTHS[direction as usize];
-    html! {
-        svg.map.fits[fits].downwards[direction == Direction::Downwards] width=(width) height=(height)
-            viewBox={ "0 0 " (width) " " (height) } role="group" aria-label="Who calls whom" {
-            @for ((edge, &(from, to)), route) in edges.iter().zip(&ends).zip(&layout.routes) {
-                (arrow(edge, direction, layout.nodes[from], route, layout.nodes[to]))
-            }
-            @for (name, &point) in names.iter().zip(&layout.nodes) {
-                (node(name, direction.turn(point), standing(name), *name == focus))
+    layout: Layout,
+}
+
+impl<'a> Drawing<'a> {
+    /// No edge may lead from a service to itself.
+    pub(super) fn new(edges: &[&'a Edge], direction: Direction) -> Self {
+        let mut edges = edges.to_vec();
+        edges.sort_by_key(|it| (&it.caller, &it.callee));
+        let names: BTreeSet<_> =
+            edges.iter().flat_map(|it| [it.caller.as_str(), it.callee.as_str()]).collect();
+        let index = |name: &str| names.iter().take_while(|other| **other < name).count();
+        let ends: Vec<_> = edges.iter().map(|it| (index(&it.caller), index(&it.callee))).collect();
+        Self { layout: lay_out(names.len(), &ends, direction), edges, names, ends, direction }
+    }
+
+    /// As many of `edges` as a phone has room for, the first ones first.
+    pub(super) fn for_a_phone(edges: &[&'a Edge]) -> Self {
+        edges.iter().fold(Self::new(&[], Direction::Downwards), |drawing, &edge| {
+            let larger = Self::new(&[&drawing.edges[..], &[edge]].concat(), drawing.direction);
+            if larger.fits() { larger } else { drawing }
+        })
+    }
+
+    fn fits(&self) -> bool {
+        self.direction.turn(self.layout.size).x <= MAX_FITTED_WIDTHS[self.direction as usize]
+    }
+
+    /// `standing` gives a service's colour and the words under its name.
+    pub(super) fn svg(&self, focus: &str, standing: &dyn Fn(&str) -> (Tone, String)) -> Markup {
+        let &Self { ref edges, ref names, ref ends, ref layout, direction } = self;
+        let Point { x: width, y: height } = direction.turn(layout.size);
+        html! {
+            svg.map.fits[self.fits()] width=(width) height=(height)
+                viewBox={ "0 0 " (width) " " (height) } role="group" aria-label="Who calls whom" {
+                @for ((edge, &(from, to)), route) in edges.iter().zip(ends).zip(&layout.routes) {
+                    (arrow(edge, direction, layout.nodes[from], route, layout.nodes[to]))
+                }
+                @for (name, &point) in names.iter().zip(&layout.nodes) {
+                    (node(name, direction.turn(point), standing(name), *name == focus))
+                }
             }
         }
     }
@@ -102,5 +127,24 @@ fn arrow(edge: &Edge, direction: Direction, from: Point, route: &[Point], to: Po
                 text y="12" { (percent(edge.error_percent)) " errors" }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_phone_gets_the_first_links_that_fit_it() {
+        let edge = |caller: &str, callee: &str| Edge {
+            caller: caller.into(),
+            callee: callee.into(),
+            ..Edge::default()
+        };
+        let mut edges = ["z", "y", "x", "w", "v"].map(|callee| edge("gate", callee)).to_vec();
+        edges.push(edge("z", "bank"));
+        let drawing = Drawing::for_a_phone(&Vec::from_iter(&edges));
+        assert!(drawing.fits());
+        assert_eq!(Vec::from_iter(drawing.names), ["bank", "gate", "x", "y", "z"]);
     }
 }

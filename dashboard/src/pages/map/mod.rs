@@ -3,6 +3,7 @@
 mod drawing;
 mod layout;
 
+use drawing::Drawing;
 use layout::Direction;
 use maud::{Markup, html};
 use muster_proto::{
@@ -54,26 +55,28 @@ pub(super) fn page(cx: &Context<'_>) -> Markup {
 
 /// The map from left to right, and for a phone from top to bottom.
 fn drawings(cx: &Context<'_>, edges: &[&Edge], focus: &str) -> Markup {
-    let mut drawn: Vec<_> =
+    let drawn: Vec<_> =
         edges.iter().copied().filter(|it| it.caller != it.callee).take(MAX_DRAWN).collect();
     if drawn.is_empty() {
         return html! {};
     }
-    drawn.sort_by_key(|it| (&it.caller, &it.callee));
     let (fleet, overview) = (cx.try_read(WholeFleet), cx.try_read(Problems).unwrap_or_default());
     let standing = |name: &str| match &fleet {
         Some(fleet) => standing(fleet, &overview, name),
         None => (Tone::Plain, "Not known".to_owned()),
     };
+    let drawable = edges.iter().filter(|it| it.caller != it.callee).count();
+    let drawings = [
+        ("wide", Drawing::new(&drawn, Direction::Rightwards)),
+        ("narrow", Drawing::for_a_phone(&drawn)),
+    ];
     html! {
-        section.card data-key="drawing" {
-            div.scroll.canvas tabindex="0" {
-                @for direction in [Direction::Rightwards, Direction::Downwards] {
-                    (drawing::drawing(&drawn, direction, focus, &standing))
+        @for (screen, drawing) in drawings {
+            section.card.drawing.(screen) data-key=(screen) {
+                div.scroll.canvas tabindex="0" { (drawing.svg(focus, &standing)) }
+                @if drawing.edges.len() < drawable {
+                    p.note { (drawing.edges.len()) " of " (whole(drawable)) " links are drawn, those in trouble first. Search, or choose a service, to see others." }
                 }
-            }
-            @if edges.len() > MAX_DRAWN {
-                p.note { (drawn.len()) " of " (whole(edges.len())) " links are drawn, those in trouble first. Search, or choose a service, to see others." }
             }
         }
     }
