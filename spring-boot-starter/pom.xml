@@ -193,6 +193,18 @@
   </dependencies>
 
   <build>
+    <resources>
+      <resource>
+        <directory>src/main/resources</directory>
+      </resource>
+      <resource>
+        <directory>.</directory>
+        <includes>
+          <include>LICENSE</include>
+        </includes>
+        <targetPath>META-INF</targetPath>
+      </resource>
+    </resources>
     <plugins>
       <plugin>
         <groupId>io.github.ascopes</groupId>
@@ -261,6 +273,7 @@
             </goals>
             <configuration>
               <dependencyReducedPomLocation>${project.build.directory}/pom.xml</dependencyReducedPomLocation>
+              <!-- Each of these needs its entry in META-INF/THIRD-PARTY-NOTICES. -->
               <artifactSet>
                 <includes>
                   <include>com.google.code.gson:*</include>
@@ -335,6 +348,17 @@
             </configuration>
           </execution>
         </executions>
+      </plugin>
+      <!-- deploy/release runs it, for the bill of materials. -->
+      <plugin>
+        <groupId>org.cyclonedx</groupId>
+        <artifactId>cyclonedx-maven-plugin</artifactId>
+        <version>2.9.3</version>
+        <configuration>
+          <includeProvidedScope>false</includeProvidedScope>
+          <outputFormat>json</outputFormat>
+          <skipAttach>true</skipAttach>
+        </configuration>
       </plugin>
       <plugin>
         <groupId>io.spring.javaformat</groupId>

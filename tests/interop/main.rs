@@ -1,5 +1,6 @@
 //! Tests against third-party programs, a module for each topic. Run them with `tests/interop/run`.
 
+mod api_server;
 mod clocks;
 mod cloudevents;
 mod config_parity;
@@ -22,6 +23,7 @@ mod micrometer;
 mod muster_run;
 mod on_call;
 mod other_languages;
+mod own_network;
 mod rate_limits;
 mod rollouts;
 mod spring_stack;

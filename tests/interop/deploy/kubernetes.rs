@@ -1,47 +1,48 @@
+//! What Kubernetes would make of a list of objects.
+
 use std::{fs, path::Path, process::Command};
 
 use anyhow::{Context, Result};
-use muster_harness::installed;
-use serde_json::{Deserializer, Value};
-use tempfile::TempDir;
+use serde_json::Value;
 
-use super::{
-    PASSWORD, USER, Workload, deploy_folder, image, items, output_of, pairs, run_and_use, text,
-};
+use super::{PASSWORD, USER, Workload, image, items, output_for, pairs, text};
 
-#[tokio::test]
-async fn the_manifests_make_a_working_fleet() -> Result<()> {
-    // Of the commands that need no cluster, `annotate` is one that prints JSON.
-    let mut kubectl = Command::new(installed("deploy/conda/bin/kubectl")?);
-    kubectl.args(["annotate", "--local", "--output=json", "read=yes", "--kustomize"]);
-    let printed = output_of(kubectl.arg(deploy_folder().join("kubernetes")))?;
-    let objects = Deserializer::from_str(&printed).into_iter().collect::<Result<_, _>>()?;
-    let cluster = Cluster { objects };
-
-    let volumes = TempDir::new()?;
-    let mut pods = Vec::new();
-    for owner in cluster.all("StatefulSet").chain(cluster.all("Deployment")) {
-        for replica in 0..owner["spec"]["replicas"].as_u64().context("no replicas")? {
-            let name = format!("{}-{replica}", text(&owner["metadata"]["name"]));
-            pods.push(cluster.pod(owner, &name, &volumes.path().join(&name))?);
-        }
-    }
-    run_and_use(&pods).await
-}
-
-struct Cluster {
-    objects: Vec<Value>,
+pub(super) struct Cluster {
+    pub(super) objects: Vec<Value>,
 }
 
 impl Cluster {
-    fn all(&self, kind: &'static str) -> impl Iterator<Item = &Value> {
+    /// Every pod, with its volumes in `folder`. The registry's come first.
+    pub(super) fn pods(&self, folder: &Path) -> Result<Vec<Workload>> {
+        let mut owners: Vec<_> = self.all("StatefulSet").chain(self.all("Deployment")).collect();
+        owners.sort_by_key(|owner| owner["metadata"]["name"] != "registry");
+        let mut pods = Vec::new();
+        for owner in owners {
+            for replica in 0..owner["spec"]["replicas"].as_u64().context("no replicas")? {
+                let name = format!("{}-{replica}", text(&owner["metadata"]["name"]));
+                pods.push(self.pod(owner, &name, &folder.join(&name))?);
+            }
+        }
+        Ok(pods)
+    }
+
+    pub(super) fn named(&self, kind: &'static str, name: &str) -> Result<&Value> {
+        let found = self.all(kind).find(|it| it["metadata"]["name"] == name);
+        found.with_context(|| format!("there is no {kind} {name}"))
+    }
+
+    pub(super) fn all(&self, kind: &'static str) -> impl Iterator<Item = &Value> {
         self.objects.iter().filter(move |object| object["kind"] == kind)
     }
 
-    /// Nothing, if `reference` names no ConfigMap.
-    fn config_map(&self, reference: &Value) -> Vec<(String, String)> {
-        let named = self.all("ConfigMap").filter(|it| it["metadata"]["name"] == reference["name"]);
-        named.flat_map(|map| pairs(&map["data"])).collect()
+    /// The names and contents of the files that a volume starts with.
+    fn files(&self, volume: &Value) -> Result<Vec<(String, String)>> {
+        if let Some(name) = volume["configMap"]["name"].as_str() {
+            return Ok(pairs(&self.named("ConfigMap", name)?["data"]).collect());
+        }
+        let secret = self.named("Secret", &text(&volume["secret"]["secretName"]))?;
+        let decoded = |data: &str| output_for(Command::new("base64").arg("--decode"), data);
+        pairs(&secret["data"]).map(|(file, data)| Ok((file, decoded(&data)?))).collect()
     }
 
     fn pod(&self, owner: &Value, name: &str, folder: &Path) -> Result<Workload> {
@@ -59,12 +60,12 @@ impl Cluster {
                 if owner["spec"]["serviceName"] == *service {
                     pod.names.push(format!("{name}.{service}.{namespace}.svc"));
                 }
-                pod.names.push(service);
+                pod.names.push(format!("{service}.{namespace}.svc"));
             }
         }
 
+        pod.variables.insert("KUBERNETES_SERVICE_HOST".into(), "127.0.0.1".into());
         for source in items(&spec["envFrom"]) {
-            pod.variables.extend(self.config_map(&source["configMapRef"]));
             if source["secretRef"]["name"] == "muster" {
                 let secret = [("MUSTER_USER", USER), ("MUSTER_PASSWORD", PASSWORD)];
                 pod.variables.extend(secret.map(|(key, value)| (key.into(), value.into())));
@@ -73,7 +74,6 @@ impl Cluster {
         for variable in items(&spec["env"]) {
             let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
                 Some("metadata.name") => name.into(),
-                Some("metadata.namespace") => namespace.clone(),
                 _ => expand(&text(&variable["value"]), &pod),
             };
             pod.variables.insert(text(&variable["name"]), value);
@@ -83,9 +83,8 @@ impl Cluster {
         for mount in items(&spec["volumeMounts"]) {
             let folder = folder.join(text(&mount["name"]));
             fs::create_dir_all(&folder)?;
-            let volumes =
-                items(&template["spec"]["volumes"]).filter(|it| it["name"] == mount["name"]);
-            for (file, content) in volumes.flat_map(|it| self.config_map(&it["configMap"])) {
+            let volume = items(&template["spec"]["volumes"]).find(|it| it["name"] == mount["name"]);
+            for (file, content) in volume.map_or(Ok(Vec::new()), |it| self.files(it))? {
                 fs::write(folder.join(file), content)?;
             }
             pod.mounts.push((text(&mount["mountPath"]), folder));
@@ -96,7 +95,9 @@ impl Cluster {
             let request = &spec[probe]["httpGet"];
             let port = items(&spec["ports"]).find(|port| port["name"] == request["port"]);
             let port = &port.context("the probe names no port")?["containerPort"];
-            pod.probes.push(format!("curl -fsS http://localhost:{port}{}", text(&request["path"])));
+            let (scheme, path) = (text(&request["scheme"]), text(&request["path"]));
+            // Kubernetes' probes do not check a certificate either.
+            pod.probes.push(format!("curl -fsS --insecure {scheme}://localhost:{port}{path}"));
         }
         Ok(pod)
     }

@@ -2,20 +2,24 @@
 //!
 //! Each container or machine becomes a loopback address of its own, and each mount a folder.
 
+mod chart;
 mod compose;
+mod full;
 mod image;
 mod kubernetes;
 mod systemd;
 
 use std::{
     collections::BTreeMap,
-    net::Ipv4Addr,
+    fs,
+    io::Write,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
-use axum::{Router, routing::get};
+use axum::{Router, http::HeaderMap, routing::get};
 use muster_harness::{GitRepo, Process, binary, eventually, http, json_of, text_of};
 use reqwest::{Client, redirect::Policy};
 use serde_json::Value;
@@ -37,9 +41,18 @@ struct Workload {
     probes: Vec<String>,
 }
 
+#[derive(Clone, Copy)]
+enum Network {
+    /// Each machine has an address of its own, which takes the place of its names and of "every address".
+    Separate,
+    /// All have this one, in a network and an `/etc/hosts` of the test's own. They listen and look up names as they are told to.
+    Shared(IpAddr),
+}
+
 struct Running {
     program: String,
-    ip: Ipv4Addr,
+    ip: IpAddr,
+    is_pod: bool,
     process: Process,
 }
 
@@ -48,7 +61,13 @@ fn deploy_folder() -> PathBuf {
 }
 
 fn output_of(command: &mut Command) -> Result<String> {
-    let output = command.output()?;
+    output_for(command, "")
+}
+
+fn output_for(command: &mut Command, input: &str) -> Result<String> {
+    let mut file = tempfile::NamedTempFile::new()?;
+    file.write_all(input.as_bytes())?;
+    let output = command.stdin(Stdio::from(file.reopen()?)).output()?;
     ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
 }
@@ -65,12 +84,23 @@ fn pairs(map: &Value) -> impl Iterator<Item = (String, String)> {
     map.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value)))
 }
 
+/// The gateway's routes that the compose file comes with.
+fn routes() -> Result<String> {
+    Ok(fs::read_to_string(deploy_folder().join("compose/config/muster-gateway.yml"))?)
+}
+
+fn repository() -> Result<GitRepo> {
+    GitRepo::with_files([("muster-gateway.yml", routes()?)])
+}
+
 /// Starts the workloads, uses them as an application and a client would, and stops them.
 async fn run_and_use(workloads: &[Workload]) -> Result<()> {
-    let routes = std::fs::read(deploy_folder().join("compose/config/muster-gateway.yml"))?;
-    let repository = GitRepo::with_files([("muster-gateway.yml", routes)])?;
-    let mut servers = start(workloads, &repository).await?;
+    let servers = start(workloads, Network::Separate).await?;
     use_every_server(&servers).await?;
+    stop(servers).await
+}
+
+async fn stop(mut servers: Vec<Running>) -> Result<()> {
     for server in servers.iter_mut().rev() {
         let status = server.process.stop().await?;
         ensure!(status.success(), "{} ended with {status}", server.program);
@@ -79,22 +109,31 @@ async fn run_and_use(workloads: &[Workload]) -> Result<()> {
     Ok(())
 }
 
-async fn start(workloads: &[Workload], repository: &GitRepo) -> Result<Vec<Running>> {
-    let network = [fastrand::u8(1..255), fastrand::u8(..)];
+async fn start(workloads: &[Workload], network: Network) -> Result<Vec<Running>> {
+    let subnet = [fastrand::u8(1..255), fastrand::u8(..)];
     let ip_of = |name: &String| {
         let host = workloads.iter().position(|it| it.names.contains(name)).expect("it is a name");
-        Ipv4Addr::new(127, network[0], network[1], 1 + host as u8)
+        match network {
+            Network::Separate => Ipv4Addr::new(127, subnet[0], subnet[1], 1 + host as u8).into(),
+            Network::Shared(ip) => ip,
+        }
     };
+    let names = || workloads.iter().flat_map(|it| &it.names);
+    if let Network::Shared(ip) = network {
+        let hosts: String = names().map(|name| format!("{ip} {name}\n")).collect();
+        fs::write("/etc/hosts", format!("{hosts}{ip} localhost\n"))?;
+    }
     let mut servers = Vec::new();
     for workload in workloads {
         let ip = ip_of(&workload.names[0]);
-        let names = workloads.iter().flat_map(|it| &it.names);
-        let stand_ins: Vec<_> = names
-            .map(|name| (format!("//{name}:"), format!("//{}:", ip_of(name))))
-            .chain(["0.0.0.0", "localhost"].map(|own| (own.into(), ip.to_string())))
-            .chain([("https://git.example.com/config.git".into(), repository.uri())])
-            .chain(workload.mounts.iter().map(|(at, dir)| (at.clone(), dir.display().to_string())))
-            .collect();
+        let mounts = workload.mounts.iter();
+        let mut stand_ins: Vec<_> =
+            mounts.map(|(at, folder)| (at.clone(), folder.display().to_string())).collect();
+        if let Network::Separate = network {
+            stand_ins.extend(names().map(|it| (format!("//{it}:"), format!("//{}:", ip_of(it)))));
+            stand_ins
+                .extend(["0.0.0.0", "[::]", "localhost"].map(|it| (it.into(), ip.to_string())));
+        }
         let local = |text: &String| {
             stand_ins.iter().fold(text.clone(), |text, (from, to)| text.replace(from, to))
         };
@@ -109,7 +148,8 @@ async fn start(workloads: &[Workload], repository: &GitRepo) -> Result<Vec<Runni
             shell.args(["-c", &probe]).env("no_proxy", "*");
             eventually(&probe, async || output_of(&mut shell)).await?;
         }
-        servers.push(Running { program: program.clone(), ip, process });
+        let is_pod = workload.variables.contains_key("KUBERNETES_SERVICE_HOST");
+        servers.push(Running { program: program.clone(), ip, is_pod, process });
     }
     Ok(servers)
 }
@@ -117,7 +157,7 @@ async fn start(workloads: &[Workload], repository: &GitRepo) -> Result<Vec<Runni
 async fn use_every_server(servers: &[Running]) -> Result<()> {
     let urls = |program: &str, port: u16| -> Vec<String> {
         let running = servers.iter().filter(|it| it.program == program);
-        running.map(|it| format!("http://{}:{port}", it.ip)).collect()
+        running.map(|it| format!("http://{}", SocketAddr::new(it.ip, port))).collect()
     };
     let registries = urls("muster-registry", 8761);
     let signed_in = |url: String| http().get(url).basic_auth(USER, Some(PASSWORD));
@@ -128,14 +168,21 @@ async fn use_every_server(servers: &[Running]) -> Result<()> {
         .credentials(muster_net::Credentials::basic(USER, PASSWORD))
         .connect()
         .await?;
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let routes = Router::new().route("/orders/7", get(async || "order 7"));
+    let listener = TcpListener::bind((servers[0].ip, 0)).await?;
+    let client = async |headers: HeaderMap| headers["x-forwarded-for"].as_bytes().to_vec();
+    let routes = Router::new()
+        .route("/orders/7", get(async || "order 7"))
+        .route("/orders/client", get(client));
     let serving =
         tokio::spawn(orders.server(listener).http(routes).run(std::future::pending::<()>()));
 
     for gateway in urls("muster-gateway", 8080) {
         let order = async || text_of(http().get(format!("{gateway}/orders/7"))).await;
         assert_eq!(eventually("the gateway to reach the service", order).await?, "order 7");
+        // In a pod there is an Ingress in front, whose word for the client's address counts.
+        let request = http().get(format!("{gateway}/orders/client"));
+        let clients = text_of(request.header("x-forwarded-for", "203.0.113.7")).await?;
+        assert_eq!(clients.starts_with("203.0.113.7"), servers[0].is_pod, "{clients}");
     }
     // Every server but the registry is listed, and so is the service.
     let expected = format!("UP_{}_", servers.len() - registries.len() + 1);

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use muster_harness::{Process, binary};
 use tempfile::TempDir;
 
-use super::{PASSWORD, Workload, deploy_folder, run_and_use};
+use super::{PASSWORD, Workload, deploy_folder, repository, run_and_use};
 
 /// The unit `muster@SERVER`, with its files as they are shipped.
 fn unit(server: &str, state: &Path) -> Result<Workload> {
@@ -30,7 +30,7 @@ fn unit(server: &str, state: &Path) -> Result<Workload> {
 #[tokio::test]
 async fn the_units_make_a_working_fleet() -> Result<()> {
     let state = TempDir::new()?;
-    let mut units = Vec::new();
+    let (repository, mut units) = (repository()?, Vec::new());
     let ports = [
         ("registry", 8761),
         ("config", 8888),
@@ -41,6 +41,7 @@ async fn the_units_make_a_working_fleet() -> Result<()> {
     for (server, port) in ports {
         let mut unit = unit(server, state.path())?;
         unit.variables.insert("MUSTER_PASSWORD".into(), PASSWORD.into());
+        unit.variables.entry("MUSTER_GIT_URI".into()).and_modify(|uri| *uri = repository.uri());
         unit.probes.push(format!("curl -fsS http://localhost:{port}/actuator/health/readiness"));
         units.push(unit);
     }

@@ -10,7 +10,8 @@ use muster_sdk::{Muster, config::MemorySource, http::HttpClient};
 use tokio::net::{TcpListener, TcpStream};
 use tower::ServiceExt;
 
-use super::{gateway, is_in_own_network, spreads_over};
+use super::{gateway, spreads_over};
+use crate::own_network::is_in_own_network;
 
 const SETUP: &str = r#"
     echo 'nameserver 127.0.0.1' >"$TMPDIR/resolv.conf"

@@ -3,11 +3,11 @@
 //! The first needs the part `kubernetes` of `tests/interop/install`, and programs that were built with the cargo feature
 //! `muster-gateway/kubernetes`.
 
-use std::{fs, path::Path, process::Command, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
 use muster_harness::{
-    Ca, Launch, Server, eventually, eventually_within, http, installed,
+    Launch, Server, eventually, eventually_within, http,
     spring::{self, App, Jvm, Release},
     text_of,
 };
@@ -15,7 +15,8 @@ use muster_tests::{Ledgers, Traffic};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{counts, gateway, is_in_own_network, spreads_over, stock};
+use super::{counts, gateway, spreads_over, stock};
+use crate::{api_server::ApiServer, own_network::is_in_own_network};
 
 /// Kubernetes refuses loopback addresses in an EndpointSlice. This one exists only in the test's own network.
 const POD_IP: &str = "192.0.2.1";
@@ -26,48 +27,9 @@ const SETUP: &str = "
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/shop/endpointslices";
 
-struct Cluster {
-    api: Server,
-    _etcd: Server,
-    ca: Ca,
-}
-
-impl Cluster {
-    /// It forgets each change within seconds, so a watch that is resumed after a quiet time has expired.
-    async fn start(folder: &Path) -> Result<Self> {
-        let etcd = Launch::program("etcd", installed("etcd/bin/etcd")?).ready_path("/health");
-        let urls = ["--listen-client-urls", "--advertise-client-urls"];
-        let etcd =
-            etcd.args(urls.map(|flag| format!("{flag}=http://127.0.0.1:{{port}}"))).start().await?;
-        let ca = Ca::new()?;
-        let (identity, tokens) = (ca.server()?, folder.join("tokens.csv"));
-        fs::write(&tokens, "admin-token,admin,1,system:masters")?;
-        let keys = folder.join("accounts.key");
-        let made = Command::new("openssl").args(["genrsa", "-out"]).arg(&keys).output()?;
-        ensure!(made.status.success(), "openssl made no key");
-        let files = [
-            ("tls-cert-file", &identity.cert_path),
-            ("tls-private-key-file", &identity.key_path),
-            ("token-auth-file", &tokens),
-            ("service-account-key-file", &keys),
-            ("service-account-signing-key-file", &keys),
-        ];
-        let api = Launch::program("kube-apiserver", installed("kubernetes/bin/kube-apiserver")?)
-            .args(files.map(|(flag, path)| format!("--{flag}={}", path.display())))
-            .args(["--bind-address=127.0.0.1", "--secure-port={port}", "--authorization-mode=RBAC"])
-            .args([
-                format!("--advertise-address={POD_IP}"),
-                format!("--etcd-servers={}", etcd.url()),
-            ])
-            .arg("--service-account-issuer=https://127.0.0.1")
-            .arg("--service-cluster-ip-range=198.51.100.0/24")
-            .args(["--watch-cache=false", "--etcd-compaction-interval=2s"]);
-        let api = api.https(ca.https()?).ready_path("/readyz").start().await?;
-        Ok(Self { api, _etcd: etcd, ca })
-    }
-
+impl ApiServer {
     async fn send(&self, method: Method, path: &str, body: Value) -> Result<Value> {
-        let request = self.api.request(method, path).bearer_auth("admin-token").json(&body);
+        let request = self.api.request(method, path).bearer_auth(Self::TOKEN).json(&body);
         Ok(serde_json::from_str(&text_of(request).await?)?)
     }
 
@@ -132,7 +94,10 @@ async fn one_binary_and_the_gateway_follow_kubernetes() -> Result<()> {
         return Ok(());
     }
     let folder = tempfile::tempdir()?;
-    let mut cluster = Cluster::start(folder.path()).await?;
+    let address = format!("--advertise-address={POD_IP}");
+    // It forgets each change within seconds, so a watch that is resumed after a quiet time has expired.
+    let flags = [&address, "--watch-cache=false", "--etcd-compaction-interval=2s"];
+    let mut cluster = ApiServer::start(folder.path(), &flags).await?;
     cluster.make_account().await?;
     let start = async |zone: &str| {
         let alone =

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use muster_manual::Page;
 
 /// These need a Docker engine, a cluster or systemd. The tests of `deploy/` run what they would start.
-const NEED_A_PLATFORM: [&str; 3] = ["docker", "kubectl", "sudo"];
+const NEED_A_PLATFORM: [&str; 4] = ["docker", "helm", "kubectl", "sudo"];
 
 /// What is done with a page's `cargo` commands.
 #[derive(Clone, Copy, PartialEq, Eq)]
