@@ -1,10 +1,7 @@
 //! Takes any bytes through parsing, loading, merging, placeholders and binding, in every format.
 
-#![no_main]
-
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
-use libfuzzer_sys::fuzz_target;
 use muster_properties::{
     Charset, DataSize, Environment, Fault, File, Files, Format, Layer, Placeholders, Request,
     Unknown, load, merge,
@@ -31,13 +28,13 @@ struct Typed {
     d: Option<BTreeMap<i64, Vec<Result<bool, f32>>>>,
 }
 
-fuzz_target!(|bytes: &[u8]| {
+pub(crate) fn file(bytes: &[u8]) {
     for format in [Format::Yaml, Format::Properties, Format::Xml] {
         if let Ok(file) = File::parse(bytes, format, Charset::Utf8) {
             exercise(file);
         }
     }
-});
+}
 
 fn exercise(file: File) {
     let (profiles, root) = (["a".to_owned()], [String::new()]);
