@@ -3,13 +3,22 @@
 //! Each one serves, registers, watches its configuration, follows two services and subscribes to events. One whose
 //! service is `caller` also calls the backends.
 
-use std::{convert::Infallible, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    net::Ipv4Addr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::{Result, bail, ensure};
 use axum::{
     Json, Router,
     body::Body,
     extract::RawQuery,
+    http::HeaderMap,
     routing::{get, post},
 };
 use futures_util::stream;
@@ -21,6 +30,7 @@ use muster_sdk::{Muster, config::Live, shutdown_signal};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::{net::TcpListener, time::sleep};
+use tonic::service::interceptor::InterceptedService;
 
 use crate::{
     calls::{self, Tally, echo_request, keep_calling},
@@ -51,6 +61,9 @@ pub(crate) struct Report {
     pub(crate) revision: u64,
     pub(crate) heard: Heard,
     pub(crate) calls: Tally,
+    /// How many it has served for the xDS client. The last release does not say.
+    #[serde(default)]
+    pub(crate) xds_calls: u64,
 }
 
 pub(crate) fn followed_services() -> [&'static str; 2] {
@@ -67,21 +80,32 @@ struct App {
     settings: Live<Settings>,
     heard: Mutex<Heard>,
     calls: Mutex<Tally>,
+    xds_calls: AtomicU64,
 }
 
 pub(crate) async fn run(Arguments { service, id, port }: Arguments) -> Result<()> {
     tracing_subscriber::fmt().with_ansi(false).init();
-    let muster = Muster::builder(service).instance_id(&id).config_wait(PATIENCE).connect().await?;
+    // This has the xDS client repeat a call whose backend is killed.
+    let builder = Muster::builder(service).metadata("muster.idempotent", "muster.test.v1.Echo/Say");
+    let muster = builder.instance_id(&id).config_wait(PATIENCE).connect().await?;
     let app = Arc::new(App {
         settings: muster.config().bind("soak")?,
         muster: muster.clone(),
         heard: Mutex::default(),
         calls: Mutex::default(),
+        xds_calls: 0.into(),
     });
+    let counter = app.clone();
+    let count = move |request: tonic::Request<()>| {
+        let agent = request.metadata().get("user-agent");
+        let is_by_xds = agent.is_some_and(|it| it.as_bytes().starts_with(b"grpc-go"));
+        counter.xds_calls.fetch_add(is_by_xds.into(), Ordering::Relaxed);
+        Ok(request)
+    };
     let ticks = muster.events().subscribe();
     let server = muster
         .server(TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?)
-        .grpc(Echoer::new(&id).server())
+        .grpc(InterceptedService::new(Echoer::new(&id).server(), count))
         .http(routes(app.clone()))
         .drain_timeout(DRAIN_TIMEOUT)
         .finish_timeout(DRAIN_TIMEOUT);
@@ -100,6 +124,14 @@ fn routes(app: Arc<App>) -> Router {
         sleep(calls::WORK).await;
         text.unwrap_or_default()
     };
+    let echo = async |body: String| {
+        sleep(calls::WORK).await;
+        body
+    };
+    let user = async |headers: HeaderMap, RawQuery(text)| {
+        let user = headers.get("x-user").and_then(|it| it.to_str().ok()).unwrap_or_default();
+        user.to_owned() + &text.unwrap_or_default()
+    };
     let slow = async |upload: String| {
         sleep(SLOW_WORK).await;
         upload
@@ -107,7 +139,8 @@ fn routes(app: Arc<App>) -> Router {
     static CHUNK: [u8; 4096] = [b'x'; 4096];
     let endless = async || Body::from_stream(stream::repeat(Ok::<_, Infallible>(&CHUNK[..])));
     Router::new()
-        .route("/hello", get(hello))
+        .route("/hello", get(hello).post(echo))
+        .route("/user", get(user))
         .route("/slow", post(slow))
         .route("/endless", get(endless))
         .route("/report", get(async move || Json(app.report())))
@@ -125,10 +158,10 @@ impl App {
         let grpc = EchoClient::new(grpc.channel());
         let http = self.muster.http(backend).attempt_timeout(ATTEMPT_TIMEOUT).client();
         tokio::try_join!(
-            keep_calling("over gRPC", &self.calls, async |text: &str| {
+            keep_calling("over gRPC", calls::PACE, &self.calls, async |text: &str| {
                 Ok(Some(grpc.clone().say(echo_request(text)).await?.into_inner().text))
             }),
-            keep_calling("over HTTP", &self.calls, async |text: &str| {
+            keep_calling("over HTTP", calls::PACE, &self.calls, async |text: &str| {
                 Ok(Some(http.get(format!("/hello?{text}")).send().await?.text().await?))
             }),
         )
@@ -153,6 +186,7 @@ impl App {
             }
         }
         let (heard, calls) = (*self.heard.lock(), *self.calls.lock());
-        Report { rosters, revision: self.settings.get().revision, heard, calls }
+        let xds_calls = self.xds_calls.load(Ordering::Relaxed);
+        Report { rosters, revision: self.settings.get().revision, heard, calls, xds_calls }
     }
 }

@@ -1,6 +1,6 @@
 //! Someone who keeps changing the configuration.
 
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, path::Path, time::Duration};
 
 use anyhow::Result;
 use muster_harness::{GitDaemon, GitRepo};
@@ -39,6 +39,10 @@ impl Author {
         self.repo.serve().await
     }
 
+    pub(crate) fn repository(&self) -> &Path {
+        self.repo.path()
+    }
+
     pub(crate) fn history(&self) -> History {
         self.history.borrow().clone()
     }
@@ -63,7 +67,7 @@ impl Author {
         let revision = history.commits;
         // The padding overfills a stalled watcher's window.
         let mut file =
-            format!("soak:\n  revision: {revision}\n  padding: {revision:01024}x\n").into_bytes();
+            format!("greeting: hello-{revision}\nsoak:\n  revision: {revision}\n  padding: {revision:01024}x\n").into_bytes();
         if history.head_is_bad {
             let flaws: [&[u8]; 2] = [b"  list: [never closed\n", b"  text: not UTF-8 \xff\n"];
             file.extend(flaws[revision as usize % flaws.len()]);

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 /// How long a backend takes. It is most of the pace, so that a kill nearly always finds calls under way.
 pub(crate) const WORK: Duration = Duration::from_millis(30);
-const PACE: Duration = Duration::from_millis(40);
+pub(crate) const PACE: Duration = Duration::from_millis(40);
 const AT_ONCE: usize = 8;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -27,11 +27,12 @@ pub(crate) fn echo_request(text: &str) -> EchoRequest {
 /// Calls until one fails. `call` returns the reply, which must be the text that it was given, or `None` if it was excused.
 pub(crate) async fn keep_calling(
     way: &str,
+    pace: Duration,
     tally: &Mutex<Tally>,
     call: impl AsyncFn(&str) -> Result<Option<String>>,
 ) -> Result<()> {
     let numbers = stream::unfold(0_u64, async |number| {
-        sleep(PACE).await;
+        sleep(pace).await;
         Some((Ok(number.to_string()), number + 1))
     });
     let checked = async |text: String| {

@@ -35,6 +35,11 @@ fn id(number: usize) -> String {
     format!("{SERVICE}-{number}")
 }
 
+/// Nothing listens there, so the aggregator has sources that it keeps trying.
+pub(crate) fn port(number: usize) -> u16 {
+    1000 + number as u16
+}
+
 /// The body of a registration.
 pub(crate) fn instance(service: &str, id: &str, port: u16) -> Value {
     json!({ "instance": {
@@ -112,8 +117,7 @@ impl Session<'_> {
     }
 
     async fn register(&self, number: usize) -> Result<()> {
-        // Nothing listens there, so the aggregator has sources that it keeps trying.
-        let instance = instance(SERVICE, &id(number), 1000 + number as u16);
+        let instance = instance(SERVICE, &id(number), port(number));
         text_of(self.request(Method::POST, &format!("/{SERVICE}")).json(&instance)).await.map(drop)
     }
 

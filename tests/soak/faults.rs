@@ -8,7 +8,7 @@ use tokio::{net::TcpStream, time::sleep};
 
 use crate::{
     author::Author,
-    fleet::{Fleet, install, own_programs},
+    fleet::Fleet,
     journal::Journal,
     member::Member,
     parties::Party,
@@ -49,7 +49,7 @@ impl Faults<'_> {
     async fn begin(&mut self, fault: &Fault) -> Result<()> {
         match fault {
             Fault::Kill(member) => self.terminate(*member, Signal::KILL)?,
-            Fault::Stop(member) | Fault::Upgrade(member) => {
+            Fault::Stop(member) | Fault::Upgrade(member) | Fault::Downgrade(member) => {
                 self.terminate(*member, Signal::TERM)?
             }
             Fault::Pause(member) => self.signal(*member, Signal::STOP)?,
@@ -74,8 +74,8 @@ impl Faults<'_> {
         match fault {
             Fault::Kill(member) => self.fleet.get_mut(*member).respawn()?,
             Fault::Stop(member) => self.start_once_stopped(*member).await?,
-            Fault::Upgrade(member) => {
-                install(*member, &own_programs()?)?;
+            Fault::Upgrade(member) | Fault::Downgrade(member) => {
+                self.fleet.install(*member, matches!(fault, Fault::Downgrade(_)))?;
                 self.start_once_stopped(*member).await?;
                 self.fleet.get_mut(*member).ready().await?;
             }

@@ -1,7 +1,7 @@
 //! The processes, and the links and disks that can be made to fail.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     env, fs,
     net::{Ipv4Addr, SocketAddr},
     os::unix::fs::symlink,
@@ -9,11 +9,12 @@ use std::{
     sync::{Arc, atomic::AtomicBool},
 };
 
-use anyhow::{Context, Result, bail};
-use muster_harness::{GitDaemon, Launch, Proxy, Server, free_port};
+use anyhow::{Result, bail};
+use muster_harness::{GitDaemon, Launch, Proxy, Server, binary, free_port};
 
 use crate::{
     disk::Disk,
+    guests,
     member::{Kind, Member},
 };
 
@@ -27,6 +28,10 @@ const MOST_WARNINGS_A_SECOND: usize = 100;
 
 pub(crate) struct Fleet {
     servers: BTreeMap<Member, Server>,
+    addrs: BTreeMap<Member, SocketAddr>,
+    /// The folder of the last release's programs, in an upgrade, and who runs one of them.
+    last_release: Option<PathBuf>,
+    old: BTreeSet<Member>,
     /// The way from clients to each registry node, config server and aggregator, which advertises it.
     pub(crate) fronts: BTreeMap<Member, Proxy>,
     /// The way from one registry node to another.
@@ -52,10 +57,16 @@ impl Entrance {
 }
 
 impl Fleet {
-    /// Starts every process from the folder `programs` at once, as after a power cut, and waits for none.
-    pub(crate) async fn spawn(programs: &Path, remote: &GitDaemon) -> Result<Self> {
+    /// Starts every process but the guests at once, as after a power cut, and waits for none.
+    pub(crate) async fn spawn(last_release: Option<PathBuf>, remote: &GitDaemon) -> Result<Self> {
+        let members = Member::all_of(&Kind::CORE).chain(Member::all_of(&Kind::GUESTS));
+        let addrs: BTreeMap<_, _> =
+            members.map(|it| Ok((it, free_addr()?))).collect::<Result<_>>()?;
         let mut fleet = Self {
             servers: BTreeMap::new(),
+            addrs: addrs.clone(),
+            last_release,
+            old: BTreeSet::new(),
             fronts: BTreeMap::new(),
             peer_links: BTreeMap::new(),
             git_link: Proxy::to(remote.addr()).await?,
@@ -63,8 +74,6 @@ impl Fleet {
             disks: BTreeMap::new(),
             entrances: BTreeMap::new(),
         };
-        let addrs = Member::all_of(&Kind::ALL).map(|member| Ok((member, free_addr()?)));
-        let addrs: BTreeMap<_, _> = addrs.collect::<Result<_>>()?;
         for member in Member::all_of(&[Kind::Registry, Kind::Config, Kind::Aggregator]) {
             fleet.fronts.insert(member, Proxy::to(addrs[&member]).await?);
         }
@@ -80,18 +89,64 @@ impl Fleet {
             let entrance = Entrance { addr: free_addr()?, open: false.into() };
             fleet.entrances.insert(member, entrance.into());
         }
-        for (member, addr) in addrs {
-            let mut server = fleet.launch(member, programs)?.port(addr.port()).spawn()?;
-            server.keep_quiet();
-            fleet.servers.insert(member, server);
+        for member in Member::all_of(&Kind::CORE) {
+            fleet.install(member, fleet.last_release.is_some())?;
+            fleet.start(member, fleet.launch(member)?)?;
         }
         Ok(fleet)
     }
 
-    fn launch(&self, member: Member, programs: &Path) -> Result<Launch> {
+    /// Starts guests, and waits for them. They need a config server to start.
+    pub(crate) async fn invite(&mut self, kinds: &[Kind]) -> Result<()> {
+        for member in Kind::Config.members() {
+            self.get_mut(member).ready().await?;
+        }
+        for member in Member::all_of(kinds) {
+            self.start(member, guests::launch(member, self)?)?;
+        }
+        for member in Member::all_of(kinds).filter(|it| it.kind != Kind::XdsClient) {
+            self.get_mut(member).ready().await?;
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, member: Member, launch: Launch) -> Result<()> {
+        let mut server = launch.port(self.addrs[&member].port()).spawn()?;
+        server.keep_quiet();
+        self.servers.insert(member, server);
+        Ok(())
+    }
+
+    /// Chooses the program that a member's next start runs: the last release's, or today's.
+    pub(crate) fn install(&mut self, member: Member, is_old: bool) -> Result<()> {
+        let name = if Kind::APPS.contains(&member.kind) { "soak" } else { member.kind.service() };
+        let program = match self.last_release.as_ref().filter(|_| is_old) {
+            Some(folder) => folder.join(name),
+            None => binary(name)?,
+        };
+        let next = program_of(member).with_extension("next");
+        symlink(program, &next)?;
+        fs::rename(next, program_of(member))?;
+        self.old.retain(|it| *it != member);
+        self.old.extend(is_old.then_some(member));
+        Ok(())
+    }
+
+    /// Those of a kind that have been started, and run today's program.
+    pub(crate) fn current(&self, kind: Kind) -> impl Iterator<Item = Member> {
+        kind.members().filter(|it| self.servers.contains_key(it) && !self.old.contains(it))
+    }
+
+    pub(crate) fn has(&self, kind: Kind) -> bool {
+        self.current(kind).next().is_some()
+    }
+
+    fn launch(&self, member: Member) -> Result<Launch> {
+        // The last release would refuse the settings that it does not know.
+        let is_upgrade = self.last_release.is_some();
         let launch = Launch::program(member.to_string(), "prlimit")
             .arg(format!("--nofile={OPEN_FILES}"))
-            .arg(install(member, programs)?)
+            .arg(program_of(member))
             // Otherwise the allocator keeps the memory of a burst, and each larger burst looks like a leak.
             .env("MIMALLOC_PURGE_DELAY", "0");
         let registry = self.urls_of(Kind::Registry, member.index).join(",");
@@ -115,9 +170,18 @@ impl Fleet {
             Some(entrance) => {
                 let routes = env::temp_dir().join(format!("{member}.yml"));
                 let (hung, dead, own) = (self.hung_backend.url(), free_addr()?, entrance.url());
-                let backends =
-                    format!("soak: {{ hung: '{hung}', dead: 'http://{dead}', own: '{own}' }}\n");
-                fs::write(&routes, backends + include_str!("routes.yml"))?;
+                let issuer = self.addrs[&Kind::Provider.elder()];
+                let urls = format!(
+                    "soak: {{ hung: '{hung}', dead: 'http://{dead}', own: '{own}', issuer: 'http://{issuer}' }}\n"
+                );
+                let (launch, more) = match is_upgrade {
+                    true => (launch, ""),
+                    false => (
+                        launch.env("MUSTER_SESSION_KEYS", "soak".repeat(8)),
+                        include_str!("guests.yml"),
+                    ),
+                };
+                fs::write(&routes, urls + include_str!("routes.yml") + more)?;
                 let launch = launch.arg(format!("--listen={}", entrance.addr));
                 launch
                     .args(["--admin-listen=127.0.0.1:{port}", "--service-routes", "--routes"])
@@ -128,6 +192,9 @@ impl Fleet {
             Kind::Registry => {
                 let own = self.peer_links.iter().filter(|((from, _), _)| *from == member);
                 let peers: Vec<_> = own.map(|(_, link)| link.url()).collect();
+                // A journal that is still filling would look like a leak.
+                let launch =
+                    if is_upgrade { launch } else { launch.env("MUSTER_JOURNAL_MAX_MIB", "1") };
                 // Views cannot converge while a lapsed instance is kept, which by default is for minutes.
                 launch
                     .args(["--peers", &peers.join(",")])
@@ -167,7 +234,9 @@ impl Fleet {
     }
 
     pub(crate) fn ensure_all_running(&mut self) -> Result<()> {
-        Member::all_of(&Kind::ALL).try_for_each(|member| self.ensure_running(member))
+        Vec::from_iter(self.servers.keys().copied())
+            .into_iter()
+            .try_for_each(|it| self.ensure_running(it))
     }
 
     /// Fails if a task has panicked, which ends no process, or if a storm of warnings shows that one has been spinning.
@@ -201,19 +270,9 @@ impl Fleet {
     }
 }
 
-/// The folder of today's programs.
-pub(crate) fn own_programs() -> Result<PathBuf> {
-    Ok(env::current_exe()?.parent().context("this program is in no folder")?.into())
-}
-
-/// Chooses the program that a member's next start runs, and returns the link that it is started through.
-pub(crate) fn install(member: Member, programs: &Path) -> Result<PathBuf> {
-    let name = if Kind::APPS.contains(&member.kind) { "soak" } else { member.kind.service() };
-    let link = env::temp_dir().join(format!("{member}.program"));
-    let next = link.with_extension("next");
-    symlink(programs.join(name), &next)?;
-    fs::rename(next, &link)?;
-    Ok(link)
+/// The link that a member is started through.
+fn program_of(member: Member) -> PathBuf {
+    env::temp_dir().join(format!("{member}.program"))
 }
 
 fn free_addr() -> Result<SocketAddr> {

@@ -1,16 +1,17 @@
-//! The clients outside the fleet, which never rest: the gateways' callers, a publisher, the Eureka client and readers.
+//! The clients outside the fleet, which never rest: the gateways' callers, browsers, a shopper, a publisher, the Eureka client and readers.
 
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::future::{join_all, try_join_all};
-use muster_harness::{echo::EchoClient, http, text_of};
+use muster_harness::{echo::EchoClient, eventually, http, text_of};
+use muster_sdk::Muster;
 use muster_tests::application;
 use parking_lot::Mutex;
 use reqwest::{Client, header::ACCEPT};
@@ -18,14 +19,18 @@ use tokio::time::sleep;
 use tonic::transport::Endpoint;
 
 use crate::{
-    calls::{Tally, echo_request, keep_calling},
+    calls::{PACE, Tally, echo_request, keep_calling},
     eureka::Legacy,
     fleet::{Entrance, Fleet},
+    login::{self, Browser},
     member::Kind,
     ticks,
 };
 
 const READ_PACE: Duration = Duration::from_secs(1);
+
+/// For the calls that cost a JVM its time.
+const GUESTS_PACE: Duration = Duration::from_millis(250);
 
 const STREAM: &str = "text/event-stream";
 const READS: [(Kind, &str, &str); 8] = [
@@ -42,6 +47,12 @@ const READS: [(Kind, &str, &str); 8] = [
 pub(crate) struct Load {
     pub(crate) legacy: Legacy,
     pub(crate) gateway_calls: Mutex<Tally>,
+    pub(crate) starter_calls: Mutex<Tally>,
+    /// The starter repeats no call that may have been sent, so its failures are excused while this is set.
+    pub(crate) may_lose_a_backend: AtomicBool,
+    pub(crate) session_calls: Mutex<Tally>,
+    /// One for each gateway, if there is a provider.
+    pub(crate) browsers: Vec<Browser>,
     pub(crate) last_tick: AtomicU64,
     entrances: Vec<(String, Arc<Entrance>)>,
     registry: Vec<String>,
@@ -56,6 +67,15 @@ impl Load {
         Self {
             legacy: Legacy::new(),
             gateway_calls: Mutex::default(),
+            starter_calls: Mutex::default(),
+            may_lose_a_backend: false.into(),
+            session_calls: Mutex::default(),
+            browsers: fleet
+                .entrances
+                .keys()
+                .filter(|_| fleet.has(Kind::Provider))
+                .map(|_| Browser::new())
+                .collect(),
             last_tick: 0.into(),
             entrances: fleet
                 .entrances
@@ -69,18 +89,67 @@ impl Load {
 
     /// It ends only when a call fails.
     pub(crate) async fn run(&self) -> Result<()> {
-        let events = application("publisher", &self.registry.join(",")).connect().await?.events();
-        let http = http();
+        let muster = application("publisher", &self.registry.join(",")).connect().await?;
+        let (events, http) = (muster.events(), http());
+        let guests = self.browsers.iter().zip(&self.entrances);
+        let guests = guests.map(|(browser, (name, it))| self.call_guests(name, it, browser, &http));
         let calls = self.entrances.iter().map(|(name, it)| self.call_through(name, it, &http));
         let others = async {
             tokio::join!(
                 ticks::keep_publishing(&events, &self.last_tick),
+                keep_shopping(&muster),
                 self.legacy.keep_talking_to(&self.registry),
                 join_all(self.reads.iter().map(|(url, accept)| keep_reading(&http, url, accept))),
             );
             Ok(())
         };
-        tokio::try_join!(try_join_all(calls), others).map(drop)
+        tokio::try_join!(try_join_all(calls), try_join_all(guests), others).map(drop)
+    }
+
+    /// Each browser logs in at another gateway than the one that it then stays with, so only the shared key lets it in.
+    pub(crate) async fn log_in(&self) -> Result<()> {
+        for (browser, (_, entrance)) in
+            self.browsers.iter().zip(self.entrances.iter().cycle().skip(1))
+        {
+            eventually("a login", async || browser.log_in(&entrance.url()).await).await?;
+        }
+        Ok(())
+    }
+
+    /// Checks once that each gateway honours its browser's session, and no stranger, and that it reaches the starter.
+    pub(crate) async fn ensure_guests_are_served(&self) -> Result<()> {
+        for (browser, (name, entrance)) in self.browsers.iter().zip(&self.entrances) {
+            let served = async {
+                browser.call(&entrance.url(), "").await?;
+                login::ensure_strangers_are_refused(&entrance.url()).await?;
+                call_starter(&http(), entrance, "ready").await
+            };
+            served.await.with_context(|| format!("at {name}"))?;
+        }
+        Ok(())
+    }
+
+    async fn call_guests(
+        &self,
+        name: &str,
+        entrance: &Entrance,
+        browser: &Browser,
+        http: &Client,
+    ) -> Result<()> {
+        let (with_session, by_starter) =
+            (format!("through {name} with a session"), format!("through {name} and the starter"));
+        tokio::try_join!(
+            keep_calling(&with_session, GUESTS_PACE, &self.session_calls, async |text: &str| {
+                while_open(entrance, browser.call(&entrance.url(), text)).await
+            }),
+            keep_calling(&by_starter, GUESTS_PACE, &self.starter_calls, async |text: &str| {
+                match while_open(entrance, call_starter(http, entrance, text)).await {
+                    Err(_) if self.may_lose_a_backend.load(Ordering::SeqCst) => Ok(None),
+                    reply => reply,
+                }
+            }),
+        )
+        .map(drop)
     }
 
     /// These clients never retry, so whatever the gateway lets fail is seen.
@@ -89,17 +158,32 @@ impl Load {
         let (over_grpc, over_http) =
             (format!("through {name} over gRPC"), format!("through {name} over HTTP"));
         tokio::try_join!(
-            keep_calling(&over_grpc, &self.gateway_calls, async |text: &str| {
+            keep_calling(&over_grpc, PACE, &self.gateway_calls, async |text: &str| {
                 let call =
                     async { Ok(grpc.clone().say(echo_request(text)).await?.into_inner().text) };
                 while_open(entrance, call).await
             }),
-            keep_calling(&over_http, &self.gateway_calls, async |text: &str| {
+            keep_calling(&over_http, PACE, &self.gateway_calls, async |text: &str| {
                 while_open(entrance, text_of(http.get(format!("{}/hello?{text}", entrance.url()))))
                     .await
             }),
         )
         .map(drop)
+    }
+}
+
+/// The gateway finds the Spring application in the registry, and that in turn finds a backend.
+async fn call_starter(http: &Client, entrance: &Entrance, text: &str) -> Result<String> {
+    let request = http.post(format!("{}/call/client/{}", entrance.url(), Kind::Backend.service()));
+    text_of(request.header("content-type", "text/plain").body(text.to_owned())).await
+}
+
+/// Gives rollouts the calls that they are judged by. A bad commit is meant to fail some.
+async fn keep_shopping(muster: &Muster) {
+    let shop = muster.http(Kind::Shop.service()).attempts(1).client();
+    loop {
+        _ = shop.get("/buy").send().await;
+        sleep(PACE).await;
     }
 }
 

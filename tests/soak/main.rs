@@ -7,13 +7,17 @@ mod disk;
 mod eureka;
 mod faults;
 mod fleet;
+mod guests;
 mod journal;
 mod listing;
 mod load;
+mod login;
 mod member;
+mod memory;
 mod namespaces;
 mod operator;
 mod parties;
+mod rollouts;
 mod schedule;
 mod soak;
 mod socket;
@@ -22,6 +26,7 @@ mod ticks;
 mod upgrade;
 mod usage;
 mod views;
+mod xds;
 
 use std::{env, path::PathBuf, time::Duration};
 

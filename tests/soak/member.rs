@@ -11,10 +11,18 @@ pub(crate) enum Kind {
     Gateway,
     Backend,
     Caller,
+    /// An application on the SDK whose commits go out in steps.
+    Shop,
+    /// A Spring application with the starter.
+    Starter,
+    XdsClient,
+    /// Where browsers log in.
+    Provider,
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 7] = [
+    /// Those that faults are done to, and that the last release has too.
+    pub(crate) const CORE: [Self; 7] = [
         Self::Registry,
         Self::Config,
         Self::Aggregator,
@@ -24,12 +32,16 @@ impl Kind {
         Self::Caller,
     ];
     pub(crate) const APPS: [Self; 2] = [Self::Backend, Self::Caller];
+    pub(crate) const GUESTS: [Self; 4] =
+        [Self::Provider, Self::Starter, Self::Shop, Self::XdsClient];
 
     pub(crate) fn count(self) -> usize {
         match self {
             Self::Registry => 3,
             // One more than a round has faults, so that a healthy one always exists.
             Self::Backend => 4,
+            Self::Shop => 4,
+            Self::Starter | Self::XdsClient | Self::Provider => 1,
             _ => 2,
         }
     }
@@ -53,6 +65,10 @@ impl Kind {
             Self::Gateway => "muster-gateway",
             Self::Backend => "backend",
             Self::Caller => "caller",
+            Self::Shop => "shop",
+            Self::Starter => "starter",
+            Self::XdsClient => "xds-client",
+            Self::Provider => "provider",
         }
     }
 }

@@ -89,7 +89,7 @@ async fn at_each_server(
     act: impl AsyncFn(Kind) -> Result<Vec<TcpStream>>,
 ) -> Result<Vec<TcpStream>> {
     let mut held = Vec::new();
-    for kind in Kind::ALL.into_iter().filter(|kind| !Kind::APPS.contains(kind)) {
+    for kind in Kind::CORE.into_iter().filter(|kind| !Kind::APPS.contains(kind)) {
         held.extend(act(kind).await.with_context(|| format!("at {}", kind.elder()))?);
     }
     Ok(held)

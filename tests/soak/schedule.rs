@@ -21,6 +21,8 @@ pub(crate) enum Fault {
     Stop(Member),
     /// The same, with today's program in place of the one that it ran.
     Upgrade(Member),
+    /// The same, with the last release's.
+    Downgrade(Member),
     Pause(Member),
     /// Breaks the links between a registry node and these others.
     Partition(Break, Member, Vec<Member>),
@@ -41,6 +43,27 @@ pub(crate) enum Break {
     Hang,
 }
 
+/// What is done to the shops' configuration while a round's faults last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Act {
+    /// A commit that must pass every step.
+    Harmless,
+    /// One that must be taken back, since its canary fails calls.
+    FailingCalls,
+    /// One that must be taken back, since its canary cannot bind it.
+    Rejected,
+    /// One that must stay at its first step.
+    Canary,
+    /// Goes back to before the harmless commit.
+    Hold,
+    /// The head must then pass every step.
+    Release,
+}
+
+/// Each leaves the policy that the next needs.
+const ACTS: [Act; Schedule::ROUNDS_PER_DECK] =
+    [Act::Harmless, Act::FailingCalls, Act::Rejected, Act::Canary, Act::Hold, Act::Release];
+
 pub(crate) struct Round {
     /// In the order in which they begin.
     pub(crate) faults: Vec<Fault>,
@@ -49,6 +72,30 @@ pub(crate) struct Round {
     pub(crate) heals: Vec<Fault>,
     /// The pause after each beginning and each end.
     pub(crate) stagger: Duration,
+    pub(crate) act: Option<Act>,
+}
+
+impl Round {
+    /// Ends a gateway, which no deck is sure to do. Its browser's session must outlive it.
+    pub(crate) fn last() -> Self {
+        let faults = vec![Fault::Kill(Member { kind: Kind::Gateway, index: 1 })];
+        let (hold, stagger) = Default::default();
+        Self { heals: faults.clone(), faults, hold, stagger, act: None }
+    }
+
+    /// Whether a backend may go without its callers having let go: it is killed, or stopped while the registry is in trouble.
+    pub(crate) fn may_lose_a_backend(&self) -> bool {
+        let troubles_the_registry = self.faults.iter().any(|fault| match fault {
+            Fault::Kill(it) | Fault::Pause(it) => it.kind == Kind::Registry,
+            Fault::CutOff(_, servers) => servers[0].kind == Kind::Registry,
+            other => matches!(other, Fault::Partition(..)),
+        });
+        self.faults.iter().any(|fault| match fault {
+            Fault::Kill(it) => it.kind == Kind::Backend,
+            Fault::Stop(it) => it.kind == Kind::Backend && troubles_the_registry,
+            _ => false,
+        })
+    }
 }
 
 /// Makes a fault, given the processes that this round has not yet killed, stopped or paused.
@@ -60,7 +107,7 @@ const DECK: [Card; 18] = [
     |rng, free| Fault::Kill(take_mortal(rng, free, &[Kind::Registry])),
     |rng, free| Fault::Kill(take_mortal(rng, free, SERVERS)),
     |rng, free| Fault::Kill(take_mortal(rng, free, &Kind::APPS)),
-    |rng, free| Fault::Stop(take_mortal(rng, free, &Kind::ALL)),
+    |rng, free| Fault::Stop(take_mortal(rng, free, &Kind::CORE)),
     |rng, free| Fault::Pause(take(rng, free, |it| !Kind::APPS.contains(&it.kind))),
     |rng, free| Fault::Pause(take(rng, free, |it| Kind::APPS.contains(&it.kind))),
     |rng, _| {
@@ -109,7 +156,8 @@ impl Schedule {
             cards.extend(DECK);
             rng.shuffle(cards);
         }
-        let mut free = Member::all_of(&Kind::ALL).collect();
+        let act = Some(ACTS[ACTS.len() - cards.len() / FAULTS_PER_ROUND]);
+        let mut free = Member::all_of(&Kind::CORE).collect();
         let mut faults: Vec<_> =
             cards.drain(..FAULTS_PER_ROUND).map(|card| card(rng, &mut free)).collect();
         // Readers and parties need every server to be well when they arrive.
@@ -119,7 +167,7 @@ impl Schedule {
         // The wait for a process to end must not lengthen a pause.
         heals.sort_by_key(|fault| matches!(fault, Fault::Stop(_)));
         let hold = Duration::from_millis(rng.u64(HOLD_MILLIS));
-        Round { faults, hold, heals, stagger: Duration::from_millis(rng.u64(..700)) }
+        Round { faults, hold, heals, stagger: Duration::from_millis(rng.u64(..700)), act }
     }
 }
 
@@ -150,6 +198,7 @@ impl Fault {
             Self::Kill(_) => "kill -9",
             Self::Stop(_) => "SIGTERM",
             Self::Upgrade(_) => "upgrade",
+            Self::Downgrade(_) => "downgrade",
             Self::Pause(_) => "pause",
             Self::Partition(..) => "partition",
             Self::CutOff(..) => "clients cut off",
@@ -162,6 +211,19 @@ impl Fault {
     }
 }
 
+impl fmt::Display for Act {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Harmless => "harmless",
+            Self::FailingCalls => "failing calls",
+            Self::Rejected => "rejected",
+            Self::Canary => "kept on a canary",
+            Self::Hold => "held",
+            Self::Release => "released",
+        })
+    }
+}
+
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let list =
@@ -171,6 +233,7 @@ impl fmt::Display for Fault {
             Self::Kill(member)
             | Self::Stop(member)
             | Self::Upgrade(member)
+            | Self::Downgrade(member)
             | Self::Pause(member)
             | Self::FullDisk(member) => {
                 write!(f, " of {member}")

@@ -47,7 +47,7 @@ impl Usage {
 
     async fn sample(&mut self, fleet: &Fleet) -> Result<()> {
         let mut sample = Vec::new();
-        for elder in Kind::ALL.map(Kind::elder) {
+        for elder in Kind::CORE.map(Kind::elder) {
             let server = fleet.get(elder);
             let (tasks, kib, descriptors) =
                 (server.metric("muster_tasks").await?, server.rss()? >> 10, server.descriptors()?);
@@ -66,7 +66,7 @@ impl Usage {
     pub(crate) async fn ensure_flat(&mut self, fleet: &Fleet) -> Result<()> {
         self.sample(fleet).await?;
         let spare = if self.started.elapsed() >= LONG_RUN { SPARE } else { SPARE_IN_A_SHORT_RUN };
-        for (process, kind) in Kind::ALL.into_iter().enumerate() {
+        for (process, kind) in Kind::CORE.into_iter().enumerate() {
             for (figure, name) in FIGURES.into_iter().enumerate() {
                 let (early, late) = self.floors(process, figure);
                 ensure!(
@@ -95,7 +95,7 @@ impl Usage {
         println!(
             "| Never killed | MiB, early and late | Tasks | Descriptors | CPU |\n|---|---|---|---|---|"
         );
-        for (process, elder) in Kind::ALL.map(Kind::elder).into_iter().enumerate() {
+        for (process, elder) in Kind::CORE.map(Kind::elder).into_iter().enumerate() {
             let [memory, tasks, descriptors] = [0, 1, 2].map(|figure| self.floors(process, figure));
             let [early, late] = [memory.0, memory.1].map(|kib| kib as f64 / 1024.0);
             let cpu = 100.0 * fleet.get(elder).cpu_time()?.div_duration_f64(self.started.elapsed());

@@ -8,7 +8,7 @@ use muster_net::{Dialer, Link};
 use muster_proto::{
     config::{GetRequest, Selector, config_client::ConfigClient},
     registry::{GetServiceRequest, ListServicesRequest, registry_client::RegistryClient},
-    turbine::{ViewRequest, turbine_client::TurbineClient},
+    turbine::{View, ViewRequest, turbine_client::TurbineClient},
 };
 
 use crate::{
@@ -35,15 +35,16 @@ impl Truth<'_> {
         let first = Kind::Registry.elder();
         let listing =
             self.list_of_the_running(first).await.with_context(|| format!("at {first}"))?;
-        for member in Member::all_of(&Kind::ALL) {
+        for member in Member::all_of(&Kind::CORE).chain(self.fleet.current(Kind::Starter)) {
             let server = self.fleet.get(member);
             let seen = match member.kind {
                 Kind::Registry => registry(server, &listing).await,
                 Kind::Config => self.config(server).await,
-                Kind::Aggregator => aggregator(server, &listing).await,
+                Kind::Aggregator => self.aggregator(server, &listing).await,
                 Kind::Dashboard => dashboard(server, &listing).await,
                 Kind::Gateway => self.gateway(member).await,
-                Kind::Backend | Kind::Caller => self.application(server, &listing).await,
+                Kind::Starter => self.starter(server, &listing).await,
+                _ => self.application(server, &listing).await,
             };
             seen.with_context(|| format!("at {member}"))?;
         }
@@ -53,7 +54,8 @@ impl Truth<'_> {
 
     async fn list_of_the_running(&self, node: Member) -> Result<Listing> {
         let listing = list_over_grpc(self.fleet.get(node)).await?;
-        for kind in Kind::ALL.into_iter().filter(|kind| *kind != Kind::Registry) {
+        let guests = [Kind::Shop, Kind::Starter].into_iter().filter(|kind| self.fleet.has(*kind));
+        for kind in Kind::CORE.into_iter().filter(|kind| *kind != Kind::Registry).chain(guests) {
             let (service, ids) = (kind.service(), Vec::from_iter(listing.ids(kind.service())));
             let is_up = |id: &&String| {
                 listing.get(service, id).is_some_and(|it| it["status"] == "STATUS_UP")
@@ -98,6 +100,40 @@ impl Truth<'_> {
         text_of(http().get(self.fleet.entrances[&member].url() + "/hello")).await.map(drop)
     }
 
+    async fn starter(&self, server: &Server, listing: &Listing) -> Result<()> {
+        let (settings, wanted) =
+            (server.get_json("/settings").await?, self.history.last_good_revision);
+        ensure!(
+            settings["greeting"] == format!("hello-{wanted}"),
+            "it has {settings}, not revision {wanted}"
+        );
+        let is_up = |id: &String| {
+            listing.get(eureka::SERVICE, id).is_some_and(|it| it["status"] == "STATUS_UP")
+        };
+        let up = eureka::ids().enumerate().filter(|(_, id)| is_up(id));
+        let wanted = BTreeSet::from_iter(up.map(|(number, _)| eureka::port(number)));
+        let ports = server.get_json(&format!("/instances/{}", eureka::SERVICE)).await?;
+        let ports: BTreeSet<u16> = serde_json::from_value(ports)?;
+        ensure!(ports == wanted, "it sees instances at {ports:?}, not {wanted:?}");
+        Ok(())
+    }
+
+    async fn aggregator(&self, server: &Server, listing: &Listing) -> Result<()> {
+        let view =
+            TurbineClient::new(link(server)?).get_view(ViewRequest::default()).await?.into_inner();
+        for kind in
+            [Kind::Starter, Kind::XdsClient].into_iter().filter(|kind| self.fleet.has(*kind))
+        {
+            let mut edges = view.edges.iter().filter(|it| it.callee == Kind::Backend.service());
+            let caller = kind.service();
+            ensure!(
+                edges.any(|it| it.caller == caller && it.rate > 0.0),
+                "it sees no calls by {caller}"
+            );
+        }
+        figures(&view, listing)
+    }
+
     async fn application(&self, server: &Server, listing: &Listing) -> Result<()> {
         let Report { rosters, revision, heard, .. } = report_of(server).await?;
         followed_services().into_iter().try_for_each(|it| rosters.ensure_agrees_on(it, listing))?;
@@ -117,7 +153,7 @@ pub(crate) async fn report_of(application: &Server) -> Result<Report> {
     Ok(serde_json::from_value(application.get_json("/report").await?)?)
 }
 
-fn link(server: &Server) -> Result<Link> {
+pub(crate) fn link(server: &Server) -> Result<Link> {
     Ok(Link::new(server.url().parse()?, Dialer::default()))
 }
 
@@ -143,9 +179,7 @@ async fn registry(node: &Server, listing: &Listing) -> Result<()> {
     Ok(())
 }
 
-async fn aggregator(server: &Server, listing: &Listing) -> Result<()> {
-    let view =
-        TurbineClient::new(link(server)?).get_view(ViewRequest::default()).await?.into_inner();
+fn figures(view: &View, listing: &Listing) -> Result<()> {
     ensure!(view.registry_problem.is_empty(), "{}", view.registry_problem);
     let summary = |service| {
         view.services
