@@ -43,7 +43,7 @@ pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
             settle(plan).await;
             let cores = (thread_time(&registry, "")? - before).div_duration_f64(started.elapsed());
             let each = kibibytes_each(&registry, empty, fleet)?;
-            idle.row(MEMORY).set(MUSTER, [each]).target(Target::Share(1.0));
+            idle.row(MEMORY).set(MUSTER, [each]).target(Target::Share(0.5));
             idle.row("CPU for their pings, % of a core").set(MUSTER, [cores * 100.0]);
         }
         reconnect(plan, &mut registry, fleet, size, crash).await?;

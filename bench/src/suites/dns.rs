@@ -7,7 +7,10 @@ use muster_harness::{Launch, free_port, installed, text_of};
 use muster_proto::registry::{Instance, RegisterRequest, registry_client::RegistryClient};
 use serde_json::json;
 use tempfile::TempDir;
-use tokio::net::UdpSocket;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpStream, UdpSocket},
+};
 
 use crate::{
     connection,
@@ -18,11 +21,15 @@ use crate::{
 };
 
 /// Each service's name and size. Fifty addresses still fit one datagram.
-const SERVICES: [(&str, u16); 2] = [("small", 3), ("large", 50)];
+const SERVICES: [(&str, u16); 3] = [("small", 3), ("large", 50), ("tenfold", 500)];
+const MOST_OVER_UDP: u16 = 50;
+
+pub(super) const A: u8 = 1;
+pub(super) const SRV: u8 = 33;
 
 fn instances() -> impl Iterator<Item = (&'static str, String)> {
-    let hosts = |(name, size)| (1..=size).map(move |index| (name, format!("127.0.1.{index}")));
-    SERVICES.into_iter().flat_map(hosts)
+    let host = |index: u16| format!("127.0.{}.{}", 1 + index / 200, 1 + index % 200);
+    SERVICES.into_iter().flat_map(move |(name, size)| (0..size).map(move |it| (name, host(it))))
 }
 
 pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
@@ -30,41 +37,70 @@ pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
     let folder = TempDir::new()?;
     let servers = [muster().await?, core_dns(&folder).await?, consul(&folder).await?];
     for (service, size) in SERVICES {
-        let query = query(service);
-        let loads = servers.iter().map(|(server, port)| {
-            let connect = async || {
-                let socket = UdpSocket::bind("127.0.0.1:0").await?;
-                socket.connect(("127.0.0.1", *port)).await?;
-                Ok(socket)
-            };
-            let query = &query;
-            Load::new(server, connect, async move |socket, _| {
-                let mut response = [0; 1232];
-                socket.send(query).await?;
-                socket.recv(&mut response).await?;
-                let answers = u16::from_be_bytes([response[6], response[7]]);
-                ensure!(answers == size, "the response has {answers} answers");
-                Ok(())
-            })
-        });
-        let label = format!("The addresses of a service of {size}, over UDP");
+        let (transport, load): (_, fn(_, _, _, _) -> _) = match size {
+            ..=MOST_OVER_UDP => ("UDP", over_udp),
+            _ => ("a new TCP connection", over_tcp),
+        };
+        let loads = servers.iter().map(|(it, port)| load(it, *port, query(service, A), size));
+        let label = format!("The addresses of a service of {size}, over {transport}");
         plan.compare(report, &label, loads).await.target(Target::Share(0.5));
     }
     Ok(())
 }
 
-/// For the A records, with room for 1,232 bytes.
-fn query(service: &str) -> Vec<u8> {
+/// With room for 1,232 bytes.
+pub(super) fn query(service: &str, record_type: u8) -> Vec<u8> {
     let header = b"\x00\x01\x00\x00\x00\x01\x00\x00\x00\x00\x00\x01";
     let edns = b"\x00\x00\x29\x04\xd0\x00\x00\x00\x00\x00\x00";
-    let rest = b"\x07service\x06muster\x00\x00\x01\x00\x01";
-    [&header[..], &[service.len() as u8], service.as_bytes(), rest, edns].concat()
+    let (length, zone) = ([service.len() as u8], b"\x07service\x06muster\x00");
+    [&header[..], &length, service.as_bytes(), zone, &[0, record_type, 0, 1], edns].concat()
+}
+
+pub(super) fn over_udp(server: &Contender, port: u16, query: Vec<u8>, size: u16) -> Load<'_> {
+    let connect = async move || {
+        let socket = UdpSocket::bind("127.0.0.1:0").await?;
+        socket.connect(("127.0.0.1", port)).await?;
+        Ok(socket)
+    };
+    Load::new(server, connect, async move |socket, _| {
+        let mut response = [0; 1232];
+        socket.send(&query).await?;
+        socket.recv(&mut response).await?;
+        check(&response, size)
+    })
+}
+
+/// As a resolver asks after an answer that was truncated.
+fn over_tcp(server: &Contender, port: u16, query: Vec<u8>, size: u16) -> Load<'_> {
+    let framed = [&(query.len() as u16).to_be_bytes(), &query[..]].concat();
+    Load::new(
+        server,
+        async || Ok(()),
+        async move |(), _| {
+            let mut socket = TcpStream::connect(("127.0.0.1", port)).await?;
+            socket.write_all(&framed).await?;
+            let mut response = vec![0; socket.read_u16().await?.into()];
+            socket.read_exact(&mut response).await?;
+            check(&response, size)
+        },
+    )
+}
+
+fn check(response: &[u8], size: u16) -> Result<()> {
+    let answers = response.get(6..8);
+    ensure!(answers == Some(&size.to_be_bytes()[..]), "the count of answers is {answers:?}");
+    Ok(())
+}
+
+/// A registry, and the port at which it answers DNS queries.
+pub(super) async fn registry() -> Result<(Contender, u16)> {
+    let port = free_port()?;
+    let launch = Launch::muster("muster-registry")?.args(["--dns-listen", &port.to_string()]);
+    Ok((Contender::muster(launch).await?, port))
 }
 
 async fn muster() -> Result<(Contender, u16)> {
-    let port = free_port()?;
-    let launch = Launch::muster("muster-registry")?.args(["--dns-listen", &port.to_string()]);
-    let server = Contender::muster(launch).await?;
+    let (server, port) = registry().await?;
     let mut registry = RegistryClient::new(connection::grpc(server.addr()).await?);
     for (service, host) in instances() {
         let (service, id) = (service.into(), host.clone());

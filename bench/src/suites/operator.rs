@@ -20,7 +20,9 @@ use crate::{
 type View = (&'static str, &'static str, Target);
 
 const VIEWS: &[View] = &[
+    ("/problems", "service-0", Target::LINEAR),
     ("/fleet", "service-0", Target::LINEAR),
+    ("/service?name=service-0", "127.1.0.0", Target::FLAT),
     ("/fleet?q=service-42", "service-42", Target::LINEAR),
     ("/instance?service=service-0&id=127.1.0.0:service-0:8080", "management.port", Target::FLAT),
     ("/journal", "service-", Target::FLAT),
@@ -29,6 +31,8 @@ const VIEWS: &[View] = &[
     ("/config", "main", Target::LINEAR),
     ("/application?name=app-2&profiles=prod", "own.setting-0", Target::FLAT),
     ("/application?name=app-2&view=history", "Change", Target::LINEAR),
+    ("status", "problem", Target::FLAT),
+    ("journal", "service-", Target::FLAT),
     ("services", "service-10", Target::LINEAR),
     ("instances", "127.1.0.200", Target::LINEAR),
     ("instances --json", "management.port", Target::LINEAR),

@@ -2,16 +2,19 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use super::dns;
 use crate::{
     api::{
         config,
         eureka::{EurekaApi, Format},
         grpc::GrpcApi,
+        http_load,
     },
+    connection::KnownGood,
     fleet::Fleet,
-    load::Until,
+    load::{Load, Until},
     plan::{Plan, millis_since},
     report::{Report, TENFOLD, Target, USUAL},
     repository::{Repository, Shape},
@@ -30,8 +33,10 @@ pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
 }
 
 async fn registry(plan: Plan, fleets: [Fleet; 2], report: &mut Report) -> Result<()> {
-    let mut nodes =
-        [Contender::registry().await?.named(TENFOLD), Contender::registry().await?.named(USUAL)];
+    let ((tenfold, tenfold_dns), (usual, usual_dns)) =
+        (dns::registry().await?, dns::registry().await?);
+    let (mut nodes, dns_ports) =
+        ([tenfold.named(TENFOLD), usual.named(USUAL)], [tenfold_dns, usual_dns]);
     let apis = [
         EurekaApi::filled(&nodes[0], fleets[0]).await?,
         EurekaApi::filled(&nodes[1], fleets[1]).await?,
@@ -39,6 +44,12 @@ async fn registry(plan: Plan, fleets: [Fleet; 2], report: &mut Report) -> Result
     report.memory("Memory when loaded", &nodes).target(Target::LINEAR);
     let (each, over_grpc) =
         (apis.each_ref(), [0, 1].map(|it| GrpcApi::new(&nodes[it], fleets[it])));
+    let over_dns = |record_type| {
+        let query = dns::query(Fleet::SMALL.name, record_type);
+        [0, 1].map(|it| {
+            dns::over_udp(&nodes[it], dns_ports[it], query.clone(), Fleet::SMALL.size as u16)
+        })
+    };
     let rows = [
         ("Register", each.map(EurekaApi::register), Target::FLAT),
         ("Heartbeat", each.map(EurekaApi::heartbeat), Target::FLAT),
@@ -57,6 +68,9 @@ async fn registry(plan: Plan, fleets: [Fleet; 2], report: &mut Report) -> Result
             each.map(EurekaApi::full_fetch_after_change),
             Target::LINEAR,
         ),
+        ("The addresses of a service of 10, over DNS", over_dns(dns::A), Target::FLAT),
+        ("Its SRV records", over_dns(dns::SRV), Target::FLAT),
+        ("Prometheus's targets", [0, 1].map(|it| targets(&nodes[it], fleets[it])), Target::LINEAR),
     ];
     for (label, loads, target) in rows {
         plan.compare(report, label, loads).await.target(target);
@@ -64,7 +78,7 @@ async fn registry(plan: Plan, fleets: [Fleet; 2], report: &mut Report) -> Result
     apis.iter().try_for_each(EurekaApi::check_churn)?;
 
     for (node, fleet) in nodes.iter_mut().zip(fleets) {
-        let [mut starts, mut json, mut xml] = [const { Vec::new() }; 3];
+        let [mut starts, mut json, mut xml, mut listed] = [const { Vec::new() }; 4];
         for _ in 0..plan.rounds() {
             node.stop().await?;
             let started = Instant::now();
@@ -73,16 +87,30 @@ async fn registry(plan: Plan, fleets: [Fleet; 2], report: &mut Report) -> Result
             let api = EurekaApi::new(node, fleet);
             json.push(api.full_fetch_millis(Format::Json).await?);
             xml.push(api.full_fetch_millis(Format::Xml).await?);
+            listed.push(targets(node, fleet).run(Until::Operations(1)).await?.latency_millis(0.5));
         }
         for (label, samples) in [
             ("Start from a snapshot, ms", starts),
             ("The first full fetch after it, ms", json),
             ("The first in XML, ms", xml),
+            ("The first list of Prometheus's targets, ms", listed),
         ] {
             report.row(label).set(node.name(), samples).target(Target::LINEAR);
         }
     }
     Ok(())
+}
+
+fn targets(node: &Contender, fleet: Fleet) -> Load<'_> {
+    let known = KnownGood::default();
+    let load = http_load(node, async move |http, _| {
+        known.check(http.get("/prometheus/targets").await?, |reply| {
+            let listed = str::from_utf8(reply)?.matches(r#""targets""#).count() as u64;
+            ensure!(listed == fleet.size, "{listed} targets are listed");
+            Ok(())
+        })
+    });
+    load.connections(1)
 }
 
 async fn configuration(plan: Plan, shapes: [Shape; 2], report: &mut Report) -> Result<()> {

@@ -1,12 +1,28 @@
 //! The config server against Spring Cloud Config, on the same Vault and the same PostgreSQL.
 
+use std::{
+    ffi::OsStr,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
 use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
 use muster_harness::{
     Database, Engine, Launch, Vault,
     spring::{self, Jvm},
 };
 use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
 
+use super::config::watchers::watch;
 use crate::{
     api::{config::REFRESH_SECONDS, http_load},
     connection::KnownGood,
@@ -53,12 +69,7 @@ pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
     let compilers = Compilers::watch(&theirs)?;
 
     for (index, (store, section, _, settings)) in stores.iter().enumerate() {
-        let launch = || {
-            let set = |launch: Launch, (key, value): &(&str, &str)| {
-                launch.env(&format!("MUSTER_{section}_{key}"), value)
-            };
-            anyhow::Ok(settings.iter().fold(Launch::muster("muster-config")?, set))
-        };
+        let launch = || launch(section, settings);
         let ours = Contender::muster(launch()?).await?;
         let rated =
             launch()?.env(&format!("MUSTER_{section}_REFRESH_RATE"), format!("{REFRESH_SECONDS}s"));
@@ -77,7 +88,80 @@ pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
                 .target(Target::ShareOf(SPRING, 0.05));
         }
     }
-    compilers.report(report)
+    compilers.report(report)?;
+
+    let crowds = [plan.pick(1_000, 100), 1];
+    let names = [format!("{} watchers", crowds[0]), "One watcher".into()];
+    let title = "What the watchers of one application cost the store";
+    let report = reports.push_mut(Report::new(title, &[&names[0], &names[1]]));
+    for ((store, section, _, settings), addr) in stores.iter().zip([vault.addr(), database.addr]) {
+        let samples = crowds.map(async |watchers| {
+            let meter = Meter::before(addr).await?;
+            let settings = settings.map(|(key, value)| {
+                (key, value.replace(&addr.to_string(), &meter.addr.to_string()))
+            });
+            let launch = launch(section, &settings)?.env("MUSTER_POLL_INTERVAL", "100ms");
+            let (server, mut watches) = (Contender::muster(launch).await?, Vec::new());
+            for index in 0..watchers {
+                watches.push(watch(&server, "app0".into(), index).await?);
+            }
+            plan.sample(async || meter.rate(Duration::from_millis(plan.pick(2_000, 300))).await)
+                .await
+        });
+        let label = format!("Sent to {store}, with ten polls a second, bytes/s");
+        report.figure(&label, try_join_all(samples).await?).target(Target::FLAT);
+    }
+    Ok(())
+}
+
+fn launch(section: &str, settings: &[(&str, impl AsRef<OsStr>)]) -> Result<Launch> {
+    let launch = Launch::muster("muster-config")?;
+    Ok(settings
+        .iter()
+        .fold(launch, |it, (key, value)| it.env(&format!("MUSTER_{section}_{key}"), value)))
+}
+
+/// A relay that counts the bytes which are sent to a store.
+struct Meter {
+    addr: SocketAddr,
+    sent: Arc<AtomicUsize>,
+}
+
+impl Meter {
+    async fn before(store: SocketAddr) -> Result<Self> {
+        let (listener, sent) = (TcpListener::bind("127.0.0.1:0").await?, Arc::default());
+        let meter = Self { addr: listener.local_addr()?, sent: Arc::clone(&sent) };
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(Self::relay(client, store, Arc::clone(&sent)));
+            }
+        });
+        Ok(meter)
+    }
+
+    async fn relay(mut client: TcpStream, store: SocketAddr, sent: Arc<AtomicUsize>) -> Result<()> {
+        let (mut store, mut buffer) = (TcpStream::connect(store).await?, [0; 4096]);
+        client.set_nodelay(true).and(store.set_nodelay(true))?;
+        let ((mut requests, mut to_client), (mut replies, mut to_store)) =
+            (client.split(), store.split());
+        let forward = async {
+            while let count @ 1.. = requests.read(&mut buffer).await? {
+                sent.fetch_add(count, Relaxed);
+                to_store.write_all(&buffer[..count]).await?;
+            }
+            to_store.shutdown().await
+        };
+        tokio::try_join!(forward, tokio::io::copy(&mut replies, &mut to_client))?;
+        Ok(())
+    }
+
+    async fn rate(&self, time: Duration) -> Result<f64> {
+        let (began, before) = (Instant::now(), self.sent.load(Relaxed));
+        tokio::time::sleep(time).await;
+        let sent = self.sent.load(Relaxed) - before;
+        ensure!(sent > 0, "the store was not polled");
+        Ok(sent as f64 / began.elapsed().as_secs_f64())
+    }
 }
 
 async fn fill(vault: &Vault, database: &Database) -> Result<()> {

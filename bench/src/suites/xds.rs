@@ -15,9 +15,10 @@ use tonic_prost::ProstCodec;
 
 use crate::{
     connection,
+    fleet::LEASE_SECONDS,
     plan::{Plan, millis_since},
     report::{MUSTER, Report, Target},
-    servers::Contender,
+    servers::{Contender, thread_time},
 };
 
 const PEER: &str = "go-control-plane";
@@ -28,21 +29,25 @@ const CHANGES: usize = 10;
 
 pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
     let report = reports.push_mut(Report::new("A change reaches xDS clients", &[MUSTER, PEER]));
-    let clients = plan.pick(1_000, 100);
-    for size in [10, 100] {
+    let usual = plan.pick(1_000, 100);
+    // The last two are ten times the size, in each direction.
+    for (clients, size, times) in
+        [(usual, 10, 1), (usual, 100, 1), (usual, 1_000, 10), (usual * 10, 10, 10)]
+    {
         let work = format!("{clients} clients of a service of {size}");
         let registry = Contender::registry().await?;
         let writer = RegistryClient::new(connection::grpc(registry.addr()).await?);
         let register = async |index: u32, host: String| {
             let (service, id) = ("stock".into(), index.to_string());
             let instance = Instance { service, id, host, port: 8080, ..Instance::default() };
-            let request =
-                RegisterRequest { instance: Some(instance), ..RegisterRequest::default() };
+            let lease = Some(prost_types::Duration { seconds: LEASE_SECONDS, nanos: 0 });
+            let request = RegisterRequest { instance: Some(instance), lease, last_stamp: None };
             Ok(writer.clone().register(request).await.map(drop)?)
         };
         try_join_all((0..size).map(|index| register(index, address(0, index)))).await?;
         let change = async |host| register(0, host).await;
-        measure(plan, report, &work, (&registry, registry.port()), clients, change).await?;
+        measure(plan, report, &work, (&registry, registry.port()), (clients, times), change)
+            .await?;
         drop(registry);
 
         let port = free_port()?;
@@ -54,7 +59,7 @@ pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
         let change =
             async |host| text_of(peer.post("/").body(format!("{host} {rest}"))).await.map(drop);
         change(address(0, 0)).await?;
-        measure(plan, report, &work, (&peer, port), clients, change).await?;
+        measure(plan, report, &work, (&peer, port), (clients, times), change).await?;
     }
     Ok(())
 }
@@ -64,13 +69,13 @@ fn address(network: u32, index: u32) -> String {
     format!("127.{network}.{}.{}", 100 + index / 100, 100 + index % 100)
 }
 
-/// `change` moves one instance to another address.
+/// `change` moves one instance to another address. The work is `times` the usual.
 async fn measure(
     plan: Plan,
     report: &mut Report,
     work: &str,
     (server, port): (&Contender, u16),
-    count: usize,
+    (count, times): (usize, u32),
     change: impl AsyncFn(String) -> Result<()>,
 ) -> Result<()> {
     let mut clients = Vec::new();
@@ -79,7 +84,7 @@ async fn measure(
     }
     let (mut made, mut millis, mut cpu) = (0, Vec::new(), Vec::new());
     for _ in 0..plan.rounds() {
-        let (before, mut round) = (server.cpu_time()?, Vec::new());
+        let (before, mut round) = (thread_time(server, "")?, Vec::new());
         for _ in 0..CHANGES {
             made += 1;
             let (host, sent) = (address(1, made), Instant::now());
@@ -89,16 +94,18 @@ async fn measure(
             };
             round.push(tokio::try_join!(change(host.clone()), arrivals)?.1);
             // The ACKs are part of the cost, but must not delay the next change.
-            sleep(Duration::from_millis(60)).await;
+            sleep(Duration::from_millis(60) * (count as u32).div_ceil(2_000)).await;
         }
         // Muster passes each ACK on to its drains half a second later.
         sleep(Duration::from_millis(600)).await;
-        cpu.push((server.cpu_time()? - before).as_secs_f64() * 1e3 / CHANGES as f64);
+        cpu.push(
+            thread_time(server, "")?.saturating_sub(before).as_secs_f64() * 1e3 / CHANGES as f64,
+        );
         millis.push(crate::report::quantile(&round, 0.5));
     }
     let name = server.name();
     let label = format!("{work}: from the write until the last has it, ms");
-    report.sampled(&label, name, Ok(millis)).target(Target::AtMost(25.0));
+    report.sampled(&label, name, Ok(millis)).target(Target::AtMost(25.0 * f64::from(times)));
     report
         .sampled(&format!("{work}: CPU for one change, ms"), name, Ok(cpu))
         .target(Target::Share(0.5));

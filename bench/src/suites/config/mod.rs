@@ -1,7 +1,8 @@
-//! The config server against Spring Cloud Config and r-nacos.
+//! The config server against Spring Cloud Config and r-nacos, and its watchers, rollouts and holds.
 
+mod rollouts;
 mod spring;
-mod watchers;
+pub(super) mod watchers;
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
@@ -86,7 +87,8 @@ pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
 
     with_refresh_rate(plan, &small, spring, report).await?;
     compilers.report(report)?;
-    watchers::measure(plan, &of_small, &small.repository, report).await
+    watchers::measure(plan, &of_small, &small.repository, report).await?;
+    rollouts::measure(plan, reports).await
 }
 
 /// r-nacos holds Muster's replies as its texts, and the floor's reply is as long.

@@ -57,7 +57,7 @@ pub(super) async fn measure(
 }
 
 /// Opens a watch and takes its first environment.
-async fn watch(
+pub(crate) async fn watch(
     server: &Server,
     application: String,
     index: usize,

@@ -1,4 +1,10 @@
-//! The gateway against nginx and Spring Cloud Gateway, each stripping a prefix and passing on a reply of 1 KB.
+//! The gateway against nginx and Spring Cloud Gateway, each stripping a prefix and passing on a reply of 1 KB, and
+//! against nginx and HAProxy on other [`traffic`].
+
+mod backends;
+mod generators;
+mod proxies;
+mod traffic;
 
 use std::{
     fs,
@@ -14,6 +20,7 @@ use muster_harness::{
 use serde_json::json;
 use tempfile::TempDir;
 
+use self::backends::Backends;
 use crate::{
     api::floor,
     connection::Http,
@@ -42,8 +49,9 @@ const OPEN: &str = "/public/ready";
 pub(super) async fn run(plan: Plan, reports: &mut Vec<Report>) -> Result<()> {
     let folder = TempDir::new()?;
     let folder = folder.path();
-    let reply = format!("location / {{ return 200 {}; }}", "x".repeat(REPLY_BYTES));
-    let backend = Contender::start("backend", nginx(folder, "access_log off;", &reply)?).await?;
+    let backends = Backends::start(folder).await?;
+    traffic::run(plan, reports, folder, &backends).await?;
+    let backend = backends.files;
     let routes = route_file(folder, &backend, ROUTES)?;
 
     let mut servers = vec![start_muster(&routes).await?];
@@ -154,7 +162,8 @@ async fn start_nginx(folder: &Path, backend: &Server, settings: Settings) -> Res
     let locations: String = (0..ROUTES)
         .map(|number| format!("location /service-{number}/ {{ proxy_pass http://backend/; }}"))
         .collect();
-    let launch = nginx(folder, &http, &format!("{reuse} {FORWARDING} {locations}"))?;
+    let launch =
+        nginx(folder, free_port()?, "", &http, &format!("{reuse} {FORWARDING} {locations}"))?;
     Contender::start(settings.name(NGINX), launch).await
 }
 
@@ -176,14 +185,13 @@ fn route_file(folder: &Path, backend: &Server, routes: u64) -> Result<PathBuf> {
     Ok(file)
 }
 
-/// One process, with these lines in its `http` and `server` blocks.
-fn nginx(folder: &Path, http: &str, server: &str) -> Result<Launch> {
-    let port = free_port()?;
+/// One process, with these options for `listen`, and these lines in its `http` and `server` blocks.
+fn nginx(folder: &Path, port: u16, listen: &str, http: &str, server: &str) -> Result<Launch> {
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {kind};"));
     let settings = format!(
-        "daemon off; master_process off; pid nginx.pid; events {{ worker_connections 4096; }}
-         http {{ keepalive_requests 10000000; {} {http} server {{ listen 127.0.0.1:{port}; {server} }} }}",
+        "daemon off; master_process off; pid nginx.pid; events {{ worker_connections 8192; }}
+         http {{ keepalive_requests 10000000; {} {http} server {{ listen 127.0.0.1:{port} backlog=4096 {listen}; {server} }} }}",
         temporary.concat()
     );
     let file = folder.join(format!("nginx-{port}.conf"));
