@@ -116,7 +116,7 @@ impl Catalog {
         arrange(&mut sources);
         anyhow::ensure!(
             !sources.is_empty(),
-            "there is nothing to serve: give --git-uri or --config-dir"
+            "there is nothing to serve: give --git-uri or --config-dir, or settings for `vault` or `sql`"
         );
         Ok(Arc::new(Self {
             sources,
