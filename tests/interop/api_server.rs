@@ -3,7 +3,7 @@
 use std::{fs, path::Path, process::Command};
 
 use anyhow::{Result, ensure};
-use muster_harness::{Ca, Launch, Server, installed};
+use muster_harness::{Ca, Launch, Server, free_port, installed};
 
 pub(crate) struct ApiServer {
     pub(crate) api: Server,
@@ -18,6 +18,7 @@ impl ApiServer {
     pub(crate) async fn start(folder: &Path, flags: &[&str]) -> Result<Self> {
         let etcd = Launch::program("etcd", installed("etcd/bin/etcd")?).ready_path("/health");
         let urls = ["--listen-client-urls", "--advertise-client-urls"];
+        let etcd = etcd.arg(format!("--listen-peer-urls=http://127.0.0.1:{}", free_port()?));
         let etcd =
             etcd.args(urls.map(|flag| format!("{flag}=http://127.0.0.1:{{port}}"))).start().await?;
         let ca = Ca::new()?;

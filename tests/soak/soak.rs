@@ -204,8 +204,9 @@ impl Soak<'_> {
                 ("rollout_taken_back", self.releases.is_taken_back()),
             ];
             let seen = async {
-                self.operators.ensure_kept_in(&truth.ensure_seen_by_all().await?).await?;
+                // This comes first, since it makes the calls that the aggregators must see.
                 self.load.ensure_guests_are_served().await?;
+                self.operators.ensure_kept_in(&truth.ensure_seen_by_all().await?).await?;
                 if has_rollouts {
                     self.releases.ensure_outcome(&self.fleet).await?;
                 }

@@ -87,18 +87,7 @@ impl Comparison {
         }
         self.has_looked = true;
         let mut tests = self.tests.iter_mut().zip(splits).zip(KINDS);
-        tests.find_map(|((test, split), kind)| {
-            let Split { canaries, others } = test.look(split, now)?;
-            Some(format!(
-                "its canaries failed {} of the {} calls {kind} ({:.1} %), and the other instances {} of {} ({:.1} %)",
-                canaries.failures,
-                canaries.calls,
-                100.0 * canaries.share(),
-                others.failures,
-                others.calls,
-                100.0 * others.share(),
-            ))
-        })
+        tests.find_map(|((test, split), kind)| Some(test.look(split, now)?.in_words(kind)))
     }
 
     /// The instances that fail far more than the rest. As canaries, they would have a harmless commit blamed.
@@ -117,9 +106,12 @@ impl Comparison {
         ailing.map(|(id, _)| id.as_str())
     }
 
-    /// Whether there is evidence against the canaries that more calls would settle.
-    pub(super) fn is_in_doubt(&self) -> bool {
-        self.tests.iter().any(|test| test.suspicion.is_some() || test.strongest().0 > DOUBT.ln())
+    /// Evidence against the canaries that more calls would settle, if there is any.
+    pub(super) fn doubt(&self) -> Option<String> {
+        self.tests.iter().zip(KINDS).find_map(|(test, kind)| {
+            let (sum, evidence) = test.strongest();
+            (sum > DOUBT.ln()).then(|| evidence.in_words(kind))
+        })
     }
 
     /// Why this step's calls say nothing, if they do not.
@@ -167,6 +159,19 @@ impl AddAssign for Split {
 }
 
 impl Split {
+    fn in_words(self, kind: &str) -> String {
+        let Self { canaries, others } = self;
+        format!(
+            "its canaries failed {} of the {} calls {kind} ({:.1} %), and the other instances {} of {} ({:.1} %)",
+            canaries.failures,
+            canaries.calls,
+            100.0 * canaries.share(),
+            others.failures,
+            others.calls,
+            100.0 * others.share(),
+        )
+    }
+
     fn excess(self) -> f64 {
         self.canaries.share() - self.others.share()
     }

@@ -124,7 +124,13 @@ impl Judge {
         let chosen: HashSet<_> = rollout.canaries.iter().map(|canary| canary.hash).collect();
         // One whose server is cut off may still run an earlier commit that failed.
         let given = self.canaries.iter().filter(|(_, seen)| seen.has_had_commit);
-        let given: HashSet<_> = given.map(|((hash, _), _)| *hash).collect();
+        // Its first failures must count, since callers soon eject it, and then send it few calls.
+        let has_it = |hash: &u64| {
+            let standing = watchers.get(hash).map(|watcher| watcher.standing());
+            matches!(standing, Some(Standing::Offered | Standing::Accepted))
+        };
+        let given = given.map(|((hash, _), _)| *hash).chain(chosen.iter().copied().filter(has_it));
+        let given: HashSet<_> = given.collect();
         let is_canary = |id: &str| given.contains(&hash(rollout, id));
         if let Some(evidence) = facts.totals.and_then(|it| self.comparison.look(it, is_canary, now))
         {
@@ -270,8 +276,12 @@ impl Judge {
             self.wait_left = Some(wait(rollout) - tried_for);
             return self.wait("its canaries have accepted it, and are being watched");
         }
-        if self.comparison.is_in_doubt() && tried_for < wait(rollout) + DOUBT {
-            return self.wait("its canaries may be failing more calls than the others");
+        if let Some(evidence) = self.comparison.doubt() {
+            if tried_for < wait(rollout) + DOUBT {
+                return self.wait("its canaries may be failing more calls than the others");
+            }
+            // Good calls would have cleared them by now. Canaries that stay ejected get too few to convict them.
+            return Some(Verdict::TakeBack(evidence));
         }
         // A step that would add no instance would show nothing new.
         let last = rollout.steps.len().saturating_sub(1);

@@ -85,6 +85,19 @@ fn a_harmful_commit_reaches_one_of_20_and_is_taken_back_within_15_s() {
     });
 }
 
+#[test]
+fn a_canary_that_is_ejected_before_much_is_known_does_not_pass() {
+    each_seed(10, |seed| {
+        let mut world = World::new(seed, 1, 4, WAIT);
+        world.traffic = 10;
+        world.change(Harm::IsEjected);
+        world.run_until(90, |world| {
+            assert!(world.harmed() <= 1);
+            world.state() == State::TakenBack
+        });
+    });
+}
+
 /// Each instance has an error rate of its own around 1 %, and bursts of failures. All share short outages.
 #[test]
 fn fifty_harmless_commits_under_noisy_traffic_all_go_through() {

@@ -27,6 +27,8 @@ pub(super) enum Harm {
     None,
     IsRejected,
     FailsCalls,
+    /// It fails every call, and after five of them its callers send it only one now and then.
+    IsEjected,
     TakesDown,
     Crashes,
 }
@@ -61,6 +63,7 @@ pub(super) struct Instance {
     /// How much more often than the average its calls fail anyway.
     pub(super) frailty: f64,
     burst_for: u32,
+    harmed_for: u32,
     pub(super) totals: InstanceTotals,
 }
 
@@ -146,6 +149,7 @@ impl World {
             crashed_for: 0,
             frailty: 0.7 + 0.6 * self.rng.f64(),
             burst_for: 0,
+            harmed_for: 0,
             totals,
         });
     }
@@ -240,12 +244,17 @@ impl World {
             instance.burst_for = rng.u32(1..=3);
         }
         let share = match harm {
-            Harm::FailsCalls => 1.0,
+            Harm::FailsCalls | Harm::IsEjected => 1.0,
             _ if instance.burst_for > 0 => 0.5,
             _ if self.outage_for > 0 => 0.2,
             _ => 0.01 * instance.frailty,
         };
-        let calls = rng.u64(0..=2 * self.traffic);
+        instance.harmed_for += u32::from(harm == Harm::IsEjected);
+        let calls = match (harm, instance.harmed_for) {
+            (Harm::IsEjected, 1) => 5,
+            (Harm::IsEjected, ticks) => u64::from(ticks % 60 == 0),
+            _ => rng.u64(0..=2 * self.traffic),
+        };
         let served = instance.totals.served.get_or_insert(Total::default());
         served.calls += calls;
         served.failures += (0..calls).filter(|_| rng.f64() < share).count() as u64;
