@@ -1,6 +1,7 @@
 //! The gRPC service `muster.turbine.v1.Turbine`: it takes SDK applications' reports, and serves views, histories and totals.
 
 mod history;
+mod messages;
 mod report;
 mod trimmed;
 
@@ -25,10 +26,7 @@ use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, body::Body, server::Grpc};
 
-use self::{
-    report::{BufferedBytes, Reports},
-    trimmed::Trimmed,
-};
+use self::{messages::Messages, report::Reports};
 use crate::{hub::Hub, view::Selection};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -43,14 +41,10 @@ struct Service {
 }
 
 impl Service {
-    async fn take_reports(
-        self: Arc<Self>,
-        request: Request<Streaming<Trimmed>>,
-        buffered: BufferedBytes,
-    ) -> Reply<Replies<ReportResponse>> {
-        let caller = Caller::of(&request).clone();
+    async fn take_reports(&self, caller: Caller, body: Body) -> Reply<Replies<ReportResponse>> {
         caller.require_any(Grant::Register)?;
-        let mut reports = Reports { stream: request.into_inner(), buffered };
+        let memory = self.hub.quotas.memory(report::party(&caller));
+        let mut reports = Reports(Messages::new(axum::body::Body::new(body), memory));
         let feed = report::accept(&self.hub, &caller, &mut reports).await?;
         // The replies are dropped whether the client leaves or dies. A task outlives them, and sees which it was.
         let ending = tokio::spawn(report::follow(feed, reports))
@@ -71,15 +65,15 @@ impl GrpcMethods for Service {
             return tower::Service::call(&mut TurbineServer::from_arc(self), request);
         }
         Box::pin(async move {
-            let mut grpc = Grpc::new(muster_proto::Codec::default())
-                .max_decoding_message_size(report::MAX_BYTES);
-            let party = report::party(Caller::in_extensions(request.extensions()));
-            let (memory, buffered) = (self.hub.quotas.memory(party), BufferedBytes::default());
-            let request = request.map(|body| buffered.meter(body, memory));
-            let take = tower::service_fn(move |request| {
-                Arc::clone(&self).take_reports(request, buffered.clone())
+            let (head, body) = request.into_parts();
+            let caller = Caller::in_extensions(&head.extensions).clone();
+            // tonic is given no body to read, and only sends the replies.
+            let mut replies = Some(self.take_reports(caller, body).await);
+            let answer = tower::service_fn(move |_: Request<Streaming<()>>| {
+                std::future::ready(replies.take().expect("tonic asks once"))
             });
-            Ok(grpc.streaming(take, request).await)
+            let request = http::Request::from_parts(head, Body::empty());
+            Ok(Grpc::new(muster_proto::Codec::default()).streaming(answer, request).await)
         })
     }
 }

@@ -1,14 +1,8 @@
 //! Reads one SDK application's stream of reports, checks each, and passes it to the application's feed.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, stream};
 use muster_proto::{
     ServiceName,
     histogram::BUCKETS,
@@ -18,54 +12,33 @@ use muster_proto::{
     },
 };
 use muster_server_kit::{Caller, Grant};
+use prost::Message;
 use tokio::time::{sleep, timeout};
-use tonic::{Code, Status, Streaming, body::Body};
+use tonic::{Code, Status};
 
-use super::trimmed::Trimmed;
+use super::{messages::Messages, trimmed::Trimmed};
 use crate::{
     hub::{Feed, Hub},
-    quotas::{Party, Reservation},
+    quotas::Party,
     reading::{
         Batch, Group, LATENCY_WINDOW, MAX_NAME_BYTES, Reading, Timing, capped, is_name, problem,
     },
     sources::{FeedError, Key, Origin},
 };
 
-pub(super) const MAX_BYTES: usize = 4 << 20;
 /// A stream that has been silent for this long has lost its process.
 const MAX_SILENCE: Duration = Duration::from_secs(60);
 /// A reporter that sends faster than this waits, by flow control.
 const MIN_GAP: Duration = Duration::from_millis(50);
 
-/// How many bytes have arrived since the last whole report.
-#[derive(Clone, Default)]
-pub(super) struct BufferedBytes(Arc<AtomicUsize>);
-
-impl BufferedBytes {
-    /// Charges the buffer in which a stream's reports are put together to `memory`. That buffer never shrinks.
-    pub(super) fn meter(&self, body: Body, mut memory: Reservation) -> Body {
-        let (buffered, mut most) = (self.clone(), 0);
-        let chunks = axum::body::Body::new(body).into_data_stream().map(move |chunk| {
-            let chunk = chunk.map_err(|error| Status::from_error(error.into_inner()))?;
-            most = (buffered.0.fetch_add(chunk.len(), Relaxed) + chunk.len()).max(most);
-            memory.resize(most).map_err(|_| FeedError::OverQuota)?;
-            Ok::<_, Status>(chunk)
-        });
-        Body::new(axum::body::Body::from_stream(chunks))
-    }
-}
-
-pub(super) struct Reports {
-    pub(super) stream: Streaming<Trimmed>,
-    pub(super) buffered: BufferedBytes,
-}
+pub(super) struct Reports(pub(super) Messages);
 
 impl Reports {
     async fn next(&mut self) -> Result<Option<ReportRequest>, Status> {
         let silent = |_| Status::deadline_exceeded(format!("no report came for {MAX_SILENCE:?}"));
-        let report = timeout(MAX_SILENCE, self.stream.message()).await.map_err(silent)??;
-        self.buffered.0.store(0, Relaxed);
-        Ok(report.map(|Trimmed(report)| report))
+        let message = timeout(MAX_SILENCE, self.0.next()).await.map_err(silent)??;
+        let report = message.map(Trimmed::decode).transpose();
+        Ok(report.map_err(|error| Status::internal(error.to_string()))?.map(|Trimmed(it)| it))
     }
 }
 
