@@ -177,6 +177,13 @@ impl Ledger {
         self.state.read().holds.values().filter(|hold| !hold.pins.is_empty()).cloned().collect()
     }
 
+    /// How long to let changes gather before going through every record again. One commit changes many tracks, and with a
+    /// fixed time the cost of that would grow with the square of their number.
+    pub(crate) fn gathering_time(&self) -> Duration {
+        let tracks = self.state.read().records.len().min(MAX_TRACKS) as u32;
+        Duration::from_millis(20) + Duration::from_micros(100) * tracks
+    }
+
     pub(crate) fn contact(&self) -> Contact {
         self.state.read().contact.clone()
     }

@@ -144,8 +144,7 @@ impl Controller {
             // A rollout stalls without any change, so the problems are also made afresh now and then.
             if timeout(Duration::from_secs(10), changes.changed()).await.is_ok() {
                 self.catalog.signal.send_replace(());
-                // This joins the changes that one commit makes to many tracks.
-                sleep(Duration::from_millis(20)).await;
+                sleep(ledger.gathering_time()).await;
             }
         }
     }

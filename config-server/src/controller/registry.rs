@@ -56,6 +56,7 @@ impl Controller {
             let encoded = || -> Saved { Some(records.as_ref()?.iter().map(encode).collect()) };
             if records == saved || file.write(encoded()).await {
                 saved = records;
+                sleep(ledger.gathering_time()).await;
                 _ = changes.changed().await;
             } else {
                 sleep(RETRY).await;

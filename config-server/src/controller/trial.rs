@@ -34,7 +34,8 @@ impl Controller {
     /// Never returns.
     pub(super) async fn run_trials(&self, selector: &proto::Selector) {
         let (ledger, key) = (&self.catalog.ledger, track_key(selector));
-        let mut changes = ledger.changed.subscribe();
+        // Unlike the ledger's own signal, this one comes once for many changes.
+        let mut changes = self.catalog.signal.subscribe();
         loop {
             if let Some(track) = ledger.track(selector)
                 && let Some(rollout) = track::trial(&track)
