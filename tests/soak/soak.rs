@@ -23,7 +23,7 @@ use crate::{
     memory::Memory,
     operator::Operators,
     rollouts::Releases,
-    schedule::{Round, Schedule},
+    schedule::{Fault, Round, Schedule},
     upgrade,
     usage::Usage,
     views::{Truth, report_of},
@@ -75,6 +75,7 @@ pub(crate) async fn run(plan: &Plan, output: &Path) -> Result<()> {
         author,
         releases,
         fleet,
+        has_gone_back: false,
         waits: Vec::new(),
     };
     let outcome = tokio::select! {
@@ -99,6 +100,8 @@ struct Soak<'a> {
     memory: Memory,
     journal: Journal,
     usage: Usage,
+    /// Whether a server has gone back to the last release.
+    has_gone_back: bool,
     /// How long each round's views took to converge.
     waits: Vec<Duration>,
 }
@@ -144,6 +147,7 @@ impl Soak<'_> {
             self.memory.run_a_job(self.fleet.get(node)).await?;
         }
         self.load.may_lose_a_backend.store(round.may_lose_a_backend(), Ordering::SeqCst);
+        self.has_gone_back |= round.faults.iter().any(|it| matches!(it, Fault::Downgrade(_)));
         self.disturb(round).await?;
         let wait = self.converge().await?;
         self.waits.push(wait);
@@ -209,6 +213,12 @@ impl Soak<'_> {
                 self.operators.ensure_kept_in(&truth.ensure_seen_by_all().await?).await?;
                 if has_rollouts {
                     self.releases.ensure_outcome(&self.fleet).await?;
+                }
+                // What a node learnt last is only on its own disk until it runs today's program again.
+                if self.has_gone_back
+                    && !self.fleet.current(Kind::Registry).eq(Kind::Registry.members())
+                {
+                    return Ok(());
                 }
                 self.memory.ensure_shared(&self.fleet, problems).await
             };
