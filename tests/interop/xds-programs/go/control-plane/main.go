@@ -59,8 +59,9 @@ func main() {
 	go func() { log.Fatal(xds.Serve(listener)) }()
 
 	var version atomic.Int64
-	http.HandleFunc("GET /", func(http.ResponseWriter, *http.Request) {})
-	http.HandleFunc("POST /", func(_ http.ResponseWriter, request *http.Request) {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /", func(http.ResponseWriter, *http.Request) {})
+	mux.HandleFunc("POST /", func(_ http.ResponseWriter, request *http.Request) {
 		addresses := strings.Fields(string(must(io.ReadAll(request.Body))))
 		resources := map[resource.Type][]types.Resource{resource.EndpointType: {assignment(addresses)}}
 		snapshot := must(cache.NewSnapshot(strconv.FormatInt(version.Add(1), 10), resources))
@@ -68,5 +69,5 @@ func main() {
 			log.Fatal(err)
 		}
 	})
-	log.Fatal(http.ListenAndServe("127.0.0.1:"+os.Args[2], nil))
+	log.Fatal(http.ListenAndServe("127.0.0.1:"+os.Args[2], mux))
 }
