@@ -1,12 +1,10 @@
 //! Cuts a gRPC request's body into messages. Unlike tonic's reader it keeps no buffer between them, which for a large
-//! fleet's reports would take as much memory as their figures.
+//! fleet's reports would take as much memory as their figures. The server kit limits the messages that are arriving.
 
 use axum::body::{Body, BodyDataStream};
 use bytes::{Buf, Bytes};
 use futures_util::StreamExt;
 use tonic::{Code, Status};
-
-use crate::{quotas::Reservation, sources::FeedError};
 
 /// Before each message: whether it is compressed, and its length.
 const PREFIX_BYTES: usize = 5;
@@ -16,13 +14,11 @@ pub(super) struct Messages {
     chunks: BodyDataStream,
     /// The rest of the last chunk.
     unread: Bytes,
-    /// What a message that has only partly arrived is charged to.
-    memory: Reservation,
 }
 
 impl Messages {
-    pub(super) fn new(body: Body, memory: Reservation) -> Self {
-        Self { chunks: body.into_data_stream(), unread: Bytes::new(), memory }
+    pub(super) fn new(body: Body) -> Self {
+        Self { chunks: body.into_data_stream(), unread: Bytes::new() }
     }
 
     /// `None` once the client has ended or cancelled its stream. A call that is dropped loses part of a message.
@@ -41,7 +37,6 @@ impl Messages {
         let mut gathered = Vec::new();
         while gathered.len() + self.unread.len() < length {
             gathered.extend_from_slice(&std::mem::take(&mut self.unread));
-            self.memory.resize(gathered.len()).map_err(|_| FeedError::OverQuota)?;
             let chunk = self.chunks.next().await.transpose();
             self.unread = match chunk.map_err(|error| Status::from_error(error.into_inner())) {
                 Ok(Some(chunk)) => chunk,
@@ -54,18 +49,15 @@ impl Messages {
             return Ok(Some(rest));
         }
         gathered.extend_from_slice(&rest);
-        // To shrink cannot pass the quota.
-        _ = self.memory.resize(0);
         Ok(Some(gathered.into()))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{convert::Infallible, net::Ipv4Addr};
+    use std::convert::Infallible;
 
     use super::*;
-    use crate::quotas::{Party, Quotas};
 
     #[tokio::test]
     async fn the_cuts_between_chunks_make_no_difference() {
@@ -75,8 +67,7 @@ mod tests {
         for size in 1..=body.len() {
             let chunks = body.chunks(size).map(|it| Ok::<_, Infallible>(body.slice_ref(it)));
             let chunks = Body::from_stream(futures_util::stream::iter(Vec::from_iter(chunks)));
-            let memory = Quotas::new(0).memory(Party::Reporter(Ipv4Addr::LOCALHOST.into()));
-            let mut messages = Messages::new(chunks, memory);
+            let mut messages = Messages::new(chunks);
             for expected in sent.map(Some).into_iter().chain([None]) {
                 assert_eq!(messages.next().await.unwrap().as_deref(), expected);
             }

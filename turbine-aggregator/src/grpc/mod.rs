@@ -43,8 +43,7 @@ struct Service {
 impl Service {
     async fn take_reports(&self, caller: Caller, body: Body) -> Reply<Replies<ReportResponse>> {
         caller.require_any(Grant::Register)?;
-        let memory = self.hub.quotas.memory(report::party(&caller));
-        let mut reports = Reports(Messages::new(axum::body::Body::new(body), memory));
+        let mut reports = Reports(Messages::new(axum::body::Body::new(body)));
         let feed = report::accept(&self.hub, &caller, &mut reports).await?;
         // The replies are dropped whether the client leaves or dies. A task outlives them, and sees which it was.
         let ending = tokio::spawn(report::follow(feed, reports))

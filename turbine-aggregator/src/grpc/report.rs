@@ -42,10 +42,6 @@ impl Reports {
     }
 }
 
-pub(super) fn party(caller: &Caller) -> Party {
-    Party::Reporter(caller.address().ip())
-}
-
 /// Reads the first request, which says who is reporting.
 pub(super) async fn accept(
     hub: &Arc<Hub>,
@@ -62,7 +58,8 @@ pub(super) async fn accept(
     }
     let key = Key { service: ServiceName::new(&service), id: instance_id.into() };
     caller.require(Grant::Register, &key.service)?;
-    let feed = hub.open(&Origin { key: &key, kind: SourceKind::Sdk, process }, party(caller))?;
+    let party = Party::Reporter(caller.address().ip());
+    let feed = hub.open(&Origin { key: &key, kind: SourceKind::Sdk, process }, party)?;
     feed.send(batch(first))?;
     Ok(feed)
 }

@@ -3,14 +3,11 @@
 use std::{net::TcpListener, time::Duration};
 
 use anyhow::{Result, ensure};
-use bytes::Bytes;
-use futures_util::{StreamExt, future::select_all, stream};
 use muster_harness::{Launch, eventually};
 use muster_proto::turbine::{CommandReport, turbine_client::TurbineClient};
-use reqwest::Body;
 use serde_json::json;
 use tokio::time::sleep;
-use tonic::{Code, Status};
+use tonic::Code;
 
 use crate::support::{App, Registry, Reporting, Turbine, link, record, report, successes, until};
 
@@ -50,23 +47,20 @@ async fn a_reporter_with_ever_new_ids_is_held_to_its_share_of_memory() -> Result
     let app = App::hystrix(&[record("pay", 5, 1)]).await?;
     let turbine =
         Turbine::start(json!({ "sources": [{ "service": "shop", "url": app.url() }] })).await?;
-    // A report that has arrived whole takes no more than its figures.
-    let large = vec![CommandReport { callee: "x".repeat(4_000_000), ..report("large", 1, 1) }];
-    let mut streams = Vec::new();
-    for id in 0..70 {
-        let reporter = ("noisy", &*id.to_string());
-        streams.push(Reporting::open(turbine.client(), reporter, large.clone()).await?);
-    }
-
-    let unfinished = Bytes::from([&[0, 0, 64, 0, 0][..], &vec![0; 4_000_000]].concat());
-    let http = reqwest::Client::builder().no_proxy().http2_prior_knowledge().build()?;
-    let uploads = (0..70).map(|_| {
-        let body = stream::iter([anyhow::Ok(unfinished.clone())]).chain(stream::pending());
-        let request = http.post(format!("{}/muster.turbine.v1.Turbine/Report", turbine.0.url()));
-        request.header("content-type", "application/grpc").body(Body::wrap_stream(body)).send()
-    });
-    let refusal = Status::from_header_map(select_all(uploads).await.0?.headers()).unwrap();
+    // Each instance's figures take about 2 MB.
+    let command =
+        |at| CommandReport { callee: "x".repeat(500), ..report(&format!("{at:0500}"), 1, 1) };
+    let large = Vec::from_iter((0..1000).map(command));
+    let (client, mut streams) = (turbine.client(), Vec::new());
+    let refusal = loop {
+        assert!(streams.len() < 250, "it has taken over 300 MB");
+        let id = streams.len().to_string();
+        match Reporting::open(client.clone(), ("noisy", &id), large.clone()).await {
+            Ok(stream) => streams.push(stream),
+            Err(refusal) => break refusal,
+        }
+    };
     assert_eq!(refusal.code(), Code::ResourceExhausted, "{refusal:?}");
-    assert!(refusal.message().contains("256 MiB"), "{refusal:?}");
+    assert!(refusal.message().contains("256 MiB") && streams.len() > 60, "{refusal:?}");
     turbine.successes("pay", 5).await.map(drop)
 }

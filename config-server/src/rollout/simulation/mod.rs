@@ -88,7 +88,7 @@ fn a_harmful_commit_reaches_one_of_20_and_is_taken_back_within_15_s() {
 #[test]
 fn a_canary_that_is_ejected_before_much_is_known_does_not_pass() {
     each_seed(10, |seed| {
-        let mut world = World::new(seed, 1, 4, WAIT);
+        let mut world = World::new(seed, 1, 6, WAIT);
         world.traffic = 10;
         world.change(Harm::IsEjected);
         world.run_until(90, |world| {
