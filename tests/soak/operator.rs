@@ -50,7 +50,10 @@ impl Operators {
         };
         // Backends stay in service, so that one is always healthy.
         Kind::Backend.members().for_each(|it| add(it.kind.service(), it.to_string(), &["weight"]));
-        eureka::ids().for_each(|id| add(eureka::SERVICE, id, &["weight", "status"]));
+        // The first always stays in service, or the registry would rightly report the service as down.
+        for (number, id) in eureka::ids().enumerate() {
+            add(eureka::SERVICE, id, if number == 0 { &["weight"] } else { &["weight", "status"] });
+        }
         let nodes = Kind::Registry.members().map(connect).collect::<Result<_>>()?;
         Ok(Self { nodes, fields, acknowledged: 0.into(), refused_for_space: 0.into() })
     }
