@@ -1,6 +1,6 @@
 //! The journal: what happened, and who did it. Every node keeps all of it, in memory and on disk.
 //!
-//! Entries never change, and their ids tell copies apart from news, so nodes simply pass them on.
+//! Ids tell copies apart from news, so nodes simply pass entries on.
 
 mod instances;
 mod query;
@@ -90,11 +90,18 @@ impl Log {
             let time = entry.time.map_or(now, |time| wire::read_time(time).min(now));
             Entry { time: wire::write_time(time), ..entry.trimmed() }
         };
-        self.take(entries.into_iter().map(complete).collect(), now);
+        // A reporter can name any id and time, so its entry never takes the place of another.
+        self.add(entries.into_iter().map(complete).collect(), now);
     }
 
     /// Adds those of a peer's entries that are new.
-    pub(crate) fn take(&self, mut entries: Vec<Entry>, now: u64) {
+    pub(crate) fn take(&self, entries: Vec<Entry>, now: u64) {
+        entries.iter().for_each(|entry| self.shelves.lock().prefer_earlier(entry));
+        self.unsaved.notify_one();
+        self.add(entries, now);
+    }
+
+    fn add(&self, mut entries: Vec<Entry>, now: u64) {
         let mut shelves = self.shelves.lock();
         entries.retain(|entry| shelves.add(entry, now));
         if !entries.is_empty() {

@@ -4,7 +4,7 @@
 //! out what people did. A shelf is a row of segments. Each segment is one file, and is dropped whole.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     ops::Range,
 };
 
@@ -73,7 +73,8 @@ pub(super) struct Shelves {
     shelves: [Shelf; 3],
     shelf_bytes: usize,
     entries: BTreeMap<Position, Stored>,
-    ids: HashSet<u64>,
+    /// The time of the entry that has each id.
+    ids: HashMap<u64, u64>,
     next_number: u64,
     /// The segments whose files must be written or removed.
     unsaved: BTreeSet<u64>,
@@ -89,7 +90,7 @@ impl Shelves {
         self.next_number = self.next_number.max(number.saturating_add(1));
         for entry in entries {
             let position = Position::of(entry);
-            if !self.ids.contains(&position.id) {
+            if !self.ids.contains_key(&position.id) {
                 self.place(entry, position, number);
             }
         }
@@ -101,7 +102,8 @@ impl Shelves {
         let shelf = &self.shelves[index];
         // A floor in the future was left by a wrong clock.
         let is_dropped = position.time < shelf.floor && shelf.floor <= now + DAY;
-        if is_dropped || self.is_too_old(position.time, now) || self.ids.contains(&position.id) {
+        if is_dropped || self.is_too_old(position.time, now) || self.ids.contains_key(&position.id)
+        {
             return false;
         }
         // A segment holds one day, or a quiet journal would keep old entries for the sake of new ones.
@@ -118,6 +120,29 @@ impl Shelves {
             self.drop_segment(index, number);
         }
         true
+    }
+
+    /// Two servers can tell of one event at two nodes at once. Of those accounts, every node ends up with the earlier.
+    pub(super) fn prefer_earlier(&mut self, entry: &Entry) {
+        let position = Position::of(entry);
+        let Some(&time) = self.ids.get(&position.id) else { return };
+        let (known, index) = (Position { time, ..position }, shelf_of(entry));
+        let old = &self.entries[&known].encoded;
+        if (position.time, &*entry.encode_to_vec()) >= (time, old) {
+            return;
+        }
+        let (bytes, shelf) = (old.len() + FRAMING_BYTES, &mut self.shelves[index]);
+        let mut newest_first = shelf.segments.iter_mut().rev();
+        let Some((&number, segment)) = newest_first.find(|it| it.1.positions.contains(&known))
+        else {
+            return;
+        };
+        segment.positions.retain(|it| *it != known);
+        segment.bytes -= bytes;
+        shelf.bytes -= bytes;
+        self.entries.remove(&known);
+        self.place(entry, position, number);
+        self.unsaved.insert(number);
     }
 
     pub(super) fn expire(&mut self, now: u64) {
@@ -151,7 +176,8 @@ impl Shelves {
     pub(super) fn days(&self) -> BTreeMap<u64, u64> {
         let mut days = BTreeMap::new();
         for position in self.entries.keys() {
-            *days.entry(position.time / DAY).or_default() ^= position.id;
+            *days.entry(position.time / DAY).or_default() ^=
+                position.id.wrapping_add(position.time);
         }
         days
     }
@@ -188,7 +214,7 @@ impl Shelves {
         let services = entry.services.join("\n").into();
         self.entries
             .insert(position, Stored { kind: entry.kind, services, encoded: encoded.into() });
-        self.ids.insert(position.id);
+        self.ids.insert(position.id, position.time);
     }
 
     fn drop_segment(&mut self, index: usize, number: u64) {

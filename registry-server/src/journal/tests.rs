@@ -141,3 +141,20 @@ fn a_fleet_that_comes_up_one_by_one_is_folded_too() {
         entries.iter().map(|it| it.attributes["count"].parse::<u64>().unwrap()).sum();
     assert!(counted == 2000 && entries.len() < 60, "{counted} in {}", entries.len());
 }
+
+#[tokio::test]
+async fn nodes_agree_on_the_earlier_account_of_an_event_and_a_reporter_replaces_none() {
+    let account =
+        |text: &str, time| Entry { text: text.into(), ..entry(EntryKind::Rollout, "one", time) };
+    let accounts = [account("a", NOW + 1), account("b", NOW + 1), account("a", NOW + 2)];
+    for first in &accounts {
+        let folder = tempfile::tempdir().unwrap();
+        let log = Arc::new(Log::open(folder.path(), SIZE).unwrap());
+        log.record([first.clone(), account("forged", NOW)], NOW + 2);
+        log.save().await;
+        log.take(accounts.to_vec(), NOW + 2);
+        log.save().await;
+        let reopened = Log::open(folder.path(), SIZE).unwrap();
+        assert_eq!(Vec::from_iter(reopened.entries_of(NOW / DAY)), accounts[..1]);
+    }
+}
