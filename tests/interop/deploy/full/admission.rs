@@ -158,6 +158,6 @@ async fn the_chart_takes_over_from_the_old_manifests() -> Result<()> {
     }
     // Later changes need no flags.
     namespace
-        .run(helm("upgrade")?.arg("--set=image.tag=2,registry.replicas=5"), &usual_values()?)
+        .run(helm("upgrade")?.arg("--set=image.tag=v2,registry.replicas=5"), &usual_values()?)
         .map(drop)
 }
