@@ -4,7 +4,9 @@
 mod descriptor;
 
 use muster_proto::eureka::{Applications, Format, InstanceInfo, Writer};
+use prost::Message;
 use prost_reflect::DescriptorPool;
+use prost_types::FileDescriptorSet;
 
 use self::descriptor::Descriptor;
 
@@ -28,6 +30,11 @@ pub(crate) fn eureka_list(json: &[u8]) {
 /// The gateway's `JsonToGrpc` reads the same bytes with a pool, and the two must agree.
 pub(crate) fn descriptors(bytes: &[u8]) {
     let own = Descriptor::decode(bytes);
+    // The gateway refuses any other syntax before it makes a pool.
+    let files = FileDescriptorSet::decode(bytes).unwrap_or_default().file;
+    if files.iter().any(|it| !matches!(it.syntax.as_deref(), None | Some("proto2" | "proto3"))) {
+        return;
+    }
     let (Some(own), Ok(pool)) = (own, DescriptorPool::decode(bytes)) else { return };
     for method in pool.services().flat_map(|it| Vec::from_iter(it.methods())) {
         let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
