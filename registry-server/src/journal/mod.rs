@@ -94,10 +94,13 @@ impl Log {
         self.add(entries.into_iter().map(complete).collect(), now);
     }
 
-    /// Adds those of a peer's entries that are new.
+    /// Adds those of a peer's entries that are new, and keeps the earlier of two accounts of one event.
     pub(crate) fn take(&self, entries: Vec<Entry>, now: u64) {
-        entries.iter().for_each(|entry| self.shelves.lock().prefer_earlier(entry));
-        self.unsaved.notify_one();
+        for entry in &entries {
+            if self.shelves.lock().prefer_earlier(entry) {
+                self.unsaved.notify_one();
+            }
+        }
         self.add(entries, now);
     }
 

@@ -123,19 +123,20 @@ impl Shelves {
     }
 
     /// Two servers can tell of one event at two nodes at once. Of those accounts, every node ends up with the earlier.
-    pub(super) fn prefer_earlier(&mut self, entry: &Entry) {
+    /// Returns whether `entry` took the place of another.
+    pub(super) fn prefer_earlier(&mut self, entry: &Entry) -> bool {
         let position = Position::of(entry);
-        let Some(&time) = self.ids.get(&position.id) else { return };
+        let Some(&time) = self.ids.get(&position.id) else { return false };
         let (known, index) = (Position { time, ..position }, shelf_of(entry));
         let old = &self.entries[&known].encoded;
         if (position.time, &*entry.encode_to_vec()) >= (time, old) {
-            return;
+            return false;
         }
         let (bytes, shelf) = (old.len() + FRAMING_BYTES, &mut self.shelves[index]);
         let mut newest_first = shelf.segments.iter_mut().rev();
         let Some((&number, segment)) = newest_first.find(|it| it.1.positions.contains(&known))
         else {
-            return;
+            return false;
         };
         segment.positions.retain(|it| *it != known);
         segment.bytes -= bytes;
@@ -143,6 +144,7 @@ impl Shelves {
         self.entries.remove(&known);
         self.place(entry, position, number);
         self.unsaved.insert(number);
+        true
     }
 
     pub(super) fn expire(&mut self, now: u64) {
