@@ -4,6 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::BoxFuture;
 use muster_properties::Layer;
 use muster_server_kit::{OwnSettings, Server, ServerSettings, SpringFile, default_data_root};
 
@@ -31,15 +32,26 @@ impl OwnSettings for ConfigSettings {
     }
 
     async fn bootstrap(
-        mut settings: Settings,
+        settings: Settings,
         application: &str,
         profiles: &str,
         label: Option<&str>,
     ) -> anyhow::Result<Vec<Layer>> {
         let selector = Selector::new(application.into(), profiles.into(), label.map(Into::into))?;
+        own_layers(settings, selector).await
+    }
+}
+
+fn own_layers(
+    mut settings: Settings,
+    selector: Selector,
+) -> BoxFuture<'static, anyhow::Result<Vec<Layer>>> {
+    Box::pin(async move {
         // It uses the real server's clones, so that a restart outlasts an outage of the remote.
-        let port = settings.server.listen_address(Self::PORT)?.port();
-        let usual = || default_data_root().map(|root| root.join(format!("{}-{port}", Self::NAME)));
+        let port = settings.server.listen_address(ConfigSettings::PORT)?.port();
+        let usual = || {
+            default_data_root().map(|root| root.join(format!("{}-{port}", ConfigSettings::NAME)))
+        };
         let data_dir = Some(settings.server.data_dir.take().map_or_else(usual, Ok)?);
         // This server never runs, so it answers nobody. It only locks the data folder.
         settings.server =
@@ -57,7 +69,7 @@ impl OwnSettings for ConfigSettings {
         let environment = environment?;
         let sources = environment.sources.iter();
         Ok(sources.map(|source| Layer::new(&source.name, Arc::clone(&source.properties))).collect())
-    }
+    })
 }
 
 /// These settings last for the server's whole run, so an old clone is only the last resort.

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
+use futures_util::future::BoxFuture;
 use muster_server_kit::{Caller, Running, Server};
 
 use crate::{
@@ -26,8 +27,8 @@ use crate::{
 /// # Errors
 ///
 /// If the settings are wrong, a key cannot be read, a local source does not exist, or the port cannot be bound.
-pub async fn start(settings: Settings) -> anyhow::Result<Running> {
-    start_with(settings, |_| {}).await
+pub fn start(settings: Settings) -> BoxFuture<'static, anyhow::Result<Running>> {
+    Box::pin(start_with(settings, |_| {}))
 }
 
 /// Like [`start`], but `arrange` first adds [sources](crate::source) to those of the settings, which may have none.

@@ -25,6 +25,7 @@ use axum::{
     response::Response,
     routing::{MethodRouter, get},
 };
+use futures_util::future::BoxFuture;
 use http::{HeaderValue, header};
 use muster_server_kit::{Guesses, Running, Server, Users};
 pub use settings::{DashboardSettings, Flags, Settings};
@@ -56,7 +57,11 @@ struct App {
 type Route = (&'static str, MethodRouter<Arc<App>>);
 
 /// Starts the dashboard.
-pub async fn start(settings: Settings) -> anyhow::Result<Running> {
+pub fn start(settings: Settings) -> BoxFuture<'static, anyhow::Result<Running>> {
+    Box::pin(assemble(settings))
+}
+
+async fn assemble(settings: Settings) -> anyhow::Result<Running> {
     let mut server = Server::bind(&settings).await?;
     server.listing_is_optional();
     let (upstreams, users) = (Arc::new(Upstreams::new(&settings, &server)?), server.own_pages());

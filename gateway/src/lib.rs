@@ -44,6 +44,7 @@ mod template;
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 pub use muster_oauth::Principal;
 use muster_server_kit::{Running, Server};
 
@@ -61,8 +62,8 @@ use crate::{file::Surroundings, proxy::Gateway, table::Table};
 /// Starts a gateway, and follows its routes.
 ///
 /// Fails if the settings or the routes are wrong, or a port is taken.
-pub async fn start(settings: Settings) -> anyhow::Result<Running> {
-    start_with(settings, Factories::default()).await
+pub fn start(settings: Settings) -> BoxFuture<'static, anyhow::Result<Running>> {
+    Box::pin(start_with(settings, Factories::default()))
 }
 
 /// Like [`start`], for routes that may name the filters and predicates of `factories`.

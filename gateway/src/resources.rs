@@ -46,9 +46,9 @@ impl Resources {
     pub(crate) async fn new(settings: &Settings, server: &mut Server) -> anyhow::Result<Self> {
         let Settings { server: common, own } = settings;
         let name = common.name.as_deref().unwrap_or(GatewaySettings::NAME);
-        let dialer = server.dialer().clone();
+        let (dialer, credentials) = (server.dialer().clone(), server.credentials().cloned());
         let with_credentials = |urls: &[ServerUrl]| -> Vec<_> {
-            urls.iter().map(|url| url.clone().or_credentials(server.credentials())).collect()
+            urls.iter().map(|url| url.clone().or_credentials(credentials.as_ref())).collect()
         };
 
         // The server registers through a handle of its own. Others must know this one by the same id.

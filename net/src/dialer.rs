@@ -117,43 +117,51 @@ impl Dialer {
         })
     }
 
-    async fn connect(&self, address: &Address, alpn: Alpn) -> io::Result<Connection> {
-        if let Some(network) = &self.memory {
-            return Ok(Connection {
-                io: Box::new(network.connect(address)?),
-                negotiated_http2: false,
-            });
-        }
-        if self.expected.is_some() && !address.is_secure() {
-            return Err(io::Error::other("it has no TLS, so its identity cannot be checked"));
-        }
-        let tunnel = self.proxy.as_ref().and_then(|proxy| proxy.tunnel(address));
-        let resolved = Some(address.ips()).filter(|ips| !ips.is_empty());
-        let socket = match (tunnel, self.pinned.as_deref().or(resolved)) {
-            (Some(tunnel), _) => tunnel.await?,
-            (None, Some(ips)) => {
-                let sockets = ips.iter().map(|&ip| SocketAddr::new(ip, address.port()));
-                TcpStream::connect(&*Vec::from_iter(sockets)).await?
+    fn connect<'a>(
+        &'a self,
+        address: &'a Address,
+        alpn: Alpn,
+    ) -> BoxFuture<'a, io::Result<Connection>> {
+        Box::pin(async move {
+            if let Some(network) = &self.memory {
+                return Ok(Connection {
+                    io: Box::new(network.connect(address)?),
+                    negotiated_http2: false,
+                });
             }
-            (None, None) => TcpStream::connect((address.host(), address.port())).await?,
-        };
-        socket.set_nodelay(true)?;
-        if !address.is_secure() {
-            return Ok(Connection { io: Box::new(socket), negotiated_http2: false });
-        }
-        // A server with several certificates chooses by the name that it is sent.
-        let expected = self.expected.iter().flat_map(|names| names.iter());
-        let mut names = expected.filter_map(|name| ServerName::try_from(name.clone()).ok());
-        let name = match names.find(|name| matches!(name, ServerName::DnsName(_))) {
-            Some(name) => name,
-            None => ServerName::try_from(address.host().to_owned()).map_err(io::Error::other)?,
-        };
-        let connector = TlsConnector::from(self.tls.config(alpn, self.expected.as_ref()));
-        // Boxed, since the handshake's state is large and plain connections should not carry it.
-        let session = Box::pin(connector.connect(name, socket)).await?;
-        Ok(Connection {
-            negotiated_http2: session.get_ref().1.alpn_protocol() == Some(b"h2"),
-            io: Box::new(session),
+            if self.expected.is_some() && !address.is_secure() {
+                return Err(io::Error::other("it has no TLS, so its identity cannot be checked"));
+            }
+            let tunnel = self.proxy.as_ref().and_then(|proxy| proxy.tunnel(address));
+            let resolved = Some(address.ips()).filter(|ips| !ips.is_empty());
+            let socket = match (tunnel, self.pinned.as_deref().or(resolved)) {
+                (Some(tunnel), _) => tunnel.await?,
+                (None, Some(ips)) => {
+                    let sockets = ips.iter().map(|&ip| SocketAddr::new(ip, address.port()));
+                    TcpStream::connect(&*Vec::from_iter(sockets)).await?
+                }
+                (None, None) => TcpStream::connect((address.host(), address.port())).await?,
+            };
+            socket.set_nodelay(true)?;
+            if !address.is_secure() {
+                return Ok(Connection { io: Box::new(socket), negotiated_http2: false });
+            }
+            // A server with several certificates chooses by the name that it is sent.
+            let expected = self.expected.iter().flat_map(|names| names.iter());
+            let mut names = expected.filter_map(|name| ServerName::try_from(name.clone()).ok());
+            let name = match names.find(|name| matches!(name, ServerName::DnsName(_))) {
+                Some(name) => name,
+                None => {
+                    ServerName::try_from(address.host().to_owned()).map_err(io::Error::other)?
+                }
+            };
+            let connector = TlsConnector::from(self.tls.config(alpn, self.expected.as_ref()));
+            // Boxed, since the handshake's state is large and plain connections should not carry it.
+            let session = Box::pin(connector.connect(name, socket)).await?;
+            Ok(Connection {
+                negotiated_http2: session.get_ref().1.alpn_protocol() == Some(b"h2"),
+                io: Box::new(session),
+            })
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::{future::poll_fn, pin::pin, task::Poll};
 
 use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use http::{
     Request, Response,
     header::{AUTHORIZATION, HOST},
@@ -62,27 +62,34 @@ impl HttpLink {
 
     /// Sends a request. Read the response's body with [`next_chunk`](Self::next_chunk), or else
     /// [`close`](Self::close) the link.
-    pub async fn send(&mut self, request: Request<Bytes>) -> Result<Response<Incoming>, BoxError> {
-        let mut request = request.map(Full::new);
-        let host = self.url.address().to_string().try_into()?;
-        request.headers_mut().entry(HOST).or_insert(host);
-        if let Some(credentials) = self.url.credentials() {
-            request.headers_mut().insert(AUTHORIZATION, credentials.header().clone());
-        }
-        if let (Some(connection), Some(_)) = (&mut self.connection, &self.driver) {
-            // The server may have closed the last connection at any moment.
-            match drive(&mut self.driver, send_on(connection, request.clone())).await {
-                Err(SendError::Unsent(_)) => {}
-                Err(_) if request.method().is_idempotent() => {}
-                outcome => return Ok(outcome?),
+    pub fn send(
+        &mut self,
+        request: Request<Bytes>,
+    ) -> BoxFuture<'_, Result<Response<Incoming>, BoxError>> {
+        Box::pin(async move {
+            let mut request = request.map(Full::new);
+            let host = self.url.address().to_string().try_into()?;
+            request.headers_mut().entry(HOST).or_insert(host);
+            if let Some(credentials) = self.url.credentials() {
+                request.headers_mut().insert(AUTHORIZATION, credentials.header().clone());
             }
-        }
-        let dialing = self.dialer.dial(self.url.address(), Alpn::Http1, Dialer::DEFAULT_TIMEOUT);
-        let (io, mut settings) = (dialing.await?.io, Builder::new());
-        settings.read_buf_exact_size(Some(BUFFER_BYTES));
-        let (connection, driver) = Http1Connection::handshake(&settings, io, None).await?;
-        self.driver = Some(Box::new(driver));
-        Ok(drive(&mut self.driver, send_on(self.connection.insert(connection), request)).await?)
+            if let (Some(connection), Some(_)) = (&mut self.connection, &self.driver) {
+                // The server may have closed the last connection at any moment.
+                match drive(&mut self.driver, send_on(connection, request.clone())).await {
+                    Err(SendError::Unsent(_)) => {}
+                    Err(_) if request.method().is_idempotent() => {}
+                    outcome => return Ok(outcome?),
+                }
+            }
+            let dialing =
+                self.dialer.dial(self.url.address(), Alpn::Http1, Dialer::DEFAULT_TIMEOUT);
+            let (io, mut settings) = (dialing.await?.io, Builder::new());
+            settings.read_buf_exact_size(Some(BUFFER_BYTES));
+            let (connection, driver) = Http1Connection::handshake(&settings, io, None).await?;
+            self.driver = Some(Box::new(driver));
+            Ok(drive(&mut self.driver, send_on(self.connection.insert(connection), request))
+                .await?)
+        })
     }
 
     /// The next piece of the last response's body, or `None` at its end.

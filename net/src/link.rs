@@ -78,14 +78,16 @@ impl Link {
     }
 
     /// Whether the server answers a gRPC call just now, with any status.
-    pub async fn answers_grpc(&self) -> bool {
-        let empty_message = Body::new(Full::new(Bytes::from_static(&[0; 5])));
-        let request = Request::post("/grpc.health.v1.Health/Check")
-            .header(CONTENT_TYPE, "application/grpc")
-            .body(empty_message)
-            .expect("the request is fixed");
-        let answer = timeout(PROBE_TIMEOUT, self.send(request)).await;
-        matches!(answer, Ok(Ok(response)) if is_grpc_response(&response))
+    pub fn answers_grpc(&self) -> BoxFuture<'_, bool> {
+        Box::pin(async move {
+            let empty_message = Body::new(Full::new(Bytes::from_static(&[0; 5])));
+            let request = Request::post("/grpc.health.v1.Health/Check")
+                .header(CONTENT_TYPE, "application/grpc")
+                .body(empty_message)
+                .expect("the request is fixed");
+            let answer = timeout(PROBE_TIMEOUT, self.send(request)).await;
+            matches!(answer, Ok(Ok(response)) if is_grpc_response(&response))
+        })
     }
 
     /// Sends one HTTP/1.1 request with the URL's credentials, on a connection of its own, for a server that has no gRPC.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use tokio::{sync::Mutex, time::Instant};
 
@@ -108,31 +109,37 @@ impl Provider {
     }
 
     /// Tries the three places that Spring Security does.
-    async fn discover(&self, issuer: &str) -> Result<Endpoints, Error> {
-        #[derive(Deserialize)]
-        struct Metadata {
-            issuer: String,
-            #[serde(flatten)]
-            endpoints: Endpoints,
-        }
-        let Endpoint(url) = issuer.parse().map_err(|error| Error::unavailable(issuer, error))?;
-        let path = url.path().trim_end_matches('/');
-        for place in [
-            format!("{path}/.well-known/openid-configuration"),
-            format!("/.well-known/openid-configuration{path}"),
-            format!("/.well-known/oauth-authorization-server{path}"),
-        ] {
-            let mut url = url.clone();
-            url.set_path(&place);
-            match self.transport.get::<Metadata>(&Endpoint(url), None).await {
-                Ok(metadata) if metadata.issuer == issuer => return Ok(metadata.endpoints),
-                Ok(Metadata { issuer: other, .. }) => {
-                    return Err(Error::unavailable(issuer, format!("it calls itself {other:?}")));
-                }
-                Err(Error::Refused(_)) => {}
-                Err(error) => return Err(error),
+    fn discover<'a>(&'a self, issuer: &'a str) -> BoxFuture<'a, Result<Endpoints, Error>> {
+        Box::pin(async move {
+            #[derive(Deserialize)]
+            struct Metadata {
+                issuer: String,
+                #[serde(flatten)]
+                endpoints: Endpoints,
             }
-        }
-        Err(Error::unavailable(issuer, "it has no metadata under .well-known"))
+            let Endpoint(url) =
+                issuer.parse().map_err(|error| Error::unavailable(issuer, error))?;
+            let path = url.path().trim_end_matches('/');
+            for place in [
+                format!("{path}/.well-known/openid-configuration"),
+                format!("/.well-known/openid-configuration{path}"),
+                format!("/.well-known/oauth-authorization-server{path}"),
+            ] {
+                let mut url = url.clone();
+                url.set_path(&place);
+                match self.transport.get::<Metadata>(&Endpoint(url), None).await {
+                    Ok(metadata) if metadata.issuer == issuer => return Ok(metadata.endpoints),
+                    Ok(Metadata { issuer: other, .. }) => {
+                        return Err(Error::unavailable(
+                            issuer,
+                            format!("it calls itself {other:?}"),
+                        ));
+                    }
+                    Err(Error::Refused(_)) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            Err(Error::unavailable(issuer, "it has no metadata under .well-known"))
+        })
     }
 }

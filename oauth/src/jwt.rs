@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::BoxFuture;
 use jsonwebtoken::{
     Algorithm, AlgorithmFamily, Validation, errors::ErrorKind, get_current_timestamp,
 };
@@ -83,36 +84,43 @@ impl Decoder {
     }
 
     /// A valid token's claims, and the key that signed it.
-    pub(crate) async fn decode(&self, token: &str) -> Result<(Claims, Weak<Key>), Error> {
-        let header = jsonwebtoken::decode_header(token).map_err(|_| MALFORMED)?;
-        let allowed = &self.policy.algorithms;
-        let is_allowed = allowed.is_empty() || allowed.contains(&header.alg);
-        // With a shared secret, whoever can read the keys could sign.
-        if !is_allowed || header.alg.family() == AlgorithmFamily::Hmac {
-            return Err(Error::Invalid("the token's algorithm is not allowed"));
-        }
-        // The same keys sign other things, such as notices of a logout.
-        let kind = header.typ.as_deref().unwrap_or("jwt").to_ascii_lowercase();
-        if !matches!(kind.trim_start_matches("application/"), "jwt" | "at+jwt") {
-            return Err(Error::Invalid("the token is of another type"));
-        }
-        let validation = self.policy.validation(header.alg);
-        for key in self.keys.candidates(&header).await? {
-            let reason = match jsonwebtoken::decode(token, &key.decoding, &validation) {
-                Ok(token) => return Ok((token.claims, Arc::downgrade(&key))),
-                Err(error) => match error.kind() {
-                    ErrorKind::InvalidSignature => continue,
-                    ErrorKind::ExpiredSignature => "the token has expired",
-                    ErrorKind::ImmatureSignature => "the token is not valid yet",
-                    ErrorKind::InvalidIssuer => "the token is from another issuer",
-                    ErrorKind::InvalidAudience => "the token is for another audience",
-                    ErrorKind::MissingRequiredClaim(_) => "the token lacks its issuer or audience",
-                    _ => return Err(MALFORMED),
-                },
-            };
-            return Err(Error::Invalid(reason));
-        }
-        Err(Error::Invalid("no known key has signed the token"))
+    pub(crate) fn decode<'a>(
+        &'a self,
+        token: &'a str,
+    ) -> BoxFuture<'a, Result<(Claims, Weak<Key>), Error>> {
+        Box::pin(async move {
+            let header = jsonwebtoken::decode_header(token).map_err(|_| MALFORMED)?;
+            let allowed = &self.policy.algorithms;
+            let is_allowed = allowed.is_empty() || allowed.contains(&header.alg);
+            // With a shared secret, whoever can read the keys could sign.
+            if !is_allowed || header.alg.family() == AlgorithmFamily::Hmac {
+                return Err(Error::Invalid("the token's algorithm is not allowed"));
+            }
+            // The same keys sign other things, such as notices of a logout.
+            let kind = header.typ.as_deref().unwrap_or("jwt").to_ascii_lowercase();
+            if !matches!(kind.trim_start_matches("application/"), "jwt" | "at+jwt") {
+                return Err(Error::Invalid("the token is of another type"));
+            }
+            let validation = self.policy.validation(header.alg);
+            for key in self.keys.candidates(&header).await? {
+                let reason = match jsonwebtoken::decode(token, &key.decoding, &validation) {
+                    Ok(token) => return Ok((token.claims, Arc::downgrade(&key))),
+                    Err(error) => match error.kind() {
+                        ErrorKind::InvalidSignature => continue,
+                        ErrorKind::ExpiredSignature => "the token has expired",
+                        ErrorKind::ImmatureSignature => "the token is not valid yet",
+                        ErrorKind::InvalidIssuer => "the token is from another issuer",
+                        ErrorKind::InvalidAudience => "the token is for another audience",
+                        ErrorKind::MissingRequiredClaim(_) => {
+                            "the token lacks its issuer or audience"
+                        }
+                        _ => return Err(MALFORMED),
+                    },
+                };
+                return Err(Error::Invalid(reason));
+            }
+            Err(Error::Invalid("no known key has signed the token"))
+        })
     }
 }
 

@@ -9,6 +9,7 @@ use std::{
 
 use aws_lc_rs::signature::{ParsedPublicKey, RSA_PKCS1_2048_8192_SHA256};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures_util::future::BoxFuture;
 use jsonwebtoken::{DecodingKey, Header, jwk::Jwk};
 use muster_net::{Dialer, cause::WithCauses};
 use parking_lot::Mutex;
@@ -179,28 +180,30 @@ impl Shared {
         }
     }
 
-    async fn refresh(&self) {
-        let fetched = self.fetch().await;
-        let mut state = self.state.lock();
-        let was_failing = std::mem::replace(&mut state.is_failing, fetched.is_err());
-        match fetched {
-            Ok(keys) => {
-                let keep_known = |key: Key| {
-                    let known = state.keys.iter().find(|known| known.written == key.written);
-                    known.cloned().unwrap_or_else(|| Arc::new(key))
-                };
-                state.keys = keys.into_iter().map(keep_known).collect();
-                if was_failing {
-                    tracing::info!("{} can be read again", self.source);
+    fn refresh(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let fetched = self.fetch().await;
+            let mut state = self.state.lock();
+            let was_failing = std::mem::replace(&mut state.is_failing, fetched.is_err());
+            match fetched {
+                Ok(keys) => {
+                    let keep_known = |key: Key| {
+                        let known = state.keys.iter().find(|known| known.written == key.written);
+                        known.cloned().unwrap_or_else(|| Arc::new(key))
+                    };
+                    state.keys = keys.into_iter().map(keep_known).collect();
+                    if was_failing {
+                        tracing::info!("{} can be read again", self.source);
+                    }
                 }
+                Err(error) if !was_failing => tracing::warn!(
+                    "tokens that need a new key are refused until {} can be read: {}",
+                    self.source,
+                    WithCauses(&error)
+                ),
+                Err(_) => {}
             }
-            Err(error) if !was_failing => tracing::warn!(
-                "tokens that need a new key are refused until {} can be read: {}",
-                self.source,
-                WithCauses(&error)
-            ),
-            Err(_) => {}
-        }
+        })
     }
 
     async fn fetch(&self) -> Result<Vec<Key>, Error> {

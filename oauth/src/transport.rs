@@ -8,6 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::{
     HeaderValue, Method, Request, Response, StatusCode,
     header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT},
@@ -165,24 +166,26 @@ impl Transport {
         Ok(response.map(Vec::from))
     }
 
-    async fn exchange(
-        &self,
-        url: &Url,
+    fn exchange<'a>(
+        &'a self,
+        url: &'a Url,
         mut request: Request<Vec<u8>>,
-    ) -> Result<Response<Bytes>, BoxError> {
-        *request.uri_mut() = url[Position::BeforePath..Position::AfterQuery].parse()?;
-        let headers = request.headers_mut();
-        // Without the scheme's own port, since a provider may build its issuer from this.
-        headers.insert(HOST, url.authority().parse()?);
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
-        headers.insert(USER_AGENT, HeaderValue::from_static("muster"));
+    ) -> BoxFuture<'a, Result<Response<Bytes>, BoxError>> {
+        Box::pin(async move {
+            *request.uri_mut() = url[Position::BeforePath..Position::AfterQuery].parse()?;
+            let headers = request.headers_mut();
+            // Without the scheme's own port, since a provider may build its issuer from this.
+            headers.insert(HOST, url.authority().parse()?);
+            headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+            headers.insert(USER_AGENT, HeaderValue::from_static("muster"));
 
-        let (host, port) =
-            url.host_str().zip(url.port_or_known_default()).ok_or(InvalidEndpoint)?;
-        let mut link = self.link(Address::new(host, port, url.scheme() == "https"));
-        let response = link.fetch(request.map(Bytes::from), MAX_RESPONSE_BYTES).await?;
-        self.idle.lock().push((link, Instant::now()));
-        Ok(response)
+            let (host, port) =
+                url.host_str().zip(url.port_or_known_default()).ok_or(InvalidEndpoint)?;
+            let mut link = self.link(Address::new(host, port, url.scheme() == "https"));
+            let response = link.fetch(request.map(Bytes::from), MAX_RESPONSE_BYTES).await?;
+            self.idle.lock().push((link, Instant::now()));
+            Ok(response)
+        })
     }
 
     fn link(&self, address: Address) -> HttpLink {

@@ -43,6 +43,7 @@ mod xds;
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use muster_server_kit::{Running, Server};
 pub use settings::{
     Alerts, Capacity, DnsSettings, Drain, EurekaSettings, Flags, JournalSettings, Leases,
@@ -71,8 +72,8 @@ use crate::{
 /// Starts a registry node. It takes writes at once, and lists as soon as it has a whole view.
 ///
 /// Fails if the settings are wrong, the port is taken, or the data folder is in use or damaged.
-pub async fn start(settings: Settings) -> anyhow::Result<Running> {
-    start_with(settings, &[]).await
+pub fn start(settings: Settings) -> BoxFuture<'static, anyhow::Result<Running>> {
+    Box::pin(start_with(settings, &[]))
 }
 
 /// Like [`start`], and also serves these [edges](edge).

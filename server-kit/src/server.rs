@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use axum::{Router, response::Response};
 use futures_util::{
     FutureExt,
-    future::{OptionFuture, join},
+    future::{BoxFuture, OptionFuture, join},
 };
 use http::Request;
 use hyper::body::Incoming;
@@ -78,7 +78,8 @@ impl Server {
     /// Checks the settings and binds the port. Connections wait until the server runs.
     pub async fn bind<T: OwnSettings>(settings: &Settings<T>) -> anyhow::Result<Self> {
         let guarded = settings.server.listen_address(T::PORT)?;
-        let mut server = Self::bind_guarding(settings, Some(guarded)).await?;
+        let mut server =
+            Self::bind_guarding(settings.server.clone(), T::NAME, T::PORT, Some(guarded)).await?;
         server.listener = server.listener.max_unsent_bytes(MAX_UNSENT_BYTES);
         Ok(server)
     }
@@ -91,7 +92,8 @@ impl Server {
     ) -> anyhow::Result<Self> {
         let admin = admin.map(|text| socket_address("admin_listen", text, T::PORT + 1));
         let admin = admin.transpose()?;
-        let mut server = Self::bind_guarding(settings, admin).await?;
+        let mut server =
+            Self::bind_guarding(settings.server.clone(), T::NAME, T::PORT, admin).await?;
         let files = open_file_limit();
         if let Some(admin) = admin {
             let socket = listen(admin).with_context(|| format!("cannot listen on {admin}"))?;
@@ -108,69 +110,74 @@ impl Server {
     }
 
     /// `guarded` is the address at which callers are authenticated.
-    async fn bind_guarding<T: OwnSettings>(
-        settings: &Settings<T>,
+    fn bind_guarding(
+        settings: ServerSettings,
+        binary: &'static str,
+        default_port: u16,
         guarded: Option<SocketAddr>,
-    ) -> anyhow::Result<Self> {
-        let settings = settings.server.clone();
-        let authenticator =
-            Authenticator::new(settings.members()?, &settings.oidc, settings.oidc_dialer()?);
-        let authenticator = Arc::new(authenticator?);
-        let wanted = settings.listen_address(T::PORT)?;
-        let unguarded = !settings.allow_anonymous && !settings.has_credentials();
-        if let Some(guarded) = guarded.filter(|_| unguarded) {
-            require_loopback(guarded)?;
-        }
-        let tls = settings.tls.load()?;
-        let dialer = Dialer::new(settings.client_tls.load()?);
-        let prefix = settings.prefix()?;
-        let credentials = settings.own_credentials()?;
-        let socket = listen(wanted).with_context(|| format!("cannot listen on {wanted}"))?;
-        let address = socket.local_addr()?;
-        let url = match &settings.advertise {
-            Some(url) => url.clone(),
-            None => default_url(address, tls.is_some(), &prefix, &settings).await?,
-        };
-        let nodes =
-            settings.registry.iter().map(|node| node.clone().or_credentials(credentials.as_ref()));
-        let reporter = Reporter::new(T::NAME, &url, Servers::new(nodes.clone(), &dialer));
-        let registration = if settings.registry.is_empty() {
-            None
-        } else {
-            let muster = Muster::builder(settings.name.as_deref().unwrap_or(T::NAME))
-                .registry_urls(nodes.collect())
-                .dialer(dialer.clone())
-                .config(muster_sdk::config::Config::empty())
-                .version(env!("CARGO_PKG_VERSION"))
-                .connect();
-            Some(Registration {
-                muster: muster.await?,
-                address: url.address().clone(),
-                metadata: vec![(muster_proto::SERVER_MARK.to_owned(), T::NAME.to_owned())],
-                // If the registry's URL is only Spring's default, its refusal must not stop the server.
-                required: !settings.registry.iter().all(ServerUrl::is_assumed),
+    ) -> BoxFuture<'static, anyhow::Result<Self>> {
+        Box::pin(async move {
+            let authenticator =
+                Authenticator::new(settings.members()?, &settings.oidc, settings.oidc_dialer()?);
+            let authenticator = Arc::new(authenticator?);
+            let wanted = settings.listen_address(default_port)?;
+            let unguarded = !settings.allow_anonymous && !settings.has_credentials();
+            if let Some(guarded) = guarded.filter(|_| unguarded) {
+                require_loopback(guarded)?;
+            }
+            let tls = settings.tls.load()?;
+            let dialer = Dialer::new(settings.client_tls.load()?);
+            let prefix = settings.prefix()?;
+            let credentials = settings.own_credentials()?;
+            let socket = listen(wanted).with_context(|| format!("cannot listen on {wanted}"))?;
+            let address = socket.local_addr()?;
+            let url = match &settings.advertise {
+                Some(url) => url.clone(),
+                None => default_url(address, tls.is_some(), &prefix, &settings).await?,
+            };
+            let nodes = settings
+                .registry
+                .iter()
+                .map(|node| node.clone().or_credentials(credentials.as_ref()));
+            let reporter = Reporter::new(binary, &url, Servers::new(nodes.clone(), &dialer));
+            let registration = if settings.registry.is_empty() {
+                None
+            } else {
+                let muster = Muster::builder(settings.name.as_deref().unwrap_or(binary))
+                    .registry_urls(nodes.collect())
+                    .dialer(dialer.clone())
+                    .config(muster_sdk::config::Config::empty())
+                    .version(env!("CARGO_PKG_VERSION"))
+                    .connect();
+                Some(Registration {
+                    muster: muster.await?,
+                    address: url.address().clone(),
+                    metadata: vec![(muster_proto::SERVER_MARK.to_owned(), binary.to_owned())],
+                    // If the registry's URL is only Spring's default, its refusal must not stop the server.
+                    required: !settings.registry.iter().all(ServerUrl::is_assumed),
+                })
+            };
+            let Limits { max_connections, shutdown_timeout, .. } = settings.limits;
+            Ok(Self {
+                listener: Listener::tcp(socket, tls).max_connections(max_connections),
+                admin: None,
+                lifecycle: Lifecycle { shutdown_timeout, ..Lifecycle::default() },
+                endpoints: Endpoints { binary, has_status_page: true, ..Endpoints::default() },
+                local_hosts_only: unguarded,
+                routes: Routes::default(),
+                public_paths: PUBLIC_PATHS.to_vec(),
+                metrics: Registry::default(),
+                settings,
+                address,
+                url,
+                prefix,
+                aliases: Vec::new(),
+                dialer,
+                credentials,
+                authenticator,
+                registration,
+                reporter,
             })
-        };
-        let Limits { max_connections, shutdown_timeout, .. } = settings.limits;
-        Ok(Self {
-            listener: Listener::tcp(socket, tls).max_connections(max_connections),
-            admin: None,
-            lifecycle: Lifecycle { shutdown_timeout, ..Lifecycle::default() },
-            endpoints: Endpoints { binary: T::NAME, has_status_page: true, ..Endpoints::default() },
-            local_hosts_only: unguarded,
-            routes: Routes::default(),
-            public_paths: PUBLIC_PATHS.to_vec(),
-            metrics: Registry::default(),
-            settings,
-            address,
-            url,
-            prefix,
-            aliases: Vec::new(),
-            dialer,
-            credentials,
-            authenticator,
-            registration,
-            reporter,
         })
     }
 
@@ -328,7 +335,7 @@ impl Server {
 
     /// Starts to serve, and registers with the registry if there is one.
     pub fn run(self) -> anyhow::Result<Running> {
-        self.launch(|guard, listener, stopping| guard.serve(listener, stopping))
+        self.launch(|guard, listener, stopping| guard.serve(listener, stopping).boxed())
     }
 
     /// Like [`run`](Self::run), but `handle` answers every request on the port, whoever sends it.
@@ -349,6 +356,7 @@ impl Server {
             };
             join(listener.serve(counted, stopping.cancelled_owned()), OptionFuture::from(admin))
                 .map(drop)
+                .boxed()
         })
     }
 
@@ -366,9 +374,9 @@ impl Server {
         self.lifecycle.stop_hooks.insert(0, self.reporter.clone().send_last_entries().boxed());
     }
 
-    fn launch<F: Future<Output = ()> + Send + 'static>(
+    fn launch(
         mut self,
-        serve: impl FnOnce(Arc<Guard>, Listener, CancellationToken) -> F,
+        serve: impl FnOnce(Arc<Guard>, Listener, CancellationToken) -> BoxFuture<'static, ()>,
     ) -> anyhow::Result<Running> {
         let (binary, health) = (self.endpoints.binary, self.health().clone());
         self.start_reporting();

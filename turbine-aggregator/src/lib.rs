@@ -34,6 +34,7 @@ mod view;
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::future::BoxFuture;
 use muster_net::Servers;
 use muster_sdk::{Muster, config::Config, discovery::Status};
 use muster_server_kit::{OwnSettings, Running, Server};
@@ -48,7 +49,11 @@ use crate::{hub::Hub, read::Readers};
 /// Starts an aggregator. It is ready at once, whether or not its registry and sources answer.
 ///
 /// Fails if the settings are wrong or the port is taken.
-pub async fn start(settings: Settings) -> anyhow::Result<Running> {
+pub fn start(settings: Settings) -> BoxFuture<'static, anyhow::Result<Running>> {
+    Box::pin(assemble(settings))
+}
+
+async fn assemble(settings: Settings) -> anyhow::Result<Running> {
     settings.own.check()?;
     let mut server = Server::bind(&settings).await?;
     let hub = Hub::new(settings.own);

@@ -8,12 +8,14 @@ use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 
 use super::{Discovery, Problem, Roster, Target};
-use crate::config::{Config, ConfigError};
+use crate::config::{Config, ConfigError, Live};
 
 /// The application's own discovery, and those that `muster.client.NAME.discovery` names.
 pub(crate) struct Mixed {
     pub(crate) own: Arc<dyn Discovery>,
     config: Config,
+    /// Whether any key is under `muster.client`. Few applications have one, and a search would be most of a lookup's cost.
+    has_client_keys: Live<bool>,
     others: Mutex<HashMap<Target, Arc<dyn Discovery>>>,
     #[cfg(feature = "kubernetes")]
     cluster: super::kubernetes::Cluster,
@@ -23,6 +25,9 @@ impl Mixed {
     pub(crate) fn new(own: Arc<dyn Discovery>, config: Config) -> Self {
         Self {
             own,
+            has_client_keys: config.derive_or(true, |keys| {
+                Ok(matches!(keys.get::<IgnoredAny>("muster.client"), Ok(Some(_))))
+            }),
             config,
             others: Mutex::default(),
             #[cfg(feature = "kubernetes")]
@@ -45,7 +50,7 @@ impl Mixed {
     }
 
     fn target(&self, service: &str) -> Result<Target, ConfigError> {
-        if matches!(self.config.get::<IgnoredAny>("muster.client"), Ok(Some(_))) {
+        if *self.has_client_keys.get() {
             // Spring's users put a key that holds dots in brackets.
             let bracketed = service.contains('.').then(|| format!("[{service}]"));
             for section in bracketed.as_deref().into_iter().chain([service, "default"]) {

@@ -2,6 +2,7 @@
 
 use std::{fmt, path::PathBuf, sync::Arc};
 
+use futures_util::future::BoxFuture;
 use muster_net::{
     ClientTls, Credentials, Dialer, InvalidVariables, Lookup, ServerUrl, Servers, variable_value,
 };
@@ -174,106 +175,113 @@ impl MusterBuilder {
         self.connect_with(&variable_value).await
     }
 
-    pub(super) async fn connect_with(self, lookup: Lookup<'_>) -> Result<Muster, ConnectError> {
-        let Self {
-            name,
-            mut registry,
-            mut config,
-            cache_dir,
-            credentials,
-            dialer,
-            mut description,
-        } = self;
-        if name.trim().is_empty() {
-            return Err(ConnectError::setting("the application's name", "it is empty"));
-        }
-        description.complete(lookup)?;
-        for span in [polling::INTERVAL, polling::EUREKA_DRAIN] {
-            span.read(lookup).map_err(|reason| ConnectError::setting(span.variable, reason))?;
-        }
-        let is_none = |name| lookup(name).is_some_and(|it| it.trim().eq_ignore_ascii_case("none"));
-        if matches!(registry, Registry::Muster(None)) && is_none("MUSTER_REGISTRY_URL") {
-            registry = Registry::Off;
-        }
-        let credentials = match credentials {
-            Some(given) => Some(given),
-            None => Credentials::from_variables(lookup)?,
-        };
-        let dialer = match dialer {
-            Some(given) => given,
-            None => Dialer::new(ClientTls::from_variables(lookup)?),
-        };
-        let find = |urls: Urls, in_code, variable, default: &str| {
-            let from_variable =
-                || ServerUrl::parse_list(lookup(variable).as_deref().unwrap_or(default));
-            let setting = if urls.is_some() { in_code } else { variable };
-            let urls = urls.unwrap_or_else(from_variable);
-            let urls = urls.map_err(|error| ConnectError::setting(setting, error))?;
-            let urls = urls.into_iter().map(|url| url.or_credentials(credentials.as_ref()));
-            Servers::new(urls, &dialer)
-                .ok_or_else(|| ConnectError::setting(setting, "it lists no server"))
-        };
-        let (host, process) = (gethostname::gethostname(), std::process::id());
-        let process_id = format!("{}:{process}:{:08x}", host.display(), fastrand::u32(..));
-        let instance_id = description.id.clone().unwrap_or_else(|| process_id.clone());
-
-        let (config_instance, renames) = watch::channel(String::new());
-        let config_servers = config.take_servers();
-        let config_servers =
-            config_servers.filter(|urls| urls.is_some() || !is_none("MUSTER_CONFIG_URL"));
-        let config_servers = config_servers.map(|urls| {
-            find(urls, "the config server's URL", "MUSTER_CONFIG_URL", "http://localhost:8888")
-        });
-        let config_server = config_servers
-            .transpose()?
-            .map(|servers| ConfigServer::new(&name, servers).instance(&instance_id, renames));
-        let cache_dir = cache_dir.or_else(|| lookup("MUSTER_CACHE_DIR").map(PathBuf::from));
-        let config = config.load(config_server, cache_dir.clone()).await?;
-
-        let policies = Policies::default();
-        let identity = turbine::Reporter {
-            service: name.clone(),
-            instance_id,
-            process_id: process_id.clone(),
-        };
-        let reporter = Reporter::new(identity, policies.breakers.clone());
-        let (discovery_is_off, mut registry_address) = (matches!(registry, Registry::Off), None);
-        // In a test's fleet every service is a member, wherever the configuration would look for it.
-        let is_fleet = matches!(registry, Registry::Other(_, Some(_)));
-        let choices = if is_fleet { Config::empty() } else { config.clone() };
-        let (discovery, bus): (Arc<dyn Discovery>, Option<Arc<dyn Bus>>) = match registry {
-            Registry::Other(discovery, bus) => (discovery, bus),
-            Registry::Off => (Arc::new(|_: &str| Roster::unknown(Problem::DiscoveryOff)), None),
-            Registry::Muster(urls) => {
-                let servers = find(
-                    urls,
-                    "the registry's URL",
-                    "MUSTER_REGISTRY_URL",
-                    "http://localhost:8761",
-                )?;
-                let identity = Watcher { name: name.clone(), id: process_id, observer: false };
-                let watcher =
-                    Arc::new(RegistryWatcher::spawn(servers.clone(), identity, cache_dir));
-                let first = servers.links()[0].url().clone();
-                registry_address = Some(first.address().clone());
-                reporter.start(watcher.clone(), first, dialer.clone());
-                (watcher, Some(Arc::new(RemoteBus::new(servers))))
+    pub(super) fn connect_with(
+        self,
+        lookup: Lookup<'_>,
+    ) -> BoxFuture<'_, Result<Muster, ConnectError>> {
+        Box::pin(async move {
+            let Self {
+                name,
+                mut registry,
+                mut config,
+                cache_dir,
+                credentials,
+                dialer,
+                mut description,
+            } = self;
+            if name.trim().is_empty() {
+                return Err(ConnectError::setting("the application's name", "it is empty"));
             }
-        };
-        Ok(Muster(Arc::new(Parts {
-            events: Events::start(&name, bus, &config),
-            name,
-            config,
-            config_instance,
-            dialer,
-            discovery: Arc::new(Mixed::new(discovery, choices)),
-            discovery_is_off,
-            registry_address,
-            description,
-            policies,
-            call_metrics: Default::default(),
-            reporter,
-        })))
+            description.complete(lookup)?;
+            for span in [polling::INTERVAL, polling::EUREKA_DRAIN] {
+                span.read(lookup).map_err(|reason| ConnectError::setting(span.variable, reason))?;
+            }
+            let is_none =
+                |name| lookup(name).is_some_and(|it| it.trim().eq_ignore_ascii_case("none"));
+            if matches!(registry, Registry::Muster(None)) && is_none("MUSTER_REGISTRY_URL") {
+                registry = Registry::Off;
+            }
+            let credentials = match credentials {
+                Some(given) => Some(given),
+                None => Credentials::from_variables(lookup)?,
+            };
+            let dialer = match dialer {
+                Some(given) => given,
+                None => Dialer::new(ClientTls::from_variables(lookup)?),
+            };
+            let find = |urls: Urls, in_code, variable, default: &str| {
+                let from_variable =
+                    || ServerUrl::parse_list(lookup(variable).as_deref().unwrap_or(default));
+                let setting = if urls.is_some() { in_code } else { variable };
+                let urls = urls.unwrap_or_else(from_variable);
+                let urls = urls.map_err(|error| ConnectError::setting(setting, error))?;
+                let urls = urls.into_iter().map(|url| url.or_credentials(credentials.as_ref()));
+                Servers::new(urls, &dialer)
+                    .ok_or_else(|| ConnectError::setting(setting, "it lists no server"))
+            };
+            let (host, process) = (gethostname::gethostname(), std::process::id());
+            let process_id = format!("{}:{process}:{:08x}", host.display(), fastrand::u32(..));
+            let instance_id = description.id.clone().unwrap_or_else(|| process_id.clone());
+
+            let (config_instance, renames) = watch::channel(String::new());
+            let config_servers = config.take_servers();
+            let config_servers =
+                config_servers.filter(|urls| urls.is_some() || !is_none("MUSTER_CONFIG_URL"));
+            let config_servers = config_servers.map(|urls| {
+                find(urls, "the config server's URL", "MUSTER_CONFIG_URL", "http://localhost:8888")
+            });
+            let config_server = config_servers
+                .transpose()?
+                .map(|servers| ConfigServer::new(&name, servers).instance(&instance_id, renames));
+            let cache_dir = cache_dir.or_else(|| lookup("MUSTER_CACHE_DIR").map(PathBuf::from));
+            let config = config.load(config_server, cache_dir.clone()).await?;
+
+            let policies = Policies::default();
+            let identity = turbine::Reporter {
+                service: name.clone(),
+                instance_id,
+                process_id: process_id.clone(),
+            };
+            let reporter = Reporter::new(identity, policies.breakers.clone());
+            let (discovery_is_off, mut registry_address) =
+                (matches!(registry, Registry::Off), None);
+            // In a test's fleet every service is a member, wherever the configuration would look for it.
+            let is_fleet = matches!(registry, Registry::Other(_, Some(_)));
+            let choices = if is_fleet { Config::empty() } else { config.clone() };
+            let (discovery, bus): (Arc<dyn Discovery>, Option<Arc<dyn Bus>>) = match registry {
+                Registry::Other(discovery, bus) => (discovery, bus),
+                Registry::Off => (Arc::new(|_: &str| Roster::unknown(Problem::DiscoveryOff)), None),
+                Registry::Muster(urls) => {
+                    let servers = find(
+                        urls,
+                        "the registry's URL",
+                        "MUSTER_REGISTRY_URL",
+                        "http://localhost:8761",
+                    )?;
+                    let identity = Watcher { name: name.clone(), id: process_id, observer: false };
+                    let watcher =
+                        Arc::new(RegistryWatcher::spawn(servers.clone(), identity, cache_dir));
+                    let first = servers.links()[0].url().clone();
+                    registry_address = Some(first.address().clone());
+                    reporter.start(watcher.clone(), first, dialer.clone());
+                    (watcher, Some(Arc::new(RemoteBus::new(servers))))
+                }
+            };
+            Ok(Muster(Arc::new(Parts {
+                events: Events::start(&name, bus, &config),
+                name,
+                config,
+                config_instance,
+                dialer,
+                discovery: Arc::new(Mixed::new(discovery, choices)),
+                discovery_is_off,
+                registry_address,
+                description,
+                policies,
+                call_metrics: Default::default(),
+                reporter,
+            })))
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::{fmt, marker::PhantomData};
 
 use anyhow::bail;
 use indexmap::IndexMap;
-use muster_properties::{Environment, Layer, Properties, Value};
+use muster_properties::{Environment, Layer, Properties, Reader, Value};
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeOwned, MapAccess, Visitor, value::MapAccessDeserializer},
@@ -98,6 +98,13 @@ impl RawArguments {
         order: &[&str],
         warnings: &mut Vec<String>,
     ) -> anyhow::Result<T> {
+        let keys = self.keys(order, warnings)?;
+        let reader = keys.reader();
+        let bound = reader.bind("")?;
+        refuse_unread(&reader).map(|()| bound)
+    }
+
+    fn keys(&self, order: &[&str], warnings: &mut Vec<String>) -> anyhow::Result<Environment> {
         let mut pairs = Vec::new();
         for (place, text) in self.positional.iter().enumerate() {
             let list = order
@@ -119,13 +126,7 @@ impl RawArguments {
         if pairs.iter().any(|(_, text)| text.starts_with("#{") && !text.starts_with("#{@")) {
             bail!("Spring's expressions, #{{...}}, are not supported");
         }
-        let keys = environment(pairs.into_iter().map(|(key, text)| (key, text.as_str())));
-        let reader = keys.reader();
-        let bound = reader.bind("")?;
-        match reader.unread().first() {
-            Some(unread) => bail!("there is no argument `{}`", unread.key),
-            None => Ok(bound),
-        }
+        Ok(environment(pairs.into_iter().map(|(key, text)| (key, text.as_str()))))
     }
 
     /// Gives the positional argument at `place` a name, if it is `true` or `false`. Anything else there is more likely
@@ -139,6 +140,13 @@ impl RawArguments {
     /// Reads one value as Spring would.
     pub(super) fn convert<T: DeserializeOwned>(text: &str) -> Option<T> {
         environment([("value".to_owned(), text)].into_iter()).bind("value").ok()
+    }
+}
+
+fn refuse_unread(reader: &Reader<'_>) -> anyhow::Result<()> {
+    match reader.unread().first() {
+        Some(unread) => bail!("there is no argument `{}`", unread.key),
+        None => Ok(()),
     }
 }
 

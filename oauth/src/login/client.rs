@@ -7,6 +7,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use futures_util::future::BoxFuture;
 use jsonwebtoken::get_current_timestamp;
 use muster_net::{Dialer, client_of};
 use oauth2::{
@@ -189,36 +190,38 @@ impl Client {
     }
 
     /// Has the provider confirm a session. Any error but [`Error::Unavailable`] means that the session is over.
-    pub(super) async fn renew(&self, mut session: Session) -> Result<Session, Error> {
-        let _place = self.provider.transport.admit("the renewal of sessions")?;
-        let Some(refresh_token) = session.refresh_token.clone().map(RefreshToken::new) else {
-            let now = get_current_timestamp();
-            let is_live = session.token_expiry.is_none_or(|expiry| now < expiry);
-            if !is_live || !self.take_user_info(&mut session).await? {
-                return Err(Error::Invalid("there is no token to renew the session with"));
-            }
-            session.mark_renewed(now);
-            return Ok(session);
-        };
-        let endpoint = self.provider.endpoint("token", |it| &it.token).await?;
-        let flow = self.flow().set_token_uri(TokenUrl::from_url(endpoint.0.clone()));
-        let send = TokenEndpoint(self.provider.clone(), endpoint.clone());
-        let request = flow.exchange_refresh_token(&refresh_token);
-        let tokens = request.request_async(&send).await.map_err(refusal)?;
-        take_tokens(&mut session, &tokens);
+    pub(super) fn renew(&self, mut session: Session) -> BoxFuture<'_, Result<Session, Error>> {
+        Box::pin(async move {
+            let _place = self.provider.transport.admit("the renewal of sessions")?;
+            let Some(refresh_token) = session.refresh_token.clone().map(RefreshToken::new) else {
+                let now = get_current_timestamp();
+                let is_live = session.token_expiry.is_none_or(|expiry| now < expiry);
+                if !is_live || !self.take_user_info(&mut session).await? {
+                    return Err(Error::Invalid("there is no token to renew the session with"));
+                }
+                session.mark_renewed(now);
+                return Ok(session);
+            };
+            let endpoint = self.provider.endpoint("token", |it| &it.token).await?;
+            let flow = self.flow().set_token_uri(TokenUrl::from_url(endpoint.0.clone()));
+            let send = TokenEndpoint(self.provider.clone(), endpoint.clone());
+            let request = flow.exchange_refresh_token(&refresh_token);
+            let tokens = request.request_async(&send).await.map_err(refusal)?;
+            take_tokens(&mut session, &tokens);
 
-        let claims = async {
-            let id_token = tokens.extra_fields().id_token.as_deref();
-            if let Some(id_token) = id_token.filter(|_| self.registration.is_open_id()) {
-                self.take_id_token(&mut session, id_token, None).await?;
+            let claims = async {
+                let id_token = tokens.extra_fields().id_token.as_deref();
+                if let Some(id_token) = id_token.filter(|_| self.registration.is_open_id()) {
+                    self.take_id_token(&mut session, id_token, None).await?;
+                }
+                self.take_user_info(&mut session).await
+            };
+            match claims.await {
+                // The old refresh token may be spent, so the new one is kept even with the old claims.
+                Ok(_) | Err(Error::Unavailable { .. }) => Ok(session),
+                Err(error) => Err(error),
             }
-            self.take_user_info(&mut session).await
-        };
-        match claims.await {
-            // The old refresh token may be spent, so the new one is kept even with the old claims.
-            Ok(_) | Err(Error::Unavailable { .. }) => Ok(session),
-            Err(error) => Err(error),
-        }
+        })
     }
 
     /// Only the ID token of a login has a `nonce` to check. That of a renewal must be the same user's.

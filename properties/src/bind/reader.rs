@@ -47,11 +47,7 @@ impl<'a> Reader<'a> {
         let hints = Hints::default();
         loop {
             let known = hints.count();
-            let section = Section::new(
-                self,
-                &hints,
-                entries.iter().filter(|entry| !hints.is_stray(entry)).copied(),
-            );
+            let section = Section::new(self, &hints, &entries);
             let bound = section.located(T::deserialize).map_err(|error| error.at(prefix, None));
             if hints.count() == known {
                 return bound;

@@ -17,7 +17,7 @@ pub use flags::ServerFlags;
 use muster_properties::{Environment, Layer};
 pub use overrides::Overrides;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Map, Value};
 pub use spring::{SpringFile, SpringFindings, SpringOrigin};
 pub use tls::{ClientTlsSettings, TlsSettings};
 
@@ -131,19 +131,26 @@ impl<T: OwnSettings> Settings<T> {
 
     /// The defaults, with `overrides` applied.
     pub fn from_overrides(overrides: Overrides) -> anyhow::Result<Self> {
-        let schema = Self::default().masked();
-        let mut given = overrides.0;
-        typed::coerce(&mut given, &schema);
-        typed::reject_unknown_keys(&given, &schema)?;
-        let common = serde_json::to_value(ServerSettings::default())?;
-        let (server, own) = given.into_iter().partition(|(key, _)| common.get(key).is_some());
-        Ok(Self { server: typed::read(server)?, own: typed::read(own)? })
+        let (server, own) = read_common(overrides, &Self::default().masked())?;
+        Ok(Self { server, own: typed::read(own)? })
     }
 
     /// Every setting, with secrets masked.
     pub fn masked(&self) -> Value {
         serde_json::to_value(self).expect("settings have only text for keys")
     }
+}
+
+/// Checks all of `overrides` against `schema`. Returns the settings that every server has, and the keys that are left.
+fn read_common(
+    Overrides(mut given): Overrides,
+    schema: &Value,
+) -> anyhow::Result<(ServerSettings, Map<String, Value>)> {
+    typed::coerce(&mut given, schema);
+    typed::reject_unknown_keys(&given, schema)?;
+    let common = serde_json::to_value(ServerSettings::default())?;
+    let (server, own) = given.into_iter().partition(|(key, _)| common.get(key).is_some());
+    Ok((typed::read(server)?, own))
 }
 
 #[cfg(test)]

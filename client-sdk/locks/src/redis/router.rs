@@ -5,6 +5,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use futures_util::future::BoxFuture;
 use muster_net::{Address, Dialer, task};
 use parking_lot::Mutex;
 use redis::FromRedisValue;
@@ -46,17 +47,27 @@ pub(super) struct Answer<T> {
 }
 
 impl Router {
-    pub(super) async fn connect(url: RedisUrl, dialer: Dialer) -> Result<Self, BackendError> {
-        let mut topology = Topology::begin(&url, &dialer).await?;
-        let primaries = topology.primaries().await?;
-        let (clustered, can_fail_over) =
-            (topology.layout == Layout::Cluster, topology.layout != Layout::Single);
-        let (routes, stale, refreshed) = Default::default();
-        let map = Arc::new(RoutingTable { url, dialer, routes, stale, refreshed });
-        map.replace(primaries);
-        let refresher =
-            task::spawn("finds the Redis primaries", keep_current(map.clone(), topology));
-        Ok(Self { clustered, can_fail_over, map, _refresher: AbortOnDropHandle::new(refresher) })
+    pub(super) fn connect(
+        url: RedisUrl,
+        dialer: Dialer,
+    ) -> BoxFuture<'static, Result<Self, BackendError>> {
+        Box::pin(async move {
+            let mut topology = Topology::begin(&url, &dialer).await?;
+            let primaries = topology.primaries().await?;
+            let (clustered, can_fail_over) =
+                (topology.layout == Layout::Cluster, topology.layout != Layout::Single);
+            let (routes, stale, refreshed) = Default::default();
+            let map = Arc::new(RoutingTable { url, dialer, routes, stale, refreshed });
+            map.replace(primaries);
+            let refresher =
+                task::spawn("finds the Redis primaries", keep_current(map.clone(), topology));
+            Ok(Self {
+                clustered,
+                can_fail_over,
+                map,
+                _refresher: AbortOnDropHandle::new(refresher),
+            })
+        })
     }
 
     pub(super) async fn send<T: FromRedisValue>(

@@ -1,4 +1,4 @@
-//! A section as a serde deserializer.
+//! A section as a serde deserializer. Its methods are compiled anew for each type that is bound, so they are kept short.
 
 use std::any::type_name;
 use std::vec;
@@ -92,10 +92,7 @@ impl<'de> Deserializer<'de> for Section<'_, '_> {
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, BindError> {
-        let entries = self.map_entries(type_name::<V::Value>())?;
-        entries.iter().for_each(|(key, _)| self.reader.note(key));
-        self.reader.note(entries.len());
-        visitor.visit_map(Keyed::new(entries))
+        visitor.visit_map(self.as_map(type_name::<V::Value>())?)
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -107,16 +104,7 @@ impl<'de> Deserializer<'de> for Section<'_, '_> {
         if is_duration(name, fields) {
             return self.scalar()?.deserialize_struct(name, fields, visitor);
         }
-        let mut entries = self.fields(fields)?;
-        // Moving a key to another line or layer must not look like a change.
-        entries.sort_by(|(a, _), (b, _)| a.cmp(b));
-        self.reader.note(
-            entries
-                .iter()
-                .filter_map(|(key, _)| fields.iter().position(|field| field == key))
-                .collect::<Vec<_>>(),
-        );
-        visitor.visit_map(Keyed::new(entries))
+        visitor.visit_map(self.as_struct(fields)?)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -163,6 +151,24 @@ impl<'de> Deserializer<'de> for Section<'_, '_> {
 
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, BindError> {
         visitor.visit_unit()
+    }
+}
+
+impl<'r, 'a> Section<'r, 'a> {
+    fn as_map(&self, map: &'static str) -> Result<Keyed<'r, 'a>, BindError> {
+        let entries = self.map_entries(map)?;
+        entries.iter().for_each(|(key, _)| self.reader.note(key));
+        self.reader.note(entries.len());
+        Ok(Keyed::new(entries))
+    }
+
+    fn as_struct(&self, fields: &'static [&'static str]) -> Result<Keyed<'r, 'a>, BindError> {
+        let mut entries = self.fields(fields)?;
+        // Moving a key to another line or layer must not look like a change.
+        entries.sort_by(|(a, _), (b, _)| a.cmp(b));
+        let place = |(key, _): &(String, _)| fields.iter().position(|field| field == key);
+        self.reader.note(Vec::from_iter(entries.iter().filter_map(place)));
+        Ok(Keyed::new(entries))
     }
 }
 

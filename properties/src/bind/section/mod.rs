@@ -84,12 +84,10 @@ pub(super) struct Section<'r, 'a> {
 }
 
 impl<'r, 'a> Section<'r, 'a> {
-    pub(super) fn new(
-        reader: &'r Reader<'a>,
-        hints: &'r Hints<'a>,
-        entries: impl Iterator<Item = Entry<'a>>,
-    ) -> Self {
-        Self { reader, hints, entries: entries.collect(), in_map: None, depth: 0 }
+    /// Leaves out the entries that `hints` has found to be stray.
+    pub(super) fn new(reader: &'r Reader<'a>, hints: &'r Hints<'a>, entries: &[Entry<'a>]) -> Self {
+        let entries = entries.iter().filter(|entry| !hints.is_stray(entry)).copied().collect();
+        Self { reader, hints, entries, in_map: None, depth: 0 }
     }
 
     fn child(
@@ -108,16 +106,15 @@ impl<'r, 'a> Section<'r, 'a> {
         self,
         bind: impl FnOnce(Self) -> Result<T, BindError>,
     ) -> Result<T, BindError> {
-        let Some(&entry) = self.own().or(self.entries.first()) else { return bind(self) };
+        let (reader, entry) = (self.reader, self.own().or(self.entries.first()).copied());
+        bind(self).map_err(|error| Self::locate(error, entry, reader))
+    }
+
+    fn locate(error: BindError, entry: Option<Entry<'a>>, reader: &Reader<'a>) -> BindError {
+        let Some(entry) = entry else { return error };
         let key = entry.key[..entry.key.len() - entry.rest.len()].trim_end_matches(['.', '_']);
-        let reader = self.reader;
-        bind(self).map_err(|error| {
-            let value =
-                entry.rest.is_empty().then(|| reader.resolve(entry.property.value.written()));
-            error
-                .without(&value.and_then(Result::ok).unwrap_or_default())
-                .at(key, Some(entry.origin()))
-        })
+        let value = entry.rest.is_empty().then(|| reader.resolve(entry.property.value.written()));
+        error.without(&value.and_then(Result::ok).unwrap_or_default()).at(key, Some(entry.origin()))
     }
 
     /// The winning entry for this very key.

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use futures_util::future::BoxFuture;
 use http::StatusCode;
 use muster_net::{Credentials, Dialer, ServerUrl, cause::WithCauses};
 use muster_properties::{Environment, Layer, Properties, Value};
@@ -206,27 +207,34 @@ impl Import {
         }))
     }
 
-    pub(super) async fn fetch(&self, dialer: &Dialer) -> Result<Vec<Layer>, FetchError> {
-        let servers = match &self.servers {
-            Servers::Named(urls) => {
-                urls.iter().map(|url| Found { url: url.clone(), withheld: false }).collect()
+    pub(super) fn fetch<'a>(
+        &'a self,
+        dialer: &'a Dialer,
+    ) -> BoxFuture<'a, Result<Vec<Layer>, FetchError>> {
+        Box::pin(async move {
+            let servers = match &self.servers {
+                Servers::Named(urls) => {
+                    urls.iter().map(|url| Found { url: url.clone(), withheld: false }).collect()
+                }
+                Servers::Discovered(discovery) => {
+                    discovery.find(dialer).await.map_err(FetchError)?
+                }
+            };
+            let mut failures = Vec::new();
+            for path in &self.paths {
+                for Found { url, withheld } in &servers {
+                    let error = match get_json(url, path, dialer).await {
+                        Ok(answer) => return Ok(layers(answer)),
+                        Err(RequestError::Status(StatusCode::UNAUTHORIZED)) if *withheld => {
+                            RequestError::Withheld
+                        }
+                        Err(error) => error,
+                    };
+                    failures.push((format!("{url}{path}"), error));
+                }
             }
-            Servers::Discovered(discovery) => discovery.find(dialer).await.map_err(FetchError)?,
-        };
-        let mut failures = Vec::new();
-        for path in &self.paths {
-            for Found { url, withheld } in &servers {
-                let error = match get_json(url, path, dialer).await {
-                    Ok(answer) => return Ok(layers(answer)),
-                    Err(RequestError::Status(StatusCode::UNAUTHORIZED)) if *withheld => {
-                        RequestError::Withheld
-                    }
-                    Err(error) => error,
-                };
-                failures.push((format!("{url}{path}"), error));
-            }
-        }
-        Err(FetchError(failures))
+            Err(FetchError(failures))
+        })
     }
 }
 
