@@ -24,7 +24,7 @@ use crate::{
 /// The name of the property source that the setting `overrides` makes.
 pub(crate) const OVERRIDES: &str = "overrides";
 /// As in `git describe`, it follows a commit's id in the version of values that have been edited since.
-pub(crate) const EDITED: &str = "-dirty";
+pub const EDITED: &str = "-dirty";
 
 /// One named layer of properties, such as a document of a file, or the rows for one profile.
 #[derive(Clone)]

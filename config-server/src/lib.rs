@@ -53,6 +53,7 @@ mod view;
 mod watch;
 
 pub use check::{Checked, check};
+pub use environment::EDITED;
 pub use error::Fault;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]

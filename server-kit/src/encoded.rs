@@ -27,11 +27,6 @@ impl Encoded {
     pub fn of(message: &impl Message) -> Self {
         Self(message.encode_to_vec().into())
     }
-
-    /// Runs a method that takes `T`s of up to `max_request_bytes`, and answers with encoded messages.
-    pub fn grpc<T: Message + Default + 'static>(max_request_bytes: usize) -> Grpc<Codec<Self, T>> {
-        Grpc::new(Codec::default()).max_decoding_message_size(max_request_bytes)
-    }
 }
 
 impl Message for Encoded {
@@ -61,13 +56,21 @@ impl Message for Encoded {
 /// The answer to one gRPC call, as a generated server gives it.
 pub type GrpcReply = BoxFuture<'static, Result<http::Response<Body>, Infallible>>;
 
-/// A gRPC service that picks its own methods, so that some can use [`Encoded::grpc`].
+/// A gRPC service that picks its own methods, so that some can answer with [`Encoded`] messages or
+/// [`stream_replies`](crate::stream_replies).
 pub trait GrpcMethods: Send + Sync + 'static {
     /// The service's full name.
     const NAME: &'static str;
 
     /// Answers a call to any of its methods, which is the last segment of the path.
     fn call(self: Arc<Self>, request: http::Request<Body>) -> GrpcReply;
+}
+
+/// Runs one of [`GrpcMethods`], whose requests may have up to `max_request_bytes`.
+pub fn grpc_method<In: Message + Default + 'static, Out: Message + 'static>(
+    max_request_bytes: usize,
+) -> Grpc<Codec<Out, In>> {
+    Grpc::new(Codec::default()).max_decoding_message_size(max_request_bytes)
 }
 
 /// Makes [`GrpcMethods`] a service for [`Server::grpc`](crate::Server::grpc).

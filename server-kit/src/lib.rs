@@ -58,6 +58,7 @@ mod replies;
 mod running;
 mod server;
 mod settings;
+mod streams;
 mod uploads;
 
 pub use access::{
@@ -65,7 +66,7 @@ pub use access::{
 };
 pub use body::read_body;
 pub use data_dir::default_data_root;
-pub use encoded::{Encoded, GrpcMethods, GrpcReply, Handwritten};
+pub use encoded::{Encoded, GrpcMethods, GrpcReply, Handwritten, grpc_method};
 pub use http_error::HttpError;
 pub use journal::Journal;
 pub use process::{run_main, run_process};
@@ -76,3 +77,4 @@ pub use settings::{
     ClientTlsSettings, Limits, Overrides, OwnSettings, ServerFlags, ServerSettings, Settings,
     SpringFile, SpringFindings, SpringOrigin, TlsSettings,
 };
+pub use streams::{stream_replies, stream_requests};

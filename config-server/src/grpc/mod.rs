@@ -11,7 +11,10 @@ use muster_proto::config::{
     GetRequest, SOURCE_OUTAGE, config_insight_server::ConfigInsightServer, config_server,
 };
 use muster_proto::rollout::rollouts_server::RolloutsServer;
-use muster_server_kit::{Caller, Encoded, GrpcMethods, GrpcReply, Handwritten, Server};
+use muster_server_kit::{
+    Caller, Encoded, GrpcMethods, GrpcReply, Handwritten, Server, grpc_method, stream_replies,
+    stream_requests,
+};
 use tonic::{Request, Response, Status, body::Body, metadata::MetadataValue};
 use tower::service_fn;
 
@@ -45,11 +48,12 @@ impl GrpcMethods for Service {
         match request.uri().path().rsplit('/').next() {
             Some("Get") => Box::pin(async move {
                 let get = service_fn(|request| get(&self, request));
-                Ok(Encoded::grpc(MAX_REQUEST).unary(get, request).await)
+                Ok(grpc_method(MAX_REQUEST).unary(get, request).await)
             }),
             Some("Watch") => Box::pin(async move {
-                let open = service_fn(move |request| watch::open(Arc::clone(&self), request));
-                Ok(Encoded::grpc(MAX_REQUEST).streaming(open, request).await)
+                let open =
+                    async { watch::open(self, stream_requests(request, MAX_REQUEST)?).await };
+                Ok(stream_replies(open.await))
             }),
             _ => Box::pin(async { Ok(Status::unimplemented("no such method").into_http()) }),
         }

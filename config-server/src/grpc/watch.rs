@@ -5,16 +5,16 @@
 use std::sync::Arc;
 
 use futures_util::{
-    Stream, StreamExt,
+    StreamExt,
     stream::{self, Fuse},
 };
 use muster_proto::config::{
     Failure, Outcome, Subscribe, Unchanged, WatchRequest, watch_request, watch_response,
 };
-use muster_server_kit::{Caller, Encoded};
+use muster_server_kit::{Caller, Encoded, Replies};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Status, Streaming};
 
 use super::convert;
 use crate::{
@@ -32,7 +32,7 @@ use crate::{
 pub(super) async fn open(
     service: Arc<Service>,
     request: Request<Streaming<WatchRequest>>,
-) -> Result<Response<impl Stream<Item = Result<Encoded, Status>> + Send + 'static>, Status> {
+) -> Result<Replies<Encoded>, Status> {
     let caller = Caller::of(&request).clone();
     let (metadata, _, mut requests) = request.into_parts();
     let Some(watch_request::Request::Subscribe(subscribe)) =
@@ -85,7 +85,7 @@ pub(super) async fn open(
         watch.offer(&environment)
     };
     let rest = stream::try_unfold(watch, async |mut watch| Ok(Some((watch.next().await?, watch))));
-    Ok(Response::new(stream::iter([Ok(first)]).chain(rest)))
+    Ok(stream::iter([Ok(first)]).chain(rest).boxed())
 }
 
 /// Fetches as a read would, and further if the watcher has seen a commit, on another server, that is not here yet.

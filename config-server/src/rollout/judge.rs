@@ -125,10 +125,7 @@ impl Judge {
         // One whose server is cut off may still run an earlier commit that failed.
         let given = self.canaries.iter().filter(|(_, seen)| seen.has_had_commit);
         // Its first failures must count, since callers soon eject it, and then send it few calls.
-        let has_it = |hash: &u64| {
-            let standing = watchers.get(hash).map(|watcher| watcher.standing());
-            matches!(standing, Some(Standing::Offered | Standing::Accepted))
-        };
+        let has_it = |hash: &u64| has_commit(watchers.get(hash).map(|watcher| watcher.standing()));
         let given = given.map(|((hash, _), _)| *hash).chain(chosen.iter().copied().filter(has_it));
         let given: HashSet<_> = given.collect();
         let is_canary = |id: &str| given.contains(&hash(rollout, id));
@@ -214,7 +211,7 @@ impl Judge {
         if seen.state != state || (state.0.is_none() && !facts.is_connected) {
             (seen.state, seen.since) = (state, now);
         }
-        seen.has_had_commit |= matches!(state.0, Some(Offered | Accepted));
+        seen.has_had_commit |= has_commit(state.0);
         let (lasted, had_it) = (now - seen.since, seen.has_had_commit);
         let may_have_had_it = had_it || seen.was_seen_chosen;
         let failed = |why: &str| Finding::Failed(why.to_owned());
@@ -324,4 +321,9 @@ fn choose<'a>(
         chosen_in: 0,
     };
     watchers.into_iter().take(wanted).zip(staying..).map(canary).collect()
+}
+
+/// Whether a canary runs the commit, or may: it has been sent it, and has not refused it.
+fn has_commit(standing: Option<Standing>) -> bool {
+    matches!(standing, Some(Standing::Offered | Standing::Accepted))
 }

@@ -8,22 +8,20 @@ mod watch;
 use std::{future::ready, sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
-use muster_proto::{
-    Codec,
-    registry::{
-        self as proto, CancelRequest, CancelResponse, DrainProgress, DrainRequest, EditRequest,
-        EditResponse, ListServicesRequest, ListServicesResponse, MarkRefreshRequest,
-        MarkRefreshResponse, RegisterRequest, RegisterResponse, RenewRequest, RenewResponse,
-        ServiceSummary, edit_request::Weight, registry_server::SERVICE_NAME,
-    },
+use muster_proto::registry::{
+    self as proto, CancelRequest, CancelResponse, DrainProgress, DrainRequest, EditRequest,
+    EditResponse, ListServicesRequest, ListServicesResponse, MarkRefreshRequest,
+    MarkRefreshResponse, RegisterRequest, RegisterResponse, RenewRequest, RenewResponse,
+    ServiceSummary, edit_request::Weight, registry_server::SERVICE_NAME,
 };
 use muster_server_kit::{
-    Caller, Grant, GrpcMethods, GrpcReply, Handwritten, Replies, Server, until_stopping,
+    Caller, Grant, GrpcMethods, GrpcReply, Handwritten, Replies, Server, grpc_method,
+    until_stopping,
 };
 use prost::Message;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, body::Body, server::Grpc};
+use tonic::{Request, Response, body::Body};
 use tower::service_fn;
 
 use crate::{
@@ -95,15 +93,13 @@ impl GrpcMethods for Service {
             "MarkRefresh" => unary(request, move |it| self.clone().mark_refresh(it)),
             "Drain" => {
                 let drain = service_fn(move |it| self.clone().drain(it));
-                Box::pin(async move { Ok(grpc().server_streaming(drain, request).await) })
+                Box::pin(async move {
+                    Ok(grpc_method(MAX_REQUEST_BYTES).server_streaming(drain, request).await)
+                })
             }
             _ => Box::pin(ready(Ok(tonic::Status::unimplemented("no such method").into_http()))),
         }
     }
-}
-
-fn grpc<In: Message + Default + 'static, Out: Message + 'static>() -> Grpc<Codec<Out, In>> {
-    Grpc::new(Codec::default()).max_decoding_message_size(MAX_REQUEST_BYTES)
 }
 
 fn unary<In, Out, F>(
@@ -115,7 +111,9 @@ where
     Out: Message + 'static,
     F: Future<Output = Reply<Out>> + Send + 'static,
 {
-    Box::pin(async move { Ok(grpc().unary(service_fn(answer), request).await) })
+    Box::pin(
+        async move { Ok(grpc_method(MAX_REQUEST_BYTES).unary(service_fn(answer), request).await) },
+    )
 }
 
 impl Service {

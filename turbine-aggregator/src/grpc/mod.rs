@@ -20,11 +20,12 @@ use muster_proto::{
     },
 };
 use muster_server_kit::{
-    Caller, Grant, GrpcMethods, GrpcReply, Handwritten, Replies, Server, until_stopping,
+    Caller, Grant, GrpcMethods, GrpcReply, Handwritten, Replies, Server, stream_replies,
+    until_stopping,
 };
 use prost::Message;
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status, Streaming, body::Body, server::Grpc};
+use tonic::{Request, Response, Status, Streaming, body::Body};
 
 use self::{messages::Messages, report::Reports};
 use crate::{hub::Hub, view::Selection};
@@ -66,13 +67,7 @@ impl GrpcMethods for Service {
         Box::pin(async move {
             let (head, body) = request.into_parts();
             let caller = Caller::in_extensions(&head.extensions).clone();
-            // tonic is given no body to read, and only sends the replies.
-            let mut replies = Some(self.take_reports(caller, body).await);
-            let answer = tower::service_fn(move |_: Request<Streaming<()>>| {
-                std::future::ready(replies.take().expect("tonic asks once"))
-            });
-            let request = http::Request::from_parts(head, Body::empty());
-            Ok(Grpc::new(muster_proto::Codec::default()).streaming(answer, request).await)
+            Ok(stream_replies(self.take_reports(caller, body).await.map(Response::into_inner)))
         })
     }
 }

@@ -10,6 +10,7 @@ mod values;
 
 use std::fmt;
 
+use muster_config::EDITED;
 use muster_net::Link;
 use muster_properties::{MASK, is_secret};
 use muster_proto::config::{self as proto, Selector, config_insight_client::ConfigInsightClient};
@@ -181,7 +182,7 @@ impl fmt::Display for Fault {
 /// Shortens one commit id, or several with commas between them.
 pub(super) fn short(version: &str) -> String {
     let shorten = |id: &str| {
-        let mark = if id.ends_with("-dirty") && id.len() > 40 { "-dirty" } else { "" };
+        let mark = if id.ends_with(EDITED) && id.len() > 40 { EDITED } else { "" };
         [id.get(..10).unwrap_or(id), mark].concat()
     };
     version.split(',').map(shorten).collect::<Vec<_>>().join(",")
