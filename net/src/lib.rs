@@ -4,6 +4,8 @@
 
 #[cfg(feature = "listener")]
 mod accepted;
+#[cfg(feature = "listener")]
+mod acceptor;
 mod address;
 #[cfg(feature = "listener")]
 mod admission;
@@ -37,6 +39,8 @@ mod tls;
 mod unsent;
 mod variables;
 
+#[cfg(feature = "listener")]
+pub use acceptor::BACKLOG;
 pub use address::{Address, InvalidAddress};
 pub use dialer::{Connection, Dialer, Duplex, Io, Proxy};
 pub use http_link::HttpLink;

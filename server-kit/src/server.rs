@@ -12,8 +12,8 @@ use http::Request;
 use hyper::body::Incoming;
 use maud::Markup;
 use muster_net::{
-    Address, Credentials, Dialer, Listener, Peer, ServerUrl, Servers, cores::Cores, is_grpc,
-    local_ip, open_file_limit,
+    Address, BACKLOG, Credentials, Dialer, Listener, Peer, ServerUrl, Servers, cores::Cores,
+    is_grpc, local_ip, open_file_limit,
 };
 use muster_proto::access::access_server::AccessServer;
 use muster_proto::journal::ReportRequest;
@@ -43,8 +43,6 @@ use crate::{
     uploads::Uploads,
 };
 
-/// Room for a whole fleet to reconnect at once. The kernel caps it at its own limit.
-const BACKLOG: u32 = 16_384;
 /// Bounds the responses that clients have not read yet. A proxying port needs no such bound, since it buffers only a
 /// small piece of each response.
 const MAX_UNSENT_BYTES: usize = 128 * 1024 * 1024;

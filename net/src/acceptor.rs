@@ -1,0 +1,237 @@
+//! Accepts a listener's connections, and starts a task for each on the runtime that is to serve it.
+
+use std::{
+    future::poll_fn,
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use axum::response::Response;
+use futures_util::future::join_all;
+use http::Request;
+use hyper::body::Incoming;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::{io::DuplexStream, net::TcpListener, runtime::Handle, sync::mpsc, time::Instant};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{Io, Peer, admission::Admission, cores::Cores, serving::Server, task::vital};
+
+/// The backlog of a listening socket, with room for a whole fleet to reconnect at once. The kernel caps it at its own limit.
+pub const BACKLOG: u32 = 16_384;
+/// When the kernel begins to ask whether a silent client is still there. Nothing else would end the WebSocket of one
+/// that has vanished.
+const TCP_KEEP_ALIVE: Duration = Duration::from_secs(60);
+/// A failed accept usually means that file descriptors ran out, which trying again at once does not cure.
+const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
+/// How many of the connections that a core accepts in a second are dealt out in turn, if every core accepts. Few
+/// connections must be shared exactly. Of many, the kernel's hash gives each core its share, and no other core is woken.
+const DEALT_EACH_SECOND: u32 = 100;
+
+#[derive(Debug)]
+pub(super) enum Source {
+    Tcp(TcpListener),
+    Memory(mpsc::Receiver<DuplexStream>),
+}
+
+/// Starts a task for each connection that there is room for.
+pub(super) struct Acceptor<H> {
+    pub(super) server: Arc<Server<H>>,
+    pub(super) admission: Arc<Admission>,
+    pub(super) connections: TaskTracker,
+}
+
+/// The runtimes that take connections in turn.
+struct Turns {
+    runtimes: Vec<Handle>,
+    taken: AtomicUsize,
+    /// How many an acceptor may deal out in a second. It keeps the rest.
+    each_second: u32,
+}
+
+impl<H, F> Acceptor<H>
+where
+    H: Fn(Request<Incoming>, Peer) -> F + Send + Sync + 'static,
+    F: Future<Output = Response> + Send + 'static,
+{
+    pub(super) async fn run_here(self, source: Source, stop: impl Future<Output = ()>) {
+        let turns = Turns { runtimes: Vec::new(), taken: 0.into(), each_second: 0 };
+        tokio::select! {
+            biased;
+            () = stop => {}
+            () = self.run(source, &turns) => {}
+        }
+    }
+
+    /// Accepts on every core where the system can share a port among sockets, and otherwise on the first.
+    pub(super) async fn run_on_cores(
+        self,
+        socket: TcpListener,
+        cores: &Cores,
+        stop: impl Future<Output = ()>,
+    ) {
+        let runtimes = cores.runtimes();
+        let others = runtimes[1..].iter().map(|_| share_port(&socket));
+        let others: Vec<_> = others.collect::<io::Result<_>>().unwrap_or_else(|error| {
+            tracing::debug!(%error, "one core accepts for all, since they cannot share the port");
+            Vec::new()
+        });
+        let each_second = if others.is_empty() { u32::MAX } else { DEALT_EACH_SECOND };
+        let turns = Turns { runtimes: runtimes.to_vec(), taken: 0.into(), each_second };
+        let (shared, stopping) = (Arc::new((self, turns)), CancellationToken::new());
+        let sockets = [socket].into_iter().chain(others);
+        let tasks = Vec::from_iter(runtimes.iter().zip(sockets).map(|(runtime, socket)| {
+            let shared = shared.clone();
+            let accepting = async move {
+                let socket = socket.into_std().and_then(TcpListener::from_std);
+                let source = Source::Tcp(socket.expect("a core can watch one more socket"));
+                let (acceptor, turns) = &*shared;
+                acceptor.run(source, turns).await;
+            };
+            let accepting = stopping.child_token().run_until_cancelled_owned(accepting);
+            runtime.spawn(vital("accepts connections", accepting))
+        }));
+        let stop_accepting = stopping.drop_guard();
+        stop.await;
+        drop(stop_accepting);
+        // The tasks are vital, so a panic has been reported.
+        join_all(tasks).await;
+    }
+
+    async fn run(&self, mut source: Source, turns: &Turns) {
+        let (own, mut second_began, mut dealt) = (Handle::current(), Instant::now(), 0);
+        loop {
+            let is_dealt = dealt < turns.each_second;
+            let mut runtime = &own;
+            let accepted = poll_fn(|cx| {
+                if is_dealt {
+                    runtime = &turns.runtimes[turns.taken.load(Relaxed) % turns.runtimes.len()];
+                }
+                // tokio registers a new socket with the runtime that was entered last.
+                let _entered = runtime.enter();
+                source.poll_accept(cx)
+            });
+            match accepted.await {
+                Ok((io, address)) => {
+                    if is_dealt {
+                        turns.taken.fetch_add(1, Relaxed);
+                        dealt += 1;
+                    }
+                    if let Some(slot) = self.admission.admit(address) {
+                        let server = self.server.clone();
+                        let serving = async move { server.serve(io, slot).await };
+                        self.connections.spawn_on(serving, runtime);
+                    }
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
+                }
+            }
+            if second_began.elapsed() >= Duration::from_secs(1) {
+                (second_began, dealt) = (Instant::now(), 0);
+            }
+            if self.admission.is_full() {
+                // A connection that was closed to make room has its descriptor until its task has run.
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+}
+
+impl Source {
+    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(Io, SocketAddr)>> {
+        match self {
+            Self::Tcp(listener) => listener.poll_accept(cx).map_ok(|(socket, address)| {
+                // It fails only if the client has already gone, which the first read will show.
+                _ = socket.set_nodelay(true);
+                (Box::new(socket) as Io, address)
+            }),
+            Self::Memory(pipes) => match pipes.poll_recv(cx) {
+                Poll::Ready(Some(pipe)) => {
+                    Poll::Ready(Ok((Box::new(pipe), (Ipv4Addr::LOCALHOST, 0).into())))
+                }
+                _ => Poll::Pending,
+            },
+        }
+    }
+}
+
+/// Turns TCP keep-alive on for the sockets that `listener` accepts, which inherit it.
+pub(super) fn keep_alive(listener: &TcpListener) {
+    let keep_alive = TcpKeepalive::new().with_time(TCP_KEEP_ALIVE);
+    if let Err(error) = SockRef::from(listener).set_tcp_keepalive(&keep_alive) {
+        tracing::warn!(%error, "cannot turn TCP keep-alive on");
+    }
+}
+
+/// Another socket on the port of `first`, which gets a share of the connections.
+///
+/// `first` allows sharing only now that it is bound. So a second server, whose first socket does not, is refused the port.
+#[cfg(target_os = "linux")]
+fn share_port(first: &TcpListener) -> io::Result<TcpListener> {
+    use tokio::net::TcpSocket;
+
+    let address = first.local_addr()?;
+    SockRef::from(first).set_reuse_port(true)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.set_reuseport(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG).inspect(keep_alive)
+}
+
+/// Other systems would give all connections to one of the sockets.
+#[cfg(not(target_os = "linux"))]
+fn share_port(_: &TcpListener) -> io::Result<TcpListener> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::future::pending;
+
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::{TcpSocket, TcpStream},
+    };
+
+    use super::*;
+    use crate::{Listener, cores};
+
+    /// Which of two cores answers each of `count` new connections.
+    async fn answers(address: SocketAddr, count: u32) -> [u32; 2] {
+        let mut answers = [0; 2];
+        for _ in 0..count {
+            let (mut client, mut answer) = (TcpStream::connect(address).await.unwrap(), Vec::new());
+            client.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
+            client.read_to_end(&mut answer).await.unwrap();
+            answers[usize::from(answer.last().unwrap() - b'1')] += 1;
+        }
+        answers
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    async fn cores_share_few_connections_exactly_and_many_fairly_and_keep_the_port_to_themselves() {
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = socket.local_addr().unwrap();
+        let listener = Listener::tcp(socket, None).on_cores(Cores::start().unwrap());
+        let name_core = |_, _| async { Response::new(cores::current().to_string().into()) };
+        tokio::spawn(listener.serve(name_core, pending()));
+        for _ in 0..10 {
+            assert_eq!(answers(address, 2).await, [1, 1]);
+        }
+        let many = answers(address, 1000).await;
+        assert!(many.iter().all(|&count| count > 400), "{many:?}");
+
+        let second = TcpSocket::new_v4().unwrap();
+        second.set_reuseaddr(true).unwrap();
+        assert_eq!(second.bind(address).unwrap_err().kind(), io::ErrorKind::AddrInUse);
+    }
+}
