@@ -37,6 +37,7 @@ mod eureka;
 mod events;
 mod fleet_size;
 mod gateway;
+mod idle_streams;
 mod listener;
 mod property_files;
 mod registry;

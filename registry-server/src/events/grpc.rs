@@ -10,20 +10,27 @@ use muster_proto::events::{
     self as proto, Envelope, ForwardRequest, ForwardResponse, Found, Interest, PublishRequest,
     Receipt, RefreshRequest, Subscribed, TailRequest, Target,
     delivery::Delivery,
-    events_server::{self, EventsServer},
+    events_server::SERVICE_NAME,
     relay_server::{self, RelayServer},
 };
 use muster_sdk::events::{CloudEvent, Event, Refresh};
-use muster_server_kit::{Caller, Replies, Server, until_stopping};
-use tonic::{Request, Response, Status, Streaming};
+use muster_server_kit::{
+    Caller, GrpcMethods, GrpcReply, Handwritten, Replies, Server, grpc_method, stream_replies,
+    stream_requests, until_stopping,
+};
+use tonic::{Request, Response, Status, Streaming, body::Body};
+use tower::service_fn;
 
 use super::{Events, hub::Feed, invalid, subscriber::Filter};
 use crate::rpc::{Reply, split, write_nodes};
 
+/// It is the default of generated servers.
+const MAX_REQUEST_BYTES: usize = 4 << 20;
+
 type Deliveries = Replies<proto::Delivery>;
 
 pub(super) fn mount(server: &mut Server, events: &Arc<Events>) {
-    server.grpc(EventsServer::new(Service(events.clone())));
+    server.grpc(Handwritten(Arc::new(Service(events.clone()))));
     server.grpc(RelayServer::new(Service(events.clone())));
 }
 
@@ -85,11 +92,35 @@ fn subscribed(events: &Events, filter: &Filter) -> Delivery {
     })
 }
 
-#[tonic::async_trait]
-impl events_server::Events for Service {
-    type TailStream = Deliveries;
-    type SubscribeStream = Deliveries;
+/// Written by hand, since a generated server would keep room for the largest event with each subscriber.
+impl GrpcMethods for Service {
+    const NAME: &'static str = SERVICE_NAME;
 
+    fn call(self: Arc<Self>, request: http::Request<Body>) -> GrpcReply {
+        Box::pin(async move {
+            Ok(match request.uri().path().rsplit('/').next() {
+                Some("Publish") => {
+                    let publish = service_fn(|request| self.publish(request));
+                    grpc_method(MAX_REQUEST_BYTES).unary(publish, request).await
+                }
+                Some("Refresh") => {
+                    let refresh = service_fn(|request| self.refresh(request));
+                    grpc_method(MAX_REQUEST_BYTES).unary(refresh, request).await
+                }
+                Some("Tail") => {
+                    let tail = service_fn(|request| self.tail(request));
+                    grpc_method(MAX_REQUEST_BYTES).server_streaming(tail, request).await
+                }
+                Some("Subscribe") => {
+                    stream_replies(self.subscribe(request).await.map(Response::into_inner))
+                }
+                _ => Status::unimplemented("no such method").into_http(),
+            })
+        })
+    }
+}
+
+impl Service {
     async fn publish(&self, request: Request<PublishRequest>) -> Reply<Receipt> {
         let (caller, PublishRequest { event, target }) = split(request);
         let event = Envelope::parse(&event).map_err(invalid)?;
@@ -109,8 +140,9 @@ impl events_server::Events for Service {
         self.deliver(caller, filter, None)
     }
 
-    async fn subscribe(&self, request: Request<Streaming<Interest>>) -> Reply<Deliveries> {
-        let (caller, mut interests) = split(request);
+    async fn subscribe(&self, request: http::Request<Body>) -> Reply<Deliveries> {
+        let (caller, mut interests) =
+            split(stream_requests::<Interest>(request, MAX_REQUEST_BYTES)?);
         let first = interests.message().await?.unwrap_or_default();
         let filter = Filter::of_application(&caller, first)?;
         self.deliver(caller, filter, Some(interests))
