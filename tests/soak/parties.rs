@@ -223,11 +223,14 @@ async fn bad_backends(fleet: &Fleet) -> Result<Vec<TcpStream>> {
 }
 
 /// They come one after another, and are more than a gateway may follow at once.
+///
+/// The names are the same each time. A name is meant to be remembered for longer than a soak lasts, so new ones would look
+/// like a leak.
 async fn short_lived_services(fleet: &Fleet) -> Result<Vec<TcpStream>> {
     let (registry, backend) = (elder(fleet, Kind::Registry), elder(fleet, Kind::Backend));
     let (gateway, http) = (public_port(fleet, Kind::Gateway), http());
-    for _ in 0..2 * SUBSCRIPTIONS {
-        let name = format!("job-{}", fastrand::u64(..));
+    for number in 0..2 * SUBSCRIPTIONS {
+        let name = format!("job-short-{number}");
         let (path, url) =
             (format!("/eureka/apps/{name}"), format!("http://{gateway}/{name}/hello"));
         text_of(registry.post(&path).json(&eureka::instance(&name, "one", backend.port()))).await?;
