@@ -58,10 +58,10 @@ type Route = (&'static str, MethodRouter<Arc<App>>);
 
 /// Starts the dashboard.
 pub fn start(settings: Settings) -> BoxFuture<'static, anyhow::Result<Running>> {
-    Box::pin(assemble(settings))
+    Box::pin(launch(settings))
 }
 
-async fn assemble(settings: Settings) -> anyhow::Result<Running> {
+async fn launch(settings: Settings) -> anyhow::Result<Running> {
     let mut server = Server::bind(&settings).await?;
     server.listing_is_optional();
     let (upstreams, users) = (Arc::new(Upstreams::new(&settings, &server)?), server.own_pages());

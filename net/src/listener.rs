@@ -128,3 +128,46 @@ impl Drop for Abandon<'_> {
         self.0.order_all(Order::Abandon);
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::{future::pending, io, net::SocketAddr};
+
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::{TcpSocket, TcpStream},
+    };
+
+    use super::*;
+    use crate::cores;
+
+    /// Which of two cores answers each of `count` new connections.
+    async fn answers(address: SocketAddr, count: u32) -> [u32; 2] {
+        let mut answers = [0; 2];
+        for _ in 0..count {
+            let (mut client, mut answer) = (TcpStream::connect(address).await.unwrap(), Vec::new());
+            client.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
+            client.read_to_end(&mut answer).await.unwrap();
+            answers[usize::from(answer.last().unwrap() - b'1')] += 1;
+        }
+        answers
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    async fn cores_share_few_connections_exactly_and_many_fairly_and_keep_the_port_to_themselves() {
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = socket.local_addr().unwrap();
+        let listener = Listener::tcp(socket, None).on_cores(Cores::start().unwrap());
+        let name_core = |_, _| async { Response::new(cores::current().to_string().into()) };
+        tokio::spawn(listener.serve(name_core, pending()));
+        for _ in 0..10 {
+            assert_eq!(answers(address, 2).await, [1, 1]);
+        }
+        let many = answers(address, 1000).await;
+        assert!(many.iter().all(|&count| count > 400), "{many:?}");
+
+        let second = TcpSocket::new_v4().unwrap();
+        second.set_reuseaddr(true).unwrap();
+        assert_eq!(second.bind(address).unwrap_err().kind(), io::ErrorKind::AddrInUse);
+    }
+}

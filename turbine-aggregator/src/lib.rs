@@ -50,10 +50,10 @@ use crate::{hub::Hub, read::Readers};
 ///
 /// Fails if the settings are wrong or the port is taken.
 pub fn start(settings: Settings) -> BoxFuture<'static, anyhow::Result<Running>> {
-    Box::pin(assemble(settings))
+    Box::pin(launch(settings))
 }
 
-async fn assemble(settings: Settings) -> anyhow::Result<Running> {
+async fn launch(settings: Settings) -> anyhow::Result<Running> {
     settings.own.check()?;
     let mut server = Server::bind(&settings).await?;
     let hub = Hub::new(settings.own);
