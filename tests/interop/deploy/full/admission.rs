@@ -147,7 +147,7 @@ async fn the_chart_takes_over_from_the_old_manifests() -> Result<()> {
 
     // The manual's steps.
     let mut install = helm("install")?;
-    namespace.run(install.args(["--take-ownership", "--force-conflicts"]), &usual_values()?)?;
+    namespace.run(install.args(["--take-ownership", "--server-side=false"]), &usual_values()?)?;
     namespace.kubectl("delete deployment config", "")?;
 
     assert_eq!(kept()?, before);
