@@ -47,6 +47,9 @@ use crate::{
 const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// For the head of a connection's next request. Longer than clients keep idle connections, so they close first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long after that the connection is closed. When a process resumes from a pause, its timers fire before it hears of
+/// its sockets, and closing at once would reset a request that came in time.
+const LAST_LOOK: Duration = Duration::from_millis(10);
 /// How long a client may take nothing of a response that waits for it. It is checked this often, so it may get twice that.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const HTTP2_KEEP_ALIVE: Duration = Duration::from_secs(30);
@@ -292,7 +295,7 @@ impl Future for Never {
 /// Completes if the client takes too long to send a request, or stops taking its responses.
 async fn stalled(connection: &ConnectionState) {
     let (mut next_check, mut was_waiting) = (connection.accepted + STALL_TIMEOUT, false);
-    let mut next_wake = next_check;
+    let (mut next_wake, mut was_overdue) = (next_check, false);
     loop {
         sleep_until(next_wake).await;
         let now = Instant::now();
@@ -305,10 +308,12 @@ async fn stalled(connection: &ConnectionState) {
             }
             (next_check, was_waiting) = (now + STALL_TIMEOUT, is_waiting);
         }
-        match IDLE_TIMEOUT.saturating_sub(connection.time_without_head()) {
-            Duration::ZERO => return,
-            left => next_wake = next_check.min(now + left),
+        let left = IDLE_TIMEOUT.saturating_sub(connection.time_without_head());
+        if left.is_zero() && was_overdue {
+            return;
         }
+        was_overdue = left.is_zero();
+        next_wake = if was_overdue { now + LAST_LOOK } else { next_check.min(now + left) };
     }
 }
 

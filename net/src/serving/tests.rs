@@ -123,6 +123,16 @@ async fn the_time_for_a_head_counts_from_the_last_response_however_it_trickles()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_request_that_is_seen_just_after_a_long_pause_is_answered() {
+    let mut client = Client::connect().await;
+    client.send(&["GET /a HTTP/1.1\r\n\r\n"]).await;
+    tokio::time::advance(2 * IDLE_TIMEOUT).await;
+    sleep(LAST_LOOK / 2).await;
+    client.send(&["GET /b HTTP/1.1\r\n\r\n"]).await;
+    assert_eq!(client.answered().await, ["/a", "/b"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn stopping_closes_a_resting_connection_and_waits_for_a_request() {
     let (mut resting, mut busy) = (Client::connect().await, Client::connect().await);
     resting.send(&["GET /a HTTP/1.1\r\n\r\n"]).await;
