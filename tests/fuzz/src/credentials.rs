@@ -1,7 +1,6 @@
 //! Tokens, cookies, certificates and key stores.
 
 #[path = "../../../net/src/tls/identity.rs"]
-#[expect(dead_code, reason = "it has more than its parser")]
 mod identity;
 
 use std::{
