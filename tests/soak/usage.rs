@@ -49,8 +49,11 @@ impl Usage {
         let mut sample = Vec::new();
         for elder in Kind::CORE.map(Kind::elder) {
             let server = fleet.get(elder);
-            let (tasks, kib, descriptors) =
-                (server.metric("muster_tasks").await?, server.rss()? >> 10, server.descriptors()?);
+            let (tasks, kib, descriptors) = (
+                server.metric("muster_tasks").await?,
+                server.own_memory()? >> 10,
+                server.descriptors()?,
+            );
             writeln!(
                 self.csv,
                 "{},{elder},{kib},{tasks},{descriptors}",

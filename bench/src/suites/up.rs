@@ -1,11 +1,8 @@
 //! `muster up` with an empty data folder and nothing to do, and `muster run` beside a program that is listed there.
 
-use std::{
-    fs,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use muster_harness::{Launch, Server, binary, free_port};
 use tokio::time::sleep;
 
@@ -70,8 +67,5 @@ async fn resting_run(up: &Server, config_port: &str) -> Result<Server> {
 }
 
 fn anonymous_mebibytes(server: &Server) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", server.pid()))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
-    let kibibytes = line.and_then(|line| line.split_whitespace().next()).context("no RssAnon")?;
-    Ok(kibibytes.parse::<f64>()? / 1024.0)
+    Ok(server.own_memory()? as f64 / f64::from(1 << 20))
 }

@@ -128,6 +128,14 @@ impl Process {
         Ok(pages * rustix::param::page_size() as u64)
     }
 
+    /// Resident memory in bytes, less the pages of files, which the kernel may drop at any time. Linux only.
+    pub fn own_memory(&self) -> Result<u64> {
+        let status = self.read_proc("status")?;
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
+        let kib = line.and_then(|line| line.split_whitespace().next()).context("no RssAnon")?;
+        Ok(kib.parse::<u64>()? << 10)
+    }
+
     /// How many file descriptors it has open. Linux only.
     pub fn descriptors(&self) -> Result<u64> {
         Ok(fs::read_dir(format!("/proc/{}/fd", self.pid()))?.count() as u64)
