@@ -16,17 +16,13 @@ use axum::response::Response;
 use futures_util::future::join_all;
 use http::Request;
 use hyper::body::Incoming;
-use socket2::{SockRef, TcpKeepalive};
 use tokio::{io::DuplexStream, net::TcpListener, runtime::Handle, sync::mpsc, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Io, Peer, admission::Admission, cores::Cores, serving::Server, task::vital};
+use crate::{
+    Io, Peer, admission::Admission, cores::Cores, serving::Server, socket::share_port, task::vital,
+};
 
-/// The backlog of a listening socket, with room for a whole fleet to reconnect at once. The kernel caps it at its own limit.
-pub const BACKLOG: u32 = 16_384;
-/// When the kernel begins to ask whether a silent client is still there. Nothing else would end the WebSocket of one
-/// that has vanished.
-const TCP_KEEP_ALIVE: Duration = Duration::from_secs(60);
 /// A failed accept usually means that file descriptors ran out, which trying again at once does not cure.
 const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
 /// How many of the connections that a core accepts in a second are dealt out in turn, if every core accepts. Few
@@ -60,11 +56,10 @@ where
     F: Future<Output = Response> + Send + 'static,
 {
     pub(super) async fn run_here(self, source: Source, stop: impl Future<Output = ()>) {
-        let turns = Turns { runtimes: Vec::new(), taken: 0.into(), each_second: 0 };
         tokio::select! {
             biased;
             () = stop => {}
-            () = self.run(source, &turns) => {}
+            () = self.run(source, None) => {}
         }
     }
 
@@ -91,7 +86,7 @@ where
                 let socket = socket.into_std().and_then(TcpListener::from_std);
                 let source = Source::Tcp(socket.expect("a core can watch one more socket"));
                 let (acceptor, turns) = &*shared;
-                acceptor.run(source, turns).await;
+                acceptor.run(source, Some(turns)).await;
             };
             let accepting = stopping.child_token().run_until_cancelled_owned(accepting);
             runtime.spawn(vital("accepts connections", accepting))
@@ -103,13 +98,13 @@ where
         join_all(tasks).await;
     }
 
-    async fn run(&self, mut source: Source, turns: &Turns) {
+    async fn run(&self, mut source: Source, turns: Option<&Turns>) {
         let (own, mut second_began, mut dealt) = (Handle::current(), Instant::now(), 0);
         loop {
-            let is_dealt = dealt < turns.each_second;
+            let dealing = turns.filter(|turns| dealt < turns.each_second);
             let mut runtime = &own;
             let accepted = poll_fn(|cx| {
-                if is_dealt {
+                if let Some(turns) = dealing {
                     runtime = &turns.runtimes[turns.taken.load(Relaxed) % turns.runtimes.len()];
                 }
                 // tokio registers a new socket with the runtime that was entered last.
@@ -118,7 +113,7 @@ where
             });
             match accepted.await {
                 Ok((io, address)) => {
-                    if is_dealt {
+                    if let Some(turns) = dealing {
                         turns.taken.fetch_add(1, Relaxed);
                         dealt += 1;
                     }
@@ -161,34 +156,4 @@ impl Source {
             },
         }
     }
-}
-
-/// Turns TCP keep-alive on for the sockets that `listener` accepts, which inherit it.
-pub(super) fn keep_alive(listener: &TcpListener) {
-    let keep_alive = TcpKeepalive::new().with_time(TCP_KEEP_ALIVE);
-    if let Err(error) = SockRef::from(listener).set_tcp_keepalive(&keep_alive) {
-        tracing::warn!(%error, "cannot turn TCP keep-alive on");
-    }
-}
-
-/// Another socket on the port of `first`, which gets a share of the connections.
-///
-/// `first` allows sharing only now that it is bound. So a second server, whose first socket does not, is refused the port.
-#[cfg(target_os = "linux")]
-fn share_port(first: &TcpListener) -> io::Result<TcpListener> {
-    use tokio::net::TcpSocket;
-
-    let address = first.local_addr()?;
-    SockRef::from(first).set_reuse_port(true)?;
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.set_reuseport(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG).inspect(keep_alive)
-}
-
-/// Other systems would give all connections to one of the sockets.
-#[cfg(not(target_os = "linux"))]
-fn share_port(_: &TcpListener) -> io::Result<TcpListener> {
-    Err(io::ErrorKind::Unsupported.into())
 }

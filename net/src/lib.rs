@@ -33,14 +33,14 @@ mod server_url;
 #[cfg(feature = "listener")]
 mod serving;
 mod shares;
+#[cfg(feature = "listener")]
+mod socket;
 pub mod task;
 mod tls;
 #[cfg(feature = "listener")]
 mod unsent;
 mod variables;
 
-#[cfg(feature = "listener")]
-pub use acceptor::BACKLOG;
 pub use address::{Address, InvalidAddress};
 pub use dialer::{Connection, Dialer, Duplex, Io, Proxy};
 pub use http_link::HttpLink;
@@ -58,5 +58,7 @@ pub use server_url::ServerUrl;
 #[cfg(feature = "listener")]
 pub use serving::Peer;
 pub use shares::{Share, SharePermit, Shares, open_file_limit};
+#[cfg(feature = "listener")]
+pub use socket::listen;
 pub use tls::{Alpn, ClientTls, PeerIdentity, PemSource, ServerTls, TlsError};
 pub use variables::{InvalidVariables, Lookup, variable_value};

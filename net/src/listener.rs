@@ -10,12 +10,13 @@ use tokio_util::task::TaskTracker;
 
 use super::{
     Peer, ServerTls,
-    acceptor::{Acceptor, Source, keep_alive},
+    acceptor::{Acceptor, Source},
     admission::Admission,
     connection_state::Order,
     cores::Cores,
     open_file_limit,
     serving::Server,
+    socket::keep_alive,
     unsent::Budget,
 };
 

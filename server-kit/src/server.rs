@@ -12,8 +12,8 @@ use http::Request;
 use hyper::body::Incoming;
 use maud::Markup;
 use muster_net::{
-    Address, BACKLOG, Credentials, Dialer, Listener, Peer, ServerUrl, Servers, cores::Cores,
-    is_grpc, local_ip, open_file_limit,
+    Address, Credentials, Dialer, Listener, Peer, ServerUrl, Servers, cores::Cores, is_grpc,
+    listen, local_ip, open_file_limit,
 };
 use muster_proto::access::access_server::AccessServer;
 use muster_proto::journal::ReportRequest;
@@ -26,7 +26,6 @@ use muster_sdk::{
 };
 use prometheus_client::{metrics::info::Info, registry::Registry};
 use serde_json::Value;
-use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -429,14 +428,6 @@ fn require_loopback(address: SocketAddr) -> anyhow::Result<()> {
          `users` in the settings, or pass --allow-anonymous to give every grant to everyone who can reach the port"
     );
     Ok(())
-}
-
-fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // Lets a restarted server have its port back at once. On Windows it would let two servers share the port.
-    socket.set_reuseaddr(cfg!(unix))?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
 }
 
 async fn default_url(
