@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    future::ready,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -14,9 +15,13 @@ use prost::{
     encoding::{DecodeContext, WireType, skip_field},
 };
 use tonic::{
+    Request, Response, Status,
     body::Body,
     server::{Grpc, NamedService},
 };
+use tower::service_fn;
+
+use crate::Replies;
 
 /// The bytes of some message, which are sent as they are.
 #[derive(Clone, Debug, Default)]
@@ -66,8 +71,42 @@ pub trait GrpcMethods: Send + Sync + 'static {
     fn call(self: Arc<Self>, request: http::Request<Body>) -> GrpcReply;
 }
 
-/// Runs one of [`GrpcMethods`], whose requests may have up to `max_request_bytes`.
-pub fn grpc_method<In: Message + Default + 'static, Out: Message + 'static>(
+/// Runs one of [`GrpcMethods`] that takes one request, of up to `max_request_bytes`, and gives one reply.
+pub fn grpc_unary<In, Out, F>(
+    request: http::Request<Body>,
+    max_request_bytes: usize,
+    answer: impl FnMut(Request<In>) -> F + Send + 'static,
+) -> GrpcReply
+where
+    In: Message + Default + 'static,
+    Out: Message + 'static,
+    F: Future<Output = Result<Response<Out>, Status>> + Send + 'static,
+{
+    Box::pin(async move { Ok(method(max_request_bytes).unary(service_fn(answer), request).await) })
+}
+
+/// As [`grpc_unary`], for a method that gives a stream of replies.
+pub fn grpc_server_streaming<In, Out, F>(
+    request: http::Request<Body>,
+    max_request_bytes: usize,
+    answer: impl FnMut(Request<In>) -> F + Send + 'static,
+) -> GrpcReply
+where
+    In: Message + Default + 'static,
+    Out: Message + 'static,
+    F: Future<Output = Result<Response<Replies<Out>>, Status>> + Send + 'static,
+{
+    Box::pin(async move {
+        Ok(method(max_request_bytes).server_streaming(service_fn(answer), request).await)
+    })
+}
+
+/// Answers a call to a method that [`GrpcMethods`] does not have.
+pub fn no_such_method() -> GrpcReply {
+    Box::pin(ready(Ok(Status::unimplemented("no such method").into_http())))
+}
+
+fn method<In: Message + Default + 'static, Out: Message + 'static>(
     max_request_bytes: usize,
 ) -> Grpc<Codec<Out, In>> {
     Grpc::new(Codec::default()).max_decoding_message_size(max_request_bytes)

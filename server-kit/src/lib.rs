@@ -66,7 +66,9 @@ pub use access::{
 };
 pub use body::read_body;
 pub use data_dir::default_data_root;
-pub use encoded::{Encoded, GrpcMethods, GrpcReply, Handwritten, grpc_method};
+pub use encoded::{
+    Encoded, GrpcMethods, GrpcReply, Handwritten, grpc_server_streaming, grpc_unary, no_such_method,
+};
 pub use http_error::HttpError;
 pub use journal::Journal;
 pub use process::{run_main, run_process};
@@ -77,4 +79,4 @@ pub use settings::{
     ClientTlsSettings, Limits, Overrides, OwnSettings, ServerFlags, ServerSettings, Settings,
     SpringFile, SpringFindings, SpringOrigin, TlsSettings,
 };
-pub use streams::{stream_replies, stream_requests};
+pub use streams::{RawRequests, stream_replies, stream_requests};

@@ -9,13 +9,14 @@ use std::{
     task::{Context, Poll},
 };
 
-use bytes::{BufMut, Bytes};
+use axum::body::BodyDataStream;
+use bytes::{Buf, BufMut, Bytes};
 use futures_util::StreamExt;
 use http::{HeaderMap, header::CONTENT_TYPE};
 use http_body::Frame;
 use muster_proto::Codec;
 use prost::Message;
-use tonic::{Request, Status, Streaming, body::Body, metadata::GRPC_CONTENT_TYPE};
+use tonic::{Code, Request, Status, Streaming, body::Body, metadata::GRPC_CONTENT_TYPE};
 
 use crate::Replies;
 
@@ -30,11 +31,68 @@ pub fn stream_requests<T: Message + Default + 'static>(
     max_bytes: usize,
 ) -> Result<Request<Streaming<T>>, Status> {
     if request.headers().get("grpc-encoding").is_some_and(|it| it != "identity") {
-        return Err(Status::unimplemented("this server takes no compressed messages"));
+        return Err(compression_refused());
     }
     let decode =
         |body| Streaming::new_request(Codec::<(), T>::default(), body, None, Some(max_bytes));
     Ok(Request::from_http(request.map(decode)))
+}
+
+/// Cuts a call's body into messages, and leaves them encoded. Unlike [`stream_requests`] it keeps no buffer between
+/// them, which matters where many clients send large ones.
+#[derive(Debug)]
+pub struct RawRequests {
+    chunks: BodyDataStream,
+    /// The rest of the last chunk.
+    unread: Bytes,
+    max_bytes: usize,
+}
+
+impl RawRequests {
+    /// Reads `body` as messages of up to `max_bytes` each.
+    pub fn new(body: Body, max_bytes: usize) -> Self {
+        Self {
+            chunks: axum::body::Body::new(body).into_data_stream(),
+            unread: Bytes::new(),
+            max_bytes,
+        }
+    }
+
+    /// `None` once the client has ended or cancelled its stream. A call that is dropped loses part of a message.
+    pub async fn next(&mut self) -> Result<Option<Bytes>, Status> {
+        let Some(mut prefix) = self.take(PREFIX_BYTES).await? else { return Ok(None) };
+        match (prefix.get_u8(), prefix.get_u32() as usize) {
+            (0, length) if length <= self.max_bytes => self.take(length).await,
+            (0, length) => Err(Status::out_of_range(format!(
+                "a message has {length} bytes, and the limit is {}",
+                self.max_bytes
+            ))),
+            _ => Err(compression_refused()),
+        }
+    }
+
+    async fn take(&mut self, length: usize) -> Result<Option<Bytes>, Status> {
+        let mut gathered = Vec::new();
+        while gathered.len() + self.unread.len() < length {
+            gathered.extend_from_slice(&std::mem::take(&mut self.unread));
+            let chunk = self.chunks.next().await.transpose();
+            self.unread = match chunk.map_err(|error| Status::from_error(error.into_inner())) {
+                Ok(Some(chunk)) => chunk,
+                Err(failure) if failure.code() != Code::Cancelled => return Err(failure),
+                _ => return Ok(None),
+            };
+        }
+        let rest = self.unread.split_to(length - gathered.len());
+        if gathered.is_empty() {
+            return Ok(Some(rest));
+        }
+        gathered.extend_from_slice(&rest);
+        Ok(Some(gathered.into()))
+    }
+}
+
+fn compression_refused() -> Status {
+    Status::unimplemented("this server takes no compressed messages")
 }
 
 /// Answers a call with a stream of messages, or with the status that refuses it.
@@ -94,4 +152,25 @@ fn append(message: &impl Message, batch: &mut Vec<u8>) -> Result<(), Status> {
     batch.put_u32(prefix);
     message.encode_raw(batch);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_cuts_between_chunks_make_no_difference() {
+        let sent = [&b"first"[..], b"", &[7; 300]];
+        let framed = |it: &&[u8]| [&[0], &(it.len() as u32).to_be_bytes()[..], it].concat();
+        let body = Bytes::from_iter(sent.iter().flat_map(framed));
+        for size in 1..=body.len() {
+            let chunks = body.chunks(size).map(|it| Ok::<_, Infallible>(body.slice_ref(it)));
+            let chunks =
+                axum::body::Body::from_stream(futures_util::stream::iter(Vec::from_iter(chunks)));
+            let mut messages = RawRequests::new(Body::new(chunks), 300);
+            for expected in sent.map(Some).into_iter().chain([None]) {
+                assert_eq!(messages.next().await.unwrap().as_deref(), expected);
+            }
+        }
+    }
 }

@@ -12,11 +12,10 @@ use muster_proto::config::{
 };
 use muster_proto::rollout::rollouts_server::RolloutsServer;
 use muster_server_kit::{
-    Caller, Encoded, GrpcMethods, GrpcReply, Handwritten, Server, grpc_method, stream_replies,
-    stream_requests,
+    Caller, Encoded, GrpcMethods, GrpcReply, Handwritten, Server, grpc_unary, no_such_method,
+    stream_replies, stream_requests,
 };
 use tonic::{Request, Response, Status, body::Body, metadata::MetadataValue};
-use tower::service_fn;
 
 use self::{insight::Insight, rollouts::RolloutService};
 use crate::{controller::Controller, error::ReadError, refresh::Refresher, service::Service};
@@ -46,21 +45,21 @@ impl GrpcMethods for Service {
 
     fn call(self: Arc<Self>, request: http::Request<Body>) -> GrpcReply {
         match request.uri().path().rsplit('/').next() {
-            Some("Get") => Box::pin(async move {
-                let get = service_fn(|request| get(&self, request));
-                Ok(grpc_method(MAX_REQUEST).unary(get, request).await)
-            }),
+            Some("Get") => grpc_unary(request, MAX_REQUEST, move |it| get(self.clone(), it)),
             Some("Watch") => Box::pin(async move {
                 let open =
                     async { watch::open(self, stream_requests(request, MAX_REQUEST)?).await };
                 Ok(stream_replies(open.await))
             }),
-            _ => Box::pin(async { Ok(Status::unimplemented("no such method").into_http()) }),
+            _ => no_such_method(),
         }
     }
 }
 
-async fn get(service: &Service, request: Request<GetRequest>) -> Result<Response<Encoded>, Status> {
+async fn get(
+    service: Arc<Service>,
+    request: Request<GetRequest>,
+) -> Result<Response<Encoded>, Status> {
     let (metadata, extensions, request) = request.into_parts();
     let selector = service.with_token(convert::selector(request.selector)?, metadata.as_ref())?;
     let environment = service.read::<Status>(Caller::in_extensions(&extensions), &selector).await?;

@@ -1,6 +1,6 @@
 //! The gRPC edge: `muster.events.v1`.
 
-use std::sync::Arc;
+use std::{future::ready, sync::Arc};
 
 use futures_util::{
     StreamExt,
@@ -15,11 +15,10 @@ use muster_proto::events::{
 };
 use muster_sdk::events::{CloudEvent, Event, Refresh};
 use muster_server_kit::{
-    Caller, GrpcMethods, GrpcReply, Handwritten, Replies, Server, grpc_method, stream_replies,
-    stream_requests, until_stopping,
+    Caller, GrpcMethods, GrpcReply, Handwritten, Replies, Server, grpc_server_streaming,
+    grpc_unary, no_such_method, stream_replies, stream_requests, until_stopping,
 };
 use tonic::{Request, Response, Status, Streaming, body::Body};
-use tower::service_fn;
 
 use super::{Events, hub::Feed, invalid, subscriber::Filter};
 use crate::rpc::{Reply, split, write_nodes};
@@ -97,43 +96,38 @@ impl GrpcMethods for Service {
     const NAME: &'static str = SERVICE_NAME;
 
     fn call(self: Arc<Self>, request: http::Request<Body>) -> GrpcReply {
-        Box::pin(async move {
-            Ok(match request.uri().path().rsplit('/').next() {
-                Some("Publish") => {
-                    let publish = service_fn(|request| self.publish(request));
-                    grpc_method(MAX_REQUEST_BYTES).unary(publish, request).await
-                }
-                Some("Refresh") => {
-                    let refresh = service_fn(|request| self.refresh(request));
-                    grpc_method(MAX_REQUEST_BYTES).unary(refresh, request).await
-                }
-                Some("Tail") => {
-                    let tail = service_fn(|request| self.tail(request));
-                    grpc_method(MAX_REQUEST_BYTES).server_streaming(tail, request).await
-                }
-                Some("Subscribe") => {
-                    stream_replies(self.subscribe(request).await.map(Response::into_inner))
-                }
-                _ => Status::unimplemented("no such method").into_http(),
-            })
-        })
+        match request.uri().path().rsplit('/').next() {
+            Some("Publish") => {
+                grpc_unary(request, MAX_REQUEST_BYTES, move |it| self.clone().publish(it))
+            }
+            Some("Refresh") => {
+                grpc_unary(request, MAX_REQUEST_BYTES, move |it| self.clone().refresh(it))
+            }
+            Some("Tail") => {
+                grpc_server_streaming(request, MAX_REQUEST_BYTES, move |it| ready(self.tail(it)))
+            }
+            Some("Subscribe") => Box::pin(async move {
+                Ok(stream_replies(self.subscribe(request).await.map(Response::into_inner)))
+            }),
+            _ => no_such_method(),
+        }
     }
 }
 
 impl Service {
-    async fn publish(&self, request: Request<PublishRequest>) -> Reply<Receipt> {
+    async fn publish(self: Arc<Self>, request: Request<PublishRequest>) -> Reply<Receipt> {
         let (caller, PublishRequest { event, target }) = split(request);
         let event = Envelope::parse(&event).map_err(invalid)?;
         Ok(Response::new(self.0.publish(&caller, event, target.unwrap_or_default()).await?))
     }
 
-    async fn refresh(&self, request: Request<RefreshRequest>) -> Reply<Receipt> {
+    async fn refresh(self: Arc<Self>, request: Request<RefreshRequest>) -> Reply<Receipt> {
         let (caller, RefreshRequest { target }) = split(request);
         let event = self.0.own_event(CloudEvent::new(Refresh::TYPE, Refresh)).map_err(invalid)?;
         Ok(Response::new(self.0.publish(&caller, event, target.unwrap_or_default()).await?))
     }
 
-    async fn tail(&self, request: Request<TailRequest>) -> Reply<Deliveries> {
+    fn tail(&self, request: Request<TailRequest>) -> Reply<Deliveries> {
         let (caller, TailRequest { types, target, observer }) = split(request);
         let mut filter = Filter::of_tail(&caller, types, target.unwrap_or_default())?;
         filter.is_observer = observer;

@@ -15,14 +15,12 @@ use muster_proto::registry::{
     ServiceSummary, edit_request::Weight, registry_server::SERVICE_NAME,
 };
 use muster_server_kit::{
-    Caller, Grant, GrpcMethods, GrpcReply, Handwritten, Replies, Server, grpc_method,
-    until_stopping,
+    Caller, Grant, GrpcMethods, GrpcReply, Handwritten, Replies, Server, grpc_server_streaming,
+    grpc_unary, no_such_method, until_stopping,
 };
-use prost::Message;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, body::Body};
-use tower::service_fn;
 
 use crate::{
     cluster::Cluster,
@@ -84,36 +82,27 @@ impl GrpcMethods for Service {
                     Ok(watch::Session::new(self.api.clone(), caller, requests).into_replies())
                 })
             }
-            "Register" => unary(request, move |it| ready(self.register(it))),
-            "Renew" => unary(request, move |it| ready(self.renew(it))),
-            "Cancel" => unary(request, move |it| ready(self.cancel(it))),
-            "ListServices" => unary(request, move |it| ready(self.list_services(it))),
-            "GetService" => unary(request, move |it| ready(self.look_up(it))),
-            "Edit" => unary(request, move |it| self.clone().edit(it)),
-            "MarkRefresh" => unary(request, move |it| self.clone().mark_refresh(it)),
-            "Drain" => {
-                let drain = service_fn(move |it| self.clone().drain(it));
-                Box::pin(async move {
-                    Ok(grpc_method(MAX_REQUEST_BYTES).server_streaming(drain, request).await)
-                })
+            "Register" => {
+                grpc_unary(request, MAX_REQUEST_BYTES, move |it| ready(self.register(it)))
             }
-            _ => Box::pin(ready(Ok(tonic::Status::unimplemented("no such method").into_http()))),
+            "Renew" => grpc_unary(request, MAX_REQUEST_BYTES, move |it| ready(self.renew(it))),
+            "Cancel" => grpc_unary(request, MAX_REQUEST_BYTES, move |it| ready(self.cancel(it))),
+            "ListServices" => {
+                grpc_unary(request, MAX_REQUEST_BYTES, move |it| ready(self.list_services(it)))
+            }
+            "GetService" => {
+                grpc_unary(request, MAX_REQUEST_BYTES, move |it| ready(self.look_up(it)))
+            }
+            "Edit" => grpc_unary(request, MAX_REQUEST_BYTES, move |it| self.clone().edit(it)),
+            "MarkRefresh" => {
+                grpc_unary(request, MAX_REQUEST_BYTES, move |it| self.clone().mark_refresh(it))
+            }
+            "Drain" => {
+                grpc_server_streaming(request, MAX_REQUEST_BYTES, move |it| self.clone().drain(it))
+            }
+            _ => no_such_method(),
         }
     }
-}
-
-fn unary<In, Out, F>(
-    request: http::Request<Body>,
-    answer: impl FnMut(Request<In>) -> F + Send + 'static,
-) -> GrpcReply
-where
-    In: Message + Default + 'static,
-    Out: Message + 'static,
-    F: Future<Output = Reply<Out>> + Send + 'static,
-{
-    Box::pin(
-        async move { Ok(grpc_method(MAX_REQUEST_BYTES).unary(service_fn(answer), request).await) },
-    )
 }
 
 impl Service {

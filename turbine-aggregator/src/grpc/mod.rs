@@ -1,7 +1,6 @@
 //! The gRPC service `muster.turbine.v1.Turbine`: it takes SDK applications' reports, and serves views, histories and totals.
 
 mod history;
-mod messages;
 mod report;
 mod trimmed;
 
@@ -27,7 +26,7 @@ use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, body::Body};
 
-use self::{messages::Messages, report::Reports};
+use self::report::Reports;
 use crate::{hub::Hub, view::Selection};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -44,7 +43,7 @@ struct Service {
 impl Service {
     async fn take_reports(&self, caller: Caller, body: Body) -> Reply<Replies<ReportResponse>> {
         caller.require_any(Grant::Register)?;
-        let mut reports = Reports(Messages::new(axum::body::Body::new(body)));
+        let mut reports = Reports::new(body);
         let feed = report::accept(&self.hub, &caller, &mut reports).await?;
         // The replies are dropped whether the client leaves or dies. A task outlives them, and sees which it was.
         let ending = tokio::spawn(report::follow(feed, reports))

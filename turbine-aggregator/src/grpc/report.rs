@@ -11,12 +11,12 @@ use muster_proto::{
         SourceKind,
     },
 };
-use muster_server_kit::{Caller, Grant};
+use muster_server_kit::{Caller, Grant, RawRequests};
 use prost::Message;
 use tokio::time::{sleep, timeout};
-use tonic::{Code, Status};
+use tonic::{Code, Status, body::Body};
 
-use super::{messages::Messages, trimmed::Trimmed};
+use super::trimmed::Trimmed;
 use crate::{
     hub::{Feed, Hub},
     quotas::Party,
@@ -30,10 +30,16 @@ use crate::{
 const MAX_SILENCE: Duration = Duration::from_secs(60);
 /// A reporter that sends faster than this waits, by flow control.
 const MIN_GAP: Duration = Duration::from_millis(50);
+const MAX_REPORT_BYTES: usize = 4 << 20;
 
-pub(super) struct Reports(pub(super) Messages);
+/// With tonic's reader, the buffers for a large fleet's reports would take as much memory as their figures.
+pub(super) struct Reports(RawRequests);
 
 impl Reports {
+    pub(super) fn new(body: Body) -> Self {
+        Self(RawRequests::new(body, MAX_REPORT_BYTES))
+    }
+
     async fn next(&mut self) -> Result<Option<ReportRequest>, Status> {
         let silent = |_| Status::deadline_exceeded(format!("no report came for {MAX_SILENCE:?}"));
         let message = timeout(MAX_SILENCE, self.0.next()).await.map_err(silent)??;
