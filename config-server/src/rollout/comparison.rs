@@ -8,6 +8,10 @@
 //!
 //! That takes calls to fail independently, while real ones fail in bursts. So a suspicion is dropped if the canaries'
 //! next calls show that the trouble has passed. Canaries that get no more calls, having been ejected, stay guilty.
+//!
+//! An ejected canary gets one call in many looks, and a single look has too few of the others' calls to make much of that.
+//! If its first failures were missed, the step would end before the sum had grown. So the looks since the canaries' last
+//! success are also weighed as one.
 
 use std::{
     collections::HashMap,
@@ -208,6 +212,8 @@ fn log_likelihood([calls, failures, other_calls, other_failures]: [u64; 4], odds
 struct Test {
     /// For each alternative, the evidence since that last stood at nothing, and the calls that gave it.
     sums: [(f64, Split); 4],
+    /// The calls since one of the canaries' last succeeded.
+    streak: Split,
     suspicion: Option<Suspicion>,
     bursts: u32,
     all: Split,
@@ -224,12 +230,21 @@ struct Suspicion {
 
 impl Test {
     fn strongest(&self) -> (f64, Split) {
-        self.sums.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
+        let of_streak = self.streak.evidence().map(|evidence| (evidence, self.streak));
+        self.sums
+            .into_iter()
+            .chain(of_streak)
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+            .unwrap_or_default()
     }
 
     /// Returns the calls that convict the canaries, if there are such.
     fn look(&mut self, split: Split, now: Instant) -> Option<Split> {
         self.all += split;
+        self.streak += split;
+        if split.canaries.failures < split.canaries.calls {
+            self.streak = Split::default();
+        }
         let Some(suspicion) = &mut self.suspicion else {
             for ((sum, calls), evidence) in self.sums.iter_mut().zip(split.evidence()) {
                 *sum += evidence;
@@ -258,7 +273,8 @@ impl Test {
         if recheck.canaries.calls == 0 || recheck.excess() > excess / 2.0 {
             return Some(evidence);
         }
-        (self.sums, self.bursts) = (Default::default(), self.bursts + 1);
+        (self.sums, self.streak) = Default::default();
+        self.bursts += 1;
         let is_significant = || self.all.evidence().iter().any(|it| *it > THRESHOLD.ln());
         (self.bursts >= MAX_BURSTS && is_significant()).then_some(self.all)
     }
@@ -333,6 +349,22 @@ mod tests {
         };
         for seed in 0..10 {
             assert_eq!((conviction(seed, burst), conviction(seed, outage)), (None, None));
+        }
+    }
+
+    /// It has one call for a thousand of the others', as an instance in a far zone may.
+    #[test]
+    fn a_healthy_canary_that_is_seldom_called_is_not_blamed() {
+        for seed in 0..200 {
+            let (mut rng, mut test, start) =
+                (Rng::with_seed(seed), Test::default(), Instant::now());
+            for look in 1..=240 {
+                let share = if (100..120).contains(&look) { 1.0 } else { 0.01 };
+                let calls = u64::from(rng.u32(..20) == 0);
+                let canaries = draw(&mut rng, calls, share);
+                let split = Split { canaries, others: draw(&mut rng, 50, share) };
+                assert!(test.look(split, start + look * LOOK).is_none(), "seed {seed}");
+            }
         }
     }
 

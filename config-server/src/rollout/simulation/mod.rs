@@ -98,6 +98,21 @@ fn a_canary_that_is_ejected_before_much_is_known_does_not_pass() {
     });
 }
 
+#[test]
+fn a_canary_that_was_ejected_while_no_aggregator_answered_does_not_pass() {
+    each_seed(10, |seed| {
+        let mut world = World::new(seed, 1, 6, Duration::from_secs(120));
+        world.traffic = 0;
+        world.change(Harm::IsEjected);
+        world.run_for(15);
+        world.traffic = 1;
+        world.run_until(180, |world| {
+            assert!(world.harmed() <= 1);
+            world.state() == State::TakenBack
+        });
+    });
+}
+
 /// Each instance has an error rate of its own around 1 %, and bursts of failures. All share short outages.
 #[test]
 fn fifty_harmless_commits_under_noisy_traffic_all_go_through() {
