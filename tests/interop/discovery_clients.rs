@@ -76,7 +76,9 @@ async fn clients_follow_instances_that_come_and_go() -> Result<()> {
 
 #[tokio::test]
 async fn clients_register_again_with_a_registry_that_lost_everything() -> Result<()> {
-    let mut registry = registry().await?;
+    // Python's client learns of a new service only from a full list, which it is refused during the refill.
+    let mut registry =
+        Launch::muster("muster-registry")?.env("MUSTER_LEASES_REFILL", "8s").start().await?;
     let snake = python("snake", &registry)?.start().await?;
     let script = node("script", &registry)?.start().await?;
 

@@ -19,8 +19,10 @@ const client = new Eureka({
     serviceUrls: { default: [`${eurekaUrl}/apps/`] },
     heartbeatInterval: 1000,
     registryFetchInterval: 1000,
-    useDelta: process.env.USE_DELTA === 'true',
   },
+  shouldUseDelta: process.env.USE_DELTA === 'true',
+  // Neither this client nor Python's names itself, so at one address a registry that refills would take them for one.
+  requestMiddleware: (request, done) => done({ ...request, headers: { ...request.headers, 'User-Agent': name } }),
 });
 
 function instances(service) {

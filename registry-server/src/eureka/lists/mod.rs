@@ -175,7 +175,10 @@ impl Lists {
             List::Delta | List::CatchUp => {
                 recent = view.recent_changes();
                 let whole = *list == List::CatchUp || !recent.trusted;
-                (select::changed(view, &recent.changes, whole), recent.valid_until)
+                // Python's client asks again for a full list that it was refused only when the delta's version changes.
+                let refilled =
+                    view.refill_left().map_or(Tick::NEVER, |left| view.now().tick + left);
+                (select::changed(view, &recent.changes, whole), recent.valid_until.min(refilled))
             }
             List::Vip(vip) => (select::at_vip(view, vip, &mut self.vips.lock()), Tick::NEVER),
         };
