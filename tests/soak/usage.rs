@@ -19,6 +19,9 @@ type Figures = [u64; FIGURES.len()];
 
 /// How far a floor may rise.
 const SPARE: Figures = [4 << 10, 12, 12];
+/// Each burst leaves a few live blocks on the allocator's pages, which then cannot be given back. So memory may also
+/// rise by this share.
+const FRAGMENTATION_PERCENT: Figures = [50, 0, 0];
 /// In a shorter run, faults still strike for the first time, which opens connections and takes memory that is then
 /// kept. A quarter also has too few samples to find the floor. So only a gross leak can be told.
 const LONG_RUN: Duration = Duration::from_secs(20 * 60);
@@ -72,8 +75,9 @@ impl Usage {
         for (process, kind) in Kind::CORE.into_iter().enumerate() {
             for (figure, name) in FIGURES.into_iter().enumerate() {
                 let (early, late) = self.floors(process, figure);
+                let spare = spare[figure].max(early * FRAGMENTATION_PERCENT[figure] / 100);
                 ensure!(
-                    late <= early + spare[figure],
+                    late <= early + spare,
                     "{} grew from {early} to {late} {name}",
                     kind.elder()
                 );
